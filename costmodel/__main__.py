@@ -1,0 +1,6 @@
+"""`python -m costmodel`."""
+
+from costmodel.cli.main import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Reading what people write: text, YAML, CSV, units and expressions."""

@@ -1,0 +1,1 @@
+"""Writing results: files, tables and plots."""

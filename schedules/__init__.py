@@ -1,0 +1,1 @@
+"""Structure with no times: networks, groups, schedules and the algorithms that build them."""

@@ -1,0 +1,1 @@
+"""Trust: the event engine, and comparisons with it and with outside results."""
