@@ -9,3 +9,4 @@ MAX_YAML_BYTES = 16 * 2**20
 MAX_YAML_VALUES = 1_500_000  # With aliases written out. A traffic matrix for 1,024 ranks fits.
 MAX_NESTING = 50  # Lists and mappings inside one another.
 MAX_NUMBER_LENGTH = 100  # Characters in one number.
+MAX_MEASUREMENTS = 1_000_000  # Rows of timings in one file.

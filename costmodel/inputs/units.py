@@ -160,7 +160,7 @@ def read_quantity(value: object, dimension: Dimension, name: str, bare: bool = F
 
 
 def read_shape(value: object, name: str) -> tuple[int, ...]:
-    """The sizes of the axes, each at least 1, from 8, "3x2", "3 X 2" (or with a multiplication sign) or [3, 2]."""
+    """The sizes of the axes, each at least 1, from 8, "3x2", "3 X 2" or [3, 2]."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, str):
         parts: list[object] = list(re.split("[xX×✕]", value))

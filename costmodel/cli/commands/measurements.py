@@ -1,0 +1,64 @@
+"""`costmodel measurements`: benchmark output to one table."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from costmodel.outputs.escape import terminal_text
+from costmodel.outputs.files import write_text
+from schedules.errors import InputError
+
+if TYPE_CHECKING:
+    from costmodel.measurements import Measurements
+
+_LINES_NAMED = 10
+
+
+def run(
+    files: Annotated[list[Path], typer.Argument(help="Logs, nccl-tests JSON or CSV files.")],
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="The CSV file to write.")] = None,
+    collective: Annotated[str | None, typer.Option(help="For runs that do not name theirs.")] = None,
+    ranks: Annotated[int | None, typer.Option(help="Ranks in all, for runs that do not say.")] = None,
+    nodes: Annotated[int | None, typer.Option(help="Nodes, for runs that do not say.")] = None,
+) -> None:
+    """Turn nccl-tests, rccl-tests and OSU output into one table of timings."""
+    from costmodel.measurements import read_measurements
+
+    if output and output.suffix.lower() in (".parquet", ".json", ".xlsx"):
+        raise InputError(f"{output}: measurements are written as CSV. Give a name that ends in .csv.")
+    found = read_measurements(files, collective, ranks, nodes)
+    text = found.table.to_csv(index=False, lineterminator="\n")
+    if output is None:
+        sys.stdout.write(text)
+        sys.stdout.flush()
+    elif os.path.exists(output) and any(os.path.samefile(output, file) for file in files):
+        raise InputError(f"{output} is also one of the files to read. Give the output another name.")
+    else:
+        write_text(output, text)
+    for message in _report(found):
+        print(terminal_text(message), file=sys.stderr)
+
+
+def _report(found: Measurements) -> list[str]:
+    lines: dict[tuple[str, str], list[int]] = {}
+    for row in found.skipped:
+        lines.setdefault((row.file, row.reason), []).append(row.line)
+    messages = []
+    for (file, reason), numbers in lines.items():
+        named = ",".join(map(str, numbers[:_LINES_NAMED]))
+        more = f" and {len(numbers) - _LINES_NAMED:,} more" if len(numbers) > _LINES_NAMED else ""
+        messages.append(f"skipped: {file}:{named}{more}: {reason}.")
+    messages += [f"warning: {note}" for note in found.notes]
+    for column in ("collective", "ranks", "nodes"):
+        if empty := int(found.table[column].isna().sum()):
+            messages.append(f"warning: {column} is empty in {_rows(empty)}. Give --{column} to fill it in.")
+    return [*messages, f"{_rows(len(found.table))} read, {len(found.skipped):,} skipped."]
+
+
+def _rows(count: int) -> str:
+    return "1 row" if count == 1 else f"{count:,} rows"

@@ -1,0 +1,139 @@
+"""The JSON that nccl-tests writes with `-J`.
+
+It holds the job's whole environment, secrets included. So only numbers and names from known lists leave this
+module, and no message quotes the file.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from typing import Any
+
+from costmodel.measurements.runs import Findings, Timing, bus_factor, find_collective, group_shape, is_dtype
+from schedules.errors import InputError
+
+_SPACE = re.compile(r"\s*")
+
+
+def read_json(text: str, file: str) -> Findings:
+    """The runs of one or more documents. A job that died leaves half a document; its whole rows are kept."""
+    findings = Findings(file)
+    cursor = _Cursor(text)
+    is_whole = True
+    while is_whole and not cursor.at_end():
+        line = cursor.line()
+        document: dict[str, Any] = {}
+        try:
+            _read_document(cursor, document)
+        except (ValueError, RecursionError):
+            is_whole = False
+        if "results" in document or ("args" in document and "config" in document):
+            _add_run(findings, line, document)
+        if not findings.runs:
+            problem = 'has no list of "results"' if is_whole else "is cut off or damaged before any result"
+            raise InputError(f"{file}:{cursor.line()}: the JSON {problem}. Give the output of nccl-tests -J.")
+        if not is_whole:
+            findings.skip(cursor.line(), "the JSON is cut off or damaged from here on")
+    return findings
+
+
+class _Cursor:
+    """A place in JSON text. The standard decoder reads each value; it cannot return half a document."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.position = 0
+        self.decoder = json.JSONDecoder(parse_int=float, strict=False)
+        self.counted, self.lines = 0, 1
+
+    def at_end(self) -> bool:
+        space = _SPACE.match(self.text, self.position)
+        self.position = space.end() if space else self.position
+        return self.position == len(self.text)
+
+    def skip(self, mark: str) -> bool:
+        found = not self.at_end() and self.text[self.position] == mark
+        self.position += found
+        return found
+
+    def value(self) -> Any:
+        self.at_end()
+        value, self.position = self.decoder.raw_decode(self.text, self.position)
+        return value
+
+    def line(self) -> int:
+        self.at_end()
+        self.lines += self.text.count("\n", self.counted, self.position)
+        self.counted = self.position
+        return self.lines
+
+
+def _read_document(cursor: _Cursor, document: dict[str, Any]) -> None:
+    """Fill `document` as far as the text goes, with each result beside its line."""
+    if not cursor.skip("{"):
+        raise ValueError
+    while not cursor.skip("}"):
+        key = cursor.value()
+        if not cursor.skip(":"):
+            raise ValueError
+        if key == "results" and cursor.skip("["):
+            results = document[key] = []
+            while not cursor.skip("]"):
+                results.append((cursor.line(), cursor.value()))
+                cursor.skip(",")
+        elif key in ("args", "config"):
+            document[key] = cursor.value()
+        else:
+            cursor.value()
+        cursor.skip(",")
+
+
+def _add_run(findings: Findings, line: int, document: dict[str, Any]) -> None:
+    run = findings.start_run(line)
+    arguments = document.get("args")
+    if isinstance(arguments, list) and arguments and isinstance(arguments[0], str):
+        program = arguments[0].rpartition("/")[2]
+        run.collective = find_collective(program)
+        if not run.collective and program.endswith(("_perf", "_perf_mpi")):
+            run.refusal = "the program does not time a collective that is modelled"
+    devices = _field(document.get("config"), "devices")
+    if isinstance(devices, list):
+        run.ranks, run.nodes = group_shape(map(_device, devices))
+    for result_line, result in document.get("results", ()):
+        _add_result(findings, result_line, result)
+
+
+def _device(device: object) -> tuple[int, str, str]:
+    rank, host = _number(device, "rank"), _field(device, "hostname")
+    group = str(_number(device, "group"))
+    return int(rank) if rank.is_integer() else -1, group, host if isinstance(host, str) else ""
+
+
+def _add_result(findings: Findings, line: int, result: object) -> None:
+    size, dtype, times = _number(result, "size"), _field(result, "type"), _field(result, "out_of_place")
+    if not size.is_integer():
+        findings.skip(line, "the result has no size in whole bytes")
+    elif dtype is not None and not (isinstance(dtype, str) and is_dtype(dtype)):
+        findings.skip(line, "the data type is not known")
+    elif _field(times, "time") is None:
+        findings.skip(line, "the result has no out-of-place time")
+    elif _number(times, "nwrong") > 0:
+        findings.skip(line, "the collective gave wrong results (#wrong is not 0)")
+    else:
+        factor = bus_factor(_number(times, "alg_bw"), _number(times, "bus_bw"))
+        findings.add(line, Timing(dtype and dtype.strip().lower(), int(size), _number(times, "time"), factor))
+
+
+def _field(mapping: object, key: str) -> Any:
+    return mapping.get(key) if isinstance(mapping, dict) else None
+
+
+def _number(mapping: object, key: str) -> float:
+    """A field as a number, or NaN. nccl-tests writes some numbers as text."""
+    value = _field(mapping, key)
+    try:
+        return float(value) if isinstance(value, float | str) else math.nan
+    except ValueError:
+        return math.nan

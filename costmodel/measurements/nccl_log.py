@@ -1,0 +1,194 @@
+"""The text that nccl-tests and rccl-tests print.
+
+A row is `size count type [redop] [root]`, then `time algbw busbw #wrong` out of place and again in place.
+It is printed in three writes, so other output can land inside it, joined to the last value with no space.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from costmodel.measurements.runs import (
+    Findings,
+    Run,
+    Timing,
+    bus_factor,
+    find_collective,
+    group_shape,
+    is_dtype,
+)
+
+# The lines that open a run, in the order printed. One that comes out of turn opens the next run.
+_OPENINGS = (
+    re.compile(r"#\s*nccl-tests version"),
+    re.compile(r"#\s*Collective test starting:\s*(?P<program>\w+)"),
+    re.compile(r"#\s*nThreads?\b"),
+    re.compile(r"#\s*Using devices"),
+    re.compile(
+        r"#\s*Rank\s+(?P<rank>\d{1,9})\s+(?:Group\s+(?P<group>\d+)\s+)?Pid\s+\d+\s+on\s+(?P<host>\S+)\s"
+    ),
+    re.compile(r"#\s*(?P<places>out-of-place|in-place)\b"),
+    re.compile(r"#?\s*(?P<columns>size\s+count\s+type\b.*algbw.*)", re.IGNORECASE),
+)
+_DEVICE, _PLACES, _COLUMNS, _ROWS, _FOOTER = range(4, 9)
+_END = re.compile(
+    r"#\s*(?:Out of bounds values|Errors with asterisks|Avg bus bandwidth|Collective test conc)"
+)
+_FAILURE = re.compile(r"Test (?:\w+ )?failure|Test timeout")
+_ROW = re.compile(r"(\d{1,30})\s+\d+\s+([A-Za-z]\S*)(.*)")
+_STUMP = re.compile(r"\d+(?:\s+\d+(?:\s+[a-z]\w*)?)?")
+_VALUE = re.compile(r"-?\d+(?:\.\d*)?(?:e[+-]?\d+)?\*?|N/A|-?nan|-?inf|X+(?:\.X+)?")
+# A root of -1 and a count of 0 are whole, whatever digits a host's name brings after them.
+_JOINED_VALUE = re.compile(r"-1|N/A|0(?!\.|e[+-])|\d+(?:\.\d+)?(?:e[+-]\d\d)?")
+_OPERATION = re.compile(r"[a-z]+")
+_LABEL = re.compile(r"\d+:")
+
+
+@dataclass
+class _Row:
+    line: int
+    size: int
+    dtype: str
+    values: list[str]
+    pieces: int = 1
+
+
+class NcclLog:
+    """Reads lines one at a time into `findings`."""
+
+    def __init__(self, findings: Findings) -> None:
+        self.findings = findings
+        self.run: Run | None = None
+        self.stage = 0
+        self.devices: list[tuple[int, str, str]] = []
+        self.columns: list[str] = []
+        self.row: _Row | None = None
+        self.has_failed = False
+
+    def take(self, line: int, text: str, rows: bool) -> bool:
+        """Read a line, and tell whether it is one of those that open a run. Rows count only if `rows`."""
+        if text[:1] in ("#", "s", "S"):
+            for stage, pattern in enumerate(_OPENINGS):
+                if match := pattern.match(text):
+                    self._open(line, stage, match.groupdict(""))
+                    return True
+        if rows and text[:1].isdigit() and self._start_row(line, text):
+            pass
+        elif self.row and (values := _values(text.split())):
+            if len(self.row.values) < 9:
+                self.row.values += values
+                self.row.pieces += 1
+        elif self.run and _END.match(text):
+            self._end_row()
+            self.stage = _FOOTER
+            if "FAILED" in text:
+                self.findings.note(line, "nccl-tests found wrong results in this run.")
+        elif self.stage == _DEVICE and text.lstrip("# ").startswith(("...", "…")):
+            self.devices.append((-1, "", ""))  # Someone shortened the list, so it no longer counts the ranks.
+        if self.run and not self.has_failed and "Test " in text and _FAILURE.search(text):
+            self.has_failed = True
+            self.findings.note(line, "the run failed here.")
+        return False
+
+    def finish(self) -> None:
+        """Close the run that is open, if any."""
+        self._end_row()
+        if self.run:
+            self.run.ranks, self.run.nodes = group_shape(self.devices)
+        self.run, self.stage, self.devices, self.columns, self.has_failed = None, 0, [], [], False
+
+    def _open(self, line: int, stage: int, fields: dict[str, str]) -> None:
+        is_next_device = stage == self.stage == _DEVICE
+        if self.run is None or (stage <= self.stage and not is_next_device):
+            self.finish()
+            self.run = self.findings.start_run(line)
+        self.stage = stage
+        if "program" in fields:
+            self.run.collective = find_collective(fields["program"])
+            if not self.run.collective:
+                self.run.refusal = f"{fields['program'][:40]} is not a collective that is modelled"
+        elif stage == _DEVICE:
+            self.devices.append((int(fields["rank"]), fields["group"], fields["host"]))
+        elif stage == _PLACES and fields["places"] == "in-place":
+            self.findings.note(line, "the run has only in-place times, so those are used.")
+        elif stage == _COLUMNS:
+            self.columns = fields["columns"].lower().split()
+            self.run.has_header = True
+            if "cputime" in self.columns:
+                self.run.refusal = "the run gives the CPU's time (-C 1), not the collective's"
+
+    def _start_row(self, line: int, text: str) -> bool:
+        in_table = self.stage in (_COLUMNS, _ROWS)
+        match = _ROW.fullmatch(text)
+        if match:
+            word, rest = match[2].lower(), match[3].split()
+            dtype = word if is_dtype(word) else _joined_dtype(word)
+            if dtype != word and dtype:
+                rest = []
+            elif rest and _OPERATION.fullmatch(rest[0]):
+                rest = rest[1:]
+            values = _values(rest, may_start_joined=True)
+        if not match or not dtype:
+            is_row = _STUMP.fullmatch(text) or (match and len(values) >= 4)
+            if in_table and is_row:
+                self._end_row()
+                cause = "the row is cut off" if _STUMP.fullmatch(text) else "the data type is not known"
+                self.findings.skip(line, cause)
+            return bool(in_table and is_row)
+        if not in_table and len(values) < 8:
+            return False  # With no header above it, only a whole row is surely a row.
+        if self.run is None or self.stage == _FOOTER:
+            self.finish()
+            self.run = self.findings.start_run(line)
+        self._end_row()
+        self.stage = _ROWS
+        self.row = _Row(line, int(match[1]), dtype, values)
+        return True
+
+    def _end_row(self) -> None:
+        row, self.row = self.row, None
+        if row is None:
+            return
+        # After a root the fourth value is busbw, with its decimals, rather than a count of wrong elements.
+        looks_rooted = len(row.values) > 3 and "." in row.values[3]
+        has_root = "root" in self.columns if self.columns else looks_rooted
+        values = row.values[has_root:]
+        if len(values) < 3:
+            self.findings.skip(row.line, "the row is cut off")
+        elif row.pieces > 1 and len(values) < 7 and self.columns.count("time") > 1:
+            # The half that is left may be the in-place one.
+            self.findings.skip(row.line, "other output broke the row, and part of it is missing")
+        elif "error" not in self.columns and len(values) > 3 and _number(values[3]) >= 1:
+            self.findings.skip(row.line, "the collective gave wrong results (#wrong is not 0)")
+        else:
+            time, algbw, busbw = map(_number, values[:3])
+            factor = bus_factor(algbw, busbw) if len(values) > 3 else None
+            self.findings.add(row.line, Timing(row.dtype, row.size, time, factor))
+
+
+def _values(words: list[str], may_start_joined: bool = False) -> list[str]:
+    """The values at the start of `words`, up to where other output begins."""
+    values = []
+    for word in words:
+        if _VALUE.fullmatch(word) and not re.match(r"0\d", word):
+            values.append(word)
+        elif not _LABEL.fullmatch(word):
+            if (values or may_start_joined) and (joined := _JOINED_VALUE.match(word)):
+                values.append(joined[0])
+            break
+    return values
+
+
+def _joined_dtype(word: str) -> str:
+    """The type that starts a word such as `floatnode0:91:91`, or ""."""
+    if ":" not in word:
+        return ""
+    return next((word[:end] for end in range(min(len(word), 16), 2, -1) if is_dtype(word[:end])), "")
+
+
+def _number(value: str) -> float:
+    try:
+        return float(value.removesuffix("*"))
+    except ValueError:
+        return float("nan")

@@ -1,0 +1,148 @@
+"""What every reader returns: runs of timings, and the rows that it could not use."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from costmodel.inputs.dtypes import dtype_name
+from costmodel.inputs.limits import MAX_MEASUREMENTS
+from costmodel.inputs.text import excerpt
+from schedules.errors import InputError, suggest
+
+LARGEST_COUNT = 2**53  # Of bytes or ranks: above it, a float no longer holds every whole number.
+
+_COLLECTIVES = (
+    "all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast", "reduce", "gather", "scatter",
+    "send_recv", "barrier",
+)  # fmt: skip
+_SPELLINGS = {name.replace("_", ""): name for name in _COLLECTIVES} | {
+    "bcast": "broadcast",
+    "reducescatterblock": "reduce_scatter",
+}
+
+
+class Skipped(NamedTuple):
+    """A row, or a run with no rows, that is not in the table. `line` counts from 1."""
+
+    file: str
+    line: int
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.reason}"
+
+
+class Timing(NamedTuple):
+    dtype: str | None
+    size: int
+    time_us: float
+    bus_factor: float | None = None  # busbw over algbw, where the log gives both with enough digits.
+
+
+@dataclass
+class Run:
+    """Timings of one collective on one group. None stands for what the file does not say."""
+
+    line: int
+    collective: str | None = None
+    ranks: int | None = None
+    nodes: int | None = None
+    size_is_per_rank: bool = False
+    has_header: bool = False
+    timings: list[Timing] = field(default_factory=list)
+    refusal: str = ""  # Why none of the run's rows can be used.
+    rows_seen: int = 0
+
+
+@dataclass
+class Findings:
+    """All that one file holds."""
+
+    file: str
+    runs: list[Run] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    entries: int = 0
+
+    def start_run(self, line: int) -> Run:
+        self._count()
+        self.runs.append(Run(line))
+        return self.runs[-1]
+
+    def add(self, line: int, timing: Timing) -> None:
+        """Give a timing to the latest run, or skip it if it cannot be a measurement."""
+        run = self.runs[-1]
+        if run.refusal:
+            self.skip(line, run.refusal)
+        elif not 0 <= timing.size <= LARGEST_COUNT:
+            self.skip(line, "the size is out of range")
+        elif not (0 < timing.time_us < math.inf or timing.time_us == timing.size == 0):
+            self.skip(line, "the time is not a number above zero")
+        else:
+            self._count()
+            run.rows_seen += 1
+            run.timings.append(timing)
+
+    def skip(self, line: int, reason: str) -> None:
+        self._count()
+        if self.runs:
+            self.runs[-1].rows_seen += 1
+        self.skipped.append(Skipped(self.file, line, reason))
+
+    def note(self, line: int, text: str) -> None:
+        self._count()
+        self.notes.append(f"{self.file}:{line}: {text}")
+
+    def _count(self) -> None:
+        self.entries += 1
+        if self.entries > MAX_MEASUREMENTS:
+            raise InputError(
+                f"{self.file} has more than {MAX_MEASUREMENTS:,} rows, the limit for measurements. Split it."
+            )
+
+
+def find_collective(spelling: str) -> str | None:
+    """The usual name for `AllReduce`, `all-reduce` or `all_reduce_perf_mpi`, or None if it is unknown."""
+    letters = re.sub(r"[\s_-]", "", spelling.lower())
+    return _SPELLINGS.get(letters.removesuffix("mpi").removesuffix("perf"))
+
+
+def read_collective(value: object, name: str) -> str:
+    """As `find_collective`, but an unknown one raises `InputError` that starts with `name`."""
+    if collective := find_collective(str(value)):
+        return collective
+    shown = excerpt(value)
+    raise InputError(f'{name} is "{shown}", which is not a collective. {suggest(shown, _COLLECTIVES)}')
+
+
+def is_dtype(spelling: str) -> bool:
+    try:
+        dtype_name(spelling)
+    except InputError:
+        return False
+    return True
+
+
+def bus_factor(algbw: float, busbw: float) -> float | None:
+    """Their ratio, unless two decimals leave it too coarse to tell anything."""
+    return busbw / algbw if 5 <= algbw < math.inf else None
+
+
+def group_shape(devices: Iterable[tuple[int, str, str]]) -> tuple[int | None, int | None]:
+    """The ranks and nodes of one group, from nccl-tests' list of (rank, group, host).
+
+    A list with gaps, or groups that differ, tells neither.
+    """
+    by_rank = {rank: (group, host) for rank, group, host in devices}
+    if not by_rank or min(by_rank) != 0 or max(by_rank) != len(by_rank) - 1:
+        return None, None
+    hosts = defaultdict(list)
+    for group, host in by_rank.values():
+        hosts[group].append(host)
+    shapes = {(len(names), len(set(names)) if all(names) else None) for names in hosts.values()}
+    return shapes.pop() if len(shapes) == 1 else (None, None)
