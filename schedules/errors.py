@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+_STARTS_WITH_LINE = re.compile(r"[^:\n]+:\d+: ")
 
 
 class InputError(ValueError):
@@ -12,6 +16,21 @@ class InputError(ValueError):
 
 class NotApplicable(InputError):
     """An algorithm cannot run on this collective, network or group. A sweep keeps the row as infeasible."""
+
+
+class TooLarge(InputError):
+    """A schedule is past a limit. `auto` skips the algorithm; asked for by name, it stops the run."""
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Put a place, such as `study.yaml:14`, before the message of an `InputError` from the block."""
+    try:
+        yield
+    except InputError as error:
+        if place and not _STARTS_WITH_LINE.match(str(error)):
+            error.args = (f"{place}: {error}",)
+        raise
 
 
 def suggest(name: object, known: Iterable[str]) -> str:

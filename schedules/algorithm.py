@@ -1,0 +1,47 @@
+"""An algorithm: a function that writes steps, and what is known of it before it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from schedules.collectives import Request
+from schedules.errors import NotApplicable
+from schedules.steps.builder import Builder
+from schedules.steps.schedule import Schedule
+from schedules.steps.table import check_steps
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """`write` is given a group of at least two ranks, and may raise `NotApplicable`."""
+
+    name: str
+    summary: str
+    write: Callable[[Builder], None]
+    collectives: tuple[str, ...]
+    messages: Callable[[Request], int]  # How many it will send, worked out without building.
+    pipelined: bool = False  # Whether it uses `chunks`.
+    takes_traffic: bool = False
+    aliases: tuple[str, ...] = ()
+
+    def check(self, request: Request) -> None:
+        """Raise `NotApplicable` if the request is not one for this algorithm."""
+        if request.collective not in self.collectives:
+            raise NotApplicable(f"{self.name} does not do {request.collective}")
+        if request.traffic is not None and not self.takes_traffic:
+            raise NotApplicable(f"{self.name} does not take a traffic matrix")
+
+    def build(self, request: Request, follow_data: bool = False) -> Schedule:
+        """The schedule for one group, with every step after all that it depends on.
+
+        With `follow_data` it also records the pieces that each step touches, for the verifier.
+        """
+        self.check(request)
+        builder = Builder(request if self.pipelined else replace(request, chunks=1), follow_data)
+        if builder.n > 1:
+            check_steps(2 * self.messages(builder.request))
+            self.write(builder)
+        elif builder.result_in_output:
+            builder.copy(0, 0, builder.output)
+        return builder.finish()

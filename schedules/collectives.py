@@ -1,0 +1,55 @@
+"""What each collective starts with and ends with, and one request to carry it out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from schedules.network import Group
+
+# What a rank holds: the whole buffer, its own n-th of it, the whole buffer on the root alone, or nothing.
+Holding = Literal["whole", "block", "root", "nothing"]
+
+
+class Collective(NamedTuple):
+    input: Holding
+    result: Holding
+    reduces: bool = False
+    in_place: bool = True  # Otherwise the result goes to the output buffer.
+
+    @property
+    def rooted(self) -> bool:
+        return "root" in (self.input, self.result)
+
+
+COLLECTIVES = {
+    "all_reduce": Collective("whole", "whole", reduces=True),
+    "reduce_scatter": Collective("whole", "block", reduces=True),
+    "all_gather": Collective("block", "whole"),
+    "all_to_all": Collective(
+        "whole", "whole", in_place=False
+    ),  # Block j of rank r ends as block r of rank j.
+    "broadcast": Collective("root", "whole"),
+    "reduce": Collective("whole", "root", reduces=True),
+    "gather": Collective("block", "root"),
+    "scatter": Collective("root", "block"),
+    "send_recv": Collective("whole", "whole", in_place=False),  # Each rank sends its buffer to the next.
+    "barrier": Collective(
+        "nothing", "nothing"
+    ),  # Every rank hears from every other, in messages of no bytes.
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    """What an algorithm is asked for.
+
+    `root` is a rank of the group, or "center" or "corner" where the collective has no root of its own.
+    `traffic[r][j]` is the fraction of the size that rank r sends to rank j in an all-to-all.
+    """
+
+    collective: str
+    group: Group
+    root: int | str = 0
+    chunks: int = 1
+    traffic: tuple[tuple[float, ...], ...] | None = None

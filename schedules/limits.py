@@ -1,0 +1,9 @@
+"""The largest networks and schedules that are built. Each limit is checked before the memory is taken."""
+
+MAX_RANKS = 2**22
+MAX_GRAPH_MEMBERS = 4096  # Routing in a graph keeps a table of members by members.
+MAX_STEPS = 100_000_000
+MAX_HOPS = 100_000_000  # Links crossed, summed over the routes of all channels.
+MAX_CHUNKS = 65_536
+MAX_LANES = 30_000  # On one rank.
+MAX_TRACKED_PIECES = 20_000_000  # Pieces named by all the steps of a schedule whose data is followed.

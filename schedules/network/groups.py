@@ -1,0 +1,84 @@
+"""A group of ranks as an algorithm sees it: numbered from 0, along axes, in nodes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from schedules.arrays import Ints
+from schedules.network.network import Network
+
+
+class Axis(NamedTuple):
+    """One direction of a group's grid."""
+
+    name: str
+    size: int
+    stride: int  # The step in rank number between neighbours.
+    wraps: bool  # False on a mesh or a line.
+    outermost: bool  # Whether it runs along the machine's outermost level.
+
+    def position(self, ranks: Ints) -> Ints:
+        return ranks // self.stride % self.size
+
+    def shift(self, ranks: Ints, by: int) -> Ints:
+        """The ranks that are `by` places further on, going round at the end."""
+        position = self.position(ranks)
+        return ranks + ((position + by) % self.size - position) * self.stride
+
+
+@dataclass(frozen=True)
+class Group:
+    """`axes` come innermost first, none of size 1. Consecutive runs of ranks, `nodes` long, share a node."""
+
+    axes: tuple[Axis, ...]
+    nodes: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        return math.prod(axis.size for axis in self.axes)
+
+    @classmethod
+    def flat(cls, size: int) -> Group:
+        """Ranks along one axis, each a node of its own."""
+        return cls((Axis("ranks", size, 1, True, True),) if size > 1 else (), (1,) * size)
+
+
+def group_of(network: Network, members: Ints) -> Group:
+    """The shape that machine ranks make in the order given.
+
+    An axis of the machine ends an axis of the group if it cuts the members into runs of equal length. So
+    ranks in the machine's order keep its axes, and a shuffled or uneven group has one.
+    """
+    axes: list[Axis] = []
+    stride, covered, n = 1, 1, len(members)
+    for level, topology in enumerate(network.topologies):
+        for index, size in enumerate(topology.axes):
+            covered *= size
+            runs = _runs(members // covered)
+            if runs[0] > stride and (runs == runs[0]).all():
+                name = network.names[level] + (f" axis {index}" if len(topology.axes) > 1 else "")
+                outermost = level == len(network.names) - 1
+                axes.append(Axis(name, int(runs[0]) // stride, stride, topology.wraps, outermost))
+                stride = int(runs[0])
+
+    # A node is a copy of the innermost level that the group spans, unless no level lies outside that.
+    spanned = [k for k in range(len(network.names)) if np.ptp(network.position(members, k))]
+    if len(spanned) > 1 or (spanned == [0] and len(network.names) > 1):
+        return Group(tuple(axes), tuple(_runs(members // network.strides[spanned[0] + 1]).tolist()))
+    return Group(tuple(axes), (1,) * n)
+
+
+def groups_over(sizes: Sequence[int], over: Collection[int]) -> Ints:
+    """Every group along the dimensions `over` of a grid of ranks, a row each. The first holds rank 0."""
+    grid = np.arange(math.prod(sizes)).reshape(tuple(reversed(sizes))).T
+    outermost_first = sorted(range(len(sizes)), key=lambda k: (k in over, -k))
+    return grid.transpose(outermost_first).reshape(-1, math.prod(sizes[k] for k in over))
+
+
+def _runs(values: Ints) -> Ints:
+    return np.diff(np.flatnonzero(np.concatenate(([True], values[1:] != values[:-1], [True]))))
