@@ -147,7 +147,7 @@ class _Score(NamedTuple):
     rows_fit: bool
     no_comment: bool
     width: int
-    no_gap: bool
+    no_gap: bool  # A gap, a row of words and then numbers is how a title looks.
     earliness: int
 
     def is_certain(self, wanted: int) -> bool:
@@ -173,7 +173,8 @@ def _rows(text: str, delimiter: str, name: str = "", after: int = 0) -> Iterator
             cells = [cell.strip() for cell in row]
             while cells and not cells[-1]:
                 cells.pop()
-            if cells and not (after and cells[0].startswith("#") and len(cells) == 1):
+            # Above the data "#" may start the header; below it, "#3" may be a name.
+            if cells and not (after and cells[0].startswith("# " if len(cells) > 1 else "#")):
                 yield line, cells
             line = after + reader.line_num + 1
     except csv.Error:
@@ -189,18 +190,20 @@ def _find_header(text: str, wanted: list[str]) -> _Header | None:
         with suppress(InputError):  # Reported later, if this is the right delimiter.
             for row in islice(_rows(top, delimiter), _SAMPLE_ROWS):
                 sample.append(row)
+        has_numbers = [any(map(_NUMERIC.fullmatch, cells)) for _, cells in sample]
         for index, (line, cells) in enumerate(sample):
+            is_title = has_numbers[index + 1 : index + 3] == [False, True] and sample[index + 1][0] > line + 1
             names = [column_name(cell.lstrip("#")) for cell in cells]
             filled = sum(map(bool, names))
             below = [len(row) for _, row in sample[index + 1 :] if not row[0].startswith("#")]
             fitting = sum(1 < width <= len(names) for width in below)
             score = _Score(
                 wanted=len(set(wanted) & set(names)),
-                only_words=not any(_NUMERIC.fullmatch(cell) for cell in cells),
+                only_words=not has_numbers[index],
                 rows_fit=fitting > len(below) / 2 or (index == 0 and not below and filled > 1),
                 no_comment=not cells[0].lower().startswith(("#", "sep=")),
                 width=filled if fitting else 0,
-                no_gap=index + 1 == len(sample) or sample[index + 1][0] == line + 1,
+                no_gap=not is_title,
                 earliness=-line,
             )
             if filled and (best_score is None or score > best_score):

@@ -317,4 +317,5 @@ def _rounded(value: float, units: tuple[str, ...]) -> str:
     if not math.isfinite(value):
         return str(value)
     unit = _unit_for(value * 1.00005, units)  # So that 999.99 ns becomes 1 us.
-    return f"{value / unit_factor(unit)[0]:.4g} {unit}"
+    number = float(f"{value / unit_factor(unit)[0]:.4g}")
+    return f"{number:g} {unit}"

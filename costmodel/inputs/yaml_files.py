@@ -18,6 +18,7 @@ from costmodel.inputs.text import FilePath, excerpt, read_text
 from schedules.errors import InputError
 
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_TOO_DEEP = f"values are nested more than {MAX_NESTING} deep. Flatten them."
 _TAG = "tag:yaml.org,2002:"
 _DIGITS = r"[0-9]+(?:_[0-9]+)*"
 _INTEGER = re.compile(rf"[+-]?{_DIGITS}")
@@ -80,9 +81,10 @@ def parse_yaml(text: str, name: str) -> Any:
 
 def dump_yaml(data: object) -> str:
     """YAML text that `parse_yaml` reads back to `data`. Tuples and arrays become lists."""
-    return yaml.dump(
+    text = yaml.dump(
         data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=110
     )
+    return text.replace("\u00a0", "\\_")  # Always inside double quotes; left bare it is read as a space.
 
 
 class _Built(NamedTuple):
@@ -188,7 +190,7 @@ class _Builder:
         if depth > self.deepest:
             self.deepest = depth
             if depth > MAX_NESTING:
-                raise self.error(event, f"values are nested more than {MAX_NESTING} deep. Flatten them.")
+                raise self.error(event, _TOO_DEEP)
 
     def error(self, event: Any, problem: str) -> InputError:
         return InputError(f"{self.name}:{event.start_mark.line + 1}: {problem}")
@@ -198,6 +200,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> InputErr
     lines = text.split("\n")
     index = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
     problem = error.problem or "bad syntax"
+    if "nesting" in problem:  # libyaml looks ahead, so it can meet its own limit before ours is reached.
+        return InputError(f"{name}:{index + 1}: {_TOO_DEEP}")
     if error.context and error.context_mark and error.context_mark.line != index:
         problem += f" {error.context} that starts on line {error.context_mark.line + 1}"
     if re.match(r" *\t", lines[index]):

@@ -1,0 +1,103 @@
+import pytest
+
+from costmodel import InputError
+from costmodel.inputs import csv_files
+from costmodel.inputs.csv_files import parse_csv, read_csv
+
+CLEAN = "name,bytes,time_us\nring,1024,1.5\ntree,2048,2.25\n"
+
+
+@pytest.mark.parametrize("required", [(), ("bytes", "Time us")])
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "\t").replace(".", ","),
+        " Name , BYTES , Time  us \nring, 1024, 1.5\ntree, 2048, 2.25",
+        "time_us,name,bytes\n1.5,ring,1024\n2.25,tree,2048\n",
+        "\n" + CLEAN.replace("\n", "\n,,\n\n"),
+        "Timings\n" + CLEAN,
+        "Timings,,\n,,\n" + CLEAN,
+        "Timings, March\n" + CLEAN,
+        "Timings, cluster A, second try\n\n" + CLEAN,
+        "Timings, cluster A, second try, all nodes\n" + CLEAN.replace(",", ";"),
+        "Exported:,2025-03-01\n" + CLEAN,
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        "# made by hand, twice, quickly\n" + CLEAN + "# the end, at last\n",
+        "# " + CLEAN,
+        CLEAN.replace("\n", ",,\n"),
+        ",name,bytes,time_us\n0,ring,1024,1.5\n1,tree,2048,2.25\n",
+        '"name","bytes","time_us"\n"ring","1,024","1.5"\n"tree","2,048","2.25"\n',
+        "name;bytes;time_us\nring;1 024;1,5\ntree;2\u202f048;2,25E+00\n",
+        CLEAN.replace("tree", "name,bytes,time_us\ntree"),
+    ],
+)
+def test_files_as_people_save_them(tmp_path, text, required):
+    (tmp_path / "a.csv").write_bytes(text.encode())
+    table = read_csv(tmp_path / "a.csv", required)
+    assert sorted(table.columns) == ["bytes", "name", "time_us"]
+    found = [
+        (row["name"], table.number(i, "bytes"), table.number(i, "time_us"))
+        for i, row in enumerate(table.rows)
+    ]
+    assert found == [("ring", 1024, 1.5), ("tree", 2048, 2.25)]
+
+
+def test_lines_count_titles_gaps_and_quoted_breaks():
+    table = parse_csv('Title\n\na,b\n"x\ny",1\n\nz\n', "t.csv")
+    assert table.lines == [4, 7]
+    assert table.rows == [{"a": "x\ny", "b": "1"}, {"a": "z", "b": ""}]
+
+
+def test_tables_of_words_one_column_and_no_rows():
+    assert parse_csv("a,b\nx,y\nz,w\n", "t").rows == [{"a": "x", "b": "y"}, {"a": "z", "b": "w"}]
+    assert parse_csv("a,b\n\nx,y\nz,w\n", "t").columns == ["a", "b"]
+    assert parse_csv("size\n1\n2\n", "t").rows == [{"size": "1"}, {"size": "2"}]
+    assert parse_csv("a;b\n", "t").columns == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("a;b\n1,024;2\n", 1.024),
+        ("a,b\n1.024,2\n", 1.024),
+        ("a;b\n1.024;2\n1.048.576;2\n", 1024),
+        ("a\tb\n1,024\t2.5\n", 1024),
+        ("a;b\n1.024,5;2\n", 1024.5),
+        ("a,b\n−3,2\n", -3),
+    ],
+)
+def test_separators_follow_the_rest_of_the_file(text, value):
+    assert parse_csv(text, "t").number(0, "a") == value
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a,b\nfast,1\n", 't.csv:2: a is "fast"'),
+        ("a,b\n,1\n", "t.csv:2: a is empty"),
+        ("a,b\nnan,1\n", 'a is "nan"'),
+        ("a,b\n1e999,1\n", "too large"),
+        ('a,b\n"1,024",1\n', "decimals or thousands"),
+        ("a;b\n1.024;1,5\n", "decimals or thousands"),
+        ("a,b\n1,5,2,5\n", "t.csv:2: the row has 4 values"),
+        ("a,A\n1,2\n", 'names "a" twice'),
+        ("x,y\n1,2\n", "t.csv:1: the header has no column a. It has: x, y"),
+        ('a,b\n1,"2\n3,4\n', "t.csv:2: a quote opens"),
+        ("a,b\n1," + "2" * 200_000, "too long"),
+        ("\n\n", "no header"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_refusals(text, message):
+    with pytest.raises(InputError, match=message):
+        parse_csv(text, "t.csv", required=["a"]).number(0, "a")
+
+
+def test_cell_limit(monkeypatch):
+    monkeypatch.setattr(csv_files, "MAX_CSV_CELLS", 10)
+    with pytest.raises(InputError, match="more than 10 cells"):
+        parse_csv("a,b\n" + "1,2\n" * 6, "t")
