@@ -32,6 +32,11 @@ class Algorithm:
         if request.traffic is not None and not self.takes_traffic:
             raise NotApplicable(f"{self.name} does not take a traffic matrix")
 
+    def count_messages(self, request: Request) -> int:
+        if request.group.size == 1:
+            return 0
+        return self.messages(request if self.pipelined else replace(request, chunks=1))
+
     def build(self, request: Request, follow_data: bool = False) -> Schedule:
         """The schedule for one group, with every step after all that it depends on.
 
@@ -40,7 +45,7 @@ class Algorithm:
         self.check(request)
         builder = Builder(request if self.pipelined else replace(request, chunks=1), follow_data)
         if builder.n > 1:
-            check_steps(2 * self.messages(builder.request))
+            check_steps(2 * self.count_messages(request))
             self.write(builder)
         elif builder.result_in_output:
             builder.copy(0, 0, builder.output)

@@ -10,3 +10,14 @@ MAX_YAML_VALUES = 1_500_000  # With aliases written out. A traffic matrix for 1,
 MAX_NESTING = 50  # Lists and mappings inside one another.
 MAX_NUMBER_LENGTH = 100  # Characters in one number.
 MAX_MEASUREMENTS = 1_000_000  # Rows of timings in one file.
+
+# Machines and studies.
+MAX_EXPRESSION_PARTS = 200  # Numbers, names and signs in one expression.
+MAX_DEFINITION_DEPTH = 400  # Operators from a setting down to the numbers it rests on, through all names.
+MAX_LEVELS = 16
+MAX_AXES = 30
+MAX_AXIS_VALUES = 10_000_000
+MAX_STRUCTURES = 100_000  # Distinct schedules that one study compiles.
+MAX_TABLE_ROWS = 50_000_000  # Held in memory at once. Streamed and reduced sweeps may go on to MAX_POINTS.
+MAX_POINTS = 10**13
+MAX_EVALUATED_POINTS = 2**30  # In one call of `Model.evaluate`.

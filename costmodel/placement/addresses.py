@@ -163,5 +163,9 @@ def _capacity(machine: Any, kind: str, ranks: int) -> tuple[int, int]:
     if kind not in machine.memories:
         return 0, 0
     memory, sharers = machine.memories[kind], _sharers(machine, kind)
-    capacity = UNSTATED_BYTES_PER_PE * sharers if math.isinf(memory.capacity) else int(memory.capacity)
-    return capacity * ranks // sharers, int(memory.reserved) * ranks // sharers
+    capacity = (
+        UNSTATED_BYTES_PER_PE * sharers
+        if math.isinf(machine[f"{kind}.capacity"])
+        else int(machine[f"{kind}.capacity"])
+    )
+    return capacity * ranks // sharers, int(machine[f"{kind}.reserved"]) * ranks // sharers

@@ -29,6 +29,12 @@ class Topology(ABC):
 
     wraps = True  # Whether the last member along an axis is next to the first.
 
+    def __post_init__(self) -> None:
+        self.check()
+
+    def check(self) -> None:  # noqa: B027
+        """Raise `InputError` if this shape and these links make no such network."""
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)
@@ -166,7 +172,7 @@ class Switch(Topology):
 class FatTree(Switch):
     """Members a leaf by leaves. Each leaf has one pooled uplink each way."""
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         if len(self.shape) != 2:
             raise InputError('a fat tree\'s shape is members a leaf by leaves, such as "16x8".')
 
@@ -204,7 +210,7 @@ class FatTree(Switch):
 class Graph(Topology):
     """Only the named links exist. A route has the fewest hops, each to the lowest member that allows it."""
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         if self.size > MAX_GRAPH_MEMBERS:
             raise InputError(f"a graph has at most {MAX_GRAPH_MEMBERS:,} members. Use several levels.")
         apart = np.flatnonzero(np.isinf(self._distances[0]))

@@ -1,0 +1,75 @@
+"""The algorithms and protocols that a study's `algorithm` and `protocol` settings stand for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from costmodel.inputs.fields import read_choice, read_name
+from costmodel.machines import Machine
+from schedules import algorithms
+from schedules.algorithm import Algorithm
+from schedules.collectives import Request
+from schedules.errors import NotApplicable
+
+AUTO = "auto"
+MAX_MESSAGES = 1_000_000  # The default of the setting `max_messages`.
+
+
+def read_algorithm(value: Any, folder: Path | None) -> Algorithm | None:
+    """A built-in's name, an MSCCL file, `file.py:function` or a function. None stands for `auto`."""
+    if value is None or isinstance(value, Algorithm):
+        return value
+    if (
+        callable(value)
+        or isinstance(value, Path)
+        or any(part in str(value).lower() for part in (".xml", ".py"))
+    ):
+        from schedules import custom
+
+        return (
+            custom.function_algorithm(value) if callable(value) else custom.load_algorithm(str(value), folder)
+        )
+    name = read_name(value, "algorithm").replace("-", "_")
+    return algorithms.find(name) or algorithms.find(
+        read_choice(name, "algorithm", (AUTO, *algorithms.built_in()))
+    )
+
+
+def applicable(machine: Machine, requests: Sequence[Request]) -> list[Algorithm]:
+    """The built-ins that `auto` may try: those that take the requests and that some protocol carries."""
+    found = [a for a in algorithms.built_in().values() if _passes(a.check, requests)]
+    carried = [a for a in found if _carriers(machine, a, requests[0].collective)]
+    return carried or found
+
+
+def protocols_for(machine: Machine, algorithm: Algorithm, collective: str, choice: Any) -> list[str | None]:
+    """An algorithm that no protocol lists is tried on all that carry the collective."""
+    if choice is not None and read_choice(choice, "protocol", (AUTO, *machine.protocols)) != AUTO:
+        return [read_name(choice, "protocol")]
+    return [
+        *(
+            _carriers(machine, algorithm, collective)
+            or _carriers(machine, None, collective)
+            or machine.protocols
+        )
+    ] or [None]
+
+
+def _carriers(machine: Machine, algorithm: Algorithm | None, collective: str) -> list[str]:
+    return [
+        protocol.name
+        for protocol in machine.protocols.values()
+        if (protocol.collectives is None or collective in protocol.collectives)
+        and (protocol.algorithms is None or algorithm is None or algorithm.name in protocol.algorithms)
+    ]
+
+
+def _passes(check: Callable[[Request], None], requests: Sequence[Request]) -> bool:
+    try:
+        for request in requests:
+            check(request)
+    except NotApplicable:
+        return False
+    return True

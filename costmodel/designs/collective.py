@@ -1,0 +1,125 @@
+"""One collective on some groups of a machine, as a schedule on the machine's ranks."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from costmodel.inputs.fields import read_list, read_whole
+from costmodel.inputs.units import NUMBER, read_quantity
+from costmodel.machines import Machine
+from schedules.algorithm import Algorithm
+from schedules.arrays import Ints
+from schedules.collectives import COLLECTIVES, Request
+from schedules.errors import InputError, NotApplicable, TooLarge
+from schedules.limits import MAX_CHUNKS
+from schedules.network import Group, group_of
+from schedules.steps.placing import Frame, Placed, place
+from schedules.steps.schedule import Schedule
+from schedules.steps.table import StepTable, check_steps
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """A collective, with the machine ranks of its groups: for each shape of group, a row for each group."""
+
+    machine: Machine
+    groups: Mapping[Request, Ints]
+    dtype: str
+
+    @property
+    def requests(self) -> list[Request]:
+        return list(self.groups)
+
+    @property
+    def key(self) -> Hashable:
+        return tuple((request, members.tobytes()) for request, members in self.groups.items())
+
+    def messages(self, algorithm: Algorithm) -> int:
+        return sum(
+            algorithm.count_messages(request) * len(members) for request, members in self.groups.items()
+        )
+
+    def check(self, algorithm: Algorithm) -> None:
+        """Raise `NotApplicable` for all that can be told without building."""
+        for request in self.groups:
+            algorithm.check(request)
+        if algorithm.name == "in_network":
+            self._check_switches()
+
+    def write(self, table: StepTable, algorithm: Algorithm, frame: Frame) -> Placed:
+        self.check(algorithm)
+        check_steps(2 * self.messages(algorithm))
+        built = [(algorithm.build(request), members) for request, members in self.groups.items()]
+        if any((schedule.peer < 0).any() for schedule, _ in built):
+            self._check_switches()
+        return place(table, built, frame)
+
+    def schedule(self, algorithm: Algorithm, frame: Frame) -> Schedule:
+        table = StepTable(self.machine.n_ranks)
+        try:
+            self.write(table, algorithm, frame)
+        except TooLarge as error:
+            raise TooLarge(f"{algorithm.name} on {self.requests[0].group.size:,} ranks: {error}") from None
+        return table.finish()
+
+    def _check_switches(self) -> None:
+        for request, members in self.groups.items():
+            for row in members if request.group.size > 1 else ():
+                level = self.machine.levels[self.machine.network.switch_of(row)]
+                if not level.in_network:
+                    raise NotApplicable(f"in_network needs {level.name}.in_network: true")
+                if COLLECTIVES[request.collective].reduces and self.dtype not in level.in_network:
+                    raise NotApplicable(f"the switch of {level.name} does not reduce {self.dtype}")
+
+
+def read_call(
+    machine: Machine, collective: str, groups: Sequence[Ints], dtype: str, settings: Mapping[str, Any]
+) -> Call:
+    """`settings` may hold `root`, `chunks` and `traffic`."""
+    chunks = 1 if settings.get("chunks") is None else read_whole(settings["chunks"], "chunks", 1, MAX_CHUNKS)
+    traffic = None if settings.get("traffic") is None else _traffic(settings["traffic"], groups)
+    root = _root(settings.get("root"), collective, min(map(len, groups)))
+    shapes: dict[Group, list[Ints]] = {}
+    for members in groups:
+        shapes.setdefault(group_of(machine.network, members), []).append(members)
+    traffic = traffic if collective == "all_to_all" else None
+    requests = {
+        Request(collective, group, root, chunks, traffic): np.array(rows) for group, rows in shapes.items()
+    }
+    return Call(machine, requests, dtype)
+
+
+def _root(value: object, collective: str, size: int) -> int | str:
+    rooted = COLLECTIVES[collective].rooted
+    if value is None:
+        return 0 if rooted else "center"
+    word = str(value).strip().lower().replace("centre", "center")
+    if word in ("center", "corner") and not rooted:
+        return word
+    if word.isalpha():
+        raise InputError(
+            f'root is "{value}". Write a rank of the group{"" if rooted else ", center or corner"}.'
+        )
+    return read_whole(value, "root", 0, size - 1)
+
+
+def _traffic(value: object, groups: Sequence[Ints]) -> tuple[tuple[float, ...], ...]:
+    rows = tuple(
+        tuple(
+            cell if type(cell) is float else read_quantity(cell, NUMBER, "traffic")
+            for cell in read_list(row, "a row of traffic")
+        )
+        for row in read_list(value, "traffic")
+    )
+    for size in {len(group) for group in groups}:
+        if len(rows) != size or any(len(row) != size for row in rows):
+            raise InputError(
+                f"traffic must have {size} rows of {size} fractions, one for each pair of ranks."
+            )
+    if not (np.isfinite(rows) & (np.array(rows) >= 0)).all():
+        raise InputError("traffic has a fraction that is negative or not finite.")
+    return rows

@@ -1,0 +1,158 @@
+"""Who takes part: from `over`, `groups`, `ranks`, `nodes`, `members`, `split` and `mapping` to machine ranks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from costmodel.inputs.fields import Fields, one_or_more, read_choice, read_list, read_whole
+from costmodel.inputs.units import read_flag
+from costmodel.machines import Machine
+from schedules.arrays import Ints
+from schedules.communicator import Communicator, parse_mapping
+from schedules.errors import InputError
+from schedules.network import groups_over
+
+
+def read_groups(machine: Machine, settings: Mapping[str, Any]) -> list[Ints]:
+    """The groups that run at once, each as machine ranks in order.
+
+    The world is the first `ranks` ranks, or those that `nodes` or `mapping` choose. `over`, `members` or
+    `split` then make groups of the world's ranks.
+    """
+    chosen = [key for key in ("over", "members") if settings.get(key) is not None]
+    if len(chosen) > 1:
+        raise InputError("over and members both say who takes part. Keep one.")
+    world = _world(machine, settings)
+    if "members" in chosen:
+        if settings.get("ranks") is not None:
+            raise InputError("ranks and members both say who takes part. Keep one.")
+        groups = _members(settings["members"], len(world))
+    elif chosen:
+        groups = list(_over(machine, settings, len(world)))
+    else:
+        groups = [np.arange(len(world))]
+    if settings.get("split") is not None:
+        groups = _split(groups, settings["split"])
+    return [world[group] for group in groups]
+
+
+def read_named_groups(value: object) -> dict[str, int]:
+    fields = Fields(value, "groups")
+    return {
+        key: fields.required(key, lambda size, key=key: read_whole(size, f"groups.{key}"))
+        for key in fields.written
+    }  # type: ignore[misc]
+
+
+def node_size(machine: Machine) -> int:
+    """The ranks in a node: one copy of the innermost level."""
+    return machine.levels[0].size
+
+
+def _world(machine: Machine, settings: Mapping[str, Any]) -> Ints:
+    ranks = None if settings.get("ranks") is None else read_whole(settings["ranks"], "ranks")
+    if ranks is not None and ranks > machine.n_ranks:
+        raise InputError(f"ranks is {ranks}, but the machine has {machine.n_ranks}.")
+    if settings.get("mapping") is not None:
+        if settings.get("nodes") is not None:
+            raise InputError("mapping and nodes both say where the ranks are. Keep one.")
+        devices = parse_mapping(settings["mapping"])
+        Communicator.world(len(devices), devices)
+        if max(devices) >= machine.n_ranks:
+            raise InputError(
+                f"mapping has device {max(devices)}, but the machine's are 0 to {machine.n_ranks - 1}."
+            )
+        if (ranks or 0) > len(devices):
+            raise InputError(f"ranks is {ranks}, but mapping has only {len(devices)} devices.")
+        return np.array(devices[:ranks])
+    if settings.get("nodes") is not None:
+        return _spread(machine, ranks, read_whole(settings["nodes"], "nodes"))
+    return np.arange(ranks or machine.n_ranks)
+
+
+def _spread(machine: Machine, ranks: int | None, nodes: int) -> Ints:
+    if len(machine.levels) == 1:  # One network joins all ranks, so their nodes make no difference.
+        if ranks is None:
+            raise InputError("nodes needs ranks, since this machine has one level and so no size of node.")
+        return np.arange(ranks)
+    size = node_size(machine)
+    ranks = ranks or nodes * size
+    if nodes * size > machine.n_ranks:
+        raise InputError(f"nodes is {nodes}, but the machine has {machine.n_ranks // size}.")
+    if not nodes <= ranks <= nodes * size:
+        raise InputError(
+            f"{ranks} ranks cannot be spread over {nodes} nodes, each of which takes 1 to {size}."
+        )
+    on_node = ranks // nodes + (np.arange(nodes) < ranks % nodes)
+    return np.flatnonzero(np.arange(size) < on_node[:, None])
+
+
+def _members(value: object, n_ranks: int) -> list[Ints]:
+    if isinstance(value, Communicator | Mapping):  # One communicator, or all that a split returned.
+        value = list(value.values()) if isinstance(value, Mapping) else [value]
+    entries = read_list(value, "members")
+    if entries and all(np.isscalar(entry) for entry in entries):
+        entries = [entries]
+    groups = []
+    for entry in entries:
+        listed = entry.devices if isinstance(entry, Communicator) else read_list(entry, "a group of members")
+        group = np.array(
+            [r if type(r) is int and 0 <= r < n_ranks else _rank(r, n_ranks) for r in listed], int
+        )
+        if len(np.unique(group)) < len(group):
+            Communicator.world(len(group), group.tolist())  # Names both ranks and the device.
+        groups.append(group)
+    if not groups or not all(map(len, groups)):
+        raise InputError("members has an empty group. Write lists of ranks, such as [[0, 1], [2, 3]].")
+    return groups
+
+
+def _rank(value: object, n_ranks: int) -> int:
+    rank = read_whole(value, "a rank in members", -(2**62))
+    if not 0 <= rank < n_ranks:
+        raise InputError(
+            f"members has rank {rank}, which is outside the machine: ranks are 0 to {n_ranks - 1}."
+        )
+    return rank
+
+
+def _over(machine: Machine, settings: Mapping[str, Any], n_ranks: int) -> Ints:
+    named = read_named_groups(settings["groups"]) if settings.get("groups") is not None else {}
+    levels = {level.name: level.size for level in machine.levels}
+    over = [read_choice(name, "over", [*named, *levels]) for name in one_or_more(settings["over"], "over")]
+    if not over or len(set(over)) < len(over):
+        raise InputError("over is empty or has a name twice. Name each level or group that takes part once.")
+    sizes = named if over[0] in named else levels
+    if not set(over) <= set(sizes):
+        raise InputError("over names both levels and groups. Use one kind.")
+    total = math.prod(sizes.values())
+    if total > n_ranks and sizes is named:
+        raise InputError(f"groups make {total:,} ranks, but there are only {n_ranks:,}.")
+    if total > n_ranks:
+        raise InputError("over takes whole levels, so it cannot go with fewer ranks. Use groups or members.")
+    groups = groups_over(list(sizes.values()), [list(sizes).index(name) for name in over])
+    concurrent = settings.get("concurrent")
+    return (
+        groups
+        if (sizes is named if concurrent is None else read_flag(concurrent, "concurrent"))
+        else groups[:1]
+    )
+
+
+def _split(groups: list[Ints], value: object) -> list[Ints]:
+    """Split every group alike. A list of splits nests them."""
+    for entry in [value] if isinstance(value, Mapping) else read_list(value, "split"):
+        fields = Fields(entry, "split", ("colors", "keys"))
+        colors = fields.required("colors", lambda colors: read_list(colors, "split.colors"))
+        groups = [
+            group[list(part.members)]
+            for group in groups
+            for part in Communicator.world(len(group)).split(colors, fields.get("keys")).values()
+        ]
+        if not groups:
+            raise InputError("split leaves every rank out. Give some rank a colour.")
+    return groups

@@ -1,0 +1,74 @@
+"""Working out expressions on whole columns, with NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from costmodel.expressions.tree import Expr
+from schedules.errors import InputError, suggest
+
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    "+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "//": np.floor_divide, "%": np.mod,
+    "**": np.power, "neg": np.negative, "min": np.minimum, "max": np.maximum, "abs": np.abs,
+    "ceil": np.ceil, "whole": np.ceil, "floor": np.floor, "round": np.rint, "sqrt": np.sqrt, "exp": np.exp,
+    "log": np.log, "log2": np.log2, "log10": np.log10,
+    "<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal,
+    "==": np.equal, "!=": np.not_equal, "and": np.logical_and, "or": np.logical_or, "not": np.logical_not,
+}  # fmt: skip
+
+
+class Labels(NamedTuple):
+    """A column of text, as an array of places in a short list."""
+
+    codes: Any
+    names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, text: str) -> Labels:
+        return cls(np.int16(0), (text,))
+
+
+class Scope:
+    """The values of names: those given, and those defined by expressions, each worked out once."""
+
+    def __init__(self, definitions: Mapping[str, Expr], values: Mapping[str, Any] | None = None) -> None:
+        self.definitions = definitions
+        self.values = dict(values or {})
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.values or name in self.definitions
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.values:
+            if name not in self.definitions:
+                raise InputError(f'"{name}" is not known. {suggest(name, [*self.values, *self.definitions])}')
+            self.values[name] = evaluate(self.definitions[name], self)
+        return self.values[name]
+
+
+def evaluate(expr: Expr, scope: Scope | Mapping[str, Any]) -> Any:
+    """The value of `expr`: a number, an array (columns broadcast) or `Labels`. What is undefined is NaN."""
+    if expr.op == "number":
+        return np.float64(expr.value)
+    if expr.op == "name":
+        return scope[str(expr.value)]
+    if expr.op == "text":
+        return Labels.of(str(expr.value))
+    args = [evaluate(arg, scope) for arg in expr.args]
+    if any(isinstance(arg, Labels) for arg in args):
+        return _compare_text(expr, *args)
+    with np.errstate(all="ignore"):
+        return _OPERATIONS[expr.op](*(np.asarray(arg, np.float64) for arg in args))
+
+
+def _compare_text(expr: Expr, *args: Any) -> Any:
+    if expr.op not in ("==", "!=") or not all(isinstance(arg, Labels) for arg in args):
+        raise InputError(
+            f'"{expr}" does arithmetic on text. Text can only be compared with text, by == or !=.'
+        )
+    left, right = args
+    same = np.array([[a.lower() == b.lower() for b in right.names] for a in left.names])
+    return same[left.codes, right.codes] == (expr.op == "==")

@@ -1,0 +1,121 @@
+"""The records that describe a machine. All numbers are bytes, seconds, or either a second."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from costmodel.expressions import Expr, Scope
+from costmodel.machines import numbers
+from costmodel.machines.numbers import Range
+from schedules.network import Network, Topology
+from schedules.steps.schedule import HOST
+
+
+class Link(NamedTuple):
+    """Two members, and the figures in which their link differs from its level's."""
+
+    ends: tuple[int, int]
+    bandwidth: float | None
+    latency: float | None
+
+
+class Level(NamedTuple):
+    name: str
+    topology: Topology
+    rails: int
+    links: tuple[Link, ...]
+    in_network: tuple[str, ...]  # The element types that its switch can reduce; none if it cannot multicast.
+
+    @property
+    def size(self) -> int:
+        return self.topology.size
+
+
+class Memory(NamedTuple):
+    """`per` names the level with one of these in each member; None is one for the whole machine."""
+
+    name: str
+    per: str | None
+    shared: bool
+
+
+class Protocol(NamedTuple):
+    """A library's way of sending. Its latencies and ramps add to the machine's; its efficiencies multiply.
+
+    It carries only the algorithms and collectives listed, or all where there is no list.
+    """
+
+    name: str
+    algorithms: tuple[str, ...] | None
+    collectives: tuple[str, ...] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Machine:
+    """Levels come innermost first. Numbers are kept by setting name: `machine["sip.bandwidth"]`."""
+
+    name: str
+    levels: tuple[Level, ...]
+    memories: Mapping[str, Memory]
+    host: Memory | None
+    protocols: Mapping[str, Protocol]
+    home: str | None
+    slots: int | None
+    definitions: Mapping[str, Expr] = field(repr=False)  # Every numeric setting. Ramps only where given.
+    document: Mapping[str, Any] = field(repr=False)  # As read, with keys in lower case.
+
+    def __getitem__(self, setting: str) -> float:
+        return float(Scope(self.definitions)[setting])
+
+    @cached_property
+    def network(self) -> Network:
+        return Network(
+            *zip(*((level.name, level.topology, level.rails) for level in self.levels), strict=True)
+        )
+
+    @property
+    def n_ranks(self) -> int:
+        return self.network.n_ranks
+
+    def ranks_sharing(self, memory: Memory) -> int:
+        """How many consecutive ranks use one copy of a memory, or of the host link."""
+        return self.network.strides[self.network.names.index(memory.per)] if memory.per else self.n_ranks
+
+    @cached_property
+    def ranges(self) -> dict[str, Range]:
+        """Every numeric setting that this machine can take."""
+        ranges = dict(numbers.MACHINE_NUMBERS)
+        owners = [(level.name, numbers.LEVEL_NUMBERS) for level in self.levels]
+        owners += [(memory, numbers.MEMORY_NUMBERS) for memory in self.memories]
+        owners += [(HOST, numbers.HOST_NUMBERS)] if self.host else []
+        for protocol in self.protocols:
+            owners.append((protocol, numbers.PROTOCOL_NUMBERS))
+            owners += [(f"{protocol}.{level.name}", numbers.PROTOCOL_LEVEL_NUMBERS) for level in self.levels]
+        for owner, table in owners:
+            ranges |= {f"{owner}.{key}": allowed for key, allowed in table.items()}
+        return ranges
+
+    @cached_property
+    def structural_settings(self) -> tuple[str, ...]:
+        """The settings of this machine that change a schedule, or how it is compiled."""
+        of_levels = ("topology", "shape", "rails", "links", "in_network")
+        return (
+            "home",
+            "slots",
+            *(f"{level.name}.{key}" for level in self.levels for key in of_levels),
+            *(f"{memory}.{key}" for memory in self.memories for key in ("per", "shared")),
+            *([f"{HOST}.per"] if self.host else []),
+        )
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        """For each level: its members in one copy (`size`) and in the machine (`count`), and all its links."""
+        counts = {}
+        for k, level in enumerate(self.levels):
+            counts[f"{level.name}.size"] = level.size
+            counts[f"{level.name}.count"] = self.n_ranks // self.network.strides[k]
+            counts[f"{level.name}.n_links"] = self.network.n_links(k)
+        return counts

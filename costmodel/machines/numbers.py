@@ -1,0 +1,90 @@
+"""Numeric settings: what each measures, which values it takes, and reading one."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from costmodel.expressions import Expr, number, parse
+from costmodel.inputs import units
+from costmodel.inputs.units import BANDWIDTH, NUMBER, RATE, SIZE, TIME, Dimension
+from schedules.errors import InputError
+
+_LARGEST = 1e100  # Within these, no product or quotient of a few settings overflows or vanishes.
+_SMALLEST = 1e-100
+
+
+class Range(NamedTuple):
+    """The dimension of a numeric setting, and its least and greatest values."""
+
+    dimension: Dimension
+    least: float
+    most: float
+    advice: str
+
+    def allows(self, values: Any) -> Any:
+        return (values >= self.least) & (values <= self.most)
+
+    def check(self, values: Any, name: str) -> None:
+        wrong = np.asarray(values)[~self.allows(np.asarray(values))]
+        if wrong.size:
+            value = float(wrong.flat[0])
+            shown = "NaN" if math.isnan(value) else f"{value:g}{_BASE_UNITS.get(self.dimension, '')}"
+            advice = "That is out of all proportion." if value > self.most else self.advice
+            raise InputError(f"{name} is {shown}. {advice}")
+
+
+_BASE_UNITS = {SIZE: " B", TIME: " s", BANDWIDTH: " B/s"}
+A_BANDWIDTH = Range(BANDWIDTH, _SMALLEST, math.inf, "A bandwidth must be above zero.")
+A_RATE = Range(RATE, _SMALLEST, math.inf, "A rate must be above zero.")
+A_TIME = Range(TIME, 0, _LARGEST, "A time must be zero or more.")
+A_SIZE = Range(SIZE, 0, _LARGEST, "A size must be zero or more.")
+A_CAPACITY = Range(SIZE, 0, math.inf, "A capacity must be zero or more.")
+A_COUNT = Range(NUMBER, 0, _LARGEST, "It must be zero or more.")
+A_FACTOR = Range(NUMBER, _SMALLEST, _LARGEST, "It must be above zero.")
+A_VARIABLE = Range(NUMBER, -math.inf, math.inf, "It must be a number.")
+
+MACHINE_NUMBERS = {
+    "reduce_bandwidth": A_BANDWIDTH,
+    "launch_latency": A_TIME,
+    "step_latency": A_TIME,
+    "compute_rate": A_RATE,
+}
+LEVEL_NUMBERS = {"bandwidth": A_BANDWIDTH, "latency": A_TIME, "oversubscription": A_FACTOR, "ramp": A_TIME}
+MEMORY_NUMBERS = {
+    "bandwidth": A_BANDWIDTH,
+    "latency": A_TIME,
+    "slot_bandwidth": A_BANDWIDTH,
+    "capacity": A_CAPACITY,
+    "reserved": A_SIZE,
+}
+HOST_NUMBERS = {"bandwidth": A_BANDWIDTH, "latency": A_TIME}
+PROTOCOL_NUMBERS = {"efficiency": A_FACTOR, "launch_latency": A_TIME, "step_latency": A_TIME}
+PROTOCOL_LEVEL_NUMBERS = {"efficiency": A_FACTOR, "latency": A_TIME, "ramp": A_TIME}
+
+
+def read_number(value: object, allowed: Range, name: str, bare: bool) -> Expr:
+    """A number, which is checked, or an expression, which is only parsed. `bare` allows leaving out a unit."""
+    if isinstance(value, Expr):
+        return value
+    if allowed == A_FACTOR and isinstance(value, str) and ":" in value:
+        return number(units.read_ratio(value, name))
+    if isinstance(value, str) and _is_expression(value):
+        try:
+            return parse(value)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+    if allowed == A_CAPACITY and value == math.inf:
+        return number(math.inf, SIZE)
+    found = units.read_quantity(value, allowed.dimension, name, bare)
+    allowed.check(found, name)
+    return number(found, allowed.dimension)
+
+
+def _is_expression(text: str) -> bool:
+    try:
+        return bool(text.strip()) and units.parse_quantity(text) is None
+    except InputError:  # A number with a bad unit: reading it as a quantity says what is wrong.
+        return False

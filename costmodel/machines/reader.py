@@ -1,0 +1,272 @@
+"""Reading a machine from a preset, a file or a mapping."""
+
+from __future__ import annotations
+
+import copy
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from costmodel.expressions import Expr, name, number
+from costmodel.inputs.dtypes import DTYPES, dtype_name
+from costmodel.inputs.fields import (
+    Fields,
+    check_format,
+    one_or_more,
+    read_choice,
+    read_list,
+    read_name,
+    read_whole,
+)
+from costmodel.inputs.limits import MAX_LEVELS
+from costmodel.inputs.shipped import find_file
+from costmodel.inputs.text import excerpt
+from costmodel.inputs.units import read_flag, read_shape
+from costmodel.inputs.yaml_files import load_yaml
+from costmodel.machines import numbers
+from costmodel.machines.machine import Level, Link, Machine, Memory, Protocol
+from costmodel.machines.numbers import Range, read_number
+from schedules.algorithms import built_in
+from schedules.collectives import COLLECTIVES
+from schedules.errors import InputError, located
+from schedules.limits import MAX_RANKS
+from schedules.network import TOPOLOGIES, topology_name
+from schedules.network.topologies import SWITCH
+from schedules.steps.schedule import HOST
+
+MachineSource = Machine | Mapping[str, Any] | str | os.PathLike[str]
+
+_ABOUT = ("format", "name", "description", "figures", "calibration")
+_KEYS = (*_ABOUT, "levels", "memories", HOST, "protocols", "home", "slots", *numbers.MACHINE_NUMBERS)
+_LEVEL_KEYS = ("name", "topology", "shape", "rails", "links", "in_network", *numbers.LEVEL_NUMBERS)
+_TAKEN_NAMES = (HOST, "late", "groups", "launch", "reduce", "compute")
+
+
+def load_machine(source: MachineSource, folder: Path | None = None) -> Machine:
+    """A machine from a preset's name, a path (relative to `folder`), or a mapping like a machine file's."""
+    if isinstance(source, Machine):
+        return source
+    if isinstance(source, Mapping):
+        return _Reader(source, "machine").machine()
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f'machine is "{excerpt(source)}". Write a preset, a path, or a machine in place.')
+    path = find_file(source, "machines", folder)
+    document = load_yaml(path)
+    with located(str(path)):
+        return _Reader(document, path.stem).machine()
+
+
+def change_machine(machine: Machine, settings: Mapping[str, Any]) -> Machine:
+    """The machine with some of its settings, numeric or structural, given by name."""
+    document = copy.deepcopy(dict(machine.document))
+    owners = {level["name"]: level for level in document["levels"]} | document.get("memories", {})
+    owners |= {HOST: document[HOST]} if machine.host else {}
+    owners |= document.get("protocols", {})
+    for setting, value in settings.items():
+        read_choice(setting, "a setting", (*machine.ranges, *machine.structural_settings))
+        owner = max((owner for owner in owners if setting.startswith(owner + ".")), key=len, default=None)
+        if owner is None:
+            document[setting] = value
+        else:
+            owners[owner][setting.removeprefix(owner + ".")] = value
+    return _Reader(document, machine.name).machine()
+
+
+class _Reader:
+    def __init__(self, document: object, default_name: str) -> None:
+        if isinstance(document, Mapping):  # A newer file's new keys must not hide that it is newer.
+            Fields(document, "the machine").optional("format", check_format)
+        self.fields = Fields(document, "the machine", _KEYS)
+        self.default_name = default_name
+        self.document = _plain(self.fields)
+        self.definitions: dict[str, Expr] = {}
+        self.names: list[str] = []
+        self.levels: list[Level] = []
+
+    def machine(self) -> Machine:
+        fields = self.fields
+        fields.required("levels", self.read_levels)
+        memories = fields.optional("memories", lambda v: self.each(v, "memories", self.memory), {})
+        host = fields.optional(HOST, self.host)
+        protocols = fields.optional("protocols", lambda v: self.each(v, "protocols", self.protocol), {})
+        defaults = {
+            "reduce_bandwidth": math.inf,
+            "compute_rate": math.inf,
+            "launch_latency": 0,
+            "step_latency": 0,
+        }
+        self.read_numbers(fields, "", numbers.MACHINE_NUMBERS, defaults)
+        return Machine(
+            fields.optional("name", str, self.default_name),
+            tuple(self.levels),
+            memories,
+            host,
+            protocols,
+            fields.optional("home", lambda value: read_choice(value, "home", memories)),
+            fields.optional("slots", lambda value: read_whole(value, "slots", most=2**31 - 1)),
+            self.definitions,
+            {key: value for key, value in self.document.items() if value is not None},
+        )
+
+    def read_levels(self, value: object) -> None:
+        entries = read_list(value, "levels")
+        if not 1 <= len(entries) <= MAX_LEVELS:
+            raise InputError(f"levels has {len(entries)} entries. Write from 1 to {MAX_LEVELS}.")
+        self.document["levels"] = []
+        for entry in entries:
+            fields = Fields(entry, "a level", _LEVEL_KEYS)
+            with located(fields.place()):
+                self.levels.append(self.level(fields))
+            self.document["levels"].append(_plain(fields) | {"name": self.levels[-1].name})
+
+    def level(self, fields: Fields) -> Level:
+        level = fields.required("name", self.new_name)
+        fields.what = f'level "{level}"'
+        kind = fields.required("topology", topology_name)
+        shape = fields.required("shape", lambda value: read_shape(value, f"{level}.shape"))
+        inner, size = math.prod(other.size for other in self.levels), math.prod(shape)
+        if inner * size > MAX_RANKS:
+            raise InputError(f"{level}.shape makes {inner * size:,} ranks, and the limit is {MAX_RANKS:,}.")
+        links = fields.optional("links", lambda value: _links(value, level, size), ())
+        try:
+            topology = TOPOLOGIES[kind](shape, tuple(link.ends for link in links))
+            for link in links:
+                if SWITCH in link.ends and kind not in ("switch", "fat_tree"):
+                    raise InputError(f"a {kind} has no switch.")
+                topology.between(*link.ends)
+        except InputError as error:
+            raise InputError(f"{fields.what}: {error}") from None
+
+        defaults: dict[str, Any] = {"ramp": None, "oversubscription": 1 if kind == "fat_tree" else None}
+        if kind == "graph":  # Its links may carry all their own figures.
+            defaults |= {"bandwidth": None} if all(link.bandwidth is not None for link in links) else {}
+            defaults |= {"latency": None} if all(link.latency is not None for link in links) else {}
+        self.read_numbers(fields, level + ".", numbers.LEVEL_NUMBERS, defaults)
+        rails = fields.optional("rails", lambda value: read_whole(value, f"{level}.rails"), inner)
+        in_network = fields.optional("in_network", lambda value: _in_network(value, level), ())
+        return Level(level, topology, min(rails, inner), links, in_network if kind == "switch" else ())
+
+    def memory(self, memory: str, value: object) -> Memory:
+        fields = Fields(value, f'memory "{memory}"', (*numbers.MEMORY_NUMBERS, "per", "shared"))
+        defaults = {"latency": 0, "capacity": math.inf, "reserved": 0}
+        self.read_numbers(
+            fields,
+            memory + ".",
+            numbers.MEMORY_NUMBERS,
+            defaults | {"slot_bandwidth": name(f"{memory}.bandwidth")},
+        )
+        capacity, reserved = (self.definitions[f"{memory}.{key}"] for key in ("capacity", "reserved"))
+        if capacity.op == reserved.op == "number" and float(reserved.value) > float(capacity.value):
+            raise InputError(f"{memory}.reserved is more than {memory}.capacity.")
+        shared = fields.optional("shared", lambda value: read_flag(value, f"{memory}.shared"), False)
+        return Memory(memory, self.per(fields, memory, self.levels[0].name), shared)
+
+    def host(self, value: object) -> Memory:
+        fields = Fields(value, "the host link", (*numbers.HOST_NUMBERS, "per"))
+        self.read_numbers(fields, HOST + ".", numbers.HOST_NUMBERS, {"latency": 0})
+        self.document[HOST] = _plain(fields)
+        return Memory(HOST, self.per(fields, HOST, None), True)
+
+    def protocol(self, protocol: str, value: object) -> Protocol:
+        table = dict(numbers.PROTOCOL_NUMBERS)
+        for level in self.levels:
+            table |= {f"{level.name}.{key}": r for key, r in numbers.PROTOCOL_LEVEL_NUMBERS.items()}
+        fields = Fields(value, f'protocol "{protocol}"', (*table, "algorithms", "collectives"))
+        neutral = {"efficiency": 1, "ramp": None}
+        self.read_numbers(fields, protocol + ".", table, {k: neutral.get(k.split(".")[-1], 0) for k in table})
+
+        def choices(key: str, known: Mapping[str, object]) -> tuple[str, ...] | None:
+            setting = f"{protocol}.{key}"
+            return fields.optional(
+                key, lambda v: tuple(read_choice(c, setting, known) for c in one_or_more(v, setting))
+            )
+
+        return Protocol(protocol, choices("algorithms", built_in()), choices("collectives", COLLECTIVES))
+
+    def each(self, value: object, key: str, read: Any) -> dict[str, Any]:
+        fields, records = Fields(value, key), {}
+        self.document[key] = {}
+        for entry in fields.written:
+            with located(fields.place(entry)):
+                records[entry] = read(self.new_name(entry), fields.get(entry))
+            self.document[key][entry] = _plain(Fields(fields.get(entry), entry))
+        return records
+
+    def per(self, fields: Fields, owner: str, default: str | None) -> str | None:
+        levels = [level.name for level in self.levels]
+        return fields.optional("per", lambda value: read_choice(value, f"{owner}.per", levels), default)
+
+    def new_name(self, value: object) -> str:
+        found = read_name(value, "name")
+        if found in (*self.names, *_TAKEN_NAMES):
+            raise InputError(
+                f'the name "{found}" is taken. Levels, memories and protocols each need their own.'
+            )
+        self.names.append(found)
+        return found
+
+    def read_numbers(
+        self, fields: Fields, prefix: str, table: Mapping[str, Range], defaults: Mapping[str, Any]
+    ) -> None:
+        """A key without a default is required, and one whose default is None is defined only if given."""
+        for key, allowed in table.items():
+            setting, default = prefix + key, defaults.get(key)
+            if key in fields or key not in defaults:
+                with located(fields.place(key)):
+                    value = fields.required(key, lambda value: value)
+                    self.definitions[setting] = read_number(value, allowed, setting, fields.bare)
+            elif default is not None:
+                self.definitions[setting] = (
+                    default if isinstance(default, Expr) else number(default, allowed.dimension)
+                )
+
+
+def _links(value: object, level: str, size: int) -> tuple[Link, ...]:
+    links: dict[frozenset[int], Link] = {}
+    for entry in read_list(value, f"{level}.links"):
+        fields = Fields(entry, f"a link of {level}", ("from", "to", "bandwidth", "latency"))
+        with located(fields.place()):
+            link = _link(fields, size)
+            a, b = link.ends
+            if a == b:
+                raise InputError(f"{fields.what} joins {a} to itself.")
+            if links.setdefault(frozenset(link.ends), link) is not link:
+                raise InputError(
+                    f"the link of {level} between {a} and {b} is given twice. One entry is both ways."
+                )
+    return tuple(links.values())
+
+
+def _link(fields: Fields, size: int) -> Link:
+    def end(value: object) -> int:
+        if str(value).strip().lower() == "switch":
+            return SWITCH
+        return read_whole(value, f"an end of {fields.what}", 0, size - 1)
+
+    def figure(key: str) -> float | None:
+        if key not in fields:
+            return None
+        found = read_number(
+            fields.get(key), numbers.LEVEL_NUMBERS[key], f"the {key} of {fields.what}", fields.bare
+        )
+        if found.op != "number":
+            raise InputError(
+                f"the {key} of {fields.what} is an expression. Write a number, and sweep the links."
+            )
+        return float(found.value)
+
+    return Link(
+        (fields.required("from", end), fields.required("to", end)), figure("bandwidth"), figure("latency")
+    )
+
+
+def _in_network(value: object, level: str) -> tuple[str, ...]:
+    if isinstance(value, list | tuple):
+        return tuple(dtype_name(dtype) for dtype in value)
+    return DTYPES if read_flag(value, f"{level}.in_network") else ()
+
+
+def _plain(fields: Fields) -> dict[str, Any]:
+    return {key: fields.get(key) for key in fields.written}
