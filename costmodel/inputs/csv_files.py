@@ -23,6 +23,7 @@ _SAMPLE_ROWS = 100
 _END = "\uffff"  # A last line of our own: an open quote swallows it, along with the rows above it.
 _NUMERIC = re.compile(r"[+\-−]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
 _SPACED_THOUSANDS = re.compile(r"(?<=\d)[ _'’\u00a0\u2009\u202f](?=\d{3}(?!\d))")
+_PLAIN = re.compile(r"-?[0-9]{1,20}(\.[0-9]+)?")
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 _WITH_DECIMAL_MARK = {
     mark: re.compile(
@@ -54,6 +55,8 @@ class CsvTable:
         if column not in self.rows[row_index]:
             raise InputError(f'{self.path} has no column "{column}".')
         cell = self.rows[row_index][column]
+        if _PLAIN.fullmatch(cell) and not _EITHER_WAY.fullmatch(cell):
+            return float(cell)
         text = _SPACED_THOUSANDS.sub("", cell).replace("−", "-")
         place = f"{self.where(row_index)}: {column}"
         marks = _decimal_marks(text)
@@ -85,10 +88,8 @@ class CsvTable:
     @cached_property
     def _marks_seen(self) -> dict[str, set[str]]:
         """For each column, the decimal marks of its numbers that can be read in only one way."""
-        return {
-            column: {marks for row in self.rows if len(marks := _decimal_marks(row[column])) == 1}
-            for column in self.columns
-        }
+        cells = {column: {row[column] for row in self.rows} for column in self.columns}
+        return {column: set(map(_decimal_marks, cells[column])) & {".", ","} for column in self.columns}
 
 
 def read_csv(path: FilePath, required: Iterable[str] = ()) -> CsvTable:

@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterable
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 from typing import NamedTuple
 
 from costmodel.inputs.limits import MAX_NUMBER_LENGTH
@@ -121,8 +122,8 @@ def parse_quantity(text: str) -> tuple[float, Dimension] | None:
         raise InputError("NaN is not a number that can be used.")
     if rough == 0 or number.endswith("inf"):
         return rough, dimension
-    if len(number) > MAX_NUMBER_LENGTH or math.isinf(rough * factor):
-        raise InputError(f'"{excerpt(text)}" is too large, or has too many digits.')
+    if len(number) > MAX_NUMBER_LENGTH or math.isinf(rough):
+        raise InputError("the number is too large, or has too many digits.")
     return _to_float(Fraction(number) * factor), dimension
 
 
@@ -134,13 +135,13 @@ def read_quantity(value: object, dimension: Dimension, name: str, bare: bool = F
     """
     kind, unit, other_unit = _KINDS.get(dimension, ("a quantity", "", ""))
     quantity = None
-    if isinstance(value, str):
-        try:
+    try:
+        if isinstance(value, str):
             quantity = parse_quantity(value)
-        except InputError as error:
-            raise InputError(f"{name} is {_shown(value)}: {error}") from None
-    elif isinstance(value, numbers.Real | Decimal) and not isinstance(value, bool):
-        quantity = _to_float(value), NUMBER
+        elif isinstance(value, numbers.Real | Decimal) and not isinstance(value, bool):
+            quantity = _to_float(value), NUMBER
+    except InputError as error:
+        raise InputError(f"{name} is {_shown(value)}: {error}") from None
     advice = f'Write {kind}, such as "{f"50 {unit}".strip()}".'
     if quantity is None or math.isnan(quantity[0]):
         raise InputError(f"{name} is {_shown(value)}. {advice}")
@@ -226,6 +227,7 @@ def exact_text(value: float, dimension: Dimension) -> str:
     return f"{number:f} {unit}" if abs(number.adjusted()) < 9 else f"{number:e} {unit}"
 
 
+@lru_cache(maxsize=256)
 def _unit(unit: str) -> tuple[Fraction, Dimension]:
     written = "".join(unit.split())
     top, slash, bottom = written.lower().replace("µ", "u").replace("μ", "u").partition("/")
@@ -288,7 +290,7 @@ def _to_float(number: numbers.Real | Decimal | Fraction) -> float:
     try:
         return float(number)
     except OverflowError:
-        raise InputError(f"{excerpt(number)} is too large a number.") from None
+        raise InputError("the number is too large.") from None
 
 
 def _plain_number(value: object) -> float:

@@ -11,7 +11,7 @@ from costmodel.measurements.runs import Findings
 
 _LONGEST_ROW = 1000
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_TAG = r"(?:\[[^\[\]\s]*\])+<std(?:out|err)>:"
+_TAG = r"(?:\[[^\[\]\s]{0,100}\]){1,3}<std(?:out|err)>:"
 _MPIRUN_TAG = re.compile(_TAG)
 _TAG_BEFORE_DEBUG_LINE = re.compile(_TAG + r"(?=[\w.-]+:\d+:\d+ \[)")
 _PREFIXES = re.compile(
@@ -44,7 +44,7 @@ def read_log(lines: Iterable[str], file: str) -> Findings:
 
 
 def _without_prefixes(line: str) -> str:
-    line = _COLOUR.sub("", line)
+    line = _COLOUR.sub("", line).replace("\u00a0", " ")
     if "<std" in line:
         # mpirun tags each write, so tags also stand inside rows. The bar keeps a host's name off a number.
         line = _MPIRUN_TAG.sub("", _TAG_BEFORE_DEBUG_LINE.sub(" | ", line))

@@ -105,12 +105,11 @@ def _read_file(path: FilePath) -> Findings:
     top = list(islice(lines(), _TOP_LINES))
     if _JSON.match("\n".join(top)):
         return read_json(text(), file)
-    findings = read_log(lines(), file)
     headings = find_headings(top)
-    # A row of a table with tabs can pass for a row of a log, but then nothing else in the file does.
-    is_log = any(run.timings and (run.has_header or not headings) for run in findings.runs)
-    if headings and not is_log:
+    # A row of a table with tabs can pass for a row of a log, but it has no log's header above it.
+    if headings and not any(run.has_header and run.timings for run in read_log(top, file).runs):
         return read_table(text(), file, *headings)
+    findings = read_log(lines(), file)
     if not findings.runs:
         raise InputError(
             f"{file} holds no measurements. Give the output of nccl-tests, rccl-tests or OSU, nccl-tests' "

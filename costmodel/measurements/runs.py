@@ -7,20 +7,18 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from costmodel.inputs.dtypes import dtype_name
 from costmodel.inputs.limits import MAX_MEASUREMENTS
 from costmodel.inputs.text import excerpt
+from schedules.collectives import COLLECTIVES
 from schedules.errors import InputError, suggest
 
 LARGEST_COUNT = 2**53  # Of bytes or ranks: above it, a float no longer holds every whole number.
 
-_COLLECTIVES = (
-    "all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast", "reduce", "gather", "scatter",
-    "send_recv", "barrier",
-)  # fmt: skip
-_SPELLINGS = {name.replace("_", ""): name for name in _COLLECTIVES} | {
+_SPELLINGS = {name.replace("_", ""): name for name in COLLECTIVES} | {
     "bcast": "broadcast",
     "reducescatterblock": "reduce_scatter",
 }
@@ -100,7 +98,10 @@ class Findings:
 
     def _count(self) -> None:
         self.entries += 1
-        if self.entries > MAX_MEASUREMENTS:
+        self.check_size(self.entries)
+
+    def check_size(self, rows: int) -> None:
+        if rows > MAX_MEASUREMENTS:
             raise InputError(
                 f"{self.file} has more than {MAX_MEASUREMENTS:,} rows, the limit for measurements. Split it."
             )
@@ -117,9 +118,10 @@ def read_collective(value: object, name: str) -> str:
     if collective := find_collective(str(value)):
         return collective
     shown = excerpt(value)
-    raise InputError(f'{name} is "{shown}", which is not a collective. {suggest(shown, _COLLECTIVES)}')
+    raise InputError(f'{name} is "{shown}", which is not a collective. {suggest(shown, COLLECTIVES)}')
 
 
+@lru_cache(maxsize=256)
 def is_dtype(spelling: str) -> bool:
     try:
         dtype_name(spelling)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from decimal import Decimal
+from functools import cache
 
 from costmodel.inputs.csv_files import CsvTable, column_name, parse_csv
-from costmodel.inputs.dtypes import dtype_name
+from costmodel.inputs.dtypes import DTYPES
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import SIZE, TIME, Dimension, read_quantity, unit_factor
-from costmodel.measurements.runs import LARGEST_COUNT, Findings, Timing, read_collective
-from schedules.errors import InputError
+from costmodel.measurements.runs import LARGEST_COUNT, Findings, Timing, is_dtype, read_collective
+from schedules.errors import InputError, suggest
 
 _HEADINGS = {
     "collective": ("collective", "op", "operation"),
@@ -24,7 +25,7 @@ _HEADINGS = {
 _SIZE_HEADING = re.compile(r"bytes|(?:message_|msg_)?size[_(\[]*(?P<unit>(?:[kmg]i?)?b|bytes)?[)\]]?")
 _TIME_HEADING = re.compile(r"(?:avg_)?(?:time|latency|duration)[_(\[]*(?P<unit>[muµμn]?s(?:ec)?)?[)\]]?")
 _NO_VALUE = re.compile(r"|-+|n/?a|nan|none|null|inf|x+|fail(?:ed)?|timeout|#n/a", re.IGNORECASE)
-_WITH_UNIT = re.compile(r"[^a-z]*\d\s*[^\W\d_]+", re.IGNORECASE)
+_WITH_UNIT = re.compile(r"[^a-z]{0,100}\d\s*[^\W\d_]+", re.IGNORECASE)
 
 
 def find_headings(lines: Iterable[str]) -> tuple[str, str] | None:
@@ -33,7 +34,7 @@ def find_headings(lines: Iterable[str]) -> tuple[str, str] | None:
         names = [column_name(cell.strip(' "#')) for cell in re.split("[,;\t|]", line[:10_000])]
         sizes = [name for name in names if _SIZE_HEADING.fullmatch(name)]
         times = [name for name in names if _TIME_HEADING.fullmatch(name)]
-        if sizes and times:
+        if sizes and times and not line.lstrip().startswith("|"):  # Not a Markdown summary above a log.
             return _best(sizes, "bytes"), _best(times, "time_us")
     return None
 
@@ -43,6 +44,8 @@ def read_table(text: str, file: str, size_column: str, time_column: str) -> Find
 
     A row with no time is skipped. Any other cell that cannot be read raises `InputError`.
     """
+    findings = Findings(file)
+    findings.check_size(text.count("\n") - 1)
     table = parse_csv(text, file, required=(size_column, time_column))
     columns = {
         role: next((name for name in names if name in table.columns), "") for role, names in _HEADINGS.items()
@@ -52,7 +55,6 @@ def read_table(text: str, file: str, size_column: str, time_column: str) -> Find
     if not time_unit and {"algbw", "busbw"} <= set(table.columns):
         time_unit = "us"  # nccl-tests' own columns.
 
-    findings = Findings(file)
     group = None
     for index, (line, row) in enumerate(zip(table.lines, table.rows, strict=True)):
         if row.get(columns["inplace"], "").lower() in ("1", "true", "yes"):
@@ -93,7 +95,12 @@ def _quantity(table: CsvTable, index: int, column: str, dimension: Dimension, un
     number = table.number(index, column)
     if not unit:
         raise _bad_cell(table, index, column, "It has no unit: name the column time_us, time_ms or time_s.")
-    return Decimal(repr(number)) * Decimal(repr(unit_factor(unit)[0]))
+    return Decimal(repr(number)) * _factor(unit)
+
+
+@cache
+def _factor(unit: str) -> Decimal:
+    return Decimal(repr(unit_factor(unit)[0]))
 
 
 def _count(table: CsvTable, index: int, column: str) -> int | None:
@@ -107,13 +114,9 @@ def _count(table: CsvTable, index: int, column: str) -> int | None:
 
 def _dtype(table: CsvTable, index: int, column: str) -> str | None:
     spelling = table.rows[index].get(column, "").lower()
-    if not spelling:
-        return None
-    try:
-        dtype_name(excerpt(spelling))
-    except InputError as error:
-        raise InputError(f"{table.where(index)}: {error}") from None
-    return spelling
+    if spelling and not is_dtype(spelling):
+        raise _bad_cell(table, index, column, f"It is not an element type. {suggest(spelling[:60], DTYPES)}")
+    return spelling or None
 
 
 def _bad_cell(table: CsvTable, index: int, column: str, advice: str) -> InputError:

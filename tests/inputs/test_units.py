@@ -3,7 +3,7 @@ import re
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from costmodel import InputError
@@ -130,5 +130,6 @@ def test_readable_text():
 @given(
     value=st.floats(allow_nan=False, allow_infinity=False) | st.integers(0, 2**40).map(lambda n: n * 1024.0)
 )
+@example(value=1.7976931348623157e308)
 def test_exact_text_reads_back(dimension, value):
     assert units.read_quantity(units.exact_text(value, dimension), dimension, "x") == value

@@ -29,7 +29,7 @@ def table(inside="", labels="   sum    -1", wrong="0"):
 
 
 LOG = OPENING + DEVICES + HEADER + table() + FOOTER
-OSU = "# OSU MPI Allgather Latency Test v7.4\n# Datatype: MPI_FLOAT.\n# Size   Avg Latency(us)\n4  2.50\n8  3.25\n"
+OSU = "# OSU MPI Allgather Latency Test\n# Datatype: MPI_FLOAT.\n# Size Avg Latency(us)\n4 2.50\n8 3.25\n"
 CSV = "collective,ranks,nodes,dtype,bytes,time_us\n" + "".join(",".join(map(str, row)) + "\n" for row in ROWS)
 DOCUMENT = {
     "args": ["/opt/all_reduce_perf", SECRET],

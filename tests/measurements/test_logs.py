@@ -2,7 +2,7 @@ import pytest
 
 from costmodel import InputError
 from costmodel.measurements import runs
-from tests.measurements.examples import DEVICES, FOOTER, HEADER, LOG, OPENING, OSU, ROWS, rows, table
+from tests.measurements.examples import CSV, DEVICES, FOOTER, HEADER, LOG, OPENING, OSU, ROWS, rows, table
 
 TOP = OPENING + DEVICES + HEADER
 UNKNOWN = [(None, None, None, *row[3:]) for row in ROWS]
@@ -164,7 +164,7 @@ def test_osu_sizes_become_whole_buffers(read):
         ("MPI Barrier Latency", "# Avg Latency(us)\n  4.75\n", ("barrier", 0, 4.75)),
         (
             "NCCL-CUDA Broadcast Latency",
-            "# Size  Avg Latency(us)  Min Latency(us)  Max Latency(us)  Iterations\n16  2.00  1.00  3.00  100\n",
+            "# Size  Avg Latency(us)  Min Latency(us)  Max Latency(us)  Iterations\n16 2.00 1.00 3.00 100\n",
             ("broadcast", 16, 2.0),
         ),
         (
@@ -186,7 +186,13 @@ def test_osu_rows_that_cannot_be_used(read):
     assert [row.line for row in found.skipped] == [3, 9, 10]
 
 
-def test_row_limit(read, monkeypatch):
+def test_logs_pasted_from_a_page(read):
+    assert rows(read("| size | time (us) |\n" + "text\n" * 200 + LOG)) == ROWS
+    assert len(read(OSU.replace(" ", "\u00a0")).table) == 2
+
+
+@pytest.mark.parametrize("text", [LOG, CSV], ids=["log", "csv"])
+def test_row_limit(read, monkeypatch, text):
     monkeypatch.setattr(runs, "MAX_MEASUREMENTS", 2)
     with pytest.raises(InputError, match="more than 2 rows"):
-        read(LOG)
+        read(text)
