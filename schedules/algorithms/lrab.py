@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from schedules.algorithm import Algorithm
+from schedules.algorithms._lanes import Stages
 from schedules.arrays import Ints
 from schedules.collectives import Request
 from schedules.network import Axis
@@ -18,32 +19,21 @@ def write(b: Builder) -> None:
         roots.append(roots[-1][axis.position(roots[-1]) == _root(b, axis)])
 
     for chunk in range(b.chunks):
-        lanes = _Lanes(b)
+        stages = Stages(b)
         for axis, ranks in zip(inner, roots, strict=False):
-            lanes.start(f"reduce along {axis.name}")
+            stages.start(f"reduce along {axis.name}")
             _sum_toward(b, axis, ranks, _root(b, axis), chunk)
         for axis in outer:
-            lanes.start(f"exchange along {axis.name}")
+            stages.start(f"exchange along {axis.name}")
             if axis.wraps:
                 _pass_round(b, axis, roots[-1], chunk)
             else:
                 _sum_toward(b, axis, roots[-1], axis.size - 1, chunk)
-                lanes.start(f"exchange along {axis.name}")
+                stages.start(f"exchange along {axis.name}")
                 _spread_from(b, axis, roots[-1], axis.size - 1, chunk)
         for axis, ranks in reversed(list(zip(inner, roots, strict=False))):
-            lanes.start(f"broadcast along {axis.name}")
+            stages.start(f"broadcast along {axis.name}")
             _spread_from(b, axis, ranks, _root(b, axis), chunk)
-
-
-class _Lanes:
-    """With chunks, each phase has the next lane, and waits for the chunk to leave the one before."""
-
-    def __init__(self, b: Builder) -> None:
-        self.b, self.lane = b, -1
-
-    def start(self, name: str) -> None:
-        self.lane = self.lane + 1 if self.b.chunks > 1 else 0
-        self.b.phase(name, self.lane, after=max(self.lane - 1, 0))
 
 
 def _root(b: Builder, axis: Axis) -> int:

@@ -28,6 +28,7 @@ class Span(NamedTuple):
 
 
 Pieces = Span | ArrayLike | range
+_Steps = tuple[Kind, Ints, Ints, Any, Any]  # Their kind, ranks and peers, and the pieces read and written.
 
 
 class Builder:
@@ -133,6 +134,15 @@ class Builder:
         stored = sent if into is None else _spans(into, len(dst))
         return self._receive(dst, src, stored, reduce, lane, None, fraction)
 
+    def relay(
+        self, src: ArrayLike, dst: ArrayLike, pieces: Pieces, *, reduce: bool = False, lane: int | None = None
+    ) -> range:
+        """One transfer after another, so that a rank can pass on what it received earlier in the call."""
+        src, dst = self._pairs(src, dst)
+        spans = _spans(pieces, len(src))
+        steps = [(Kind.SEND, src, dst, spans, None), *_arrival(dst, src, spans, reduce)]
+        return self._add_in_turn(steps, self._amount(_count(spans)), lane, None)
+
     def reduce(self, rank: ArrayLike, pieces: Pieces, into: Pieces, *, lane: int | None = None) -> range:
         """Add some of a rank's pieces to others."""
         rank = self._ranks(rank)
@@ -187,27 +197,31 @@ class Builder:
     ) -> range:
         if not reduce:
             return self._add(Kind.RECEIVE, dst, lane, None, into, src, channel, fraction)
-        if len(dst) > 1 and np.bincount(dst).max() > 1:
-            return self._receive_in_turn(dst, src, into, lane, channel, fraction)
         amount = self._amount(_count(into), fraction)
+        if len(dst) > 1 and np.bincount(dst).max() > 1:
+            # A rank that receives several messages adds each before it takes the next.
+            return self._add_in_turn(_arrival(dst, src, into, reduce), amount, lane, channel)
         self._add(Kind.RECEIVE, dst, lane, None, None, src, channel, amount=amount)
         return self._add(Kind.REDUCE, dst, lane, None, into, amount=amount)
 
-    def _receive_in_turn(
-        self, dst: Ints, src: Ints, into: Any, lane: int | None, channel: int | None, fraction: Any
-    ) -> range:
-        """Where a rank receives several messages in one call, it adds each before it takes the next."""
-        amount = np.broadcast_to(self._amount(_count(into), fraction), len(dst)).repeat(2)
-        lane = self._lane_of(lane)
-        kinds = np.tile([Kind.RECEIVE, Kind.REDUCE], len(dst))
-        number = lane if channel is None else _whole(channel, "a channel", 0, MAX_LANES)
-        rows = self._table.add(kinds, dst.repeat(2), lane, self._phase, amount, src.repeat(2), number)
+    def _add_in_turn(self, steps: list[_Steps], amount: Any, lane: int | None, channel: int | None) -> range:
+        """Add the first of each of `steps`, then the second of each, and so on. Returns the last's rows."""
+        kinds, ranks, peers, reads, writes = zip(*steps, strict=True)
+        n, width, lane = len(ranks[0]), len(steps), self._lane_of(lane)
+        rows = self._table.add(
+            np.tile(np.array(kinds, np.int8), n),
+            np.column_stack(ranks).ravel(),
+            lane,
+            self._phase,
+            np.repeat(amount, width) if np.size(amount) > 1 else amount,
+            np.column_stack(peers).ravel(),
+            lane if channel is None else _whole(channel, "a channel", 0, MAX_LANES),
+        )
         if self._data is not None:
-            written = self._listed(into, len(dst))
-            self._data.append(
-                (self._listed(None, len(rows)), Ragged(written.starts.repeat(2)[:-1], written.values))
-            )
-        return rows[1::2]
+            order = np.arange(n * width).reshape(width, n).T.ravel()
+            read, written = (_joined([self._listed(p, n) for p in side]) for side in (reads, writes))
+            self._data.append((read.take(order), written.take(order)))
+        return rows[width - 1 :: width]
 
     def _add(
         self,
@@ -251,7 +265,7 @@ class Builder:
                 "Use fewer ranks or chunks."
             )
         if not isinstance(pieces, Span):
-            values = np.zeros(0, np.int64) if pieces is None else pieces.ravel()
+            values = np.zeros(0, np.int64) if pieces is None else pieces.flatten()
         else:
             step, k = count_up(lengths)
             start, stride = (np.broadcast_to(part, n)[step] for part in (pieces.start, pieces.stride))
@@ -283,6 +297,12 @@ class Builder:
         return rank, peer
 
 
+def _arrival(dst: Ints, src: Ints, into: Any, reduce: bool) -> list[_Steps]:
+    if reduce:
+        return [(Kind.RECEIVE, dst, src, None, None), (Kind.REDUCE, dst, np.zeros_like(dst), None, into)]
+    return [(Kind.RECEIVE, dst, src, None, into)]
+
+
 def _spans(pieces: Pieces, n: int) -> Span | Ints:
     """Pieces for `n` steps, as a `Span` or as a row for each step."""
     if isinstance(pieces, Span):
@@ -299,7 +319,7 @@ def _spans(pieces: Pieces, n: int) -> Span | Ints:
         return Span(values)
     if values.ndim > 2 or (n != 1 and len(values) != n) or (values.ndim == 2 and len(values) != n):
         raise InputError(f"{n} ranks were given pieces of shape {values.shape}. Give a piece or a row each.")
-    return values.reshape(n, values.shape[-1]).copy()
+    return values.reshape(n, values.shape[-1])
 
 
 def _count(pieces: Span | Ints) -> Any:

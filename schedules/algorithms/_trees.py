@@ -1,0 +1,80 @@
+"""Collectives on any tree: data goes up it, down it, or up and then down."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from schedules.algorithms._lanes import Stages
+from schedules.arrays import Ints
+from schedules.collectives import COLLECTIVES, Request
+from schedules.steps.builder import Builder, Span
+
+# What each collective does on the way up to the root, and on the way down.
+PASSES = {
+    "all_reduce": ("reduce", "broadcast"),
+    "reduce_scatter": ("reduce", "scatter"),
+    "all_gather": ("gather", "broadcast"),
+    "broadcast": ("broadcast",),
+    "reduce": ("reduce",),
+    "gather": ("gather",),
+    "scatter": ("scatter",),
+    "barrier": ("reduce", "broadcast"),
+}
+
+
+class Tree(NamedTuple):
+    """Edges from the top down. A parent sends in this order, and receives in the opposite one.
+
+    To gather or scatter, a child's subtree must be the `sizes` ranks from the child on, going round.
+    """
+
+    parents: Ints
+    children: Ints
+    sizes: Ints | None = None
+
+    def down(self, b: Builder, pieces: Span) -> None:
+        b.relay(self.parents, self.children, pieces)
+
+    def up(self, b: Builder, pieces: Span, reduce: bool) -> None:
+        backward = Span(*(part[::-1] if np.ndim(part) else part for part in pieces))
+        b.relay(self.children[::-1], self.parents[::-1], backward, reduce=reduce)
+
+
+def root_of(b: Builder) -> int:
+    """The root asked for. LRAB's names for one mean nothing to a tree, which then starts at rank 0."""
+    return 0 if isinstance(b.root, str) else b.root
+
+
+def chain(b: Builder, direction: int = 1) -> Tree:
+    """All ranks in a row from the root, going round at the end."""
+    order = (root_of(b) + direction * b.ranks) % b.n
+    return Tree(order[:-1], order[1:], b.n - b.ranks[1:] if direction == 1 else None)
+
+
+def write_tree(b: Builder, tree: Tree) -> None:
+    """Cut the buffer, and write the whole collective on one tree."""
+    has_blocks = "block" in (COLLECTIVES[b.collective].input, COLLECTIVES[b.collective].result)
+    blocks = b.n if has_blocks else 1
+    b.cut(blocks * b.chunks)
+    for chunk in range(b.chunks):
+        write_chunk(b, tree, Span(chunk, blocks, b.chunks))
+
+
+def write_chunk(b: Builder, tree: Tree, chunk: Span, lane: int = 0, suffix: str = "") -> None:
+    """Take one chunk through the collective's passes, in the lanes from `lane` on."""
+    stages = Stages(b, lane)
+    for name in PASSES[b.collective]:
+        stages.start(name + suffix)
+        pieces = chunk
+        if name in ("gather", "scatter"):
+            pieces = Span(chunk.start + tree.children * chunk.stride, tree.sizes, chunk.stride)
+        if name in ("reduce", "gather"):
+            tree.up(b, pieces, reduce=name == "reduce")
+        else:
+            tree.down(b, pieces)
+
+
+def tree_messages(request: Request) -> int:
+    return len(PASSES[request.collective]) * (request.group.size - 1) * request.chunks

@@ -1,0 +1,46 @@
+"""Every message goes straight to its destination, and all are sent at once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from schedules.algorithm import Algorithm
+from schedules.algorithms._exchanges import EXCHANGES, Shift, exchange_messages, write_exchanges
+from schedules.collectives import COLLECTIVES, Request
+from schedules.steps.builder import Builder, Span
+
+
+def write(b: Builder) -> None:
+    if b.collective in EXCHANGES:
+        write_exchanges(b, _all_at_once)
+        return
+    root, has_blocks = int(b.root), b.collective in ("gather", "scatter")
+    b.cut(b.n if has_blocks else 1)
+    if COLLECTIVES[b.collective].input == "root":
+        others = (root + b.ranks[1:]) % b.n
+        b.transfer(root, others, Span(others if has_blocks else 0))
+    else:
+        others = (root - b.ranks[1:]) % b.n
+        b.transfer(others, root, Span(others if has_blocks else 0), reduce=not has_blocks)
+
+
+def _all_at_once(b: Builder, shifts: Iterator[Shift]) -> None:
+    posted = list(shifts)
+    for shift in posted:
+        shift.send(b)
+    for shift in posted:
+        shift.receive(b)
+
+
+def messages(request: Request) -> int:
+    return exchange_messages(request) if request.collective in EXCHANGES else request.group.size - 1
+
+
+ALGORITHM = Algorithm(
+    "direct",
+    "Every message straight to its destination, all at once",
+    write,
+    tuple(COLLECTIVES),
+    messages,
+    takes_traffic=True,
+)

@@ -1,0 +1,69 @@
+"""NCCL's trees: a chain inside each node, and two binary trees across nodes with half the buffer each.
+
+A node with two children in one tree is a leaf of the other, so that no node sends much more than the buffer
+in either direction. For a broadcast or a reduce, both trees hang from the root's node.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from schedules.algorithm import Algorithm
+from schedules.algorithms._trees import PASSES, Tree, tree_messages, write_chunk
+from schedules.arrays import Ints
+from schedules.collectives import COLLECTIVES, Request
+from schedules.steps.builder import Builder, Span
+
+
+def write(b: Builder) -> None:
+    b.cut(2 * b.chunks)
+    lanes_a_tree = len(PASSES[b.collective]) if b.chunks > 1 else 1
+    for half in (0, 1):
+        tree = _tree(b, half)
+        for chunk in range(half * b.chunks, (half + 1) * b.chunks):
+            write_chunk(b, tree, Span(chunk), half * lanes_a_tree, f" in tree {half + 1}")
+
+
+def _tree(b: Builder, half: int) -> Tree:
+    sizes = np.array(b.request.group.nodes)
+    starts = np.cumsum(sizes) - sizes
+    order = b.ranks.copy()  # Each node's chain, from the rank that talks to other nodes.
+    if COLLECTIVES[b.collective].rooted:
+        root = int(b.root)
+        node = int(np.searchsorted(starts, root, side="right")) - 1
+        home = slice(starts[node], starts[node] + sizes[node])
+        order[home] = np.roll(order[home], starts[node] - root)
+        parents, children = _across(np.roll(starts, -node)[1:], half, above=root)
+    else:
+        parents, children = _across(starts, half)
+    inside = np.setdiff1d(b.ranks, starts, assume_unique=True)
+    return Tree(np.concatenate((parents, order[inside - 1])), np.concatenate((children, order[inside])))
+
+
+def _across(leaders: Ints, half: int, above: int | None = None) -> tuple[Ints, Ints]:
+    """The parents and children of one of the two trees, from the top down, perhaps below one more rank."""
+    n = len(leaders)
+    if half:  # The first tree's leaves are the odd places, and either change makes them the even ones.
+        leaders = np.roll(leaders, -1) if n % 2 else leaders[::-1]
+    places = np.arange(1, n)
+    places = places[np.argsort(-(places & -places), kind="stable")]
+    bit = places & -places
+    up = (places ^ bit) | (bit << 1)
+    parents, children = leaders[np.where(up < n, up, places ^ bit)], leaders[places]
+    if above is None or not n:
+        return parents, children
+    return np.append(above, parents), np.append(leaders[0], children)
+
+
+def messages(request: Request) -> int:
+    return 2 * tree_messages(request)
+
+
+ALGORITHM = Algorithm(
+    "double_binary_tree",
+    "A chain in each node and two binary trees across nodes, half the buffer a tree",
+    write,
+    ("all_reduce", "broadcast", "reduce", "barrier"),
+    messages,
+    pipelined=True,
+)

@@ -1,0 +1,99 @@
+"""A ring for each axis: reduce-scatter from the innermost axis outward, and all-gather back."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from schedules.algorithm import Algorithm
+from schedules.algorithms._blocks import HALVES
+from schedules.algorithms._lanes import Stages
+from schedules.algorithms._rings import Ring
+from schedules.algorithms._trees import Tree, root_of, tree_messages
+from schedules.collectives import Request
+from schedules.network import Axis
+from schedules.steps.builder import Builder, Span
+
+
+def write(b: Builder) -> None:
+    if b.collective in HALVES:
+        _rings(b)
+    elif b.collective == "all_to_all":
+        _all_to_all(b)
+    else:
+        _chains(b)
+
+
+def _rings(b: Builder) -> None:
+    b.cut(b.n * b.chunks)
+    rings = [Ring(b, axis) for axis in b.axes]
+    for chunk in range(b.chunks):
+        stages = Stages(b)
+        for half in HALVES[b.collective]:
+            for ring in rings if half == "reduce-scatter" else reversed(rings):
+                phase = f"{half} along {ring.axis.name}"
+                stages.start(phase)
+                ring.run(ring.rounds(half, phase), [chunk])
+
+
+def _chains(b: Builder) -> None:
+    """A reduce goes along each axis from the innermost outward, and a broadcast the other way."""
+    b.cut(b.chunks)
+    chains = [(axis, _chains_along(b, axis)) for axis in b.axes]
+    for chunk in range(b.chunks):
+        stages = Stages(b)
+        for axis, tree in chains if b.collective == "reduce" else reversed(chains):
+            stages.start(f"{b.collective} along {axis.name}")
+            if b.collective == "reduce":
+                tree.up(b, Span(chunk), reduce=True)
+            else:
+                tree.down(b, Span(chunk))
+
+
+def _chains_along(b: Builder, axis: Axis) -> Tree:
+    """A chain from each rank that stands where the root does on this axis and on those inside it."""
+    covered = axis.stride * axis.size
+    heads = b.ranks[root_of(b) % covered :: covered]
+    rows = np.array([axis.shift(heads, hop) for hop in range(axis.size)])
+    return Tree(rows[:-1].ravel(), rows[1:].ravel())
+
+
+def _all_to_all(b: Builder) -> None:
+    """Pairwise exchanges along each axis in turn, of all the blocks bound for the partner's position.
+
+    Blocks leave by the lowest digit of their number and are stored by the sender's position as the highest,
+    so that after the last axis they stand in the order of their sources.
+    """
+    b.cut(b.n * b.chunks)
+    buffers = [0, *(b.scratch + k * b.pieces for k in range(len(b.axes) - 1)), b.output]
+    for chunk in range(b.chunks):
+        stages = Stages(b)
+        for axis, source, target in zip(b.axes, buffers, buffers[1:], strict=False):
+            stages.start(f"all-to-all along {axis.name}")
+            count = b.n // axis.size
+            into = Span(target + axis.position(b.ranks) * count * b.chunks + chunk, count, b.chunks)
+            for distance in range(axis.size):
+                partners = axis.shift(b.ranks, distance)
+                blocks = Span(
+                    source + axis.position(partners) * b.chunks + chunk, count, axis.size * b.chunks
+                )
+                if distance:
+                    b.transfer(b.ranks, partners, blocks, into)
+                else:
+                    b.copy(b.ranks, blocks, into)
+
+
+def messages(request: Request) -> int:
+    if request.collective in ("broadcast", "reduce"):
+        return tree_messages(request)
+    rounds = sum(axis.size - 1 for axis in request.group.axes)
+    return (2 if request.collective == "all_reduce" else 1) * rounds * request.group.size * request.chunks
+
+
+ALGORITHM = Algorithm(
+    "hierarchical",
+    "A ring for each axis: reduce-scatter from the innermost outward, all-gather back",
+    write,
+    (*HALVES, "all_to_all", "broadcast", "reduce"),
+    messages,
+    pipelined=True,
+)

@@ -1,0 +1,35 @@
+"""The switch reduces and multicasts: the buffer streams up and down every member's link once."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from schedules.algorithm import Algorithm
+from schedules.collectives import COLLECTIVES, Holding, Request
+from schedules.steps.builder import Builder, Span
+
+
+def write(b: Builder) -> None:
+    collective = COLLECTIVES[b.collective]
+    b.cut(b.n if "block" in (collective.input, collective.result) else 1)
+    b.phase("stream through the switch")
+    b.stream(_held(b, collective.input), _held(b, collective.result))
+
+
+def _held(b: Builder, holding: Holding) -> Span:
+    if holding == "block":
+        return Span(b.ranks)
+    return Span(0, np.where(b.ranks == b.root, b.pieces, 0) if holding == "root" else b.pieces)
+
+
+def messages(request: Request) -> int:
+    return request.group.size
+
+
+ALGORITHM = Algorithm(
+    "in_network",
+    "One streaming step through a switch that reduces and multicasts",
+    write,
+    ("all_reduce", "reduce_scatter", "all_gather", "broadcast", "reduce", "barrier"),
+    messages,
+)

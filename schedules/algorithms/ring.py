@@ -1,0 +1,52 @@
+"""One ring through all ranks, in their order."""
+
+from __future__ import annotations
+
+from schedules.algorithm import Algorithm
+from schedules.algorithms._blocks import HALVES, send_to_next, stage_by_distance, unstage_by_distance
+from schedules.algorithms._rings import Ring, Round
+from schedules.algorithms._trees import chain, tree_messages, write_tree
+from schedules.collectives import Request
+from schedules.steps.builder import Builder, Span
+
+
+def write(b: Builder) -> None:
+    if b.collective in HALVES:
+        b.cut(b.n * b.chunks)
+        ring = Ring(b)
+        ring.run((r for half in HALVES[b.collective] for r in ring.rounds(half, half)), range(b.chunks))
+    elif b.collective == "all_to_all":
+        _all_to_all(b)
+    elif b.collective == "send_recv":
+        send_to_next(b)
+    else:  # As in NCCL, a broadcast or a reduce goes once along the ring.
+        write_tree(b, chain(b))
+
+
+def _all_to_all(b: Builder) -> None:
+    """In each round a rank keeps the block that has arrived for it, and passes on the rest."""
+    b.cut(b.n * b.chunks)
+    b.phase("all-to-all")
+    stage_by_distance(b)
+    under_way = (Span(b.scratch + hop * b.chunks, b.n - hop, b.chunks) for hop in range(1, b.n))
+    Ring(b).run((Round("all-to-all", blocks, blocks) for blocks in under_way), range(b.chunks))
+    unstage_by_distance(b)
+
+
+def messages(request: Request) -> int:
+    n = request.group.size
+    if request.collective in ("broadcast", "reduce"):
+        return tree_messages(request)
+    if request.collective == "send_recv":
+        return n * request.chunks
+    return (2 if request.collective == "all_reduce" else 1) * n * (n - 1) * request.chunks
+
+
+ALGORITHM = Algorithm(
+    "ring",
+    "Each rank passes a block to the next, round after round",
+    write,
+    (*HALVES, "all_to_all", "broadcast", "reduce", "send_recv"),
+    messages,
+    pipelined=True,
+)
