@@ -1,0 +1,84 @@
+"""The event engine as an `Engine`: a simulation for each point."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from costmodel.designs.job import Detail, Job, Priced
+from costmodel.expressions import Labels
+from validation.engine.figures import Figures
+from validation.engine.layout import Layout
+from validation.engine.simulation import Simulation
+from validation.engine.timeline import Span, add_parts, bottleneck, critical_path
+
+
+@dataclass(frozen=True)
+class Run:
+    """One simulated point. An infeasible one has an infinite time, a `reason` and no timeline."""
+
+    time: float
+    contended: bool
+    reason: str = ""
+    timeline: Sequence[Span] = field(default=(), repr=False)  # In the order in which they ended.
+    critical_path: Sequence[Span] = field(default=(), repr=False)  # From time zero to the end.
+
+    @property
+    def parts(self) -> dict[str, float]:
+        """The time, split as in `Priced.parts`."""
+        return add_parts(self.critical_path)
+
+    @property
+    def bottleneck(self) -> str:
+        return bottleneck(self.parts)
+
+
+class EventEngine:
+    """Raises what `job.build` raises, and `TooLarge` for a schedule that is too large to simulate."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.layout = Layout(job)
+
+    def run(self, point: Mapping[str, float] | None = None) -> Run:
+        """Simulate the job, with these numbers in place of its own. Raises `Deadlock` if it cannot finish."""
+        figures = Figures(self.layout, point or {})
+        if reason := figures.lack_of_room():
+            return Run(math.inf, self.layout.contended, reason)
+        simulation = Simulation(self.layout, figures)
+        last = simulation.run()
+        timeline = simulation.timeline
+        path = list(critical_path(timeline, last))[::-1]
+        return Run(timeline[last].end, self.layout.contended, "", timeline, path)
+
+    def price(self, values: Mapping[str, Any], detail: Detail = Detail.TIME) -> Priced:
+        """Simulate each point of `values`, whose arrays broadcast together."""
+        shape = np.broadcast_shapes(*map(np.shape, values.values()))
+        columns = {name: np.broadcast_to(value, shape) for name, value in values.items()}
+        time, reasons, bottlenecks = np.empty(shape), [], []
+        parts: dict[str, np.ndarray] = {}
+        for index in np.ndindex(shape):
+            run = self.run({name: float(column[index]) for name, column in columns.items()})
+            time[index] = run.time
+            reasons.append(run.reason)
+            bottlenecks.append(run.bottleneck)
+            for name, seconds in run.parts.items():
+                if name not in parts:
+                    parts[name] = np.zeros(shape)
+                parts[name][index] = seconds
+        return Priced(
+            time,
+            self.layout.contended,
+            _labels(reasons, shape),
+            _labels(bottlenecks, shape) if detail >= Detail.BOTTLENECK else None,
+            parts if detail >= Detail.BREAKDOWN else None,
+        )
+
+
+def _labels(texts: list[str], shape: tuple[int, ...]) -> Labels:
+    codes = {text: code for code, text in enumerate(dict.fromkeys(["", *texts]))}
+    return Labels(np.array([codes[text] for text in texts], np.int16).reshape(shape), tuple(codes))

@@ -1,0 +1,123 @@
+"""One point's numbers: each step's amount, each link's figures, and whether the memories have room."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from costmodel.expressions import Scope
+from costmodel.expressions.columns import evaluate
+from costmodel.machines.numbers import A_COUNT
+from schedules.steps.schedule import LAUNCH, Amount
+from validation.engine.layout import Channel, Layout, LinkKind
+
+
+class LinkFigures(NamedTuple):
+    level: str
+    bandwidth: float
+    latency: float
+
+
+class Figures:
+    """Bytes, seconds and bytes a second, with the job's protocol applied."""
+
+    def __init__(self, layout: Layout, point: Mapping[str, float]) -> None:
+        self.layout, self.job = layout, layout.job
+        self.scope = Scope(self.job.definitions, point)
+        self._settings: dict[str, float] = {}
+        self._amounts = [self._worth(amount) for amount in layout.schedule.amounts]
+        by_kind = {kind: self._link(kind) for kind in set(layout.link_kinds.values())}
+        self.links = {link: by_kind[kind] for link, kind in layout.link_kinds.items()}
+
+    def __getitem__(self, setting: str) -> float:
+        if setting not in self._settings:
+            value = self._settings[setting] = float(self.scope[setting])
+            if setting in self.job.ranges and not self.job.ranges[setting].allows(value):
+                self.job.ranges[setting].check(value, setting)
+        return self._settings[setting]
+
+    def amount(self, step: int) -> float:
+        """A step's bytes, seconds or operations."""
+        return self._amounts[self.layout.amount[step]]
+
+    def latencies(self, channel: Channel) -> dict[str, float]:
+        """What each of a channel's messages waits after it has drained, by the name of the part."""
+        crossed = [self.links[link] for link in channel.links]
+        if channel.in_network:
+            up, down = crossed[: len(crossed) // 2], crossed[len(crossed) // 2 :]
+            crossed = [max(side, key=lambda link: link.latency) for side in (up, down)]
+        parts = {"step": self["step_latency"] + self._of_protocol("step_latency", 0)}
+        for link in crossed:
+            name = f"{link.level}.latency"
+            parts[name] = parts.get(name, 0) + link.latency
+        return parts
+
+    def ramps(self, channel: Channel) -> dict[str, float]:
+        """For each level of the route with a ramp: the delay, over the square root of a message's bytes."""
+        ramps = {}
+        for level in dict.fromkeys(self.links[link].level for link in channel.links):
+            ramp = self._optional(f"{level}.ramp", 0) + self._of_protocol(f"{level}.ramp", 0)
+            if ramp and f"{level}.bandwidth" in self.job.definitions:
+                bandwidth = self[f"{level}.bandwidth"] * self._efficiency(level)
+                ramps[f"{level}.latency"] = math.sqrt(ramp / bandwidth)
+        return ramps
+
+    def lack_of_room(self) -> str:
+        """Why the tensors and slots do not fit, or empty text if they do."""
+        job = self.job
+        for name in job.machine.memories:
+            has_slots = name == job.buffer_kind and job.machine.slots is not None
+            if has_slots or name in job.resident:
+                needed = float(evaluate(job.resident[name], self.scope)) if name in job.resident else 0
+                needed += self._fullest_slots(name) if has_slots else 0
+                if needed > self[f"{name}.capacity"] - self[f"{name}.reserved"]:
+                    return job.no_room(name, has_slots)
+        return ""
+
+    def _fullest_slots(self, name: str) -> float:
+        machine, held = self.job.machine, defaultdict[int, float](float)
+        for channel in self.layout.channels:
+            largest = max(self.amount(message.sends[0]) for message in channel.messages)
+            room = min(machine.slots or 0, len(channel.messages)) * largest
+            for receive in channel.messages[0].receives:
+                held[self.layout.copy_of(machine.memories[name], receive)] += room
+        return max(held.values(), default=0)
+
+    def _worth(self, amount: Amount) -> float:
+        if amount.count == 0:
+            return 0.0
+        quantity = self.job.quantities[amount.quantity]
+        value = float(evaluate(quantity.value, self.scope))
+        if not 0 <= value < math.inf:
+            A_COUNT.check(value, amount.quantity)
+        if amount.quantity == LAUNCH:
+            value += self._of_protocol(LAUNCH, 0)
+        if amount.cut:
+            value = math.ceil(value / (quantity.itemsize * amount.cut)) * float(quantity.itemsize)
+        return amount.count * value
+
+    def _link(self, kind: LinkKind) -> LinkFigures:
+        level = self.job.machine.levels[kind.level]
+        bandwidth, latency = level.links[kind.entry][1:] if kind.entry >= 0 else (None, None)
+        if bandwidth is None:
+            bandwidth = self[f"{level.name}.bandwidth"]
+        if latency is None:
+            latency = self[f"{level.name}.latency"]
+        if kind.is_uplink:
+            bandwidth *= level.topology.shape[0] / self[f"{level.name}.oversubscription"]
+        return LinkFigures(
+            level.name,
+            bandwidth * self._efficiency(level.name),
+            latency + self._of_protocol(f"{level.name}.latency", 0),
+        )
+
+    def _efficiency(self, level: str) -> float:
+        return self._of_protocol("efficiency", 1) * self._of_protocol(f"{level}.efficiency", 1)
+
+    def _of_protocol(self, setting: str, neutral: float) -> float:
+        return self._optional(f"{self.job.protocol}.{setting}", neutral) if self.job.protocol else neutral
+
+    def _optional(self, setting: str, neutral: float) -> float:
+        return self[setting] if setting in self.job.definitions else neutral

@@ -1,0 +1,130 @@
+"""A schedule as lanes and channels: all that a simulation needs and that no number changes."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from costmodel.designs.job import Job
+from costmodel.machines.machine import Memory
+from schedules.errors import InputError, TooLarge
+from schedules.steps.schedule import HOST, Kind
+
+MAX_STEPS = 5_000_000
+
+
+class Message(NamedTuple):
+    """The steps at its two ends: one of each, or one for each member of an in-network step."""
+
+    sends: tuple[int, ...]
+    receives: tuple[int, ...]
+
+
+class Channel(NamedTuple):
+    """Messages that drain one after another. An in-network step is a channel with one message."""
+
+    messages: list[Message]
+    links: list[int]
+    in_network: bool
+
+
+class LinkKind(NamedTuple):
+    level: int
+    entry: int  # The link's place in its level's `links`, or -1.
+    is_uplink: bool
+
+
+class Layout:
+    """Steps are rows of the job's schedule. Raises `TooLarge` for one that would take too long."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.schedule = schedule = job.build()
+        if len(schedule) > MAX_STEPS:
+            raise TooLarge(
+                f"{job.algorithm} has {len(schedule):,} steps here, and the event engine simulates at most "
+                f"{MAX_STEPS:,}. Use fewer ranks or chunks, or the model."
+            )
+        self.kind: list[int] = schedule.kind.tolist()
+        self.rank: list[int] = schedule.rank.tolist()
+        self.lane: list[int] = schedule.lane.tolist()
+        self.peer: list[int] = schedule.peer.tolist()
+        self.amount: list[int] = schedule.amount.tolist()
+
+        self.lanes: dict[tuple[int, int], list[int]] = defaultdict(list)
+        for step, key in enumerate(zip(self.rank, self.lane, strict=True)):
+            self.lanes[key].append(step)
+        self.waits: dict[int, list[int]] = {}
+        for step, other in schedule.waits.tolist():
+            self.waits.setdefault(step, []).append(other)
+        self.channels = self._channels()
+        self.send_of = {r: m.sends[0] for c in self.channels for m in c.messages for r in m.receives}
+
+    @cached_property
+    def link_kinds(self) -> dict[int, LinkKind]:
+        """Every link that some channel crosses."""
+        links = sorted({link for channel in self.channels for link in channel.links})
+        columns = self.job.machine.network.classify(np.array(links, np.int64))
+        return dict(zip(links, map(LinkKind, *(column.tolist() for column in columns)), strict=True))
+
+    @cached_property
+    def contended(self) -> bool:
+        """Whether a link serves several channels, a shared memory is used, or lanes share a host link."""
+        machine = self.job.machine
+        if max(Counter(link for c in self.channels for link in c.links).values(), default=0) > 1:
+            return True
+        if self.channels and self.job.buffer_kind and machine.memories[self.job.buffer_kind].shared:
+            return True
+        host_users = defaultdict(set)
+        for step, kind in enumerate(self.kind):
+            if kind in (Kind.LOAD, Kind.STORE):
+                memory = self.memory_of(step)
+                if memory.name == HOST:
+                    host_users[self.copy_of(memory, step), kind].add((self.rank[step], self.lane[step]))
+                elif memory.shared:
+                    return True
+        return any(len(users) > 1 for users in host_users.values())
+
+    def memory_of(self, step: int) -> Memory:
+        """The memory of a load or a store."""
+        machine, name = self.job.machine, self.schedule.memories[self.peer[step]]
+        return machine.host if name == HOST and machine.host else machine.memories[name]
+
+    def copy_of(self, memory: Memory, step: int) -> int:
+        """Which copy of a memory a step's rank uses."""
+        return self.rank[step] // self.job.machine.ranks_sharing(memory)
+
+    def _channels(self) -> list[Channel]:
+        pairs: dict[tuple[int, int, int], tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+        streams: dict[int, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+        for step, number in enumerate(self.schedule.channel.tolist()):
+            kind, rank, peer = self.kind[step], self.rank[step], self.peer[step]
+            if kind == Kind.SEND:
+                (streams[peer] if peer < 0 else pairs[rank, peer, number])[0].append(step)
+            elif kind == Kind.RECEIVE:
+                (streams[peer] if peer < 0 else pairs[peer, rank, number])[1].append(step)
+
+        network, channels = self.job.machine.network, []
+        ends = np.array(list(pairs), np.int64).reshape(-1, 3)
+        routes = network.routes(ends[:, 0], ends[:, 1])
+        starts, links = routes.starts.tolist(), routes.values.tolist()
+        for index, ((sender, receiver, number), (sends, receives)) in enumerate(pairs.items()):
+            if len(sends) != len(receives):
+                raise InputError(
+                    f"The schedule cannot finish: on channel {number} from rank {sender} to rank {receiver}, "
+                    f"the sends number {len(sends)} and the receives {len(receives)}."
+                )
+            messages = [Message((send,), (receive,)) for send, receive in zip(sends, receives, strict=True)]
+            channels.append(Channel(messages, links[starts[index] : starts[index + 1]], False))
+        for sends, receives in streams.values():
+            members = sorted(self.rank[step] for step in sends)
+            if members != sorted(self.rank[step] for step in receives):
+                raise InputError(
+                    "The schedule cannot finish: each member of an in-network step must send and receive."
+                )
+            ports = network.ports(np.array(members)).tolist()
+            channels.append(Channel([Message(tuple(sends), tuple(receives))], ports, True))
+        return channels

@@ -1,0 +1,170 @@
+"""The timing rules, as a SimPy process for each lane and each channel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Generator, Hashable, Mapping, Sequence
+from typing import Any
+
+import simpy
+
+from costmodel.machines.machine import Memory
+from schedules.steps.schedule import HOST, LAUNCH, Kind
+from validation.engine.deadlock import find_deadlock
+from validation.engine.figures import Figures
+from validation.engine.layout import Channel, Layout
+from validation.engine.sharing import Resource, Sharing
+from validation.engine.timeline import START, Span
+
+# An activity takes the span that let it start, and returns the span that it ended with.
+Activity = Generator[simpy.Event, Any, int]
+Process = Generator[simpy.Event, Any, None]
+
+
+class Milestones:
+    """Things that happen once to a step, each with the span that it came at the end of."""
+
+    def __init__(self, env: simpy.Environment, timeline: list[Span]) -> None:
+        self.env, self.timeline = env, timeline
+        self.reached: dict[int, int] = {}
+        self._awaited: dict[int, simpy.Event] = {}
+
+    def reach(self, step: int, span: int) -> None:
+        self.reached[step] = span
+        if step in self._awaited:
+            self._awaited.pop(step).succeed()
+
+    def wait(self, steps: Sequence[int], cause: int) -> Activity:
+        """Wait for all the steps, and return the latest of their spans and `cause`."""
+        for step in steps:
+            if step not in self.reached:
+                yield self._awaited.setdefault(step, self.env.event())
+            if self.timeline[self.reached[step]].end > self.timeline[cause].end:
+                cause = self.reached[step]
+        return cause
+
+
+class Simulation:
+    """One point of one job."""
+
+    def __init__(self, layout: Layout, figures: Figures) -> None:
+        self.layout, self.figures, self.machine = layout, figures, layout.job.machine
+        self.env = simpy.Environment(0.0)
+        self.sharing = Sharing(self.env)
+        self.timeline = [Span("start", -1, 0.0, 0.0, {}, START)]
+        self.ended = Milestones(self.env, self.timeline)
+        self.written = Milestones(self.env, self.timeline)  # By the message's receive.
+        self.links = {
+            link: Resource(found.bandwidth, f"{found.level}.bandwidth")
+            for link, found in figures.links.items()
+        }
+        self.memories: dict[Hashable, Resource] = {}
+
+    def run(self) -> int:
+        """Fill the timeline, and return the span that the last step ended with. Raises `Deadlock`."""
+        env = self.env
+        for steps in self.layout.lanes.values():
+            env.process(self.lane(steps))
+        for channel in self.layout.channels:
+            env.process(self.channel(channel))
+        while env.peek() < math.inf:
+            env.step()
+            if env.peek() > env.now:
+                self.sharing.settle()
+        if len(self.ended.reached) < len(self.layout.kind):
+            raise find_deadlock(self.layout, set(range(len(self.layout.kind))) - set(self.ended.reached))
+        return max(self.ended.reached.values(), key=lambda span: self.timeline[span].end, default=START)
+
+    def lane(self, steps: list[int]) -> Process:
+        last = START
+        for step in steps:
+            last = yield from self.ended.wait(self.layout.waits.get(step, ()), last)
+            last = yield from self.step(step, last)
+            self.ended.reach(step, last)
+
+    def step(self, step: int, cause: int) -> Activity:
+        kind, figures = self.layout.kind[step], self.figures
+        if kind == Kind.RECEIVE:
+            cause = yield from self.written.wait((step,), cause)
+            return (yield from self.slot_access("read", step, cause))
+        if kind in (Kind.LOAD, Kind.STORE):
+            activity, memory = Kind(kind).name.lower(), self.layout.memory_of(step)
+            return (yield from self.access(activity, step, memory, figures.amount(step), None, cause))
+        if kind == Kind.REDUCE:
+            name, seconds = "reduce", figures.amount(step) / figures["reduce_bandwidth"]
+        elif kind == Kind.COMPUTE:
+            name, seconds = "compute", figures.amount(step) / figures["compute_rate"]
+        elif kind == Kind.DELAY:
+            quantity = self.layout.schedule.amounts[self.layout.amount[step]].quantity
+            name, seconds = _delay_name(quantity), figures.amount(step)
+        else:  # A send does not block; its channel takes the message once the step has ended.
+            return cause
+        return (yield from self.pause(name, step, {name: seconds}, cause)) if seconds else cause
+
+    def channel(self, channel: Channel) -> Process:
+        links = [self.links[link] for link in channel.links]
+        latencies, ramps = self.figures.latencies(channel), self.figures.ramps(channel)
+        slots, last = self.machine.slots, START
+        for index, (sends, receives) in enumerate(channel.messages):
+            last = yield from self.ended.wait(sends, last)
+            if slots is not None and index >= slots:
+                last = yield from self.ended.wait(channel.messages[index - slots].receives, last)
+            start, size = self.env.now, self.figures.amount(sends[0])
+            parts = yield from self.drain(size, links)
+            last = self.record("drain", sends[0], start, parts, last)
+            delays = latencies
+            if ramps:
+                delays = latencies | {
+                    name: latencies[name] + r * math.sqrt(size) for name, r in ramps.items()
+                }
+            self.env.process(self.flight(sends[0], receives, delays, last))
+
+    def flight(self, send: int, receives: Sequence[int], delays: Mapping[str, float], cause: int) -> Process:
+        arrived = yield from self.pause("flight", send, delays, cause)
+        for receive in receives:
+            self.env.process(self.write(receive, arrived))
+
+    def write(self, receive: int, cause: int) -> Process:
+        self.written.reach(receive, (yield from self.slot_access("write", receive, cause)))
+
+    def slot_access(self, activity: str, receive: int, cause: int) -> Activity:
+        name = self.layout.job.buffer_kind
+        if name is None:
+            return self.record(activity, receive, self.env.now, {}, cause)
+        size, most = self.figures.amount(self.layout.send_of[receive]), self.figures[f"{name}.slot_bandwidth"]
+        return (yield from self.access(activity, receive, self.machine.memories[name], size, most, cause))
+
+    def access(
+        self, activity: str, step: int, memory: Memory, size: float, slot_bandwidth: float | None, cause: int
+    ) -> Activity:
+        """The bytes, and then the latency."""
+        start, part = self.env.now, f"{memory.name}.bandwidth"
+        resources = [] if slot_bandwidth is None else [Resource(slot_bandwidth, part)]
+        if memory.shared:
+            # The host link has a direction for loads and another for stores.
+            key = (memory.name, self.layout.copy_of(memory, step), activity if memory.name == HOST else None)
+            resources.append(self.memories.setdefault(key, Resource(self.figures[part], part)))
+        parts = yield from self.drain(size, resources or [Resource(self.figures[part], part)])
+        latency = parts[f"{memory.name}.latency"] = self.figures[f"{memory.name}.latency"]
+        if latency:
+            yield self.env.timeout(latency)
+        return self.record(activity, step, start, parts, cause)
+
+    def drain(self, size: float, resources: list[Resource]) -> Generator[simpy.Event, Any, dict[str, float]]:
+        limits = [resource for resource in resources if resource.bandwidth < math.inf]
+        return (yield self.sharing.start(size, limits)) if size and limits else {}
+
+    def pause(self, activity: str, step: int, parts: Mapping[str, float], cause: int) -> Activity:
+        start = self.env.now
+        yield self.env.timeout(sum(parts.values()))
+        return self.record(activity, step, start, parts, cause)
+
+    def record(self, activity: str, step: int, start: float, parts: Mapping[str, float], cause: int) -> int:
+        self.timeline.append(Span(activity, step, start, self.env.now, parts, cause))
+        return len(self.timeline) - 1
+
+
+def _delay_name(quantity: str) -> str:
+    if quantity == LAUNCH:
+        return "launch"
+    return "late" if quantity.partition(".")[0] == "late" else "compute"
