@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 from collections.abc import Sequence
 from functools import partial
+from operator import attrgetter
 
 import simpy
 
@@ -66,7 +67,11 @@ class Sharing:
         now = self.env.now
         for flow in flows:
             flow.advance(now)
-        fill(resources)
+        if len(flows) == 1:  # The commonest case, which needs no filling.
+            flow.limit = min(flow.resources, key=attrgetter("bandwidth"))
+            flow.rate = flow.limit.bandwidth
+        else:
+            fill(resources)
         needs = [flow.left / flow.rate for flow in flows]
         soonest = min(needs)
         horizon = soonest + _SAME_INSTANT * (now + soonest)

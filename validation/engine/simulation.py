@@ -67,10 +67,10 @@ class Simulation:
             env.process(self.lane(steps))
         for channel in self.layout.channels:
             env.process(self.channel(channel))
-        while env.peek() < math.inf:
-            env.step()
-            if env.peek() > env.now:
-                self.sharing.settle()
+        while (now := env.peek()) < math.inf:
+            while env.peek() == now:
+                env.step()
+            self.sharing.settle()
         if len(self.ended.reached) < len(self.layout.kind):
             raise find_deadlock(self.layout, set(range(len(self.layout.kind))) - set(self.ended.reached))
         return max(self.ended.reached.values(), key=lambda span: self.timeline[span].end, default=START)
@@ -78,7 +78,8 @@ class Simulation:
     def lane(self, steps: list[int]) -> Process:
         last = START
         for step in steps:
-            last = yield from self.ended.wait(self.layout.waits.get(step, ()), last)
+            if step in self.layout.waits:
+                last = yield from self.ended.wait(self.layout.waits[step], last)
             last = yield from self.step(step, last)
             self.ended.reach(step, last)
 
@@ -121,8 +122,9 @@ class Simulation:
 
     def flight(self, send: int, receives: Sequence[int], delays: Mapping[str, float], cause: int) -> Process:
         arrived = yield from self.pause("flight", send, delays, cause)
-        for receive in receives:
+        for receive in receives[1:]:
             self.env.process(self.write(receive, arrived))
+        yield from self.write(receives[0], arrived)
 
     def write(self, receive: int, cause: int) -> Process:
         self.written.reach(receive, (yield from self.slot_access("write", receive, cause)))
@@ -138,17 +140,19 @@ class Simulation:
         self, activity: str, step: int, memory: Memory, size: float, slot_bandwidth: float | None, cause: int
     ) -> Activity:
         """The bytes, and then the latency."""
-        start, part = self.env.now, f"{memory.name}.bandwidth"
-        resources = [] if slot_bandwidth is None else [Resource(slot_bandwidth, part)]
-        if memory.shared:
-            # The host link has a direction for loads and another for stores.
-            key = (memory.name, self.layout.copy_of(memory, step), activity if memory.name == HOST else None)
-            resources.append(self.memories.setdefault(key, Resource(self.figures[part], part)))
-        parts = yield from self.drain(size, resources or [Resource(self.figures[part], part)])
-        latency = parts[f"{memory.name}.latency"] = self.figures[f"{memory.name}.latency"]
-        if latency:
-            yield self.env.timeout(latency)
-        return self.record(activity, step, start, parts, cause)
+        rate, wait = f"{memory.name}.bandwidth", f"{memory.name}.latency"
+        bandwidth, latency = self.figures[rate], self.figures[wait]
+        if not memory.shared:
+            parts = {rate: size / (slot_bandwidth or bandwidth), wait: latency}
+            return (yield from self.pause(activity, step, parts, cause))
+        # The host link has a direction for loads and another for stores.
+        copy = (memory.name, self.layout.copy_of(memory, step), activity if memory.name == HOST else None)
+        resources = [self.memories.setdefault(copy, Resource(bandwidth, rate))]
+        resources += [Resource(slot_bandwidth, rate)] if slot_bandwidth else []
+        start = self.env.now
+        parts = yield from self.drain(size, resources)
+        yield self.env.timeout(latency)
+        return self.record(activity, step, start, parts | {wait: latency}, cause)
 
     def drain(self, size: float, resources: list[Resource]) -> Generator[simpy.Event, Any, dict[str, float]]:
         limits = [resource for resource in resources if resource.bandwidth < math.inf]

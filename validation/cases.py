@@ -1,0 +1,131 @@
+"""Seeded studies in which links are shared, to measure the model's estimate on."""
+
+from __future__ import annotations
+
+import math
+from random import Random
+from typing import Any
+
+from schedules.algorithm import Algorithm
+from schedules.algorithms import built_in
+from schedules.errors import NotApplicable
+from validation.engine import EventEngine
+from validation.points import design_of
+
+_MOST_RANKS = 32
+_LEVELS = ("inner", "middle", "outer")
+_LINES = (2, 3, 4, 5, 6, 8, 12, 16, 24, 32)
+_GRIDS = ((2, 2), (3, 2), (2, 4), (3, 3), (4, 2), (4, 3), (4, 4), (6, 4), (8, 4))
+_SHAPES = {
+    **dict.fromkeys(("switch", "ring", "line", "full"), tuple((size,) for size in _LINES)),
+    **dict.fromkeys(("mesh", "torus"), (*_GRIDS, (2, 2, 2), (4, 2, 2), (3, 3, 3), (4, 4, 2))),
+    "fat_tree": _GRIDS,
+}
+_TOPOLOGIES = ("switch", "switch", "ring", "ring", "line", "full", "mesh", "torus", "fat_tree")
+
+
+def contended_cases(n: int, seed: int = 0) -> list[dict[str, Any]]:
+    """`n` one-point studies that the event engine calls contended, taking the built-in algorithms in turn.
+
+    They have 1 to 3 unequal levels, 4 to 32 ranks and 1 KiB to 1 GiB. No time is looked at in choosing
+    them, and a longer list starts with the shorter one.
+    """
+    algorithms = list(built_in().values())
+    return [_contended(Random(f"{seed}/{k}"), algorithms[k % len(algorithms)]) for k in range(n)]
+
+
+def _contended(random: Random, algorithm: Algorithm) -> dict[str, Any]:
+    while True:
+        study = _study(random, algorithm)
+        try:
+            if any(EventEngine(job).layout.contended for job in design_of(study).jobs):
+                return study
+        except NotApplicable:
+            continue
+
+
+def _study(random: Random, algorithm: Algorithm) -> dict[str, Any]:
+    shapes = _shapes(random)
+    sizes = {name: math.prod(shape) for name, (_, shape) in zip(_LEVELS, shapes, strict=False)}
+    study = {
+        "machine": _machine(random, shapes),
+        # A barrier moves no bytes, so it would be an easy case whatever it shared.
+        "collective": random.choice([name for name in algorithm.collectives if name != "barrier"]),
+        "algorithm": algorithm.name,
+        "size": round(2 ** random.uniform(10, 30)),
+        **_groups(random, sizes),
+    }
+    if algorithm.pipelined:
+        study["chunks"] = random.choice((1, 1, 2, 4, 8, 16))
+    return study
+
+
+def _shapes(random: Random) -> list[tuple[str, tuple[int, ...]]]:
+    n_levels = random.randint(1, len(_LEVELS))
+    while True:
+        shapes = [(name, random.choice(_SHAPES[name])) for name in random.choices(_TOPOLOGIES, k=n_levels)]
+        if 4 <= math.prod(math.prod(shape) for _, shape in shapes) <= _MOST_RANKS:
+            return shapes
+
+
+def _machine(random: Random, shapes: list[tuple[str, tuple[int, ...]]]) -> dict[str, Any]:
+    levels, inner = [], 1
+    bandwidth, latency = _between(random, 50, 900), _between(random, 20, 1000)
+    for name, (topology, shape) in zip(_LEVELS, shapes, strict=False):
+        level: dict[str, Any] = {
+            "name": name,
+            "topology": topology,
+            "shape": "x".join(map(str, shape)),
+            "bandwidth": f"{bandwidth:.4g} GB/s",
+            "latency": f"{latency:.4g} ns",
+        }
+        if inner > 1 and random.random() < 0.6:
+            level["rails"] = random.choice((1, 1, 2, max(1, inner // 2)))
+        if topology == "fat_tree":
+            level["oversubscription"] = random.choice((1, 2, 4))
+        if topology == "switch":
+            level["in_network"] = True
+        levels.append(level)
+        inner *= math.prod(shape)
+        # An outer level is usually, but not always, the slower.
+        bandwidth, latency = bandwidth / _between(random, 0.5, 16), latency * _between(random, 0.5, 10)
+
+    machine: dict[str, Any] = {"levels": levels}
+    if random.random() < 0.4:
+        machine["reduce_bandwidth"] = f"{_between(random, 100, 2000):.4g} GB/s"
+    if random.random() < 0.4:
+        machine["step_latency"] = f"{_between(random, 10, 2000):.4g} ns"
+    if random.random() < 0.25:
+        machine["memories"] = {
+            "sram": {
+                "bandwidth": f"{_between(random, 100, 3000):.4g} GB/s",
+                "latency": f"{_between(random, 2, 500):.4g} ns",
+                "per": random.choice(levels[:2])["name"],
+                "shared": random.random() < 0.25,
+            }
+        }
+        machine |= {"home": "sram"} if random.random() < 0.5 else {}
+    if random.random() < 0.25:
+        machine["slots"] = random.choice((1, 2, 4, 8))
+    return machine
+
+
+def _groups(random: Random, sizes: dict[str, int]) -> dict[str, Any]:
+    n_ranks = math.prod(sizes.values())
+    shuffled = random.sample(range(n_ranks), n_ranks)
+    style = random.choice(("all", "all", "shuffled", "first", "concurrent", "split"))
+    if style == "shuffled":
+        return {"members": [shuffled]}
+    if style == "first":
+        return {"ranks": random.randint(3, n_ranks)}
+    if style == "concurrent" and len(sizes) > 1:
+        return {"over": random.sample(list(sizes), random.randint(1, len(sizes) - 1)), "concurrent": True}
+    if style in ("concurrent", "split"):
+        n_groups = random.randint(2, min(4, n_ranks // 2))
+        return {"members": [shuffled[k::n_groups] for k in range(n_groups)]}
+    return {}
+
+
+def _between(random: Random, low: float, high: float) -> float:
+    """Evenly on a log scale."""
+    return low * (high / low) ** random.random()

@@ -1,0 +1,179 @@
+"""Hypothesis strategies for small machines and one-point studies, as mappings like those of their files."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from hypothesis import strategies as st
+
+from schedules.algorithms import built_in
+from schedules.collectives import COLLECTIVES
+from schedules.network import TOPOLOGIES
+
+__all__ = ["groups", "machines", "sizes", "studies"]
+
+_LEVELS = ("inner", "middle", "outer")
+_MEMORIES = ("near", "far")
+
+bandwidths = st.integers(1, 1000).map("{} GB/s".format)
+latencies = st.one_of(st.integers(1, 5000), st.integers(0, 20)).map("{} ns".format)
+factors = st.sampled_from((1.0, 0.95, 0.5, 0.3))
+sometimes = st.sampled_from((False, False, False, True))
+
+
+def sizes() -> st.SearchStrategy[int]:
+    """Bytes, evenly by order of magnitude: from none, and fewer than ranks, to above 4 GiB."""
+    return st.sampled_from((12, 20, 24, 16, 8, 28, 33, 4, 1)).flatmap(
+        lambda bits: st.integers(2**bits // 16, 2**bits)
+    )
+
+
+@st.composite
+def machines(draw: st.DrawFn, most_ranks: int = 12, sharing: bool = True) -> dict[str, Any]:
+    """One to three levels of any topology. Without `sharing`, rails are not few and memories not shared."""
+    levels: list[dict[str, Any]] = []
+    inner = 1
+    for name in _LEVELS[: draw(st.integers(1, len(_LEVELS)))]:
+        if 2 * inner <= most_ranks:
+            level = draw(_levels(name, most_ranks // inner))
+            if sharing and draw(st.booleans()):
+                level["rails"] = draw(st.integers(1, inner))
+            levels.append(level)
+            inner *= _size(level)
+    names = [level["name"] for level in levels]
+    optional = {"reduce_bandwidth": bandwidths, "launch_latency": latencies, "step_latency": latencies}
+    machine: dict[str, Any] = draw(st.fixed_dictionaries({}, optional=optional)) | {"levels": levels}
+    if draw(st.booleans()):
+        machine["slots"] = draw(st.integers(1, 4))
+    if draw(st.booleans()):
+        memories = _MEMORIES[: draw(st.integers(1, len(_MEMORIES)))]
+        machine["memories"] = {name: draw(_memories(names, sharing)) for name in memories}
+        if draw(st.booleans()):
+            machine["home"] = draw(st.sampled_from(memories))
+    if draw(sometimes):
+        machine["protocols"] = {"fast": draw(_protocols(names))}
+    return machine
+
+
+@st.composite
+def groups(draw: st.DrawFn, machine: Mapping[str, Any], sharing: bool = True) -> dict[str, Any]:
+    """The settings that say who takes part, and who is late. Without `sharing`, ranks keep their order."""
+    names = [level["name"] for level in machine["levels"]]
+    n_ranks = math.prod(map(_size, machine["levels"]))
+    style = draw(st.sampled_from(("all", "over", "ranks", *(("members", "overlapping") if sharing else ()))))
+    settings: dict[str, Any] = {}
+    if style == "over":
+        settings["over"] = draw(st.lists(st.sampled_from(names), min_size=1, unique=True))
+        settings["concurrent"] = draw(st.booleans())
+    elif style == "ranks":
+        settings["ranks"] = n_ranks - draw(st.integers(0, n_ranks - 1))
+    elif style == "members":
+        order, count = draw(st.permutations(range(n_ranks))), draw(st.integers(1, min(3, n_ranks)))
+        settings["members"] = [order[k::count] for k in range(count)]
+    elif style == "overlapping":
+        group = st.lists(st.integers(0, n_ranks - 1), min_size=min(2, n_ranks), max_size=6, unique=True)
+        settings["members"] = draw(st.lists(group, min_size=2, max_size=3))
+    if draw(sometimes):
+        settings["late"] = draw(
+            st.dictionaries(st.integers(0, n_ranks - 1), latencies, min_size=1, max_size=3)
+        )
+    return settings
+
+
+@st.composite
+def studies(
+    draw: st.DrawFn, most_ranks: int = 12, sharing: bool = True, algorithm: str | None = None
+) -> dict[str, Any]:
+    """One point of a built-in algorithm, which may not apply or may not fit.
+
+    Without `sharing` most are uncontended, though a route may still cross another's link.
+    """
+    chosen = built_in()[algorithm or draw(st.sampled_from(list(built_in())))]
+    machine = draw(machines(most_ranks, sharing))
+    study = {"machine": machine, "algorithm": chosen.name, **draw(groups(machine, sharing))}
+    if chosen.name == "in_network":  # It would otherwise seldom apply.
+        level = draw(st.sampled_from(machine["levels"]))
+        level |= {"topology": "switch", "shape": _size(level), "in_network": True, "links": []}
+        if "members" not in study and "ranks" not in study:
+            study["over"] = [level["name"]]
+    collective = study["collective"] = draw(st.sampled_from(chosen.collectives))
+    study |= {"size": draw(sizes()), "dtype": draw(st.sampled_from(("fp16", "fp32", "int8")))}
+    if chosen.pipelined:
+        study["chunks"] = draw(st.integers(1, 4))
+    if "memories" in machine:
+        study["buffer_kind"] = draw(st.sampled_from(list(machine["memories"])))
+
+    group_sizes = _group_sizes(study)
+    if COLLECTIVES[collective].rooted:
+        study["root"] = draw(st.integers(0, min(group_sizes) - 1))
+    elif chosen.name == "lrab":
+        study["root"] = draw(st.sampled_from(("center", "corner")))
+    if collective == "all_to_all" and chosen.takes_traffic and len(group_sizes) == 1 and draw(st.booleans()):
+        (n,) = group_sizes
+        row = st.lists(st.sampled_from((0.125, 0.0, 0.3, 1.0)), min_size=n, max_size=n)
+        study["traffic"] = draw(st.lists(row, min_size=n, max_size=n))
+    return study
+
+
+@st.composite
+def _levels(draw: st.DrawFn, name: str, most: int) -> dict[str, Any]:
+    topology = draw(st.sampled_from(list(TOPOLOGIES)))
+    shape = [draw(st.sampled_from([n for n in (4, 3, 2, 6, 5, 8, 7, 1) if n <= most]))]
+    n_axes = {"fat_tree": 2, "mesh": draw(st.integers(1, 3)), "torus": draw(st.integers(1, 3))}
+    while len(shape) < n_axes.get(topology, 1):
+        shape.append(draw(st.sampled_from([n for n in (2, 3, 4, 1) if n * math.prod(shape) <= most])))
+    level = {"name": name, "topology": topology, "shape": "x".join(map(str, shape))}
+    level |= {"bandwidth": draw(bandwidths), "latency": draw(latencies)}
+    if topology == "fat_tree":
+        level["oversubscription"] = draw(st.sampled_from((1, 2, 3.5)))
+    if draw(sometimes):
+        level["ramp"] = draw(latencies)
+
+    pairs: list[tuple[int, int | str]] = []
+    if topology == "graph":  # A tree, so that it is connected, and then a few more links.
+        pairs = [(member, draw(st.integers(0, member - 1))) for member in range(1, shape[0])]
+        pairs += [(m, m - 1) for m in range(1, shape[0]) if (m, m - 1) not in pairs and draw(st.booleans())]
+    elif shape[0] > 1 and draw(sometimes):
+        member = draw(st.integers(1, shape[0] - 1))
+        pairs = [(member, "switch" if topology in ("switch", "fat_tree") else member - 1)]
+    figures = st.fixed_dictionaries({}, optional={"bandwidth": bandwidths, "latency": latencies})
+    links = [{"from": a, "to": b, **draw(figures)} for a, b in pairs]
+    return {**level, "links": links} if links else level
+
+
+def _memories(levels: list[str], sharing: bool) -> st.SearchStrategy[dict[str, Any]]:
+    optional: dict[str, st.SearchStrategy[Any]] = {
+        "latency": latencies,
+        "slot_bandwidth": bandwidths,
+        "capacity": st.sampled_from(("64 MiB", "256 KiB", "4 KiB")),
+        "reserved": st.sampled_from(("1 KiB", "4 KiB")),
+        "per": st.sampled_from(levels),
+    }
+    return st.fixed_dictionaries(
+        {"bandwidth": bandwidths, "shared": sometimes if sharing else st.just(False)}, optional=optional
+    )
+
+
+def _protocols(levels: list[str]) -> st.SearchStrategy[dict[str, Any]]:
+    optional: dict[str, st.SearchStrategy[Any]] = {"launch_latency": latencies, "step_latency": latencies}
+    for level in levels:
+        optional |= {
+            f"{level}.efficiency": factors,
+            f"{level}.latency": latencies,
+            f"{level}.ramp": latencies,
+        }
+    return st.fixed_dictionaries({"efficiency": factors}, optional=optional)
+
+
+def _size(level: Mapping[str, Any]) -> int:
+    return math.prod(map(int, str(level["shape"]).split("x")))
+
+
+def _group_sizes(study: Mapping[str, Any]) -> set[int]:
+    if "members" in study:
+        return set(map(len, study["members"]))
+    levels = study["machine"]["levels"]
+    taking_part = [level for level in levels if level["name"] in study.get("over", _LEVELS)]
+    return {study.get("ranks") or math.prod(map(_size, taking_part))}

@@ -1,0 +1,16 @@
+"""A study's table, from the event engine."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import costmodel
+from validation.engine import EventEngine
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def simulate(study: Any, **options: Any) -> pd.DataFrame:
+    """The table that `costmodel.sweep` gives for the same arguments, with a simulation for each row."""
+    return costmodel.sweep(study, engine=EventEngine, **options)
