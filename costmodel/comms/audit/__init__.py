@@ -1,0 +1,1 @@
+"""Auditing a communicator experiment against the model."""

@@ -1,0 +1,206 @@
+"""A job's calls as a study, and their price on a machine."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from costmodel.comms.logs.calls import ROOTED, Operation, operations
+from costmodel.comms.logs.job import CALLS_ADVICE, JobLog
+from costmodel.comms.logs.placement import place
+from costmodel.comms.wording import shortened
+from costmodel.inputs.yaml_files import dump_yaml
+from costmodel.outputs.files import write_text
+from schedules.errors import InputError
+
+
+@dataclass
+class Team:
+    """Communicators that make the same calls on different devices, and so are taken to run at once."""
+
+    operations: dict[Operation, int]
+    names: list[str] = field(default_factory=list)
+    groups: list[tuple[int, ...]] = field(default_factory=list)
+    devices: set[int] = field(default_factory=set)
+
+    @property
+    def label(self) -> str:
+        """`c0`, `c1+c3`, or `c1..c8` for a run of names."""
+        first, last = int(self.names[0][1:]), int(self.names[-1][1:])
+        if len(self.names) > 2 and last - first + 1 == len(self.names):
+            return f"{self.names[0]}..{self.names[-1]}"
+        return "+".join(self.names)
+
+
+class Cost(NamedTuple):
+    """All of a team's calls of one collective. `total_s` is infinite, with a reason, if one cannot run."""
+
+    communicator: str
+    ranks: int
+    collective: str
+    calls: int
+    bytes: int
+    total_s: float
+    reason: str
+
+
+class Price(NamedTuple):
+    """A job's communication on a machine. `busiest_rank_s` is the largest sum of one rank's calls."""
+
+    machine: str
+    costs: list[Cost]
+    busiest_rank_s: float
+    notes: list[str]
+
+
+def job_study(log: JobLog, machine: str | dict[str, Any] | None = None) -> dict[str, Any]:
+    """A study with a row for each distinct call of the job, and the time of all such calls as `total_s`.
+
+    Without a machine it gets one of the job's shape, with assumed links. Raises `InputError` if the log has
+    no call that moves data.
+    """
+    teams = _teams(log)
+    return _study(teams, machine or _stand_in_machine(log, _ranks_needed(teams)))
+
+
+def save_study(log: JobLog, path: Path, machine: str | None = None) -> None:
+    """Write `job_study` as YAML. A machine file is named relative to the study, which is how it is read."""
+    if machine and os.path.isfile(machine):
+        machine = os.path.relpath(os.path.realpath(machine), os.path.dirname(os.path.realpath(path)))
+    write_text(path, dump_yaml(job_study(log, machine)))
+
+
+def price_job(log: JobLog, machine: str) -> Price:
+    """Price the job's calls on a preset or a machine file, each with the fastest built-in algorithm."""
+    from costmodel import sweep
+    from costmodel.machines import load_machine
+
+    teams = _teams(log)
+    target = load_machine(machine)
+    if (needed := _ranks_needed(teams)) > target.n_ranks:
+        raise InputError(
+            f"The job needs {needed:,} ranks, and {machine} has {target.n_ranks:,}. Give a larger machine."
+        )
+    table = sweep(_study(teams, machine))
+    results = zip(table["total_s"], table["reason"], strict=True)
+    costs: list[Cost] = []
+    waits: dict[int, float] = {}
+    for team in teams:
+        own = _costs(team, [next(results) for _ in team.operations])
+        costs += own
+        total = sum(cost.total_s for cost in own)
+        for device in team.devices:
+            waits[device] = waits.get(device, 0.0) + total
+    inner, world, per_host = target.levels[0], log.communicators[0], _gpus_per_host(log)
+    notes = []
+    if len(world.hosts) > 1 and world.complete and per_host != inner.size:
+        notes.append(
+            f'The job had {per_host} GPUs a host, and the level "{inner.name}" holds {inner.size}. '
+            "Ranks fill the machine in order, so their neighbours change."
+        )
+    if assumed := shortened(c.name for c in log.communicators if not c.complete and c.first.calls):
+        notes.append(f"The places of the members that are not in the log are assumed: {assumed}.")
+    return Price(machine, costs, max(waits.values()), notes)
+
+
+def _gpus_per_host(log: JobLog) -> int:
+    return max(Counter(member.host for member in log.communicators[0].members.values()).values())
+
+
+def _stand_in_machine(log: JobLog, n_ranks: int) -> dict[str, Any]:
+    """A machine of the job's shape, with assumed links, for a study that was given none."""
+    per_host = _gpus_per_host(log)
+    levels = [
+        {"name": "gpu", "topology": "switch", "shape": per_host, "bandwidth": "300 GB/s", "latency": "1 us"},
+        {
+            "name": "node",
+            "topology": "switch",
+            "shape": -(-n_ranks // per_host),
+            "bandwidth": "25 GB/s",
+            "latency": "2 us",
+        },
+    ]
+    return {"name": "assumed", "levels": [level for level in levels if level["shape"] != 1]}
+
+
+def _teams(log: JobLog) -> list[Team]:
+    if not log.scan.counts["coll"]:
+        raise InputError(f"The log records no collective call, so there is nothing to price. {CALLS_ADVICE}")
+    teams: list[Team] = []
+    alike: dict[tuple[object, ...], list[Team]] = {}
+    for communicator, devices in (place(log.communicators) if log.communicators else {}).items():
+        work = {operation: calls for operation, calls in operations(communicator).items() if operation.size}
+        if not work or communicator.size == 1:
+            continue
+        candidates = alike.setdefault((communicator.size, *work.items()), [])
+        team = next((team for team in candidates if team.devices.isdisjoint(devices)), None)
+        if team is None:
+            team = Team(work)
+            candidates.append(team)
+            teams.append(team)
+        team.names.append(communicator.name)
+        team.groups.append(devices)
+        team.devices.update(devices)
+    if not teams:
+        raise InputError(
+            "The log has no readable call that moves data between ranks, so there is nothing to price."
+        )
+    return teams
+
+
+def _ranks_needed(teams: list[Team]) -> int:
+    return 1 + max(max(team.devices) for team in teams)
+
+
+def _study(teams: list[Team], machine: str | dict[str, Any]) -> dict[str, Any]:
+    rows = []
+    for team in teams:
+        members = {d: _members(team, d) for d in {operation.distance for operation in team.operations}}
+        label = team.label
+        for operation, calls in team.operations.items():
+            row = {
+                "communicator": label,
+                "collective": operation.collective,
+                "size": operation.size,
+                "dtype": operation.dtype,
+                "calls": calls,
+                "members": members[operation.distance],
+            }
+            rows.append(row | {"root": operation.root} if operation.collective in ROOTED else row)
+    return {
+        "format": 1,
+        "machine": machine,
+        "sweep": {"call": rows},
+        "metrics": {"total_s": "calls * time_s"},
+    }
+
+
+def _members(team: Team, distance: int) -> list[list[int]]:
+    """The team's groups, cut into cycles in which the next member is `distance` ranks up."""
+    size = len(team.groups[0])
+    step = distance or 1
+    n_cycles = math.gcd(step, size)
+    return [
+        [group[(start + i * step) % size] for i in range(size // n_cycles)]
+        for group in team.groups
+        for start in range(n_cycles)
+    ]
+
+
+def _costs(team: Team, results: list[tuple[float, str]]) -> list[Cost]:
+    costs: dict[str, Cost] = {}
+    empty = Cost(team.label, len(team.groups[0]), "", 0, 0, 0.0, "")
+    for (operation, calls), (total_s, reason) in zip(team.operations.items(), results, strict=True):
+        cost = costs.get(operation.collective, empty)
+        costs[operation.collective] = cost._replace(
+            collective=operation.collective,
+            calls=cost.calls + calls,
+            bytes=cost.bytes + calls * operation.size,
+            total_s=cost.total_s + float(total_s),
+            reason=cost.reason if math.isfinite(total_s) else str(reason),
+        )
+    return list(costs.values())

@@ -1,0 +1,194 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import costmodel
+from costmodel.comms import job_study, price_job, read_logs
+from costmodel.comms.logs import tally
+from costmodel.comms.logs.report import log_json, log_text
+from costmodel.inputs.yaml_files import dump_yaml
+from schedules.errors import InputError
+
+
+def say(r, text):
+    """A line of world rank r, on hosts of two GPUs."""
+    return f"n{r // 2}:{100 + r}:{200 + r} [{r % 2}] NCCL INFO {text}"
+
+
+def init(r, rank=None, size=4, comm="0xa", api="", tail="busId {bus} commId 0x1"):
+    head = f"{api}comm {comm} rank {r if rank is None else rank} nranks {size} cudaDev {r % 2}"
+    return say(r, f"{head} {tail.format(bus=f'{r % 2 + 1}a000')} - Init COMPLETE")
+
+
+def split(r, number="splitCount 1 "):
+    tail = f"nvmlDev 0 busId {{bus}} parent 0xa {number}color {r % 2} key {-r}"
+    return init(r, 1 - r // 2, 2, "0xb", "ncclCommSplit ", tail)
+
+
+def call(r, name, count, root=0, comm="0xa", size=4):
+    buffers = "opCount 1f sendbuff (nil) recvbuff 0x2"
+    return say(
+        r,
+        f"{name}: {buffers} count {count} datatype 7 op 0 root {root} comm {comm} [nranks={size}] stream 0x3",
+    )
+
+
+WORLD = [init(r) for r in range(4)]
+JOB = [
+    *WORLD,
+    *map(split, range(4)),
+    *(call(r, "AllReduce", 1000) for r in range(4) for _ in range(3)),
+    *(call(r, "AllGather", 10, comm="0xb", size=2) for r in range(4)),
+]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(lines):
+        (tmp_path / "job.log").write_text("\n".join(lines), encoding="utf-8")
+        return read_logs(tmp_path / "job.log")
+
+    return read
+
+
+def groups(log):
+    return [[member.pid - 100 for member in c.members.values()] for c in log.communicators]
+
+
+def rows(log):
+    return [(r["collective"], r["size"], r["calls"], r["members"]) for r in job_study(log)["sweep"]["call"]]
+
+
+def test_the_samples_match_what_is_expected(samples):
+    for name, expected in json.loads((samples / "debug_logs/expected.json").read_text()).items():
+        found = log_json(read_logs(samples / "debug_logs" / name))
+        assert {key: found[key] for key in expected} == expected, name
+
+
+@pytest.mark.parametrize(
+    "prefix", ["", "[1,0]<stdout>:", "0: ", "[default0]:", "[2025-01-02 03:04:05] ", "50%\x1b[0m"]
+)
+@pytest.mark.parametrize(
+    ("api", "tail"),
+    [("", "nvmlDev 0"), ("", "busId {bus}"), ("ncclCommInitAll ", "nvmlDev 0 busId {bus} commId 0x1")],
+)
+def test_versions_and_prefixes(read, prefix, api, tail):
+    log = read(prefix + init(r, api=api, tail=tail.replace("Dev 0", f"Dev {r}")) for r in range(4))
+    assert (groups(log), log.communicators[0].hosts) == ([[0, 1, 2, 3]], ["n0", "n1"])
+
+
+@pytest.mark.parametrize("number", ["", "splitCount 1 ", "childCount 1 "])
+def test_splits_find_their_parent(read, number):
+    log = read([*WORLD, *(split(r, number) for r in range(4))])
+    assert groups(log) == [[0, 1, 2, 3], [2, 0], [3, 1]]
+    assert [(s["parent"], s["color"]) for s in log_json(log)["splits"]] == [("c0", 0), ("c0", 1)]
+
+
+def test_without_ids_connections_prove_and_order_guesses(read):
+    inits = [init(r, r % 2, 2, tail="busId {bus}") for r in (0, 3, 2, 1)]
+    links = [say(r, "Channel 00 : 0[1a000] -> 1[2a000] via P2P/IPC") for r in range(4)]
+    for lines, evidence in ((inits, "guess"), (links + inits, "connections")):
+        log = read(lines)
+        assert groups(log) == [[0, 1], [2, 3]]
+        assert {c.matched_by for c in log.communicators} == {evidence}
+
+
+def test_rings_duplicates_and_gaps(read):
+    warning = "Duplicate GPU detected : rank {} and rank {} both on CUDA device 1a000"
+    log = read([
+        say(0, "Channel 00/02 :    0   2   1   3"), say(0, "Channel 01/02 : 0 3 1..."),
+        say(0, "Channel 00/0 : 0[0] -> 1[1] via P2P/CUMEM"), WORLD[0] + WORLD[1],
+        WORLD[2].replace(" - Init COMPLETE", "- Init START"), "Init COMPLETE",
+        "[2025-01-02 03:04:05] n0:1:2 [0] init.cc:7 NCCL WARN " + warning.format(1, 0), warning.format(0, 1),
+    ])  # fmt: skip
+    assert log.communicators[0].rings == (((0, 2, 1, 3), (0,), False), ((0, 3), (1,), True))
+    assert log.scan.duplicates == [((0, 1), "1a000", "n0")]
+    for gap in ("c0 (rank 2-3)", "rank 2 of 4 on n1", "1 Init COMPLETE line could not", "start of the ring"):
+        assert gap in log_text(log)
+
+
+def test_calls_count_once_and_like_communicators_run_together(read):
+    assert rows(read(JOB)) == [
+        ("all_reduce", 1000 * 4, 3, [[0, 1, 2, 3]]),
+        ("all_gather", 10 * 4 * 2, 1, [[2, 0], [3, 1]]),
+    ]
+
+
+def test_sends_become_an_all_to_all_or_a_shift(read):
+    sends = [call(r, name, 5, peer) for r in range(4) for peer in range(4) for name in ("Send", "Recv")]
+    assert rows(read([*WORLD, *sends, call(1, "Send", 9, 3)])) == [
+        ("all_to_all", 5 * 4 * 4, 1, [[0, 1, 2, 3]]),
+        ("send_recv", 9 * 4, 1, [[0, 2], [1, 3]]),
+    ]
+
+
+def test_calls_without_inits_and_logs_of_one_rank(read):
+    for lines in ([call(r, "AllReduce", 1) for r in range(4)], [WORLD[2], call(2, "AllReduce", 1)]):
+        assert rows(read(lines)) == [("all_reduce", 4, 1, [[0, 1, 2, 3]])]
+
+
+def test_sizes_that_never_repeat_are_rounded(read, monkeypatch):
+    monkeypatch.setattr(tally, "_FIRST_LIMIT", 1500)
+    counts = range(10_000, 15_000)
+    log = read([*WORLD, *(call(0, "AllReduce", count) for count in counts)])
+    found = rows(log)
+    assert len(found) < 100
+    assert sum(size * calls for _, size, calls, _ in found) == pytest.approx(4 * sum(counts), rel=2**-8)
+    assert any("rounded" in note for note in log.notes)
+
+
+def test_refusals(read):
+    with pytest.raises(InputError, match="no NCCL output"):
+        read(["hello"])
+    with pytest.raises(InputError, match="NCCL_DEBUG_SUBSYS"):
+        job_study(read(WORLD))
+
+
+def test_the_command_prints_json_and_saves_a_study(read, cli, tmp_path):
+    log = read(JOB)
+    result = cli("comms", "job.log", "--json", "--study", "job.yaml")
+    assert json.loads(result.stdout) == log_json(log)
+    assert (tmp_path / "job.yaml").read_text() == dump_yaml(job_study(log))
+    assert "would replace an input" in cli("comms", "job.log", "--study", "job.log").stderr
+
+
+@pytest.mark.skipif(not hasattr(costmodel, "sweep"), reason="needs costmodel.sweep")
+def test_the_price_is_calls_times_the_time_of_each(read, tmp_path):
+    level = {"name": "gpu", "topology": "switch", "shape": 4, "bandwidth": "1 GB/s", "latency": "1 us"}
+    machine = tmp_path / "four.yaml"
+    machine.write_text(dump_yaml({"name": "four", "levels": [level]}))
+
+    def time(**settings):
+        return costmodel.sweep({"machine": str(machine), "dtype": "fp32", **settings})["time_s"][0]
+
+    expected = [3 * time(collective="all_reduce", size=4000), time(collective="all_gather", size=80, ranks=2)]
+    price = price_job(read(JOB), str(machine))
+    assert [cost.total_s for cost in price.costs] == pytest.approx(expected)
+    assert price.busiest_rank_s == pytest.approx(sum(expected))
+    with pytest.raises(InputError, match="needs 8 ranks"):
+        price_job(read([init(0, size=8), call(0, "AllReduce", 1, size=8)]), str(machine))
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.integers(0, len(JOB) - 1),
+            st.integers(0, 140),
+            st.integers(0, 3),
+            st.text("0129 :[]x-\n", max_size=3),
+        ),
+        max_size=30,
+    )
+)
+def test_damaged_logs_raise_only_input_error(read, edits):
+    lines = list(JOB)
+    for number, at, cut, text in edits:
+        lines[number] = lines[number][:at] + text + lines[number][at + cut :]
+    try:
+        log = read(lines)
+        assert json.dumps(log_json(log)) and log_text(log)
+        assert all(len(set(group)) == len(group) for *_, members in rows(log) for group in members)
+    except InputError as error:
+        assert str(error)
