@@ -21,7 +21,7 @@ def make_run(folder, n):
         parity, pair = range(r % 2, n, 2), range(r - r % 2, min(n, r - r % 2 + 2))
         shared = {"world_size": n, "world_sum": n * (n + 1) / 2, "correct": "True"}
         native = {
-            "global_rank": r, "cuda_device": r, "pci_bus_id": f"0000:{r + 26:02X}:00.0", "unique_id_hash": "0xab",
+            "global_rank": r, "cuda_device": r, "pci_bus_id": f"0000:{r + 26:X}:00.0", "unique_id_hash": "7",
             "comm_count": n, "comm_rank": r, "comm_device": r, "color": r % 2, "key": n - r,
             "split_count": len(parity), "split_rank": parity[::-1].index(r), "split_device": r,
             "split_sum": sum(parity) + len(parity), "init_ms": 100 + r,
