@@ -2,21 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from itertools import chain
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from schedules.network import Axis
 from schedules.steps.builder import Builder, Span
-
-
-class Round(NamedTuple):
-    """The pieces of chunk 0 that each rank sends on, and those that it stores or adds to."""
-
-    phase: str
-    sent: Span
-    received: Span
-    reduce: bool = False
 
 
 class Ring:
@@ -26,48 +15,48 @@ class Ring:
     """
 
     def __init__(self, b: Builder, axis: Axis | None = None, direction: int = 1) -> None:
-        self.b = b
+        self.b, self.direction = b, direction
         self.axis = axis or Axis("ranks", b.n, 1, True, True)
         self.next = self.axis.shift(b.ranks, direction)
         self.previous = self.axis.shift(b.ranks, -direction)
 
-    def rounds(self, half: str, phase: str) -> Iterator[Round]:
-        """The rounds of a "reduce-scatter" or an "all-gather", in which each share goes once round.
+    def run(self, halves: Sequence[str], chunks: Sequence[int], suffix: str = "") -> None:
+        """Write a "reduce-scatter", an "all-gather" or both, in the present lane.
 
-        In the first a share ends, summed, on the rank that it belongs to. In the second it starts there.
+        Each share goes once round. In the first it ends, summed, on the rank that it belongs to, and in the
+        second it starts there. A chunk is sent on as soon as it has come in.
         """
-        reduce = half == "reduce-scatter"
-        share = self._behind(self._own_share()) if reduce else self._own_share()
-        for _ in range(self.axis.size - 1):
-            arriving = self._behind(share)
-            yield Round(phase, share, arriving, reduce)
-            share = arriving
-
-    def run(self, rounds: Iterable[Round], chunks: Iterable[int]) -> None:
-        """Write the rounds in the present lane. A chunk is sent on as soon as it has come in."""
-        b, chunks = self.b, list(chunks)
-        arriving = None
-        for leaving in chain(rounds, [None]):
+        b = self.b
+        for chunk in chunks:
+            self._start(halves[0], chunk, suffix)
+        for half, following in zip(halves, [*halves[1:], None], strict=True):
+            reduce = half == "reduce-scatter"
+            self._pass_on(chunks, reduce)
             for chunk in chunks:
-                if arriving:
-                    b.phase(arriving.phase)
-                    b.receive(
-                        b.ranks, self.previous, _moved(arriving.received, chunk), reduce=arriving.reduce
-                    )
-                if leaving:
-                    b.phase(leaving.phase)
-                    b.send(b.ranks, self.next, _moved(leaving.sent, chunk))
-            arriving = leaving
+                b.phase(half + suffix)
+                b.receive(b.ranks, self.previous, self._share(0 if reduce else -1, chunk), reduce=reduce)
+                if following:
+                    self._start(following, chunk, suffix)
 
-    def _own_share(self) -> Span:
-        """The blocks of the ranks that stand where a rank does on this axis and on those inside it."""
+    def _start(self, half: str, chunk: int, suffix: str) -> None:
+        self.b.phase(half + suffix)
+        self.b.send(self.b.ranks, self.next, self._share(1 if half == "reduce-scatter" else 0, chunk))
+
+    def _pass_on(self, chunks: Sequence[int], reduce: bool) -> None:
+        """Every round but the last, whose share a rank keeps."""
+
+        def arriving(k: int) -> Span:
+            step, chunk = divmod(k, len(chunks))
+            return self._share(step + (2 if reduce else 1), chunks[chunk])
+
+        self.b.forward(self.previous, self.next, (self.axis.size - 2) * len(chunks), arriving, reduce=reduce)
+
+    def _share(self, behind: int, chunk: int) -> Span:
+        """A chunk of the share of the rank so many places behind.
+
+        A rank's share is the blocks of all who stand where it does, on this axis and on those inside it.
+        """
         b, covered = self.b, self.axis.stride * self.axis.size
         block = b.pieces // b.n
-        return Span(b.ranks % covered * block, b.n // covered, covered * block)
-
-    def _behind(self, share: Span) -> Span:
-        return Span(share.start[self.previous], share.count, share.stride)
-
-
-def _moved(span: Span, by: int) -> Span:
-    return Span(span.start + by, span.count, span.stride) if by else span
+        owners = (b.ranks - behind * self.direction * self.axis.stride) % covered
+        return Span(owners * block + chunk, b.n // covered, covered * block)

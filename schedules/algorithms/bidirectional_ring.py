@@ -15,9 +15,8 @@ def write(b: Builder) -> None:
     for lane, (direction, suffix) in enumerate([(1, " forward"), (-1, " backward")]):
         chunks = range(lane * b.chunks, (lane + 1) * b.chunks)
         if b.collective in HALVES:
-            ring = Ring(b, direction=direction)
             b.phase(HALVES[b.collective][0] + suffix, lane)
-            ring.run((r for half in HALVES[b.collective] for r in ring.rounds(half, half + suffix)), chunks)
+            Ring(b, direction=direction).run(HALVES[b.collective], chunks, suffix)
         else:
             for chunk in chunks:
                 write_chunk(b, chain(b, direction), Span(chunk), lane, suffix)

@@ -30,9 +30,9 @@ def _rings(b: Builder) -> None:
         stages = Stages(b)
         for half in HALVES[b.collective]:
             for ring in rings if half == "reduce-scatter" else reversed(rings):
-                phase = f"{half} along {ring.axis.name}"
-                stages.start(phase)
-                ring.run(ring.rounds(half, phase), [chunk])
+                along = f" along {ring.axis.name}"
+                stages.start(half + along)
+                ring.run([half], [chunk], along)
 
 
 def _chains(b: Builder) -> None:

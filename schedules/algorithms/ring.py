@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from schedules.algorithm import Algorithm
 from schedules.algorithms._blocks import HALVES, send_to_next, stage_by_distance, unstage_by_distance
-from schedules.algorithms._rings import Ring, Round
+from schedules.algorithms._rings import Ring
 from schedules.algorithms._trees import chain, tree_messages, write_tree
 from schedules.collectives import Request
 from schedules.steps.builder import Builder, Span
@@ -13,8 +13,7 @@ from schedules.steps.builder import Builder, Span
 def write(b: Builder) -> None:
     if b.collective in HALVES:
         b.cut(b.n * b.chunks)
-        ring = Ring(b)
-        ring.run((r for half in HALVES[b.collective] for r in ring.rounds(half, half)), range(b.chunks))
+        Ring(b).run(HALVES[b.collective], range(b.chunks))
     elif b.collective == "all_to_all":
         _all_to_all(b)
     elif b.collective == "send_recv":
@@ -28,8 +27,13 @@ def _all_to_all(b: Builder) -> None:
     b.cut(b.n * b.chunks)
     b.phase("all-to-all")
     stage_by_distance(b)
-    under_way = (Span(b.scratch + hop * b.chunks, b.n - hop, b.chunks) for hop in range(1, b.n))
-    Ring(b).run((Round("all-to-all", blocks, blocks) for blocks in under_way), range(b.chunks))
+    for hop in range(b.n):
+        for chunk in range(b.chunks):
+            here = b.scratch + hop * b.chunks + chunk
+            if hop > 0:
+                b.receive(b.ranks, (b.ranks - 1) % b.n, Span(here, b.n - hop, b.chunks))
+            if hop < b.n - 1:
+                b.send(b.ranks, (b.ranks + 1) % b.n, Span(here + b.chunks, b.n - hop - 1, b.chunks))
     unstage_by_distance(b)
 
 

@@ -2,32 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from schedules.arrays import Ints, Ragged, count_up
+from schedules.arrays import Ints
 from schedules.collectives import COLLECTIVES, Request
-from schedules.errors import InputError, TooLarge
-from schedules.limits import MAX_LANES, MAX_TRACKED_PIECES
+from schedules.errors import InputError
+from schedules.limits import MAX_LANES
+from schedules.steps.pieces import PieceLog, Pieces, Span, count_of, integers, named, whole
 from schedules.steps.schedule import SIZE, Data, Kind, Schedule
 from schedules.steps.table import StepTable
 
+__all__ = ["Builder", "Span"]
 
-class Span(NamedTuple):
-    """`count` pieces, `stride` apart, from `start`; each may be an array, with a value for each rank.
-
-    In the data and output buffers a span goes round from the last piece to the first.
-    """
-
-    start: Any
-    count: Any = 1  # type: ignore[assignment]
-    stride: Any = 1
-
-
-Pieces = Span | ArrayLike | range
 _Steps = tuple[Kind, Ints, Ints, Any, Any]  # Their kind, ranks and peers, and the pieces read and written.
 
 
@@ -56,8 +46,7 @@ class Builder:
         self._table = StepTable(self.n)
         self._phase = self._table.phase(request.collective)
         self._lane = 0
-        self._data: list[tuple[Ragged, Ragged]] | None = [] if follow_data else None
-        self._pieces_named = 0
+        self._log = PieceLog() if follow_data else None
 
     @property
     def output(self) -> int:
@@ -71,7 +60,7 @@ class Builder:
         """Cut the buffer into equal pieces: once, before any step."""
         if self._table.n_steps:
             raise InputError("cut() comes before the first step: a buffer is cut once.")
-        self.pieces = _whole(pieces, "the number of pieces", 1, 2**40)
+        self.pieces = whole(pieces, "the number of pieces", 1, 2**40)
 
     def phase(self, name: str, lane: int | None = None, after: int | Iterable[int] = ()) -> None:
         """Name the steps that follow, and choose the lane that they go to.
@@ -99,7 +88,7 @@ class Builder:
         With `fraction`, the message weighs that much of the size, unrounded, whatever its pieces.
         """
         src, dst = self._pairs(src, dst)
-        return self._add(Kind.SEND, src, lane, _spans(pieces, len(src)), None, dst, channel, fraction)
+        return self._add(Kind.SEND, src, lane, named(pieces, len(src)), None, dst, channel, fraction)
 
     def receive(
         self,
@@ -114,7 +103,7 @@ class Builder:
     ) -> range:
         """Wait for the channel's next message, and store it in `into`, or with `reduce` add it."""
         dst, src = self._pairs(dst, src)
-        return self._receive(dst, src, _spans(into, len(dst)), reduce, lane, channel, fraction)
+        return self._receive(dst, src, named(into, len(dst)), reduce, lane, channel, fraction)
 
     def transfer(
         self,
@@ -129,9 +118,9 @@ class Builder:
     ) -> range:
         """All the sends, and then all the receives. The pieces keep their places unless `into` is given."""
         src, dst = self._pairs(src, dst)
-        sent = _spans(pieces, len(src))
+        sent = named(pieces, len(src))
         self._add(Kind.SEND, src, lane, sent, None, dst, None, fraction)
-        stored = sent if into is None else _spans(into, len(dst))
+        stored = sent if into is None else named(into, len(dst))
         return self._receive(dst, src, stored, reduce, lane, None, fraction)
 
     def relay(
@@ -139,25 +128,46 @@ class Builder:
     ) -> range:
         """One transfer after another, so that a rank can pass on what it received earlier in the call."""
         src, dst = self._pairs(src, dst)
-        spans = _spans(pieces, len(src))
+        spans = named(pieces, len(src))
         steps = [(Kind.SEND, src, dst, spans, None), *_arrival(dst, src, spans, reduce)]
-        return self._add_in_turn(steps, self._amount(_count(spans)), lane, None)
+        return self._add_in_turn(steps, self._amount(count_of(spans)), lane, None)
+
+    def forward(
+        self, src: Ints, dst: Ints, times: int, pieces: Callable[[int], Span], *, reduce: bool = False
+    ) -> None:
+        """Every rank receives `pieces(k)` from its `src` and sends them on to its `dst`, for each k in turn.
+
+        All the spans have the count of the first. The rows are the same each time, so long rings cost little.
+        """
+        if times < 1:
+            return
+        (ranks, src), (_, dst) = self._pairs(self.ranks, src), self._pairs(self.ranks, dst)
+        count = count_of(named(pieces(0), self.n))
+        amount = self._amount(count)
+        for k in range(times):
+            spans = named(pieces(k), self.n) if self._log else None
+            if self._log and np.any(count_of(spans) != count):
+                raise InputError("forward() takes the same number of pieces each time.")
+            self._add(Kind.RECEIVE, ranks, None, None, None if reduce else spans, src, amount=amount)
+            if reduce:
+                self._add(Kind.REDUCE, ranks, None, None, spans, amount=amount)
+            self._add(Kind.SEND, ranks, None, spans, None, dst, amount=amount)
 
     def reduce(self, rank: ArrayLike, pieces: Pieces, into: Pieces, *, lane: int | None = None) -> range:
         """Add some of a rank's pieces to others."""
         rank = self._ranks(rank)
-        return self._add(Kind.REDUCE, rank, lane, _spans(pieces, len(rank)), _spans(into, len(rank)))
+        return self._add(Kind.REDUCE, rank, lane, named(pieces, len(rank)), named(into, len(rank)))
 
     def copy(self, rank: ArrayLike, pieces: Pieces, into: Pieces, *, lane: int | None = None) -> range:
         """Copy some of a rank's pieces over others, which takes no time."""
         rank = self._ranks(rank)
-        return self._add(Kind.COPY, rank, lane, _spans(pieces, len(rank)), _spans(into, len(rank)))
+        return self._add(Kind.COPY, rank, lane, named(pieces, len(rank)), named(into, len(rank)))
 
     def wait(self, rank: ArrayLike, steps: ArrayLike | None = None, *, lane: int | None = None) -> range:
-        """Hold a lane of each rank until a step of that rank has ended. Without `steps`, only mark a place."""
+        """Hold a lane of each rank until a step of that rank has ended. Without `steps`, mark a place."""
         rows = self._add(Kind.WAIT, self._ranks(rank), lane, None, None)
         if steps is not None:
-            awaited = _integers(steps, "steps").ravel()
+            awaited = integers(steps, "steps").ravel()
             if len(awaited) != len(rows) or (awaited < 0).any():
                 raise InputError("wait() takes one step for each rank, as another method returned them.")
             self._table.wait(np.arange(rows.start, rows.stop), awaited)
@@ -169,14 +179,13 @@ class Builder:
         Each rank gives `pieces`, and takes `into` from the sums that the switch makes piece by piece.
         """
         peer, whole = -1 - self._table.n_steps, self._amount(self.pieces)
-        self._add(Kind.SEND, self.ranks, None, _spans(pieces, self.n), None, peer, amount=whole)
-        return self._add(Kind.RECEIVE, self.ranks, None, None, _spans(into, self.n), peer, amount=whole)
+        self._add(Kind.SEND, self.ranks, None, named(pieces, self.n), None, peer, amount=whole)
+        return self._add(Kind.RECEIVE, self.ranks, None, None, named(into, self.n), peer, amount=whole)
 
     def finish(self) -> Schedule:
         data = None
-        if self._data is not None:
-            reads, writes = (_joined([pair[side] for pair in self._data]) for side in (0, 1))
-            data = Data(self.pieces, self.output if self.result_in_output else 0, reads, writes)
+        if self._log:
+            data = Data(self.pieces, self.output if self.result_in_output else 0, *self._log.finish())
         schedule = self._table.finish(request=self.request, data=data)
         waiting, awaited = schedule.waits.T
         if (awaited >= len(schedule)).any() or (schedule.rank[waiting] != schedule.rank[awaited]).any():
@@ -197,7 +206,7 @@ class Builder:
     ) -> range:
         if not reduce:
             return self._add(Kind.RECEIVE, dst, lane, None, into, src, channel, fraction)
-        amount = self._amount(_count(into), fraction)
+        amount = self._amount(count_of(into), fraction)
         if len(dst) > 1 and np.bincount(dst).max() > 1:
             # A rank that receives several messages adds each before it takes the next.
             return self._add_in_turn(_arrival(dst, src, into, reduce), amount, lane, channel)
@@ -215,12 +224,10 @@ class Builder:
             self._phase,
             np.repeat(amount, width) if np.size(amount) > 1 else amount,
             np.column_stack(peers).ravel(),
-            lane if channel is None else _whole(channel, "a channel", 0, MAX_LANES),
+            lane if channel is None else whole(channel, "a channel", 0, MAX_LANES),
         )
-        if self._data is not None:
-            order = np.arange(n * width).reshape(width, n).T.ravel()
-            read, written = (_joined([self._listed(p, n) for p in side]) for side in (reads, writes))
-            self._data.append((read.take(order), written.take(order)))
+        if self._log:
+            self._log.add(n, self.pieces, *zip(reads, writes, strict=True))
         return rows[width - 1 :: width]
 
     def _add(
@@ -238,12 +245,14 @@ class Builder:
         lane = self._lane_of(lane)
         if amount is None:
             amount = (
-                0 if kind == Kind.WAIT else self._amount(_count(writes if reads is None else reads), fraction)
+                0
+                if kind == Kind.WAIT
+                else self._amount(count_of(writes if reads is None else reads), fraction)
             )
-        number = lane if channel is None else _whole(channel, "a channel", 0, MAX_LANES)
+        number = lane if channel is None else whole(channel, "a channel", 0, MAX_LANES)
         rows = self._table.add(kind, rank, lane, self._phase, amount, peer, number)
-        if self._data is not None:
-            self._data.append((self._listed(reads, len(rank)), self._listed(writes, len(rank))))
+        if self._log:
+            self._log.add(len(rank), self.pieces, (reads, writes))
         return rows
 
     def _amount(self, count: Any, fraction: Any = None) -> Ints | int:
@@ -255,31 +264,11 @@ class Builder:
             raise InputError("a fraction is negative or not finite.")
         return self._table.amounts(SIZE, 0, fraction)
 
-    def _listed(self, pieces: Any, n: int) -> Ragged:
-        """Every piece that each of `n` steps names."""
-        lengths = np.broadcast_to(0 if pieces is None else _count(pieces), n)
-        self._pieces_named += int(lengths.sum())
-        if self._pieces_named > MAX_TRACKED_PIECES:
-            raise TooLarge(
-                f"its steps name more than {MAX_TRACKED_PIECES:,} pieces, the most that can be verified. "
-                "Use fewer ranks or chunks."
-            )
-        if not isinstance(pieces, Span):
-            values = np.zeros(0, np.int64) if pieces is None else pieces.flatten()
-        else:
-            step, k = count_up(lengths)
-            start, stride = (np.broadcast_to(part, n)[step] for part in (pieces.start, pieces.stride))
-            wrapped = start - start % self.pieces + (start + k * stride) % self.pieces
-            values = np.where(start < self.scratch, wrapped, start + k * stride)
-        if (values < 0).any():
-            raise InputError(f"piece {values.min()} is negative. Pieces are numbered from 0.")
-        return Ragged.from_lengths(lengths, values)
-
     def _lane_of(self, lane: int | None) -> int:
-        return self._lane if lane is None else _whole(lane, "a lane", 0, MAX_LANES)
+        return self._lane if lane is None else whole(lane, "a lane", 0, MAX_LANES)
 
     def _ranks(self, value: ArrayLike) -> Ints:
-        ranks = _integers(value, "ranks").astype(np.int64, copy=False).ravel()
+        ranks = integers(value, "ranks").ravel()
         # Seen as unsigned, a negative rank is huge, so one maximum checks both ends.
         if len(ranks) and ranks.view(np.uint64).max() >= self.n:
             outside = ranks[(ranks < 0) | (ranks >= self.n)][0]
@@ -301,49 +290,3 @@ def _arrival(dst: Ints, src: Ints, into: Any, reduce: bool) -> list[_Steps]:
     if reduce:
         return [(Kind.RECEIVE, dst, src, None, None), (Kind.REDUCE, dst, np.zeros_like(dst), None, into)]
     return [(Kind.RECEIVE, dst, src, None, into)]
-
-
-def _spans(pieces: Pieces, n: int) -> Span | Ints:
-    """Pieces for `n` steps, as a `Span` or as a row for each step."""
-    if isinstance(pieces, Span):
-        parts = [part if type(part) is int else _integers(part, "a span's parts") for part in pieces]
-        if any(np.ndim(part) and np.shape(part) not in ((1,), (n,)) for part in parts) or np.any(
-            parts[1] < 0
-        ):
-            raise InputError(
-                f"a span for {n} ranks needs one value or {n} in each part, and no negative count."
-            )
-        return Span(*parts)
-    values = _integers(pieces, "pieces")
-    if values.ndim == 0 or (values.ndim == 1 and n != 1 and len(values) == n):
-        return Span(values)
-    if values.ndim > 2 or (n != 1 and len(values) != n) or (values.ndim == 2 and len(values) != n):
-        raise InputError(f"{n} ranks were given pieces of shape {values.shape}. Give a piece or a row each.")
-    return values.reshape(n, values.shape[-1])
-
-
-def _count(pieces: Span | Ints) -> Any:
-    return pieces.count if isinstance(pieces, Span) else pieces.shape[1]
-
-
-def _integers(value: Any, what: str) -> Ints:
-    array = np.asarray(value)
-    if array.dtype.kind not in "iu":
-        if array.size:
-            raise InputError(f"{what} must be whole numbers, not {array.ravel()[0]!r}. Divide with //.")
-        return array.astype(np.int64)
-    return array
-
-
-def _whole(value: Any, what: str, least: int, most: int) -> int:
-    if not isinstance(value, int | np.integer) or not least <= value <= most:
-        raise InputError(f"{what} must be a whole number from {least} to {most:,}, not {value!r}.")
-    return int(value)
-
-
-def _joined(parts: list[Ragged]) -> Ragged:
-    nothing = [np.zeros(0, np.int64)]
-    return Ragged.from_lengths(
-        np.concatenate(nothing + [part.lengths for part in parts]),
-        np.concatenate(nothing + [part.values for part in parts]),
-    )

@@ -1,0 +1,90 @@
+"""One call from an algorithm's name to its schedule, with no machine."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Sequence
+
+import numpy as np
+
+from schedules.algorithm import Algorithm
+from schedules.algorithms import built_in, find
+from schedules.collectives import COLLECTIVES, Request
+from schedules.custom.functions import Function
+from schedules.custom.loading import function_algorithm, is_custom, load_algorithm
+from schedules.errors import InputError, suggest
+from schedules.limits import MAX_CHUNKS, MAX_RANKS
+from schedules.network import TOPOLOGIES, Group, Network, group_of
+from schedules.steps.pieces import whole
+from schedules.steps.schedule import Schedule
+
+DEFAULT_RANKS = 8
+
+AnyAlgorithm = str | os.PathLike[str] | Algorithm | Function
+
+
+def build(
+    algorithm: AnyAlgorithm,
+    collective: str | None = None,
+    ranks: int | Sequence[int] | None = None,
+    root: int | str | None = None,
+    chunks: int = 1,
+) -> Schedule:
+    """A schedule with its pieces recorded, for `verify`, `run_on_buffers` and `format_schedule`.
+
+    `algorithm` is a built-in's name, an MSCCL file, `file.py:function` or a function; all but built-ins are
+    verified here. `ranks` is a count or a shape: the sizes of levels, innermost first. The defaults are an
+    MSCCL file's own, or else an all-reduce on 8 ranks. Raises `InputError`.
+    """
+    found = algorithm_of(algorithm)
+    name = _collective(collective or getattr(found, "default_collective", None) or "all_reduce")
+    group = _group(getattr(found, "default_ranks", None) or DEFAULT_RANKS if ranks is None else ranks)
+    request = Request(name, group, _root(root, name, group.size), whole(chunks, "chunks", 1, MAX_CHUNKS))
+    return found.build(request, follow_data=True)
+
+
+def algorithm_of(algorithm: AnyAlgorithm) -> Algorithm:
+    """The algorithm that a name, a file or a function stands for."""
+    if isinstance(algorithm, Algorithm):
+        return algorithm
+    if not isinstance(algorithm, str | os.PathLike):
+        return function_algorithm(algorithm)
+    spec = os.fspath(algorithm)
+    if is_custom(spec):
+        return load_algorithm(spec)
+    if found := find(_plain(spec)):
+        return found
+    raise InputError(
+        f'"{spec}" is not a built-in algorithm, an MSCCL file.xml or file.py:function. '
+        + suggest(spec, built_in())
+    )
+
+
+def _plain(name: object) -> str:
+    return str(name).strip().lower().replace("-", "_")
+
+
+def _collective(spelling: str) -> str:
+    for name in COLLECTIVES:
+        if name.replace("_", "") == _plain(spelling).replace("_", ""):
+            return name
+    raise InputError(f'"{spelling}" is not a collective. {suggest(spelling, COLLECTIVES)}')
+
+
+def _group(ranks: int | Sequence[int]) -> Group:
+    given = ranks if isinstance(ranks, list | tuple) and ranks else [ranks]
+    shape = [whole(size, "the number of ranks", 1, MAX_RANKS) for size in given]
+    n = whole(math.prod(shape), "the number of ranks", 1, MAX_RANKS)
+    names = tuple(f"level {level}" for level in range(len(shape)))
+    network = Network(names, tuple(TOPOLOGIES["ring"]((size,)) for size in shape), (1,) * len(shape))
+    return group_of(network, np.arange(n))
+
+
+def _root(root: int | str | None, collective: str, n: int) -> int | str:
+    rooted = COLLECTIVES[collective].rooted
+    if root is None:
+        return 0 if rooted else "center"
+    if not rooted and _plain(root) in ("center", "corner"):
+        return _plain(root)
+    return whole(root, "the root", 0, n - 1)

@@ -1,0 +1,204 @@
+"""Reading an MSCCL file into plain records, each checked against the file's own declarations."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+from xml.sax import ContentHandler, SAXParseException
+
+from defusedxml import DefusedXmlException
+from defusedxml.sax import parseString
+
+from schedules.collectives import COLLECTIVES
+from schedules.errors import InputError, located, suggest
+from schedules.limits import MAX_LANES, MAX_RANKS, MAX_TRACKED_PIECES
+
+RECEIVING = ("r", "rcs", "rrc", "rrs", "rrcs")
+SENDING = ("s", "rcs", "rrs", "rrcs")
+_READING = ("s", "rrc", "rrs", "rrcs", "cpy", "re")
+_STORING = ("r", "rcs", "rrc", "rrcs", "cpy", "re")
+_TYPES = ("s", *RECEIVING, "cpy", "re", "nop")
+_NESTING = ("algo", "gpu", "tb", "step")
+_COLLECTIVES = {name.replace("_", ""): name for name in COLLECTIVES if name != "barrier"}
+_MAX_NUMBER = 2**31 - 1
+
+
+class Place(NamedTuple):
+    buffer: str  # "i", "o" or "s".
+    offset: int
+
+
+class Step(NamedTuple):
+    """`src` and `dst` are None where the step does not use them on its own GPU."""
+
+    line: int
+    type: str
+    src: Place | None
+    dst: Place | None
+    chunks: int
+    awaits: tuple[int, int] | None  # A thread block and a step of it.
+
+
+class Block(NamedTuple):
+    send: int
+    recv: int
+    channel: int
+    steps: dict[int, Step]
+
+
+@dataclass
+class Program:
+    """`gpus[rank][id]` is a thread block. `scratch` is the most scratch chunks that a GPU declares."""
+
+    collective: str
+    n_ranks: int
+    chunks: int
+    in_place: bool
+    root: int
+    scratch: int = 0
+    gpus: dict[int, dict[int, Block]] = field(default_factory=dict)
+
+    def has_block(self, buffer: str) -> bool:
+        """Whether buffer "i" or "o" is only a rank's own block of the whole."""
+        collective = COLLECTIVES[self.collective]
+        return (collective.input if buffer == "i" else collective.result) == "block"
+
+
+def parse_program(text: str, shown: str) -> Program:
+    """Raises `InputError`, with the file and line, for anything but a well-formed MSCCL program."""
+    reader = _Reader(shown)
+    # The text is already decoded, so the declaration may name the wrong encoding or follow blank lines.
+    text = re.sub(r"\A\s*<\?xml\s[^>]*\?>", lambda match: "\n" * match[0].count("\n"), text)
+    try:
+        parseString(text.encode(), reader, forbid_dtd=True)
+    except SAXParseException as error:
+        raise InputError(f"{shown}:{error.getLineNumber()}: not valid XML: {error.getMessage()}.") from None
+    except DefusedXmlException:
+        raise InputError(f"{shown} has a DOCTYPE or entities, which are not read. Remove them.") from None
+    except (LookupError, ValueError) as error:
+        if isinstance(error, InputError):
+            raise
+        raise InputError(f"{shown}: not valid XML: {error}.") from None
+    program = reader.program
+    if len(program.gpus) != program.n_ranks:
+        missing = next(rank for rank in range(program.n_ranks) if rank not in program.gpus)
+        raise InputError(f"{shown}: ngpus is {program.n_ranks}, but there is no <gpu> with id {missing}.")
+    for blocks in program.gpus.values():
+        for step in (step for block in blocks.values() for step in block.steps.values() if step.awaits):
+            block, number = step.awaits or (0, 0)
+            if block not in blocks or number not in blocks[block].steps:
+                raise InputError(
+                    f"{shown}:{step.line}: the step waits for step {number} of thread block {block}, "
+                    "which its GPU does not have."
+                )
+    return program
+
+
+class _Element:
+    """The attributes of one element. Names and words may be in any letter case."""
+
+    def __init__(self, tag: str, attributes: Any) -> None:
+        self.tag = tag
+        self.values = {name.lower(): value.strip().lower() for name, value in attributes.items()}
+
+    def number(self, name: str, least: int, most: int, default: int | None = None) -> int:
+        if default is not None and name not in self.values:
+            return default
+        text = self._text(name)
+        if not re.fullmatch(r"[-+]?[0-9]{1,18}", text) or not least <= int(text) <= most:
+            raise InputError(f"{name} is {text[:40]!r}. It must be a whole number from {least} to {most:,}.")
+        return int(text)
+
+    def word(self, name: str, choices: Collection[str]) -> str:
+        text = self._text(name)
+        if (word := re.sub(r"[-_ ]", "", text)) not in choices:
+            raise InputError(f"{name} is {text[:40]!r}, which is not known. {suggest(text[:40], choices)}")
+        return word
+
+    def _text(self, name: str) -> str:
+        if name not in self.values:
+            raise InputError(f"<{self.tag}> has no {name}.")
+        return self.values[name]
+
+
+class _Reader(ContentHandler):
+    program: Program
+
+    def __init__(self, shown: str) -> None:
+        super().__init__()
+        self.shown, self.depth = shown, 0
+
+    def setDocumentLocator(self, locator: Any) -> None:
+        self.locator = locator
+
+    def startElement(self, name: str, attrs: Any) -> None:
+        self.line = self.locator.getLineNumber()
+        with located(f"{self.shown}:{self.line}"):
+            if self.depth == len(_NESTING) or name.lower() != _NESTING[self.depth]:
+                raise InputError(f"<{name[:40]}> does not belong here. MSCCL nests {' > '.join(_NESTING)}.")
+            (self._algo, self._gpu, self._block, self._step)[self.depth](_Element(name, attrs))
+        self.depth += 1
+
+    def endElement(self, name: str) -> None:
+        self.depth -= 1
+
+    def _algo(self, element: _Element) -> None:
+        n = element.number("ngpus", 1, MAX_RANKS)
+        self.program = program = Program(
+            _COLLECTIVES[element.word("coll", _COLLECTIVES)],
+            n,
+            element.number("nchunksperloop", 1, MAX_TRACKED_PIECES),
+            bool(element.number("inplace", 0, 1, default=0)),
+            element.number("root", 0, n - 1, default=0),
+        )
+        has_blocks = program.collective == "all_to_all" or program.has_block("i") or program.has_block("o")
+        if has_blocks and program.chunks % n:
+            raise InputError(f"nchunksperloop is {program.chunks}, which {n} GPUs cannot share equally.")
+
+    def _gpu(self, element: _Element) -> None:
+        program = self.program
+        self.rank = _new(element, "id", program.n_ranks - 1, program.gpus)
+        program.gpus[self.rank] = {}
+        self.sizes = {b: program.chunks // (program.n_ranks if program.has_block(b) else 1) for b in "io"}
+        self.sizes["s"] = element.number("s_chunks", 0, _MAX_NUMBER, default=0)
+        program.scratch = max(program.scratch, self.sizes["s"])
+
+    def _block(self, element: _Element) -> None:
+        blocks = self.program.gpus[self.rank]
+        number = _new(element, "id", MAX_LANES - 1, blocks)
+        send, recv = (element.number(name, -1, self.program.n_ranks - 1, -1) for name in ("send", "recv"))
+        if self.rank in (send, recv):
+            raise InputError(f"a thread block of GPU {self.rank} has that GPU itself as its peer.")
+        self.block = blocks[number] = Block(send, recv, element.number("chan", 0, MAX_LANES - 1, 0), {})
+
+    def _step(self, element: _Element) -> None:
+        number, kind = _new(element, "s", _MAX_NUMBER, self.block.steps), element.word("type", _TYPES)
+        for name, peer, kinds in (("send", self.block.send, SENDING), ("recv", self.block.recv, RECEIVING)):
+            if kind in kinds and peer < 0:
+                raise InputError(
+                    f'a step of type "{kind}" needs a {name} peer, and its thread block has none.'
+                )
+        chunks = 0 if kind == "nop" else element.number("cnt", 0, MAX_TRACKED_PIECES)
+        src = self._place(element, "src", chunks) if kind in _READING else None
+        dst = self._place(element, "dst", chunks) if kind in _STORING else None
+        block = element.number("depid", -1, MAX_LANES, default=-1)
+        awaits = (block, element.number("deps", 0, _MAX_NUMBER)) if block >= 0 else None
+        self.block.steps[number] = Step(self.line, kind, src, dst, chunks, awaits)
+
+    def _place(self, element: _Element, side: str, chunks: int) -> Place:
+        buffer, offset = element.word(f"{side}buf", self.sizes), element.number(f"{side}off", 0, _MAX_NUMBER)
+        if offset + chunks > self.sizes[buffer]:
+            raise InputError(
+                f'{side}off {offset} and cnt {chunks} go past the end of buffer "{buffer}", '
+                f"which has {self.sizes[buffer]} chunks."
+            )
+        return Place(buffer, offset)
+
+
+def _new(element: _Element, name: str, most: int, taken: Collection[int]) -> int:
+    number = element.number(name, 0, most)
+    if number in taken:
+        raise InputError(f"a second <{element.tag}> has {name} {number}.")
+    return number
