@@ -16,6 +16,12 @@ from schedules.communicator import Communicator, parse_mapping
 from schedules.errors import InputError
 from schedules.network import groups_over
 
+RANK_SETTINGS = ("over", "ranks", "nodes", "members", "split", "mapping")
+
+
+class DoesNotFit(InputError):
+    """Counts that are each fine do not go together. In a sweep that has other designs, the row is infeasible."""
+
 
 def read_groups(machine: Machine, settings: Mapping[str, Any]) -> list[Ints]:
     """The groups that run at once, each as machine ranks in order.
@@ -84,7 +90,7 @@ def _spread(machine: Machine, ranks: int | None, nodes: int) -> Ints:
     if nodes * size > machine.n_ranks:
         raise InputError(f"nodes is {nodes}, but the machine has {machine.n_ranks // size}.")
     if not nodes <= ranks <= nodes * size:
-        raise InputError(
+        raise DoesNotFit(
             f"{ranks} ranks cannot be spread over {nodes} nodes, each of which takes 1 to {size}."
         )
     on_node = ranks // nodes + (np.arange(nodes) < ranks % nodes)
@@ -131,7 +137,7 @@ def _over(machine: Machine, settings: Mapping[str, Any], n_ranks: int) -> Ints:
         raise InputError("over names both levels and groups. Use one kind.")
     total = math.prod(sizes.values())
     if total > n_ranks and sizes is named:
-        raise InputError(f"groups make {total:,} ranks, but there are only {n_ranks:,}.")
+        raise DoesNotFit(f"groups make {total:,} ranks, but there are only {n_ranks:,}.")
     if total > n_ranks:
         raise InputError("over takes whole levels, so it cannot go with fewer ranks. Use groups or members.")
     groups = groups_over(list(sizes.values()), [list(sizes).index(name) for name in over])

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from costmodel.expressions.labels import Labels
 from costmodel.expressions.tree import Expr
 from schedules.errors import InputError, suggest
 
@@ -18,17 +19,6 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal,
     "==": np.equal, "!=": np.not_equal, "and": np.logical_and, "or": np.logical_or, "not": np.logical_not,
 }  # fmt: skip
-
-
-class Labels(NamedTuple):
-    """A column of text, as an array of places in a short list."""
-
-    codes: Any
-    names: tuple[str, ...]
-
-    @classmethod
-    def of(cls, text: str) -> Labels:
-        return cls(np.int16(0), (text,))
 
 
 class Scope:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from costmodel.expressions import Expr, Scope
 from costmodel.machines import numbers
+from costmodel.machines.calibration import Measured
 from costmodel.machines.numbers import Range
 from schedules.network import Network, Topology
 from schedules.steps.schedule import HOST
@@ -64,6 +65,7 @@ class Machine:
     protocols: Mapping[str, Protocol]
     home: str | None
     slots: int | None
+    measured: Measured | None  # On a fitted machine.
     definitions: Mapping[str, Expr] = field(repr=False)  # Every numeric setting. Ramps only where given.
     document: Mapping[str, Any] = field(repr=False)  # As read, with keys in lower case.
 

@@ -26,6 +26,7 @@ from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import read_flag, read_shape
 from costmodel.inputs.yaml_files import load_yaml
 from costmodel.machines import numbers
+from costmodel.machines.calibration import read_measured
 from costmodel.machines.machine import Level, Link, Machine, Memory, Protocol
 from costmodel.machines.numbers import Range, read_number
 from schedules.algorithms import built_in
@@ -106,6 +107,7 @@ class _Reader:
             protocols,
             fields.optional("home", lambda value: read_choice(value, "home", memories)),
             fields.optional("slots", lambda value: read_whole(value, "slots", most=2**31 - 1)),
+            fields.optional("calibration", read_measured),
             self.definitions,
             {key: value for key, value in self.document.items() if value is not None},
         )

@@ -1,0 +1,39 @@
+"""Arguments and options that several commands share."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from schedules.errors import InputError
+
+if TYPE_CHECKING:
+    from costmodel.studies import Study
+
+STUDY = Annotated[str, typer.Argument(metavar="STUDY", help="A study file, or a shipped study's name.")]
+SET = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="NAME=VALUE", help="Fix a setting or variable, or sweep it over a list."),
+]
+
+
+def read_overrides(assignments: list[str] | None) -> dict[str, Any]:
+    """Each value is read as it would be in a study file."""
+    from costmodel.inputs.yaml_files import parse_yaml
+
+    overrides: dict[str, Any] = {}
+    for assignment in assignments or ():
+        name, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (name and equals and text):
+            raise InputError(f'--set "{assignment}" needs a name and a value, such as --set size=1MiB.')
+        if name.lower() in map(str.lower, overrides):
+            raise InputError(f"--set gives {name} twice. Keep one.")
+        overrides[name] = parse_yaml(text, f"--set {name}")
+    return overrides
+
+
+def open_study(study: str, assignments: list[str] | None) -> Study:
+    from costmodel.studies import load_study
+
+    return load_study(study, read_overrides(assignments))

@@ -1,0 +1,114 @@
+"""The compiler's stages in order, and what they leave."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import numpy as np
+
+from costmodel.compiler.correction import Correction, plan_correction
+from costmodel.compiler.costs import Costs
+from costmodel.compiler.features import Feature
+from costmodel.compiler.graph import build_graph
+from costmodel.compiler.messages import match_messages
+from costmodel.compiler.paths import Paths, drop_covered, keep_paths
+from costmodel.compiler.room import SlotRoom, slot_room
+from costmodel.designs.job import Job
+from schedules.arrays import Floats
+from schedules.errors import TooLarge
+from schedules.steps.schedule import SIZE, Schedule
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    """All vectors are multiples of `features`."""
+
+    features: list[Feature]
+    paths: Paths
+    contended: bool
+    floors: (
+        Floats  # Where contended, lower bounds: the busiest resources' bytes, and paths without their flows.
+    )
+    correction: Correction | None
+    uncorrected: bool  # Whether it is contended and too large for a correction.
+    room: SlotRoom | None
+    n_steps: int
+    n_messages: int
+
+
+def structure_of(job: Job) -> Hashable:
+    """Jobs with equal values compile to the same thing, whatever their numbers, element type or protocol."""
+    m = job.machine
+    shape = m.levels, tuple(m.memories.values()), m.host, m.home, m.slots, bool(m.protocols)
+    return job.structure, shape, job.buffer_kind, ramped_levels(job)
+
+
+def ramped_levels(job: Job) -> tuple[str, ...]:
+    return tuple(
+        level.name
+        for level in job.machine.levels
+        if f"{level.name}.bandwidth" in job.definitions
+        and any(
+            f"{owner}{level.name}.ramp" in job.definitions
+            for owner in ("", *(f"{p}." for p in job.machine.protocols))
+        )
+    )
+
+
+def classify(job: Job) -> tuple[Schedule, Costs]:
+    schedule = job.build()
+    messages = match_messages(schedule, job.machine.slots)
+    return schedule, Costs(schedule, messages, job.machine, job.buffer_kind, ramped_levels(job))
+
+
+def compile_job(job: Job) -> Compiled:
+    try:
+        schedule, costs = classify(job)
+        graph = build_graph(schedule, costs, costs.stages)
+        paths = keep_paths(graph, costs.starts, costs.vectors)
+    except TooLarge as error:
+        raise (
+            error if str(error).startswith(job.algorithm) else TooLarge(f"{job.algorithm}: {error}")
+        ) from None
+    room, machine, messages = None, job.machine, costs.messages
+    if costs.buffer and machine.slots:
+        room = slot_room(messages, costs.amounts, machine.slots, machine.ranks_sharing(costs.buffer))
+    floors, correction, uncorrected = np.zeros((0, len(costs.features))), None, False
+    if costs.contended:
+        floors = np.concatenate((_floors(costs, SIZE in job.quantities), _without_flows(costs, paths)))
+        correction, uncorrected = plan_correction(
+            schedule, costs, graph, one_collective=SIZE in job.quantities
+        )
+    return Compiled(
+        costs.features,
+        paths,
+        costs.contended,
+        floors,
+        correction,
+        uncorrected,
+        room,
+        len(schedule),
+        len(messages.channel),
+    )
+
+
+def _floors(costs: Costs, one_collective: bool) -> Floats:
+    columns = {feature: column for column, feature in enumerate(costs.features)}
+    floors = [np.zeros((0, len(columns)))]
+    for place, term in enumerate(costs.resources.terms):
+        chosen = costs.resources.term == place
+        totals = drop_covered(costs.totals[chosen] * costs.resources.scale[chosen, None])
+        floors.append(np.zeros((len(totals), len(columns))))
+        for unit in np.flatnonzero(totals.any(axis=0)):
+            floors[-1][:, columns[Feature(term, costs.amounts.units[unit])]] = totals[:, unit]
+    stacked = np.concatenate(floors)
+    stacked[:, [feature.term.owner == "launch" for feature in costs.features]] = one_collective
+    return stacked
+
+
+def _without_flows(costs: Costs, paths: Paths) -> Floats:
+    if len(paths.starts) > 2:
+        return paths.vectors[:0]
+    is_flow = [feature.term in costs.resources.terms for feature in costs.features]
+    return drop_covered(np.where(is_flow, 0, paths.vectors))

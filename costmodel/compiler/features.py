@@ -1,0 +1,87 @@
+"""The few products of a point's numbers that every cost is a sum of multiples of."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from schedules.arrays import Floats, Ints
+from schedules.steps.schedule import Amount
+
+# A "fixed" term stands for links with figures of their own, which go into the multiples.
+TermKind = Literal[
+    "latency", "fixed latency", "protocol latency", "ramp", "delay",
+    "bandwidth", "fixed bandwidth", "uplink", "slot bandwidth",
+]  # fmt: skip
+
+
+class Term(NamedTuple):
+    """A time, or a time for each byte, that belongs to a level, a memory, "reduce", "launch" and so on."""
+
+    owner: str
+    kind: TermKind
+
+    @property
+    def is_latency(self) -> bool:
+        return self.kind in ("latency", "fixed latency", "protocol latency", "ramp", "delay")
+
+
+class Unit(NamedTuple):
+    """One piece of a quantity, or with a cut of 0 the quantity itself."""
+
+    quantity: str
+    cut: int
+
+
+class Feature(NamedTuple):
+    """A term, times a unit if it has one. A ramp is multiplied by the unit's square root."""
+
+    term: Term
+    unit: Unit | None
+
+
+class Amounts(NamedTuple):
+    """A schedule's amounts as arrays: each is `count` times `units[unit]`."""
+
+    units: list[Unit]
+    unit: Ints
+    count: Floats  # type: ignore[assignment]
+
+    @classmethod
+    def of(cls, amounts: Sequence[Amount]) -> Amounts:
+        places: dict[Unit, int] = {}
+        unit = [places.setdefault(Unit(a.quantity, a.cut), len(places)) for a in amounts]
+        return cls(list(places), np.array(unit, np.int32), np.array([a.count for a in amounts], np.float64))
+
+
+class Vectors:
+    """Rows of multiples of features, written a term at a time. Features are numbered as they are first used."""
+
+    def __init__(self, units: Sequence[Unit]) -> None:
+        self.units = units
+        self.features: dict[Feature, int] = {}
+        self.n_rows = 0
+        self._entries: list[tuple[Ints, int, Floats]] = []
+
+    def new_rows(self, count: int) -> Ints:
+        self.n_rows += count
+        return np.arange(self.n_rows - count, self.n_rows)
+
+    def add(self, rows: Ints, term: Term, multiples: Floats | float, unit: Ints | None = None) -> None:
+        """`unit` has, for each row, a place in `units`."""
+        multiples = np.broadcast_to(multiples, len(rows))
+        used = multiples > 0
+        for place in [None] if unit is None else np.unique(unit[used]).tolist():
+            chosen = used if place is None else used & (unit == place)
+            if chosen.any():
+                feature = Feature(term, None if place is None else self.units[place])
+                column = self.features.setdefault(feature, len(self.features))
+                self._entries.append((rows[chosen], column, multiples[chosen]))
+
+    def matrix(self) -> Floats:
+        matrix = np.zeros((self.n_rows, len(self.features)))
+        for rows, column, multiples in self._entries:
+            matrix[rows, column] += multiples
+        return matrix

@@ -1,0 +1,43 @@
+"""The one place that says how kernels are compiled.
+
+Kernels are serial and release the GIL: numba's own thread layers do not survive a fork or a second thread.
+There is no fast-math, so a result is the same to the last bit however the points are batched. A kernel's
+helpers stay in its file, since numba's cache does not notice edits to another.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import numba
+
+F = TypeVar("F", bound=Callable[..., Any])
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def kernel(function: F) -> F:
+    """Compile a function that Python calls. It is cached on disk if anywhere is writable."""
+    try:
+        compiled = numba.njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:
+        return numba.njit(**_OPTIONS)(function)
+    save = compiled._cache.save_overload
+
+    def save_if_possible(*args: Any) -> None:
+        with suppress(OSError):  # A full disk costs the cache, not the run.
+            save(*args)
+
+    compiled._cache.save_overload = save_if_possible
+    return compiled
+
+
+def helper(function: F) -> F:
+    """Compile a function that only kernels call. It may not allocate, and so counts no references."""
+    return numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def inlined(function: F) -> F:
+    """A helper that is compiled into each caller, where constant arguments fold away."""
+    return numba.njit(_nrt=False, no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)

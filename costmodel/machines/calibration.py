@@ -1,0 +1,51 @@
+"""What a fitted machine says about the measurements behind it."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from costmodel.inputs.fields import Fields, read_choice, read_list
+from costmodel.inputs.units import NUMBER, SIZE, Dimension, read_quantity
+from schedules.collectives import COLLECTIVES
+from schedules.errors import InputError
+
+_EVERYTHING = (0.0, np.inf)
+
+
+class Measured(NamedTuple):
+    """The least and the greatest that were measured, and which collectives."""
+
+    size: tuple[float, float]
+    ranks: tuple[float, float]
+    nodes: tuple[float, float]
+    collectives: tuple[str, ...]
+
+    def excludes(self, collective: str | None, ranks: int, nodes: int | None, size: Any) -> Any:
+        """Which points lie outside. `nodes` is None on a machine that cannot tell its nodes apart."""
+        inside = collective in self.collectives and self.ranks[0] <= ranks <= self.ranks[1]
+        if not inside or (nodes is not None and not self.nodes[0] <= nodes <= self.nodes[1]):
+            return np.True_
+        return (size < self.size[0]) | (size > self.size[1])
+
+
+def read_measured(calibration: object) -> Measured | None:
+    """The key `measured` of a machine's `calibration`. Its other keys are for people to read."""
+    found = Fields(calibration, "calibration").get("measured")
+    if found is None:
+        return None
+    fields = Fields(found, "calibration.measured", Measured._fields)
+
+    def ends(key: str, dimension: Dimension) -> tuple[float, float]:
+        def read(value: Any) -> tuple[float, float]:
+            both = [read_quantity(end, dimension, key) for end in read_list(value, key)]
+            if len(both) != 2 or both[0] > both[1]:
+                raise InputError(f"the measured {key} needs the least and then the greatest, such as [2, 8].")
+            return both[0], both[1]
+
+        return fields.optional(key, read, _EVERYTHING)
+
+    names = fields.optional("collectives", lambda value: read_list(value, "collectives"), COLLECTIVES)
+    collectives = tuple(read_choice(name, "a measured collective", COLLECTIVES) for name in names)
+    return Measured(ends("size", SIZE), ends("ranks", NUMBER), ends("nodes", NUMBER), collectives)

@@ -1,0 +1,91 @@
+"""Changing a study's settings before it is read, as `--set` does."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from costmodel.inputs.fields import Fields
+from costmodel.inputs.units import parse_quantity
+from costmodel.inputs.yaml_files import Located
+from costmodel.studies.settings import takes_list, takes_mapping
+from schedules.errors import InputError
+
+_ALTERNATIVES = {"size": "n_elem", "n_elem": "size"}
+_BLOCKS = ("let", "metrics", "constraints", "columns", "plot", "objectives", "uncertain", "samples", "points")
+
+
+def overridden(document: Mapping[str, Any], overrides: Mapping[str, Any]) -> Mapping[str, Any]:
+    """One value fixes a setting or a variable, and a list or a range sweeps it.
+
+    A swept setting keeps its column. For a key of a linked axis, a value picks the entries that have it, or,
+    if none does, goes into all of them. Bare numbers mean what they mean in the study itself.
+    """
+    top = Fields(document, "the study")
+    result = _copy(document)
+    sweep, let = (_copy(Fields(top.get(key) or {}, key).mapping) for key in ("sweep", "let"))
+    given = Fields(overrides, "the settings")
+    for key, written in given.written.items():
+        value = given.get(key)
+        if key in _BLOCKS:
+            _drop(result, key)
+            result[key] = value
+            continue
+        many = _is_axis(key, value)
+        if key in _ALTERNATIVES:
+            _drop(result, _ALTERNATIVES[key])
+            many, value = (True, [value]) if _drop(sweep, _ALTERNATIVES[key]) and not many else (many, value)
+        if not many and _set_in_linked_axis(sweep, key, value):
+            continue
+        in_let = _drop(let, key)
+        _drop(result, key)
+        swept = Fields(sweep, "sweep").written.get(key)
+        if many or swept is not None:
+            sweep[written if swept is None else swept] = value if many else [value]
+            getattr(sweep, "lines", {}).pop(swept, None)
+        else:
+            (let if in_let else result)[written] = value
+    for key, block in (("sweep", sweep), ("let", let)):
+        if key not in given.written and (block or key in top.written):
+            result[top.written.get(key, key)] = block
+    return result
+
+
+def _is_axis(key: str, value: Any) -> bool:
+    if isinstance(value, Mapping):
+        return not takes_mapping(key)
+    is_list = isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
+    return is_list and not takes_list(key)
+
+
+def _set_in_linked_axis(sweep: dict[Any, Any], key: str, value: Any) -> bool:
+    for name, entries in sweep.items():
+        if takes_mapping(str(name).lower()) or not isinstance(entries, list):
+            continue
+        rows = [Fields(entry, str(name)) for entry in entries if isinstance(entry, Mapping)]
+        if any(key in row.written for row in rows):
+            sweep[name] = [row.mapping for row in rows if _plain(row.get(key)) == _plain(value)]
+            for row in () if sweep[name] else rows:
+                sweep[name].append(_copy(row.mapping))
+                sweep[name][-1][row.written.get(key, key)] = value
+            return True
+    return False
+
+
+def _plain(value: Any) -> Any:
+    try:
+        quantity = parse_quantity(str(value))
+    except InputError:
+        quantity = None
+    return quantity[0] if quantity else "".join(str(value).lower().replace("×", "x").split())
+
+
+def _copy(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
+    return mapping.copy() if isinstance(mapping, Located) else dict(mapping)
+
+
+def _drop(mapping: dict[Any, Any], key: str) -> bool:
+    written = Fields(mapping, "the study").written.get(key)
+    mapping.pop(written, None)
+    getattr(mapping, "lines", {}).pop(written, None)
+    return written is not None

@@ -1,0 +1,93 @@
+"""Axes written in short: `{from, to, points}` and the like, and `{product, axes}` for shapes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from costmodel.expressions import Expr
+from costmodel.inputs.fields import Fields, read_choice, read_whole
+from costmodel.inputs.limits import MAX_AXIS_VALUES, MAX_STRUCTURES
+from costmodel.inputs.units import NUMBER, SIZE, Dimension, read_quantity
+from costmodel.studies.axes import Bounds
+from schedules.arrays import Floats
+from schedules.errors import InputError
+from schedules.limits import MAX_RANKS
+
+_SPACINGS = ("points", "step", "factor")
+
+
+def read_range(
+    value: object, key: str, read: Callable[[Any, bool], Expr], whole: bool, default_points: int | None
+) -> tuple[Floats, Dimension, Bounds]:
+    """`read` reads one constant. Sizes, like counts, are rounded to whole numbers."""
+    fields = Fields(value, f"the range of {key}", ("from", "to", *_SPACINGS, "scale"))
+    start, end = (fields.required(side, lambda v: read(v, fields.bare)) for side in ("from", "to"))
+    if start.dimension != end.dimension and NUMBER not in (start.dimension, end.dimension):
+        raise InputError(f"the two ends of {key} have units of different kinds.")
+    dimension = end.dimension if start.dimension == NUMBER else start.dimension
+    low, high = float(start.value), float(end.value)
+    spacing = [name for name in _SPACINGS if name in fields]
+    if len(spacing) > 1 or not (spacing or default_points):
+        raise InputError(f"the range of {key} needs one of points, step and factor.")
+    scale = fields.optional("scale", lambda v: read_choice(v, "scale", ("linear", "log")))
+    if scale == {"step": "log", "factor": "linear"}.get(next(iter(spacing), ""), ""):
+        raise InputError(f"the range of {key} cannot have both {spacing[0]} and scale: {scale}.")
+    log = scale == "log" or spacing == ["factor"]
+    if not math.isfinite(high - low) or (log and min(low, high) <= 0):
+        raise InputError(f"the range of {key} needs finite ends{', above zero on a log scale' * log}.")
+
+    if spacing in (["step"], ["factor"]):
+        if log:
+            step = fields.required("factor", lambda v: read_quantity(v, NUMBER, "factor"))
+            steps = math.log(high / low) / math.log(step) if step > 1 else -1
+        else:
+            step = float(fields.required("step", lambda v: read(v, fields.bare)).value)
+            steps = (high - low) / step if step else -1
+        if not 0 <= steps < MAX_AXIS_VALUES:
+            raise InputError(
+                f"the {spacing[0]} of {key} must lead to its end in under {MAX_AXIS_VALUES:,} values."
+            )
+        counts = np.arange(math.floor(steps + 1e-9) + 1)
+        values = low * step**counts if log else low + step * counts
+    else:
+        points = fields.optional(
+            "points", lambda v: read_whole(v, f"points of {key}", 1, MAX_AXIS_VALUES), default_points
+        )
+        values = np.geomspace(low, high, points) if log else np.linspace(low, high, points)
+    whole = whole or dimension == SIZE
+    values = np.rint(values) if whole else _tidy(values)
+    return values, dimension, Bounds(min(low, high), max(low, high), log, whole)
+
+
+def read_shapes(value: object, key: str) -> list[tuple[int, ...]]:
+    """Every shape with so many axes and members."""
+    fields = Fields(value, f"the shapes of {key}", ("product", "axes"))
+    product = fields.required("product", lambda v: read_whole(v, "product", 1, MAX_RANKS))
+    shapes = []
+    for shape in _factorings(product, fields.optional("axes", lambda v: read_whole(v, "axes", 1, 8), 2)):
+        shapes.append(shape)
+        if len(shapes) > MAX_STRUCTURES:
+            raise InputError(
+                f"{key} has more than {MAX_STRUCTURES:,} shapes, which is the limit. Use fewer axes."
+            )
+    return shapes
+
+
+def _factorings(product: int, axes: int) -> Iterator[tuple[int, ...]]:
+    if axes == 1:
+        yield (product,)
+        return
+    small = [n for n in range(1, math.isqrt(product) + 1) if product % n == 0]
+    for first in sorted({*small, *(product // n for n in small)}):
+        for rest in _factorings(product // first, axes - 1):
+            yield (first, *rest)
+
+
+def _tidy(values: Floats) -> Floats:
+    """Make 63.99999999999999 the 64 that was meant."""
+    nearest = np.rint(values)
+    return np.where(abs(values - nearest) <= 1e-14 * abs(values), nearest, values)

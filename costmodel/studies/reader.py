@@ -1,0 +1,197 @@
+"""Reading a study from a shipped name, a file or a mapping."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from costmodel.expressions import Expr, name, parse
+from costmodel.inputs.fields import Fields, check_format, one_or_more, read_list
+from costmodel.inputs.limits import MAX_AXES, MAX_POINTS
+from costmodel.inputs.shipped import find_file
+from costmodel.inputs.text import excerpt
+from costmodel.inputs.yaml_files import load_yaml, where
+from costmodel.machines import Machine, load_machine
+from costmodel.studies.axes import Axis
+from costmodel.studies.axis_reader import AxisReader, sampled
+from costmodel.studies.names import check_cycles, check_names
+from costmodel.studies.overrides import overridden
+from costmodel.studies.settings import Settings, read_variable, takes_list
+from costmodel.studies.study import Formula, Study
+from schedules.errors import InputError, located, suggest
+
+StudySource = Study | Mapping[str, Any] | str | os.PathLike[str]
+
+_BLOCKS = (
+    "format", "name", "description", "sweep", "points", "samples", "let", "metrics", "constraints", "columns",
+    "plot", "objectives", "uncertain", "tensors", "program",
+)  # fmt: skip
+
+
+def load_study(source: StudySource, overrides: Mapping[str, Any] | None = None) -> Study:
+    """Read and check a study. `overrides` fixes or sweeps settings and variables, as `--set` does."""
+    path = None
+    if isinstance(source, Study):
+        if not overrides:
+            return source
+        document, path = source.fields.mapping, source.path
+    elif isinstance(source, Mapping):
+        document = source
+    elif isinstance(source, str | os.PathLike):
+        path = find_file(source, "studies")
+        document = load_yaml(path)
+    else:
+        raise InputError(f'the study is "{excerpt(source)}". Give a path, a shipped study\'s name or a dict.')
+    with located(str(path or "")):
+        Fields(document, "the study").optional("format", check_format)
+        return _read(Fields(overridden(document, overrides) if overrides else document, "the study"), path)
+
+
+def _read(top: Fields, path: Path | None) -> Study:
+    folder = path.absolute().parent if path else None
+    sweep = top.optional("sweep", lambda value: Fields(value, "sweep"), Fields({}, "sweep"))
+    settings = Settings(_machines(top, sweep, path and path.parent), path and path.parent)
+    places = {key: top.place(key) for key in top.written}
+
+    fixed, numbers = {}, {}
+    for key, written in top.written.items():
+        with located(places[key]):
+            if key not in _BLOCKS:
+                _check_fixed(settings, key, written, top.get(key))
+                value = (
+                    settings.machines[0] if key == "machine" else settings.read(key, top.get(key), top.bare)
+                )
+                (fixed if settings.range_of(key) is None else numbers)[key] = value
+
+    let = top.optional("let", lambda value: Fields(value, "let"), Fields({}, "let"))
+    variables = {key: let.required(key, lambda v, key=key: read_variable(v, key)) for key in let.written}  # type: ignore[misc]
+    for key in variables:
+        places[key] = let.place(key)
+        if key in settings:
+            raise InputError(
+                _at(places[key], f"{key} is a setting, so it does not go under let. Move it up.")
+            )
+    check_cycles(variables, places)
+
+    axes = _axes(top, sweep, AxisReader(settings, variables, "objectives" in top or "samples" in top))
+    swept: set[str] = set()
+    for column in (column for axis in axes for column in axis.columns):
+        if column.name in swept or column.name in (*fixed, *numbers, *variables):
+            twice = "swept twice" if column.name in swept else "both fixed and swept"
+            raise InputError(_at(column.place, f"{column.name} is {twice}. Keep one."))
+        swept.add(column.name)
+        places[column.name] = column.place
+
+    metrics = top.optional("metrics", lambda value: _formulas(value, "metrics"), [])
+    study = Study(
+        top.optional("name", str, path.stem if path else "study"),
+        top,
+        folder,
+        path,
+        fixed,
+        numbers | variables,
+        tuple(axes),
+        {metric.title.lower(): metric for metric in metrics},
+        top.optional("constraints", lambda value: _constraints(value, top.place("constraints")), ()),
+        top.optional("columns", lambda value: tuple(_formulas(value, "columns"))),
+        places,
+    )
+    if study.n_points > MAX_POINTS:
+        raise InputError(
+            f"the grid has {study.n_points:,} points, and the limit is {MAX_POINTS:,}. Use samples."
+        )
+    structural, dimensions = check_names(study, settings)
+    return replace(study, structural=structural, dimensions=dimensions)
+
+
+def _machines(top: Fields, sweep: Fields, folder: Path | None) -> list[Machine]:
+    """Every machine that the study names, since their levels and memories decide what settings there are."""
+    if "machine" in top:
+        return [top.required("machine", lambda value: load_machine(value, folder))]
+    machines = []
+    for key in sweep.written:
+        entries = sweep.get(key)
+        with located(sweep.place(key)):
+            if key == "machine":
+                entries = read_list(entries, "machine, under sweep,")
+            elif isinstance(entries, list | tuple):
+                entries = [
+                    Fields(entry, key).get("machine") for entry in entries if isinstance(entry, Mapping)
+                ]
+            else:
+                continue
+            machines += [load_machine(entry, folder) for entry in entries if entry is not None]
+    if not machines:
+        if "levels" in top:
+            raise InputError("this is a machine, not a study. Name it in a study, or use costmodel predict.")
+        for key in top.written:
+            if key not in _BLOCKS and "machine" in suggest(key, ["machine", "-"]).split('"'):
+                raise InputError(_at(top.place(key), f'"{key}" is not a setting. Did you mean "machine"?'))
+        raise InputError('the study needs "machine": a preset, a path, or a machine written in place.')
+    return machines
+
+
+def _check_fixed(settings: Settings, key: str, written: Any, value: Any) -> None:
+    if key not in settings:
+        for machine in settings.machines:
+            if key in machine.ranges or key in machine.structural_settings:
+                raise InputError(
+                    f"{key} is a setting of {machine.name}, but not of every machine in the study."
+                )
+        known = [*settings.names, *_BLOCKS]
+        raise InputError(f'"{excerpt(written)}" is not a setting. {suggest(key, known)}')
+    if isinstance(value, list) and not takes_list(key) and not key.endswith(".shape"):
+        raise InputError(f"{key} has a list of values. To sweep it, move it under sweep.")
+
+
+def _axes(top: Fields, sweep: Fields, reader: AxisReader) -> list[Axis]:
+    axes = []
+    for key in sweep.written:
+        with located(sweep.place(key)):
+            axes.append(reader.axis(sweep, key))
+    if top.get("points") is not None:
+        with located(top.place("points")):
+            axes.append(reader.table(top.get("points")))
+    axes = top.optional("samples", lambda value: sampled(axes, value), axes)
+    if len(axes) > MAX_AXES:
+        raise InputError(
+            f"sweep has {len(axes)} axes, and the limit is {MAX_AXES}. Link some, or use points."
+        )
+    return axes
+
+
+def _formulas(value: Any, what: str) -> list[Formula]:
+    if what == "columns" and isinstance(value, list | tuple) and value:
+        return [
+            Formula(str(title), name(str(title).strip().lower())) for title in dict.fromkeys(map(str, value))
+        ]
+    fields = Fields(value, what)
+    if what == "columns" and not fields.written:
+        raise InputError("columns is empty. Name some, or leave it out.")
+    return [
+        Formula(
+            str(title), fields.required(key, lambda v, key=key: read_variable(v, key)), where(value, title)
+        )  # type: ignore[misc]
+        for key, title in fields.written.items()
+    ]
+
+
+def _constraints(value: Any, place: str) -> tuple[Formula, ...]:
+    return tuple(
+        Formula(str(text).strip(), read_condition(text), place) for text in one_or_more(value, "constraints")
+    )
+
+
+def read_condition(text: Any) -> Expr:
+    """An expression that is true or false."""
+    expr = parse(str(text))
+    if expr.op not in ("<", "<=", ">", ">=", "==", "!=", "and", "or", "not", "name"):
+        raise InputError(f'"{excerpt(text)}" is not a condition. Write a comparison, such as cost <= 60000.')
+    return expr
+
+
+def _at(place: str, message: str) -> str:
+    return f"{place}: {message}" if place else message

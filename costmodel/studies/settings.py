@@ -1,0 +1,180 @@
+"""The settings that a study may give, and reading one value of each."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from costmodel.designs.candidates import read_algorithm
+from costmodel.designs.design import WORK_NUMBERS, read_collective
+from costmodel.expressions import Expr, number, parse
+from costmodel.inputs.fields import Fields, read_list, read_name
+from costmodel.inputs.text import excerpt
+from costmodel.inputs.units import NUMBER, parse_quantity, read_quantity, read_shape
+from costmodel.machines import Machine, load_machine
+from costmodel.machines.numbers import A_TIME, Range, read_number
+from schedules.errors import InputError
+from schedules.network import topology_name
+
+STRUCTURAL = {
+    "machine": "a preset, a path, or a machine written in place",
+    "collective": "all_reduce, all_gather, broadcast and so on",
+    "algorithm": "a built-in, auto (the default), an MSCCL .xml file, or file.py:function",
+    "protocol": "one of the machine's protocols, or auto (the default)",
+    "dtype": "the element type; fp16 by default",
+    "buffer_kind": "the memory that holds the slots; the first by default",
+    "chunks": "the pipeline depth; 1 by default",
+    "root": "a rank of the group, or for lrab center (the default) or corner",
+    "over": "the levels, or the named groups, that take part",
+    "concurrent": "with over: every parallel group runs at once",
+    "groups": "names for over, innermost first, such as {tp: 8, dp: 128}",
+    "ranks": "the first N ranks take part",
+    "nodes": "spread the ranks evenly over this many nodes",
+    "members": "a list of groups, each a list of ranks, all running at once",
+    "split": "{colors, keys}: split each group as NCCL and MPI do",
+    "mapping": "the device of each rank, as a list or a CUDA_VISIBLE_DEVICES string",
+    "late": "start delays by machine rank, such as {3: 100 us}",
+    "traffic": "for all_to_all: the fraction of size that each rank sends to each",
+    "max_messages": "auto skips algorithms that send more messages than this",
+}
+_COUNTS = ("chunks", "ranks", "nodes", "slots", "rails", "max_messages")
+_TAKE_LISTS = ("over", "members", "mapping", "traffic", "split", "links", "in_network")
+_TAKE_MAPPINGS = ("machine", "groups", "late", "split", "members")
+_NAMES = ("buffer_kind", "dtype", "protocol", "home", "per")
+
+
+class Settings:
+    """The settings of a study's machines. Where `machine` is swept, those that all of them have."""
+
+    def __init__(self, machines: Sequence[Machine], folder: Path | None) -> None:
+        self.machines, self.folder = machines, folder
+        first = machines[0]
+        self.ranges = {key: r for key, r in first.ranges.items() if all(key in m.ranges for m in machines)}
+        self.ranges |= WORK_NUMBERS
+        shared = [
+            key for key in first.structural_settings if all(key in m.structural_settings for m in machines)
+        ]
+        self.structural = [*STRUCTURAL, *shared]
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.structural, *self.ranges]
+
+    def __contains__(self, key: str) -> bool:
+        return self.range_of(key) is not None or key in self.structural or key.startswith("groups.")
+
+    def range_of(self, key: str) -> Range | None:
+        """None unless the setting is numeric."""
+        return A_TIME if key.startswith("late.") else self.ranges.get(key)
+
+    def read(self, key: str, value: Any, bare: bool) -> Any:
+        """An `Expr` for a numeric setting. A count or a shape may hold expressions too."""
+        if (allowed := self.range_of(key)) is not None:
+            return read_number(value, allowed, key, bare)
+        kind = key.rpartition(".")[2]
+        if value is None:
+            raise InputError(f"{key} is empty. Give it a value, or leave it out.")
+        if is_count(key):
+            return _count(value, key)
+        if key == "root":
+            return (
+                value.strip().lower()
+                if str(value).strip().lower() in ("center", "centre", "corner")
+                else _count(value, key)
+            )
+        if key == "machine":
+            return load_machine(value, self.folder)
+        if key == "algorithm":
+            return read_algorithm(value, self.folder) or "auto"
+        if key == "collective":
+            return read_collective(value)
+        if key in ("groups", "late"):
+            fields = Fields(value, key)
+            return {
+                k: fields.required(k, lambda v, k=k: self.read(f"{key}.{k}", v, fields.bare))
+                for k in fields.written
+            }  # type: ignore[misc]
+        if kind == "shape":
+            return _shape(value, key)
+        if kind == "topology":
+            topology_name(value)
+        return read_name(value, key) if kind in (*_NAMES, "topology") else value
+
+
+def is_count(key: str) -> bool:
+    """Whether a structural setting is a whole number."""
+    return key.rpartition(".")[2] in _COUNTS or key.startswith("groups.")
+
+
+def takes_list(key: str) -> bool:
+    return key.rpartition(".")[2] in _TAKE_LISTS
+
+
+def takes_mapping(key: str) -> bool:
+    return key in _TAKE_MAPPINGS
+
+
+def read_variable(value: Any, key: str) -> Expr:
+    """A number with any unit or none, or an expression."""
+    if isinstance(value, Expr):
+        return value
+    if not isinstance(value, str):
+        return number(read_quantity(value, NUMBER, key))
+    try:
+        quantity = parse_quantity(value)
+        return number(*quantity) if quantity else parse(value)
+    except InputError as error:
+        raise InputError(f"{key}: {error}") from None
+
+
+def expressions_in(value: Any) -> list[Expr]:
+    """The expressions in what `Settings.read` returned."""
+    if isinstance(value, Machine):
+        return [expr for expr in value.definitions.values() if expr.op != "number"]
+    if type(value) is tuple or type(value) is dict:
+        parts = value.values() if isinstance(value, dict) else value
+        return [part for part in parts if isinstance(part, Expr)]
+    return [value] if isinstance(value, Expr) else []
+
+
+def shown(key: str, value: Any) -> Any:
+    """A structural value as a table has it: a whole number, a flag or text."""
+    if key.endswith(".shape") and isinstance(value, tuple):
+        return "x".join(map(str, value)) if len(value) > 1 or isinstance(value[0], Expr) else value[0]
+    if key in ("machine", "algorithm") and hasattr(value, "name"):
+        return value.name
+    return value if isinstance(value, int | str) else "" if value is None else _text(value)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key}: {_text(part)}" for key, part in value.items()) + "}"
+    if isinstance(value, list | tuple | range) or getattr(value, "ndim", 0):
+        return "[" + ", ".join(map(_text, value)) + "]"
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+
+
+def _count(value: Any, key: str) -> int | Expr:
+    found = read_variable(value, key)
+    if found.op != "number":
+        return found
+    if found.dimension != NUMBER or not float(found.value).is_integer():
+        raise InputError(f"{key} is {excerpt(value)}. Write a whole number.")
+    return int(found.value)
+
+
+def _shape(value: Any, key: str) -> tuple[int | Expr, ...]:
+    try:
+        return read_shape(value, key)
+    except InputError as error:
+        try:
+            shape = tuple(
+                _count(p, key) for p in ([value] if isinstance(value, str) else read_list(value, key))
+            )
+        except InputError:
+            raise error from None
+        if not expressions_in(shape):
+            raise
+        return shape

@@ -1,0 +1,66 @@
+"""A study that has been read and checked."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from costmodel.expressions import Expr
+from costmodel.inputs.fields import Fields
+from costmodel.inputs.units import Dimension
+from costmodel.studies.axes import Axis, Column
+
+
+class Formula(NamedTuple):
+    """A metric or an output column with its title, or a constraint with its text."""
+
+    title: str
+    expr: Expr
+    place: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """Names are in lower case. The grid is the product of `axes`, the last varying fastest."""
+
+    name: str
+    fields: Fields = field(
+        repr=False
+    )  # As written, for the keys that only one feature reads, such as `plot`.
+    folder: Path | None
+    path: Path | None
+    fixed: Mapping[str, Any]  # Structural settings.
+    numbers: Mapping[str, Expr]  # Numeric settings, and the variables of `let`.
+    axes: tuple[Axis, ...]
+    metrics: Mapping[str, Formula]
+    constraints: tuple[Formula, ...]
+    columns: tuple[Formula, ...] | None
+    places: Mapping[str, str] = field(repr=False)  # Where each setting and variable is given.
+    structural: frozenset[str] = frozenset()  # The variables that some structural setting depends on.
+    dimensions: Mapping[str, Dimension] = field(default_factory=dict, repr=False)  # Of every numeric name.
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.axes))
+
+    @property
+    def n_points(self) -> int:
+        return math.prod(self.shape)
+
+    def swept(self) -> Iterator[tuple[int, Column]]:
+        """Each column, with the place of its axis."""
+        for k, axis in enumerate(self.axes):
+            for column in axis.columns:
+                yield k, column
+
+    def point(self, index: int) -> Study:
+        """The study of one row of this one's table."""
+        entries = np.unravel_index(index, self.shape)
+        return replace(
+            self, axes=tuple(axis.take([entry]) for axis, entry in zip(self.axes, entries, strict=True))
+        )

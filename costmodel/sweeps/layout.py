@@ -1,0 +1,73 @@
+"""The columns of a study's table, each with one type for all blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from costmodel.designs.design import Design
+from costmodel.expressions import Expr, name
+from costmodel.inputs.units import NUMBER, SIZE
+from costmodel.studies import Study
+from costmodel.studies.axes import Choices, Numbers
+
+_RESULTS = ("time_s", "algbw_GBps", "busbw_GBps", "bottleneck", "contended", "feasible", "reason")
+_KEEP_WHOLE = ("+", "-", "*", "neg", "min", "max", "abs")
+
+
+class Output(NamedTuple):
+    title: str
+    expr: Expr
+    whole: bool = False  # Whether every value is a whole number, to be written without a point.
+    place: str = ""
+
+
+def standard_layout(study: Study, designs: Iterable[Design]) -> list[Output]:
+    """The study's `columns`, or else the axes, the results and the metrics."""
+    designs = list(designs)
+    formulas = [(column.title, column.expr, column.place) for column in study.columns or ()]
+    if not formulas:
+        results = [*_RESULTS]
+        results += ["chosen"] * any(design.labels.get("algorithm") == "auto" for design in designs)
+        results += ["chosen_protocol"] * any(
+            design.chooses and design.machine.protocols for design in designs
+        )
+        results += ["extrapolated"] * any(design.machine.measured for design in designs)
+        formulas = [(column.title, name(column.name), "") for _, column in study.swept()]
+        formulas += [(title, name(title.lower()), "") for title in results]
+        formulas += [(metric.title, name(key), metric.place) for key, metric in study.metrics.items()]
+    checks = [_WholeNumbers(study, design) for design in designs[:1]]
+    checks += [checks[0].of(design) for design in designs[1:]]
+    return [
+        Output(title, expr, all(check.is_whole(expr) for check in checks), place)
+        for title, expr, place in formulas
+    ]
+
+
+class _WholeNumbers:
+    """Which expressions are whole at every point of a design, told without working them out."""
+
+    def __init__(self, study: Study, design: Design, swept: Mapping[str, bool] | None = None) -> None:
+        self.study, self.design = study, design
+        self.swept = swept or {c.name: c.is_whole for _, c in study.swept() if isinstance(c, Numbers)}
+        self.known = dict(self.swept) | {
+            c.name: False for _, c in study.swept() if isinstance(c, Choices) and c.is_label
+        }
+
+    def of(self, design: Design) -> _WholeNumbers:
+        return _WholeNumbers(self.study, design, self.swept)
+
+    def is_whole(self, expr: Expr) -> bool:
+        if expr.op == "number":
+            return float(expr.value).is_integer() and expr.dimension in (NUMBER, SIZE)
+        if expr.op != "name":
+            return expr.op in _KEEP_WHOLE and all(map(self.is_whole, expr.args))
+        key = str(expr.value)
+        if key not in self.known:
+            definition = (
+                self.study.metrics[key].expr
+                if key in self.study.metrics
+                else self.design.definitions.get(key)
+            )
+            self.known[key] = definition is not None and self.is_whole(definition)
+        return self.known[key]

@@ -1,0 +1,87 @@
+"""`sweep`: a whole study as one table."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from costmodel.designs.job import Engine
+from costmodel.inputs.fields import read_whole
+from costmodel.inputs.limits import MAX_TABLE_ROWS
+from costmodel.kernels.threads import using_threads
+from costmodel.models.model import warn_of_skipped
+from costmodel.studies import Study, StudySource, load_study
+from costmodel.sweeps.grid import BLOCK_POINTS, Boxes
+from costmodel.sweeps.results import uses
+from costmodel.sweeps.sweeper import Progress, Sweeper
+from costmodel.sweeps.table import to_frame
+from schedules.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def sweep(
+    study: StudySource,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    breakdown: bool = False,
+    engine: Engine | None = None,
+    threads: int | None = None,
+    block_size: int = BLOCK_POINTS,
+    progress: Progress | None = None,
+) -> pd.DataFrame:
+    """Price every point of a study: a path, a shipped study's name or a dict. Returns a row for each.
+
+    `overrides` fixes or sweeps settings. `breakdown` adds the parts of the time as columns. `progress` is
+    called with each count of points done. Neither `threads` nor `block_size` changes a result.
+    """
+    study = load_study(study, overrides)
+    if study.n_points > MAX_TABLE_ROWS:
+        raise InputError(
+            f"the table would have {study.n_points:,} rows, and the limit is {MAX_TABLE_ROWS:,}. "
+            "Keep the best with --top or --pareto, or stream it to a folder of Parquet files with -o FOLDER/."
+        )
+    sweeper = Sweeper(study, engine, breakdown)
+    boxes = Boxes(study.shape, read_whole(block_size, "block_size"))
+    with using_threads(threads):
+        blocks = ((box.shape, sweeper.block(box, progress=progress)) for box in boxes)
+        table = to_frame(blocks, study.n_points, axis_titles(sweeper))
+    warn_of_skipped(sweeper.skipped)
+    for axis in _idle_axes(sweeper, table):
+        warnings.warn(f"the axis {axis} changes no result.", stacklevel=2)
+    return table
+
+
+def axis_titles(sweeper: Sweeper) -> list[str]:
+    """The table's columns that only repeat an axis."""
+    swept = {column.name for _, column in sweeper.study.swept()}
+    return [
+        output.title for output in sweeper.layout if output.expr.op == "name" and output.expr.value in swept
+    ]
+
+
+def _idle_axes(sweeper: Sweeper, table: pd.DataFrame) -> list[str]:
+    study: Study = sweeper.study
+    own = axis_titles(sweeper)
+    results = [o for o in sweeper.layout if o.title not in own and table[o.title].dtype.kind in "fib"]
+    timed = [o for o in results if uses(study, o.expr, "time_s")]
+    if not timed or not np.isfinite(table[timed[0].title].to_numpy()).any():
+        return []
+    grids = [table[output.title].to_numpy().reshape(study.shape) for output in results]
+
+    def changes(grid: np.ndarray, axis: int) -> bool:
+        along = np.moveaxis(grid, axis, 0)  # Most axes show their effect at once, in their last entry.
+        return any(
+            not np.array_equal(part, np.broadcast_to(along[:1], part.shape), True)
+            for part in (along[-1:], along)
+        )
+
+    return [
+        axis.name
+        for k, axis in enumerate(study.axes)
+        if len(axis) > 1 and not any(changes(grid, k) for grid in grids)
+    ]

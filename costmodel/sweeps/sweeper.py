@@ -1,0 +1,139 @@
+"""A study ready to run: any block or any rows of its table, on demand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from costmodel.designs.job import Detail, Engine
+from costmodel.expressions import LabelColumn, Labels, Scope, evaluate
+from costmodel.models.choice import Choice
+from costmodel.models.job_model import CompiledEngine
+from costmodel.studies import Study
+from costmodel.studies.axes import Column, Numbers
+from costmodel.studies.structures import Key, Structures
+from costmodel.sweeps.grid import Box, Part, parts_of_box, parts_of_rows
+from costmodel.sweeps.layout import Output, standard_layout
+from costmodel.sweeps.results import PART_PREFIX, price_points, uses
+from schedules.arrays import Ints
+from schedules.errors import located
+
+Columns = dict[str, Any]  # By title: arrays and `Labels`, which broadcast to the shape of their block.
+Progress = Callable[[int], None]  # Told how many more points are done.
+
+
+class Sweeper:
+    """Making one checks every design. Each is compiled when a point first needs it."""
+
+    def __init__(self, study: Study, engine: Engine | None = None, breakdown: bool = False) -> None:
+        self.study, self.engine, self.breakdown = study, engine or CompiledEngine(), breakdown
+        self.structures = Structures(study)
+        self.layout = standard_layout(study, self.structures.designs.values())
+        self._choices: dict[Key, Choice] = {}
+
+    @property
+    def skipped(self) -> tuple[str, ...]:
+        """The algorithms that `auto` has left out so far, for their size."""
+        return tuple(dict.fromkeys(name for choice in self._choices.values() for name in choice.skipped))
+
+    def choice(self, key: Key) -> Choice:
+        if key not in self._choices:
+            self._choices[key] = Choice(self.structures.designs[key], self.engine)
+        return self._choices[key]
+
+    def price(self, key: Key, values: Mapping[str, Any], detail: Detail = Detail.TIME) -> Scope:
+        """Every result of one structure at any values of its numeric settings and variables."""
+        return price_points(self.study, self.choice(key), values, detail)
+
+    def block(
+        self, box: Box, outputs: Sequence[Output] | None = None, progress: Progress | None = None
+    ) -> Columns:
+        """The table's columns, or other `outputs`, for a box of the grid."""
+        return self._fill(box.shape, box.entries, parts_of_box(box, self.structures.kinds), outputs, progress)
+
+    def rows(
+        self, rows: Ints, outputs: Sequence[Output] | None = None, progress: Progress | None = None
+    ) -> Columns:
+        """The same for some rows of the table, by number."""
+        if not self.study.axes:
+            return self._fill((len(rows),), [], [Part((), [], ..., len(rows))], outputs, progress)
+        entries = np.unravel_index(rows, self.study.shape)
+        return self._fill(
+            (len(rows),), entries, parts_of_rows(entries, self.structures.kinds), outputs, progress
+        )
+
+    def values(self, entries: Sequence[Ints]) -> dict[str, Any]:
+        """The swept numbers and labels at some entries of the axes."""
+        columns = [(k, c) for k, c in self.study.swept() if isinstance(c, Numbers) or c.is_label]
+        return {column.name: _at(column, entries[k]) for k, column in columns}
+
+    def _fill(
+        self,
+        shape: tuple[int, ...],
+        entries: Sequence[Ints],
+        parts: Iterable[Part],
+        outputs: Sequence[Output] | None,
+        progress: Progress | None,
+    ) -> Columns:
+        breakdown = self.breakdown and outputs is None
+        outputs = self.layout if outputs is None else outputs
+        wants_bottleneck = any(uses(self.study, output.expr, "bottleneck") for output in outputs)
+        detail = Detail.BREAKDOWN if breakdown else Detail(int(wants_bottleneck))
+        # An axis's own column needs no design, unless its entries are expressions.
+        axes = {
+            c.name: (k, c)
+            for k, c in self.study.swept()
+            if isinstance(c, Numbers) or c.name not in self.study.dimensions
+        }
+        columns: Columns = {}
+        for output in outputs:
+            k, column = axes.get(str(output.expr.value), (0, None)) if output.expr.op == "name" else (0, None)
+            columns[output.title] = None if column is None else _typed(_at(column, entries[k]), output)
+        computed = [output for output in outputs if columns[output.title] is None]
+
+        for part in parts:
+            scope = self.price(part.key, self.values(part.entries), detail)
+            found = {}
+            for output in computed:
+                with located(output.place):
+                    found[output.title] = _typed(evaluate(output.expr, scope), output)
+            found |= {key: value for key, value in scope.values.items() if key.startswith(PART_PREFIX)}
+            if part.size == np.prod(shape):
+                columns |= found
+            else:
+                _put(columns, found, part.index, shape)
+            if progress:
+                progress(part.size)
+        return {
+            title: c.labels if isinstance(c, LabelColumn) else c
+            for title, c in columns.items()
+            if c is not None
+        }
+
+
+def _at(column: Column, entries: Ints) -> Any:
+    if isinstance(column, Numbers):
+        return column.values[entries]
+    if isinstance(column.shown[0], str):
+        return Labels(column.codes[entries], column.shown)
+    return np.array(column.shown)[column.codes[entries]]
+
+
+def _typed(values: Any, output: Output) -> Any:
+    if output.whole and not isinstance(values, Labels) and np.abs(values).max(initial=0) < 2**62:
+        return np.asarray(values).astype(np.int64)
+    return values
+
+
+def _put(columns: Columns, found: Columns, index: Any, shape: tuple[int, ...]) -> None:
+    for title, values in found.items():
+        if isinstance(values, Labels):
+            columns[title] = columns.get(title) or LabelColumn(shape)
+            columns[title].put(index, values)
+            continue
+        if columns.get(title) is None:
+            columns[title] = np.zeros(shape, np.asarray(values).dtype)
+        columns[title] = columns[title].astype(np.result_type(columns[title], values), copy=False)
+        columns[title][index] = values
