@@ -1,7 +1,22 @@
 """Trust: the event engine, and comparisons with it and with outside results."""
 
+from validation.agreement import Agreement
 from validation.cases import contended_cases
 from validation.engine import Deadlock, EventEngine
+from validation.references import check_references
+from validation.sampling import validate
 from validation.tables import simulate
+from validation.traces import trace, write_chrome_trace, write_gantt
 
-__all__ = ["Deadlock", "EventEngine", "contended_cases", "simulate"]
+__all__ = [
+    "Agreement",
+    "Deadlock",
+    "EventEngine",
+    "check_references",
+    "contended_cases",
+    "simulate",
+    "trace",
+    "validate",
+    "write_chrome_trace",
+    "write_gantt",
+]

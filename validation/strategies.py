@@ -37,7 +37,7 @@ def machines(draw: st.DrawFn, most_ranks: int = 12, sharing: bool = True) -> dic
     inner = 1
     for name in _LEVELS[: draw(st.integers(1, len(_LEVELS)))]:
         if 2 * inner <= most_ranks:
-            level = draw(_levels(name, most_ranks // inner))
+            level = draw(_levels(name, most_ranks // inner, sharing))
             if sharing and draw(st.booleans()):
                 level["rails"] = draw(st.integers(1, inner))
             levels.append(level)
@@ -88,7 +88,7 @@ def studies(
 ) -> dict[str, Any]:
     """One point of a built-in algorithm, which may not apply or may not fit.
 
-    Without `sharing` most are uncontended, though a route may still cross another's link.
+    Without `sharing` many more are uncontended, though routes may still meet.
     """
     chosen = built_in()[algorithm or draw(st.sampled_from(list(built_in())))]
     machine = draw(machines(most_ranks, sharing))
@@ -118,8 +118,9 @@ def studies(
 
 
 @st.composite
-def _levels(draw: st.DrawFn, name: str, most: int) -> dict[str, Any]:
-    topology = draw(st.sampled_from(list(TOPOLOGIES)))
+def _levels(draw: st.DrawFn, name: str, most: int, sharing: bool) -> dict[str, Any]:
+    # Only a full network gives each of a rank's partners a link of its own.
+    topology = draw(st.sampled_from(list(TOPOLOGIES))) if sharing or draw(st.booleans()) else "full"
     shape = [draw(st.sampled_from([n for n in (4, 3, 2, 6, 5, 8, 7, 1) if n <= most]))]
     n_axes = {"fat_tree": 2, "mesh": draw(st.integers(1, 3)), "torus": draw(st.integers(1, 3))}
     while len(shape) < n_axes.get(topology, 1):

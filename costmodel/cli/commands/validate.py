@@ -1,0 +1,124 @@
+"""`costmodel validate`: the model against the event engine, or both against known answers."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from costmodel.cli.options import SET, open_study
+from costmodel.outputs.escape import terminal_text
+from schedules.errors import InputError
+
+if TYPE_CHECKING:
+    from validation import Agreement
+    from validation.references import Outcome
+
+
+def run(
+    study: Annotated[
+        str | None, typer.Argument(metavar="[STUDY]", help="A study file, or a shipped study's name.")
+    ] = None,
+    assignments: SET = None,
+    samples: Annotated[int, typer.Option(help="How many of the study's points to simulate.")] = 32,
+    seed: Annotated[int, typer.Option(help="Chooses the points.")] = 0,
+    bound: Annotated[float, typer.Option(help="The relative error allowed on an uncontended point.")] = 1e-9,
+    contended_bound: Annotated[
+        float, typer.Option(help="The relative error allowed at the 95th percentile of contended points.")
+    ] = 0.08,
+    references: Annotated[
+        bool, typer.Option("--references", help="Check both engines against other simulators and arithmetic.")
+    ] = False,
+) -> None:
+    """Check the model against the event engine on a study's points. Exits with 1 past a bound."""
+    if references == (study is not None) or (references and assignments):
+        raise InputError("give either a study, with any --set, or --references.")
+
+    from validation import check_references, validate
+    from validation.references import references as reference_cases
+
+    if study is None:
+        cases, outcomes = reference_cases(), []
+        with _progress(len(cases)) as advance:
+            for outcome in check_references(cases):
+                outcomes.append(outcome)
+                advance(1)
+        lines, passed = _reference_lines(outcomes), all(outcome.met for outcome in outcomes)
+    else:
+        loaded = open_study(study, assignments)
+        with _progress(min(samples, loaded.n_points)) as advance:
+            found = validate(
+                loaded, samples, seed, bound=bound, contended_bound=contended_bound, progress=advance
+            )
+        lines, passed = _agreement_lines(found), found.passed
+    print("\n".join(map(terminal_text, lines)), flush=True)
+    if not passed:
+        raise typer.Exit(1)
+
+
+@contextmanager
+def _progress(total: int) -> Iterator[Callable[[int], None]]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task("Simulating", total=total)
+        yield lambda done: bar.advance(task, done)
+
+
+def _agreement_lines(found: Agreement) -> Iterator[str]:
+    from costmodel.inputs.units import format_time
+
+    yield f"{len(found.compared):,} of {found.n_points:,} points compared with the event engine"
+    if exact := found.uncontended:
+        yield f"  uncontended {exact.points:6,}  worst error {exact.worst.error:.2g} (bound {found.bound:g})"
+    if shared := found.contended:
+        yield (
+            f"  contended   {shared.points:6,}  median {shared.median:.2%}, "
+            f"95th percentile {shared.p95:.2%} (bound {100 * found.contended_bound:g}%), "
+            f"worst {shared.worst.error:.2%}"
+        )
+    if found.infeasible:
+        yield f"  infeasible  {found.infeasible:6,}  in both engines"
+    for errors in (exact, shared):
+        if errors and (worst := errors.worst).error > found.bound:
+            yield (
+                f"worst {'contended' if errors is shared else 'uncontended'}: row {worst.row} ({worst.point}): "
+                f"model {format_time(worst.model.time)}, event engine {format_time(worst.event.time)}"
+            )
+    yield from (f"skipped: row {row} ({point}): {reason}" for row, point, reason in found.skipped)
+    yield from [f"FAILED: {failure}" for failure in found.failures] or ["passed"]
+
+
+def _reference_lines(outcomes: list[Outcome]) -> Iterator[str]:
+    from validation.references import SOURCES
+
+    def row(name: str, *cells: str) -> str:
+        return f"{name:{width}}" + "".join(f"{cell:>13}" for cell in cells)
+
+    def named(outcome: Outcome) -> str:
+        return f"{outcome.reference.line:5} {outcome.reference.name}"
+
+    width, summary = max(len(named(outcome)) for outcome in outcomes), []
+    for source, credit in SOURCES.items():
+        own = [outcome for outcome in outcomes if outcome.reference.source == source]
+        if not own:
+            continue
+        yield f"{source}: {credit}"
+        yield row(" line case", "known (s)", "model (s)", "event (s)", "worse error", "tolerance")
+        for outcome in own:
+            times = (f"{time:.6g}" for time in (outcome.reference.time_s, outcome.model, outcome.event))
+            line = row(
+                named(outcome), *times, f"{max(outcome.errors):.2g}", f"{outcome.reference.tolerance:g}"
+            )
+            yield line if outcome.met else f"{line}  MISSED"
+        yield ""
+        model, event = (max(errors) for errors in zip(*(outcome.errors for outcome in own), strict=True))
+        met = f"{sum(outcome.met for outcome in own)} of {len(own)}"
+        summary.append(f"{source:10} {met:>10} met; worst error: model {model:.2g}, event engine {event:.2g}")
+    yield from summary
+    missed = sum(not outcome.met for outcome in outcomes)
+    yield f"FAILED: {missed} of {len(outcomes)} missed." if missed else "passed"

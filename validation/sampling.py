@@ -1,0 +1,81 @@
+"""Running both engines on a sample of a study's points."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
+from random import Random
+
+import numpy as np
+
+from costmodel.designs.job import Detail, Engine
+from costmodel.expressions import Scope
+from costmodel.inputs.fields import read_whole
+from costmodel.models.choice import Choice
+from costmodel.studies import StudySource, load_study
+from costmodel.studies.names import RESULTS
+from costmodel.sweeps.results import price_points, uses
+from costmodel.sweeps.sweeper import Sweeper
+from schedules.errors import InputError, TooLarge
+from validation.agreement import BOUND, CONTENDED_BOUND, SAMPLES, Agreement, Answer, Comparison, Skipped
+from validation.engine import EventEngine
+from validation.points import chosen_job, point_name, text_of
+
+MAX_SAMPLES = 1_000_000
+
+
+def validate(
+    study: StudySource,
+    samples: int = SAMPLES,
+    seed: int = 0,
+    *,
+    bound: float = BOUND,
+    contended_bound: float = CONTENDED_BOUND,
+    model: Engine | None = None,
+    progress: Callable[[int], None] | None = None,
+) -> Agreement:
+    """Compare the model with the event engine on `samples` of a study's points, or on all if it has no more.
+
+    `bound` is the relative error allowed on any uncontended point, and `contended_bound` that at the 95th
+    percentile of the others. Where the model chooses among algorithms or protocols, its choice is simulated.
+    `model` is an engine to check in place of the compiled one. `progress` is called with 1 after each point.
+    """
+    samples = read_whole(samples, "samples", 1, MAX_SAMPLES)
+    for name, value in (("the bound", bound), ("the contended bound", contended_bound)):
+        if not value >= 0:
+            raise InputError(f"{name} is {value:g}. Give a relative error of zero or more, such as 0.05.")
+    study = load_study(study)
+    # A limit on a result could fall between two times that agree well, and hide both.
+    study = replace(
+        study, constraints=tuple(c for c in study.constraints if not uses(study, c.expr, *RESULTS))
+    )
+    sweeper, oracle = Sweeper(study, model), lru_cache(maxsize=16)(EventEngine)
+    compared, skipped = [], []
+    for row in sorted(Random(seed).sample(range(study.n_points), min(samples, study.n_points))):
+        name = point_name(study.point(row))
+        try:
+            compared.append(Comparison(row, name, *_answers(sweeper, row, oracle)))
+        except TooLarge as error:
+            skipped.append(Skipped(row, name, str(error)))
+        if progress:
+            progress(1)
+    return Agreement(study.n_points, tuple(compared), tuple(skipped), bound, contended_bound)
+
+
+def _answers(sweeper: Sweeper, row: int, oracle: Engine) -> tuple[Answer, Answer]:
+    study = sweeper.study
+    entries = [np.array([entry]) for entry in np.unravel_index(row, study.shape)]
+    key = tuple(int(kinds[entry[0]]) for kinds, entry in zip(sweeper.structures.kinds, entries, strict=True))
+    values, choice = sweeper.values(entries), sweeper.choice(key)
+    modelled = sweeper.price(key, values)
+    winner = chosen_job(choice.jobs, modelled)
+    for job in [winner] if winner else choice.jobs:
+        oracle(job)  # A choice would pass over a job that is too large, and answer for the others.
+    design = replace(choice.design, jobs=(winner,)) if winner else choice.design
+    return _answer(modelled), _answer(price_points(study, Choice(design, oracle), values, Detail.TIME))
+
+
+def _answer(results: Scope) -> Answer:
+    time, contended = (np.asarray(results[name]).item() for name in ("time_s", "contended"))
+    return Answer(float(time), bool(contended), text_of(results["reason"]))

@@ -1,0 +1,164 @@
+"""A timeline sorted into tracks: for each rank its lanes, its outgoing channels and its slot writes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from costmodel.designs.job import Job
+from costmodel.studies import Study, StudySource, load_study
+from costmodel.sweeps.sweeper import Sweeper
+from schedules.errors import InputError
+from validation.engine import EventEngine, Run, Span
+from validation.engine.figures import Figures
+from validation.engine.layout import Channel
+from validation.points import chosen_job, design_of, point_name, text_of
+
+_LANE, _CHANNEL, _WRITES = range(3)
+
+
+class Slice(NamedTuple):
+    """A span on a track. A drain lasts until `end`, and its message then flies until `arrival`."""
+
+    name: str
+    category: str
+    start: float
+    end: float
+    critical: bool  # Whether it is on the critical path.
+    details: dict[str, Any]
+    arrival: float | None = None
+    sends: int | None = None  # A number for the message, which is its receive's step.
+    receives: int | None = None
+
+
+class Track(NamedTuple):
+    """Slices in the order of time, no two of which overlap."""
+
+    rank: int
+    name: str
+    slices: list[Slice]
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One simulated point. Tracks come rank by rank."""
+
+    title: str
+    run: Run
+    tracks: list[Track] = field(repr=False)
+
+
+def trace(study: StudySource, overrides: Mapping[str, Any] | None = None) -> Trace:
+    """Simulate a study of one point; with `auto`, the job that the model chooses.
+
+    Raises `InputError` if the study has several points, or if its point is infeasible.
+    """
+    study = load_study(study, overrides)
+    design = design_of(study)
+    engine = EventEngine(design.jobs[0] if len(design.jobs) == 1 else _models_choice(study))
+    run = engine.run()
+    if run.reason:
+        raise InputError(f"there is nothing to trace: {run.reason}.")
+    what = f"{engine.job.label} {design.collective}" if design.collective else study.name
+    title = f"{what} on {design.machine.name}" + (f" ({point_name(study)})" if study.axes else "")
+    return Trace(title, run, _Sorter(engine, run).tracks())
+
+
+def _models_choice(study: Study) -> Job:
+    sweeper = Sweeper(study)
+    (key,) = sweeper.structures.designs
+    results = sweeper.price(key, sweeper.values([np.zeros(1, int)] * len(study.axes)))
+    job = chosen_job(sweeper.choice(key).jobs, results)
+    if job is None:
+        raise InputError(f"there is nothing to trace: {text_of(results['reason'])}.")
+    return job
+
+
+class _Sorter:
+    def __init__(self, engine: EventEngine, run: Run) -> None:
+        self.layout = layout = engine.layout
+        self.run, self.figures = run, Figures(layout, {})
+        self.critical = set(map(id, run.critical_path))
+        self.arrivals = {span.step: span.end for span in run.timeline if span.activity == "flight"}
+        self.messages = {m.sends[0]: (channel, m) for channel in layout.channels for m in channel.messages}
+
+    def tracks(self) -> list[Track]:
+        found: dict[tuple[int, int, int, int], list[Slice]] = defaultdict(list)
+        writes: dict[int, list[Slice]] = defaultdict(list)
+        layout = self.layout
+        for span in self.run.timeline:
+            if span.activity == "drain":
+                for key, piece in self.drains(span):
+                    found[key].append(piece)
+            elif span.activity == "write" and span.end > span.start:
+                writes[layout.rank[span.step]].append(self.slice(span))
+            elif span.activity not in ("start", "flight", "write"):
+                found[layout.rank[span.step], _LANE, layout.lane[span.step], 0].append(self.slice(span))
+        for rank, pieces in writes.items():
+            for row, packed in enumerate(_pack(pieces)):
+                found[rank, _WRITES, row, 0] = packed
+        return [Track(key[0], _track_name(*key[1:]), found[key]) for key in sorted(found)]
+
+    def slice(self, span: Span) -> Slice:
+        layout, step = self.layout, span.step
+        name, details = span.activity, self.details(step)
+        if span.activity in ("read", "write"):
+            source = "the switch" if layout.peer[step] < 0 else f"rank {layout.peer[step]}"
+            name = f"{'receive' if span.activity == 'read' else 'write'} from {source}"
+            details["bytes"] = self.figures.amount(layout.send_of[step])
+        elif span.activity in ("load", "store", "reduce"):
+            details["bytes"] = self.figures.amount(step)
+        category = {"read": "slot read", "write": "slot write"}.get(span.activity, span.activity)
+        receives = step if span.activity == "read" else None
+        return Slice(
+            name, category, span.start, span.end, id(span) in self.critical, details, receives=receives
+        )
+
+    def drains(self, span: Span) -> Iterator[tuple[tuple[int, int, int, int], Slice]]:
+        """A message on its sender's channel, or an in-network step on each member's."""
+        layout = self.layout
+        channel, message = self.messages[span.step]
+        receives = {layout.rank[step]: step for step in message.receives}
+        for send in message.sends:
+            rank, peer = layout.rank[send], layout.peer[send]
+            piece = Slice(
+                "in-network step" if channel.in_network else f"send to rank {peer}",
+                f"send over {self.outermost_level(channel)}",
+                span.start,
+                span.end,
+                id(span) in self.critical,
+                self.details(send) | {"bytes": self.figures.amount(send)},
+                self.arrivals[span.step],
+                sends=receives[rank if channel.in_network else peer],
+            )
+            yield (rank, _CHANNEL, peer, int(layout.schedule.channel[send])), piece
+
+    def details(self, step: int) -> dict[str, Any]:
+        schedule = self.layout.schedule
+        return {"step": step, "phase": schedule.phases[schedule.phase[step]]}
+
+    def outermost_level(self, channel: Channel) -> str:
+        level = max(self.layout.link_kinds[link].level for link in channel.links)
+        return self.layout.job.machine.levels[level].name
+
+
+def _pack(pieces: list[Slice]) -> list[list[Slice]]:
+    """Slices that may overlap, in as few rows as keep them apart."""
+    rows: list[list[Slice]] = []
+    for piece in sorted(pieces, key=lambda piece: piece.start):
+        row = next((row for row in rows if row[-1].end <= piece.start), None)
+        if row is None:
+            rows.append([piece])
+        else:
+            row.append(piece)
+    return rows
+
+
+def _track_name(kind: int, place: int, number: int) -> str:
+    if kind == _CHANNEL:
+        return "to the switch" if place < 0 else f"channel {number} to rank {place}"
+    return f"lane {place}" if kind == _LANE else f"slot writes {place}"
