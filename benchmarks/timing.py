@@ -1,0 +1,54 @@
+"""Timing functions side by side, and whole processes."""
+
+from __future__ import annotations
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+Row = tuple[str, str, str, bool]  # What, the measured figure, the target, and whether it is met.
+
+
+class Process(NamedTuple):
+    seconds: float
+    peak_mib: float
+    output: str
+
+
+def medians(*functions: Callable[[], object], repeats: int = 11) -> list[float]:
+    """The median seconds of each. They take turns, so that a slow spell of the machine slows them all."""
+    times: list[list[float]] = [[] for _ in functions]
+    for _ in range(repeats + 1):
+        for function, own in zip(functions, times, strict=True):
+            start = time.perf_counter()
+            function()
+            own.append(time.perf_counter() - start)
+    return [statistics.median(own[1:]) for own in times]
+
+
+def run_process(command: Sequence[str], **environment: str) -> Process:
+    # A child's peak memory starts at its parent's, so a fresh, small process launches the command.
+    launcher = [sys.executable, "-I", __file__, *command]
+    done = subprocess.run(launcher, check=True, stdout=subprocess.PIPE, env=os.environ | environment)
+    return Process(*json.loads(done.stdout))
+
+
+def _launch(command: Sequence[str]) -> Process:
+    import resource
+
+    start = time.perf_counter()
+    done = subprocess.run(command, capture_output=True, text=True)
+    seconds = time.perf_counter() - start
+    if done.returncode:
+        sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+    return Process(seconds, peak / (2**20 if sys.platform == "darwin" else 2**10), done.stdout)
+
+
+if __name__ == "__main__":
+    print(json.dumps(_launch(sys.argv[1:])))

@@ -1,0 +1,53 @@
+"""Whether the kernels' hot loops are vectorized, read from the code that LLVM makes of them."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+import tempfile
+
+from benchmarks.timing import Row, run_process
+
+# What each hot operation becomes when it works on several doubles at once.
+_OPERATIONS = {
+    "add": r"fadd <(\d+) x double>",
+    "multiply": r"fmul <(\d+) x double>",
+    "divide": r"fdiv <(\d+) x double>",
+    "compare": r"fcmp \w+ <(\d+) x double>",
+    "round up": r"llvm\.ceil\.v(\d+)f64",
+}
+
+
+def measure() -> list[Row]:
+    with tempfile.TemporaryDirectory() as folder:  # A cached kernel keeps no code to read.
+        found = json.loads(
+            run_process([sys.executable, "-m", "benchmarks.vectors"], NUMBA_CACHE_DIR=folder).output
+        )
+    return [
+        (
+            f"doubles an instruction in {name}",
+            ", ".join(f"{op} {n}" for op, n in widths.items()),
+            "more than 1",
+            min(widths.values()) > 1,
+        )
+        for name, widths in found.items()
+    ]
+
+
+def _widths() -> dict[str, dict[str, int]]:
+    import costmodel
+    from costmodel.kernels import player
+
+    costmodel.compile("sip6", collective="all_reduce", algorithm="lrab").gradient({"size": [1, 2]})
+    widths = {}
+    for kernel in (player.forward, player.backward):
+        code = kernel.inspect_llvm(kernel.signatures[0])
+        widths[f"the {kernel.__name__} kernel"] = {
+            name: max(map(int, re.findall(pattern, code)), default=1) for name, pattern in _OPERATIONS.items()
+        }
+    return widths
+
+
+if __name__ == "__main__":
+    print(json.dumps(_widths()))
