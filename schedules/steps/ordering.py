@@ -129,7 +129,8 @@ def _deadlock(schedule: Schedule, blocker: dict[int, int], previous: Ints) -> St
     while node not in path:
         path[node] = len(path)
         node = blocker[node]
-    waiting = [row for row in list(path)[path[node] :] if row >= 0 and blocker[row] != previous[row]]
+    cycle = [row for row in list(path)[path[node] :] if row >= 0]
+    waiting = [row for row in cycle if blocker[row] < 0 or blocker[row] != previous[row]]
     clauses = []
     for row, awaited in list(zip(waiting, waiting[1:] + waiting[:1], strict=True))[:_WAITS_SHOWN]:
         whom = f"rank {schedule.rank[awaited]}" if blocker[row] < 0 else f"its lane {schedule.lane[awaited]}"

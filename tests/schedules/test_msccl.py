@@ -1,0 +1,205 @@
+import contextlib
+import pickle
+import random
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+from schedules import InputError, NotApplicable, VerificationError, build, run_on_buffers
+from schedules.custom import files, load_algorithm
+from tests.inputs.damage import damaged
+from tests.schedules.test_algorithms import inputs_and_results
+
+
+def step(number, kind, src="i0", dst="i0", after=(-1, -1)):
+    return (
+        f'<step s="{number}" type="{kind}" srcbuf="{src[0]}" srcoff="{src[1:]}" dstbuf="{dst[0]}" '
+        f'dstoff="{dst[1:]}" cnt="1" depid="{after[0]}" deps="{after[1]}"/>'
+    )
+
+
+def two_gpus(collective, in_place, chunks, blocks):
+    """A program from `blocks(me, other)`, which lists each thread block's steps."""
+    lines = [
+        f'<algo name="café" ngpus="2" coll="{collective}" inplace="{in_place}" nchunksperloop="{chunks}">'
+    ]
+    for me in (0, 1):
+        lines.append(f'<gpu id="{me}" s_chunks="1">')
+        for number, steps in enumerate(blocks(me, 1 - me)):
+            lines += [f'<tb id="{number}" send="{1 - me}" recv="{1 - me}" chan="0">', *steps, "</tb>"]
+        lines.append("</gpu>")
+    return "\n".join([*lines, "</algo>"])
+
+
+# Thread block 0 adds, on line 4, what thread block 1 has received.
+GOOD = two_gpus(
+    "allreduce",
+    1,
+    1,
+    lambda *_: [[step(0, "re", "s0", after=(1, 1))], [step(0, "s"), step(1, "r", dst="s0")]],
+)
+LAYOUTS = [
+    ("all_reduce", 0, 1, lambda me, you: [[step(0, "s"), step(1, "rrc", "i0", "o0")]]),
+    ("reduce_scatter", 0, 2, lambda me, you: [[step(0, "s", f"i{you}"), step(1, "rrc", f"i{me}", "o0")]]),
+    ("reduce_scatter", 1, 2, lambda me, you: [[step(0, "s", f"i{you}"), step(1, "rrc", "o0", "o0")]]),
+    ("all_gather", 1, 2, lambda me, you: [[step(0, "s"), step(1, "r", dst=f"o{you}")]]),
+    (
+        "all_gather",
+        0,
+        2,
+        lambda me, you: [[step(0, "s"), step(1, "r", dst=f"o{you}")], [step(0, "cpy", dst=f"o{me}")]],
+    ),
+    ("all_to_all", 1, 2, lambda me, you: [[step(0, "s", f"i{you}"), step(1, "r", dst=f"o{you}")]]),
+    ("broadcast", 1, 1, lambda me, you: [[step(0, "r" if me else "s")]]),
+]
+SAMPLES = [
+    *(
+        "allgather_recursive_doubling_8",
+        "allgather_ring_8",
+        "allreduce_allpairs_8",
+        "allreduce_halving_doubling_8",
+    ),
+    *("allreduce_hierarchical_4x2", "allreduce_ring_4", "allreduce_ring_8", "allreduce_ring_8_2ch_2inst"),
+    *("alltoall_allpairs_8", "alltoall_two_step_2x4", "astra_custom_allreduce_8"),
+]
+
+
+@pytest.fixture(scope="module")
+def save(tmp_path_factory):
+    path = tmp_path_factory.mktemp("msccl") / "a.xml"
+
+    def saved(content):
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return str(path)
+
+    return saved
+
+
+def assert_right(schedule):
+    inputs, wanted = inputs_and_results(schedule.request.collective, schedule.n_ranks, 0, block=11)
+    np.testing.assert_equal(run_on_buffers(schedule, inputs), list(wanted))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_buffers_in_place_and_out_of_place(save, layout):
+    assert_right(build(save(two_gpus(*layout))))
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_real_files_verify_and_compute(samples, name):
+    path = samples / "msccl" / f"{name}.xml"
+    schedule = build(path)
+    assert_right(schedule)
+    assert schedule.n_lanes == 1 + max(map(int, re.findall(r'<tb id="(\d+)"', path.read_text())))
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_real_files_are_refused_without_a_reduction_or_a_receive(samples, save, name):
+    text = (samples / "msccl" / f"{name}.xml").read_text()
+    no_receive = dict.fromkeys(["r", "rrc"], "nop") | dict.fromkeys(["rcs", "rrs", "rrcs"], "s")
+    no_reduction = {"re": "nop", "rrc": "r", "rrs": "rcs", "rrcs": "rcs"}
+    tried = 0
+    for old, new in [*no_receive.items(), *no_reduction.items()]:
+        if found := list(re.finditer(f'type="({old})"', text)):
+            match = random.Random(0).choice(found)
+            with pytest.raises(VerificationError, match=r"[Rr]ank \d"):
+                build(save(text[: match.start(1)] + new + text[match.end(1) :]))
+            tried += 1
+    assert tried
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        GOOD.replace("\n", "\r\n").encode("utf-8-sig"),
+        GOOD.encode("utf-16"),
+        GOOD.encode("utf-16-be"),
+        GOOD.encode("cp1252"),
+        ('<?xml version="1.0" encoding="utf-8"?>\n' + GOOD).encode("utf-16"),
+        '\n <?xml version="1.0" encoding="utf-16"?><!-- mine -->' + GOOD,
+        GOOD.replace("allreduce", "AllReduce").replace('cnt="1"', "CNT=' 1 '"),
+    ],
+)
+def test_files_as_people_save_them(save, content):
+    assert_right(build(save(content)))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("</algo>", "", r"a.xml:\d+: not valid XML"),
+        ("<algo", '<!DOCTYPE a [<!ENTITY e "ee">]><algo', "DOCTYPE"),
+        ("<gpu", "<node", "a.xml:2: <node> does not belong here"),
+        ('ngpus="2"', 'ngpus="3"', "no <gpu> with id 2"),
+        ('ngpus="2"', "", "<algo> has no ngpus"),
+        ('nchunksperloop="1"', 'nchunksperloop="99999999999"', "from 1 to 20,000,000"),
+        ("allreduce", "custom", "coll is 'custom'"),
+        ("allreduce", "allgather", "cannot share equally"),
+        ('<gpu id="1"', '<gpu id="0"', "a second <gpu> has id 0"),
+        ('type="re"', 'type="ree"', 'a.xml:4: .*Did you mean "re"'),
+        ('cnt="1"', 'cnt="2"', "a.xml:4: .*past the end"),
+        ('send="1"', 'send="0"', "itself"),
+        ('send="1"', 'send="-1"', "needs a send peer"),
+        ('deps="1"', 'deps="7"', "a.xml:4: .*step 7 of thread block 1"),
+    ],
+)
+def test_malformed_files_are_bad_input(save, old, new, message):
+    with pytest.raises(InputError, match=message):
+        load_algorithm(save(GOOD.replace(old, new)))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('depid="1"', 'depid="-1"', r"a.xml:\d+: Rank 0.*neither waits"),
+        ('type="re"', 'type="cpy"', "a.xml:4: Rank 0.*without the contribution of rank 0"),
+        ('depid="-1" deps="-1"', 'depid="0" deps="0"', "cannot finish: on rank 0, step . of thread block"),
+    ],
+)
+def test_wrong_programs_fail_at_their_line(save, old, new, message):
+    with pytest.raises(VerificationError, match=message):
+        build(save(GOOD.replace(old, new, 1)))
+
+
+def test_a_file_is_for_one_collective_and_size(save):
+    algorithm = load_algorithm(save(GOOD))
+    assert (algorithm.default_collective, algorithm.default_ranks) == ("all_reduce", 2)
+    assert {algorithm} == {pickle.loads(pickle.dumps(algorithm))} == {load_algorithm(save(GOOD))}
+    assert algorithm != load_algorithm(save(GOOD + "\n"))
+    with pytest.raises(NotApplicable, match="is for 2 ranks, not 4"):
+        build(algorithm, ranks=4)
+    with pytest.raises(NotApplicable, match="does not do all_gather"):
+        build(algorithm, "all_gather")
+    with pytest.raises(NotApplicable, match="is for root 0, not 1"):
+        build(save(two_gpus(*LAYOUTS[-1])), root=1)
+
+
+def test_a_file_past_the_limit_is_refused(save, monkeypatch):
+    monkeypatch.setattr(files, "MAX_ALGORITHM_BYTES", 100)
+    with pytest.raises(InputError, match="the limit"):
+        load_algorithm(save(GOOD))
+
+
+@settings(max_examples=5 * settings().max_examples)
+@given(content=damaged(GOOD))
+def test_a_damaged_file_is_refused_or_still_right(save, content):
+    schedule = None
+    with contextlib.suppress(InputError):
+        schedule = build(save(content))
+    if schedule is not None:
+        assert_right(schedule)
+
+
+def test_a_file_with_any_number_changed_is_refused_or_still_right(save):
+    refused = 0
+    for match in re.finditer(r'"(-?\d+)"', GOOD):
+        for number in ("-1", "0", "1", "2", "29999"):
+            try:
+                schedule = build(save(GOOD[: match.start(1)] + number + GOOD[match.end(1) :]))
+            except InputError:
+                refused += 1
+            else:
+                assert_right(schedule)
+    assert refused > 100
