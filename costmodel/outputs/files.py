@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -37,3 +37,20 @@ def write_text(path: str | os.PathLike[str], text: str) -> None:
     """Replace a file with UTF-8 text."""
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8", newline="")
+
+
+def check_output(path: str | os.PathLike[str], suffixes: Sequence[str], what: str) -> str:
+    """Refuse, before any work, a name with another suffix or a place that is closed. Returns the suffix."""
+    suffix = Path(path).suffix.lower()
+    if suffix not in suffixes:
+        endings = f"{', '.join(suffixes[:-1])} or {suffixes[-1]}" if suffixes[1:] else suffixes[0]
+        raise InputError(f"{path}: the name of {what} must end in {endings}.")
+    target = os.path.realpath(path)
+    folder = next(parent for parent in Path(target).parents if os.path.exists(parent))
+    if os.path.exists(target) and not os.path.isfile(target):
+        raise InputError(f"{path} cannot be written: it is not a regular file. Give a file's name.")
+    if not folder.is_dir():
+        raise InputError(f"{path} cannot be written: {folder} is not a folder.")
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise InputError(f"{path} cannot be written: the folder {folder} is read-only.")
+    return suffix

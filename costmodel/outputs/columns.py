@@ -1,0 +1,77 @@
+"""What each column of a study's table is: its units, and the axes that it follows from."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from costmodel.expressions import Expr, dimension_of, name
+from costmodel.inputs.units import NUMBER, TIME, Dimension
+from costmodel.studies import Study
+from costmodel.studies.names import RESULTS
+from costmodel.sweeps.results import PART_PREFIX
+
+_TWINS = {"size": "n_elem", "n_elem": "size"}
+
+
+class Meaning(NamedTuple):
+    """`dimension` is that of a plain number unless the values are sure to be in bytes and seconds."""
+
+    dimension: Dimension = NUMBER
+    axes: frozenset[int] = frozenset()
+    results: frozenset[str] = frozenset()  # Those of the engine that it uses.
+    name: str = ""  # The setting, variable or result that it only repeats.
+
+
+def meaning_of(title: str, study: Study | None) -> Meaning:
+    if title.startswith(PART_PREFIX) or (study is None and title == "time_s"):
+        return Meaning(TIME, results=frozenset(["time_s"]), name=title)
+    if study is None:
+        return Meaning()
+    expr = next((column.expr for column in study.columns or () if column.title == title), name(title.lower()))
+    swept = {column.name: k for k, column in study.swept()}
+    names = _rests_on(expr, study)
+    return Meaning(
+        NUMBER
+        if _is_rescaled(expr, study)
+        else dimension_of(expr, lambda key: study.dimensions.get(key, NUMBER)),
+        frozenset(swept[key] for key in names if key in swept),
+        frozenset(names.intersection(RESULTS)),
+        str(expr.value) if expr.op == "name" else "",
+    )
+
+
+def _rests_on(expr: Expr, study: Study) -> set[str]:
+    found, pending = set[str](), list(expr.names)
+    while pending:
+        if (key := pending.pop()) not in found:
+            found.add(key)
+            definition = study.metrics[key].expr if key in study.metrics else study.numbers.get(key)
+            pending += definition.names if definition is not None else ()
+            pending += [_TWINS[key]] if key in _TWINS else []
+    return found
+
+
+def _is_rescaled(expr: Expr, study: Study) -> bool:
+    """Whether a plain factor may have changed the unit, as in `latency_ns: time_s * 1e9`."""
+    seen, pending = set[str](), [expr]
+    while pending:
+        part = pending.pop()
+        if part.op in ("*", "/", "//") and any(
+            not a.names and dimension_of(a, lambda _: NUMBER) == NUMBER for a in part.args
+        ):
+            return True
+        if part.op == "name" and (key := str(part.value)) in study.metrics and key not in seen:
+            seen.add(key)
+            pending.append(study.metrics[key].expr)
+        pending += part.args
+    return False
+
+
+def time_column(titles: list[str], study: Study | None) -> str | None:
+    """The column that holds the time, under any name and in any unit."""
+    if study is None or study.columns is None:
+        return "time_s" if "time_s" in titles else None
+    timed = [
+        c for c in study.columns if c.title in titles and meaning_of(c.title, study).results == {"time_s"}
+    ]
+    return min(timed, key=lambda column: len(_rests_on(column.expr, study))).title if timed else None

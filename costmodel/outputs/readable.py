@@ -1,0 +1,117 @@
+"""Values and tables as a person reads them: aligned, rounded and with units."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import unicodedata
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any
+
+from costmodel.inputs import units
+from costmodel.inputs.units import BANDWIDTH, NUMBER, RATE, SIZE, TIME, Dimension
+from costmodel.outputs.escape import terminal_text
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from costmodel.studies import Study
+
+MOST_ROWS = 200  # A longer table is summarized.
+_END_ROWS = 5
+_MOST_NAMED = 4
+_WIDEST_TEXT = 100
+
+
+def value_text(value: Any, dimension: Dimension = NUMBER) -> str:
+    """A cell: four digits with a unit, or up to six without one. NaN is blank."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        return "" if value is None else terminal_text(str(value))
+    number = float(value)
+    if not math.isfinite(number):
+        return "" if math.isnan(number) else str(number)
+    if dimension == RATE:
+        return units.exact_text(float(f"{number:.4g}"), RATE)
+    if write := {SIZE: units.format_size, TIME: units.format_time, BANDWIDTH: units.format_bandwidth}.get(
+        dimension
+    ):
+        return write(number)
+    return f"{number:.0f}" if 1e5 <= abs(number) < 1e15 else f"{number:.6g}"
+
+
+def aligned(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:
+    """Lines of cells in columns, of which those numbered in `right` are set to the right."""
+    cells = [[terminal_text(cell) for cell in row] for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    lines = []
+    for row in cells:
+        gaps = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
+        padded = (gaps[k] + cell if k in right else cell + gaps[k] for k, cell in enumerate(row))
+        lines.append("  ".join(padded).rstrip() + "\n")
+    return "".join(lines)
+
+
+def table_text(table: pd.DataFrame, study: Study | None = None) -> str:
+    """Every row, or for a long table its two ends and the range of each column."""
+    from costmodel.outputs.columns import meaning_of
+
+    dimensions = [meaning_of(str(title), study).dimension for title in table.columns]
+    right = [k for k, dtype in enumerate(table.dtypes) if dtype.kind in "fiu"]
+    header = [str(title) for title in table.columns]
+
+    def rows(part: pd.DataFrame) -> list[list[str]]:
+        columns = (column.tolist() for _, column in part.items())
+        texts = ([_short(value_text(v, d)) for v in c] for c, d in zip(columns, dimensions, strict=True))
+        return [list(row) for row in zip(*texts, strict=True)]
+
+    if len(table) <= MOST_ROWS:
+        return aligned([header, *rows(table)], right)
+    ends = [header, *rows(table.head(_END_ROWS)), ["..."] * len(header), *rows(table.tail(_END_ROWS))]
+    ranges = [[str(t), _spread(column, d)] for (t, column), d in zip(table.items(), dimensions, strict=True)]
+    return (
+        f"{aligned(ends, right)}\n{aligned(ranges)}\n"
+        f"{len(table):,} rows. For all of them, give -o FILE or --format csv.\n"
+    )
+
+
+def summary_line(table: pd.DataFrame, study: Study) -> str:
+    """Such as "topologies: 33 points, 2 infeasible, time_s from 1.6 us to 3 ms"."""
+    import numpy as np
+
+    from costmodel.outputs.columns import meaning_of, time_column
+
+    parts = [f"{len(table):,} point{'s' * (len(table) != 1)}"]
+    title = time_column(list(table.columns), study)
+    times = table[title].to_numpy() if title and table[title].dtype.kind == "f" else np.empty(0)
+    if infeasible := int(np.isinf(times).sum()):
+        parts.append(f"{infeasible:,} infeasible")
+    if title and (finite := times[np.isfinite(times)]).size:
+        low, high = (value_text(v, meaning_of(title, study).dimension) for v in (finite.min(), finite.max()))
+        parts.append(f"{title} {low}" if low == high else f"{title} from {low} to {high}")
+    return terminal_text(f"{study.name}: {', '.join(parts)}")
+
+
+def _spread(column: pd.Series, dimension: Dimension) -> str:
+    if column.dtype.kind not in "fiu":
+        counts = column.value_counts()
+        counts = counts[counts > 0]
+        named = [
+            f"{_short(str(value)) or '(blank)'} ({n:,})" for value, n in counts.head(_MOST_NAMED).items()
+        ]
+        return ", ".join(named + [f"and {len(counts) - _MOST_NAMED:,} more"] * (len(counts) > _MOST_NAMED))
+    finite = column[column.abs() < math.inf]
+    parts = []
+    if len(finite):
+        low, middle, high = (value_text(v, dimension) for v in (finite.min(), finite.median(), finite.max()))
+        parts.append(low if low == high else f"{low} to {high}, median {middle}")
+    if infinite := int((column.abs() == math.inf).sum()):
+        parts.append(f"{infinite:,} infinite")
+    return "; ".join(parts)
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= _WIDEST_TEXT else text[: _WIDEST_TEXT - 3] + "..."
+
+
+def _width(text: str) -> int:
+    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
