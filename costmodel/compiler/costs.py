@@ -58,7 +58,7 @@ class Costs:
         self.features: list[Feature] = list(self._vectors.features)
 
     def stage_flows(self) -> Ints:
-        """Flow `f` stands as the class `len(starts) - 1 + f`. Only where `contended` has each message its own."""
+        """For a contended schedule. Flow `f` stands as the class `len(starts) - 1 + f`."""
         stages = self.stages.copy()
         for rows, column, flows in self._flow_cells:
             stages[rows, column] = len(self.starts) - 1 + flows
@@ -66,7 +66,7 @@ class Costs:
 
     def _shared_accesses(self, schedule: Schedule) -> list[tuple[Ints, Ints]]:
         """The loads and stores on shared memories, in batches, with their routes."""
-        batches = []
+        batches: list[tuple[Ints, Ints]] = []
         for place, name in enumerate(schedule.memories):
             memory = self.machine.host if name == HOST else self.machine.memories[name]
             for kind in (Kind.LOAD, Kind.STORE) if memory and memory.shared else ():
@@ -81,6 +81,8 @@ class Costs:
 
     def _message_stages(self) -> Ints:
         m = self.messages
+        self.of_message: Ints
+        first: Ints
         if self.contended:
             self.of_message = first = np.arange(len(m.channel), dtype=np.int32)
         else:  # What a message costs then depends only on its channel and its amount.
@@ -138,7 +140,7 @@ class Costs:
             resources.routes.values[: starts[-1]],
         )
         streams = np.flatnonzero(leader == np.arange(len(leader)))
-        found: dict[Term, Floats] = {}
+        found: dict[Term, np.ndarray] = {}
         for k in np.unique(resources.kinds.level).tolist():
             name, own = self.machine.levels[k].name, resources.own_figure(k, "latency")
             per_link = {Term(name, "latency"): (resources.kinds.level == k) & np.isnan(own)}

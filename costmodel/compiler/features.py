@@ -57,7 +57,7 @@ class Amounts(NamedTuple):
 
 
 class Vectors:
-    """Rows of multiples of features, written a term at a time. Features are numbered as they are first used."""
+    """Rows of multiples of features, written a term at a time. Features are numbered as first used."""
 
     def __init__(self, units: Sequence[Unit]) -> None:
         self.units = units

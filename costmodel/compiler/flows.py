@@ -30,7 +30,7 @@ class Flows:
     @classmethod
     def of(cls, route: Ints, amount: Ints, round_: Ints, counted: np.ndarray | bool, is_slot: bool) -> Flows:
         whole = (np.asarray(column, np.int32) for column in (route, amount, round_))
-        return cls(*whole, np.broadcast_to(counted, len(route)), np.broadcast_to(is_slot, len(route)))  # type: ignore[call-arg, arg-type]
+        return cls(*whole, np.broadcast_to(counted, len(route)), np.broadcast_to(is_slot, len(route)))  # type: ignore[call-arg]
 
     @classmethod
     def joined(cls, parts: list[Flows]) -> Flows:

@@ -11,7 +11,7 @@ import numpy as np
 
 from costmodel.compiler.costs import DRAIN, FLIGHT, IN_LANE, SHARED_ACCESS, SHARED_WRITE, Costs
 from costmodel.compiler.messages import RECEIVE, SEND
-from costmodel.kernels.jit import helper, inlined, kernel
+from costmodel.kernels.jit import helper, inlined, kernel, wide
 from schedules.arrays import Floats, Ints
 from schedules.errors import TooLarge
 from schedules.steps.schedule import Schedule
@@ -117,9 +117,9 @@ def _walk(
     """
     room, wait = len(table) // 2, 0
     for i in range(len(kind)):
-        now = np.int64(of_lane[rank[i], lane[i]])
+        now = wide(of_lane[rank[i], lane[i]])
         while wait < len(waits) and waits[wait, 0] == i and nodes[0, 2] < room:
-            now = _later(nodes, table, now, np.int64(at_step[waits[wait, 1]]), i)
+            now = _later(nodes, table, now, wide(at_step[waits[wait, 1]]), i)
             wait += 1
         if nodes[0, 2] >= room:
             return -1
@@ -127,34 +127,34 @@ def _walk(
         if kind[i] == SEND:
             at_message[m], stream = now, leader[channel[m]]
             if stream >= 0:
-                of_channel[stream, 1] = _later(nodes, table, now, np.int64(of_channel[stream, 1]), i)
+                of_channel[stream, 1] = _later(nodes, table, now, wide(of_channel[stream, 1]), i)
         else:
             row = of_message[m] if kind[i] == RECEIVE else m
             if kind[i] == RECEIVE:
                 c = channel[m]
-                node = np.int64(of_channel[leader[c], 1] if leader[c] >= 0 else at_message[m])
-                node = _later(nodes, table, node, np.int64(of_channel[c, 0]), i)
+                node = wide(of_channel[leader[c], 1] if leader[c] >= 0 else at_message[m])
+                node = _later(nodes, table, node, wide(of_channel[c, 0]), i)
                 if behind[m] >= 0:
-                    node = _later(nodes, table, node, np.int64(at_message[behind[m]]), i)
-                node = _plus(nodes, table, node, np.int64(stages[row, DRAIN]), i)
+                    node = _later(nodes, table, node, wide(at_message[behind[m]]), i)
+                node = _plus(nodes, table, node, wide(stages[row, DRAIN]), i)
                 of_channel[c, 0] = node
-                node = _plus(nodes, table, node, np.int64(stages[row, FLIGHT]), i)
-                node = _plus(nodes, table, node, np.int64(stages[row, SHARED_WRITE]), i)
+                node = _plus(nodes, table, node, wide(stages[row, FLIGHT]), i)
+                node = _plus(nodes, table, node, wide(stages[row, SHARED_WRITE]), i)
                 now = _later(nodes, table, now, node, i)
-            now = _plus(nodes, table, now, np.int64(stages[row, SHARED_ACCESS]), i)
-            now = _plus(nodes, table, now, np.int64(stages[row, IN_LANE]), i)
+            now = _plus(nodes, table, now, wide(stages[row, SHARED_ACCESS]), i)
+            now = _plus(nodes, table, now, wide(stages[row, IN_LANE]), i)
             if kind[i] == RECEIVE:
                 at_message[m] = now
         of_lane[rank[i], lane[i]] = now
         if len(waits):
             at_step[i] = now
 
-    end, seen = np.int64(0), np.zeros(nodes[0, 2], np.bool_)
+    end, seen = wide(0), np.zeros(nodes[0, 2], np.bool_)
     for node in of_lane.ravel():
         if nodes[0, 2] >= room:
             return -1
         if not seen[node]:
-            seen[node], end = True, _later(nodes, table, end, np.int64(node), len(kind) - 1)
+            seen[node], end = True, _later(nodes, table, end, wide(node), len(kind) - 1)
     return end
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from costmodel.compiler.graph import Graph
-from costmodel.kernels.jit import helper, kernel
+from costmodel.kernels.jit import helper, kernel, wide
 from schedules.arrays import Floats, Ints
 from schedules.errors import TooLarge
 
@@ -21,7 +21,8 @@ FORMULA_WORK = (
 )
 STAGE_PATHS = 6  # Failing that, a node with more paths than this becomes a stage.
 _MOST_VALUES = 2**27
-_ROUNDING = 1e-13
+_ROUNDING = 1e-13  # Multiples that differ by less than this fraction are equal.
+_MIX_ROUNDING = 1e-11  # The same for a mix, whose weights come from several pivots.
 Array = np.ndarray
 
 
@@ -150,7 +151,7 @@ def _mix_is_enough(pool: Array, first: int, row: int, tableau: Array, labels: Ar
             if labels[c] >= 0 and tableau[c, m] > 0:
                 mixed += tableau[c, m] * pool[first + labels[c] + (first + labels[c] >= row), f]
                 weights += tableau[c, m]
-        if weights == 0 or mixed < weights * pool[row, f] * (1 - _ROUNDING):
+        if weights == 0 or mixed < weights * pool[row, f] * (1 - _MIX_ROUNDING):
             return False
     return True
 
@@ -192,7 +193,7 @@ def _collect(
     for f in range(n_features):
         pool[0, f] = 0.0
     pool[0, n_features], count[0] = -1.0, 1
-    used, n_live, n_stages, work = np.int64(1), np.int64(1), 0, 0
+    used, n_live, n_stages, work = wide(1), wide(1), 0, 0
     reach = 2 * widest * most
     limit = min(len(pool) - reach, 4096)
 
@@ -202,7 +203,7 @@ def _collect(
             limit = min(len(pool) - reach, max(limit, 4 * used))
             if 4 * used > 3 * limit:
                 return 0
-        a, b, size, mixed = left[node], right[node], np.int64(0), False
+        a, b, size, mixed = left[node], right[node], wide(0), False
         if node == 0:
             size = count[0]
         elif b >= 0:

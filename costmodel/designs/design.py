@@ -56,7 +56,7 @@ class Design:
     @property
     def n_nodes(self) -> int:
         """The nodes that the largest group spans."""
-        return len(np.unique(max(self.groups, key=len) // node_size(self.machine)))
+        return int(self.definitions["n_nodes"].value)
 
 
 def start_design(settings: Mapping[str, Any], numbers: Mapping[str, Expr]) -> Design:
@@ -74,6 +74,7 @@ def start_design(settings: Mapping[str, Any], numbers: Mapping[str, Expr]) -> De
     buffer_kind = _buffer_kind(machine, settings.get("buffer_kind"))
 
     counts = {**machine.counts, "n_ranks": len(largest), "itemsize": dtype_itemsize(dtype)}
+    counts["n_nodes"] = len(np.unique(largest // node_size(machine)))
     if settings.get("groups") is not None:
         counts |= {f"groups.{key}": size for key, size in read_named_groups(settings["groups"]).items()}
     ranges = dict.fromkeys(numbers, A_VARIABLE) | machine.ranges

@@ -1,4 +1,4 @@
-"""Who takes part: from `over`, `groups`, `ranks`, `nodes`, `members`, `split` and `mapping` to machine ranks."""
+"""Who takes part: from settings such as `over`, `ranks` and `members` to groups of machine ranks."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ RANK_SETTINGS = ("over", "ranks", "nodes", "members", "split", "mapping")
 
 
 class DoesNotFit(InputError):
-    """Counts that are each fine do not go together. In a sweep that has other designs, the row is infeasible."""
+    """Counts that are each fine do not go together. Beside other designs, the row is infeasible."""
 
 
 def read_groups(machine: Machine, settings: Mapping[str, Any]) -> list[Ints]:
@@ -47,11 +47,7 @@ def read_groups(machine: Machine, settings: Mapping[str, Any]) -> list[Ints]:
 
 
 def read_named_groups(value: object) -> dict[str, int]:
-    fields = Fields(value, "groups")
-    return {
-        key: fields.required(key, lambda size, key=key: read_whole(size, f"groups.{key}"))
-        for key in fields.written
-    }  # type: ignore[misc]
+    return Fields(value, "groups").each(lambda key, size: read_whole(size, f"groups.{key}"))
 
 
 def node_size(machine: Machine) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 from costmodel.inputs.text import excerpt
@@ -37,9 +38,6 @@ class Fields:
     def __contains__(self, key: str) -> bool:
         return self.get(key) is not None
 
-    def keys(self) -> list[str]:
-        return list(self.written)
-
     def get(self, key: str) -> Any:
         return self.mapping[self.written[key]] if key in self.written else None
 
@@ -48,6 +46,10 @@ class Fields:
 
     def optional(self, key: str, read: Callable[[Any], T], default: Any = None) -> T:
         return self.required(key, read) if key in self else default
+
+    def each(self, read: Callable[[str, Any], T]) -> dict[str, T]:
+        """`read` of every key and its value."""
+        return {key: self.required(key, partial(read, key)) for key in self.written}
 
     def required(self, key: str, read: Callable[[Any], T]) -> T:
         with located(self.place(key)):

@@ -1,1 +1,1 @@
-"""Running arithmetic over many points: a tape of instructions, the kernels that play it, and their threads."""
+"""Running arithmetic over many points: a tape of instructions, the kernels that play it, and threads."""

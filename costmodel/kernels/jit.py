@@ -12,9 +12,13 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+# Widens an integer inside a kernel. A helper is compiled again for each width, and each literal, it is given.
+wide: Callable[[Any], int] = np.int64
 
 
 def kernel(function: F) -> F:

@@ -16,7 +16,7 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from costmodel.kernels.jit import helper, inlined, kernel
+from costmodel.kernels.jit import helper, inlined, kernel, wide
 
 # INPUT reads source b, and OUTPUT writes a to output b. CHECK fails unless k <= a <= b. AXPY is a + k * b.
 # GUARD is a, or infinity where b > 0. TERM is a, under a name of its own. WHOLE is a ceiling of slope 1.
@@ -212,7 +212,7 @@ def forward(
     )
     stride = block + 8  # Registers a multiple of 4 KiB apart would share cache sets.
     scratch = np.empty(size + n_registers * stride + 8)
-    aligned = (np.int64(scratch.ctypes.data) + 8 * size + 63) // 64 * 64
+    aligned = (wide(scratch.ctypes.data) + 8 * size + 63) // 64 * 64
     for i in range(size):
         address[i] = aligned + 8 * stride * register[i] if register[i] >= 0 else 0
     ends, count = np.empty(5, np.int64), 0
@@ -299,7 +299,7 @@ def backward(
     size = len(code)
     block = min(128, max(8, _SCRATCH // size // 8 * 8))
     values = np.empty((2 * size, block))
-    base, step = np.int64(values.ctypes.data), 8 * block
+    base, step = wide(values.ctypes.data), 8 * block
     for start in range(first, end, block):
         n = min(block, end - start)
         _fill(base + step * size, 0.0, size * block)

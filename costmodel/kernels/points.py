@@ -34,7 +34,7 @@ class Points:
         self.size = math.prod(self.shape)
         if self.size > MAX_EVALUATED_POINTS:
             raise InputError(
-                f"the arrays make {self.size:,} points, and the limit for one call is {MAX_EVALUATED_POINTS:,}. "
+                f"the arrays make {self.size:,} points, and one call takes {MAX_EVALUATED_POINTS:,}. "
                 "Evaluate them in parts, or use a sweep with top."
             )
         self._split, self.width = len(self.shape), 1

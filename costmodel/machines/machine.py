@@ -114,10 +114,11 @@ class Machine:
 
     @cached_property
     def counts(self) -> dict[str, int]:
-        """For each level: its members in one copy (`size`) and in the machine (`count`), and all its links."""
+        """For each level: its members in one copy (`size`) and in all (`count`), its rails, and its links."""
         counts = {}
         for k, level in enumerate(self.levels):
             counts[f"{level.name}.size"] = level.size
             counts[f"{level.name}.count"] = self.n_ranks // self.network.strides[k]
+            counts[f"{level.name}.rails"] = level.rails
             counts[f"{level.name}.n_links"] = self.network.n_links(k)
         return counts

@@ -66,7 +66,7 @@ PROTOCOL_LEVEL_NUMBERS = {"efficiency": A_FACTOR, "latency": A_TIME, "ramp": A_T
 
 
 def read_number(value: object, allowed: Range, name: str, bare: bool) -> Expr:
-    """A number, which is checked, or an expression, which is only parsed. `bare` allows leaving out a unit."""
+    """A number, which is checked, or an expression, which is only parsed. With `bare` it needs no unit."""
     if isinstance(value, Expr):
         return value
     if allowed == A_FACTOR and isinstance(value, str) and ":" in value:

@@ -100,7 +100,7 @@ class Model:
         return "" if self._models else self._choice.reason
 
     def evaluate(self, point: Mapping[str, ArrayLike] | None = None) -> Any:
-        """Seconds, in an array of the broadcast shape or as one float; infinity where a point is infeasible."""
+        """Seconds, as an array of the broadcast shape or one float; infinite where a point is infeasible."""
         points = self._points(point)
         time = (
             self._models[0].time(points) if len(self._models) == 1 else self._choice.fastest(points.values)[0]
@@ -129,7 +129,7 @@ class Model:
         return {name: slope[()] for name, slope in zip(point.keys(), slopes.values(), strict=True)}
 
     def breakdown(self, point: Mapping[str, ArrayLike] | None = None) -> dict[str, Any]:
-        """The seconds along the longest path that go to each level, memory and so on. They add up to the time."""
+        """The seconds of the longest path that go to each level, memory and so on. They sum to the time."""
         priced, _ = self._choice.price(self._points(point).values, Detail.BREAKDOWN)
         return {part: share[()] for part, share in (priced.parts or {}).items()}
 

@@ -55,7 +55,7 @@ def part_of(term: Term) -> str:
 
 
 def room_needed(job: Job, room: SlotRoom | None) -> dict[str, tuple[Expr, str]]:
-    """For each memory that could be too small: the bytes needed in its fullest copy, and the reason to give."""
+    """For each memory that could be too small: the bytes needed in its fullest copy, and the reason."""
     needs = {}
     for memory in job.machine.memories:
         parts = [job.resident[memory]] if memory in job.resident else []

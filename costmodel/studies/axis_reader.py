@@ -40,7 +40,7 @@ class AxisReader:
             raise InputError(f"{key} has more than {MAX_AXIS_VALUES:,} values, the limit for an axis.")
         if not hasattr(value, "__len__") or isinstance(value, str | Mapping):
             raise InputError(
-                f"{key} is under sweep, so it needs a list of values. Write [{excerpt(value)}], or move it up."
+                f"{key} is under sweep, so it needs a list. Write [{excerpt(value)}], or move it up."
             )
         if getattr(value, "ndim", 1) == 0 or not len(value):
             raise InputError(f"the axis {key} is empty. Give it at least one value.")
@@ -54,7 +54,7 @@ class AxisReader:
         return Axis(key, (self._column(key, title, entries, fields.bare, place),))
 
     def table(self, source: Any) -> Axis:
-        """One axis from a CSV file, a DataFrame or a mapping of columns. Bare numbers are bytes and seconds."""
+        """One axis from a CSV file, a DataFrame or a mapping of columns. Numbers need no units."""
         places: Sequence[str] = ()
         if isinstance(source, str | os.PathLike):
             path = os.path.join(self.settings.folder or "", source)
@@ -204,16 +204,14 @@ def sampled(axes: list[Axis], value: object) -> list[Axis]:
     fields = Fields(value if isinstance(value, Mapping) else {"points": value}, "samples", ("points", "seed"))
     count = fields.required("points", lambda v: read_whole(v, "samples", 1, MAX_AXIS_VALUES))
     seed = fields.optional("seed", lambda v: read_whole(v, "seed", 0), 0)
-    ranged = [
-        axis.columns[0] for axis in axes if isinstance(axis.columns[0], Numbers) and axis.columns[0].bounds
-    ]
+    ranged = {c: c.bounds for axis in axes for c in axis.columns if isinstance(c, Numbers) and c.bounds}
     if not ranged:
         raise InputError("samples needs an axis written as {from, to} to draw from.")
     with warnings.catch_warnings(action="ignore"):  # Any count is fine, not only a power of two.
         draws = qmc.Sobol(len(ranged), rng=seed).random(count)
     columns = [
-        replace(column, values=between(column.bounds, draws[:, k]), bounds=None)  # type: ignore[union-attr, call-arg]
-        for k, column in enumerate(ranged)
+        replace(column, values=between(bounds, draws[:, k]), bounds=None)
+        for k, (column, bounds) in enumerate(ranged.items())
     ]
     return [*(axis for axis in axes if axis.columns[0] not in ranged), Axis("samples", tuple(columns))]
 

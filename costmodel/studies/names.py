@@ -19,7 +19,7 @@ RESULTS = (
     "time_s", "algbw_gbps", "busbw_gbps", "bottleneck", "contended", "feasible", "reason", "chosen",
     "chosen_protocol", "extrapolated",
 )  # fmt: skip
-_COUNTS = ("n_ranks", "itemsize")
+_COUNTS = ("n_ranks", "n_nodes", "itemsize")
 
 
 def check_names(study: Study, settings: Settings) -> tuple[frozenset[str], dict[str, Dimension]]:
@@ -106,7 +106,7 @@ def _expressions(study: Study, settings: Settings) -> tuple[list[tuple[str, Expr
     given = [*study.fixed.items()]
     given += [(c.name, option) for _, c in study.swept() if isinstance(c, Choices) for option in c.options]
     overridden = {*study.numbers, *(column.name for _, column in study.swept())}
-    numeric, structural = list(study.numbers.items()), []
+    numeric, structural = list(study.numbers.items()), list[tuple[str, Expr]]()
     for name, value in given:
         if name == "machine" and value is not None:
             numeric += [
@@ -162,9 +162,7 @@ def _dimensions(study: Study, settings: Settings, numeric: list[tuple[str, Expr]
             wanted = known[owner]
             unitless = found == NUMBER and (study.fields.bare or wanted == SIZE or expr.op == "number")
             if found != wanted and not unitless and (found, owner) != (SIZE, "n_elem"):
-                raise InputError(
-                    f'{owner} is "{expr}", which is {in_words(found)}, not {in_words(wanted)}. Check its units.'
-                )
+                raise InputError(f'{owner} is "{expr}", which is {in_words(found)}, not {in_words(wanted)}.')
     for formula in (*study.metrics.values(), *study.constraints, *(study.columns or ())):
         with located(formula.place):
             dimension_of(formula.expr, of_name)

@@ -56,7 +56,7 @@ def _read(top: Fields, path: Path | None) -> Study:
     settings = Settings(_machines(top, sweep, path and path.parent), path and path.parent)
     places = {key: top.place(key) for key in top.written}
 
-    fixed, numbers = {}, {}
+    fixed, numbers = dict[str, Any](), dict[str, Any]()
     for key, written in top.written.items():
         with located(places[key]):
             if key not in _BLOCKS:
@@ -67,7 +67,7 @@ def _read(top: Fields, path: Path | None) -> Study:
                 (fixed if settings.range_of(key) is None else numbers)[key] = value
 
     let = top.optional("let", lambda value: Fields(value, "let"), Fields({}, "let"))
-    variables = {key: let.required(key, lambda v, key=key: read_variable(v, key)) for key in let.written}  # type: ignore[misc]
+    variables = let.each(lambda key, value: read_variable(value, key))
     for key in variables:
         places[key] = let.place(key)
         if key in settings:

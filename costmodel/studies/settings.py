@@ -92,10 +92,7 @@ class Settings:
             return read_collective(value)
         if key in ("groups", "late"):
             fields = Fields(value, key)
-            return {
-                k: fields.required(k, lambda v, k=k: self.read(f"{key}.{k}", v, fields.bare))
-                for k in fields.written
-            }  # type: ignore[misc]
+            return fields.each(lambda part, given: self.read(f"{key}.{part}", given, fields.bare))
         if kind == "shape":
             return _shape(value, key)
         if kind == "topology":
@@ -151,7 +148,7 @@ def shown(key: str, value: Any) -> Any:
 def _text(value: Any) -> str:
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{key}: {_text(part)}" for key, part in value.items()) + "}"
-    if isinstance(value, list | tuple | range) or getattr(value, "ndim", 0):
+    if isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0:
         return "[" + ", ".join(map(_text, value)) + "]"
     return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
 

@@ -99,7 +99,7 @@ def _design(study: Study, entries: list[int], misfits: list[InputError]) -> Desi
 
 
 def _started(settings: dict[str, Any], numbers: Mapping[str, Expr], misfits: list[InputError]) -> Design:
-    """Work out the expressions in structural settings: shapes first, and last those that may use `n_ranks`."""
+    """Work out the expressions in structural settings: shapes first, and last what may use `n_ranks`."""
     counts = {key: value for key, value in settings.items() if is_count(key)}
     counts |= {f"groups.{key}": value for key, value in settings.get("groups", {}).items()}
     known = {key: value if isinstance(value, Expr) else number(value) for key, value in counts.items()}
@@ -136,7 +136,6 @@ def _started(settings: dict[str, Any], numbers: Mapping[str, Expr], misfits: lis
         "nodes": design.n_nodes,
         "slots": machine.slots or math.inf,
     }
-    defaults |= {f"{level.name}.rails": level.rails for level in machine.levels}
     definitions = {**{key: number(value) for key, value in defaults.items()}, **known, **design.definitions}
     settings |= {
         key: _worked_out(settings[key], key, definitions) for key in ("chunks", "root") if key in settings

@@ -43,7 +43,7 @@ class Part(NamedTuple):
 
 
 class Boxes:
-    """The boxes of at most `points` points that cover a grid, in order. Any one is found without the others."""
+    """The boxes of at most `points` points that cover a grid, in order. Each is found on its own."""
 
     def __init__(self, shape: tuple[int, ...], points: int = BLOCK_POINTS) -> None:
         self._shape, self._axis, self._inner = shape, max(len(shape) - 1, 0), 1

@@ -69,7 +69,7 @@ def uses(study: Study, expr: Expr, *names: str) -> bool:
 
 
 def _derived(design: Design) -> dict[str, Expr]:
-    """Feasibility, and the two bandwidths of nccl-tests. A program has no one size, and so neither bandwidth."""
+    """Feasibility, and the two bandwidths of nccl-tests. A program has no one size, and so has neither."""
     n = design.n_ranks
     factors = {"all_reduce": 2 * (n - 1) / n, "broadcast": 1, "reduce": 1, "send_recv": 1}
     factor = factors.get(str(design.collective), (n - 1) / n)

@@ -72,13 +72,12 @@ class StepTable:
         waits = np.concatenate(self._waits)
         return Schedule(
             self.n_ranks,
-            *columns,
-            waits[np.argsort(waits[:, 0], kind="stable")],
-            tuple(self._amounts),
-            tuple(self._phases),
-            tuple(self._memories),
-            **more,
-        )  # type: ignore[call-arg, arg-type]
+            waits=waits[np.argsort(waits[:, 0], kind="stable")],
+            amounts=tuple(self._amounts),
+            phases=tuple(self._phases),
+            memories=tuple(self._memories),
+            **dict(zip(STEP_COLUMNS, columns, strict=True)) | more,
+        )
 
 
 def check_steps(steps: int) -> None:

@@ -6,7 +6,7 @@ import heapq
 
 import numpy as np
 
-from costmodel.kernels.jit import helper, kernel
+from costmodel.kernels.jit import helper, kernel, wide
 
 _TOGETHER = 1 + 1e-11  # Events this close are one, or rounding would break the ties of a symmetric schedule.
 Array = np.ndarray
@@ -108,7 +108,7 @@ def solve(
                     done[n_done] = node
                     n_done += 1
                 elif flow < 0:
-                    heapq.heappush(timers, (now + class_costs[cost], np.int64(node)))
+                    heapq.heappush(timers, (now + class_costs[cost], wide(node)))
                 else:
                     state[flow, _LEFT], state[flow, _SINCE], state[flow, _LIMIT] = (
                         size[flow],

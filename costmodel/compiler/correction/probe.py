@@ -67,7 +67,7 @@ class Probe:
         """`place` holds the weights and then the sizes. Also returns the solver's work."""
         weights, sizes = place[: len(self.weights)], np.append(place[len(self.weights) :], 1.0)
         unit_bytes = sizes[self._unit_size] * self._unit_share
-        # A flow's features go with its bytes. In any other group, each feature gets an equal part of the weight.
+        # A flow's features go with its bytes. In other groups, each feature has an equal part of the weight.
         nominal = np.where(self._is_flow, unit_bytes[self._feature_unit], _inverse(self._reach))
         scale = weights * _inverse(self.weights @ nominal)
         features = nominal * (scale @ (self.weights > 0))
