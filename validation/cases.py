@@ -16,7 +16,7 @@ _MOST_RANKS = 32
 _LEVELS = ("inner", "middle", "outer")
 _LINES = (2, 3, 4, 5, 6, 8, 12, 16, 24, 32)
 _GRIDS = ((2, 2), (3, 2), (2, 4), (3, 3), (4, 2), (4, 3), (4, 4), (6, 4), (8, 4))
-_SHAPES = {
+_SHAPES: dict[str, tuple[tuple[int, ...], ...]] = {
     **dict.fromkeys(("switch", "ring", "line", "full"), tuple((size,) for size in _LINES)),
     **dict.fromkeys(("mesh", "torus"), (*_GRIDS, (2, 2, 2), (4, 2, 2), (3, 3, 3), (4, 4, 2))),
     "fat_tree": _GRIDS,

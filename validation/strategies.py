@@ -125,7 +125,7 @@ def _levels(draw: st.DrawFn, name: str, most: int, sharing: bool) -> dict[str, A
     n_axes = {"fat_tree": 2, "mesh": draw(st.integers(1, 3)), "torus": draw(st.integers(1, 3))}
     while len(shape) < n_axes.get(topology, 1):
         shape.append(draw(st.sampled_from([n for n in (2, 3, 4, 1) if n * math.prod(shape) <= most])))
-    level = {"name": name, "topology": topology, "shape": "x".join(map(str, shape))}
+    level: dict[str, Any] = {"name": name, "topology": topology, "shape": "x".join(map(str, shape))}
     level |= {"bandwidth": draw(bandwidths), "latency": draw(latencies)}
     if topology == "fat_tree":
         level["oversubscription"] = draw(st.sampled_from((1, 2, 3.5)))

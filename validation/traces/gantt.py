@@ -82,7 +82,8 @@ def gantt(trace: Trace) -> Figure:
 
 def _lay_out(trace: Trace, seconds: float) -> tuple[list[int], dict[str, list[Box]], Box]:
     """The ranks, the bars by category, and the corners of the critical path. A rank's band is 1 high."""
-    ranks, boxes, critical = [], defaultdict(list), {}
+    ranks, boxes = [], defaultdict(list)
+    critical: dict[tuple[float, float], float] = {}
     for band, (rank, group) in enumerate(groupby(trace.tracks, lambda track: track.rank)):
         ranks.append(rank)
         tracks = list(group)

@@ -85,10 +85,9 @@ def _agreement_lines(found: Agreement) -> Iterator[str]:
         yield f"  infeasible  {found.infeasible:6,}  in both engines"
     for errors in (exact, shared):
         if errors and (worst := errors.worst).error > found.bound:
-            yield (
-                f"worst {'contended' if errors is shared else 'uncontended'}: row {worst.row} ({worst.point}): "
-                f"model {format_time(worst.model.time)}, event engine {format_time(worst.event.time)}"
-            )
+            kind = "contended" if errors is shared else "uncontended"
+            times = f"model {format_time(worst.model.time)}, event engine {format_time(worst.event.time)}"
+            yield f"worst {kind}: row {worst.row} ({worst.point}): {times}"
     yield from (f"skipped: row {row} ({point}): {reason}" for row, point, reason in found.skipped)
     yield from [f"FAILED: {failure}" for failure in found.failures] or ["passed"]
 
