@@ -133,10 +133,7 @@ def with_late_ranks(design: Design) -> tuple[Design, dict[int, Amount], dict[str
     delays = {}
     if design.settings.get("late") is not None:
         fields = Fields(design.settings["late"], "late")
-        for key in fields.written:
-            delays[key] = fields.required(
-                key, partial(read_number, allowed=A_TIME, name=f"late.{key}", bare=fields.bare)
-            )
+        delays = fields.each(lambda key, value: read_number(value, A_TIME, f"late.{key}", fields.bare))
     delays |= {
         key.removeprefix("late."): e for key, e in design.definitions.items() if key.startswith("late.")
     }

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
@@ -18,7 +18,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 # Widens an integer inside a kernel. A helper is compiled again for each width, and each literal, it is given.
-wide: Callable[[Any], int] = np.int64
+wide = cast("Callable[[Any], int]", np.int64)
 
 
 def kernel(function: F) -> F:

@@ -84,12 +84,13 @@ class JobModel:
         groups: dict[str, list[int]] = {}
         for term, place in tape.terms.items():
             groups.setdefault(part_of(term) if detail == Detail.BREAKDOWN else term.owner, []).append(place)
-        results, seeds = (tape.time,), None
+        results: tuple[int, ...] = (tape.time,)
+        seeds = None
         if corrected:
             results, seeds = (
                 (tape.counted, tape.floor),
                 np.array([~corrected.on_floor, corrected.on_floor], float),
-            )  # type: ignore[assignment]
+            )
         shares = dict(
             zip(groups, tape.tape.play_back(points, results, seeds, list(groups.values())), strict=True)
         )

@@ -13,7 +13,7 @@ from costmodel.inputs.fields import Fields, check_format, one_or_more, read_list
 from costmodel.inputs.limits import MAX_AXES, MAX_POINTS
 from costmodel.inputs.shipped import find_file
 from costmodel.inputs.text import excerpt
-from costmodel.inputs.yaml_files import load_yaml, where
+from costmodel.inputs.yaml_files import load_yaml
 from costmodel.machines import Machine, load_machine
 from costmodel.studies.axes import Axis
 from costmodel.studies.axis_reader import AxisReader, sampled
@@ -171,12 +171,8 @@ def _formulas(value: Any, what: str) -> list[Formula]:
     fields = Fields(value, what)
     if what == "columns" and not fields.written:
         raise InputError("columns is empty. Name some, or leave it out.")
-    return [
-        Formula(
-            str(title), fields.required(key, lambda v, key=key: read_variable(v, key)), where(value, title)
-        )  # type: ignore[misc]
-        for key, title in fields.written.items()
-    ]
+    read = fields.each(lambda key, given: read_variable(given, key))
+    return [Formula(str(fields.written[key]), expr, fields.place(key)) for key, expr in read.items()]
 
 
 def _constraints(value: Any, place: str) -> tuple[Formula, ...]:

@@ -63,10 +63,12 @@ class StepTable:
         self._waits.append(np.column_stack((steps, for_steps)).astype(np.int64))
 
     def finish(self, **more: Any) -> Schedule:
-        columns = [np.empty(self.n_steps, dtype) for dtype in STEP_COLUMNS.values()]
+        columns: dict[str, Any] = {
+            name: np.empty(self.n_steps, dtype) for name, dtype in STEP_COLUMNS.items()
+        }
         first = 0
         for count, values in self._batches:
-            for column, value in zip(columns, values, strict=True):
+            for column, value in zip(columns.values(), values, strict=True):
                 column[first : first + count] = value
             first += count
         waits = np.concatenate(self._waits)
@@ -76,7 +78,8 @@ class StepTable:
             amounts=tuple(self._amounts),
             phases=tuple(self._phases),
             memories=tuple(self._memories),
-            **dict(zip(STEP_COLUMNS, columns, strict=True)) | more,
+            **columns,
+            **more,
         )
 
 

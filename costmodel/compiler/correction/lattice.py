@@ -45,13 +45,14 @@ class Correction:
         blocks = list(range(0, places.shape[1], _BLOCK))
 
         def interpolate(first: int) -> list[int]:
-            missing = np.full(4 * _MISSING, -1)
+            missing, (keys, values) = np.full(4 * _MISSING, -1), self._table
             end = min(first + _BLOCK, len(excess))
-            _interpolate(places, len(self.weights), self._knots, *table, first, end, excess, slopes, missing)
+            _interpolate(
+                places, len(self.weights), self._knots, keys, values, first, end, excess, slopes, missing
+            )
             return missing[missing >= 0].tolist()
 
         while blocks:
-            table = self._table
             missing = spread(interpolate, blocks)
             blocks = [block for block, keys in zip(blocks, missing, strict=True) if keys]
             if blocks:
