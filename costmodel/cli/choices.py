@@ -40,4 +40,4 @@ def open_engine(name: EngineName) -> Engine | None:
         return None
     from validation.engine import EventEngine
 
-    return EventEngine()
+    return EventEngine

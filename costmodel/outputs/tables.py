@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 _STANDARD_OUTPUT = ("-", "/dev/stdout", "/dev/fd/1")
 
 
+def is_folder(path: str | os.PathLike[str]) -> bool:
+    """A name that ends in a slash, or a folder that exists."""
+    return os.fspath(path).endswith(("/", os.sep)) or os.path.isdir(path)
+
+
 def check_table_path(path: str | os.PathLike[str]) -> str:
     """Refuse a path that `write_table` would refuse. Call it before the work. Returns the suffix."""
     if os.fspath(path) in _STANDARD_OUTPUT:

@@ -12,3 +12,7 @@ sweep:
   cube.bandwidth: {from: 32 GB/s, to: 512 GB/s, step: 32 GB/s}
   cube.latency: {from: 10 ns, to: 150 ns, step: 20 ns}
   sip.latency: {from: 100 ns, to: 800 ns, step: 50 ns}
+plot:
+  title: Bus bandwidth of the all-reduce, by buffer kind
+  value: busbw_GBps
+  value_label: Bus bandwidth (GB/s)

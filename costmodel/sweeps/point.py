@@ -1,0 +1,48 @@
+"""A study of one point, priced as plain Python values."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from costmodel.designs.job import Engine
+from costmodel.expressions import Labels, Scope
+from costmodel.models.model import warn_of_skipped
+from costmodel.studies import Study
+from costmodel.sweeps.grid import Boxes
+from costmodel.sweeps.results import PART_PREFIX
+from costmodel.sweeps.sweeper import Sweeper
+from schedules.errors import InputError
+
+
+def price_one(study: Study, engine: Engine | None = None) -> dict[str, Any]:
+    """What was asked, the table's one row, and as "breakdown" the parts of the time, largest first."""
+    if study.axes or study.columns or "program" in study.fields:
+        raise InputError(
+            "one collective is priced here. For axes, columns or a program, use costmodel sweep."
+        )
+    sweeper = Sweeper(study, engine, breakdown=True)
+    (design,) = sweeper.structures.designs.values()
+    if design.collective is None:
+        raise InputError(design.reason)
+    row = {title: _plain(values) for title, values in sweeper.block(Boxes(())[0]).items()}
+    warn_of_skipped(sweeper.skipped)
+    parts = {t.removeprefix(PART_PREFIX): row.pop(t) for t in list(row) if t.startswith(PART_PREFIX)}
+    size = float(Scope(design.definitions)["size"])
+    return {
+        **{key: design.labels[key] for key in ("machine", "collective", "algorithm")},
+        "size": int(size) if size.is_integer() else size,
+        "n_ranks": design.n_ranks,
+        "n_groups": len(design.groups),
+        **row,
+        "breakdown": dict(sorted(((k, v) for k, v in parts.items() if v > 0), key=lambda part: -part[1])),
+    }
+
+
+def _plain(values: Any) -> Any:
+    return (
+        values.names[np.asarray(values.codes).item()]
+        if isinstance(values, Labels)
+        else np.asarray(values).item()
+    )
