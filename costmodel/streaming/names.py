@@ -16,7 +16,7 @@ _TEXT_RESULTS = ("bottleneck", "reason", "chosen", "chosen_protocol")
 
 
 def resolved(expr: Expr, what: str, study: Study) -> Expr:
-    """`expr` with its names and units checked. It may use all that a metric may, and the study's `columns`."""
+    """`expr` with its names and units checked. It may use what a metric may, and the study's `columns`."""
     known = _known(study)
     columns = {column.title.strip().lower(): column.expr for column in study.columns or ()}
 

@@ -36,7 +36,7 @@ def pareto_front(values: Floats) -> Ints:
 
 
 def not_dominated(columns: Floats, rivals: Floats) -> Ints:
-    """A quick sieve: the places in `columns[k, n]` that a few of `rivals[k, m]`, itself a front, do not beat."""
+    """A quick sieve: the places in `columns[k, n]` that a few of the front `rivals[k, m]` do not beat."""
     places = np.arange(columns.shape[1])
     if not rivals.shape[1]:
         return places

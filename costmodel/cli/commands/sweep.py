@@ -2,24 +2,71 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from costmodel.cli.choices import ENGINE, FORMAT, EngineName, open_engine
-from costmodel.cli.options import SET, STUDY, open_study
+from costmodel.cli.options import SET, STUDY, read_overrides
 from costmodel.cli.progress import progress_bar
+from costmodel.inputs.limits import MAX_TABLE_ROWS
+from costmodel.inputs.shipped import find_file
 from costmodel.outputs.escape import terminal_text
-from costmodel.outputs.tables import check_table_path, print_table, write_table
+from costmodel.outputs.tables import check_table_path, is_folder, print_table, write_table
+from schedules.errors import InputError
+
+if TYPE_CHECKING:
+    from costmodel.studies import Study
+
+_STREAM_FROM = MAX_TABLE_ROWS // 5  # A file of more points is written a block at a time, to spare memory.
+_ROWS, _POINTS = "Keep some rows", "Other points"
+
+
+def _option(*names: str, metavar: str | None = None, panel: str | None = None, help: str) -> Any:
+    return typer.Option(*names, metavar=metavar, rich_help_panel=panel, help=help)
+
+
+# Typer has no option whose value may be left out, so the value of --pareto is an argument.
+OBJECTIVES = Annotated[
+    str | None,
+    typer.Argument(metavar="[OBJECTIVES]", help='After --pareto, such as "cost,max busbw_GBps".'),
+]
+OUTPUT = Annotated[
+    str | None,
+    _option("--output", "-o", metavar="PATH", help="Write FILE.csv, FILE.parquet, or a resumable FOLDER/."),
+]
+TOP = Annotated[str | None, _option(metavar="K", panel=_ROWS, help="The K best feasible rows.")]
+BY = Annotated[
+    str | None,
+    _option(
+        metavar="EXPR", panel=_ROWS, help='Least is best, or "max EXPR". Default: objectives, or time_s.'
+    ),
+]
+PARETO = Annotated[
+    bool, _option("--pareto", panel=_ROWS, help="The Pareto front of OBJECTIVES, or else of the study's.")
+]
+WHERE = Annotated[
+    list[str] | None, _option(metavar="CONDITION", panel=_ROWS, help='Those where, say, "time_s < 5 us".')
+]
+SAMPLES = Annotated[
+    str | None, _option(metavar="N", panel=_POINTS, help="N Sobol points in place of the {from, to} axes.")
+]
+SEED = Annotated[str | None, _option(metavar="N", panel=_POINTS, help="Of the samples. 0 by default.")]
+POINTS = Annotated[
+    Path | None, _option(metavar="FILE", panel=_POINTS, help="A CSV file with a point in each row.")
+]
+SCHEDULER = Annotated[
+    str | None, _option(metavar="ADDRESS", help="Run on a Dask cluster: tcp://HOST:PORT, or local.")
+]
 
 
 def run(
     study: STUDY,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the table: .csv or .parquet.")
-    ] = None,
+    objectives: OBJECTIVES = None,
+    output: OUTPUT = None,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw it: .png, .svg or .pdf.")] = None,
     assignments: SET = None,
     engine: ENGINE = EngineName.model,
@@ -27,25 +74,55 @@ def run(
         bool, typer.Option("--breakdown", help="Add the parts of the time as columns.")
     ] = False,
     threads: Annotated[int | None, typer.Option(metavar="N", help="By default, one for each core.")] = None,
+    scheduler: SCHEDULER = None,
     form: FORMAT = None,
+    top: TOP = None,
+    by: BY = None,
+    pareto: PARETO = False,
+    where: WHERE = None,
+    samples: SAMPLES = None,
+    seed: SEED = None,
+    points: POINTS = None,
 ) -> None:
-    """Price every point of a study, and print, write or draw the table."""
-    if output:
+    """Price every point of a study, and print, write or draw the table or its best rows."""
+    if objectives is not None and not pareto:
+        raise InputError(f'"{objectives}" is one argument too many. Quote a value that has spaces.')
+    if objectives is not None and not _is_study(study) and _is_study(objectives):
+        study, objectives = objectives, study
+    ranking = {"top": top, "by": by, "pareto": (objectives or pareto) or None}
+    is_ranked = any(value is not None for value in ranking.values())
+    to_folder = output is not None and is_folder(output)
+    if to_folder and (is_ranked or plot or form):
+        raise InputError(
+            f"{output} is a folder, which takes a stream of rows. "
+            "With --top, --pareto, --plot or --format, give -o FILE.csv or FILE.parquet."
+        )
+    if output is not None and not to_folder:
+        if not Path(output).suffix and not output.startswith(("-", "/dev/")):
+            raise InputError(f'-o "{output}" must end in .csv or .parquet for a file, or in / for a folder.')
         check_table_path(output)
 
     from costmodel.outputs.readable import summary_line
+    from costmodel.streaming.reduce import reduce_sweep
+    from costmodel.streaming.sources import load_with_points
     from costmodel.sweeps.run import sweep
 
-    loaded = open_study(study, assignments)
+    loaded = load_with_points(study, read_overrides(assignments), points, samples, seed)
+    common: dict[str, Any] = {"breakdown": breakdown, "engine": open_engine(engine), "threads": threads}
+    large: dict[str, Any] = {"where": where or None, "scheduler": scheduler}
+    if output and (to_folder or (loaded.n_points > _STREAM_FROM and not (is_ranked or plot or form))):
+        _stream(loaded, output, common | large)
+        return
     if plot:
         from costmodel.outputs.figures import save_figure
         from costmodel.outputs.plots import check_plot, plot_sweep
 
         check_plot(loaded, plot)
     with progress_bar(loaded.n_points, loaded.name) as advance:
-        table = sweep(
-            loaded, breakdown=breakdown, engine=open_engine(engine), threads=threads, progress=advance
-        )
+        if is_ranked or where or scheduler is not None:
+            table = reduce_sweep(loaded, progress=advance, **(common | large | ranking))
+        else:
+            table = sweep(loaded, progress=advance, **common)
 
     # Files come first, so that a reader who closes the pipe early still gets them.
     if output:
@@ -54,5 +131,23 @@ def run(
         save_figure(plot_sweep(table, loaded), plot)
     if form or not output:
         print_table(table, loaded, form.value if form else None)
+    summary = summary_line(table, loaded) + f"; chosen from {loaded.n_points:,}" * bool(is_ranked or where)
     wrote = " and ".join(str(path) for path in (output, plot) if path)
-    print(terminal_text(summary_line(table, loaded) + (f"; wrote {wrote}" if wrote else "")), file=sys.stderr)
+    print(terminal_text(summary + (f"; wrote {wrote}" if wrote else "")), file=sys.stderr)
+
+
+def _stream(study: Study, output: str, options: dict[str, Any]) -> None:
+    from costmodel.streaming.stream import stream_sweep
+
+    with progress_bar(study.n_points, study.name) as advance:
+        rows, resumed = stream_sweep(study, output, progress=advance, **options)
+    earlier = f", {resumed:,} of them from an earlier run" * bool(resumed)
+    summary = f"{study.name}: {study.n_points:,} points{earlier}; {output} has {rows:,} rows"
+    print(terminal_text(summary), file=sys.stderr)
+
+
+def _is_study(text: str) -> bool:
+    try:
+        return os.path.exists(find_file(text, "studies"))
+    except InputError:
+        return False

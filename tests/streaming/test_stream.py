@@ -1,0 +1,143 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+
+import costmodel
+from costmodel import InputError
+from costmodel.outputs.tables import write_table
+from costmodel.streaming.fingerprint import fingerprint
+from costmodel.streaming.stream import stream_sweep
+from costmodel.studies import load_study
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("name", ["folder", "file.parquet"])
+def test_the_stream_is_the_table(study, full, same, tmp_path, name):
+    assert stream_sweep(study, tmp_path / name, block_size=25).rows == len(full)
+    same(pd.read_parquet(tmp_path / name), full)
+
+
+def test_a_streamed_csv_is_the_same_file(study, full, tmp_path):
+    stream_sweep(study, tmp_path / "streamed.csv", where="lanes > 2", block_size=25)
+    write_table(full[full.lanes > 2], tmp_path / "whole.csv")
+    assert (tmp_path / "streamed.csv").read_bytes() == (tmp_path / "whole.csv").read_bytes()
+
+
+def test_one_schema_with_a_breakdown_and_empty_parts(study, same, tmp_path):
+    study = study | {"sweep": {"over": [["sip"], ["cube"]], **study["sweep"]}}
+    del study["over"]
+    stream_sweep(study, tmp_path, where="feasible and buffer_kind == 'hbm'", breakdown=True, block_size=60)
+    parts = [pq.read_table(path) for path in sorted(tmp_path.glob("part-*"))]
+    assert len({part.schema for part in parts}) == 1 and parts[0].num_rows == 0
+    table = costmodel.sweep(study, breakdown=True)
+    same(
+        pq.read_table(tmp_path).to_pandas(), table[table.feasible & (table.buffer_kind == "hbm")], index=False
+    )
+
+
+def test_a_killed_run_resumes_with_no_row_lost_or_doubled(study, full, same, tmp_path):
+    # It dies with the fourth part written and not yet renamed.
+    script = f"""
+import os, signal
+from costmodel.streaming.stream import stream_sweep
+rename = os.replace
+os.replace = lambda a, b: os.kill(os.getpid(), signal.SIGKILL) if "part-00003" in str(b) else rename(a, b)
+stream_sweep({study!r}, {str(tmp_path)!r}, block_size=12)
+"""
+    assert subprocess.run([sys.executable, "-c", script], timeout=300).returncode == -signal.SIGKILL
+    assert not json.loads((tmp_path / "_manifest.json").read_text())["complete"]
+    assert len(list(tmp_path.glob(".part-*"))) == 1
+    same(pd.read_parquet(tmp_path), full.head(36))
+    first = (tmp_path / "part-00000.parquet").stat()
+
+    assert stream_sweep(study, tmp_path, block_size=77) == (len(full), 36)
+    same(pd.read_parquet(tmp_path), full)
+    assert (tmp_path / "part-00000.parquet").stat().st_mtime_ns == first.st_mtime_ns
+    assert json.loads((tmp_path / "_manifest.json").read_text())["complete"]
+    assert not list(tmp_path.glob(".*"))
+
+
+def test_lost_and_cut_parts_are_made_again_and_other_files_stay(study, tmp_path):
+    stream_sweep(study, tmp_path, block_size=60)
+    (tmp_path / "_notes.txt").write_text("mine")
+    before = contents(tmp_path)
+    (tmp_path / "part-00001.parquet").unlink()
+    os.truncate(tmp_path / "part-00004.parquet", 100)
+    assert stream_sweep(study, tmp_path).resumed_points == 240
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"overrides": {"cube.latency": 1e-9}}, "another study"),
+        ({"where": "feasible"}, "another --where"),
+        ({"breakdown": True}, "--breakdown"),
+    ],
+)
+def test_another_sweep_is_refused(study, tmp_path, options, message):
+    stream_sweep(study, tmp_path)
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match=message):
+        stream_sweep(study, tmp_path, **options)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("part-00000.parquet", "theirs", "already holds other files"),
+        ("_manifest.json", '{"format": 1}', "not a sweep's"),
+        ("_manifest.json", "{", "damaged"),
+        ("_manifest.json", '{"kind": "costmodel sweep", "format": 2}', "has format 2"),
+    ],
+)
+def test_a_folder_of_other_files_is_left_alone(study, tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=message):
+        stream_sweep(study, tmp_path)
+    assert contents(tmp_path) == {name: text.encode()}
+
+
+def test_two_runs_do_not_share_a_folder(study, tmp_path):
+    with pytest.raises(InputError, match="another run is writing"):
+        stream_sweep(study, tmp_path, progress=lambda _: stream_sweep(study, tmp_path))
+
+
+def test_an_interrupted_file_leaves_the_earlier_one(study, tmp_path):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    (tmp_path / "out.parquet").write_text("earlier")
+    with pytest.raises(KeyboardInterrupt):
+        stream_sweep(study, tmp_path / "out.parquet", block_size=60, progress=interrupt)
+    assert contents(tmp_path) == {"out.parquet": b"earlier"}
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "differs"),
+    [
+        ("machine.yaml", "50 GB/s", "51 GB/s", True),
+        ("machine.yaml", "ring", "line", True),
+        ("machine.yaml", "50 GB/s", "400 Gb/s", False),
+        ("mine.py", "ring.write(b)", "ring.write(b); pass", True),
+        ("points.csv", "4096", "4098", True),
+        ("study.yaml", "all_reduce", "all_gather", True),
+        ("study.yaml", "all_reduce", "AllReduce  # as before", False),
+    ],
+)
+def test_the_fingerprint_follows_the_files_meaning(study_files, name, old, new, differs):
+    before = fingerprint(load_study(study_files / "study.yaml"))
+    moved = study_files.rename(study_files.with_name("moved"))
+    assert old in (moved / name).read_text()
+    (moved / name).write_text((moved / name).read_text().replace(old, new))
+    assert (fingerprint(load_study(moved / "study.yaml")) != before) == differs
