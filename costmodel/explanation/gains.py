@@ -1,0 +1,103 @@
+"""What doubling each resource, or halving each delay, would buy. Each is priced, not extrapolated."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from costmodel.designs.job import Detail
+from costmodel.explanation.point import Point
+from costmodel.expressions import name
+from costmodel.inputs.units import BANDWIDTH, RATE, TIME
+from costmodel.machines import Machine
+from schedules.errors import NotApplicable, TooLarge
+from schedules.network.topologies import SWITCH
+
+_CHANGES = {2.0: "double", 0.5: "halve"}
+_ROUNDING = 1e-12
+_OUT_OF_REACH = 2.5  # One change can at most halve a time. The rest is room for estimates.
+
+
+def gain_table(point: Point) -> pd.DataFrame:
+    """A row for each change, made alone, the best first. Constraints are not applied."""
+    held = _held(point)
+    rows = [
+        *_numeric(point, held),
+        *_structural(point, {k: held[k] for k in held if k in point.study.places}),
+    ]
+    table = pd.DataFrame(rows, columns=["setting", "change", "time_s", "algorithm"])
+    saved = 1 - table.time_s / point.time if point.time else 0 * table.time_s
+    table.insert(3, "saved", saved.where(saved.abs() > _ROUNDING, 0.0))
+    return table.sort_values("saved", ascending=False, kind="stable", ignore_index=True)
+
+
+def _held(point: Point) -> dict[str, float]:
+    """Settings that expressions define stay as they are, so that a fixed budget does not take back the gain.
+
+    A memory's slots go on following its bandwidth, where they have none of their own.
+    """
+    design = point.design
+    following = {
+        f"{memory}.slot_bandwidth": name(f"{memory}.bandwidth") for memory in design.machine.memories
+    }
+    return {
+        setting: float(point.results[setting])
+        for setting, expr in design.definitions.items()
+        if (setting in design.machine.ranges or (setting in design.ranges and setting in point.study.places))
+        and expr.op != "number"
+        and following.get(setting) != expr
+    }
+
+
+def _numeric(point: Point, held: dict[str, float]) -> Iterator[tuple[str, str, float, str]]:
+    design, factors = point.design, {}
+    for setting, allowed in design.machine.ranges.items():
+        if setting not in design.definitions or not 0 < (value := float(point.results[setting])) < math.inf:
+            continue
+        if design.definitions[setting].op != "number" and setting not in held:
+            continue
+        if allowed.dimension in (BANDWIDTH, RATE) or setting.endswith(".capacity"):
+            factors[setting] = 2.0
+        elif allowed.dimension == TIME or (setting.endswith(".oversubscription") and value > 1):
+            factors[setting] = 0.5
+    if not factors:
+        return
+    changed = {
+        setting: float(point.results[setting]) * np.where(np.arange(len(factors)) == k, factor, 1.0)
+        for k, (setting, factor) in enumerate(factors.items())
+    }
+    rivals = [m for m, time in point.times.items() if not _OUT_OF_REACH * point.time < time < math.inf]
+    times = np.array([model.price(held | changed, Detail.TIME).time for model in rivals])
+    for (setting, factor), own in zip(factors.items(), times.T, strict=True):
+        yield setting, _CHANGES[factor], float(own.min()), rivals[own.argmin()].job.label
+
+
+def _structural(point: Point, held: dict[str, float]) -> Iterator[tuple[str, str, float, str]]:
+    """Each is compiled anew, and so only for the winner. The machine's own expressions follow the change."""
+    for setting, change, value in _structural_changes(point.design.machine):
+        try:
+            if job := point.job_with(setting, value):
+                yield setting, change, float(point.engine(job).price(held, Detail.TIME).time), job.label
+        except (NotApplicable, TooLarge):
+            continue
+
+
+def _structural_changes(machine: Machine) -> Iterator[tuple[str, str, Any]]:
+    if machine.slots:
+        yield "slots", "double", min(2 * machine.slots, 2**31 - 1)
+    for level, most_rails in zip(machine.levels, machine.network.strides, strict=False):
+        if 2 * level.rails <= most_rails:
+            yield f"{level.name}.rails", "double", 2 * level.rails
+        for figure, factor in (("bandwidth", 2.0), ("latency", 0.5)):
+            if any(getattr(link, figure) for link in level.links):
+                links = []
+                for link in level.links:
+                    a, b = ("switch" if end == SWITCH else end for end in link.ends)
+                    own = {"bandwidth": link.bandwidth, "latency": link.latency}
+                    scaled = {k: v * (factor if k == figure else 1) for k, v in own.items() if v is not None}
+                    links.append({"from": a, "to": b, **scaled})
+                yield f"{level.name}.links", f"{_CHANGES[factor]} the {figure} of", links

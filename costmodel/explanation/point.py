@@ -1,0 +1,93 @@
+"""One row of a study's table, priced, and which row to take when none is named."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+
+from costmodel.designs.job import Detail, Engine, Job
+from costmodel.expressions import Labels
+from costmodel.inputs.units import exact_text
+from costmodel.models.job_model import JobModel
+from costmodel.streaming.selection import Selection, read_selection
+from costmodel.studies import Study
+from costmodel.studies.axes import Axis, Choices, Numbers
+from costmodel.sweeps.grid import Boxes
+from costmodel.sweeps.sweeper import Sweeper
+from schedules.arrays import Ints
+
+# Above either, finding the best row would take longer than explaining it.
+MODEST_POINTS = 5_000_000
+MODEST_STRUCTURES = 200
+
+
+class Point:
+    """`results` has every setting, result and metric. `model` is the winner's, if any job is feasible."""
+
+    def __init__(self, study: Study, row: int, engine: Engine) -> None:
+        self.study, self.engine = study.point(row), engine
+        sweeper = Sweeper(self.study, engine)
+        (key,) = sweeper.structures.designs
+        self.choice = sweeper.choice(key)
+        self.design, self.models = self.choice.design, cast(list[JobModel], self.choice.pricers)
+        entries = [np.zeros((), np.int64)] * len(study.axes)
+        self.results = sweeper.price(key, sweeper.values(entries), Detail.BOTTLENECK)
+        self.time = float(self.results["time_s"])
+        winner = self.text("chosen"), self.text("chosen_protocol")
+        self.model = next((m for m in self.models if (m.job.algorithm, m.job.protocol or "") == winner), None)
+
+    @cached_property
+    def times(self) -> dict[JobModel, float]:
+        """Each job's own time, before any constraint."""
+        return {model: float(model.price({}, Detail.TIME).time) for model in self.models}
+
+    def text(self, result: str) -> str:
+        return text_of(self.results[result])
+
+    def job_with(self, setting: str, value: Any) -> Job | None:
+        """The winning job, with a structural setting changed."""
+        assert self.model is not None
+        column = Choices(setting, setting, np.zeros(1, np.int64), (value,), ("changed",))
+        study = replace(self.study, axes=(*self.study.axes, Axis(setting, (column,))))
+        (design,) = Sweeper(study, self.engine).structures.designs.values()
+        return next((job for job in design.jobs if job.label == self.model.job.label), None)
+
+
+def text_of(labels: Labels) -> str:
+    """The text in a column of one point."""
+    return labels.names[np.asarray(labels.codes).item()]
+
+
+def axis_values(point: Study) -> dict[str, str]:
+    """What a study of one point has on each of its axes, as a study file would write it."""
+    return {
+        column.title: exact_text(float(column.values[0]), column.dimension)
+        if isinstance(column, Numbers)
+        else str(column.shown[column.codes[0]])
+        for _, column in point.swept()
+    }
+
+
+def default_row(study: Study, engine: Engine) -> tuple[int, str]:
+    """The row to explain, and why that one."""
+    if study.n_points == 1:
+        return 0, ""
+    sweeper = Sweeper(study, engine) if study.n_points <= MODEST_POINTS else None
+    if sweeper is None or len(sweeper.structures.designs) > MODEST_STRUCTURES:
+        return 0, "the first, as the grid is too large to search here"
+    selection = read_selection(study, top=1)
+    rows = best_rows(sweeper, selection)
+    if not len(rows):
+        return 0, "the first, as none is feasible"
+    first = selection.order[0]
+    best = f"the one with the {'most' if first.maximize else 'least'} {first.title}"
+    return int(rows[0]), best if "objectives" in study.fields else "the fastest"
+
+
+def best_rows(sweeper: Sweeper, selection: Selection) -> Ints:
+    """The feasible rows that a selection keeps, best first."""
+    boxes = Boxes(sweeper.study.shape)
+    return selection.ranked(selection.merged(selection.of_box(sweeper, box) for box in boxes))

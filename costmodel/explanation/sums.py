@@ -1,0 +1,159 @@
+"""Multiples of features, written as sums in a study's own names."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from costmodel.compiler.features import Feature, Term, Unit
+from costmodel.explanation.figures import Figures
+from costmodel.expressions import Expr, call, name, number
+from costmodel.inputs.limits import MAX_EXPRESSION_PARTS
+from costmodel.inputs.units import BANDWIDTH, RATE, TIME, Dimension, exact_text
+from costmodel.models.terms import term_value, unit_value
+from schedules.arrays import Floats
+
+_PLAIN_NAME = re.compile(r"[^\W\d]\w*(\.\w+)*")
+_ZERO, _ONE, _INFINITY = number(0), number(1), number(math.inf)
+_TERMS_IN_BRACKETS = 8
+_LONGEST_IN_PLACE = 24  # Characters.
+_PROGRAM_COUNT = "program.count"
+
+
+class Sums:
+    """A setting that does nothing (no latency, no limit, a factor of 1) is left out, unless it is `given`.
+
+    Features that then read the same are one column. `pieces` defines the names given to parts of a buffer.
+    """
+
+    def __init__(self, figures: Figures, features: list[Feature], given: Collection[str]) -> None:
+        self._figures, self._job, self._given = figures, figures.job, given
+        self.pieces: dict[str, Expr] = {}
+        self.settings: dict[str, float] = {}
+        self._counts: dict[str, Expr] = {}
+        self._idle: dict[str, None] = {}
+        self._cut = list(dict.fromkeys(unit for _, unit in features if unit and self._is_rounded(unit)))
+        written = [self._written(term, unit) for term, unit in features]
+        kept = [column for column in dict.fromkeys(written) if _ZERO not in column[:2]]
+        self._columns = sorted(kept, key=lambda column: column[1] != _ONE)
+        self._merge = np.array([[a == b for b in self._columns] for a in written], float).reshape(
+            len(written), -1
+        )
+
+    @property
+    def left_out(self) -> tuple[str, ...]:
+        return tuple(self._idle)
+
+    def merged(self, vectors: Floats) -> Floats:
+        """Multiples of features as multiples of columns."""
+        return vectors @ self._merge
+
+    def addends(self, vector: Floats) -> Iterator[str]:
+        """The parts of a sum of multiples of columns: latencies, and then each unit times its costs."""
+        by_unit: dict[Expr, list[str]] = {}
+        for column in np.flatnonzero(vector):
+            term, unit, dimension = self._columns[column]
+            by_unit.setdefault(unit, []).append(_multiple(float(vector[column]), term, dimension))
+        yield from by_unit.pop(_ONE, ())
+        for unit, terms in by_unit.items():
+            factor = f"({unit})" if unit.op in ("+", "-") else str(unit)
+            for start in range(0, len(terms), _TERMS_IN_BRACKETS):
+                first, *rest = terms[start : start + _TERMS_IN_BRACKETS]
+                if rest:
+                    yield f"{factor} * ({' + '.join((first, *rest))})"
+                else:
+                    yield (
+                        f"{factor} {first[2:]}"
+                        if first.startswith(("1 / ", "1 * "))
+                        else f"{factor} * {first}"
+                    )
+
+    def fresh(self, wanted: str) -> str:
+        """A name that is not one of the study's."""
+        while wanted in self._job.definitions:
+            wanted += "_"
+        return wanted
+
+    def _written(self, term: Term, unit: Unit | None) -> tuple[Expr, Expr, Dimension | None]:
+        """A feature's term and unit and, for links with figures of their own, what a multiple measures."""
+        value = self._simplified(term_value(self._job, term))
+        if unit is None or value == _ZERO:
+            return value, _ONE, TIME if term.kind == "fixed latency" else None
+        if unit in self._cut:
+            piece = self.fresh("piece" if len(self._cut) == 1 else f"piece_{self._cut.index(unit) + 1}")
+            quantity, itemsize = self._job.quantities[unit.quantity]
+            whole = call("ceil", call("/", quantity, itemsize * unit.cut))
+            self.pieces[piece] = self._simplified(call("*", itemsize, whole))
+            amount = call("sqrt", name(piece)) if term.kind == "ramp" else name(piece)
+        else:
+            amount = self._simplified(unit_value(self._job, unit._replace(cut=0), term))
+        if term.kind == "delay":
+            return amount, _ONE, TIME if amount == _ONE else None
+        return value, amount, BANDWIDTH if term.kind == "fixed bandwidth" else None
+
+    def _is_rounded(self, unit: Unit) -> bool:
+        """A whole buffer of whole elements is written as itself."""
+        return unit.cut > 1 or self._figures.unit(unit) != self._figures.unit(unit._replace(cut=0))
+
+    def _simplified(self, expr: Expr) -> Expr:
+        if expr.op == "name":
+            return self._setting(str(expr.value))
+        if not expr.args:
+            return number(float(expr.value)) if expr.op == "number" else expr
+        args = [self._simplified(arg) for arg in expr.args]
+        a, b = args[0], args[-1]
+        if (expr.op in ("*", "/", "sqrt") and a == _ZERO) or (expr.op, b) in (("*", _ZERO), ("/", _INFINITY)):
+            return _ZERO
+        if (expr.op, b) in (("+", _ZERO), ("*", _ONE), ("/", _ONE)) or (expr.op, a) == ("*", _INFINITY):
+            return a
+        return b if (expr.op, a) in (("+", _ZERO), ("*", _ONE)) else call(expr.op, *args)
+
+    def _count(self, atom: str, definition: Expr) -> Expr:
+        """A whole number that a program works out, such as the rows of a shard. Short ones get no name."""
+        if atom not in self._counts:
+            inner = definition.args[0] if definition.op == "whole" else None
+            is_whole = inner is not None and inner.op == "name" and self._figures.value(inner).is_integer()
+            found = self._simplified(inner if inner and is_whole else definition)
+            self._counts[atom] = self._named(found) if len(str(found)) > _LONGEST_IN_PLACE else found
+        return self._counts[atom]
+
+    def _named(self, expr: Expr) -> Expr:
+        if len(str(expr)) > MAX_EXPRESSION_PARTS and expr.args:
+            expr = call(expr.op, *(self._named(arg) if arg.args else arg for arg in expr.args))
+        title = self.fresh(f"count_{len(self.pieces) + 1}")
+        self.pieces[title] = expr
+        return name(title)
+
+    def _setting(self, setting: str) -> Expr:
+        definition, allowed = self._job.definitions[setting], self._job.machine.ranges.get(setting)
+        if setting.startswith(_PROGRAM_COUNT):
+            return self._count(setting, definition)
+        if allowed is not None and setting not in self._given:
+            if definition.op == "name" and setting.endswith(".slot_bandwidth"):
+                return self._setting(str(definition.value))
+            idle = {TIME: _ZERO, BANDWIDTH: _INFINITY, RATE: _INFINITY}.get(allowed.dimension, _ONE)
+            if definition.op == "number" and definition.value == idle.value:
+                self._idle[setting] = None
+                return idle
+        self.settings[setting] = self._figures.value(name(setting))
+        return name(setting if _PLAIN_NAME.fullmatch(setting) else f"`{setting}`")
+
+
+def quantity_text(value: float, dimension: Dimension) -> str:
+    """To twelve digits, which hides the rounding of sums."""
+    return exact_text(float(f"{value:.12g}"), dimension)
+
+
+def _multiple(count: float, term: Expr, dimension: Dimension | None) -> str:
+    if dimension == TIME:
+        return quantity_text(count, TIME)
+    if dimension == BANDWIDTH:
+        own = f"1 / ({quantity_text(1 / count, BANDWIDTH)})"
+        return own if term == _ONE else own + str(term)[1:]
+    if term.op == "/":
+        top, bottom = term.args
+        return str(call("/", count if top == _ONE else count * top, bottom))
+    return str(count * term)

@@ -1,0 +1,204 @@
+"""An explanation in words and short tables, for a terminal or a page."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import pandas as pd
+
+from costmodel.comms.wording import counted, shortened
+from costmodel.explanation.record import Explanation
+from costmodel.inputs.units import format_bandwidth, format_size, format_time
+from costmodel.outputs.escape import terminal_text
+from costmodel.outputs.readable import aligned
+
+_WIDTH = 100
+_MOST_PHASES = 16
+_MOST_LINKS = 4
+_MOST_ROWS = 8
+
+
+class Table(NamedTuple):
+    """`align` has "<" or ">" for each column."""
+
+    titles: Sequence[str]
+    align: str
+    rows: Sequence[Sequence[str]]
+
+
+class Section(NamedTuple):
+    title: str
+    tables: Sequence[Table] = ()
+    code: str = ""
+    notes: Sequence[str] = ()
+
+
+def headline(found: Explanation) -> str:
+    what = found.what + (f", by {found.algorithm}" if found.algorithm not in ("", "auto", "program") else "")
+    if not found.feasible:
+        return f"{what}, is infeasible: {found.reason}."
+    time = "about " * found.contended + format_time(found.time_s)
+    return f"{what}, takes {time}." + (f" The bottleneck is {found.bottleneck}." if found.bottleneck else "")
+
+
+def point_text(found: Explanation) -> str:
+    return ", ".join(f"{title} = {value}" for title, value in found.point.items())
+
+
+def sections(found: Explanation) -> Iterator[Section]:
+    if found.feasible:
+        yield from _time(found) if found.time_s else ()
+        yield from _links(found) if len(found.links) else ()
+        yield from (_bounds(found), _gains(found))
+    if len(found.algorithms) > 1 or (
+        len(found.algorithms) and not found.feasible and not len(found.memories)
+    ):
+        yield _algorithms(found)
+    if found.feasible:
+        yield _formula(found)
+
+
+def as_text(found: Explanation) -> str:
+    lines = [found.study + (f", row {found.row}: {point_text(found)}" if found.point else "")]
+    for paragraph in (headline(found), *found.notes):
+        lines += _wrapped(paragraph, "")
+    for section in sections(found):
+        lines += ["", section.title]
+        for table in section.tables:
+            lines += [*_table_lines(table), ""]
+        del lines[len(lines) - bool(section.tables) :]
+        for line in section.code.splitlines():
+            # Lines break only before a plus sign.
+            terms = line.replace(" ", "\0").replace("\0+\0", " +\0").replace(",\0", ", ")
+            lines += [part.replace("\0", " ") for part in _wrapped(terms, "  ", "      ")]
+        for note in section.notes:
+            lines += _wrapped(note, "  ")
+    return "\n".join(map(terminal_text, lines))
+
+
+def percent(fraction: float) -> str:
+    return f"{fraction:.1%}".replace("-0.0%", "0.0%")
+
+
+def _wrapped(text: str, first: str, later: str = "") -> list[str]:
+    indents = {"initial_indent": first, "subsequent_indent": later or first}
+    return textwrap.wrap(text, _WIDTH, break_long_words=False, break_on_hyphens=False, **indents)  # type: ignore[arg-type]
+
+
+def _table_lines(table: Table) -> Iterator[str]:
+    right = [k for k, side in enumerate(table.align) if side == ">"]
+    return ("  " + line for line in aligned([table.titles, *table.rows], right).splitlines())
+
+
+def _seconds(time: float) -> str:
+    return ("-" if time < 0 else "") + format_time(abs(time)) if time else "-"
+
+
+def _ratio(time: float, other: float) -> str:
+    return f"{time / other:,.2f}x" if other and math.isfinite(time) and math.isfinite(other) else "-"
+
+
+def _time(found: Explanation) -> Iterator[Section]:
+    def row(label: str, times: pd.Series) -> list[str]:
+        split = [_seconds(times[column]) for column in ("latency_s", "bandwidth_s", "time_s")]
+        return [label, *split, percent(times["time_s"] / found.time_s)]
+
+    titles = ["latency", "bandwidth", "time", "share"]
+    parts, phases = found.parts.set_index("part"), found.phases.set_index("phase")
+    rows = [*(row(*item) for item in parts.iterrows()), row("total", parts.sum())]
+    yield Section("Time by level and memory", [Table(["part", *titles], "<>>>>", rows)])
+
+    by_size = found.breakdown.sort_values("time_s", ascending=False, kind="stable")
+    shown = phases.index.isin(phases.time_s.abs().nlargest(_MOST_PHASES).index)
+    rows = [
+        [*row(phase, times), shortened(by_size.part[by_size.phase == phase], 4)]
+        for phase, times in phases[shown].iterrows()
+    ]
+    if not shown.all():
+        rows.append([*row(counted(int((~shown).sum()), "other phase"), phases[~shown].sum()), ""])
+    yield Section("Time by phase", [Table(["phase", *titles, "parts, largest first"], "<>>>><", rows)])
+
+
+def _links(found: Explanation) -> Iterator[Section]:
+    links = found.links
+    levels = [
+        (level, f"{used:,} of {count:,}", format_size(carried), percent(mean), percent(peak))
+        for level, used, count, carried, mean, peak in found.levels.itertuples(index=False)
+    ]
+    busiest = [
+        (link, format_size(carried), format_bandwidth(bandwidth), _seconds(busy), percent(utilisation))
+        for link, _, carried, bandwidth, busy, utilisation in links.head(_MOST_LINKS).itertuples(index=False)
+    ]
+    equals = int((links.busy_s >= links.busy_s[0] * (1 - 1e-9)).sum()) - 1
+    note = f"The busiest is {links.link[0]}" + (f", tied with {counted(equals, 'other')}." if equals else ".")
+    tables = [
+        Table(("level", "one-way links used", "bytes", "mean utilisation", "peak"), "<>>>>", levels),
+        Table(("busiest links", "bytes", "bandwidth", "busy", "utilisation"), "<>>>>", busiest),
+    ]
+    yield Section("Links", tables, notes=[note])
+
+
+def _bounds(found: Explanation) -> Section:
+    rows = [
+        (whose, _seconds(bound.time_s), _ratio(found.time_s, bound.time_s), bound.why)
+        for whose, bound in (
+            ("this schedule", found.schedule_bound),
+            ("any algorithm", found.collective_bound),
+        )
+        if bound is not None
+    ]
+    return Section("Lower bounds", [Table(("for", "bound", "time / bound", "set by"), "<>><", rows)])
+
+
+def _gains(found: Explanation) -> Section:
+    gains = found.gains
+    matters = gains[gains.saved.abs() >= 0.0005]
+    rows = [
+        [
+            f"{change} {setting}",
+            format_time(time),
+            percent(saved),
+            "" if winner == found.algorithm else winner,
+        ]
+        if math.isfinite(time)
+        else [f"{change} {setting}", "no room", "-", ""]
+        for setting, change, time, saved, winner in matters.itertuples(index=False)
+    ]
+    width = 3 + any(row[3] for row in rows)
+    table = Table(
+        ("change", "time", "saved", "new winner")[:width], "<>><"[:width], [r[:width] for r in rows]
+    )
+    idle = gains.setting.drop(matters.index)
+    notes = [f"Next to nothing: {shortened(idle, 16)}."] if len(idle) else []
+    return Section("What each change alone would buy", [table] if rows else [], notes=notes)
+
+
+def _algorithms(found: Explanation) -> Section:
+    table, best = found.algorithms, found.algorithms.time_s[0]
+    rows = [
+        (label, "-" if reason else format_time(time), _ratio(time, best), reason or "an estimate" * contended)
+        for label, time, contended, reason in table.head(_MOST_ROWS).itertuples(index=False)
+    ]
+    rest = table.algorithm[_MOST_ROWS:]
+    notes = [f"Then: {shortened(rest)}."] if len(rest) else []
+    return Section(
+        "Algorithms", [Table(("algorithm", "time", "against best", ""), "<>><", rows)], notes=notes
+    )
+
+
+def _formula(found: Explanation) -> Section:
+    formula, notes = found.formula, []
+    assert formula is not None
+    if not formula.is_short:
+        whole = (
+            f"a program of {formula.n_stages:,} stages"
+            if formula.n_stages > 1
+            else "the largest of many paths"
+        )
+        notes.append(f"This is what decides here, and it holds near this point. The whole model is {whole}.")
+    if formula.left_out:
+        notes.append(f"Left out, as they cost nothing here: {shortened(formula.left_out)}.")
+    return Section("Formula", code=str(formula), notes=notes)

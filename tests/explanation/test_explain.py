@@ -1,0 +1,178 @@
+import json
+import math
+import pickle
+
+import pytest
+
+import costmodel
+from costmodel.explanation import explain
+from costmodel.explanation import point as points
+from costmodel.expressions import Scope, parse
+
+MIB = 2**20
+RING = {"name": "gpu", "topology": "ring", "shape": 4, "bandwidth": "100 GB/s", "latency": "1 us"}
+STUDY = {
+    "machine": {"levels": [RING], "reduce_bandwidth": "400 GB/s", "launch_latency": "5 us"},
+    "collective": "all_reduce",
+    "algorithm": "ring",
+    "size": 4 * MIB,
+}
+HOP, REDUCE = MIB / 100e9, MIB / 400e9
+TIME = 5e-6 + 6 * (1e-6 + HOP) + 3 * REDUCE
+SMALL_MEMORY = {
+    "levels": [RING],
+    "slots": 2,
+    "memories": {"sram": {"bandwidth": "1 TB/s", "capacity": "2 MiB", "reserved": "512 KiB"}},
+}
+
+
+def test_a_ring_worked_by_hand():
+    found = explain(STUDY)
+    assert found.time_s == pytest.approx(TIME)
+    assert found.bottleneck == "gpu" and found.notes == ()
+    launch, scatter, gather = found.phases.itertuples(index=False)
+    assert launch[1:] == pytest.approx((5e-6, 0, 5e-6))
+    assert scatter[1:3] == pytest.approx((3e-6, 3 * HOP + 3 * REDUCE))
+    assert gather[1:3] == pytest.approx((3e-6, 3 * HOP))
+    assert dict(zip(found.parts.part, found.parts.time_s, strict=True)) == pytest.approx(
+        {"gpu": 6 * (1e-6 + HOP), "reduce": 3 * REDUCE, "launch": 5e-6}
+    )
+    assert sorted(found.links.link) == ["gpu 0 -> 1", "gpu 1 -> 2", "gpu 2 -> 3", "gpu 3 -> 0"]
+    assert found.links["bytes"].tolist() == [6 * MIB] * 4
+    assert found.links.utilisation.tolist() == pytest.approx([6 * HOP / TIME] * 4)
+    assert found.levels.iloc[0].tolist()[:4] == ["gpu", 4, 8, 24 * MIB]
+    assert found.schedule_bound.time_s == pytest.approx(5e-6 + 6 * HOP)
+    assert found.collective_bound.time_s == pytest.approx(5e-6 + 3 * HOP)  # Both ways round.
+    assert dict(zip(found.gains.setting, TIME - found.gains.time_s, strict=True)) == pytest.approx(
+        {
+            "gpu.bandwidth": 3 * HOP,
+            "reduce_bandwidth": 1.5 * REDUCE,
+            "gpu.latency": 3e-6,
+            "launch_latency": 2.5e-6,
+        }
+    )
+    assert str(found.formula).splitlines() == [
+        "piece = 2 * ceil(size / 8)",
+        "time_s = 6 * gpu.latency + launch_latency + piece * (3 / reduce_bandwidth + 6 / gpu.bandwidth)",
+    ]
+    assert found.formula.left_out == ("step_latency",)
+
+
+def test_a_zero_that_the_study_names_stays_in_the_formula():
+    assert "6 * step_latency" in str(explain(STUDY, {"step_latency": 0}).formula)
+
+
+@pytest.mark.parametrize(
+    "collective, algorithm",
+    [("all_reduce", "ring"), ("all_gather", "ring"), ("reduce_scatter", "ring"), ("all_to_all", "pairwise")],
+)
+def test_the_bound_is_met_by_an_optimal_algorithm(collective, algorithm):
+    machine = {"levels": [RING | {"topology": "switch", "latency": 0}]}
+    found = explain(STUDY | {"machine": machine, "collective": collective, "algorithm": algorithm})
+    assert found.collective_bound.time_s == pytest.approx(found.time_s)
+
+
+def test_the_bound_sees_a_node_with_one_rail_and_the_far_end_of_a_line():
+    nodes = {
+        "name": "node",
+        "topology": "line",
+        "shape": 3,
+        "bandwidth": "1 GB/s",
+        "latency": "9 us",
+        "rails": 1,
+    }
+    study = {"machine": {"levels": [RING, nodes]}, "collective": "all_gather", "algorithm": "ring"}
+    assert explain(study | {"size": 12e6}).collective_bound == (
+        pytest.approx(8e-3),
+        "8 MB must enter node 0 at 1 GB/s",
+    )
+    assert explain(study | {"size": 24}).collective_bound.time_s == pytest.approx(2 * 1e-6 + 2 * 9e-6)
+
+
+def test_a_slow_link_is_named_and_can_be_doubled():
+    level = RING | {"links": [{"from": 2, "to": 3, "bandwidth": "10 GB/s"}]}
+    found = explain(STUDY, {"machine": {"levels": [level]}})
+    assert found.links.link[0] == "gpu 2 -> 3" and "The busiest is gpu 2 -> 3." in str(found)
+    faster = {"levels": [RING | {"links": [{"from": 2, "to": 3, "bandwidth": "20 GB/s"}]}]}
+    assert found.gains.setting[0] == "gpu.links"
+    assert found.gains.time_s[0] == pytest.approx(costmodel.sweep(STUDY, {"machine": faster}).time_s[0])
+
+
+def test_a_budget_does_not_take_back_a_gain():
+    found = explain(STUDY | {"reduce_bandwidth": "150 GB/s - gpu.bandwidth"})
+    assert found.time_s - found.gains.set_index("setting").time_s["gpu.bandwidth"] == pytest.approx(3 * HOP)
+
+
+def test_rails_are_doubled_by_compiling_again():
+    nodes = {"name": "node", "topology": "full", "shape": 2, "bandwidth": "1 GB/s", "latency": 0, "rails": 1}
+    study = STUDY | {"machine": {"levels": [RING, nodes]}, "over": ["node"], "concurrent": True}
+    found = explain(study)
+    assert found.contended and "estimate" in found.notes[0]
+    assert found.gains.set_index("setting").saved["node.rails"] == pytest.approx(0.5)
+
+
+def test_auto_explains_the_winner_and_lists_the_rest():
+    found = explain(STUDY, {"algorithm": "auto"})
+    table = costmodel.sweep(STUDY, {"algorithm": list(found.algorithms.algorithm)})
+    assert len(table) > 3 and found.algorithm == found.algorithms.algorithm[0]
+    assert found.algorithms.time_s.tolist() == pytest.approx(sorted(table.time_s))
+    assert found.algorithms.algorithm[1] in str(found)
+
+
+def test_a_memory_that_is_too_small():
+    found = explain(STUDY, {"machine": SMALL_MEMORY})
+    assert not found.feasible and math.isinf(found.time_s)
+    assert found.reason == "the slots do not fit in sram: they need 2 MiB, and 1.5 MiB is free"
+    assert found.memories.iloc[0].tolist() == ["sram", 2 * MIB, 1.5 * MIB]
+    assert json.loads(json.dumps(found.to_dict(), allow_nan=False))["time_s"] is None
+    assert "which needs least" in str(
+        explain(STUDY, {"machine": SMALL_MEMORY, "algorithm": "auto", "size": "1 GiB"})
+    )
+
+
+def test_other_reasons():
+    costly = STUDY | {"metrics": {"cost": "10 * gpu.count"}, "constraints": ["cost < 30"]}
+    assert explain(costly).reason == "the constraint cost < 30 fails: cost is 40"
+    assert "81.78 us" in str(explain(STUDY | {"constraints": ["time_s < 1 us"]}))
+    assert "in_network" in str(explain(STUDY, {"algorithm": "in_network"}))
+
+
+def test_which_row(monkeypatch):
+    sweep = {"machine": SMALL_MEMORY, "size": ["1 GiB", "2 MiB", "1 MiB"]}
+    found = explain(STUDY, sweep)
+    assert (found.row, found.point) == (2, {"size": "1 MiB"})
+    assert "the fastest" in found.notes[0] and "--set 'size=1 GiB'" in found.notes[0]
+    assert explain(STUDY, sweep, row=1).point == {"size": "2 MiB"}
+    assert "none is feasible" in explain(STUDY, sweep | {"size": ["1 GiB", "2 GiB"]}).notes[0]
+    with pytest.raises(costmodel.InputError, match="row"):
+        explain(STUDY, sweep, row=3)
+    monkeypatch.setattr(points, "MODEST_POINTS", 2)
+    assert "row 0, the first" in explain(STUDY, sweep).notes[0]
+
+
+def test_a_model_of_many_stages_is_shortened():
+    outer = [RING | {"name": name, "shape": 2, "bandwidth": "10 GB/s"} for name in ("node", "rack")]
+    memories = {"sram": {"bandwidth": "300 GB/s", "latency": "10 ns"}}
+    machine = STUDY["machine"] | {"levels": [RING | {"shape": 3}, *outer], "slots": 2, "memories": memories}
+    found = explain(STUDY, {"machine": machine, "chunks": 5})
+    formula = found.formula
+    assert formula.n_stages > 12 and "stages" in str(found) and "stage_1" not in str(found)
+    for lines in (formula.definitions, formula.nearby):
+        scope = Scope({name: parse(text) for name, text in lines.items()}, formula.settings)
+        assert scope["time_s"] == pytest.approx(found.time_s, rel=1e-9)
+
+
+def test_it_pickles():
+    found = explain(STUDY)
+    assert str(pickle.loads(pickle.dumps(found))) == str(found)
+
+
+def test_the_command(cli, tmp_path):
+    study = STUDY | {"name": "a\x1b[2Jb", "sweep": {"gpu.latency": ["1 us", "1 ns"]}}
+    (tmp_path / "s.yaml").write_text(json.dumps(study))
+    assert "\x1b" not in str(explain(study))
+    done = cli("explain", "s.yaml", "--row", 0, "--json")
+    assert done.returncode == 0, done.stderr
+    written = json.loads(done.stdout)
+    assert sum(row["time_s"] for row in written["breakdown"]) == pytest.approx(TIME)
+    assert len(written["links"]) == 4

@@ -1,0 +1,42 @@
+import pytest
+from hypothesis import assume, given
+
+import costmodel
+from costmodel.explanation import explain
+from costmodel.expressions import Scope, parse
+from validation import simulate
+from validation.strategies import studies
+
+
+def worked_out(text, settings):
+    lines = dict(line.split(" = ") for line in text.splitlines())
+    return float(Scope({name: parse(line) for name, line in lines.items()}, settings)["time_s"])
+
+
+@given(studies())
+def test_any_point(study):
+    found = explain(study)
+    assume(found.feasible)
+    assert found.algorithm in str(found)
+    time = pytest.approx(costmodel.sweep(study).time_s[0], rel=1e-9, abs=0)
+    assert found.breakdown.latency_s.sum() + found.breakdown.bandwidth_s.sum() == time
+    assert worked_out(str(found.formula), found.formula.settings) == time
+    assert found.collective_bound.time_s <= found.time_s * (1 + 1e-9)
+    assert found.schedule_bound.time_s <= found.time_s * (1 + 1e-9)
+    truth = simulate(study).time_s[0]
+    assert max(found.collective_bound.time_s, found.schedule_bound.time_s) <= truth * (1 + 1e-9)
+
+
+@given(studies(sharing=False))
+def test_the_whole_formula_holds_away_from_the_point(study):
+    found = explain(study)
+    assume(found.feasible and not found.contended)
+    formula = found.formula
+    moved = {
+        name: value * (1 + k % 3 * 7)
+        for k, (name, value) in enumerate(formula.settings.items())
+        if name.endswith(("bandwidth", "latency"))
+    }
+    text = "\n".join(f"{name} = {line}" for name, line in formula.definitions.items())
+    expected = costmodel.sweep(study, moved).time_s[0]
+    assert worked_out(text, formula.settings | moved) == pytest.approx(expected, rel=1e-9, abs=0)
