@@ -76,7 +76,7 @@ def _run(arguments: list[str]) -> int:
 
 
 def _outcome(error: BaseException) -> tuple[int, str]:
-    """The status and the message for an error that users can meet. Any other is a bug, and is raised again."""
+    """The status and message for an error that users can meet. Any other is a bug, and is raised again."""
     if isinstance(error, InputError):
         return BAD_INPUT, f"error: {error}"
     if isinstance(error, _UsageError):

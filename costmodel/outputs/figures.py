@@ -101,6 +101,8 @@ class _LogTicks(ticker.Locator):
             return [tick for tick in ticker.MaxNLocator(6).tick_values(low, high) if tick > 0]
         first, last = math.floor(math.log(low, self.base)), math.floor(math.log(high, self.base))
         stride = math.ceil((last - first + 1) / _MOST_TICKS)
+        if self.base == 2 and stride > 2:  # So that the ticks fall on 1 KiB, 1 MiB and 1 GiB.
+            stride = 5 * math.ceil(stride / 5)
         factors = (1, 2, 5) if self.base == 10 and high < 1000 * low else (1,)
         return [f * float(self.base) ** k for k in range(first, last + 1) if k % stride == 0 for f in factors]
 

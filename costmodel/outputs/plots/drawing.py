@@ -89,7 +89,11 @@ class _Drawing:
         for k, (name, values) in enumerate(self.series()):
             groups = values.groupby(x[values.index])
             middle = groups.agg(self.summary)
-            style = {"color": self.color(name, k), "linestyle": "-" if k < 10 else "--", "markersize": 5}
+            style: dict[str, Any] = {
+                "color": self.color(name, k),
+                "linestyle": "-" if k < 10 else "--",
+                "markersize": 5,
+            }
             marker = "os^Dv"[k % 5] if middle.count() <= _MOST_MARKERS else None
             lines += axes.plot(middle.index, middle.to_numpy(), marker=marker, **style)
             names.append(name if middle.count() else f"{name} (infeasible)")
@@ -108,7 +112,7 @@ class _Drawing:
         axes, x = figure.subplots(), self.positions(self.plan.x)
         dots, names, many = [], [], len(self.table) > _MOST_DOTS
         for k, (name, values) in enumerate(self.series()):
-            style = {
+            style: dict[str, Any] = {
                 "markersize": 1 if many else 4,
                 "alpha": 0.7,
                 "rasterized": many,
@@ -155,14 +159,15 @@ class _Drawing:
     def heatmap(self) -> Figure:
         plan, options = self.plan, self.options
         (columns, x_names), (rows, y_names) = self.cells(plan.x), self.cells(plan.y)
-        grids, folds = [], False
+        grids: list[tuple[str, np.ndarray]] = []
+        folds = False
         for name, values in self.series():
             cells = values.groupby(rows[values.index] * len(x_names) + columns[values.index]).agg(
                 self.summary
             )
-            grid = np.full(len(y_names) * len(x_names), np.nan)
-            grid[cells.index] = cells
-            grids.append((name, grid.reshape(len(y_names), -1)))
+            flat = np.full(len(y_names) * len(x_names), np.nan)
+            flat[cells.index] = cells
+            grids.append((name, flat.reshape(len(y_names), -1)))
             folds |= len(cells) < len(values)
         if folds:
             self.note_folding("cell")
