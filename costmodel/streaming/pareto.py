@@ -42,15 +42,17 @@ def not_dominated(columns: Floats, rivals: Floats) -> Ints:
         return places
     ranks = rivals.argsort(axis=1).argsort(axis=1).max(axis=0)
     spread = np.argsort(ranks, kind="stable")[:: -(-len(ranks) // _PIVOTS)]  # Good all-rounders first.
+    columns, alive = np.ascontiguousarray(columns), np.ones(len(places), bool)
     for rival in rivals.T[spread]:
         better, worse = columns[0] < rival[0], columns[0] > rival[0]
         for column, value in zip(columns[1:], rival[1:], strict=True):
             better |= column < value
             worse |= column > value
-        kept = np.flatnonzero(better | ~worse)
-        if len(kept) < len(places):
-            places, columns = places[kept], columns[:, kept]
-    return places
+        alive &= better | ~worse
+        if 3 * np.count_nonzero(alive) < len(alive):  # Copying costs as much as several passes.
+            kept = np.flatnonzero(alive)
+            places, columns, alive = places[kept], columns.take(kept, axis=1), alive[kept]
+    return places[alive]
 
 
 def _front(columns: Floats) -> Ints:

@@ -30,8 +30,8 @@ class Kept(NamedTuple):
     rows: Ints  # Ascending.
     keys: Floats  # A line for each of the selection's keys, a place for each row. Smaller is better.
 
-    def take(self, places: Any) -> Kept:
-        return Kept(self.rows[places], self.keys[:, places])
+    def take(self, places: Ints) -> Kept:
+        return Kept(self.rows[places], self.keys.take(places, axis=1))
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import os
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -24,6 +25,8 @@ from costmodel.studies.settings import Settings, is_count, read_variable, shown,
 from schedules.errors import InputError, located, suggest
 
 _SEARCH_POINTS = 9  # Of a range that gives only its ends, in a study that searches or samples.
+_DIGITS_AND_MARKS = re.compile(r"[+-]?\d+[.,]\d+")
+_DECIMAL_COMMA = re.compile(r"([+-]?\d+),(\d{1,2}|\d{4,}|(?<=\b0,)\d{3})(\s*[^\W\d].*)")  # Before a unit.
 
 
 @dataclass
@@ -62,13 +65,16 @@ class AxisReader:
             places = [f"{path}:{line}" for line in csv.lines]
             source = {name: [_cell(csv, row, name) for row in range(len(csv.rows))] for name in csv.columns}
         elif hasattr(source, "columns"):
-            source = {name: source[name].to_numpy() for name in source.columns}
+            source = {name: _frame_column(source[name]) for name in source.columns}
         fields = Fields(source, "points")
         columns = []
         for key, title in fields.written.items():
             values = (
                 fields.get(key) if _is_numeric_array(fields.get(key)) else read_list(fields.get(key), key)
             )
+            if self.settings.range_of(key) is not None and isinstance(values, list) and None in values:
+                with located(places[values.index(None)] if places else ""):
+                    raise InputError(f"{key} is empty. A point needs a value in each column of numbers.")
             columns.append(self._own_column(key, str(title), values, fields.bare, fields.place(key), places))
         if len({len(column) for column in columns}) != 1 or not len(columns[0]):
             raise InputError("points needs at least one row, and columns of equal length.")
@@ -239,8 +245,16 @@ def _cell(csv: Any, row: int, column: str) -> Any:
     try:
         value = csv.number(row, column)
     except InputError:
-        return text or None
+        if _DIGITS_AND_MARKS.fullmatch(text):  # A number that can be read in two ways is not a label.
+            raise
+        match = _DECIMAL_COMMA.fullmatch(text)
+        return f"{match[1]}.{match[2]}{match[3]}" if match else text or None
     return int(value) if value.is_integer() else value
+
+
+def _frame_column(column: Any) -> Any:
+    """A DataFrame's column, with None for each gap."""
+    return column.astype(object).where(column.notna(), None).tolist() if column.hasnans else column.to_numpy()
 
 
 def _told_apart(key: str, texts: list[Any]) -> list[Any]:

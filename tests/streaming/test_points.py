@@ -90,7 +90,7 @@ def test_mistakes_are_named(priced, text, message):
 
 
 def test_a_gap_in_a_data_frame_is_refused():
-    with pytest.raises(InputError, match="size"):
+    with pytest.raises(InputError, match="size is empty"):
         costmodel.sweep(PLAIN | {"points": pd.DataFrame({"size": [1.0, np.nan]})})
 
 

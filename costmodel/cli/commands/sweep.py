@@ -89,7 +89,7 @@ def run(
         raise InputError(f'"{objectives}" is one argument too many. Quote a value that has spaces.')
     if objectives is not None and not _is_study(study) and _is_study(objectives):
         study, objectives = objectives, study
-    ranking = {"top": top, "by": by, "pareto": (objectives or pareto) or None}
+    ranking: dict[str, Any] = {"top": top, "by": by, "pareto": (objectives or pareto) or None}
     is_ranked = any(value is not None for value in ranking.values())
     to_folder = output is not None and is_folder(output)
     if to_folder and (is_ranked or plot or form):
