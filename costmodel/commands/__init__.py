@@ -1,4 +1,4 @@
-"""The messages that a host sends to the machine."""
+"""The messages that a host sends to the machine, and what they cost."""
 
 from costmodel.commands.messages import (
     KernelLaunchMsg,
@@ -9,6 +9,7 @@ from costmodel.commands.messages import (
     TensorArg,
     TensorArgShard,
 )
+from costmodel.commands.pricing import compile_messages, price
 
 __all__ = [
     "KernelLaunchMsg",
@@ -18,4 +19,6 @@ __all__ = [
     "ScalarArg",
     "TensorArg",
     "TensorArgShard",
+    "compile_messages",
+    "price",
 ]

@@ -77,7 +77,7 @@ class AddressConfig:
         machine = load_machine(machine)
         if not any(kind in machine.memories for kind in MEM_KINDS):
             raise InputError("The machine has no memory named hbm, tcm or sram. Add one under `memories`.")
-        pes, cubes, sips = _counts({level.name: level.size for level in machine.levels})
+        pes, cubes, sips = level_counts({level.name: level.size for level in machine.levels})
         hbm, hbm_reserved = _capacity(machine, "hbm", pes)
         tcm, tcm_reserved = _capacity(machine, "tcm", 1)
         sram, sram_reserved = _capacity(machine, "sram", pes)
@@ -144,7 +144,7 @@ def _cube_layout(cfg: AddressConfig) -> tuple[int, int, int]:
     return tcm_start, sram_start, sram_start + cfg.sram_bytes_per_cube
 
 
-def _counts(sizes: dict[str, int]) -> tuple[int, int, int]:
+def level_counts(sizes: dict[str, int]) -> tuple[int, int, int]:
     """PEs a cube, cubes a SIP and SIPs, from the levels' sizes by name, innermost first."""
     if list(sizes) == [name for name in ("pe", "cube", "sip") if name in sizes]:
         return sizes.get("pe", 1), sizes.get("cube", 1), sizes.get("sip", 1)

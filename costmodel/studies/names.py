@@ -31,6 +31,8 @@ def check_names(study: Study, settings: Settings) -> tuple[frozenset[str], dict[
     numbers = {*settings.ranges, *_COUNTS, *settings.machines[0].counts, *variables, *study.places}
     numbers |= {name for name in settings.structural if is_count(name)} | _group_names(study)
     everything = {*numbers, *settings.structural, *RESULTS, *study.metrics}
+    texts, counts = _of_program(study, numbers)
+    numeric, numbers = [pair for pair in numeric if pair[0] not in texts], numbers - texts
 
     for name in (*variables, *study.metrics):
         taken = name in (*RESULTS, *_COUNTS, *settings.machines[0].counts)
@@ -62,9 +64,17 @@ def check_names(study: Study, settings: Settings) -> tuple[frozenset[str], dict[
             with located(column.place):
                 advice = suggest(column.name, settings.names)
                 raise InputError(f'"{column.title}" is not a setting, and no expression uses it. {advice}')
-    return _closure((n for _, expr in structural for n in expr.names), numeric), _dimensions(
-        study, settings, numeric
-    )
+    shaping = _closure([*counts, *texts, *(n for _, expr in structural for n in expr.names)], numeric)
+    return shaping, {n: found for n, found in _dimensions(study, settings, numeric).items() if n not in texts}
+
+
+def _of_program(study: Study, numbers: set[str]) -> tuple[set[str], list[str]]:
+    """The text variables, and the numeric ones, that change a program's schedule."""
+    if "program" not in study.fields and "tensors" not in study.fields:
+        return set(), []
+    from costmodel.programs.variables import count_variables, text_variables
+
+    return text_variables(study, numbers), count_variables(study)
 
 
 def check_cycles(definitions: Mapping[str, Expr], places: Mapping[str, str]) -> None:

@@ -77,6 +77,8 @@ def _design(study: Study, entries: list[int], misfits: list[InputError]) -> Desi
                 numbers[column.name] = option
             elif not column.is_label or column.name in study.structural:
                 settings[column.name] = option
+    for key in (study.structural & numbers.keys()) - study.dimensions.keys():  # A program's text variables.
+        settings[key] = numbers.pop(key).value
     if "machine" not in settings:
         raise InputError("machine is missing from an entry of its axis.")
     if "size" in numbers and "n_elem" in numbers:
@@ -91,10 +93,14 @@ def _design(study: Study, entries: list[int], misfits: list[InputError]) -> Desi
     design = _started(settings, numbers, misfits)
     if design.reason:
         return design
-    if "program" in study.fields:
+    if "program" in study.fields or "tensors" in study.fields:
         from costmodel.programs import program_design
 
-        return program_design(design, study)
+        try:
+            return program_design(design, study)
+        except DoesNotFit as error:
+            misfits.append(error)
+            return replace(design, reason=str(error).rstrip("."))
     return collective_design(design, study.folder)
 
 

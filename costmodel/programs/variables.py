@@ -1,0 +1,62 @@
+"""Which of a study's variables change its program's schedule, told before any design is made."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from costmodel.inputs.limits import MAX_NESTING
+from costmodel.studies.axes import Choices
+from costmodel.studies.names import words_in
+from schedules.errors import InputError
+
+if TYPE_CHECKING:
+    from costmodel.studies import Study
+
+_TEXT_KEYS = ("dtype", "memory", "placement", "to", "algorithm", "over", "launch", "collective", "root")
+_COUNT_KEYS = ("repeat", "chunks", "tile", "root")
+
+
+def text_variables(study: Study, known: Collection[str]) -> set[str]:
+    """The labels that stand for a policy, a memory and so on, and the names under `let` that do.
+
+    `let` reads a bare word as a name, so there it is text if it is none of the `known` names.
+    """
+    labels = {c.name for _, c in study.swept() if isinstance(c, Choices) and c.is_label}
+    found: set[str] = set()
+    for word in _words(study, _TEXT_KEYS):
+        chain = [word]
+        while (expr := study.numbers.get(chain[-1])) and expr.op == "name" and expr.value not in chain:
+            chain.append(str(expr.value))
+        if chain[-1] in labels or (expr and expr.op == "text"):
+            found.update(chain)
+        elif chain[-1] not in known or chain[-1] in ("dtype", "algorithm", "buffer_kind"):
+            found.update(chain[:-1])
+    return found
+
+
+def count_variables(study: Study) -> list[str]:
+    """The numeric variables and settings that repeats, chunks, tiles and roots are made of."""
+    known = {*study.numbers, *(column.name for _, column in study.swept())}
+    return [word for word in _words(study, _COUNT_KEYS) if word in known]
+
+
+def _words(study: Study, keys: tuple[str, ...]) -> Iterator[str]:
+    tensors = study.fields.get("tensors")
+    entries = [*(tensors.values() if isinstance(tensors, Mapping) else ()), study.fields.get("program")]
+    for value in _values(entries, keys, 0):
+        yield from words_in(list(value.values()) if isinstance(value, Mapping) else value)
+
+
+def _values(entry: Any, keys: tuple[str, ...], depth: int) -> Iterator[Any]:
+    if depth > MAX_NESTING:
+        raise InputError(f"the program is nested more than {MAX_NESTING} deep. Flatten it.")
+    if isinstance(entry, list | tuple):
+        for part in entry:
+            yield from _values(part, keys, depth + 1)
+    elif isinstance(entry, Mapping):
+        for written, value in entry.items():
+            if (key := str(written).strip().lower()) in keys:
+                yield value
+            elif key == "steps":
+                yield from _values(value, keys, depth + 1)
