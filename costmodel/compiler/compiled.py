@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import cast
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from costmodel.compiler.costs import Costs
 from costmodel.compiler.features import Feature
 from costmodel.compiler.graph import build_graph
 from costmodel.compiler.messages import match_messages
-from costmodel.compiler.paths import Paths, drop_covered, keep_paths
+from costmodel.compiler.paths import PathFinder, Paths, drop_covered
 from costmodel.compiler.room import SlotRoom, slot_room
 from costmodel.designs.job import Job
 from schedules.arrays import Floats
@@ -25,7 +27,8 @@ class Compiled:
     """All vectors are multiples of `features`."""
 
     features: list[Feature]
-    paths: Paths
+    formula: Paths | None  # None where too many paths could be the longest.
+    finder: PathFinder | None  # Kept where there is no formula.
     contended: bool
     floors: (
         Floats  # Where contended, lower bounds: the busiest resources' bytes, and paths without their flows.
@@ -35,6 +38,11 @@ class Compiled:
     room: SlotRoom | None
     n_steps: int
     n_messages: int
+
+    @cached_property
+    def paths(self) -> Paths:
+        """Paths that hold at any point."""
+        return self.formula or cast(PathFinder, self.finder).stages()
 
 
 def structure_of(job: Job) -> Hashable:
@@ -66,23 +74,27 @@ def compile_job(job: Job) -> Compiled:
     try:
         schedule, costs = classify(job)
         graph = build_graph(schedule, costs, costs.stages)
-        paths = keep_paths(graph, costs.starts, costs.vectors)
     except TooLarge as error:
         raise (
             error if str(error).startswith(job.algorithm) else TooLarge(f"{job.algorithm}: {error}")
         ) from None
+    finder = PathFinder(graph, costs.starts, costs.vectors)
+    formula = finder.formula()
     room, machine, messages = None, job.machine, costs.messages
     if costs.buffer and machine.slots:
         room = slot_room(messages, costs.amounts, machine.slots, machine.ranks_sharing(costs.buffer))
     floors, correction, uncorrected = np.zeros((0, len(costs.features))), None, False
     if costs.contended:
-        floors = np.concatenate((_floors(costs, SIZE in job.quantities), _without_flows(costs, paths)))
+        floors = np.concatenate(
+            (_floors(costs, SIZE in job.quantities), _without_flows(costs, finder, formula))
+        )
         correction, uncorrected = plan_correction(
             schedule, costs, graph, one_collective=SIZE in job.quantities
         )
     return Compiled(
         costs.features,
-        paths,
+        formula,
+        None if formula else finder,
         costs.contended,
         floors,
         correction,
@@ -107,8 +119,8 @@ def _floors(costs: Costs, one_collective: bool) -> Floats:
     return stacked
 
 
-def _without_flows(costs: Costs, paths: Paths) -> Floats:
-    if len(paths.starts) > 2:
-        return paths.vectors[:0]
+def _without_flows(costs: Costs, finder: PathFinder, formula: Paths | None) -> Floats:
+    """Paths as they would be if no flow took any time. With no formula, one path with the most latencies."""
+    paths = formula or finder.formula_along(np.array([[float(f.term.is_latency) for f in costs.features]]))
     is_flow = [feature.term in costs.resources.terms for feature in costs.features]
-    return drop_covered(np.where(is_flow, 0, paths.vectors))
+    return drop_covered(np.where(is_flow, 0, paths.vectors if paths else costs.vectors[:0]))

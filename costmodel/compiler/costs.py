@@ -12,7 +12,7 @@ from costmodel.compiler.messages import Messages
 from costmodel.compiler.numbering import number_keys, number_rows
 from costmodel.compiler.sharing import count_loads
 from costmodel.machines import Machine
-from schedules.arrays import Floats, Ints
+from schedules.arrays import Floats, Ints, count_up
 from schedules.steps.schedule import HOST, LAUNCH, Kind, Schedule
 
 # The stages of a message, of which another step has only the last two. Each is a class, or -1 for no time.
@@ -193,9 +193,8 @@ class Costs:
         for steps, routes in accesses:
             stages.append(before[1][self.of_step[steps] - len(before[0])])
             self.of_step[steps] = rows = row + np.arange(len(steps))
-            flows = Flows.of(
-                routes, schedule.amount[steps], 3 * self.messages.of_step[steps] + 2, True, False
-            )
+            rounds = _access_rounds(schedule, steps, self.messages.of_step[steps])
+            flows = Flows.of(routes, schedule.amount[steps], rounds, True, False)
             self._add_flows(flows, rows, SHARED_ACCESS, np.arange(len(steps)))
             row += len(steps)
         return stages
@@ -239,3 +238,11 @@ class Costs:
 
     def _add_amounts(self, vectors: Ints, term: Term, amount: Ints) -> None:
         self._vectors.add(vectors, term, self.amounts.count[amount], self.amounts.unit[amount])
+
+
+def _access_rounds(schedule: Schedule, steps: Ints, after: Ints) -> Ints:
+    """Accesses that follow one another in a lane, with no message between, do not meet."""
+    run, _ = number_rows((schedule.rank[steps], schedule.lane[steps], after))
+    turn = np.empty(len(steps), np.int64)
+    turn[np.argsort(run, kind="stable")] = count_up(np.bincount(run))[1]
+    return np.where(turn == 0, 3 * after + 2, -1 - number_rows((after, turn))[0])

@@ -34,6 +34,11 @@ class Unit(NamedTuple):
     quantity: str
     cut: int
 
+    @property
+    def family(self) -> str:
+        """Quantities named `BASE#1`, `BASE#2` and so on are close to `BASE`, and share links as it does."""
+        return self.quantity.partition("#")[0]
+
 
 class Feature(NamedTuple):
     """A term, times a unit if it has one. A ramp is multiplied by the unit's square root."""

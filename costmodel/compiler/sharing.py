@@ -16,11 +16,13 @@ def count_loads(flows: Flows, resources: Resources, amounts: Amounts, shared: bo
     """Two tables of multiples of units.
 
     The first has, for each of `resources.terms` and each flow, the most that a resource of that term on the
-    flow's route carries in the flow's round. Flows of different units are not counted together: their rounds
+    flow's route carries in the flow's round. Flows of unrelated units are not counted together: their rounds
     say nothing of whether they meet. The second has the total for each resource and unit.
     """
     n_flows, unit = len(flows.route), amounts.unit[flows.amount]
-    batch = flows.round.astype(np.int64) * len(amounts.units) + unit if shared else np.arange(n_flows)
+    places: dict[tuple[str, int], int] = {}
+    family = np.array([places.setdefault((u.family, u.cut), len(places)) for u in amounts.units], np.int32)
+    batch = flows.round.astype(np.int64) * len(places) + family[unit] if shared else np.arange(n_flows)
     loads = np.zeros((len(resources.terms), n_flows))
     totals = np.zeros((len(resources.term), len(amounts.units)))
     order, weight = np.argsort(batch, kind="stable"), amounts.count[flows.amount] * flows.counted

@@ -12,7 +12,7 @@ from costmodel.designs.job import Detail, Job, Priced
 from costmodel.expressions import Labels
 from costmodel.kernels.points import Points
 from costmodel.models.job_tape import JobTape
-from costmodel.models.terms import part_of
+from costmodel.models.terms import directions, part_of
 from schedules.errors import NotApplicable, TooLarge
 
 SHARING = "sharing"  # The part of a breakdown that the correction for shared links adds, or takes away.
@@ -33,14 +33,23 @@ class JobModel:
 
     def __init__(self, job: Job, compiled: Compiled) -> None:
         self.job, self.compiled = job, compiled
-        self._formulas = frozenset(name for name, value in job.definitions.items() if value.op != "number")
+        self._defined = frozenset(name for name, value in job.definitions.items() if value.op != "number")
         self._tapes: dict[frozenset[str], JobTape] = {}
+        self._floor_tapes: dict[frozenset[str], JobTape] = {}
 
     def tape(self, given: Iterable[str] = ()) -> JobTape:
-        """Giving a value for a setting that a formula defines cuts it loose, and so takes another tape."""
-        key = self._formulas.intersection(given)
+        """The tape for points that give these names.
+
+        One formula serves all, except that a value cuts a setting loose from an expression that defines it.
+        A job with no formula for every point usually has one for those that vary only what is given.
+        """
+        compiled = self.compiled
+        key = self._defined.intersection(given) if compiled.formula else frozenset(given)
         if key not in self._tapes:
-            self._tapes[key] = JobTape(self.job, self.compiled, key)
+            paths = compiled.formula
+            if compiled.finder:
+                paths = compiled.finder.formula_along(directions(self.job, compiled.features, key))
+            self._tapes[key] = JobTape(self.job, compiled, key, paths or compiled.paths)
         return self._tapes[key]
 
     def time(self, points: Points) -> np.ndarray:
@@ -61,11 +70,14 @@ class JobModel:
     @property
     def cheap_bound(self) -> Callable[[Mapping[str, Any]], np.ndarray] | None:
         """A lower bound on the time, where that is much quicker to find than the time itself."""
-        is_slow = self.compiled.correction or (self.contended and len(self.compiled.paths.starts) > 2)
+        is_slow = self.compiled.correction or (self.contended and self.compiled.finder)
         return self._floor if is_slow else None
 
     def _floor(self, values: Mapping[str, Any]) -> np.ndarray:
-        tape = self.tape(values)
+        key = self._defined.intersection(values)
+        if key not in self._floor_tapes:
+            self._floor_tapes[key] = JobTape(self.job, self.compiled, key, None)
+        tape = self._floor_tapes[key]
         return tape.tape.play(Points(values), (tape.floor,))[0, ...]
 
     def price(self, values: Mapping[str, Any], detail: Detail) -> Priced:

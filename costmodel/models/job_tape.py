@@ -9,6 +9,7 @@ import numpy as np
 from costmodel.compiler.compiled import Compiled
 from costmodel.compiler.features import Term
 from costmodel.compiler.numbering import number_rows
+from costmodel.compiler.paths import Paths
 from costmodel.designs.job import Job
 from costmodel.expressions import name
 from costmodel.kernels import player
@@ -22,10 +23,10 @@ class JobTape:
 
     `counted` is the longest path, with shared links counted round by round, and `floor` the busiest
     resource's time. `time` is the larger, or infinity where one of `lacks` is above zero. `places` are the
-    correction's weights and sizes.
+    correction's weights and sizes. Without `paths`, only `floor` is of use.
     """
 
-    def __init__(self, job: Job, compiled: Compiled, given: frozenset[str]) -> None:
+    def __init__(self, job: Job, compiled: Compiled, given: frozenset[str], paths: Paths | None) -> None:
         self.tape = tape = Tape(job.definitions, job.ranges, given)
         self.terms: dict[Term, int] = {}
         self._columns: list[tuple[int, int]] = []  # For each feature, its term and its unit (or -1).
@@ -34,7 +35,7 @@ class JobTape:
                 self.terms[term] = tape.term(tape.write(term_value(job, term)))
             self._columns.append((self.terms[term], tape.write(unit_value(job, unit, term)) if unit else -1))
 
-        self.counted = self._stages(compiled)
+        self.counted = self._stages(paths) if paths else tape.zero
         self.floor = self._largest([self._sum(row) for row in compiled.floors])
         self.lacks: dict[str, int] = {}  # By the reason to give: the bytes that a memory is short of.
         for memory, (needed, reason) in room_needed(job, compiled.room).items():
@@ -49,8 +50,8 @@ class JobTape:
             sizes = [tape.write(job.quantities[quantity].value) for quantity in correction.sizes]
             self.places = (*map(self._sum, correction.weights), *sizes)
 
-    def _stages(self, compiled: Compiled) -> int:
-        starts, base, vectors = compiled.paths
+    def _stages(self, kept: Paths) -> int:
+        starts, base, vectors = kept
         kinds, first = number_rows(np.ascontiguousarray(vectors.T))
         sums: dict[int, int] = {}
         stages: list[int] = []

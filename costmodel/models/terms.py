@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Collection, Sequence
 from functools import reduce
 from operator import add, mul
 
-from costmodel.compiler.features import Term, Unit
+import numpy as np
+
+from costmodel.compiler.features import Feature, Term, Unit
 from costmodel.compiler.room import SlotRoom
 from costmodel.designs.job import Job
-from costmodel.expressions import Expr, call, name, number
+from costmodel.expressions import Expr, Scope, call, evaluate, name, number
+from schedules.arrays import Floats
 
 _RATES = {"reduce": "reduce_bandwidth", "compute": "compute_rate"}
 
@@ -45,6 +50,26 @@ def unit_value(job: Job, unit: Unit, term: Term | None = None) -> Expr:
     if unit.cut:
         value = itemsize * call("whole", value / (itemsize * unit.cut))
     return call("sqrt", value) if term and term.kind == "ramp" else value
+
+
+def directions(job: Job, features: Sequence[Feature], given: Collection[str]) -> Floats:
+    """Rows such that the features are a sum of non-negative multiples of them, whatever values `given` take.
+
+    Features that share what varies in them share a row, which holds what is constant in them.
+    """
+    scope, moves = Scope(job.definitions), dict.fromkeys(given, True)
+
+    def varies(expr: Expr) -> bool:
+        for key in expr.names:
+            moves[key] = moves[key] if key in moves else varies(job.definitions[key])
+        return any(moves[key] for key in expr.names)
+
+    rows: dict[tuple[Expr, ...], Floats] = {}
+    for column, (term, unit) in enumerate(features):
+        factors = [term_value(job, term), *([unit_value(job, unit, term)] if unit else [])]
+        row = rows.setdefault(tuple(filter(varies, factors)), np.zeros(len(features)))
+        row[column] = math.prod(float(evaluate(factor, scope)) for factor in factors if not varies(factor))
+    return np.array(list(rows.values()))
 
 
 def part_of(term: Term) -> str:

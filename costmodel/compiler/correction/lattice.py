@@ -17,8 +17,9 @@ MOST_WORK = 20_000_000  # And so does one that takes the solver more than this, 
 
 # Where probes lie along each direction, as fractions of the largest weight. The slower a probe, the fewer.
 _KNOTS = (
-    (2_000_000, (0, 1 / 4096, 1 / 512, 1 / 128, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1)),
-    (MOST_WORK, (0, 1 / 1024, 1 / 64, 1 / 16, 1 / 4, 1 / 2, 1)),
+    (100_000, (0, 1 / 256, 1 / 64, 1 / 16, 1 / 8, 1 / 4, 0.4, 0.65, 1)),
+    (2_000_000, (0, 1 / 64, 1 / 16, 1 / 6, 1 / 3, 0.6, 1)),
+    (MOST_WORK, (0, 1 / 64, 1 / 16, 1 / 4, 1 / 2, 1)),
 )
 _TRIALS = 12
 _BITS = 4  # A corner's key has this many bits for each direction.

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
+from functools import partial
 
 import numpy as np
 
@@ -33,20 +34,21 @@ class Probe:
         self._is_flow = np.array([feature.term in self._flow_terms for feature in features])
         self._reach = np.array([self._counted_time(row) for row in np.eye(len(features))])
 
-        for grouping in _GROUPINGS:
-            groups = [self._group(feature, grouping, one_collective) for feature in features]
+        for grouping in (_by_quantity, _coarse):  # Every direction multiplies the probes that a sweep needs.
+            group = partial(grouping, levels=costs.machine.network.names)
+            groups = [self._group(feature, group, one_collective) for feature in features]
             directions = list(dict.fromkeys([*self._flow_terms, *filter(None, groups)]))
             sizes = list(
-                dict.fromkeys(f.unit.quantity for f in features if f.term in self._flow_terms and f.unit)
+                dict.fromkeys(f.unit.family for f in features if f.term in self._flow_terms and f.unit)
             )
             self.sizes = sizes if len(sizes) > 1 else []
             if len(directions) + len(self.sizes) <= MOST_DIRECTIONS:
                 break
-        self.weights = np.array([[group == d for group in groups] for d in directions]) * self._reach
+        self.weights = np.array([[own == d for own in groups] for d in directions]) * self._reach
 
         units = costs.amounts.units
         self._unit_size = np.array(
-            [self.sizes.index(u.quantity) if u.quantity in self.sizes else -1 for u in units]
+            [self.sizes.index(u.family) if u.family in self.sizes else -1 for u in units]
         )
         self._unit_share = np.array([1 / max(unit.cut, 1) for unit in units])
         self._feature_unit = np.array([units.index(f.unit) if f.unit else 0 for f in features])
@@ -103,18 +105,16 @@ class Probe:
         return float(self._counted.times(self._class_costs(features))[-1])
 
 
-# From fine to coarse: the first that gives few enough directions is used.
-_GROUPINGS: tuple[Callable[[Feature], Hashable], ...] = (
-    lambda f: ("own", f.term, f.unit and f.unit.quantity),
-    lambda f: (
-        "owner",
-        f.term.owner,
-        f.term.is_latency,
-        not f.term.is_latency and f.unit and f.unit.quantity,
-    ),
-    lambda f: ("owner", f.term.owner, f.term.is_latency),
-    lambda f: ("kind", f.term.is_latency, f.term.owner in ("late", "compute")),
-)
+def _coarse(feature: Feature, levels: Collection[str]) -> Hashable:
+    """Each level's latency; all other latencies; late starts; computing; all other work on bytes."""
+    owner = feature.term.owner
+    return feature.term.is_latency, owner if owner in (*levels, "late", "compute") else ""
+
+
+def _by_quantity(feature: Feature, levels: Collection[str]) -> Hashable:
+    """As `_coarse`, with a program's operations apart, since their lengths decide which of them overlap."""
+    is_work = feature.unit is not None and not feature.term.is_latency
+    return _coarse(feature, levels), feature.unit.family if feature.unit and is_work else ""
 
 
 def _inverse(values: Floats) -> Floats:
