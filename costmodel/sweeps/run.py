@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from costmodel.designs.job import Engine
 from costmodel.inputs.fields import read_whole
 from costmodel.inputs.limits import MAX_TABLE_ROWS
 from costmodel.kernels.threads import using_threads
+from costmodel.models.job_model import CompiledEngine
 from costmodel.models.model import warn_of_skipped
 from costmodel.studies import Study, StudySource, load_study
 from costmodel.sweeps.grid import BLOCK_POINTS, Boxes
@@ -47,9 +48,10 @@ def sweep(
         )
     sweeper = Sweeper(study, engine, breakdown)
     boxes = Boxes(study.shape, read_whole(block_size, "block_size"))
+    with_samples = _sampling(sweeper)
     with using_threads(threads):
         blocks = ((box.shape, sweeper.block(box, progress=progress)) for box in boxes)
-        table = to_frame(blocks, study.n_points, axis_titles(sweeper))
+        table = with_samples(to_frame(blocks, study.n_points, axis_titles(sweeper)))
     warn_of_skipped(sweeper.skipped)
     for axis in _idle_axes(sweeper, table):
         warnings.warn(f"the axis {axis} changes no result.", stacklevel=2)
@@ -62,6 +64,21 @@ def axis_titles(sweeper: Sweeper) -> list[str]:
     return [
         output.title for output in sweeper.layout if output.expr.op == "name" and output.expr.value in swept
     ]
+
+
+def _sampling(sweeper: Sweeper) -> Callable[[pd.DataFrame], pd.DataFrame]:
+    """What adds the columns of the study's `uncertain` block. The block is checked now, before any work."""
+    if "uncertain" not in sweeper.study.fields:
+        return lambda table: table
+    from costmodel.uncertainty.analysis import with_uncertainty
+    from costmodel.uncertainty.reader import read_uncertainty
+
+    uncertainty = read_uncertainty(sweeper)
+    if not isinstance(sweeper.engine, CompiledEngine):
+        warnings.warn("only the model samples uncertain figures. These are the stated ones.", stacklevel=3)
+        return lambda table: table
+    uncertainty.check_size(sweeper.study.n_points)
+    return lambda table: with_uncertainty(sweeper, table, uncertainty)
 
 
 def _idle_axes(sweeper: Sweeper, table: pd.DataFrame) -> list[str]:

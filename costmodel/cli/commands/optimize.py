@@ -1,0 +1,126 @@
+"""`costmodel optimize`: the best designs of a study, or its Pareto front."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from costmodel.cli.choices import FORMAT, EngineName, open_engine
+from costmodel.cli.options import SET, STUDY, open_study
+from costmodel.cli.progress import progress_bar
+from costmodel.outputs.escape import terminal_text
+from costmodel.outputs.tables import check_table_path, print_table, write_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from costmodel.studies import Study
+
+
+def run(
+    study: STUDY,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the table: .csv or .parquet.")
+    ] = None,
+    plot: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Draw the best designs or the front: .png, .svg or .pdf."),
+    ] = None,
+    winners: Annotated[
+        Path | None,
+        typer.Option("--map", metavar="FILE", help="Draw which algorithm wins by size and rank count."),
+    ] = None,
+    assignments: SET = None,
+    top: Annotated[
+        int | None,
+        typer.Option(metavar="K", help="How many designs for each workload, or points of a front."),
+    ] = None,
+    per: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="An axis whose values do not compete, or none. By default size and the like."
+        ),
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Chooses where the searches start.")] = 0,
+    max_steps: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="The most steps of contended designs to simulate; 0 for none."),
+    ] = None,
+    form: FORMAT = None,
+) -> None:
+    """Find a study's best designs, or its Pareto front. Exits with 1 if nothing is feasible."""
+    if output:
+        check_table_path(output)
+
+    from costmodel.search import NothingFeasible, plot_designs, plot_winners
+    from costmodel.search.run import Optimization
+    from costmodel.search.second_opinion import MAX_STEPS
+    from costmodel.search.winners import map_axes
+    from costmodel.uncertainty.labels import effects_text, with_times
+
+    if pictures := [(path, draw) for path, draw in ((plot, plot_designs), (winners, plot_winners)) if path]:
+        from costmodel.outputs.figures import check_figure_path, save_figure
+
+        for path, _ in pictures:
+            check_figure_path(path)
+    loaded = open_study(study, assignments)
+    search = Optimization(loaded, None, per)
+    if winners:  # Each cell of the map needs a winner of its own.
+        cells = map_axes([column.name for _, column in loaded.swept()])
+        search = (
+            search if set(cells) <= set(search.per) else Optimization(loaded, None, [*search.per, *cells])
+        )
+    engine = None if max_steps == 0 else open_engine(EngineName.event)
+    try:
+        with progress_bar(search.size, loaded.name) as advance:
+            table = search.run(top, seed, engine, max_steps or MAX_STEPS, advance)
+    except NothingFeasible as error:
+        print(terminal_text(f"{loaded.name}: {error}"), file=sys.stderr)
+        raise typer.Exit(1) from None
+
+    if output:
+        write_table(table, output)
+    for path, draw in pictures:
+        save_figure(draw(table, loaded), path)
+    if form or not output:
+        print_table(table, with_times(loaded), form.value if form else None)
+    if "effects" in table.attrs:
+        print(effects_text(table), end="", file=sys.stderr)
+    wrote = " and ".join(str(path) for path in (output, plot, winners) if path)
+    for line in (*_summary(table, loaded), *[f"wrote {wrote}"] * bool(wrote)):
+        print(terminal_text(line), file=sys.stderr)
+
+
+def _summary(table: pd.DataFrame, study: Study) -> Iterator[str]:
+    from costmodel.inputs.units import format_time
+    from costmodel.uncertainty.labels import design_names
+
+    objectives, per = list(table.attrs["objectives"]), table.attrs["per"]
+    is_one_winner = len(objectives) == 1 and not (per and len(table.drop_duplicates(per)) > 1)
+    if is_one_winner:
+        best, where = (design_names(table.head(1), study, t)[0] for t in (objectives, table.attrs["axes"]))
+        yield f"{study.name}: the best has {best}{', with ' * bool(where)}{where}"
+    else:
+        what = (
+            f"the front of {' and '.join(objectives)}" if objectives[1:] else f"the best by {objectives[0]}"
+        )
+        each = f" for each {' and '.join(per)}" * bool(per)
+        yield f"{study.name}: {what}{each}, {len(table):,} design{'s' * (len(table) != 1)}"
+    if "event_time_s" not in table:
+        return
+    simulated = table[table["event_time_s"].notna()]
+    if len(simulated) and "time_s" in table:
+        first = simulated.iloc[0]
+        if is_one_winner and simulated.index[0] == 0:
+            model, event = format_time(first["time_s"]), format_time(first["event_time_s"])
+            yield f"it is contended: the model gives {model}, and the event engine {event}"
+        worst = (simulated["time_s"] / simulated["event_time_s"] - 1).abs().max()
+        if len(simulated) > 1 or not is_one_winner:
+            yield f"on {len(simulated):,} contended, the model is within {worst:.2%} of the event engine"
+    if "event_note" in table:
+        notes = table["event_note"][table["event_note"] != ""]
+        yield f"{len(notes):,} contended, with only the model's estimate: {notes.iloc[0]}. Raise --max-steps."

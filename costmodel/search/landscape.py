@@ -1,0 +1,196 @@
+"""The objectives and constraints of one structure, over the continuous variables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from costmodel.expressions import Expr, Labels, Scope, evaluate
+from costmodel.models.job_model import CompiledEngine
+from costmodel.models.model import Model
+from costmodel.search.conditions import Condition
+from costmodel.search.derivatives import Derivatives, has_jumps
+from costmodel.search.variables import Variable
+from costmodel.streaming.objectives import Objective
+from costmodel.studies.names import RESULTS
+from costmodel.studies.structures import Key
+from costmodel.sweeps.results import uses
+from costmodel.sweeps.sweeper import Sweeper
+from costmodel.uncertainty.pricing import Unconstrained, indexed
+from schedules.arrays import Floats
+from schedules.errors import InputError, located
+
+FAR = 1e6  # The margin of a constraint that cannot be worked out.
+_REPAIR_STEPS = 16
+_INSIDE = 1e-12  # How far within an inequality a repair aims.
+
+
+class Heights(NamedTuple):
+    """A row for each point. Slopes, if asked for, are by the variables' values, in a last axis."""
+
+    scores: Floats  # The objectives, signed so that less is better. Infinite where the design cannot work.
+    margins: Floats  # One for each condition, as a share of its sides.
+    holds: np.ndarray
+    works: np.ndarray
+    chosen: np.ndarray  # Which algorithm is the fastest.
+    score_slopes: Floats
+    margin_slopes: Floats
+
+    @property
+    def feasible(self) -> np.ndarray:
+        return self.works & self.holds.all(axis=1)
+
+
+class Landscape:
+    """Points are rows of `numbers`, the continuous variables' values, beside the `listed` ones."""
+
+    def __init__(
+        self,
+        sweeper: Sweeper,
+        key: Key,
+        variables: Sequence[Variable],
+        objectives: Sequence[Objective],
+        conditions: Sequence[Condition],
+    ) -> None:
+        self.variables, self.objectives, self.conditions = variables, objectives, conditions
+        self._sweeper, self._names = sweeper, [variable.name.lower() for variable in variables]
+        limits = [condition.formula.expr for condition in conditions]
+        self._pricer = Unconstrained(sweeper, key, [*limits, *(objective.expr for objective in objectives)])
+        self._limits_need_results = any(uses(sweeper.study, expr, *RESULTS) for expr in limits)
+        # A correction for shared links runs a solver for each new region that points fall in.
+        compiled = (getattr(pricer, "compiled", None) for pricer in self._pricer.choice.pricers)
+        self.is_costly = any(getattr(each, "correction", None) for each in compiled)
+        self.is_equation = np.array([condition.is_equation for condition in conditions], bool)
+
+        first = [
+            np.flatnonzero(kinds == kind)[0]
+            for kinds, kind in zip(sweeper.structures.kinds, key, strict=True)
+        ]
+        middle = self._values(sweeper.values(first), self.numbers(np.full((1, len(variables)), 0.5)))
+        scope = self._pricer.price(middle)
+        self._scales = np.array([_scale(condition, scope) for condition in conditions])
+        formulas = [*(c.margin for c in conditions), *(objective.expr for objective in objectives)]
+        formulas += [expr for expr in self._pricer.design.definitions.values() if expr.args]
+        self.has_jumps = any(has_jumps(expr, scope, [*self._names, *RESULTS]) for expr in formulas)
+
+    def numbers(self, coordinates: Floats) -> Floats:
+        numbers = np.empty(coordinates.shape)
+        for k, variable in enumerate(self.variables):
+            numbers[:, k] = variable.value(coordinates[:, k])
+        return numbers
+
+    def stretch(self, numbers: Floats) -> Floats:
+        """What turns slopes by values into slopes by coordinates."""
+        return np.stack([v.stretch(numbers[:, k]) for k, v in enumerate(self.variables)], axis=1)[:, None, :]
+
+    def at(self, listed: Mapping[str, Any], numbers: Floats, slopes: bool = False) -> Heights:
+        values, count = self._values(listed, numbers), len(numbers)
+        scope = self._pricer.price(values)
+        signs = np.array([-1.0 if objective.maximize else 1.0 for objective in self.objectives])
+        scores = _columns([objective.expr for objective in self.objectives], scope, count) * signs
+        timed = np.broadcast_to(np.isfinite(scope["time_s"]), count)
+        works = timed & np.isfinite(scores).all(axis=1)
+        scores[~works] = np.inf
+        score_slopes = margin_slopes = np.empty(0)
+        if slopes:
+            derivatives = Derivatives(scope, self._names, count, lambda: self._time_slopes(values, timed))
+            score_slopes = (
+                np.stack([derivatives.of(o.expr) for o in self.objectives], axis=1) * signs[:, None]
+            )
+            score_slopes[~works] = np.nan
+            margin_slopes = self._margin_slopes(derivatives, count)
+        chosen = np.broadcast_to(scope["chosen"].codes, count)
+        return Heights(scores, *self._margins(scope, count), works, chosen, score_slopes, margin_slopes)
+
+    def reason(self, listed: Mapping[str, Any], numbers: Floats) -> str:
+        """Why the design cannot work at one point."""
+        reason = self._pricer.price(self._values(listed, numbers[None]))["reason"]
+        return reason.names[int(np.ravel(reason.codes)[0])] or "an objective is not a finite number"
+
+    def repaired(
+        self, listed: Mapping[str, Any], coordinates: Floats, only_equations: bool = False
+    ) -> Floats:
+        """Points moved onto the constraints that they break, by short Newton steps within the bounds."""
+        wanted = self.is_equation | (not only_equations)
+        coordinates, pending = np.clip(coordinates, 0, 1), np.arange(len(coordinates))
+        for _ in range(_REPAIR_STEPS if wanted.any() and self.variables else 0):
+            here = coordinates[pending]
+            numbers = self.numbers(here)
+            margins, holds, slopes = self.limits(indexed(listed, pending), numbers)
+            broken = np.where(self.is_equation, abs(margins) > 1e-14, ~holds) & wanted & (margins < FAR)
+            active = broken | (wanted & (self.is_equation | (abs(margins) < 1e-9)))
+            aims = np.where(self.is_equation, margins, margins + _INSIDE) * broken
+            slopes = slopes * self.stretch(numbers) * active[..., None]
+            steps = _shortest(slopes, -aims)
+            if (blocked := ((here <= 0) & (steps < 0)) | ((here >= 1) & (steps > 0))).any():
+                steps = _shortest(slopes * ~blocked[:, None, :], -aims)
+            lengths = abs(steps).max(axis=1)
+            coordinates[pending] = np.clip(here + steps / np.maximum(2 * lengths, 1)[:, None], 0, 1)
+            if not len(pending := pending[lengths > 1e-16]):
+                break
+        return coordinates
+
+    def _values(self, listed: Mapping[str, Any], numbers: Floats) -> dict[str, Any]:
+        return {**listed, **dict(zip(self._names, numbers.T, strict=True))}
+
+    def limits(self, listed: Mapping[str, Any], numbers: Floats) -> tuple[Floats, np.ndarray, Floats]:
+        """The margins, whether they hold, and their slopes. The design is priced only if they need it."""
+        if self._limits_need_results:
+            found = self.at(listed, numbers, slopes=True)
+            return found.margins, found.holds, found.margin_slopes
+        design, metrics = self._pricer.design, self._sweeper.study.metrics
+        definitions = {**design.definitions, **{key: metric.expr for key, metric in metrics.items()}}
+        labels = {key: Labels.of(text) for key, text in design.labels.items() if key not in definitions}
+        scope, count = Scope(definitions, labels | self._values(listed, numbers)), len(numbers)
+        derivatives = Derivatives(scope, self._names, count, lambda: np.zeros(numbers.shape))
+        return *self._margins(scope, count), self._margin_slopes(derivatives, count)
+
+    def _margins(self, scope: Scope, count: int) -> tuple[Floats, np.ndarray]:
+        margins = _columns([condition.margin for condition in self.conditions], scope, count) / self._scales
+        holds = _columns([condition.formula.expr for condition in self.conditions], scope, count) != 0
+        return np.clip(np.where(np.isnan(margins), FAR, margins), -FAR, FAR), holds
+
+    def _margin_slopes(self, derivatives: Derivatives, count: int) -> Floats:
+        slopes = np.empty((count, len(self.conditions), len(self.variables)))
+        for k, condition in enumerate(self.conditions):
+            slopes[:, k] = derivatives.of(condition.margin) / self._scales[k]
+        return np.where(np.isfinite(slopes), slopes, 0.0)
+
+    @cached_property
+    def _model(self) -> tuple[Model, frozenset[str]]:
+        model = Model(self._sweeper.study, self._pricer.design, cast(CompiledEngine, self._sweeper.engine))
+        return model, frozenset(model.defaults)
+
+    def _time_slopes(self, values: Mapping[str, Any], timed: np.ndarray) -> Floats:
+        slopes = np.full((len(timed), len(self._names)), np.nan)
+        if timed.any():
+            model, settings = self._model
+            found = model.gradient(indexed({k: v for k, v in values.items() if k in settings}, timed))
+            for k, name in enumerate(self._names):
+                slopes[timed, k] = found.get(name, 0.0)
+        return slopes
+
+
+def _columns(exprs: Sequence[Expr], scope: Scope, count: int) -> Floats:
+    found = np.empty((count, len(exprs)))
+    for k, expr in enumerate(exprs):
+        found[:, k] = evaluate(expr, scope)
+    return found
+
+
+def _scale(condition: Condition, scope: Scope) -> float:
+    """The smaller of a condition's sides in the middle of the bounds, so that its margin is a plain share."""
+    with located(condition.formula.place):
+        if isinstance(evaluate(condition.formula.expr, scope), Labels):
+            raise InputError(f'the constraint "{condition.formula.title}" is text, not a condition.')
+    sizes = _columns(condition.sizes, scope, 1)
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    return float(sizes.min()) if sizes.size else 1.0
+
+
+def _shortest(slopes: Floats, changes: Floats) -> Floats:
+    """For each point, the shortest step that makes these changes."""
+    return np.einsum("ndc,nc->nd", np.linalg.pinv(slopes, rcond=1e-12), changes)

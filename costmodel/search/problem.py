@@ -1,0 +1,234 @@
+"""`Problem`: a study as one batch objective, for any optimizer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from costmodel.inputs.text import excerpt
+from costmodel.machines import MachineSource
+from costmodel.search.conditions import conditions_of
+from costmodel.search.landscape import Heights, Landscape
+from costmodel.search.variables import Variable, axis_from_bound, variable_of, with_every_count
+from costmodel.studies import StudySource, load_study
+from costmodel.studies.axes import Axis, Column, Numbers
+from costmodel.studies.structures import Key
+from costmodel.sweeps.grid import parts_of_rows
+from costmodel.sweeps.layout import Output
+from costmodel.sweeps.run import axis_titles
+from costmodel.sweeps.sweeper import Sweeper
+from costmodel.sweeps.table import to_frame
+from costmodel.uncertainty.workloads import objectives_of
+from schedules.arrays import Floats, Ints
+from schedules.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Point = Mapping[str, Any]
+
+
+class Evaluation(NamedTuple):
+    """Arrays of the points' shape. `objectives` and `margins` have one more axis, the last."""
+
+    objectives: Floats  # In their own units. The worst possible where the design cannot work.
+    margins: Floats  # As a share of each constraint's size: at most 0 where it holds, or 0 for an equation.
+    feasible: Any  # Whether the design works and meets every constraint.
+
+
+class Designs(NamedTuple):
+    """A row for each design: its entry along each axis, and the values of the continuous variables."""
+
+    entries: Ints
+    numbers: Floats
+
+
+class Problem:
+    """A study's axes as `variables`, with its `objectives` and `constraints`. It can be pickled.
+
+    A point is a mapping from each variable's name to values, which broadcast, or an optimizer's array whose
+    last axis has a coordinate for each variable. Each structure is compiled once, when it is first needed.
+    """
+
+    def __init__(self, study: StudySource, overrides: Mapping[str, Any] | None = None) -> None:
+        self.study = study = with_every_count(load_study(study, overrides))
+        self.sweeper = Sweeper(study)
+        self.objectives, self.conditions = objectives_of(study), conditions_of(study)
+        self.variables = tuple(variable_of(study, axis) for axis in study.axes)
+        self._landscapes: dict[Key, Landscape] = {}
+
+    @classmethod
+    def from_bounds(
+        cls, machine: MachineSource, bounds: Point, settings: Point | None = None, /, **more: Any
+    ) -> Problem:
+        """A bound is `(low, high)`, `(low, high, "log")`, a `range` of integers or a list of choices.
+
+        The settings are as in a study, with its `objectives` (the time by default), `constraints`, `metrics`
+        and `let`. One with a dot in its name goes in the mapping.
+        """
+        if not isinstance(bounds, Mapping) or not bounds:
+            raise InputError('bounds is a mapping with at least one name, such as {"chunks": range(1, 9)}.')
+        axes = {name: axis_from_bound(name, bound) for name, bound in bounds.items()}
+        return cls({"machine": machine, "objectives": "time_s", **(settings or {}), **more, "sweep": axes})
+
+    @property
+    def constraints(self) -> tuple[str, ...]:
+        """The constraint that each margin belongs to. One with `and` has a margin for each part."""
+        return tuple(condition.formula.title for condition in self.conditions)
+
+    @property
+    def directions(self) -> list[str]:
+        """For each objective, "minimize" or "maximize"."""
+        return ["maximize" if objective.maximize else "minimize" for objective in self.objectives]
+
+    @property
+    def signs(self) -> Floats:
+        """Factors that make every objective one to minimize."""
+        return np.array([-1.0 if objective.maximize else 1.0 for objective in self.objectives])
+
+    @property
+    def continuous(self) -> list[int]:
+        """The places of the continuous variables."""
+        return [k for k, variable in enumerate(self.variables) if variable.kind == "continuous"]
+
+    def evaluate(self, point: Point | ArrayLike) -> Evaluation:
+        shape, designs = self._designs(point)
+        found = self.heights(designs)
+        return Evaluation(
+            (found.scores * self.signs).reshape(*shape, len(self.objectives)),
+            found.margins.reshape(*shape, len(self.conditions)),
+            found.feasible.reshape(shape)[()],
+        )
+
+    def gradient(self, point: Point | ArrayLike) -> dict[str, Floats]:
+        """The exact derivatives of the objectives, in the last axis, by each continuous variable's value."""
+        shape, designs = self._designs(point)
+        if not self.continuous:
+            return {}
+        slopes = self.heights(designs, slopes=True).score_slopes * self.signs[:, None]
+        return {
+            self.variables[place].name: slopes[..., k].reshape(*shape, len(self.objectives))
+            for k, place in enumerate(self.continuous)
+        }
+
+    def decode(self, x: ArrayLike) -> dict[str, Any]:
+        """The variables' values at an optimizer's coordinates, moved onto any equations."""
+        shape, designs = self._designs(x)
+        numbers = dict(zip(self.continuous, designs.numbers.T, strict=True))
+        values = {
+            v.name: (numbers[k] if k in numbers else v.value(np.add(designs.entries[:, k], v.low))).reshape(
+                shape
+            )
+            for k, v in enumerate(self.variables)
+        }
+        return values if shape else {name: value.item() for name, value in values.items()}
+
+    def table(self, point: Point | ArrayLike) -> pd.DataFrame:
+        """The rows that a sweep would give at these points, with a column for each objective."""
+        return self.tabulate(self._designs(point)[1])[1]
+
+    def __repr__(self) -> str:
+        aims = ", ".join(f"{d} {o.title}" for d, o in zip(self.directions, self.objectives, strict=True))
+        return (
+            f"<Problem: {aims} over {', '.join(variable.name for variable in self.variables) or 'nothing'}>"
+        )
+
+    # What follows is for the searches and the adapters.
+
+    def landscape(self, key: Key) -> Landscape:
+        if key not in self._landscapes:
+            variables = [self.variables[k] for k in self.continuous]
+            self._landscapes[key] = Landscape(self.sweeper, key, variables, self.objectives, self.conditions)
+        return self._landscapes[key]
+
+    def parts(self, entries: Ints) -> Iterator[tuple[Landscape, dict[str, Any], Ints]]:
+        """Designs by structure: its landscape, the values of their listed axes, and their places."""
+        if not self.variables:
+            yield self.landscape(()), {}, np.arange(len(entries))
+            return
+        for part in parts_of_rows(list(entries.T), self.sweeper.structures.kinds):
+            yield self.landscape(part.key), self.sweeper.values(part.entries), part.index
+
+    def heights(self, designs: Designs, slopes: bool = False) -> Heights:
+        parts = [
+            (land.at(listed, designs.numbers[at], slopes), at)
+            for land, listed, at in self.parts(designs.entries)
+        ]
+        order = np.argsort(np.concatenate([at for _, at in parts]))
+        joined = map(np.concatenate, zip(*(heights for heights, _ in parts), strict=True))
+        return Heights(*(array[order] if len(array) else array for array in joined))
+
+    def designs_at(self, x: Floats, repair: bool = True) -> Designs:
+        """From points by coordinates."""
+        entries = np.zeros(x.shape, np.int64)
+        for k, variable in enumerate(self.variables):
+            if variable.kind != "continuous":
+                entries[:, k] = variable.entries(x[:, k])
+        numbers = x[:, self.continuous]
+        for land, listed, at in self.parts(entries):
+            numbers[at] = land.numbers(land.repaired(listed, numbers[at], True) if repair else numbers[at])
+        return Designs(entries, numbers)
+
+    def tabulate(self, designs: Designs) -> tuple[Sweeper, pd.DataFrame]:
+        """A study whose rows are these designs, ready to run, and its table."""
+        numbers = dict(zip(self.continuous, designs.numbers.T, strict=True))
+        columns: list[Column] = []
+        for k, column in self.study.swept():
+            taken = column.take(designs.entries[:, k])
+            columns.append(
+                replace(taken, values=numbers[k]) if isinstance(taken, Numbers) and k in numbers else taken
+            )
+        study = replace(
+            self.study,
+            axes=(Axis("designs", tuple(columns)),) if columns else (),
+            constraints=tuple(condition.formula for condition in self.conditions),
+        )
+        sweeper = Sweeper(study, self.sweeper.engine)
+        present = {str(output.expr) for output in sweeper.layout}
+        sweeper.layout += [Output(o.title, o.expr) for o in self.objectives if str(o.expr) not in present]
+        count = len(designs.entries)
+        return sweeper, to_frame([((count,), sweeper.rows(np.arange(count)))], count, axis_titles(sweeper))
+
+    def _designs(self, point: Point | ArrayLike) -> tuple[tuple[int, ...], Designs]:
+        is_named = isinstance(point, Mapping) or hasattr(point, "columns")
+        x = self._named(point) if is_named else self._vectors(point)
+        shape = x.shape[:-1]
+        if 0 in shape:
+            raise InputError("there are no points. Give at least one.")
+        x = x.reshape(int(np.prod(shape)), len(self.variables))
+        designs = self.designs_at(x, repair=not is_named)
+        return shape, designs._replace(numbers=x[:, self.continuous]) if is_named else designs
+
+    def _vectors(self, point: Any) -> Floats:
+        names = ", ".join(variable.name for variable in self.variables)
+        try:
+            x = np.array(point, float)
+        except (TypeError, ValueError):
+            raise InputError(f'"{excerpt(point)}" is not a point. Give a mapping with {names}.') from None
+        if x.shape[-1:] != (len(self.variables),) or not np.isfinite(x).all():
+            raise InputError(
+                f"x has shape {x.shape}. Its last axis needs a finite coordinate for each of {names}."
+            )
+        return x
+
+    def _named(self, point: Any) -> Floats:
+        """Values for continuous variables, and coordinates for the rest."""
+        given = {str(name).strip().lower(): point[name] for name in point}
+        known: dict[str, Variable] = {variable.name.lower(): variable for variable in self.variables}
+        for name in () if hasattr(point, "columns") else given.keys() - known:
+            raise InputError(f'"{excerpt(name)}" is not a variable of this problem. {suggest(name, known)}')
+        if missing := [variable.name for name, variable in known.items() if name not in given]:
+            raise InputError(f"the point has no value for {', '.join(missing)}.")
+        return _stacked([variable.read(given[name]) for name, variable in known.items()])
+
+
+def _stacked(columns: Sequence[Floats]) -> Floats:
+    try:
+        return np.stack(np.broadcast_arrays(*columns), axis=-1) if columns else np.empty(0)
+    except ValueError:
+        shapes = ", ".join(str(column.shape) for column in columns)
+        raise InputError(f"these shapes do not broadcast together: {shapes}.") from None

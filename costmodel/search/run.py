@@ -1,0 +1,126 @@
+"""`optimize`: the best designs of a study, or its Pareto front."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from costmodel.designs.job import Engine
+from costmodel.inputs.fields import read_whole
+from costmodel.models.model import warn_of_skipped
+from costmodel.search.candidates import Survey, by_workload
+from costmodel.search.fronts import spread
+from costmodel.search.problem import Designs, Problem
+from costmodel.search.second_opinion import MAX_STEPS, with_second_opinion
+from costmodel.search.variables import spacing_of, variable_of
+from costmodel.studies import StudySource
+from costmodel.sweeps.sweeper import Progress
+from costmodel.uncertainty.analysis import with_uncertainty
+from costmodel.uncertainty.reader import read_uncertainty
+from costmodel.uncertainty.workloads import workload_names
+from schedules.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+TOP = 5  # For one workload. With several, only each one's best.
+FRONT_POINTS = 25
+_MOST_FRONT_POINTS = 1000
+_CONTENDERS = (
+    50  # Of each workload, when figures are uncertain: one that is not among the best may still win.
+)
+
+
+class NothingFeasible(InputError):
+    """No design of a study works and meets the constraints. The message says why."""
+
+
+def optimize(
+    study: StudySource | Problem,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    top: int | None = None,
+    per: Any = None,
+    seed: int = 0,
+    check_with: Engine | None = None,
+    max_steps: int = MAX_STEPS,
+    progress: Progress | None = None,
+) -> pd.DataFrame:
+    """The `top` designs of each workload, best first, or with several objectives the Pareto front.
+
+    Every structure and listed value is tried, and ranges are searched. `per` names the axes whose values are
+    workloads, which do not compete; by default, those such as `size`. Contended designs are run again on the
+    engine `check_with`, such as `validation.EventEngine`, up to `max_steps` steps in all. Raises
+    `NothingFeasible`.
+    """
+    return Optimization(study, overrides, per).run(top, seed, check_with, max_steps, progress)
+
+
+class Optimization:
+    """A search that has been checked and can tell its `size`, the count that its progress adds up to."""
+
+    def __init__(self, study: StudySource | Problem, overrides: Mapping[str, Any] | None, per: Any) -> None:
+        self.problem = problem = Problem(study.study if isinstance(study, Problem) else study, overrides)
+        if isinstance(study, Problem):
+            problem.sweeper.engine = study.sweeper.engine
+        loaded = problem.study
+        self._uncertainty = read_uncertainty(problem.sweeper) if "uncertain" in loaded.fields else None
+        self.per = self._uncertainty.per if self._uncertainty and per is None else workload_names(loaded, per)
+        if per is None:  # A size that is given only its two ends is there to be searched.
+            ranges = {problem.study.axes[k].name for k in problem.continuous}
+            self.per = tuple(n for n in self.per if n not in ranges or spacing_of(loaded, n))
+        problem.variables = tuple(variable_of(loaded, axis, axis.name in self.per) for axis in loaded.axes)
+        self.size = Survey(problem, self.per, None).size
+
+    def run(
+        self, top: int | None, seed: int, check_with: Engine | None, max_steps: int, progress: Progress | None
+    ) -> pd.DataFrame:
+        problem, survey = self.problem, Survey(self.problem, self.per, progress)
+        seed, max_steps = read_whole(seed, "seed", 0), read_whole(max_steps, "max_steps", 0)
+        is_front = len(problem.objectives) > 1
+        several = any(len(c) > 1 for _, c in problem.study.swept() if c.name in self.per)
+        count = (1 if several else TOP) if top is None else read_whole(top, "top")
+        points = FRONT_POINTS if top is None else min(count, _MOST_FRONT_POINTS)
+        found = survey.run(max(count, _CONTENDERS) if self._uncertainty else count, points, seed)
+        warn_of_skipped(problem.sweeper.skipped)
+        if not len(found.rows):
+            raise NothingFeasible(f"no design is feasible: {survey.why_not()}")
+        if lacking := len(survey.all_workloads) - len(np.unique(found.workloads)):
+            warnings.warn(
+                f"{lacking:,} of the {len(survey.all_workloads):,} workloads (by {', '.join(self.per)}) "
+                f"have no feasible design: {survey.why_not()}",
+                stacklevel=3,
+            )
+
+        sweeper, table = problem.tabulate(Designs(survey.entries(found.rows), found.numbers))
+        if self._uncertainty:
+            table = with_uncertainty(sweeper, table, self._uncertainty._replace(per=self.per))
+        if not is_front:
+            kept = np.flatnonzero(found.places < count)
+        elif top is None:
+            kept = np.arange(len(table))
+        else:
+            kept = np.concatenate(
+                [own[spread(found.scores[own], count)] for own in by_workload(found.workloads)]
+            )
+        table = table.iloc[kept]
+        if check_with is not None:
+            winners_first = np.argsort(found.places[kept], kind="stable")
+            table = with_second_opinion(sweeper, table, winners_first, check_with, max_steps)
+
+        titles = {str(output.expr): output.title for output in reversed(sweeper.layout)}
+        table = table.reset_index(drop=True)
+        table.attrs |= {
+            "objectives": {
+                titles[str(o.expr)]: d for o, d in zip(problem.objectives, problem.directions, strict=True)
+            },
+            "axes": [titles[c.name] for _, c in problem.study.swept() if c.name in titles],
+            "per": [titles[name] for name in self.per if name in titles],
+            "searched": [
+                titles[n] for k in problem.continuous if (n := problem.study.axes[k].name) in titles
+            ],
+        }
+        return table

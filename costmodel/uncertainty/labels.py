@@ -1,0 +1,54 @@
+"""Designs and effects in words, for plots and the terminal."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from costmodel.inputs.units import TIME, Dimension
+from costmodel.outputs.columns import meaning_of
+from costmodel.outputs.readable import aligned, value_text
+from costmodel.studies import Study
+from costmodel.uncertainty.analysis import PERCENTILES
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_NAME_WIDTH = 60
+
+
+def with_times(study: Study) -> Study:
+    """The study, knowing that the columns added to its table are times."""
+    return replace(
+        study, dimensions={**study.dimensions, **dict.fromkeys([*PERCENTILES, "event_time_s"], TIME)}
+    )
+
+
+def dimension_in(title: str, study: Study) -> Dimension:
+    return meaning_of(title, study).dimension
+
+
+def design_names(table: pd.DataFrame, study: Study, titles: Sequence[str]) -> list[str]:
+    """Each row by its values in some columns, in lines of a width that suits a plot."""
+    columns = [
+        [f"{title} {value_text(value, dimension)}".replace(" ", "\0") for value in table[title].tolist()]
+        for title, dimension in ((title, dimension_in(title, study)) for title in titles if title in table)
+    ]
+    rows = zip(*columns, strict=True) if columns else [()] * len(table)
+    return [textwrap.fill(", ".join(row), _NAME_WIDTH).replace("\0", " ") for row in rows]
+
+
+def effects_text(table: pd.DataFrame) -> str:
+    """The ranking in `attrs["effects"]`, as lines."""
+    effects = table.attrs["effects"]
+    if not effects:
+        return "No design is feasible, so no setting has an effect.\n"
+
+    def cell(title: str, value: str | float) -> str:
+        return value if isinstance(value, str) else f"{value:{'+' if title.startswith('at_') else ''}.1%}"
+
+    rows = [list(effects[0]), *([cell(*item) for item in effect.items()] for effect in effects)]
+    heading = "Effect on the time as each figure alone crosses its range, averaged over designs:\n"
+    return heading + aligned(rows, range(2, len(rows[0])))

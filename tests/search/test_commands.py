@@ -1,0 +1,90 @@
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import costmodel
+from costmodel import InputError
+from costmodel.cli.main import build_app
+from costmodel.search import optimize, plot_designs, plot_winners
+
+STUDY = """\
+machine: sip6
+collective: all_reduce
+algorithm: lrab
+over: [cube, sip]
+size: 64 KiB
+sweep:
+  buffer_kind: [tcm, hbm]
+  sip.bandwidth: {from: 32 GB/s, to: 512 GB/s, points: 3}
+uncertain: {sip.latency: 30%, cube.latency: {from: 50 ns, to: 200 ns}}
+"""
+SMALL_MAP = {"ranks": [2, 16], "size": ["1 KiB", "1 GiB"]}
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "study.yaml").write_text(STUDY)
+    return lambda *args: CliRunner().invoke(build_app(), args, catch_exceptions=False)
+
+
+def test_optimize_shows_both_times_of_a_contended_winner(run, tmp_path):
+    result = run("optimize", "bandwidth-budget", "--set", "sip.shape=3x2", "--plot", "best.svg")
+    (best,) = pd.read_csv(io.StringIO(result.stdout)).to_dict("records")
+    assert best["event_time_s"] == pytest.approx(best["time_s"], rel=0.08)
+    assert "and the event engine" in result.stderr
+    assert "event engine" in (tmp_path / "best.svg").read_text()
+
+
+def test_optimize_exits_with_1_if_nothing_is_feasible(run, tmp_path):
+    result = run("optimize", "bandwidth-budget", "--set", "budget=10 GB/s", "-o", "best.csv")
+    assert result.exit_code == 1 and "no design is feasible" in result.stderr
+    assert not (tmp_path / "best.csv").exists()
+
+
+def test_optimize_draws_the_map(run, tmp_path):
+    result = run("optimize", "algorithm-map", "--set", "ranks=[2, 4]", "--max-steps", "0", "--map", "map.svg")
+    drawn = (tmp_path / "map.svg").read_text()
+    assert all(name in drawn for name in pd.read_csv(io.StringIO(result.stdout))["chosen"])
+    with pytest.raises(InputError, match="size is not swept"):
+        run("optimize", "study.yaml", "--map", "map.svg")
+
+
+def test_uncertain_prints_the_table_and_the_ranking(run, tmp_path):
+    result = run(
+        "uncertain",
+        "study.yaml",
+        "--samples",
+        "64",
+        "-o",
+        "t.parquet",
+        "--plot",
+        "u.svg",
+        "--format",
+        "table",
+    )
+    assert "time_p95_s" in result.stdout and "cube.latency  50 ns to 200 ns" in result.stdout
+    assert pd.read_parquet(tmp_path / "t.parquet")["win_rate"].sum() == pytest.approx(1)
+    assert "wins 100%" in (tmp_path / "u.svg").read_text()
+    with pytest.raises(InputError, match="no uncertain figure"):
+        run("uncertain", "bandwidth-budget")
+
+
+def test_each_cell_of_the_map_has_the_colour_of_its_winner():
+    table = costmodel.sweep("algorithm-map", SMALL_MAP)
+    figure = plot_winners(table)
+    names = [text.get_text() for text in figure.legends[0].get_texts()]
+    cells = figure.axes[0].collections[0].get_array().ravel()
+    assert [names[int(cell)] for cell in cells] == table["chosen"].tolist()
+    assert len(names) > 1
+
+
+def test_the_front_is_drawn_for_each_pair_of_objectives(split):
+    study = split(objectives=["time_s", "a.bandwidth", "b.bandwidth"])
+    table = optimize(study, top=4)
+    figure = plot_designs(table, study)
+    assert len(figure.axes) == 3
+    np.testing.assert_array_equal(figure.axes[0].lines[0].get_xydata(), table[["a.bandwidth", "time_s"]])
