@@ -43,6 +43,7 @@ def build_app() -> typer.Typer:
 
 def main() -> NoReturn:
     """Run the command line. Bad input exits with 2 and a failed check with 1."""
+    gc.set_threshold(200_000)  # By default it would walk numba's and pandas' objects many times as they load.
     _prepare_streams()
     warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
     stop = _Stop()
