@@ -11,7 +11,7 @@ import numpy as np
 from costmodel.commands.messages import KernelLaunchMsg, MemoryReadMsg, MemoryWriteMsg, ScalarArg, TensorArg
 from costmodel.designs.design import start_design
 from costmodel.designs.job import Detail, Engine, Job, Quantity
-from costmodel.expressions import name, number
+from costmodel.expressions import number
 from costmodel.inputs.dtypes import dtype_itemsize, dtype_name
 from costmodel.inputs.fields import read_choice
 from costmodel.machines import Machine, MachineSource, load_machine
@@ -19,10 +19,11 @@ from costmodel.placement import AddressConfig, checks, decode_address
 from costmodel.placement.addresses import MEM_KINDS, checked_config, level_counts
 from costmodel.programs.kernels import GEMM, read_kernel
 from costmodel.programs.operations import Launch, Operation, Transfer, Work
+from costmodel.programs.quantities import Quantities
 from costmodel.programs.sequence import Program, Run
 from costmodel.programs.tensors import default_memory
 from schedules.errors import InputError, located
-from schedules.steps.schedule import HOST, LAUNCH, Amount, Kind
+from schedules.steps.schedule import HOST, Amount, Kind
 
 Message = MemoryWriteMsg | MemoryReadMsg | KernelLaunchMsg
 
@@ -75,7 +76,7 @@ def compile_messages(
     ranks = np.array(sorted(reader.used) or [0])
     runs = tuple(Run(index, (index - 1,) if index else ()) for index in range(len(operations)))
     program = Program(design.machine.network, ranks, operations, runs)
-    quantities = {_ONE: Quantity(number(1)), LAUNCH: Quantity(name(LAUNCH))}
+    quantities = Quantities().by_name | {_ONE: Quantity(number(1))}
     return Job(
         design.machine,
         program.schedule,

@@ -22,7 +22,7 @@ from schedules.errors import InputError, NotApplicable
 if TYPE_CHECKING:
     from costmodel.studies import Study
 
-MAX_COMBINATIONS = 100
+MAX_COMBINATIONS = 150
 _ALWAYS_BUILD = ("ring", "binomial_tree", "direct")  # For any number of ranks; the first that applies.
 Candidates = dict[Hashable, list[Algorithm]]  # By the collective and its ranks.
 
