@@ -10,7 +10,7 @@ import numpy as np
 
 from costmodel.designs.job import Engine
 from costmodel.inputs.fields import read_whole
-from costmodel.models.model import warn_of_skipped
+from costmodel.models.caveats import warn_of
 from costmodel.search.candidates import Survey, by_workload
 from costmodel.search.fronts import spread
 from costmodel.search.problem import Designs, Problem
@@ -85,7 +85,7 @@ class Optimization:
         count = (1 if several else TOP) if top is None else read_whole(top, "top")
         points = FRONT_POINTS if top is None else min(count, _MOST_FRONT_POINTS)
         found = survey.run(max(count, _CONTENDERS) if self._uncertainty else count, points, seed)
-        warn_of_skipped(problem.sweeper.skipped)
+        warn_of(problem.sweeper.caveats)
         if not len(found.rows):
             raise NothingFeasible(f"no design is feasible: {survey.why_not()}")
         if lacking := len(survey.all_workloads) - len(np.unique(found.workloads)):

@@ -15,7 +15,7 @@ from schedules.errors import TooLarge
 if TYPE_CHECKING:
     import pandas as pd
 
-MAX_STEPS = 500_000  # Simulated in all, by default.
+MAX_STEPS = 100_000  # Simulated in all, by default.
 
 
 def with_second_opinion(

@@ -46,7 +46,7 @@ def test_optimize_exits_with_1_if_nothing_is_feasible(run, tmp_path):
 
 
 def test_optimize_draws_the_map(run, tmp_path):
-    result = run("optimize", "algorithm-map", "--set", "ranks=[2, 4]", "--max-steps", "0", "--map", "map.svg")
+    result = run("optimize", "algorithm-map", "--set", "ranks=[2, 4]", "--map", "map.svg")
     drawn = (tmp_path / "map.svg").read_text()
     assert all(name in drawn for name in pd.read_csv(io.StringIO(result.stdout))["chosen"])
     with pytest.raises(InputError, match="size is not swept"):

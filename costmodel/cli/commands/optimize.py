@@ -48,7 +48,7 @@ def run(
     seed: Annotated[int, typer.Option(help="Chooses where the searches start.")] = 0,
     max_steps: Annotated[
         int | None,
-        typer.Option(metavar="N", help="The most steps of contended designs to simulate; 0 for none."),
+        typer.Option(metavar="N", help="Steps of contended designs to simulate: 100,000; with --map, 0."),
     ] = None,
     form: FORMAT = None,
 ) -> None:
@@ -74,10 +74,12 @@ def run(
         search = (
             search if set(cells) <= set(search.per) else Optimization(loaded, None, [*search.per, *cells])
         )
+    if max_steps is None:  # A map has a winner in each of its many cells, and shows only their names.
+        max_steps = 0 if winners else MAX_STEPS
     engine = None if max_steps == 0 else open_engine(EngineName.event)
     try:
         with progress_bar(search.size, loaded.name) as advance:
-            table = search.run(top, seed, engine, max_steps or MAX_STEPS, advance)
+            table = search.run(top, seed, engine, max_steps, advance)
     except NothingFeasible as error:
         print(terminal_text(f"{loaded.name}: {error}"), file=sys.stderr)
         raise typer.Exit(1) from None
@@ -111,6 +113,8 @@ def _summary(table: pd.DataFrame, study: Study) -> Iterator[str]:
         each = f" for each {' and '.join(per)}" * bool(per)
         yield f"{study.name}: {what}{each}, {len(table):,} design{'s' * (len(table) != 1)}"
     if "event_time_s" not in table:
+        if "contended" in table and (count := int(table["contended"].sum())):
+            yield f"{count:,} contended, with only the model's estimate. To simulate them, raise --max-steps."
         return
     simulated = table[table["event_time_s"].notna()]
     if len(simulated) and "time_s" in table:
