@@ -21,6 +21,7 @@ from typing import Any, TypeVar
 
 from costmodel.designs.job import Engine, Job, Pricer
 from costmodel.kernels.threads import thread_count, using_threads
+from costmodel.models.caveats import Caveat
 from costmodel.streaming.fingerprint import release
 from costmodel.sweeps.sweeper import Sweeper
 from schedules.errors import InputError
@@ -72,6 +73,8 @@ def local_cluster(n_workers: int) -> Any:
         # Even with no dashboard there is a status server, which would take port 8787 on every interface.
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         silence_logs=logging.CRITICAL,
+        # Ctrl-C reaches the workers too, and each would print a traceback. This process stops them instead.
+        preload=["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"],
     )
 
 
@@ -98,7 +101,7 @@ class Cluster:
         import cloudpickle  # type: ignore[import-untyped]
 
         self._client, self._token = client, f"costmodel-study-{uuid.uuid4().hex}"
-        self._skipped: dict[str, None] = {}
+        self._caveats: dict[Caveat, None] = {}
         try:
             payload = cloudpickle.dumps(sweeper)
         except (pickle.PicklingError, TypeError, AttributeError) as error:
@@ -116,8 +119,8 @@ class Cluster:
         return self._threads
 
     @property
-    def skipped(self) -> tuple[str, ...]:
-        return tuple(self._skipped)
+    def caveats(self) -> tuple[Caveat, ...]:
+        return tuple(self._caveats)
 
     def map(self, task: Callable[[Sweeper, T], R], items: Iterable[T]) -> Iterator[R]:
         running: deque[Any] = deque()
@@ -134,7 +137,7 @@ class Cluster:
     def _result(self, future: Any) -> Any:
         while True:
             try:
-                result, skipped = future.result(timeout=2)
+                result, caveats = future.result(timeout=2)
             except TimeoutError:
                 if future.status == "error":
                     raise
@@ -142,7 +145,7 @@ class Cluster:
                 continue
             if isinstance(result, InputError):
                 raise result
-            self._skipped |= dict.fromkeys(skipped)
+            self._caveats |= dict.fromkeys(caveats)
             return result
 
     def _await_workers(self) -> int:
@@ -203,7 +206,7 @@ def _run(token: str, payload: bytes, work: bytes) -> tuple[Any, tuple[str, ...]]
     task, item = pickle.loads(work)
     try:
         with using_threads(1):  # Dask's threads already fill the cores.
-            return task(sweeper, item), sweeper.skipped
+            return task(sweeper, item), sweeper.caveats
     except InputError as error:
         return InputError(str(error)), ()
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from costmodel.designs.job import Engine
 from costmodel.inputs.fields import read_whole
 from costmodel.inputs.limits import MAX_TABLE_ROWS
-from costmodel.models.model import warn_of_skipped
+from costmodel.models.caveats import warn_of
 from costmodel.streaming.blocks import first_row, rows_block
 from costmodel.streaming.idle import idle_axis_warnings
 from costmodel.streaming.runners import Runner, once, open_runner, share
@@ -78,7 +78,7 @@ def reduce_sweep(
 def warn_of_sweep(runner: Runner) -> None:
     """The warnings that `sweep` gives."""
     idle = once(runner, idle_axis_warnings, 0)
-    warn_of_skipped(runner.skipped)
+    warn_of(runner.caveats)
     for message in idle:
         warnings.warn(message, stacklevel=3)
 

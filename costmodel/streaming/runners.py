@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
 
 from costmodel.kernels.threads import using_threads
+from costmodel.models.caveats import Caveat
 from costmodel.sweeps.sweeper import Sweeper
 
 T = TypeVar("T")
@@ -20,7 +21,7 @@ class Runner(Protocol):
         """How many tasks run at once."""
 
     @property
-    def skipped(self) -> tuple[str, ...]:
+    def caveats(self) -> tuple[Caveat, ...]:
         """The algorithms that `auto` has left out so far."""
 
     def map(self, task: Callable[[Sweeper, T], R], items: Iterable[T]) -> Iterator[R]:
@@ -36,8 +37,8 @@ class Here:
         self._sweeper = sweeper
 
     @property
-    def skipped(self) -> tuple[str, ...]:
-        return self._sweeper.skipped
+    def caveats(self) -> tuple[Caveat, ...]:
+        return self._sweeper.caveats
 
     def map(self, task: Callable[[Sweeper, T], R], items: Iterable[T]) -> Iterator[R]:
         return (task(self._sweeper, item) for item in items)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from costmodel.expressions import Expr, Scope, dimension_of, evaluate, number
+from costmodel.expressions import Expr, Scope, dimension_of, evaluate_number, number
 from costmodel.inputs.csv_files import read_csv
 from costmodel.inputs.fields import Fields, read_list, read_whole
 from costmodel.inputs.limits import MAX_AXIS_VALUES
@@ -62,6 +62,8 @@ class AxisReader:
         if isinstance(source, str | os.PathLike):
             path = os.path.join(self.settings.folder or "", source)
             csv = read_csv(path)
+            if not csv.rows:
+                raise InputError(f"{path} has a header and no rows. Give it a row for each point.")
             places = [f"{path}:{line}" for line in csv.lines]
             source = {name: [_cell(csv, row, name) for row in range(len(csv.rows))] for name in csv.columns}
         elif hasattr(source, "columns"):
@@ -72,9 +74,8 @@ class AxisReader:
             values = (
                 fields.get(key) if _is_numeric_array(fields.get(key)) else read_list(fields.get(key), key)
             )
-            if self.settings.range_of(key) is not None and isinstance(values, list) and None in values:
-                with located(places[values.index(None)] if places else ""):
-                    raise InputError(f"{key} is empty. A point needs a value in each column of numbers.")
+            if self.settings.range_of(key) is not None and isinstance(values, list):
+                _check_no_gaps(key, values, places)
             columns.append(self._own_column(key, str(title), values, fields.bare, fields.place(key), places))
         if len({len(column) for column in columns}) != 1 or not len(columns[0]):
             raise InputError("points needs at least one row, and columns of equal length.")
@@ -189,7 +190,7 @@ class AxisReader:
 
         def constant(end: Any, bare: bool) -> Expr:
             expr = self.settings.read(key, end, bare) if allowed else read_variable(end, key)
-            found = float(evaluate(expr, Scope(self.let)))
+            found = evaluate_number(expr, Scope(self.let))
             (allowed or A_VARIABLE).check(found, key)
             return number(found, allowed.dimension if allowed else self._dimension(expr))
 
@@ -250,6 +251,15 @@ def _cell(csv: Any, row: int, column: str) -> Any:
         match = _DECIMAL_COMMA.fullmatch(text)
         return f"{match[1]}.{match[2]}{match[3]}" if match else text or None
     return int(value) if value.is_integer() else value
+
+
+def _check_no_gaps(key: str, values: list[Any], places: Sequence[str]) -> None:
+    for row, value in enumerate(values):
+        if value is None or (isinstance(value, str) and value.lower() in ("n/a", "na", "null", "none")):
+            with located(places[row] if places else ""):
+                raise InputError(
+                    f"{key} is {value or 'empty'}. A point needs a value in each column of numbers."
+                )
 
 
 def _frame_column(column: Any) -> Any:

@@ -47,6 +47,13 @@ def test_pareto_takes_objectives_or_the_studys(run):
     assert run("study.yaml", "--pareto", "time_s,cost")[1] != own[1]
 
 
+def test_a_front_is_drawn_by_its_objectives(run, monkeypatch):
+    figures = []
+    monkeypatch.setattr("costmodel.outputs.figures.save_figure", lambda figure, _: figures.append(figure))
+    assert run("study.yaml", "--pareto", "time_s,cost", "--plot", "front.png")[0] == 0
+    assert figures[0].axes[0].get_xlabel() == "cost"
+
+
 def test_a_folder_is_streamed_and_resumed(run):
     assert "out/ has 72 rows" in run("study.yaml", "-o", "out/", "--where", "lanes == 1")[2]
     assert "360 of them from an earlier run" in run("study.yaml", "-o", "out", "--where", "lanes==1")[2]

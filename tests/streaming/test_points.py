@@ -81,7 +81,8 @@ def test_points_give_variables_and_leave_the_rest_of_a_linked_axis(priced):
         ("size,sip.bandwidth\n1,50 gb/s\n", r"points\.csv:2: sip\.bandwidth"),
         ("size,sip.bandwidth\n1,1e9\n,2e9\n", r"points\.csv:3: size is empty"),
         ('size,lanes\n1,"1,024"\n', r"points\.csv:2: lanes .* decimals or thousands"),
-        ("size\n", "no rows|at least one row"),
+        ("size\n1\nN/A\n", r"points\.csv:3: size is N/A"),
+        ("size\n", r"points\.csv has a header and no rows"),
     ],
 )
 def test_mistakes_are_named(priced, text, message):

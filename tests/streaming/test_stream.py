@@ -141,3 +141,10 @@ def test_the_fingerprint_follows_the_files_meaning(study_files, name, old, new, 
     assert old in (moved / name).read_text()
     (moved / name).write_text((moved / name).read_text().replace(old, new))
     assert (fingerprint(load_study(moved / "study.yaml")) != before) == differs
+
+
+def test_the_fingerprint_covers_a_function_given_from_python(study):
+    def of(count):
+        return fingerprint(load_study(study, {"algorithm": lambda b: b.cut(count)}))
+
+    assert of(2) == of(2) != of(3)

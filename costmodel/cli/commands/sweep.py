@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -128,7 +129,8 @@ def run(
     if output:
         write_table(table, output)
     if plot:
-        save_figure(plot_sweep(table, loaded), plot)
+        drawn = _with_front_plot(loaded, ranking["pareto"], list(table.columns)) if pareto else loaded
+        save_figure(plot_sweep(table, drawn), plot)
     if form or not output:
         print_table(table, loaded, form.value if form else None)
     summary = summary_line(table, loaded) + f"; chosen from {loaded.n_points:,}" * bool(is_ranked or where)
@@ -144,6 +146,19 @@ def _stream(study: Study, output: str, options: dict[str, Any]) -> None:
     earlier = f", {resumed:,} of them from an earlier run" * bool(resumed)
     summary = f"{study.name}: {study.n_points:,} points{earlier}; {output} has {rows:,} rows"
     print(terminal_text(summary), file=sys.stderr)
+
+
+def _with_front_plot(study: Study, pareto: Any, titles: list[str]) -> Study:
+    """A front is drawn as one objective against another, unless the study asks for another picture."""
+    from costmodel.inputs.fields import Fields
+    from costmodel.streaming.selection import read_selection
+
+    columns = {title.lower() for title in titles}
+    shown = [o.title for o in read_selection(study, pareto=pareto).pareto if o.title.lower() in columns]
+    if len(shown) < 2 or "plot" in study.fields:
+        return study
+    plot = {"kind": "scatter", "x": shown[1], "y": shown[0]}
+    return replace(study, fields=Fields({**study.fields.mapping, "plot": plot}, "the study"))
 
 
 def _is_study(text: str) -> bool:
