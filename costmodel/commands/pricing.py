@@ -129,12 +129,11 @@ class _Reader:
             return rank, default_memory(self.machine)
         first, last = (decode_address(address, self.cfg) for address in (pa, pa + max(nbytes, 1) - 1))
         kind, pe = first.mem_kind, "" if first.pe is None else f", pe {first.pe}"
-        where = (
-            f"the {kind} of {f'rack {first.rack}, ' * bool(first.rack)}sip {first.sip}, cube {first.cube}{pe}"
-        )
+        rack = f"rack {first.rack}, " if first.rack else ""
+        where = f"the {kind} of {rack}sip {first.sip}, cube {first.cube}{pe}"
         if (first.rack, first.sip, first.cube) != (0, *owner[:2]) or first.pe not in (None, owner[2]):
             raise InputError(
-                f"the address {pa:#x} is in {where}, not with sip {owner[0]}, cube {owner[1]}, pe {owner[2]}. "
+                f"the address {pa:#x} is in {where}, not with the PE {owner}. "
                 "Take addresses from that PE's allocator."
             )
         if last.offset - first.offset != max(nbytes, 1) - 1:

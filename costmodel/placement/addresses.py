@@ -162,7 +162,7 @@ def _capacity(machine: Any, kind: str, ranks: int) -> tuple[int, int]:
     """The bytes of a memory that fall to so many ranks, and how many of them are reserved."""
     if kind not in machine.memories:
         return 0, 0
-    memory, sharers = machine.memories[kind], _sharers(machine, kind)
+    sharers = _sharers(machine, kind)
     capacity = (
         UNSTATED_BYTES_PER_PE * sharers
         if math.isinf(machine[f"{kind}.capacity"])

@@ -46,10 +46,6 @@ class Count:
         """Its value, if that is the same at every point."""
         return None if any(atoms for atoms, _ in self.terms) else sum(k for _, k in self.terms)
 
-    @property
-    def never_negative(self) -> bool:
-        return all(k > 0 for _, k in self.terms)
-
     def factored(self) -> tuple[int, Count]:
         """The largest whole factor, and the rest."""
         factor = math.gcd(*(k for _, k in self.terms))
@@ -118,10 +114,10 @@ class Algebra:
         best, *others = dict.fromkeys(map(count, counts))
         kept = []
         for other in others:
-            lead = (other - best) * sign
-            if lead.never_negative:
+            leads = [k * sign > 0 for _, k in (other - best).terms]
+            if all(leads):
                 best = other
-            elif not (lead * -1).never_negative:
+            elif any(leads):
                 kept.append(other)
         if not kept:
             return best

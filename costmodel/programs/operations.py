@@ -17,7 +17,7 @@ from schedules.steps.table import StepTable, check_steps
 
 
 class Work(NamedTuple):
-    """A step for each of some ranks. `which` has the place of each one's amount, if they are not all alike."""
+    """A step for each of some ranks. `which` has the place of each one's amount, if they differ."""
 
     kind: Kind
     ranks: Ints

@@ -46,6 +46,7 @@ class Geometry:
     def __init__(self, algebra: Algebra) -> None:
         self.algebra = algebra
         self._common: dict[tuple[Span, Span], Count] = {}
+        self._members: dict[tuple[Span, Count], Count] = {}
 
     def region(self, rows: Count, cols: Count, splits: Sequence[Split], position: Sequence[int]) -> Region:
         """What one holder has. The splits come outermost first, none replicates, and tiled ones adjoin."""
@@ -128,9 +129,12 @@ class Geometry:
         """How many of a span's members lie within `reach` of its start, if it went on without end."""
         if not span.period:
             return reach
-        algebra = self.algebra
-        into_last = algebra.most(algebra.modulo(reach, span.period) - span.phase, 0)
-        return algebra.floor(reach, span.period) * span.width + algebra.least(into_last, span.width)
+        if (found := self._members.get((span, reach))) is None:
+            algebra = self.algebra
+            into_last = algebra.most(algebra.modulo(reach, span.period) - span.phase, 0)
+            found = algebra.floor(reach, span.period) * span.width + algebra.least(into_last, span.width)
+            self._members[span, reach] = found
+        return found
 
     def _overlap(self, a: Span, b: Span) -> Count:
         for one, other in ((a, b), (b, a)):

@@ -52,7 +52,7 @@ def plan_reshard(
     used, places = np.unique(which[moves], return_inverse=True)
     if len({sizes[k].factored()[1] for k in used}) > MAX_MESSAGE_SIZES:
         raise InputError(
-            f"at dimensions that vary, {title} has more than {MAX_MESSAGE_SIZES} sizes of message, which is "
+            f"at dimensions that vary, {title} has more than {MAX_MESSAGE_SIZES:,} sizes of message, which is "
             f"the limit. {_ADVICE}"
         )
     amounts = quantities.flows([sizes[k] for k in used], f"{title} bytes", _nest(old, new))
@@ -73,7 +73,7 @@ def plan_reshard(
 
 
 def _shared(old: Tensor, new: Tensor, holdings: Holdings) -> tuple[list[Count], Ints]:
-    """The distinct numbers of elements that a holder of `old` has in common with one of `new`, and a table."""
+    """The distinct numbers of elements that holders of `old` and `new` share, and a table of which."""
     geometry = holdings.geometry
     ours, theirs = ([holdings.region(t, holder) for holder in range(t.n_holders)] for t in (old, new))
     if old.splits == new.splits:
@@ -100,7 +100,7 @@ def _shared(old: Tensor, new: Tensor, holdings: Holdings) -> tuple[list[Count], 
 
 
 def _nest(old: Tensor, new: Tensor) -> bool:
-    """Whether along each axis one's shares are parts of the other's, so that all messages are nearly equal."""
+    """Whether along each axis one's shares are parts of the other's, so that messages are nearly equal."""
     if old.is_tiled or new.is_tiled:
         return False
     counts = [[[s.count for s in t.splits if axis_of(s) == axis] for t in (old, new)] for axis in (0, 1)]

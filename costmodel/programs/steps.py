@@ -218,7 +218,7 @@ class StepReader:
         return found if math.prod(d.size for d in found) > 1 else self.grid.directions[-1:]
 
     def _size(self, collective: str, tensor: Tensor, over: list[Direction]) -> Count:
-        """The larger of a rank's input and output. Where either is a block, that is all the group's shards."""
+        """The larger of a rank's input and output. Where one is a block, that is the group's shards."""
         size = self.holdings.largest(tensor) * tensor.itemsize
         if "block" not in COLLECTIVES[collective][:2]:
             return size

@@ -99,8 +99,7 @@ def describe(found: Survey, most: int | None = None) -> list[str]:
     lines = []
     for tensor in found.tensors:
         rows = [
-            (rank, *p.position, f"{p.rows.start}:{p.rows.stop}", f"{p.cols.start}:{p.cols.stop}")
-            + (p.offset_bytes, p.nbytes)
+            (rank, *p.position, _span(p.rows), _span(p.cols), p.offset_bytes, p.nbytes)
             for rank, p in zip(tensor.ranks[:most], tensor.parts, strict=False)
         ]
         header = ("rank", *tensor.policies, "rows", "columns", "offset_bytes", "nbytes")
@@ -116,6 +115,10 @@ def describe(found: Survey, most: int | None = None) -> list[str]:
     ]
     title = "The fullest copy of each memory, before receive slots:"
     return [*lines, title, *_table(("memory", "per", "used", "room", "free"), uses)]
+
+
+def _span(span: range) -> str:
+    return f"{span.start}:{span.stop}"
 
 
 def _size(size: float) -> str:

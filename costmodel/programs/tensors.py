@@ -203,7 +203,7 @@ def _could_be_fullest(tensors: Sequence[Tensor], copies: Ints) -> Ints:
             (tiles if split.policy in TILED else shares).append(direction.positions[copies])
     _, first, alike = np.unique(np.hstack(tiles), axis=0, return_index=True, return_inverse=True)
     places = np.hstack(shares)
-    kept = (places < places[first[alike.ravel()]]).any(axis=1)
+    kept = np.array((places < places[first[alike.ravel()]]).any(axis=1))
     kept[first] = True
     distinct = np.unique(np.hstack(tiles + shares)[kept], axis=0, return_index=True)[1]
     return copies[kept][distinct]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from costmodel.designs.design import Design
-from costmodel.expressions import Expr, Scope, call, dimension_of, evaluate, name
+from costmodel.expressions import Expr, Labels, Scope, call, dimension_of, evaluate, name
 from costmodel.expressions.dimensions import in_words
 from costmodel.inputs.fields import read_whole
 from costmodel.inputs.limits import MAX_AXIS_VALUES
@@ -30,7 +30,7 @@ _SLACK = 1e-6  # So that 0.1 * 30 is 3 rows, not 4.
 
 
 class Values:
-    """`definitions` and `ranges` hold the conditions on a point, which an engine checks as it does settings."""
+    """`definitions` and `ranges` hold the conditions on a point, which an engine checks like settings."""
 
     def __init__(self, design: Design, study: Study) -> None:
         self.design, self.study, self.algebra = design, study, Algebra()
@@ -58,8 +58,9 @@ class Values:
                 known = sorted(self.design.definitions)
                 raise InputError(f'{what} uses "{key}", which is not a known number. {suggest(key, known)}')
         found = dimension_of(expr, lambda key: self.study.dimensions.get(key, NUMBER))
-        if found not in (NUMBER, SIZE) or _has_text(expr):
-            kind = "text" if _has_text(expr) else in_words(found)
+        is_text = isinstance(evaluate(expr, Scope(self.design.definitions)), Labels)
+        if found not in (NUMBER, SIZE) or is_text:
+            kind = "text" if is_text else in_words(found)
             raise InputError(f'{what} is "{value}", which is {kind}. Write a plain number.')
         return expr
 
@@ -128,7 +129,3 @@ class Values:
 
     def _varies(self, key: str) -> bool:
         return not self.is_fixed(name(key))
-
-
-def _has_text(expr: Expr) -> bool:
-    return expr.op == "text" or any(map(_has_text, expr.args))

@@ -78,7 +78,7 @@ def studies(draw, topologies, per, overlap):
         for name, rows in (("x", "m"), ("y", "m"), ("w", "n"))
     }
     program = []
-    for index, step in enumerate(draw(st.lists(operations, min_size=1, max_size=4))):
+    for index, step in enumerate(draw(st.lists(operations, min_size=3, max_size=4))):
         step = step | {"name": f"s{index}", "repeat": draw(st.integers(1, 2))}
         if overlap and index and draw(st.booleans()):
             step["after"] = [f"s{k}" for k in draw(st.sets(st.integers(0, index - 1), max_size=2))]

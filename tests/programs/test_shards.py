@@ -38,7 +38,7 @@ layouts = st.tuples(st.booleans(), policies, policies, st.tuples(st.integers(1, 
 
 
 def masks(layout, shape):
-    """Which elements each rank holds. A layout goes by groups or by levels, and has the outer policy first."""
+    """Which elements each rank holds. A layout goes by groups or levels, with the outer policy first."""
     by_groups, *names, tile = layout
     counts = list((GROUPS if by_groups else LEVELS).values())[::-1]
     splits = [Split(name, n, *(tile if name in TILED else ())) for name, n in zip(names, counts, strict=True)]

@@ -182,3 +182,15 @@ def test_groups_that_do_not_fit_keep_their_row(bare):
     table = costmodel.sweep(study | {"tensors": {"c": WHOLE}, "program": [ACROSS | {"over": "dp"}]})
     assert table.time_s[0] == approx(2 * (5e-6 + 4e5 / 1e10))
     assert table.reason[1] == "groups make 16 ranks, but there are only 8"
+
+
+def test_repeats_of_an_in_network_step_stay_apart(run):
+    tensors, step = {"x": WHOLE}, {"all_reduce": "x", "algorithm": "in_network"}
+    once, thrice = (run("nvlink8", tensors, [step | {"repeat": n}]).time_s for n in (1, 3))
+    assert thrice == approx(3 * once)
+
+
+def test_tensors_alone_are_only_checked_for_room(engine, machine):
+    study = {"machine": machine, "tensors": {"x": {"shape": ["m"], "dtype": "int8", "memory": "tcm"}}}
+    table = costmodel.sweep(study | {"sweep": {"m": [2**20, 2**20 + 1]}}, engine=engine)
+    assert list(table.time_s) == [0, np.inf]
