@@ -13,7 +13,9 @@ from costmodel.machines import Machine
 def link_table(costs: Costs, figures: Figures, time: float) -> pd.DataFrame:
     """A row for each one-way link, shared memory and host link in use, the busiest first."""
     resources, messages, amounts = costs.resources, costs.messages, costs.amounts
-    units = np.array([figures.unit(unit) for unit in amounts.units])
+    units = np.zeros(len(amounts.units))
+    for place in np.unique(amounts.unit[amounts.count > 0]):  # An amount of nothing may name no quantity.
+        units[place] = figures.unit(amounts.units[place])
     n_channels, n_links = len(messages.src), len(resources.links)
     sent = np.bincount(messages.channel, (amounts.count * units[amounts.unit])[messages.amount], n_channels)
     starts = resources.routes.starts[: n_channels + 1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, cast
@@ -22,6 +23,7 @@ from schedules.arrays import Ints
 # Above either, finding the best row would take longer than explaining it.
 MODEST_POINTS = 5_000_000
 MODEST_STRUCTURES = 200
+_CORRECTED_WORK = 50_000_000  # Points times steps.
 
 
 class Point:
@@ -76,7 +78,11 @@ def default_row(study: Study, engine: Engine) -> tuple[int, str]:
     if study.n_points == 1:
         return 0, ""
     sweeper = Sweeper(study, engine) if study.n_points <= MODEST_POINTS else None
-    if sweeper is None or len(sweeper.structures.designs) > MODEST_STRUCTURES:
+    if (
+        sweeper is None
+        or len(sweeper.structures.designs) > MODEST_STRUCTURES
+        or affordable_points(sweeper) < study.n_points
+    ):
         return 0, "the first, as the grid is too large to search here"
     selection = read_selection(study, top=1)
     rows = best_rows(sweeper, selection)
@@ -85,6 +91,19 @@ def default_row(study: Study, engine: Engine) -> tuple[int, str]:
     first = selection.order[0]
     best = f"the one with the {'most' if first.maximize else 'least'} {first.title}"
     return int(rows[0]), best if "objectives" in study.fields else "the fastest"
+
+
+def affordable_points(sweeper: Sweeper) -> float:
+    """How many points are quick to price. The correction may solve the whole schedule for each one."""
+    steps = [
+        sum(
+            m.compiled.n_steps
+            for m in cast(list[JobModel], sweeper.choice(key).pricers)
+            if m.compiled.correction
+        )
+        for key in sweeper.structures.designs
+    ]
+    return _CORRECTED_WORK * len(steps) / sum(steps) if any(steps) else math.inf
 
 
 def best_rows(sweeper: Sweeper, selection: Selection) -> Ints:

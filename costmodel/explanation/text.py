@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from costmodel.inputs.units import format_bandwidth, format_size, format_time
 from costmodel.outputs.escape import terminal_text
 from costmodel.outputs.readable import aligned
 
+_LONG_FRACTION = re.compile(r"^\d+\.\d{6,}")
 _WIDTH = 100
 _MOST_PHASES = 16
 _MOST_LINKS = 4
@@ -45,7 +47,11 @@ def headline(found: Explanation) -> str:
 
 
 def point_text(found: Explanation) -> str:
-    return ", ".join(f"{title} = {value}" for title, value in found.point.items())
+    """Long fractions, such as a search finds, are cut to five digits."""
+    return ", ".join(
+        f"{title} = {_LONG_FRACTION.sub(lambda digits: f'{float(digits[0]):.5g}', value)}"
+        for title, value in found.point.items()
+    )
 
 
 def sections(found: Explanation) -> Iterator[Section]:

@@ -5,6 +5,7 @@ import pickle
 import pytest
 
 import costmodel
+from costmodel.compiler import compiled
 from costmodel.explanation import explain
 from costmodel.explanation import point as points
 from costmodel.expressions import Scope, parse
@@ -176,3 +177,47 @@ def test_the_command(cli, tmp_path):
     written = json.loads(done.stdout)
     assert sum(row["time_s"] for row in written["breakdown"]) == pytest.approx(TIME)
     assert len(written["links"]) == 4
+
+
+def test_a_program():
+    found = explain(
+        {
+            "machine": STUDY["machine"],
+            "let": {"rows": 1024},
+            "tensors": {"x": {"shape": ["rows", 2048]}},
+            "program": [{"all_reduce": "x", "algorithm": "ring"}] * 2,
+        }
+    )
+    assert found.time_s == pytest.approx(2 * TIME) == found.breakdown.time_s.sum()
+    assert found.links["bytes"].tolist() == [12 * MIB] * 4
+    assert found.collective_bound is None and "any algorithm" not in str(found)
+    formula = found.formula
+    assert formula.settings["rows"] == 1024 and "program." not in str(formula)
+    scope = Scope({name: parse(text) for name, text in formula.definitions.items()}, formula.settings)
+    assert scope["time_s"] == pytest.approx(2 * TIME)
+
+
+def test_shared_links_agree_with_the_sweeps_columns():
+    study = STUDY | {"gpu.shape": 6, "chunks": 4}
+    study |= {
+        "sweep": {"algorithm": ["double_binary_tree", "pairwise"], "size": ["64 KiB", "1 MiB", "1 GiB"]}
+    }
+    del study["algorithm"], study["size"]
+    table, kinds = costmodel.sweep(study, breakdown=True), set()
+    for row in range(len(table)):
+        found = explain(study, row=row)
+        parts = found.parts.set_index("part")
+        assert found.breakdown.time_s.sum() == pytest.approx(table.time_s[row], rel=1e-9)
+        assert parts.time_s.get("sharing", 0) == pytest.approx(table["time_s.sharing"][row], abs=1e-15)
+        assert parts.bandwidth_s["gpu"] == pytest.approx(table["time_s.gpu.bandwidth"][row], rel=1e-9)
+        kinds |= {word for word in ("sharing", "floor") if word in " ".join(found.notes)}
+    assert "sharing" in kinds
+
+
+def test_a_floor_decides_where_there_is_no_correction(monkeypatch):
+    monkeypatch.setattr(compiled, "plan_correction", lambda *_, **__: (None, True))
+    # Both rings cross the link from 0 to 1, with 2 x 3 MB and 4 x 2 MB.
+    found = explain(STUDY | {"members": [[0, 1], [0, 1, 2]], "size": 6e6})
+    assert found.time_s == pytest.approx(5e-6 + 14e6 / 100e9) == found.breakdown.time_s.sum()
+    assert "too large for the correction" in found.notes[1] and "busiest link" in found.notes[2]
+    assert found.links["bytes"][0] == 14e6 and list(found.phases.phase) == ["whole run"]

@@ -1,0 +1,56 @@
+"""What a report is made of: tables of text, and pictures that need no file."""
+
+from __future__ import annotations
+
+import base64
+import io
+from typing import NamedTuple
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from costmodel.explanation.text import Table
+from costmodel.outputs.columns import meaning_of
+from costmodel.outputs.readable import value_text
+from costmodel.studies import Study
+from costmodel.sweeps.run import axis_titles
+from costmodel.sweeps.sweeper import Sweeper
+from costmodel.sweeps.table import to_frame
+from costmodel.uncertainty.labels import with_times
+from schedules.arrays import Ints
+
+
+class Picture(NamedTuple):
+    source: str  # A data URI.
+    description: str
+    width: int  # In pixels of the page, at which its text is as large as the page's.
+
+
+def picture_of(figure: Figure, description: str) -> Picture:
+    """As PNG, whose size does not grow with the points drawn."""
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=160)
+    source = "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
+    return Picture(source, description, round(100 * figure.get_figwidth()))
+
+
+def rows_table(sweeper: Sweeper, rows: Ints) -> pd.DataFrame:
+    """Some rows of the study's table, with their numbers as the index."""
+    return to_frame([(rows.shape, sweeper.rows(rows))], len(rows), axis_titles(sweeper)).set_axis(rows)
+
+
+def table_of(rows: pd.DataFrame, study: Study) -> Table:
+    """Rows of a study's table, with units. Columns that would only say that all is well are left out."""
+    study = with_times(study)
+    titles = [title for title in rows.columns if meaning_of(title, study).name not in ("feasible", "reason")]
+    columns = [[_cell(value, title, study) for value in rows[title].tolist()] for title in titles]
+    align = "".join(">" if rows[title].dtype.kind in "fiu" else "<" for title in titles)
+    return Table(titles, align, list(zip(*columns, strict=True)))
+
+
+def _cell(value: object, title: str, study: Study) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if title in ("win_rate", "feasible_rate"):
+        return f"{value:.0%}"
+    return value_text(value, meaning_of(title, study).dimension)

@@ -1,0 +1,49 @@
+"""A study, and the machines that it names, as YAML."""
+
+from __future__ import annotations
+
+import numbers
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from costmodel.inputs.yaml_files import dump_yaml
+from costmodel.machines import Machine
+from costmodel.studies import Study
+from costmodel.studies.axes import Choices
+
+_MOST_ENTRIES = 1000
+
+
+def study_text(study: Study) -> str:
+    """The study as it was run, with any overrides."""
+    return dump_yaml(_plain(study.fields.mapping))
+
+
+def machine_texts(study: Study) -> list[tuple[str, str]]:
+    """The name and the text of each machine that is not written in the study itself."""
+    if isinstance(study.fields.get("machine"), Mapping):
+        return []
+    swept = [c.options for _, c in study.swept() if isinstance(c, Choices) and c.name == "machine"]
+    machines = [m for m in (swept[0] if swept else [study.fixed.get("machine")]) if m is not None]
+    return list(dict.fromkeys((machine.name, dump_yaml(_plain(machine.document))) for machine in machines))
+
+
+def _plain(value: Any) -> Any:
+    """What only Python can put in a study, such as a function or a table, is named. Long lists are cut."""
+    if isinstance(value, Mapping):
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and not value.ndim):
+        return value.item()
+    if isinstance(value, list | tuple | range | np.ndarray):
+        more = [f"and {len(value) - _MOST_ENTRIES:,} more"] * (len(value) > _MOST_ENTRIES)
+        return [*map(_plain, value[:_MOST_ENTRIES]), *more]
+    if value is None or isinstance(value, str | numbers.Real):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Machine):
+        return value.name
+    return f"<{getattr(value, '__name__', type(value).__name__)}>"
