@@ -52,7 +52,7 @@ def plan_reshard(
     used, places = np.unique(which[moves], return_inverse=True)
     if len({sizes[k].factored()[1] for k in used}) > MAX_MESSAGE_SIZES:
         raise InputError(
-            f"at dimensions that vary, {title} has more than {MAX_MESSAGE_SIZES:,} sizes of message, which is "
+            f"at dimensions that vary, {title} has more than {MAX_MESSAGE_SIZES} sizes of message, which is "
             f"the limit. {_ADVICE}"
         )
     amounts = quantities.flows([sizes[k] for k in used], f"{title} bytes", _nest(old, new))
