@@ -31,12 +31,12 @@ def scattered(n: int) -> dict[str, np.ndarray]:
 
 
 def in_numpy(point: dict[str, np.ndarray], fixed: dict[str, float]) -> np.ndarray:
-    """The model's formula, with what is constant folded: 8 cube hops, 3 SIP hops and 7 reductions."""
+    """The model's formula, with what is constant folded: 8 cube hops, 3 SIP hops and 9 reductions."""
     size = 2 * np.ceil(point["size"] / 2)
-    per_byte = 22 / fixed["tcm.slot_bandwidth"] + 7 / fixed["reduce_bandwidth"] + 2 / fixed["hbm.bandwidth"]
+    per_byte = 24 / fixed["tcm.slot_bandwidth"] + 9 / fixed["reduce_bandwidth"] + 2 / fixed["hbm.bandwidth"]
     per_byte = per_byte + 8 / point["cube.bandwidth"] + 3 / point["sip.bandwidth"]
     time = 2 * fixed["hbm.latency"] + 8 * point["cube.latency"] + 3 * point["sip.latency"] + size * per_byte
-    return np.where(6 * size <= fixed["tcm.capacity"] - fixed["tcm.reserved"], time, np.inf)
+    return np.where(7 * size <= fixed["tcm.capacity"] - fixed["tcm.reserved"], time, np.inf)
 
 
 def measure() -> list[Row]:

@@ -8,35 +8,51 @@ from typing import TYPE_CHECKING, Any
 from schedules.errors import InputError
 
 if TYPE_CHECKING:
-    from costmodel.machines import load_machine as load_machine
-    from costmodel.measurements import read_measurements as read_measurements
-    from costmodel.models.model import Model as Model
-    from costmodel.models.model import compile as compile
-    from costmodel.sweeps.run import sweep as sweep
-    from schedules.communicator import Communicator as Communicator
+    from costmodel.calibration import calibrate
+    from costmodel.explanation import Explanation, explain
+    from costmodel.machines import load_machine
+    from costmodel.measurements import read_measurements
+    from costmodel.models.model import Model, compile
+    from costmodel.outputs.plots import plot_sweep
+    from costmodel.reporting import report
+    from costmodel.search import NothingFeasible, Problem, optimize
+    from costmodel.streaming.reduce import reduce_sweep
+    from costmodel.streaming.stream import stream_sweep
+    from costmodel.sweeps.run import sweep
+    from schedules.communicator import Communicator
 
-# Each is imported when it is first used, so that `costmodel --help` starts at once.
+__all__ = [
+    "Communicator", "Explanation", "InputError", "Model", "NothingFeasible", "Problem", "calibrate",
+    "compile", "explain", "load_machine", "optimize", "plot_sweep", "read_measurements", "reduce_sweep",
+    "report", "stream_sweep", "sweep",
+]  # fmt: skip
+
+# Each name is imported when it is first used, so that `costmodel --help` starts at once.
 _HOMES = {
-    "Communicator": "schedules.communicator",
-    "Model": "costmodel.models.model",
-    "compile": "costmodel.models.model",
-    "load_machine": "costmodel.machines",
-    "read_measurements": "costmodel.measurements",
-    "sweep": "costmodel.sweeps.run",
+    "costmodel.calibration": ("calibrate",),
+    "costmodel.explanation": ("Explanation", "explain"),
+    "costmodel.machines": ("load_machine",),
+    "costmodel.measurements": ("read_measurements",),
+    "costmodel.models.model": ("Model", "compile"),
+    "costmodel.outputs.plots": ("plot_sweep",),
+    "costmodel.reporting": ("report",),
+    "costmodel.search": ("NothingFeasible", "Problem", "optimize"),
+    "costmodel.streaming.reduce": ("reduce_sweep",),
+    "costmodel.streaming.stream": ("stream_sweep",),
+    "costmodel.sweeps.run": ("sweep",),
+    "schedules.communicator": ("Communicator",),
 }
-_SUBPACKAGES = ("commands", "placement")
-
-__all__ = ["InputError"]
-__all__ += sorted(_HOMES)
+_PUBLIC_PACKAGES = ("commands", "comms", "placement", "search", "uncertainty")
 
 
 def __getattr__(name: str) -> Any:
-    if name in _SUBPACKAGES:
+    if name in _PUBLIC_PACKAGES:
         return importlib.import_module(f"{__name__}.{name}")
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
-    return globals()[name]
+    for home, names in _HOMES.items():
+        if name in names:
+            globals()[name] = getattr(importlib.import_module(home), name)
+            return globals()[name]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

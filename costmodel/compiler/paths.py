@@ -132,7 +132,7 @@ def _mix_covers(
     the payoffs scaled and raised by 2, the simplex method maximizes sum(y) subject to payoffs @ y <= 1, and
     the game is worth 1 / sum(y) - 2.
     """
-    m, n = count - 1, 0
+    m, n = count - 1, wide(0)
     for f in range(compared):
         low = high = 0.0
         for j in range(first, first + count):

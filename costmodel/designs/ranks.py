@@ -13,7 +13,7 @@ from costmodel.inputs.units import read_flag
 from costmodel.machines import Machine
 from schedules.arrays import Ints
 from schedules.communicator import Communicator, parse_mapping
-from schedules.errors import InputError
+from schedules.errors import InputError, located
 from schedules.network import groups_over
 
 RANK_SETTINGS = ("over", "ranks", "nodes", "members", "split", "mapping")
@@ -42,7 +42,8 @@ def read_groups(machine: Machine, settings: Mapping[str, Any]) -> list[Ints]:
     else:
         groups = [np.arange(len(world))]
     if settings.get("split") is not None:
-        groups = _split(groups, settings["split"])
+        with located("split"):
+            groups = _split(groups, settings["split"])
     return [world[group] for group in groups]
 
 
@@ -62,8 +63,9 @@ def _world(machine: Machine, settings: Mapping[str, Any]) -> Ints:
     if settings.get("mapping") is not None:
         if settings.get("nodes") is not None:
             raise InputError("mapping and nodes both say where the ranks are. Keep one.")
-        devices = parse_mapping(settings["mapping"])
-        Communicator.world(len(devices), devices)
+        with located("mapping"):
+            devices = parse_mapping(settings["mapping"])
+            Communicator.world(len(devices), devices)
         if max(devices) >= machine.n_ranks:
             raise InputError(
                 f"mapping has device {max(devices)}, but the machine's are 0 to {machine.n_ranks - 1}."
@@ -106,7 +108,8 @@ def _members(value: object, n_ranks: int) -> list[Ints]:
             [r if type(r) is int and 0 <= r < n_ranks else _rank(r, n_ranks) for r in listed], int
         )
         if len(np.unique(group)) < len(group):
-            Communicator.world(len(group), group.tolist())  # Names both ranks and the device.
+            with located("members"):
+                Communicator.world(len(group), group.tolist())  # Refuses, naming both ranks and the device.
         groups.append(group)
     if not groups or not all(map(len, groups)):
         raise InputError("members has an empty group. Write lists of ranks, such as [[0, 1], [2, 3]].")

@@ -54,6 +54,14 @@ def evaluate(expr: Expr, scope: Scope | Mapping[str, Any]) -> Any:
         return _OPERATIONS[expr.op](*(np.asarray(arg, np.float64) for arg in args))
 
 
+def evaluate_number(expr: Expr, scope: Scope) -> float:
+    """The value of an expression that must come to one number."""
+    value = evaluate(expr, scope)
+    if isinstance(value, Labels):
+        raise InputError(f"{expr} is text, not a number.")
+    return float(value)
+
+
 def _compare_text(expr: Expr, *args: Any) -> Any:
     if expr.op not in ("==", "!=") or not all(isinstance(arg, Labels) for arg in args):
         raise InputError(

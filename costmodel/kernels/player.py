@@ -93,21 +93,21 @@ def _loop(op: int, to: int, a: int, b: int, x: float, y: float, k: float, n: int
 @helper
 def _block(op: int, to: int, a: int, b: int, x: float, y: float, k: float, n: int) -> None:
     if op == AXPY:
-        _loop(AXPY, to, a, b, x, y, k, n)
+        _loop(wide(AXPY), to, a, b, x, y, k, n)
     elif op == MUL:
-        _loop(MUL, to, a, b, x, y, k, n)
+        _loop(wide(MUL), to, a, b, x, y, k, n)
     elif op == MAX:
-        _loop(MAX, to, a, b, x, y, k, n)
+        _loop(wide(MAX), to, a, b, x, y, k, n)
     elif op == DIV:
-        _loop(DIV, to, a, b, x, y, k, n)
+        _loop(wide(DIV), to, a, b, x, y, k, n)
     elif op == WHOLE:
-        _loop(WHOLE, to, a, b, x, y, k, n)
+        _loop(wide(WHOLE), to, a, b, x, y, k, n)
     elif op == GUARD:
-        _loop(GUARD, to, a, b, x, y, k, n)
+        _loop(wide(GUARD), to, a, b, x, y, k, n)
     elif op == SQRT:
-        _loop(SQRT, to, a, b, x, y, k, n)
+        _loop(wide(SQRT), to, a, b, x, y, k, n)
     elif op <= TERM:  # A copy, as for OUTPUT.
-        _loop(TERM, to, a, b, x, y, k, n)
+        _loop(wide(TERM), to, a, b, x, y, k, n)
     else:
         out, left, right = _at(to), _at(a), _at(b)
         for i in range(n):

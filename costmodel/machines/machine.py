@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from costmodel.expressions import Expr, Scope
+from costmodel.expressions import Expr, Scope, evaluate_number, name
 from costmodel.machines import numbers
 from costmodel.machines.calibration import Measured
 from costmodel.machines.numbers import Range
@@ -70,7 +70,7 @@ class Machine:
     document: Mapping[str, Any] = field(repr=False)  # As read, with keys in lower case.
 
     def __getitem__(self, setting: str) -> float:
-        return float(Scope(self.definitions)[setting])
+        return evaluate_number(name(setting), Scope(self.definitions, self.counts))
 
     @cached_property
     def network(self) -> Network:

@@ -10,6 +10,7 @@ import numpy as np
 from costmodel.designs.design import Design
 from costmodel.designs.job import Detail, Engine, Job, Priced, Pricer
 from costmodel.expressions import LabelColumn, Labels
+from costmodel.models.caveats import SKIPPED, UNCORRECTED, Caveat
 from schedules.errors import NotApplicable, TooLarge
 
 
@@ -34,6 +35,12 @@ class Choice:
                 skipped.append(job.algorithm)
                 self.reason = "every algorithm is too large"
         self.skipped = tuple(dict.fromkeys(skipped))
+
+    @property
+    def caveats(self) -> tuple[Caveat, ...]:
+        jobs = zip(self.jobs, self.pricers, strict=True)
+        rough = [job.algorithm for job, pricer in jobs if getattr(pricer, "uncorrected", False)]
+        return (*((SKIPPED, name) for name in self.skipped), *((UNCORRECTED, name) for name in rough))
 
     def price(self, values: Mapping[str, Any], detail: Detail) -> tuple[Priced, np.ndarray]:
         """Also gives the place in `jobs` of each point's winner, or -1 where there is none."""

@@ -68,6 +68,10 @@ class JobModel:
         return self.compiled.contended
 
     @property
+    def uncorrected(self) -> bool:
+        return self.compiled.uncorrected
+
+    @property
     def cheap_bound(self) -> Callable[[Mapping[str, Any]], np.ndarray] | None:
         """A lower bound on the time, where that is much quicker to find than the time itself."""
         is_slow = self.compiled.correction or (self.contended and self.compiled.finder)

@@ -52,6 +52,8 @@ class JobTape:
 
     def _stages(self, kept: Paths) -> int:
         starts, base, vectors = kept
+        if not vectors.shape[1]:
+            return self.tape.zero
         kinds, first = number_rows(np.ascontiguousarray(vectors.T))
         sums: dict[int, int] = {}
         stages: list[int] = []

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from typing import Any, cast
 
@@ -16,6 +15,7 @@ from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import read_quantity
 from costmodel.kernels.points import Points
 from costmodel.machines import MachineSource
+from costmodel.models.caveats import warn_of
 from costmodel.models.choice import Choice
 from costmodel.models.job_model import CompiledEngine, JobModel
 from costmodel.studies import Study, load_study
@@ -41,14 +41,8 @@ def compile(machine: MachineSource, settings: Mapping[str, Any] | None = None, /
         document["size"] = DEFAULT_SIZE
     study = load_study(document)
     model = Model(study, Structures(study).designs[()])
-    warn_of_skipped(model.skipped)
+    warn_of(model._choice.caveats)
     return model
-
-
-def warn_of_skipped(skipped: tuple[str, ...]) -> None:
-    if skipped:
-        advice = "Raise max_messages, or name one, to price them."
-        warnings.warn(f"auto skipped {', '.join(skipped)}: too many messages. {advice}", stacklevel=3)
 
 
 class Model:

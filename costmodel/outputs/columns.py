@@ -11,6 +11,7 @@ from costmodel.studies.names import RESULTS
 from costmodel.sweeps.results import PART_PREFIX
 
 _TWINS = {"size": "n_elem", "n_elem": "size"}
+_ADDED_TIMES = ("time_p5_s", "time_p50_s", "time_p95_s", "event_time_s")
 
 
 class Meaning(NamedTuple):
@@ -31,7 +32,9 @@ def meaning_of(title: str, study: Study | None) -> Meaning:
     swept = {column.name: k for k, column in study.swept()}
     names = _rests_on(expr, study)
     return Meaning(
-        NUMBER
+        TIME
+        if title in _ADDED_TIMES
+        else NUMBER
         if _is_rescaled(expr, study)
         else dimension_of(expr, lambda key: study.dimensions.get(key, NUMBER)),
         frozenset(swept[key] for key in names if key in swept),

@@ -16,7 +16,6 @@ from costmodel.studies import Study
 from costmodel.sweeps.run import axis_titles
 from costmodel.sweeps.sweeper import Sweeper
 from costmodel.sweeps.table import to_frame
-from costmodel.uncertainty.labels import with_times
 from schedules.arrays import Ints
 
 
@@ -41,7 +40,7 @@ def rows_table(sweeper: Sweeper, rows: Ints) -> pd.DataFrame:
 
 def table_of(rows: pd.DataFrame, study: Study) -> Table:
     """Rows of a study's table, with units. Columns that would only say that all is well are left out."""
-    study = with_times(study)
+    study = study
     titles = [title for title in rows.columns if meaning_of(title, study).name not in ("feasible", "reason")]
     columns = [[_cell(value, title, study) for value in rows[title].tolist()] for title in titles]
     align = "".join(">" if rows[title].dtype.kind in "fiu" else "<" for title in titles)

@@ -10,7 +10,7 @@ import numpy as np
 from costmodel.inputs.units import SIZE
 from costmodel.outputs.readable import value_text
 from costmodel.studies import Study, StudySource, load_study
-from costmodel.uncertainty.labels import design_names, dimension_in, with_times
+from costmodel.uncertainty.labels import design_names, dimension_in
 from schedules.errors import InputError
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def plot_designs(table: pd.DataFrame, study: StudySource) -> Figure:
     """For a table from `optimize`: the best designs as bars, or the front for each pair of objectives."""
     if not table.attrs.get("objectives") or not len(table):
         raise InputError("plot_designs takes the table that optimize returns. For a sweep, use plot_sweep.")
-    study = with_times(load_study(study))
+    study = load_study(study)
     return (_front if len(table.attrs["objectives"]) > 1 else _ranking)(table, study)
 
 

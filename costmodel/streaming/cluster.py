@@ -196,7 +196,7 @@ class Cluster:
             raise InputError("the connection to the scheduler was lost. Check it, and run again.") from error
 
 
-def _run(token: str, payload: bytes, work: bytes) -> tuple[Any, tuple[str, ...]]:
+def _run(token: str, payload: bytes, work: bytes) -> tuple[Any, tuple[Caveat, ...]]:
     """On a worker. A mistake in the study is returned, since Dask would log a traceback for it."""
     with _lock:
         sweeper = _sweepers.pop(token, None) or _loaded(payload)

@@ -22,7 +22,7 @@ class Runner(Protocol):
 
     @property
     def caveats(self) -> tuple[Caveat, ...]:
-        """The algorithms that `auto` has left out so far."""
+        """Those of the designs compiled so far."""
 
     def map(self, task: Callable[[Sweeper, T], R], items: Iterable[T]) -> Iterator[R]:
         """`task` of the sweeper and each item, in order. Only a few results are held at a time."""

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import os
-import re
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,20 +11,18 @@ from typing import Any
 import numpy as np
 
 from costmodel.expressions import Expr, Scope, dimension_of, evaluate_number, number
-from costmodel.inputs.csv_files import read_csv
 from costmodel.inputs.fields import Fields, read_list, read_whole
 from costmodel.inputs.limits import MAX_AXIS_VALUES
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import NUMBER, parse_quantity
 from costmodel.machines.numbers import A_VARIABLE
 from costmodel.studies.axes import Axis, Bounds, Choices, Column, Numbers
+from costmodel.studies.points import PointTable
 from costmodel.studies.ranges import read_range, read_shapes
 from costmodel.studies.settings import Settings, is_count, read_variable, shown, takes_mapping
 from schedules.errors import InputError, located, suggest
 
 _SEARCH_POINTS = 9  # Of a range that gives only its ends, in a study that searches or samples.
-_DIGITS_AND_MARKS = re.compile(r"[+-]?\d+[.,]\d+")
-_DECIMAL_COMMA = re.compile(r"([+-]?\d+),(\d{1,2}|\d{4,}|(?<=\b0,)\d{3})(\s*[^\W\d].*)")  # Before a unit.
 
 
 @dataclass
@@ -56,19 +52,9 @@ class AxisReader:
             raise InputError(f"the axis {key} has an empty value.")
         return Axis(key, (self._column(key, title, entries, fields.bare, place),))
 
-    def table(self, source: Any) -> Axis:
-        """One axis from a CSV file, a DataFrame or a mapping of columns. Numbers need no units."""
-        places: Sequence[str] = ()
-        if isinstance(source, str | os.PathLike):
-            path = os.path.join(self.settings.folder or "", source)
-            csv = read_csv(path)
-            if not csv.rows:
-                raise InputError(f"{path} has a header and no rows. Give it a row for each point.")
-            places = [f"{path}:{line}" for line in csv.lines]
-            source = {name: [_cell(csv, row, name) for row in range(len(csv.rows))] for name in csv.columns}
-        elif hasattr(source, "columns"):
-            source = {name: _frame_column(source[name]) for name in source.columns}
-        fields = Fields(source, "points")
+    def table(self, points: PointTable) -> Axis:
+        """One axis with all the columns. Numbers need no units."""
+        fields, places = points
         columns = []
         for key, title in fields.written.items():
             values = (
@@ -241,18 +227,6 @@ def _floats(values: Any, key: str) -> np.ndarray:
         raise InputError(f"{key} has a number that is too large.") from None
 
 
-def _cell(csv: Any, row: int, column: str) -> Any:
-    text = csv.rows[row][column].strip()
-    try:
-        value = csv.number(row, column)
-    except InputError:
-        if _DIGITS_AND_MARKS.fullmatch(text):  # A number that can be read in two ways is not a label.
-            raise
-        match = _DECIMAL_COMMA.fullmatch(text)
-        return f"{match[1]}.{match[2]}{match[3]}" if match else text or None
-    return int(value) if value.is_integer() else value
-
-
 def _check_no_gaps(key: str, values: list[Any], places: Sequence[str]) -> None:
     for row, value in enumerate(values):
         if value is None or (isinstance(value, str) and value.lower() in ("n/a", "na", "null", "none")):
@@ -260,11 +234,6 @@ def _check_no_gaps(key: str, values: list[Any], places: Sequence[str]) -> None:
                 raise InputError(
                     f"{key} is {value or 'empty'}. A point needs a value in each column of numbers."
                 )
-
-
-def _frame_column(column: Any) -> Any:
-    """A DataFrame's column, with None for each gap."""
-    return column.astype(object).where(column.notna(), None).tolist() if column.hasnans else column.to_numpy()
 
 
 def _told_apart(key: str, texts: list[Any]) -> list[Any]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import os
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from costmodel.inputs.fields import Fields
 from costmodel.inputs.units import parse_quantity
 from costmodel.inputs.yaml_files import Located
+from costmodel.studies.points import read_points
 from costmodel.studies.settings import takes_list, takes_mapping
 from schedules.errors import InputError
 
@@ -19,17 +21,20 @@ def overridden(document: Mapping[str, Any], overrides: Mapping[str, Any]) -> Map
     """One value fixes a setting or a variable, and a list or a range sweeps it.
 
     A swept setting keeps its column. For a key of a linked axis, a value picks the entries that have it, or,
-    if none does, goes into all of them. Bare numbers mean what they mean in the study itself.
+    if none does, goes into all of them. The columns of `points` replace what the study gives for them.
+    Bare numbers mean what they mean in the study itself.
     """
+    given = Fields(overrides, "the settings")
+    if "points" in given:
+        document = _without_columns_of(given, document)
     top = Fields(document, "the study")
     result = _copy(document)
     sweep, let = (_copy(Fields(top.get(key) or {}, key).mapping) for key in ("sweep", "let"))
-    given = Fields(overrides, "the settings")
     for key, written in given.written.items():
         value = given.get(key)
         if key in _BLOCKS:
             _drop(result, key)
-            result[key] = value
+            result[key] = _block(key, value, top.get(key))
             continue
         many = _is_axis(key, value)
         if key in _ALTERNATIVES:
@@ -49,6 +54,49 @@ def overridden(document: Mapping[str, Any], overrides: Mapping[str, Any]) -> Map
         if key not in given.written and (block or key in top.written):
             result[top.written.get(key, key)] = block
     return result
+
+
+def _block(key: str, value: Any, own: Any) -> Any:
+    """A path of points is the caller's, not the study's. Samples keep the count or the seed not given."""
+    if key == "points" and isinstance(value, str | os.PathLike):
+        return os.path.abspath(value)
+    if key != "samples" or value is None:
+        return value
+    merged: dict[str, Any] = {}
+    for samples in (own, value):
+        fields = Fields(samples if isinstance(samples, Mapping) else {"points": samples}, "samples")
+        merged |= {name: fields.get(name) for name in fields.written if name in fields}
+    if "points" not in merged:
+        raise InputError("a seed chooses among samples, and the study has none. Add --samples N.")
+    return merged
+
+
+def _without_columns_of(given: Fields, document: Mapping[str, Any]) -> Mapping[str, Any]:
+    names = set(read_points(given.get("points"), None).columns.written)
+    names |= {_ALTERNATIVES[name] for name in names if name in _ALTERNATIVES}
+    if both := sorted(names.intersection(given.written)):
+        raise InputError(f"--set gives {both[0]}, and so do the points. Keep one.")
+    top = _without(document, names)
+    for block, written in Fields(top, "the study").written.items():
+        if block in ("let", "sweep") and isinstance(top[written], Mapping):
+            top[written] = inner = _without(top[written], names)
+            for axis, key in Fields(inner, block).written.items():
+                entries = inner[key]
+                is_linked = isinstance(entries, list) and all(isinstance(e, Mapping) for e in entries)
+                if is_linked and not takes_mapping(axis):
+                    rest = [_without(entry, names) for entry in entries]
+                    if rest != entries:
+                        inner[key] = [entry for k, entry in enumerate(rest) if entry not in rest[:k]]
+                    if entries and not any(rest):
+                        del inner[key]
+    return top
+
+
+def _without(mapping: Mapping[Any, Any], names: Collection[str]) -> dict[Any, Any]:
+    copy = _copy(mapping)
+    for name in names:
+        _drop(copy, name)
+    return copy
 
 
 def _is_axis(key: str, value: Any) -> bool:

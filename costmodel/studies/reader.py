@@ -19,6 +19,7 @@ from costmodel.studies.axes import Axis
 from costmodel.studies.axis_reader import AxisReader, sampled
 from costmodel.studies.names import check_cycles, check_names
 from costmodel.studies.overrides import overridden
+from costmodel.studies.points import PointTable, read_points
 from costmodel.studies.settings import Settings, read_variable, takes_list
 from costmodel.studies.study import Formula, Study
 from schedules.errors import InputError, located, suggest
@@ -53,7 +54,9 @@ def load_study(source: StudySource, overrides: Mapping[str, Any] | None = None) 
 def _read(top: Fields, path: Path | None) -> Study:
     folder = path.absolute().parent if path else None
     sweep = top.optional("sweep", lambda value: Fields(value, "sweep"), Fields({}, "sweep"))
-    settings = Settings(_machines(top, sweep, path and path.parent), path and path.parent)
+    beside = path.parent if path else None  # As the user wrote it, for messages.
+    points = top.optional("points", lambda value: read_points(value, beside))
+    settings = Settings(_machines(top, sweep, points, beside), beside)
     places = {key: top.place(key) for key in top.written}
 
     fixed, numbers = dict[str, Any](), dict[str, Any]()
@@ -76,7 +79,7 @@ def _read(top: Fields, path: Path | None) -> Study:
             )
     check_cycles(variables, places)
 
-    axes = _axes(top, sweep, AxisReader(settings, variables, "objectives" in top or "samples" in top))
+    axes = _axes(top, sweep, points, AxisReader(settings, variables, "objectives" in top or "samples" in top))
     swept: set[str] = set()
     for column in (column for axis in axes for column in axis.columns):
         if column.name in swept or column.name in (*fixed, *numbers, *variables):
@@ -107,7 +110,7 @@ def _read(top: Fields, path: Path | None) -> Study:
     return replace(study, structural=structural, dimensions=dimensions)
 
 
-def _machines(top: Fields, sweep: Fields, folder: Path | None) -> list[Machine]:
+def _machines(top: Fields, sweep: Fields, points: PointTable | None, folder: Path | None) -> list[Machine]:
     """Every machine that the study names, since their levels and memories decide what settings there are."""
     if "machine" in top:
         return [top.required("machine", lambda value: load_machine(value, folder))]
@@ -124,6 +127,10 @@ def _machines(top: Fields, sweep: Fields, folder: Path | None) -> list[Machine]:
             else:
                 continue
             machines += [load_machine(entry, folder) for entry in entries if entry is not None]
+    if points is not None and "machine" in points.columns:
+        with located(top.place("points")):
+            names = dict.fromkeys(map(str, read_list(points.columns.get("machine"), "machine")))
+            machines += [load_machine(name, folder) for name in names]
     if not machines:
         if "levels" in top:
             raise InputError("this is a machine, not a study. Name it in a study, or use costmodel predict.")
@@ -147,14 +154,14 @@ def _check_fixed(settings: Settings, key: str, written: Any, value: Any) -> None
         raise InputError(f"{key} has a list of values. To sweep it, move it under sweep.")
 
 
-def _axes(top: Fields, sweep: Fields, reader: AxisReader) -> list[Axis]:
+def _axes(top: Fields, sweep: Fields, points: PointTable | None, reader: AxisReader) -> list[Axis]:
     axes = []
     for key in sweep.written:
         with located(sweep.place(key)):
             axes.append(reader.axis(sweep, key))
-    if top.get("points") is not None:
+    if points is not None:
         with located(top.place("points")):
-            axes.append(reader.table(top.get("points")))
+            axes.append(reader.table(points))
     axes = top.optional("samples", lambda value: sampled(axes, value), axes)
     if len(axes) > MAX_AXES:
         raise InputError(

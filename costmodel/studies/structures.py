@@ -13,11 +13,11 @@ import numpy as np
 
 from costmodel.designs.design import Design, collective_design, start_design
 from costmodel.designs.ranks import RANK_SETTINGS, DoesNotFit
-from costmodel.expressions import Expr, Scope, evaluate, number
+from costmodel.expressions import Expr, Scope, evaluate_number, number
 from costmodel.inputs.limits import MAX_STRUCTURES
 from costmodel.machines import change_machine
 from costmodel.studies.axes import Axis, Choices, Numbers
-from costmodel.studies.settings import is_count, shown
+from costmodel.studies.settings import expressions_in, is_count, shown
 from costmodel.studies.study import Study
 from schedules.arrays import Ints
 from schedules.errors import InputError, located
@@ -109,12 +109,7 @@ def _started(settings: dict[str, Any], numbers: Mapping[str, Expr], misfits: lis
     counts = {key: value for key, value in settings.items() if is_count(key)}
     counts |= {f"groups.{key}": value for key, value in settings.get("groups", {}).items()}
     known = {key: value if isinstance(value, Expr) else number(value) for key, value in counts.items()}
-    shapes = {
-        key: _worked_out(v, key, {**known, **numbers})
-        for key, v in settings.items()
-        if key.endswith(".shape")
-    }
-    settings |= shapes
+    settings |= _shapes(settings, {**known, **numbers})
     if any(isinstance(value, Expr) for value in counts.values()):
         reshaped = {
             key: value for key, value in settings.items() if key.endswith((".shape", ".topology", ".links"))
@@ -159,6 +154,18 @@ def _started(settings: dict[str, Any], numbers: Mapping[str, Expr], misfits: lis
     return replace(design, settings=settings, definitions=definitions, labels={**design.labels, **labels})
 
 
+def _shapes(settings: Mapping[str, Any], definitions: Mapping[str, Expr]) -> dict[str, tuple[int, ...]]:
+    """A shape may use the size of any level whose shape is written out, or is worked out before its own."""
+    shapes = {
+        level.name: settings.get(f"{level.name}.shape", level.topology.shape)
+        for level in settings["machine"].levels
+    }
+    for level, shape in shapes.items():
+        sizes = {f"{key}.size": number(math.prod(s)) for key, s in shapes.items() if not expressions_in(s)}
+        shapes[level] = _worked_out(shape, f"{level}.shape", {**sizes, **definitions})
+    return {key: shapes[level] for level in shapes if (key := f"{level}.shape") in settings}
+
+
 def _worked_out(value: Any, key: str, definitions: Mapping[str, Expr]) -> Any:
     if isinstance(value, tuple):
         return tuple(_worked_out(part, key, definitions) for part in value)
@@ -167,7 +174,7 @@ def _worked_out(value: Any, key: str, definitions: Mapping[str, Expr]) -> Any:
     if not isinstance(value, Expr):
         return value
     try:
-        found = float(evaluate(value, Scope(definitions)))
+        found = evaluate_number(value, Scope(definitions))
     except InputError as error:
         raise InputError(f"{key} cannot be worked out: {error}") from None
     if not math.isfinite(found) or abs(found - round(found)) > 1e-9:

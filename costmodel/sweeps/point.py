@@ -8,7 +8,7 @@ import numpy as np
 
 from costmodel.designs.job import Engine
 from costmodel.expressions import Labels, Scope
-from costmodel.models.model import warn_of_skipped
+from costmodel.models.caveats import warn_of
 from costmodel.studies import Study
 from costmodel.sweeps.grid import Boxes
 from costmodel.sweeps.results import PART_PREFIX
@@ -27,7 +27,7 @@ def price_one(study: Study, engine: Engine | None = None) -> dict[str, Any]:
     if design.collective is None:
         raise InputError(design.reason)
     row = {title: _plain(values) for title, values in sweeper.block(Boxes(())[0]).items()}
-    warn_of_skipped(sweeper.skipped)
+    warn_of(sweeper.caveats)
     parts = {t.removeprefix(PART_PREFIX): row.pop(t) for t in list(row) if t.startswith(PART_PREFIX)}
     size = float(Scope(design.definitions)["size"])
     return {

@@ -12,8 +12,8 @@ from costmodel.designs.job import Engine
 from costmodel.inputs.fields import read_whole
 from costmodel.inputs.limits import MAX_TABLE_ROWS
 from costmodel.kernels.threads import using_threads
+from costmodel.models.caveats import warn_of
 from costmodel.models.job_model import CompiledEngine
-from costmodel.models.model import warn_of_skipped
 from costmodel.studies import Study, StudySource, load_study
 from costmodel.sweeps.grid import BLOCK_POINTS, Boxes
 from costmodel.sweeps.results import uses
@@ -52,7 +52,7 @@ def sweep(
     with using_threads(threads):
         blocks = ((box.shape, sweeper.block(box, progress=progress)) for box in boxes)
         table = with_samples(to_frame(blocks, study.n_points, axis_titles(sweeper)))
-    warn_of_skipped(sweeper.skipped)
+    warn_of(sweeper.caveats)
     for axis in _idle_axes(sweeper, table):
         warnings.warn(f"the axis {axis} changes no result.", stacklevel=2)
     return table

@@ -9,6 +9,7 @@ import numpy as np
 
 from costmodel.designs.job import Detail, Engine
 from costmodel.expressions import LabelColumn, Labels, Scope, evaluate
+from costmodel.models.caveats import Caveat
 from costmodel.models.choice import Choice
 from costmodel.models.job_model import CompiledEngine
 from costmodel.studies import Study
@@ -34,9 +35,9 @@ class Sweeper:
         self._choices: dict[Key, Choice] = {}
 
     @property
-    def skipped(self) -> tuple[str, ...]:
-        """The algorithms that `auto` has left out so far, for their size."""
-        return tuple(dict.fromkeys(name for choice in self._choices.values() for name in choice.skipped))
+    def caveats(self) -> tuple[Caveat, ...]:
+        """Those of the designs compiled so far."""
+        return tuple(dict.fromkeys(caveat for choice in self._choices.values() for caveat in choice.caveats))
 
     def choice(self, key: Key) -> Choice:
         if key not in self._choices:

@@ -4,26 +4,17 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from costmodel.inputs.units import TIME, Dimension
+from costmodel.inputs.units import Dimension
 from costmodel.outputs.columns import meaning_of
 from costmodel.outputs.readable import aligned, value_text
 from costmodel.studies import Study
-from costmodel.uncertainty.analysis import PERCENTILES
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _NAME_WIDTH = 60
-
-
-def with_times(study: Study) -> Study:
-    """The study, knowing that the columns added to its table are times."""
-    return replace(
-        study, dimensions={**study.dimensions, **dict.fromkeys([*PERCENTILES, "event_time_s"], TIME)}
-    )
 
 
 def dimension_in(title: str, study: Study) -> Dimension:

@@ -4,7 +4,6 @@ import pytest
 
 import costmodel
 from costmodel import InputError
-from costmodel.streaming.sources import load_with_points
 
 HEAD = "machine: sip6\ncollective: all_reduce\nalgorithm: lrab\nover: [sip]\n"
 PLAIN = {"machine": "sip6", "collective": "all_reduce", "algorithm": "lrab", "over": ["sip"]}
@@ -13,12 +12,13 @@ CLEAN = "size,sip.latency,buffer_kind\n1024,1.5e-7,tcm\n65536,2.5e-6,hbm\n"
 
 @pytest.fixture
 def priced(tmp_path):
-    def price(points=None, study="", overrides=None, **options):
+    def price(points=None, study="", overrides=None, samples=None, seed=None):
+        options = {} if samples is None and seed is None else {"samples": {"points": samples, "seed": seed}}
         (tmp_path / "study.yaml").write_text(HEAD + study)
         if points is not None:
             (tmp_path / "points.csv").write_bytes(points if isinstance(points, bytes) else points.encode())
             options["points"] = tmp_path / "points.csv"
-        return costmodel.sweep(load_with_points(tmp_path / "study.yaml", overrides or {}, **options))
+        return costmodel.sweep(tmp_path / "study.yaml", (overrides or {}) | options)
 
     return price
 
@@ -112,3 +112,12 @@ def test_sobol_samples_fill_each_range_evenly_and_repeat(priced, same):
     same(priced(study=study + "samples: {points: 8, seed: 5}", samples=64), table)
     same(priced(study=study + "samples: 64", seed=5), table)
     assert not priced(study=study, samples=64)["size"].equals(table["size"])
+
+
+def test_points_may_name_the_machine():
+    points = pd.DataFrame({"machine": ["nvlink8", "wafer"], "size": [1e6, 1e6]})
+    study = {"collective": "all_gather", "algorithm": "ring", "ranks": 4}
+    alone = [
+        costmodel.sweep({**study, "machine": name, "size": 1e6}).time_s.item() for name in points.machine
+    ]
+    assert costmodel.sweep({**study, "points": points}).time_s.tolist() == alone

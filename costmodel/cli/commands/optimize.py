@@ -60,7 +60,7 @@ def run(
     from costmodel.search.run import Optimization
     from costmodel.search.second_opinion import MAX_STEPS
     from costmodel.search.winners import map_axes
-    from costmodel.uncertainty.labels import effects_text, with_times
+    from costmodel.uncertainty.labels import effects_text
 
     if pictures := [(path, draw) for path, draw in ((plot, plot_designs), (winners, plot_winners)) if path]:
         from costmodel.outputs.figures import check_figure_path, save_figure
@@ -89,7 +89,7 @@ def run(
     for path, draw in pictures:
         save_figure(draw(table, loaded), path)
     if form or not output:
-        print_table(table, with_times(loaded), form.value if form else None)
+        print_table(table, loaded, form.value if form else None)
     if "effects" in table.attrs:
         print(effects_text(table), end="", file=sys.stderr)
     wrote = " and ".join(str(path) for path in (output, plot, winners) if path)

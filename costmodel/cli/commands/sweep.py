@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,13 +14,16 @@ import typer
 from costmodel.cli.choices import ENGINE, FORMAT, EngineName, open_engine
 from costmodel.cli.options import SET, STUDY, read_overrides
 from costmodel.cli.progress import progress_bar
-from costmodel.inputs.limits import MAX_TABLE_ROWS
+from costmodel.inputs.limits import MAX_AXIS_VALUES, MAX_TABLE_ROWS
 from costmodel.inputs.shipped import find_file
 from costmodel.outputs.escape import terminal_text
 from costmodel.outputs.tables import check_table_path, is_folder, print_table, write_table
 from schedules.errors import InputError
 
 if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
     from costmodel.studies import Study
 
 _STREAM_FROM = MAX_TABLE_ROWS // 5  # A file of more points is written a block at a time, to spare memory.
@@ -105,10 +109,10 @@ def run(
 
     from costmodel.outputs.readable import summary_line
     from costmodel.streaming.reduce import reduce_sweep
-    from costmodel.streaming.sources import load_with_points
+    from costmodel.studies import load_study
     from costmodel.sweeps.run import sweep
 
-    loaded = load_with_points(study, read_overrides(assignments), points, samples, seed)
+    loaded = load_study(study, read_overrides(assignments) | _other_points(points, samples, seed))
     common: dict[str, Any] = {"breakdown": breakdown, "engine": open_engine(engine), "threads": threads}
     large: dict[str, Any] = {"where": where or None, "scheduler": scheduler}
     if output and (to_folder or (loaded.n_points > _STREAM_FROM and not (is_ranked or plot or form))):
@@ -116,7 +120,7 @@ def run(
         return
     if plot:
         from costmodel.outputs.figures import save_figure
-        from costmodel.outputs.plots import check_plot, plot_sweep
+        from costmodel.outputs.plots import check_plot
 
         check_plot(loaded, plot)
     with progress_bar(loaded.n_points, loaded.name) as advance:
@@ -130,12 +134,20 @@ def run(
         write_table(table, output)
     if plot:
         drawn = _with_front_plot(loaded, ranking["pareto"], list(table.columns)) if pareto else loaded
-        save_figure(plot_sweep(table, drawn), plot)
+        save_figure(_figure(table, drawn), plot)
     if form or not output:
         print_table(table, loaded, form.value if form else None)
     summary = summary_line(table, loaded) + f"; chosen from {loaded.n_points:,}" * bool(is_ranked or where)
     wrote = " and ".join(str(path) for path in (output, plot) if path)
     print(terminal_text(summary + (f"; wrote {wrote}" if wrote else "")), file=sys.stderr)
+
+
+def _other_points(points: Path | None, samples: str | None, seed: str | None) -> dict[str, Any]:
+    from costmodel.inputs.fields import read_whole
+
+    block = {} if samples is None else {"points": read_whole(samples, "--samples", 1, MAX_AXIS_VALUES)}
+    block |= {} if seed is None else {"seed": read_whole(seed, "--seed", 0)}
+    return {key: value for key, value in (("points", points), ("samples", block)) if value}
 
 
 def _stream(study: Study, output: str, options: dict[str, Any]) -> None:
@@ -146,6 +158,18 @@ def _stream(study: Study, output: str, options: dict[str, Any]) -> None:
     earlier = f", {resumed:,} of them from an earlier run" * bool(resumed)
     summary = f"{study.name}: {study.n_points:,} points{earlier}; {output} has {rows:,} rows"
     print(terminal_text(summary), file=sys.stderr)
+
+
+def _figure(table: pd.DataFrame, study: Study) -> Figure:
+    """`auto` over just sizes and ranks is a question about who wins where."""
+    from costmodel.outputs.plots import plot_sweep
+    from costmodel.search.winners import map_axes, plot_winners
+
+    if "chosen" in table and "plot" not in study.fields and sum(length > 1 for length in study.shape) == 2:
+        with suppress(InputError):
+            map_axes(list(table))
+            return plot_winners(table, study)
+    return plot_sweep(table, study)
 
 
 def _with_front_plot(study: Study, pareto: Any, titles: list[str]) -> Study:

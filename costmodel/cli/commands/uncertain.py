@@ -41,7 +41,7 @@ def run(
     from costmodel.outputs.readable import summary_line
     from costmodel.sweeps.run import sweep
     from costmodel.uncertainty import plot_uncertainty
-    from costmodel.uncertainty.labels import effects_text, with_times
+    from costmodel.uncertainty.labels import effects_text
     from costmodel.uncertainty.reader import with_options
 
     if plot:
@@ -59,7 +59,7 @@ def run(
     is_csv = form.value == "csv" if form else not output and not sys.stdout.isatty()
     if form or not output:
         shown = table if is_csv else table.drop(columns=["algbw_GBps", "busbw_GBps"], errors="ignore")
-        print_table(shown, with_times(loaded), form.value if form else None)
+        print_table(shown, loaded, form.value if form else None)
     print(effects_text(table), end="", file=sys.stderr if is_csv else sys.stdout, flush=True)
     wrote = " and ".join(str(path) for path in (output, plot) if path)
     print(terminal_text(summary_line(table, loaded) + (f"; wrote {wrote}" if wrote else "")), file=sys.stderr)

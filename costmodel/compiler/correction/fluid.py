@@ -92,7 +92,7 @@ def solve(
     for r in range(n_resources):
         held[r + 1, _FIRST] += held[r, _FIRST]
     timers = [(np.inf, 0)]
-    now, n_done, n_active, n_found, stamp, work = 0.0, 1, 0, 0, 1, 8 * len(right)
+    now, n_done, n_active, n_found, stamp, work = 0.0, 1, 0, wide(0), wide(1), 8 * len(right)
 
     while work <= budget:
         while n_done:
@@ -131,7 +131,7 @@ def solve(
         work += _share(found[:n_found], batch[:n_batch], state, users, held, spare, capacity, starts, crossed)
         for flow in batch[:n_batch]:
             ends[places[flow, _PLACE]] = now + max(state[flow, _LEFT], 0.0) / state[flow, _RATE]
-        stamp, n_found, work = stamp + 1, 0, work + n_active // 2
+        stamp, n_found, work = stamp + 1, wide(0), work + n_active // 2
 
         now = timers[0][0]
         for place in range(n_active):

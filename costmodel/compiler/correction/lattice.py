@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from costmodel.compiler.correction.probe import MOST_DIRECTIONS, Probe
@@ -15,12 +17,15 @@ from schedules.steps.schedule import Schedule
 MOST_HOPS = 200_000  # Resources crossed by all flows. A larger schedule goes uncorrected.
 MOST_WORK = 20_000_000  # And so does one that takes the solver more than this, about 50 ms, for one probe.
 
-# Where probes lie along each direction, as fractions of the largest weight. The slower a probe, the fewer.
+# Where probes lie along each direction, as fractions of the largest weight. The slower a probe, the fewer,
+# since a sweep of k settings may reach some number of corners to the power of k.
 _KNOTS = (
     (100_000, (0, 1 / 256, 1 / 64, 1 / 16, 1 / 8, 1 / 4, 0.4, 0.65, 1)),
     (2_000_000, (0, 1 / 64, 1 / 16, 1 / 6, 1 / 3, 0.6, 1)),
-    (MOST_WORK, (0, 1 / 64, 1 / 16, 1 / 4, 1 / 2, 1)),
+    (8_000_000, (0, 1 / 32, 1 / 8, 0.4, 1)),
+    (math.inf, (0, 1 / 16, 1 / 3, 1)),
 )
+_USUAL_DIRECTIONS = 8  # Each one more counts as a probe twice as slow.
 _TRIALS = 12
 _BITS = 4  # A corner's key has this many bits for each direction.
 _MISSING = 4096  # The most corners that one pass over a block of points asks for.
@@ -88,9 +93,8 @@ def plan_correction(
             return None, True
         most_work, differing = max(most_work, work), differing + (excess != 0)
         if differing and trial >= 1:
-            return Correction(
-                probe, next(knots for limit, knots in _KNOTS if min(most_work, MOST_WORK) <= limit)
-            ), False
+            cost = most_work << max(0, probe.n_directions - _USUAL_DIRECTIONS)
+            return Correction(probe, next(knots for limit, knots in _KNOTS if cost <= limit)), False
     return None, False
 
 

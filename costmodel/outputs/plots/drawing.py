@@ -173,7 +173,8 @@ class _Drawing:
             self.note_folding("cell")
         everything = pd.Series(np.concatenate([grid.ravel() for _, grid in grids]))
         if everything.isna().any():
-            self.notes.append("Grey cells have no feasible point.")
+            kept = "" if len(self.table) == self.study.n_points else " among the rows kept"
+            self.notes.append(f"Grey cells have no feasible point{kept}.")
         log = self.is_log(everything, None)
         norm = (LogNorm if log else Normalize)(everything.min(), everything.max())
         across = len(grids) if len(grids) <= 3 else math.ceil(len(grids) / 2)

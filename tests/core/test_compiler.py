@@ -1,0 +1,134 @@
+"""Pruned paths against a walk of the whole graph, and what the compiler keeps."""
+
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from hypothesis import assume, given
+
+import costmodel
+from costmodel.compiler import compiled as compiler
+from costmodel.compiler.correction import lattice
+from costmodel.compiler.graph import build_graph
+from costmodel.compiler.paths import PathFinder, drop_covered
+from costmodel.models.job_model import CompiledEngine
+from validation import simulate, strategies
+from validation.points import design_of
+
+LRAB = {
+    "machine": "sip6",
+    "collective": "all_reduce",
+    "algorithm": "lrab",
+    "over": ["cube", "sip"],
+    "size": 4096,
+}
+
+
+def finder_of(study):
+    schedule, costs = compiler.classify(design_of(study).jobs[0])
+    return PathFinder(build_graph(schedule, costs, costs.stages), costs.starts, costs.vectors)
+
+
+def walked(finder, features):
+    by_vector, starts = finder.class_vectors @ features, finder.class_starts
+    costs = [by_vector[a:b].max(initial=0) for a, b in pairwise(starts)]
+    return finder.graph.times(np.array(costs))[-1]
+
+
+def longest(paths, features):
+    stages = np.zeros(len(paths.starts))  # The last stays zero, for a base of -1.
+    own = paths.vectors @ features
+    for stage, (a, b) in enumerate(pairwise(paths.starts)):
+        stages[stage] = (own[a:b] + stages[paths.base[a:b]]).max()
+    return stages[-2]
+
+
+@given(strategies.studies())
+def test_pruning_loses_no_longest_path(study):
+    assume(design_of(study).jobs)
+    finder, rng = finder_of(study), np.random.default_rng(0)
+    n = finder.class_vectors.shape[1]
+    scale = 1 / finder.class_vectors.max(axis=0)
+    directions = scale * rng.uniform(0, 1, (3, n)) * (rng.uniform(size=(3, n)) < 0.6)
+    general, along = [finder.stages(), finder.formula()], finder.formula_along(directions)
+    for _ in range(10):
+        features = scale * 10 ** rng.uniform(-2, 2, n)
+        for paths in filter(None, general):
+            assert longest(paths, features) == pytest.approx(walked(finder, features), rel=1e-10)
+        features = 10 ** rng.uniform(-2, 2, 3) @ directions
+        assert along is None or longest(along, features) == pytest.approx(walked(finder, features), rel=1e-10)
+
+
+def test_symmetry_keeps_the_graph_and_the_formula_small():
+    small, large = (finder_of({**LRAB, "sip.shape": shape}) for shape in ("3x2", "16x16"))
+    assert len(small.formula().base) == len(large.formula().base) == 1
+    assert len(large.graph.left) < 1000  # For 15,360 messages.
+
+
+def test_a_path_that_only_a_mix_covers_is_dropped():
+    levels = [
+        {"name": "gpu", "topology": "switch", "shape": 8, "bandwidth": 4e11, "latency": 1e-6},
+        {"name": "node", "topology": "switch", "shape": 16, "bandwidth": 5e10, "latency": 2e-6},
+    ]
+    finder = finder_of(
+        {"machine": {"levels": levels}, "collective": "all_reduce", "algorithm": "ring", "size": 1}
+    )
+    assert len(finder.formula().base) <= 10
+
+
+def test_a_model_with_no_formula_is_still_exact(monkeypatch):
+    study = {**LRAB, "chunks": 8, "sweep": {"sip.bandwidth": [1e9, 1e11, 1e13], "cube.latency": [0, 1e-6]}}
+    truth = simulate(study)
+    for limit in ("ANY_POINT", "SOME_POINTS"):
+        monkeypatch.setattr(f"costmodel.compiler.paths.{limit}", (1, 1))
+        assert compiler.compile_job(design_of({**LRAB, "chunks": 8}).jobs[0]).formula is None
+        table = costmodel.sweep(study)
+        np.testing.assert_allclose(table.time_s, truth.time_s, rtol=1e-12)
+        assert list(table.bottleneck) == list(truth.bottleneck)
+
+
+def test_a_sweep_compiles_each_structure_once():
+    engine = CompiledEngine()
+    axes = {
+        "size": list(range(2, 200)),
+        "sip.shape": ["3x2", "2x2"],
+        "dtype": ["fp16", "fp32"],
+        "chunks": [1, 2],
+    }
+    costmodel.sweep(
+        {**{k: v for k, v in LRAB.items() if k != "size"}, "sweep": axes}, engine=engine, block_size=50
+    )
+    assert engine.n_compiled == 4
+
+
+def test_covered_rows_are_dropped():
+    rows = np.array([[1.0, 2], [2, 1], [1, 1], [2, 1], [0, 3]])
+    assert sorted(drop_covered(rows).tolist()) == [[0, 3], [1, 2], [2, 1]]
+
+
+TREES = {"collective": "all_reduce", "algorithm": "double_binary_tree", "over": ["cube"], "chunks": 4}
+
+
+def test_the_correction_does_not_depend_on_the_order_of_points():
+    sizes = np.geomspace(1e2, 1e6, 30)
+    together = costmodel.compile("sip6", **TREES).evaluate({"size": sizes})
+    model = costmodel.compile("sip6", **TREES)
+    assert [model.evaluate({"size": size}) for size in sizes[::-1]] == together[::-1].tolist()
+
+
+def test_the_correction_helps_and_is_skipped_past_its_limit(monkeypatch):
+    study = {"machine": "sip6", **TREES, "sweep": {"size": [10**4, 10**5, 10**6]}}
+    truth, corrected = simulate(study).time_s, costmodel.sweep(study).time_s
+    monkeypatch.setattr(lattice, "MOST_HOPS", 10)
+    with pytest.warns(UserWarning, match="too large for the correction"):
+        counted = costmodel.sweep(study).time_s
+    assert abs(corrected / truth - 1).max() < min(0.05, abs(counted / truth - 1).max())
+
+
+def test_symmetric_sharing_needs_no_correction():
+    machine = {
+        "levels": [{"name": "net", "topology": "switch", "shape": 8, "bandwidth": 5e10, "latency": 1e-6}]
+    }
+    study = {"machine": machine, "collective": "all_to_all", "algorithm": "direct", "size": 1}
+    compiled = compiler.compile_job(design_of(study).jobs[0])
+    assert (compiled.contended, compiled.correction, compiled.uncorrected) == (True, None, False)

@@ -1,0 +1,82 @@
+"""The tape against NumPy, on drawn expressions and drawn ways of broadcasting."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import mutually_broadcastable_shapes
+
+from costmodel.expressions import call, evaluate, name, number, parse
+from costmodel.kernels.points import Points
+from costmodel.kernels.tape import Tape
+from costmodel.kernels.threads import spread, using_threads
+from costmodel.machines.numbers import A_FACTOR
+
+NAMES = ("a", "b", "c")
+BINARY = ("+", "-", "*", "min", "max", "<", "<=", ">", ">=", "==", "!=", "and", "or")
+UNARY = ("neg", "abs", "ceil", "floor", "round", "whole", "not")
+LEAVES = st.sampled_from([*map(name, NAMES), number(0.75), number(4)])
+EXPRESSIONS = st.recursive(
+    LEAVES,
+    lambda inner: (
+        st.builds(call, st.sampled_from(BINARY), inner, inner)
+        | st.builds(call, st.sampled_from(UNARY), inner)
+        | st.builds(call, st.sampled_from(("/", "//", "%")), inner, LEAVES)
+    ),
+    max_leaves=12,
+)
+
+
+def tape_of(expr):
+    tape = Tape(dict.fromkeys(NAMES, number(2)), dict.fromkeys(NAMES, A_FACTOR), frozenset())
+    return tape, tape.write(expr)
+
+
+@given(EXPRESSIONS, mutually_broadcastable_shapes(num_shapes=3, max_dims=3, max_side=40), st.booleans())
+def test_a_tape_gives_what_numpy_gives(expr, shapes, backwards):
+    rng = np.random.default_rng(0)
+    values = {key: rng.uniform(0.5, 9, shape) for key, shape in zip(NAMES, shapes.input_shapes, strict=True)}
+    if backwards:
+        values = {key: np.flip(np.asfortranarray(array)) for key, array in values.items()}
+    tape, place = tape_of(expr)
+    expected = np.broadcast_to(evaluate(expr, values), np.broadcast_shapes(*map(np.shape, values.values())))
+    np.testing.assert_array_equal(tape.play(Points(values), (place,))[0], expected)
+
+
+@pytest.mark.parametrize("shape_a", [(1, 1500), (700, 1), (700, 1500), ()])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_large_grids_whichever_way_a_setting_varies(shape_a, threads):
+    rng = np.random.default_rng(1)
+    values = {"a": rng.uniform(1, 2, shape_a), "b": rng.uniform(1, 2, (700, 1)), "c": rng.uniform(1, 2, 1500)}
+    expr = parse("max(a * b, c * c + 1 / c) + (c + 2) / a + sqrt(b) * (c + 2)")
+    tape, place = tape_of(expr)
+    with using_threads(threads):
+        np.testing.assert_array_equal(tape.play(Points(values), (place,))[0], evaluate(expr, values))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a * a / b - c",
+        "max(a, b) * min(b, c)",
+        "a ** b + exp(c)",
+        "log(a) * log2(b) * log10(c)",
+        "abs(a - b) % c",
+        "sqrt(a)",
+    ],
+)
+def test_derivatives_match_finite_differences(text):
+    rng = np.random.default_rng(2)
+    values = {key: rng.uniform(1, 3, 300) for key in NAMES}
+    tape, place = tape_of(expr := parse(text))
+    found = tape.play_back(Points(values), (place,), None, [[tape.named(key)] for key in NAMES])
+    for key, slope in zip(NAMES, found, strict=True):
+        up, down = (evaluate(expr, values | {key: values[key] + step}) for step in (1e-7, -1e-7))
+        np.testing.assert_allclose(slope, (up - down) / 2e-7, rtol=1e-5, atol=1e-6)
+
+
+def test_an_error_on_any_thread_reaches_the_caller():
+    with using_threads(4):
+        assert spread(lambda k: k * k, range(50)) == [k * k for k in range(50)]
+        with pytest.raises(ZeroDivisionError):
+            spread(lambda k: 1 // (k - 40), range(50))
