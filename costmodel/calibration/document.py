@@ -1,0 +1,101 @@
+"""A fitted machine as the text of an ordinary machine file."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import yaml
+
+from costmodel.calibration.holdout import Error
+from costmodel.calibration.plan import written_settings
+from costmodel.inputs.units import BANDWIDTH, NUMBER, SIZE, TIME, exact_text
+from costmodel.machines import Machine, change_machine
+from schedules.collectives import COLLECTIVES
+
+_MARK = " (calibrated)"
+_ORDER = ("format", "name", "description", "levels")
+_LAST = ("figures", "calibration", "protocols")
+
+
+def measured_range(table: pd.DataFrame) -> dict[str, Any]:
+    """The key `measured` of a machine's `calibration`."""
+    return {
+        "size": [exact_text(size, SIZE) for size in (table["bytes"].min(), table["bytes"].max())],
+        **{key: [int(table[key].min()), int(table[key].max())] for key in ("ranks", "nodes")},
+        "collectives": [name for name in COLLECTIVES if name in set(table["collective"])],
+    }
+
+
+def error_entry(error: Error) -> dict[str, str]:
+    return {"median": f"{error.median:.1%}", "p90": f"{error.p90:.1%}"}
+
+
+def fitted_document(
+    machine: Machine, name: str, fitted: str, calibration: Mapping[str, Any]
+) -> dict[str, Any]:
+    """`fitted` says which figures were fitted."""
+    document = _with_units(machine)
+    figures = document.get("figures") or {}
+    figures = dict(figures) if isinstance(figures, Mapping) else {"before": figures}
+    document |= {"format": 1, "name": name, "calibration": calibration}
+    earlier = f"{figures['fitted']} Then: " if figures.get("fitted") else ""
+    document["figures"] = figures | {"fitted": f"{earlier}{fitted}, to the measurements under calibration."}
+    if document.get("description"):
+        document["description"] = str(document["description"]).removesuffix(_MARK) + _MARK
+    keys = [*_ORDER, *(key for key in document if key not in _ORDER + _LAST), *_LAST]
+    return _plain({key: document[key] for key in keys if key in document})
+
+
+def to_yaml(document: Mapping[str, Any]) -> str:
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=110, allow_unicode=True)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Lists of plain values go on one line."""
+
+    def represent_list(self, data: Any) -> yaml.SequenceNode:
+        is_flat = not any(isinstance(item, dict | list) for item in data)
+        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=is_flat)
+
+
+_Dumper.add_representer(list, _Dumper.represent_list)
+
+
+def _with_units(machine: Machine) -> dict[str, Any]:
+    """A machine given in Python may have bare seconds and bytes a second, which a file may not."""
+    changes: dict[str, Any] = {}
+    for setting, written in written_settings(machine).items():
+        found, dimension = machine.definitions[setting], machine.ranges[setting].dimension
+        if found.op == "number" and dimension == NUMBER:
+            changes[setting] = float(found.value)
+        elif found.op == "number" and not isinstance(written, str) and math.isfinite(float(found.value)):
+            changes[setting] = exact_text(float(found.value), dimension)
+    document = copy.deepcopy(dict(change_machine(machine, changes).document))
+    for level, entry in zip(machine.levels, document["levels"], strict=True):
+        if level.links:
+            entry["links"] = [
+                {"from": _end(link.ends[0]), "to": _end(link.ends[1])}
+                | ({} if link.bandwidth is None else {"bandwidth": exact_text(link.bandwidth, BANDWIDTH)})
+                | ({} if link.latency is None else {"latency": exact_text(link.latency, TIME)})
+                for link in level.links
+            ]
+    return document
+
+
+def _end(member: int) -> int | str:
+    return "switch" if member < 0 else member
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [_plain(item) for item in value]
+    if isinstance(value, np.generic):
+        return value.item()
+    return value if value is None or type(value) in (bool, int, float) else str(value)

@@ -1,0 +1,161 @@
+"""The measured rows that a machine can price, gathered into cases that each share one design."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from costmodel.designs.candidates import MAX_MESSAGES, applicable
+from costmodel.designs.collective import read_call
+from costmodel.designs.design import Design, collective_design, read_collective, start_design
+from costmodel.designs.job import Engine
+from costmodel.designs.ranks import node_size, read_groups
+from costmodel.expressions import Expr, number
+from costmodel.inputs.dtypes import dtype_name
+from costmodel.inputs.units import SIZE
+from costmodel.machines import Machine
+from costmodel.models.choice import Choice
+from schedules.arrays import Floats, Ints
+from schedules.errors import InputError
+
+COLUMNS = ("collective", "ranks", "nodes", "dtype", "bytes", "time_us")
+_CASE = ["collective", "ranks", "nodes", "dtype"]
+
+
+class Case(NamedTuple):
+    """Rows that differ only in their size, with the jobs that compete for them."""
+
+    choice: Choice
+    rows: Ints
+    sizes: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """`table` has `COLUMNS`, with nothing missing. `settings` are those that a study needs to price them."""
+
+    table: pd.DataFrame
+    settings: Mapping[str, Any]
+    notes: tuple[str, ...]
+
+    def cases(self, machine: Machine, numbers: Mapping[str, Expr], engine: Engine) -> list[Case]:
+        sizes = self.table["bytes"].to_numpy(float)
+        return [
+            Case(Choice(_design(machine, key, self.settings, numbers), engine), rows, sizes[rows])
+            for key, rows in self.table.groupby(_CASE, sort=False).indices.items()
+        ]
+
+
+def price(cases: list[Case], values: Mapping[str, Any]) -> Floats:
+    """Seconds for every row, just as a sweep finds them."""
+    times = np.empty(sum(len(case.rows) for case in cases))
+    for case in cases:
+        times[case.rows] = case.choice.fastest({**values, "size": case.sizes})[0]
+    return times
+
+
+def usable_rows(table: pd.DataFrame, machine: Machine, algorithm: Any, engine: Engine) -> Rows:
+    """Leave out, with a note for each reason, what the machine cannot price. Refuses if that is all."""
+    left_out: Counter[str] = Counter()
+    notes, kept = [], []
+    table = _checked(table)
+    for key, group in table.groupby(_CASE, sort=False, dropna=False):
+        try:
+            kept.append(group.assign(**_read_case(machine, *(None if pd.isna(k) else k for k in key))))
+        except InputError as error:
+            left_out[str(error)] += len(group)
+    for column, assumed in (("nodes", "the ranks fill one node after another"), ("dtype", "it is fp16")):
+        if unknown := sum(table.loc[group.index, column].isna().sum() for group in kept):
+            notes.append(f"{column} is unknown in {count_rows(unknown)}. It is assumed that {assumed}.")
+    table = pd.concat(kept).sort_index() if kept else table[:0]
+    if len(machine.levels) == 1 and (table["nodes"] > 1).any():
+        notes.append("rows span several nodes, and the machine has one network for all ranks.")
+
+    no_time = ~(np.isfinite(table["time_us"]) & (table["time_us"] > 0))
+    no_size = ~(table["bytes"] > 0) & (table["collective"] != "barrier") & ~no_time
+    left_out["the time is not above zero."] += int(no_time.sum())
+    left_out["libraries return at once from a size of zero."] += int(no_size.sum())
+    table = table[~no_time & ~no_size].astype({"ranks": int, "nodes": int}).reset_index(drop=True)
+
+    settings = {} if algorithm is None else {"algorithm": algorithm}
+    if algorithm is None and (most := _messages_needed(machine, table)) > MAX_MESSAGES:
+        settings["max_messages"] = most
+        notes.append(f"a study needs max_messages: {most} to price the largest of these runs.")
+    feasible = np.ones(len(table), bool)
+    for case in Rows(table, settings, ()).cases(machine, {}, engine):
+        feasible[case.rows], reason = _feasible(case)
+        left_out[f"{reason.rstrip('.')}."] += int((~feasible[case.rows]).sum())
+    reasons = [f"{count_rows(count)} left out: {reason}" for reason, count in left_out.items() if count]
+    if not feasible.any():
+        raise InputError(" ".join(["There is no measurement to fit.", *reasons[:3]]))
+    return Rows(table[feasible].reset_index(drop=True), settings, (*reasons, *notes))
+
+
+def count_rows(count: int) -> str:
+    return "1 row" if count == 1 else f"{count:,} rows"
+
+
+def _checked(table: pd.DataFrame) -> pd.DataFrame:
+    for column in ("bytes", "time_us"):
+        if column not in table:
+            raise InputError(f"the measurements have no column {column}. They need {', '.join(COLUMNS)}.")
+    table = table.reindex(columns=list(COLUMNS)).reset_index(drop=True)
+    for column in ("ranks", "nodes", "bytes", "time_us"):
+        try:
+            table[column] = table[column].astype("Float64").to_numpy(float, na_value=np.nan)
+        except (TypeError, ValueError):
+            raise InputError(
+                f"the measurements' column {column} holds something that is no number."
+            ) from None
+    if not (np.isfinite(table["bytes"]) & (table["bytes"] >= 0)).all():
+        raise InputError("the measurements' column bytes has a value that is missing, negative or infinite.")
+    return table
+
+
+def _read_case(machine: Machine, collective: Any, ranks: Any, nodes: Any, dtype: Any) -> dict[str, Any]:
+    for column, value in (("collective", collective), ("ranks", ranks)):
+        if value is None:
+            raise InputError(f"{column} is unknown. Give --{column} to fill it in.")
+    if ranks == 1:
+        raise InputError("one rank sends nothing.")
+    (group,) = read_groups(machine, {"ranks": _whole(ranks), "nodes": _whole(nodes)})
+    return {
+        "collective": read_collective(collective),
+        "nodes": nodes or len(np.unique(group // node_size(machine))),
+        "dtype": dtype_name(dtype or "fp16"),
+    }
+
+
+def _whole(value: float | None) -> float | None:
+    return int(value) if value is not None and float(value).is_integer() else value
+
+
+def _design(machine: Machine, key: Any, settings: Mapping[str, Any], numbers: Mapping[str, Expr]) -> Design:
+    collective, ranks, nodes, dtype = key
+    case = {"collective": collective, "ranks": int(ranks), "nodes": int(nodes), "dtype": dtype}
+    started = start_design({"machine": machine, **settings, **case}, {**numbers, "size": number(1, SIZE)})
+    return collective_design(started)
+
+
+def _messages_needed(machine: Machine, table: pd.DataFrame) -> int:
+    """The least `max_messages` that leaves every case an algorithm."""
+    needed = 0
+    for collective, ranks, nodes, dtype in table[_CASE].drop_duplicates().itertuples(index=False):
+        groups = read_groups(machine, {"ranks": int(ranks), "nodes": int(nodes)})
+        call = read_call(machine, collective, groups, dtype, {})
+        counts = [call.messages(a) for a in applicable(machine, call.requests) if a.name != "in_network"]
+        needed = max(needed, min(counts, default=0))
+    return needed
+
+
+def _feasible(case: Case) -> tuple[np.ndarray, str]:
+    """Only a lack of memory makes a job fail at some sizes and not at others."""
+    choice = case.choice
+    if not choice.jobs or not choice.design.machine.slots:
+        return np.full(len(case.rows), bool(choice.jobs)), choice.reason
+    return np.isfinite(choice.fastest({"size": case.sizes})[0]), "the slots do not fit in their memory"

@@ -1,0 +1,69 @@
+"""`costmodel calibrate`: fit a machine to benchmark output."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from costmodel.outputs.escape import terminal_text
+from costmodel.outputs.files import check_output
+from schedules.errors import InputError
+
+
+def run(
+    files: Annotated[list[Path], typer.Argument(help="Logs, nccl-tests JSON or CSV files.")],
+    machine: Annotated[str, typer.Option(help="The machine to start from: a preset or a file.")],
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="The machine file to write.")] = None,
+    free: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Fit only this setting. May be repeated.")
+    ] = None,
+    plot: Annotated[Path | None, typer.Option(help="Draw measured against predicted in this file.")] = None,
+    algorithm: Annotated[str | None, typer.Option(help="The algorithm that was measured, if known.")] = None,
+    collective: Annotated[str | None, typer.Option(help="For runs that do not name theirs.")] = None,
+    ranks: Annotated[int | None, typer.Option(help="Ranks in all, for runs that do not say.")] = None,
+    nodes: Annotated[int | None, typer.Option(help="Nodes, for runs that do not say.")] = None,
+    held_out: Annotated[bool, typer.Option(help="Also measure the error on rows left out.")] = True,
+    seed: Annotated[int, typer.Option(help="For the fit's random starts.")] = 0,
+) -> None:
+    """Fit a machine to nccl-tests, rccl-tests or OSU output, and say how well it predicts."""
+    from costmodel.calibration import calibrate
+    from costmodel.cli.commands.measurements import _report
+    from costmodel.measurements import read_measurements
+    from costmodel.outputs.figures import check_figure_path, save_figure
+
+    if output:
+        check_output(output, (".yaml", ".yml"), "a machine")
+        if os.path.exists(output) and any(os.path.exists(f) and os.path.samefile(output, f) for f in files):
+            raise InputError(f"{output} is also one of the files to read. Give the output another name.")
+    if plot:
+        check_figure_path(plot)
+    found = read_measurements(files, collective, ranks, nodes)
+    _say(_report(found))
+    names = [name for given in free for name in given.split(",")] if free else None
+    result = calibrate(
+        found,
+        machine,
+        names,
+        algorithm=algorithm,
+        held_out=held_out,
+        sources=files,
+        name=output.stem if output else None,
+        seed=seed,
+    )
+    if output:
+        result.save(output)
+    else:
+        sys.stdout.write(result.to_yaml())
+        sys.stdout.flush()
+    if plot:
+        save_figure(result.plot(), plot)
+    _say([*(f"warning: {note}" for note in result.notes), *str(result).split("\n")])
+
+
+def _say(messages: list[str]) -> None:
+    for message in messages:
+        print(terminal_text(message), file=sys.stderr)
