@@ -1,0 +1,129 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import costmodel
+from costmodel.calibration import calibrate
+from costmodel.calibration.holdout import RANKS, SIZES, folds, interpolate
+from costmodel.inputs.dtypes import dtype_name
+from validation.engine import EventEngine
+
+MEASURED = Path(__file__).parents[2] / "measured"
+
+
+def swept(machine, table):
+    """Microseconds for each row, by way of studies."""
+    times = pd.Series(np.nan, table.index)
+    for key, rows in table.groupby(["collective", "ranks", "nodes", "dtype"]):
+        case = dict(zip(("collective", "ranks", "nodes", "dtype"), key, strict=True))
+        case["dtype"] = dtype_name(case["dtype"])
+        found = costmodel.sweep({"machine": machine, **case, "sweep": {"size": rows["bytes"].tolist()}})
+        assert not found["extrapolated"].any()
+        times[rows.index] = found["time_s"].to_numpy() * 1e6
+    return times
+
+
+@pytest.fixture(scope="module")
+def from_nominal():
+    table = costmodel.read_measurements(MEASURED / "h100_sxm.csv").table
+    return calibrate(table[table["collective"] == "all_reduce"], "nvlink8", held_out=False)
+
+
+def test_the_written_machine_gives_the_reported_times(from_nominal, tmp_path):
+    from_nominal.save(tmp_path / "fitted.yaml")
+    table = from_nominal.table
+    assert swept(tmp_path / "fitted.yaml", table).to_numpy() == pytest.approx(
+        table["predicted_us"], rel=1e-12
+    )
+    assert from_nominal.error.median < 0.04 and not from_nominal.notes
+
+
+@pytest.mark.parametrize("collective", ["all_reduce", "all_gather", "broadcast"])
+def test_doubling_a_bandwidth_halves_large_times_and_spares_small_ones(from_nominal, collective):
+    model = costmodel.compile(from_nominal.machine, collective=collective, dtype="int8")
+    times = model.evaluate({"size": [[8], [2**34]], "gpu.bandwidth": [450e9, 900e9]})
+    small, large = times[:, 1] / times[:, 0]
+    assert 0.97 < small <= 1 and 0.5 <= large < 0.62
+
+
+def test_what_was_not_measured_stays_physical(from_nominal):
+    # A rank must take in 7/8 of an all-gather, through 450 GB/s.
+    time = costmodel.compile(from_nominal.machine, collective="all_gather", size=2**33).evaluate()
+    assert 1 < time / (7 / 8 * 2**33 / 450e9) < 1.7
+
+
+def test_a_wrong_bandwidth_draws_a_warning(node, timings):
+    slow = node | {"levels": [node["levels"][0] | {"bandwidth": "100 Gb/s"}]}
+    (note,) = calibrate(timings(node, algorithm="ring"), slow, held_out=False).notes
+    assert "Check the machine's bandwidths" in note
+
+
+@pytest.mark.parametrize(
+    ("preset", "file"),
+    [
+        ("a100", "a100_sxm.csv"),
+        ("h100", "h100_sxm.csv"),
+        ("b200", "b200_sxm.csv"),
+        ("h100_cluster", "h100_cluster.csv"),
+        ("gb200_nvl72", "gb200_nvl72.csv"),
+    ],
+)
+def test_a_preset_has_the_error_that_it_states(preset, file):
+    machine, table = costmodel.load_machine(preset), costmodel.read_measurements(MEASURED / file).table
+    errors = (swept(machine, table) / table["time_us"] - 1).abs()
+    limit = costmodel.compile(
+        machine, collective="all_reduce", algorithm="ring", ranks=8, size=2**44
+    ).evaluate()
+    assert limit >= 2 * 7 / 8 * 2**44 / machine["nvlink.bandwidth"]
+    stated = machine.document["calibration"]
+    assert (stated["sources"], stated["rows"]) == ([file], len(table))
+    assert stated["error"] == {"median": f"{errors.median():.1%}", "p90": f"{errors.quantile(0.9):.1%}"}
+
+
+def test_the_engines_agree_on_protocols_ramps_and_reduction_in_the_switch():
+    sweep = {"dtype": ["fp16", "int8"], "size": [2**10, 2**20, 2**24, 2**32]}
+    study = {"machine": "h100", "collective": "all_reduce", "sweep": sweep}
+    compiled, events = costmodel.sweep(study), costmodel.sweep(study, engine=EventEngine)
+    assert compiled["time_s"].to_numpy() == pytest.approx(events["time_s"].to_numpy(), rel=1e-9)
+    assert list(compiled["chosen_protocol"]) == list(events["chosen_protocol"])
+    assert compiled["chosen_protocol"].nunique() >= 3
+    assert list(compiled["chosen"][[3, 7]]) == ["in_network", "ring"]
+
+
+def test_a_ring_across_nodes_uses_the_rails_that_its_ranks_reach():
+    study = {"machine": "h100_cluster", "collective": "all_gather", "nodes": 3, "size": "48 GiB"}
+    study["sweep"] = {"network.rails": [8, 1], "ranks": [3, 6]}
+    times = costmodel.sweep(study)["time_s"].to_numpy()
+    assert times == pytest.approx(costmodel.sweep(study, engine=EventEngine)["time_s"].to_numpy(), rel=1e-9)
+    # A rank takes in 2/3 or 5/6 of the buffer.
+    assert times / times[0] == pytest.approx([1, 1.25 / 2, 1, 1.25], rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("change", "outside"),
+    [
+        ({}, False),
+        ({"size": "16 GiB", "ranks": 80, "nodes": 10}, False),
+        ({"size": "17 GiB"}, True),
+        ({"size": "1 MiB"}, True),
+        ({"ranks": 2, "nodes": 1}, True),
+        ({"ranks": 12, "nodes": 12}, True),
+        ({"collective": "broadcast"}, True),
+    ],
+)
+def test_points_outside_the_measured_range_are_marked(change, outside):
+    study = {"machine": "h100_cluster", "collective": "all_gather", "ranks": 16, "nodes": 2, "size": "1 GiB"}
+    assert list(costmodel.sweep(study | change)["extrapolated"]) == [outside]
+
+
+@pytest.mark.parametrize("scheme", [SIZES, RANKS])
+def test_interpolation_is_exact_on_a_power_law_and_never_sees_its_row(scheme):
+    rows = [(n, size + n) for n in (2, 4, 16) for size in (10, 100, 300, 1000, 5000)]
+    table = pd.DataFrame(rows, columns=["ranks", "bytes"]).assign(collective="reduce", dtype="fp16", nodes=1)
+    table["time_us"] = exact = 3 * table["ranks"] ** 0.5 * table["bytes"] ** 0.8
+    assert list(np.sum(folds(table, scheme), axis=0)) == [1] * len(table)
+    assert interpolate(table, scheme) == pytest.approx(exact)
+    table.loc[7, "time_us"] = 1e9
+    assert interpolate(table, scheme)[7] == pytest.approx(3 * 4**0.5 * 304**0.8)
