@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from schedules.errors import InputError
 
 if TYPE_CHECKING:
-    from costmodel.calibration import calibrate
+    from costmodel.calibration import Calibration, calibrate
     from costmodel.explanation import Explanation, explain
     from costmodel.machines import load_machine
     from costmodel.measurements import read_measurements
@@ -18,18 +18,18 @@ if TYPE_CHECKING:
     from costmodel.search import NothingFeasible, Problem, optimize
     from costmodel.streaming.reduce import reduce_sweep
     from costmodel.streaming.stream import stream_sweep
-    from costmodel.sweeps.run import sweep
+    from costmodel.tabulate import sweep
     from schedules.communicator import Communicator
 
 __all__ = [
-    "Communicator", "Explanation", "InputError", "Model", "NothingFeasible", "Problem", "calibrate",
-    "compile", "explain", "load_machine", "optimize", "plot_sweep", "read_measurements", "reduce_sweep",
-    "report", "stream_sweep", "sweep",
+    "Calibration", "Communicator", "Explanation", "InputError", "Model", "NothingFeasible", "Problem",
+    "calibrate", "compile", "explain", "load_machine", "optimize", "plot_sweep", "read_measurements",
+    "reduce_sweep", "report", "stream_sweep", "sweep",
 ]  # fmt: skip
 
 # Each name is imported when it is first used, so that `costmodel --help` starts at once.
 _HOMES = {
-    "costmodel.calibration": ("calibrate",),
+    "costmodel.calibration": ("Calibration", "calibrate"),
     "costmodel.explanation": ("Explanation", "explain"),
     "costmodel.machines": ("load_machine",),
     "costmodel.measurements": ("read_measurements",),
@@ -39,7 +39,7 @@ _HOMES = {
     "costmodel.search": ("NothingFeasible", "Problem", "optimize"),
     "costmodel.streaming.reduce": ("reduce_sweep",),
     "costmodel.streaming.stream": ("stream_sweep",),
-    "costmodel.sweeps.run": ("sweep",),
+    "costmodel.tabulate": ("sweep",),
     "schedules.communicator": ("Communicator",),
 }
 _PUBLIC_PACKAGES = ("commands", "comms", "placement", "search", "uncertainty")

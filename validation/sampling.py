@@ -20,7 +20,7 @@ from costmodel.sweeps.sweeper import Sweeper
 from schedules.errors import InputError, TooLarge
 from validation.agreement import BOUND, CONTENDED_BOUND, SAMPLES, Agreement, Answer, Comparison, Skipped
 from validation.engine import EventEngine
-from validation.points import chosen_job, point_name, text_of
+from validation.points import chosen_job, point_name
 
 MAX_SAMPLES = 1_000_000
 
@@ -78,4 +78,4 @@ def _answers(sweeper: Sweeper, row: int, oracle: Engine) -> tuple[Answer, Answer
 
 def _answer(results: Scope) -> Answer:
     time, contended = (np.asarray(results[name]).item() for name in ("time_s", "contended"))
-    return Answer(float(time), bool(contended), text_of(results["reason"]))
+    return Answer(float(time), bool(contended), results["reason"].item())

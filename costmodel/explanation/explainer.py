@@ -10,7 +10,6 @@ from typing import Any
 
 import pandas as pd
 
-from costmodel.comms.wording import counted, shortened
 from costmodel.compiler.compiled import classify
 from costmodel.designs.job import Engine
 from costmodel.explanation.bounds import Bound, collective_bound
@@ -19,7 +18,7 @@ from costmodel.explanation.formula import Formula
 from costmodel.explanation.gains import gain_table
 from costmodel.explanation.links import level_table, link_table
 from costmodel.explanation.path import Decider, find_decider, time_table
-from costmodel.explanation.point import Point, axis_values, default_row, text_of
+from costmodel.explanation.point import Point, default_row
 from costmodel.explanation.record import Explanation
 from costmodel.explanation.sums import Sums
 from costmodel.expressions import Labels, name
@@ -27,7 +26,9 @@ from costmodel.inputs.fields import read_whole
 from costmodel.inputs.units import format_size
 from costmodel.models.job_model import CompiledEngine, JobModel
 from costmodel.models.terms import room_needed
+from costmodel.outputs.wording import counted, shortened
 from costmodel.studies import Study, StudySource, load_study
+from costmodel.studies.study import axis_values
 from costmodel.sweeps.results import uses
 
 
@@ -140,7 +141,7 @@ def _infeasible(found: Explanation, point: Point) -> Explanation:
 
 
 def _shown(value: Any) -> str:
-    return text_of(value) if isinstance(value, Labels) else f"{float(value):,.6g}"
+    return value.item() if isinstance(value, Labels) else f"{float(value):,.6g}"
 
 
 def _shortfall(memories: pd.DataFrame) -> float:

@@ -10,12 +10,10 @@ from typing import Any, cast
 import numpy as np
 
 from costmodel.designs.job import Detail, Engine, Job
-from costmodel.expressions import Labels
-from costmodel.inputs.units import exact_text
 from costmodel.models.job_model import JobModel
 from costmodel.streaming.selection import Selection, read_selection
 from costmodel.studies import Study
-from costmodel.studies.axes import Axis, Choices, Numbers
+from costmodel.studies.axes import Axis, Choices
 from costmodel.sweeps.grid import Boxes
 from costmodel.sweeps.sweeper import Sweeper
 from schedules.arrays import Ints
@@ -47,7 +45,7 @@ class Point:
         return {model: float(model.price({}, Detail.TIME).time) for model in self.models}
 
     def text(self, result: str) -> str:
-        return text_of(self.results[result])
+        return self.results[result].item()
 
     def job_with(self, setting: str, value: Any) -> Job | None:
         """The winning job, with a structural setting changed."""
@@ -56,21 +54,6 @@ class Point:
         study = replace(self.study, axes=(*self.study.axes, Axis(setting, (column,))))
         (design,) = Sweeper(study, self.engine).structures.designs.values()
         return next((job for job in design.jobs if job.label == self.model.job.label), None)
-
-
-def text_of(labels: Labels) -> str:
-    """The text in a column of one point."""
-    return labels.names[np.asarray(labels.codes).item()]
-
-
-def axis_values(point: Study) -> dict[str, str]:
-    """What a study of one point has on each of its axes, as a study file would write it."""
-    return {
-        column.title: exact_text(float(column.values[0]), column.dimension)
-        if isinstance(column, Numbers)
-        else str(column.shown[column.codes[0]])
-        for _, column in point.swept()
-    }
 
 
 def default_row(study: Study, engine: Engine) -> tuple[int, str]:

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from costmodel.comms.wording import counted, shortened
 from costmodel.explanation.record import Explanation
 from costmodel.inputs.units import format_bandwidth, format_size, format_time
 from costmodel.outputs.escape import terminal_text
 from costmodel.outputs.readable import aligned
+from costmodel.outputs.wording import counted, shortened
 
 _LONG_FRACTION = re.compile(r"^\d+\.\d{6,}")
 _WIDTH = 100

@@ -17,6 +17,10 @@ class Labels(NamedTuple):
     def of(cls, text: str) -> Labels:
         return cls(np.int16(0), (text,))
 
+    def item(self) -> str:
+        """The text in a column of one point."""
+        return self.names[np.asarray(self.codes).item()]
+
 
 class LabelColumn:
     """Labels filled in a part at a time. They start as empty text."""

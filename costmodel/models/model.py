@@ -18,16 +18,16 @@ from costmodel.machines import MachineSource
 from costmodel.models.caveats import warn_of
 from costmodel.models.choice import Choice
 from costmodel.models.job_model import CompiledEngine, JobModel
+from costmodel.models.structures import Structures
 from costmodel.studies import Study, load_study
 from costmodel.studies.settings import STRUCTURAL
-from costmodel.studies.structures import Structures
 from schedules.errors import InputError, suggest
 
 DEFAULT_SIZE = 2**20
 _NOT_FOR_A_MODEL = ("sweep", "points", "samples", "metrics", "constraints", "columns")
 
 
-def compile(machine: MachineSource, settings: Mapping[str, Any] | None = None, /, **more: Any) -> Model:
+def compile(machine: MachineSource, settings: Mapping[str, Any] | None = None, **more: Any) -> Model:
     """Compile one structure, to price it at any number of points.
 
     `machine` and the settings are as in a study, and so are `let`, `tensors` and `program`. A setting with a

@@ -5,16 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from costmodel.designs.job import Quantity
-from costmodel.expressions import name, number
+from costmodel.expressions import name
 from costmodel.programs.algebra import Count
 from schedules.steps.schedule import LAUNCH, Amount
-
-NO_TIME = "no time"
 
 
 class Quantities:
     def __init__(self) -> None:
-        self.by_name = {LAUNCH: Quantity(name(LAUNCH)), NO_TIME: Quantity(number(0))}
+        self.by_name = {LAUNCH: Quantity(name(LAUNCH))}
         self._names: dict[Quantity, str] = {}
 
     def named(self, quantity: Quantity, hint: str) -> str:

@@ -13,7 +13,6 @@ from typing import NamedTuple
 import numpy as np
 
 from costmodel.programs.operations import Collective, Launch, Operation, Reshard, Work
-from costmodel.programs.quantities import NO_TIME
 from schedules.arrays import Ints
 from schedules.errors import TooLarge
 from schedules.network import Network
@@ -63,8 +62,6 @@ class Program:
         for rank, delay in self.late.items():
             if rank in ranks:
                 Work(Kind.DELAY, np.array([rank]), (delay,)).write(table, "late start")
-        if not any(len(block) for block in blocks):  # A model needs at least one term.
-            Work(Kind.DELAY, ranks, (Amount(NO_TIME, 0, 1),)).write(table, "start")
         start, ends = mark(0, "start"), list[range]()
         for run, track in zip(self.runs, tracks, strict=True):
             title = self.operations[run.operation].title

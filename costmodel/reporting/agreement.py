@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from costmodel.comms.wording import counted
 from costmodel.explanation.text import Section, Table
 from costmodel.inputs.units import format_time
+from costmodel.outputs.wording import counted
 
 _MOST_POINTS = 5
 

@@ -6,11 +6,11 @@ from contextlib import suppress
 
 import numpy as np
 
-from costmodel.comms.wording import counted
 from costmodel.explanation.point import affordable_points
 from costmodel.expressions import name
 from costmodel.inputs.units import format_time
 from costmodel.outputs.plots import plot_sweep
+from costmodel.outputs.wording import counted
 from costmodel.reporting.parts import Picture, picture_of, rows_table
 from costmodel.search import plot_winners
 from costmodel.sweeps.layout import Output

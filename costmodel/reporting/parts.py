@@ -13,8 +13,7 @@ from costmodel.explanation.text import Table
 from costmodel.outputs.columns import meaning_of
 from costmodel.outputs.readable import value_text
 from costmodel.studies import Study
-from costmodel.sweeps.run import axis_titles
-from costmodel.sweeps.sweeper import Sweeper
+from costmodel.sweeps.sweeper import Sweeper, axis_titles
 from costmodel.sweeps.table import to_frame
 from schedules.arrays import Ints
 

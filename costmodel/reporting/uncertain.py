@@ -8,8 +8,8 @@ from costmodel.explanation.text import Section, Table
 from costmodel.reporting.designs import MOST_DESIGNS, Best
 from costmodel.reporting.parts import Picture, picture_of, rows_table, table_of
 from costmodel.sweeps.sweeper import Sweeper
-from costmodel.uncertainty import plot_uncertainty, with_uncertainty
-from costmodel.uncertainty.analysis import PERCENTILES
+from costmodel.uncertainty import plot_uncertainty
+from costmodel.uncertainty.analysis import PERCENTILES, with_uncertainty
 
 MOST_SAMPLED = 2000  # In a larger grid, only the best designs compete.
 

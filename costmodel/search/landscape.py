@@ -11,12 +11,12 @@ import numpy as np
 from costmodel.expressions import Expr, Labels, Scope, evaluate
 from costmodel.models.job_model import CompiledEngine
 from costmodel.models.model import Model
+from costmodel.models.structures import Key
 from costmodel.search.conditions import Condition
 from costmodel.search.derivatives import Derivatives, has_jumps
 from costmodel.search.variables import Variable
 from costmodel.streaming.objectives import Objective
 from costmodel.studies.names import RESULTS
-from costmodel.studies.structures import Key
 from costmodel.sweeps.results import uses
 from costmodel.sweeps.sweeper import Sweeper
 from costmodel.uncertainty.pricing import Unconstrained, indexed

@@ -11,16 +11,15 @@ from numpy.typing import ArrayLike
 
 from costmodel.inputs.text import excerpt
 from costmodel.machines import MachineSource
+from costmodel.models.structures import Key
 from costmodel.search.conditions import conditions_of
 from costmodel.search.landscape import Heights, Landscape
 from costmodel.search.variables import Variable, axis_from_bound, variable_of, with_every_count
 from costmodel.studies import StudySource, load_study
 from costmodel.studies.axes import Axis, Column, Numbers
-from costmodel.studies.structures import Key
 from costmodel.sweeps.grid import parts_of_rows
 from costmodel.sweeps.layout import Output
-from costmodel.sweeps.run import axis_titles
-from costmodel.sweeps.sweeper import Sweeper
+from costmodel.sweeps.sweeper import Sweeper, axis_titles
 from costmodel.sweeps.table import to_frame
 from costmodel.uncertainty.workloads import objectives_of
 from schedules.arrays import Floats, Ints

@@ -6,8 +6,7 @@ import numpy as np
 
 from costmodel.expressions import Labels
 from costmodel.sweeps.results import uses
-from costmodel.sweeps.run import axis_titles
-from costmodel.sweeps.sweeper import Sweeper
+from costmodel.sweeps.sweeper import Sweeper, axis_titles
 
 PAIRS = 2048  # For each axis. A grid of no more points than this is looked at whole.
 

@@ -17,8 +17,7 @@ from costmodel.streaming.runners import Runner, once, open_runner, share
 from costmodel.streaming.selection import Kept, Selection, read_selection
 from costmodel.studies import StudySource, load_study
 from costmodel.sweeps.grid import BLOCK_POINTS, Boxes
-from costmodel.sweeps.run import axis_titles
-from costmodel.sweeps.sweeper import Progress, Sweeper
+from costmodel.sweeps.sweeper import Progress, Sweeper, axis_titles
 from costmodel.sweeps.table import to_frame
 from schedules.errors import InputError
 

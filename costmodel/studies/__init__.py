@@ -1,4 +1,4 @@
-"""Studies: reading one, and the designs at the points of its grid."""
+"""Studies: reading one, and the axes of its grid."""
 
 from costmodel.studies.reader import StudySource, load_study
 from costmodel.studies.study import Study

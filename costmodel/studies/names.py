@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 from costmodel.expressions import Expr, dimension_of
 from costmodel.expressions.dimensions import in_words
 from costmodel.inputs.limits import MAX_DEFINITION_DEPTH
 from costmodel.inputs.units import NUMBER, SIZE, TIME, Dimension
 from costmodel.studies.axes import Choices, Numbers
+from costmodel.studies.program_names import count_variables, text_variables, words_in
 from costmodel.studies.settings import Settings, expressions_in, is_count
 from costmodel.studies.study import Study
 from schedules.errors import InputError, located, suggest
@@ -72,8 +71,6 @@ def _of_program(study: Study, numbers: set[str]) -> tuple[set[str], list[str]]:
     """The text variables, and the numeric ones, that change a program's schedule."""
     if "program" not in study.fields and "tensors" not in study.fields:
         return set(), []
-    from costmodel.programs.variables import count_variables, text_variables
-
     return text_variables(study, numbers), count_variables(study)
 
 
@@ -98,17 +95,6 @@ def check_cycles(definitions: Mapping[str, Expr], places: Mapping[str, str]) -> 
     for name, expr in definitions.items():
         with located(places.get(name, "")):
             depth(expr, (name,), 0)
-
-
-def words_in(value: Any) -> Iterator[str]:
-    """Everything that could be a name, in all the text under a value."""
-    if isinstance(value, Mapping):
-        value = [*value, *value.values()]
-    if isinstance(value, list | tuple):
-        for part in value:
-            yield from words_in(part)
-    elif isinstance(value, str):
-        yield from re.findall(r"[^\W\d][\w.]*", value.lower())
 
 
 def _expressions(study: Study, settings: Settings) -> tuple[list[tuple[str, Expr]], list[tuple[str, Expr]]]:

@@ -12,9 +12,9 @@ from costmodel.expressions import LabelColumn, Labels, Scope, evaluate
 from costmodel.models.caveats import Caveat
 from costmodel.models.choice import Choice
 from costmodel.models.job_model import CompiledEngine
+from costmodel.models.structures import Key, Structures
 from costmodel.studies import Study
 from costmodel.studies.axes import Column, Numbers
-from costmodel.studies.structures import Key, Structures
 from costmodel.sweeps.grid import Box, Part, parts_of_box, parts_of_rows
 from costmodel.sweeps.layout import Output, standard_layout
 from costmodel.sweeps.results import PART_PREFIX, price_points, uses
@@ -138,3 +138,11 @@ def _put(columns: Columns, found: Columns, index: Any, shape: tuple[int, ...]) -
             columns[title] = np.zeros(shape, np.asarray(values).dtype)
         columns[title] = columns[title].astype(np.result_type(columns[title], values), copy=False)
         columns[title][index] = values
+
+
+def axis_titles(sweeper: Sweeper) -> list[str]:
+    """The table's columns that only repeat an axis."""
+    swept = {column.name for _, column in sweeper.study.swept()}
+    return [
+        output.title for output in sweeper.layout if output.expr.op == "name" and output.expr.value in swept
+    ]

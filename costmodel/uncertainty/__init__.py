@@ -1,6 +1,5 @@
 """Figures that are known only roughly: what they do to each design's time, and to the choice of design."""
 
-from costmodel.uncertainty.analysis import with_uncertainty
 from costmodel.uncertainty.plots import plot_uncertainty
 
-__all__ = ["plot_uncertainty", "with_uncertainty"]
+__all__ = ["plot_uncertainty"]

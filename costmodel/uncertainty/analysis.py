@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from costmodel.expressions import Scope, evaluate, name
-from costmodel.studies.structures import Key
+from costmodel.models.structures import Key
 from costmodel.sweeps.layout import Output
 from costmodel.sweeps.sweeper import Sweeper
 from costmodel.uncertainty.pricing import Unconstrained, conjuncts, indexed, is_equation, parts_of

@@ -10,9 +10,9 @@ import numpy as np
 
 from costmodel.designs.job import Detail
 from costmodel.expressions import Expr, Labels, Scope, call, name
+from costmodel.models.structures import Key
 from costmodel.streaming.names import is_text
 from costmodel.studies import Study
-from costmodel.studies.structures import Key
 from costmodel.studies.study import Formula
 from costmodel.sweeps.grid import Part, parts_of_rows
 from costmodel.sweeps.results import price_points, uses

@@ -12,7 +12,7 @@ from costmodel.inputs.fields import one_or_more
 from costmodel.streaming.objectives import Objective, read_objectives
 from costmodel.studies import Study
 from costmodel.studies.axes import Choices, Numbers
-from costmodel.studies.names import words_in
+from costmodel.studies.program_names import words_in
 from costmodel.studies.settings import expressions_in
 from schedules.arrays import Ints
 from schedules.errors import InputError, suggest

@@ -7,7 +7,6 @@ import pytest
 import costmodel
 from costmodel.calibration import calibrate
 from costmodel.calibration.holdout import RANKS, SIZES, folds, interpolate
-from costmodel.inputs.dtypes import dtype_name
 from validation.engine import EventEngine
 
 MEASURED = Path(__file__).parents[2] / "measured"
@@ -18,7 +17,6 @@ def swept(machine, table):
     times = pd.Series(np.nan, table.index)
     for key, rows in table.groupby(["collective", "ranks", "nodes", "dtype"]):
         case = dict(zip(("collective", "ranks", "nodes", "dtype"), key, strict=True))
-        case["dtype"] = dtype_name(case["dtype"])
         found = costmodel.sweep({"machine": machine, **case, "sweep": {"size": rows["bytes"].tolist()}})
         assert not found["extrapolated"].any()
         times[rows.index] = found["time_s"].to_numpy() * 1e6

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from costmodel import InputError
+from costmodel.models.structures import Structures
 from costmodel.studies import load_study
-from costmodel.studies.structures import Structures
 
 START = """machine: nvlink8
 sweep: {m: [8, 16]}

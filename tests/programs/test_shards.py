@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import costmodel
 from costmodel.expressions import Scope, evaluate
+from costmodel.models.structures import Structures
 from costmodel.placement import (
     AddressConfig,
     AllocationError,
@@ -21,7 +22,6 @@ from costmodel.placement import (
 )
 from costmodel.placement.splitting import POLICIES, TILED, Split, split_tensor
 from costmodel.studies import load_study
-from costmodel.studies.structures import Structures
 from schedules.steps.schedule import Kind
 
 LEVELS = {"pe": 3, "cube": 2}

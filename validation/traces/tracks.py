@@ -16,7 +16,7 @@ from schedules.errors import InputError
 from validation.engine import EventEngine, Run, Span
 from validation.engine.figures import Figures
 from validation.engine.layout import Channel
-from validation.points import chosen_job, design_of, point_name, text_of
+from validation.points import chosen_job, design_of, point_name
 
 _LANE, _CHANNEL, _WRITES = range(3)
 
@@ -74,7 +74,7 @@ def _models_choice(study: Study) -> Job:
     results = sweeper.price(key, sweeper.values([np.zeros(1, int)] * len(study.axes)))
     job = chosen_job(sweeper.choice(key).jobs, results)
     if job is None:
-        raise InputError(f"there is nothing to trace: {text_of(results['reason'])}.")
+        raise InputError(f"there is nothing to trace: {results['reason'].item()}.")
     return job
 
 

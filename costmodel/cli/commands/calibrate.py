@@ -31,7 +31,7 @@ def run(
 ) -> None:
     """Fit a machine to nccl-tests, rccl-tests or OSU output, and say how well it predicts."""
     from costmodel.calibration import calibrate
-    from costmodel.cli.commands.measurements import _report
+    from costmodel.cli.reading_report import reading_report
     from costmodel.measurements import read_measurements
     from costmodel.outputs.figures import check_figure_path, save_figure
 
@@ -42,7 +42,7 @@ def run(
     if plot:
         check_figure_path(plot)
     found = read_measurements(files, collective, ranks, nodes)
-    _say(_report(found))
+    _say(reading_report(found))
     names = [name for given in free for name in given.split(",")] if free else None
     result = calibrate(
         found,

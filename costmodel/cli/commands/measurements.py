@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from costmodel.cli.reading_report import reading_report
 from costmodel.outputs.escape import terminal_text
 from costmodel.outputs.files import write_text
 from schedules.errors import InputError
 
 if TYPE_CHECKING:
-    from costmodel.measurements import Measurements
-
-_LINES_NAMED = 10
+    pass
 
 
 def run(
@@ -40,25 +39,5 @@ def run(
         raise InputError(f"{output} is also one of the files to read. Give the output another name.")
     else:
         write_text(output, text)
-    for message in _report(found):
+    for message in reading_report(found):
         print(terminal_text(message), file=sys.stderr)
-
-
-def _report(found: Measurements) -> list[str]:
-    lines: dict[tuple[str, str], list[int]] = {}
-    for row in found.skipped:
-        lines.setdefault((row.file, row.reason), []).append(row.line)
-    messages = []
-    for (file, reason), numbers in lines.items():
-        named = ",".join(map(str, numbers[:_LINES_NAMED]))
-        more = f" and {len(numbers) - _LINES_NAMED:,} more" if len(numbers) > _LINES_NAMED else ""
-        messages.append(f"skipped: {file}:{named}{more}: {reason}.")
-    messages += [f"warning: {note}" for note in found.notes]
-    for column in ("collective", "ranks", "nodes"):
-        if empty := int(found.table[column].isna().sum()):
-            messages.append(f"warning: {column} is empty in {_rows(empty)}. Give --{column} to fill it in.")
-    return [*messages, f"{_rows(len(found.table))} read, {len(found.skipped):,} skipped."]
-
-
-def _rows(count: int) -> str:
-    return "1 row" if count == 1 else f"{count:,} rows"

@@ -34,7 +34,7 @@ def run(
 ) -> None:
     """Print and draw tensors' shards and each memory's use. Exits with 1 if they do not fit."""
     from costmodel.inputs.units import read_shape
-    from costmodel.programs.survey import describe, survey
+    from costmodel.layouts.survey import describe, survey
     from costmodel.studies import load_study
 
     flags = {"shape": shape, "placement": placement or None, "tile": tile, "dtype": dtype, "memory": memory}
@@ -58,8 +58,8 @@ def run(
     lines = describe(found, None if len(found.tensors) == 1 or tensor else _SHOWN)
     print("\n".join(map(terminal_text, lines)), flush=True)
     if plot is not None:
+        from costmodel.layouts.drawing import draw
         from costmodel.outputs.figures import save_figure
-        from costmodel.programs.drawing import draw
 
         save_figure(draw(found), plot)
     if found.overfull:

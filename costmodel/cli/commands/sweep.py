@@ -110,7 +110,7 @@ def run(
     from costmodel.outputs.readable import summary_line
     from costmodel.streaming.reduce import reduce_sweep
     from costmodel.studies import load_study
-    from costmodel.sweeps.run import sweep
+    from costmodel.tabulate import sweep
 
     loaded = load_study(study, read_overrides(assignments) | _other_points(points, samples, seed))
     common: dict[str, Any] = {"breakdown": breakdown, "engine": open_engine(engine), "threads": threads}

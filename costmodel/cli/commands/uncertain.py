@@ -39,7 +39,7 @@ def run(
         check_table_path(output)
 
     from costmodel.outputs.readable import summary_line
-    from costmodel.sweeps.run import sweep
+    from costmodel.tabulate import sweep
     from costmodel.uncertainty import plot_uncertainty
     from costmodel.uncertainty.labels import effects_text
     from costmodel.uncertainty.reader import with_options

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from costmodel.cli.options import SET, open_study
+from costmodel.cli.progress import progress_bar
 from costmodel.outputs.escape import terminal_text
 from schedules.errors import InputError
 
@@ -42,14 +41,14 @@ def run(
 
     if study is None:
         cases, outcomes = reference_cases(), []
-        with _progress(len(cases)) as advance:
+        with progress_bar(len(cases), "references") as advance:
             for outcome in check_references(cases):
                 outcomes.append(outcome)
                 advance(1)
         lines, passed = _reference_lines(outcomes), all(outcome.met for outcome in outcomes)
     else:
         loaded = open_study(study, assignments)
-        with _progress(min(samples, loaded.n_points)) as advance:
+        with progress_bar(min(samples, loaded.n_points), loaded.name) as advance:
             found = validate(
                 loaded, samples, seed, bound=bound, contended_bound=contended_bound, progress=advance
             )
@@ -57,16 +56,6 @@ def run(
     print("\n".join(map(terminal_text, lines)), flush=True)
     if not passed:
         raise typer.Exit(1)
-
-
-@contextmanager
-def _progress(total: int) -> Iterator[Callable[[int], None]]:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
-        task = bar.add_task("Simulating", total=total)
-        yield lambda done: bar.advance(task, done)
 
 
 def _agreement_lines(found: Agreement) -> Iterator[str]:

@@ -12,8 +12,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from costmodel.comms.audit.experiment import PROBE, Experiment, Row, Run, read_experiment
-from costmodel.comms.wording import missing_ranks
 from costmodel.inputs.text import excerpt
+from costmodel.outputs.wording import missing_ranks
 from schedules.communicator import Communicator, parse_mapping
 from schedules.errors import InputError
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from costmodel.comms.logs.matching import match_members
 from costmodel.comms.logs.records import LoggedCommunicator, Scan
 from costmodel.comms.logs.scanner import scan_logs
-from costmodel.comms.wording import counted, missing_ranks, shortened
+from costmodel.outputs.wording import counted, missing_ranks, shortened
 from schedules.errors import InputError
 
 CALLS_ADVICE = "Run the job with NCCL_DEBUG=INFO and NCCL_DEBUG_SUBSYS=INIT,GRAPH,COLL."

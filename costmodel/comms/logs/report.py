@@ -11,9 +11,9 @@ from costmodel.comms.logs.calls import ROOTED, operations
 from costmodel.comms.logs.job import JobLog
 from costmodel.comms.logs.records import LoggedCommunicator, Member
 from costmodel.comms.logs.workload import Price
-from costmodel.comms.wording import counted, shortened
 from costmodel.inputs.units import format_size, format_time
 from costmodel.outputs.escape import terminal_text
+from costmodel.outputs.wording import counted, shortened
 
 
 def log_json(log: JobLog, price: Price | None = None) -> dict[str, Any]:

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 from costmodel.comms.logs.calls import ROOTED, Operation, operations
 from costmodel.comms.logs.job import CALLS_ADVICE, JobLog
 from costmodel.comms.logs.placement import place
-from costmodel.comms.wording import shortened
 from costmodel.inputs.yaml_files import dump_yaml
 from costmodel.outputs.files import write_text
+from costmodel.outputs.wording import shortened
 from schedules.errors import InputError
 
 
@@ -76,8 +76,8 @@ def save_study(log: JobLog, path: Path, machine: str | None = None) -> None:
 
 def price_job(log: JobLog, machine: str) -> Price:
     """Price the job's calls on a preset or a machine file, each with the fastest built-in algorithm."""
-    from costmodel import sweep
     from costmodel.machines import load_machine
+    from costmodel.tabulate import sweep
 
     teams = _teams(log)
     target = load_machine(machine)

@@ -151,7 +151,7 @@ def _started(settings: dict[str, Any], numbers: Mapping[str, Expr], misfits: lis
         if key not in ("members", "traffic") and not is_count(key)
     }
     labels |= {key: str(shown(key, value)) for key, value in cheap.items()}
-    return replace(design, settings=settings, definitions=definitions, labels={**design.labels, **labels})
+    return replace(design, settings=settings, definitions=definitions, labels={**labels, **design.labels})
 
 
 def _shapes(settings: Mapping[str, Any], definitions: Mapping[str, Expr]) -> dict[str, tuple[int, ...]]:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from costmodel.inputs.limits import MAX_NESTING
 from costmodel.studies.axes import Choices
-from costmodel.studies.names import words_in
 from schedules.errors import InputError
 
 if TYPE_CHECKING:
-    from costmodel.studies import Study
+    from costmodel.studies.study import Study
 
 _TEXT_KEYS = ("dtype", "memory", "placement", "to", "algorithm", "over", "launch", "collective", "root")
 _COUNT_KEYS = ("repeat", "chunks", "tile", "root")
@@ -60,3 +60,14 @@ def _values(entry: Any, keys: tuple[str, ...], depth: int) -> Iterator[Any]:
                 yield value
             elif key == "steps":
                 yield from _values(value, keys, depth + 1)
+
+
+def words_in(value: Any) -> Iterator[str]:
+    """Everything that could be a name, in all the text under a value."""
+    if isinstance(value, Mapping):
+        value = [*value, *value.values()]
+    if isinstance(value, list | tuple):
+        for part in value:
+            yield from words_in(part)
+    elif isinstance(value, str):
+        yield from re.findall(r"[^\W\d][\w.]*", value.lower())

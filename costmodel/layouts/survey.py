@@ -10,11 +10,11 @@ import numpy as np
 from costmodel.expressions import Scope
 from costmodel.inputs.fields import read_choice
 from costmodel.inputs.units import format_size
+from costmodel.models.structures import Structures
 from costmodel.placement.splitting import Part, split_tensor
 from costmodel.programs.reader import ProgramReader
 from costmodel.programs.tensors import SLICED, Tensor
 from costmodel.studies import Study
-from costmodel.studies.structures import Structures
 from schedules.errors import InputError
 
 

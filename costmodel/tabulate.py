@@ -17,7 +17,7 @@ from costmodel.models.job_model import CompiledEngine
 from costmodel.studies import Study, StudySource, load_study
 from costmodel.sweeps.grid import BLOCK_POINTS, Boxes
 from costmodel.sweeps.results import uses
-from costmodel.sweeps.sweeper import Progress, Sweeper
+from costmodel.sweeps.sweeper import Progress, Sweeper, axis_titles
 from costmodel.sweeps.table import to_frame
 from schedules.errors import InputError
 
@@ -56,14 +56,6 @@ def sweep(
     for axis in _idle_axes(sweeper, table):
         warnings.warn(f"the axis {axis} changes no result.", stacklevel=2)
     return table
-
-
-def axis_titles(sweeper: Sweeper) -> list[str]:
-    """The table's columns that only repeat an axis."""
-    swept = {column.name for _, column in sweeper.study.swept()}
-    return [
-        output.title for output in sweeper.layout if output.expr.op == "name" and output.expr.value in swept
-    ]
 
 
 def _sampling(sweeper: Sweeper) -> Callable[[pd.DataFrame], pd.DataFrame]:

@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from costmodel.inputs.units import format_size
+from costmodel.layouts.survey import Laid, Survey, Use
 from costmodel.outputs.figures import new_figure
-from costmodel.programs.survey import Laid, Survey, Use
 from schedules.errors import InputError
 
 MAX_TENSORS = 48

@@ -1,0 +1,1 @@
+"""What `costmodel place` shows: where tensors' shards lie, and how full each memory is."""
