@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from costmodel.designs.design import Design
+from costmodel.designs.design import WORK_NUMBERS, Design
 from costmodel.designs.job import Detail
 from costmodel.expressions import Scope
 from costmodel.inputs.text import excerpt
@@ -60,13 +60,16 @@ class Model:
             k: r for k, r in design.ranges.items() if k in design.definitions and k not in study.structural
         }
         self._structural = {*STRUCTURAL, *design.machine.structural_settings, *study.structural}
-        self._derived_size = "size" if "n_elem" in study.places else "n_elem"
+        # The one of size and n_elem that the study does not give is turned into the other.
+        itemsize = float(design.definitions["itemsize"].value)
+        twin = ("size", "n_elem", 1 / itemsize) if "n_elem" in study.places else ("n_elem", "size", itemsize)
+        self._twins = {twin[0]: twin[1:]} if design.collective else {}
 
     @property
     def defaults(self) -> dict[str, float]:
         """Every numeric setting and variable that `evaluate` takes, with its present value."""
         scope = Scope(self._design.definitions)
-        return {name: float(scope[name]) for name in self._ranges if name != self._derived_size}
+        return {name: float(scope[name]) for name in self._ranges if name not in self._twins}
 
     @property
     def n_ranks(self) -> int:
@@ -120,7 +123,9 @@ class Model:
                 )
                 for name, slope in self._models[place].gradient(chosen)[1].items():
                     slopes[name][won] = slope
-        return {name: slope[()] for name, slope in zip(point.keys(), slopes.values(), strict=True)}
+        factors = [self._twins.get(str(name).strip().lower(), ("", 1.0))[1] for name, _ in point.items()]
+        named = zip(point.keys(), slopes.values(), factors, strict=True)
+        return {name: (slope if factor == 1 else slope * factor)[()] for name, slope, factor in named}
 
     def breakdown(self, point: Mapping[str, ArrayLike] | None = None) -> dict[str, Any]:
         """The seconds of the longest path that go to each level, memory and so on. They sum to the time."""
@@ -138,11 +143,14 @@ class Model:
         values: dict[str, np.ndarray] = {}
         for written, value in (point if point is not None else {}).items():
             name = written if written in self._ranges else self._name(written)
+            array = self._array(name, value)
+            if name in self._twins:
+                self._ranges[name].check(array, name)
+                name, array = self._twins[name][0], array * self._twins[name][1]
             if name in values:
-                raise InputError(f"{name} is given twice.")
-            values[name] = self._array(name, value)
-        if "size" in values and "n_elem" in values:
-            raise InputError("size and n_elem are both given. Keep one.")
+                twice = "size and n_elem are both given" if name in WORK_NUMBERS else f"{name} is given twice"
+                raise InputError(f"{twice}. Keep one.")
+            values[name] = array
         for name in () if self._models else values:
             self._ranges[name].check(values[name], name)
         return Points(values)

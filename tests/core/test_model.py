@@ -39,6 +39,13 @@ def test_one_point_in_any_spelling(model):
     assert model.evaluate({"size": np.zeros((3, 0))}).shape == (3, 0)
 
 
+@pytest.mark.parametrize("given", [{"size": 10}, {"n_elem": 10}])
+def test_size_and_n_elem_stand_for_each_other(given):
+    model = costmodel.compile(machine="sip6", **LRAB, **given, dtype="fp32")
+    assert model.evaluate({"n_elem": 1024}) == model.evaluate({"size": 4096}) == pytest.approx(by_hand(4096))
+    assert model.gradient({"n_elem": 1024})["n_elem"] == 4 * model.gradient({"size": 4096})["size"] > 0
+
+
 def test_defaults_are_the_present_point(model):
     assert model.defaults["sip.latency"] == 353.7e-9
     assert model.evaluate(model.defaults) == model.evaluate() == pytest.approx(by_hand(2**20))
