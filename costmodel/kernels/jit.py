@@ -13,9 +13,11 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.runtime import rtsys
 
 F = TypeVar("F", bound=Callable[..., Any])
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_LOADS_ALONE = ((0, 68),)  # The releases of numba on which the tests pass with `load_alone`.
 
 # Widens an integer inside a kernel. A helper is compiled again for each width, and each literal, it is given.
 wide = cast("Callable[[Any], int]", np.int64)
@@ -27,14 +29,26 @@ def kernel(function: F) -> F:
         compiled = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:
         return numba.njit(**_OPTIONS)(function)
-    save = compiled._cache.save_overload
+    _adapt(compiled._cache)
+    return compiled
+
+
+def _adapt(cache: Any) -> None:
+    save = cache.save_overload
 
     def save_if_possible(*args: Any) -> None:
         with suppress(OSError):  # A full disk costs the cache, not the run.
             save(*args)
 
-    compiled._cache.save_overload = save_if_possible
-    return compiled
+    def load_alone(signature: Any, context: Any) -> Any:
+        """Before it loads a kernel, numba imports all that compiling one would need: a quarter of a run."""
+        rtsys.initialize(context)
+        with suppress(OSError):
+            return cache._load_overload(signature, context)
+
+    cache.save_overload = save_if_possible
+    if tuple(numba.version_info[:2]) in _LOADS_ALONE:
+        cache.load_overload = load_alone
 
 
 def helper(function: F) -> F:

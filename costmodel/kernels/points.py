@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -50,12 +51,15 @@ class Points:
         table = np.zeros((len(inputs), 3), np.int64)
         for name, (array, row_step, column_step) in self._laid_out.items():
             if name in inputs:
-                table[inputs[name]] = array.ctypes.data, row_step, column_step
+                row = inputs[name]
+                table[row, 0], table[row, 1], table[row, 2] = address_of(array), row_step, column_step
         return table
 
     def boxes(self, instructions: int) -> list[tuple[int, int, int, int]]:
         """The table cut into tasks: first row, end row, first column, end column."""
         rows, tasks = self.size // self.width, self._tasks(instructions)
+        if tasks == 1:
+            return [(0, rows, 0, self.width)]
         across = -(-tasks // rows) if rows < 4 * tasks else 1
         return [(*down, *along) for down in _cut(rows, tasks) for along in _cut(self.width, across)]
 
@@ -91,6 +95,14 @@ class Points:
         )
         row_step = (self.width if by_column else 1) if by_row else 0
         return np.ascontiguousarray(np.broadcast_to(array, shape)), row_step, int(by_column)
+
+
+def address_of(array: np.ndarray) -> int:
+    """Of a contiguous array. NumPy's own way is slow enough to matter in a call on a few points."""
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    except TypeError:  # It is read-only.
+        return array.ctypes.data
 
 
 def _cut(length: int, parts: int) -> list[tuple[int, int]]:

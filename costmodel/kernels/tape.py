@@ -10,7 +10,7 @@ import numpy as np
 
 from costmodel.expressions import Expr, Scope
 from costmodel.kernels import player as op
-from costmodel.kernels.points import Points
+from costmodel.kernels.points import Points, address_of
 from costmodel.kernels.threads import spread
 from costmodel.machines.numbers import Range
 from schedules.errors import InputError
@@ -120,7 +120,7 @@ class Tape:
         out = np.empty((len(results), *points.shape))
         if points.size:
             sources, width = points.sources(self.inputs), points.width
-            start = out.ctypes.data
+            start = address_of(out)
             outputs = np.arange(start, start + out.nbytes, 8 * points.size)
             failed = spread(
                 lambda box: op.forward(code, ks, sources, outputs, width, *box), points.boxes(len(code))
@@ -160,7 +160,14 @@ class Tape:
                 operation, a, b, _ = whole[place]
                 if needed[place] and operation > op.INPUT:
                     needed[a] = needed[b] = True
+            copies = [
+                (place, a) for place, (kind, a, _, _) in enumerate(whole) if checked and kind == op.TERM
+            ]
+            for place, _ in copies:  # Only playing back needs a term to be a value of its own.
+                needed[place] = False
             places = np.where(needed, np.cumsum(needed) - 1, -1)
+            for place, a in copies:
+                places[place] = places[a]
             table = np.array(whole + [(op.OUTPUT, place, row, 0) for row, place in enumerate(results)])
             table = table[np.array(needed + [True] * len(results))]
             code = table[:, :3].astype(np.int64, order="C")

@@ -38,8 +38,8 @@ def using_threads(count: int | None) -> Iterator[None]:
 
 def spread(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """`function` of each item, in order. The calling thread works too, and an error stops the others."""
-    n_threads = min(thread_count(), len(items))
-    if n_threads <= 1:
+    n_threads = min(thread_count(), len(items)) if len(items) > 1 else 1
+    if n_threads == 1:
         return [function(item) for item in items]
     results: list[Any] = [None] * len(items)
     remaining = iter(range(len(items)))

@@ -176,7 +176,7 @@ class Model:
             array = np.asarray(value)
         except ValueError:
             raise InputError(f"{name} is a ragged list. Give a number or an array.") from None
-        if np.ma.isMaskedArray(value) and np.ma.is_masked(value):
+        if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
             raise InputError(f"{name} has masked values. Fill them, or leave those points out.")
         if array.dtype.kind in "fiu":
             return array

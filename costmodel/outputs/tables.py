@@ -43,7 +43,15 @@ def write_table(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
             import pyarrow as pa
             import pyarrow.parquet as pq
 
-            pq.write_table(pa.Table.from_pandas(table, preserve_index=False, nthreads=1), file)
+            # Times hardly ever repeat, so looking for a dictionary of them would only cost time and space.
+            repeating = [title for title in table if not _are_distinct(table[title])]
+            columns = pa.Table.from_pandas(table, preserve_index=False, nthreads=1)
+            pq.write_table(columns, file, use_dictionary=repeating, write_statistics=False)
+
+
+def _are_distinct(column: pd.Series) -> bool:
+    sample = column.iloc[:: max(1, len(column) // 1000) | 1]
+    return column.dtype.kind == "f" and sample.nunique() > len(sample) / 2
 
 
 def print_table(
