@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DEMO := out/AllReduce_LRAB_2Dtorus_6SiP_2x3_with_TCM_SRAM_HBM
+# pip does this for a wheel, but not for an editable install.
+PRECOMPILE := $(BIN)/python -m compileall -q costmodel schedules validation
 
 .PHONY: demo test lint bench
 .NOTPARALLEL:
@@ -13,7 +15,7 @@ demo: .venv/installed
 # The first command fills numba's cache, so that the workers do not each compile the same kernels.
 test: .venv/installed-dev
 	$(BIN)/costmodel sweep rank-mapping --breakdown > /dev/null
-	$(BIN)/pytest -n auto $(TESTS)
+	$(BIN)/pytest -n auto --dist worksteal $(TESTS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -22,15 +24,17 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 bench: .venv/installed-dev
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks $(ONLY)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	$(PRECOMPILE)
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[test,lint]'
+	$(PRECOMPILE)
 	touch .venv/installed $@
