@@ -8,6 +8,7 @@ import costmodel
 from costmodel.comms import job_study, price_job, read_logs
 from costmodel.comms.logs import tally
 from costmodel.comms.logs.report import log_json, log_text
+from costmodel.comms.logs.workload import Team
 from costmodel.inputs.yaml_files import dump_yaml
 from schedules.errors import InputError
 
@@ -93,6 +94,31 @@ def test_without_ids_connections_prove_and_order_guesses(read):
         log = read(lines)
         assert groups(log) == [[0, 1], [2, 3]]
         assert {c.matched_by for c in log.communicators} == {evidence}
+
+
+def test_a_pipeline_whose_ends_are_also_paired_is_not_taken_for_a_grid(read):
+    pairs, lines = [(0, 6), (0, 2), (2, 4), (4, 6)], []
+    for k, pair in enumerate(pairs):
+        lines += [say(r, "Trees [0] -1/-1/-1->0->-1") for r in pair]
+        lines += [init(r, rank, 2, hex(k + 1), tail="busId {bus}") for rank, r in enumerate(pair)]
+    assert groups(read(lines)) == [list(pair) for pair in pairs]
+
+
+def test_the_megatron_sample_pairs_neighbouring_stages_and_the_two_ends(samples):
+    log = read_logs([samples / "debug_logs" / "v2.7.8_megatron_many_comms.log"])
+    ranks = {member.worker: rank for rank, member in log.communicators[0].members.items()}
+    pairs = {tuple(ranks[m.worker] for m in c.members.values()) for c in log.communicators if c.size == 2}
+    assert pairs == {(r, r + 4) for r in range(60)} | {(r, r + 60) for r in range(4)}
+
+
+def test_many_scattered_communicators_have_a_short_label():
+    assert Team({}, [f"c{2 * k}" for k in range(40)]).label == "c0+c2+c4 and 37 more"
+
+
+def test_a_price_says_when_it_is_extrapolated(read):
+    for count, expected in ((2**20, False), (2**36, True)):
+        notes = price_job(read([*WORLD, *(call(r, "AllReduce", count) for r in range(4))]), "h100").notes
+        assert any("calibrated on: all_reduce" in note for note in notes) == expected
 
 
 def test_rings_duplicates_and_gaps(read):

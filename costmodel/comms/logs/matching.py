@@ -150,8 +150,9 @@ def _separate(bucket: list[Member], positions: dict[Hashable, int]) -> list[Logg
     if len(by_rank) == len(bucket) and (named != "order" or len({m.gpu for m in bucket}) == len(bucket)):
         return [LoggedCommunicator({rank: by_rank[rank][0] for rank in sorted(by_rank)}, named)]
 
-    # Where workers hold unequal numbers of them, as in a pipeline, turns say less than timing does.
-    regular = len(set(Counter(member.worker for member in bucket).values())) == 1
+    # In a grid each turn has every rank equally often. In a pipeline not, and timing says more than turns.
+    regular = len(set(Counter((turns[member], member.rank) for member in bucket).values())) == 1
+    regular &= len(set(Counter(member.worker for member in bucket).values())) == 1
     tests: list[Callable[[_Group, int, Member], bool] | None] = [_Group.is_connected_to, None]
     if not regular:
         tests.insert(1, _Group.started_with)

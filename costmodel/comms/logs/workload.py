@@ -17,6 +17,8 @@ from costmodel.outputs.files import write_text
 from costmodel.outputs.wording import shortened
 from schedules.errors import InputError
 
+_MOST_NAMES = 6
+
 
 @dataclass
 class Team:
@@ -29,10 +31,12 @@ class Team:
 
     @property
     def label(self) -> str:
-        """`c0`, `c1+c3`, or `c1..c8` for a run of names."""
+        """`c0`, `c1+c3`, `c1..c8` for a run of names, or `c1+c3+c5 and 9 more`."""
         first, last = int(self.names[0][1:]), int(self.names[-1][1:])
         if len(self.names) > 2 and last - first + 1 == len(self.names):
             return f"{self.names[0]}..{self.names[-1]}"
+        if len(self.names) > _MOST_NAMES:
+            return f"{'+'.join(self.names[:3])} and {len(self.names) - 3:,} more"
         return "+".join(self.names)
 
 
@@ -102,6 +106,8 @@ def price_job(log: JobLog, machine: str) -> Price:
             f'The job had {per_host} GPUs a host, and the level "{inner.name}" holds {inner.size}. '
             "Ranks fill the machine in order, so their neighbours change."
         )
+    if "extrapolated" in table and (beyond := shortened(table["collective"][table["extrapolated"]].unique())):
+        notes.append(f"Some calls lie outside the range that {machine} was calibrated on: {beyond}.")
     if assumed := shortened(c.name for c in log.communicators if not c.complete and c.first.calls):
         notes.append(f"The places of the members that are not in the log are assumed: {assumed}.")
     return Price(machine, costs, max(waits.values()), notes)
