@@ -15,7 +15,7 @@ from costmodel.streaming.blocks import first_row, rows_block
 from costmodel.streaming.idle import idle_axis_warnings
 from costmodel.streaming.runners import Runner, once, open_runner, share
 from costmodel.streaming.selection import Kept, Selection, read_selection
-from costmodel.studies import StudySource, load_study
+from costmodel.studies import Study, StudySource, load_study
 from costmodel.sweeps.grid import BLOCK_POINTS, Boxes
 from costmodel.sweeps.sweeper import Progress, Sweeper, axis_titles
 from costmodel.sweeps.table import to_frame
@@ -60,6 +60,7 @@ def reduce_sweep(
             "Keep the best with --top or --pareto, or stream it to a folder of Parquet files with -o FOLDER/."
         )
     sweeper = Sweeper(study, engine, breakdown)
+    warn_if_uncertain(study)
     with open_runner(sweeper, scheduler, threads) as runner:
         boxes = Boxes(study.shape, share(runner, study.n_points, block_size))
         rows = selection.ranked(selection.merged(_kept(runner, selection, boxes, progress)))
@@ -72,6 +73,16 @@ def reduce_sweep(
         wanted = ["is feasible"] * bool(selection.order) + ["meets the condition"] * bool(selection.where)
         warnings.warn(f"no row {' and '.join(wanted)}.", stacklevel=2)
     return table
+
+
+def warn_if_uncertain(study: Study) -> None:
+    """A win rate needs all of a design's rivals, and a block holds only some."""
+    if "uncertain" in study.fields:
+        warnings.warn(
+            "a reduced, streamed or distributed sweep does not sample the uncertain figures, and uses the "
+            "stated ones. For percentiles and win rates of the best designs, use costmodel optimize.",
+            stacklevel=3,
+        )
 
 
 def warn_of_sweep(runner: Runner) -> None:

@@ -15,7 +15,7 @@ from costmodel.outputs.tables import check_table_path, is_folder
 from costmodel.streaming.blocks import Block, box_block, first_row, size_of, to_arrow
 from costmodel.streaming.fingerprint import fingerprint, release
 from costmodel.streaming.folder import claim
-from costmodel.streaming.reduce import warn_of_sweep
+from costmodel.streaming.reduce import warn_if_uncertain, warn_of_sweep
 from costmodel.streaming.runners import Runner, once, open_runner, share
 from costmodel.streaming.selection import Selection, read_selection
 from costmodel.studies import StudySource, load_study
@@ -54,6 +54,7 @@ def stream_sweep(
     study = load_study(study, overrides)
     selection, block_size = read_selection(study, where=where), read_whole(block_size, "block_size")
     sweeper = Sweeper(study, engine, breakdown)
+    warn_if_uncertain(study)
     with open_runner(sweeper, scheduler, threads) as runner:
         stream = _Stream(sweeper, runner, selection, progress or (lambda count: None))
         block_size = share(runner, study.n_points, block_size)
