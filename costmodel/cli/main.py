@@ -37,7 +37,8 @@ def build_app() -> typer.Typer:
         """Price collective communication on machines that may not exist yet."""
 
     for module in pkgutil.iter_modules(commands.__path__):
-        app.command(module.name)(importlib.import_module(f"{commands.__name__}.{module.name}").run)
+        found = importlib.import_module(f"{commands.__name__}.{module.name}")
+        app.command(module.name, cls=getattr(found, "Command", None))(found.run)
     return app
 
 

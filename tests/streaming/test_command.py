@@ -92,3 +92,11 @@ def test_points_and_samples_flags(run, tmp_path):
 def test_mistakes_exit_with_one_line(run, args, message):
     status, output, error = run("study.yaml", *args)
     assert (status, output, error.count("\n")) == (2, "", 1) and message in error
+
+
+def test_the_objectives_may_follow_an_equals_sign(run):
+    spaced = run("study.yaml", "--pareto", "time_s,cost")
+    assert spaced[0] == 0
+    assert spaced[1] != run("study.yaml", "--pareto")[1]
+    assert run("study.yaml", "--pareto=time_s,cost") == spaced
+    assert run("--pareto=time_s,cost", "study.yaml") == spaced

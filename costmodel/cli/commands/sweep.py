@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from costmodel.cli.choices import ENGINE, FORMAT, EngineName, open_engine
 from costmodel.cli.options import SET, STUDY, read_overrides
@@ -66,6 +67,14 @@ POINTS = Annotated[
 SCHEDULER = Annotated[
     str | None, _option(metavar="ADDRESS", help="Run on a Dask cluster: tcp://HOST:PORT, or local.")
 ]
+
+
+class Command(TyperCommand):
+    """Reads `--pareto=a,b` as `--pareto a,b`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        parts = [arg.split("=", 1) if arg.startswith("--pareto=") else [arg] for arg in args]
+        return super().parse_args(ctx, [part for split in parts for part in split])
 
 
 def run(
