@@ -8,7 +8,6 @@ be, which keeps a schedule's quantities few. Every rounding is a "whole", which 
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
@@ -27,14 +26,14 @@ class Count:
     terms: tuple[tuple[tuple[str, ...], int], ...] = ()
 
     def __add__(self, other: Count | int) -> Count:
-        return total((self, other))
+        return _collected(self.terms + count(other).terms) if other else self
 
     def __sub__(self, other: Count | int) -> Count:
-        return total((self, other * -1))
+        return self + other * -1
 
     def __mul__(self, other: Count | int) -> Count:
         if isinstance(other, int):
-            return Count(tuple((atoms, k * other) for atoms, k in self.terms if other))
+            return Count(tuple([(atoms, k * other) for atoms, k in self.terms]) if other else ())
         return _collected((tuple(sorted(a + b)), j * k) for a, j in self.terms for b, k in other.terms)
 
     def __bool__(self) -> bool:
@@ -137,10 +136,10 @@ class Algebra:
 
 
 def _collected(terms: Iterable[tuple[tuple[str, ...], int]]) -> Count:
-    sums: defaultdict[tuple[str, ...], int] = defaultdict(int)
+    sums: dict[tuple[str, ...], int] = {}
     for atoms, k in terms:
-        sums[atoms] += k
-    return Count(tuple(sorted(term for term in sums.items() if term[1])))
+        sums[atoms] = sums.get(atoms, 0) + k
+    return Count(tuple(sorted([term for term in sums.items() if term[1]])))
 
 
 def _balanced(op: str, parts: list[Expr]) -> Expr:

@@ -67,18 +67,21 @@ class ProgramReader:
         return frozenset(ends)
 
     def _repeated(self, kind: str, fields: Fields, ends: _Ends, path: tuple[int, ...]) -> _Ends:
-        for _ in range(fields.optional("repeat", lambda v: self.values.whole(v, "repeat", 0), 1)):
-            self._visits += 1
-            if self._visits > MAX_RUNS:
+        repeats = fields.optional("repeat", lambda v: self.values.whole(v, "repeat", 0), 1)
+        each = 1  # The steps of one repeat. All have as many, so the first tells whether the rest will fit.
+        for left in range(repeats, 0, -1):
+            if (before := self._visits) + left * each > MAX_RUNS:
                 raise InputError(
                     f"with its repeats the program has more than {MAX_RUNS:,} steps, which is the limit. "
                     "Price fewer repeats, and multiply in a metric."
                 )
+            self._visits += 1
             if kind == "steps":
                 with located(fields.place(kind)):
                     ends = self._block(fields.get(kind), kind, ends, path)
             else:
                 ends = self._run(self._operation(kind, fields, path), ends)
+            each = self._visits - before
         return ends
 
     def _operation(self, kind: str, fields: Fields, path: tuple[int, ...]) -> int:

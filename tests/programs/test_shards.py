@@ -71,6 +71,14 @@ def messages(job, schedule, point):
         yield int(schedule.rank[step]), int(schedule.peer[step]), size
 
 
+def check_at_shapes(old, new, shapes):
+    """Tiled nestings have thousands of formulas, so they are worked out once, for all the shapes."""
+    m, n = np.array(shapes).T
+    sent = list(messages(*reshard_job(old, new), {"m": m, "n": n}))
+    for k, shape in enumerate(shapes):
+        check_reshard(old, new, shape, [(a, b, np.broadcast_to(size, m.shape)[k]) for a, b, size in sent])
+
+
 def check_reshard(old, new, shape, sent):
     data = np.arange(math.prod(shape)).reshape(shape)
     had, needs = masks(old, shape), masks(new, shape)
@@ -86,17 +94,13 @@ def check_reshard(old, new, shape, sent):
 
 @given(layouts, layouts, st.lists(st.tuples(sizes, sizes), min_size=3, max_size=5))
 def test_one_schedule_delivers_every_element_once_at_any_dimensions(old, new, shapes):
-    job, schedule = reshard_job(old, new)
-    for m, n in shapes:
-        check_reshard(old, new, (m, n), list(messages(job, schedule, {"m": m, "n": n})))
+    check_at_shapes(old, new, shapes)
 
 
 @pytest.mark.parametrize("outer, inner", list(itertools.product(POLICIES, POLICIES)))
 def test_every_nesting_of_policies(outer, inner):
     old, new = (False, outer, inner, (4, 3)), (True, inner, outer, (2, 5))
-    job, schedule = reshard_job(old, new)
-    for m, n in ((1, 1), (2, 7), (23, 31), (48, 30)):
-        check_reshard(old, new, (m, n), list(messages(job, schedule, {"m": m, "n": n})))
+    check_at_shapes(old, new, [(1, 1), (2, 7), (23, 31), (48, 30)])
 
 
 @given(layouts, layouts, sizes, sizes)
