@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from costmodel.expressions import Expr, call
 from costmodel.inputs.fields import read_choice, read_name
 from costmodel.machines import Machine
 from schedules import algorithms
@@ -37,10 +38,10 @@ def read_algorithm(value: Any, folder: Path | None) -> Algorithm | None:
     )
 
 
-def applicable(machine: Machine, requests: Sequence[Request]) -> list[Algorithm]:
-    """The built-ins that `auto` may try: those that take the requests and that some protocol carries."""
+def applicable(machine: Machine, requests: Sequence[Request], protocol: Any = None) -> list[Algorithm]:
+    """The built-ins that `auto` may try: they take the requests, and `protocol`, or any, carries them."""
     found = [a for a in algorithms.built_in().values() if _passes(a.check, requests)]
-    carried = [a for a in found if _carriers(machine, a, requests[0].collective)]
+    carried = [a for a in found if is_carried(machine, a, requests[0].collective, protocol)]
     return carried or found
 
 
@@ -55,6 +56,26 @@ def protocols_for(machine: Machine, algorithm: Algorithm, collective: str, choic
             or machine.protocols
         )
     ] or [None]
+
+
+def is_carried(machine: Machine, algorithm: Algorithm, collective: str, choice: Any) -> bool:
+    """Whether the protocols that it is priced on are meant for it, rather than borrowed."""
+    own = [*_carriers(machine, algorithm, collective), None]
+    return all(protocol in own for protocol in protocols_for(machine, algorithm, collective, choice))
+
+
+def held_to_the_links(machine: Machine, definitions: Mapping[str, Expr]) -> dict[str, Expr]:
+    """The definitions with no efficiency above 1, for an algorithm that borrows another's protocols.
+
+    An efficiency above 1 stands for pipelining or parallel rings that the protocol's own algorithm leaves
+    out. On any other, it would move bytes faster than the links can.
+    """
+    endings = ["efficiency", *(f"{level.name}.efficiency" for level in machine.levels)]
+    held = dict(definitions)
+    for key in (f"{protocol}.{ending}" for protocol in machine.protocols for ending in endings):
+        if held[key].op != "number" or float(held[key].value) > 1:
+            held[key] = call("min", held[key], 1)
+    return held
 
 
 def _carriers(machine: Machine, algorithm: Algorithm | None, collective: str) -> list[str]:

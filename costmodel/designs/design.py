@@ -10,7 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from costmodel.designs.candidates import MAX_MESSAGES, applicable, protocols_for, read_algorithm
+from costmodel.designs.candidates import (
+    MAX_MESSAGES,
+    applicable,
+    held_to_the_links,
+    is_carried,
+    protocols_for,
+    read_algorithm,
+)
 from costmodel.designs.collective import Call, read_call
 from costmodel.designs.job import Job, Quantity
 from costmodel.designs.ranks import node_size, read_groups, read_named_groups
@@ -47,6 +54,7 @@ class Design:
     chooses: bool = False  # Whether the table says which job won.
     skipped: tuple[str, ...] = ()  # Algorithms that `auto` left out for their size.
     reason: str = ""
+    borrows: bool = False  # Whether the jobs run on protocols that were meant for others.
 
     @property
     def n_ranks(self) -> int:
@@ -162,7 +170,11 @@ def _with_jobs(design: Design, call: Call, algorithm: Algorithm | None) -> Desig
     frame, buffer_kind = Frame(machine.home, late), design.labels["buffer_kind"] or None
     most = read_whole(settings.get("max_messages", MAX_MESSAGES), "max_messages", 0)
     jobs, skipped, reason = [], [], f"no algorithm applies to this {collective}"
-    for candidate in [algorithm] if algorithm else applicable(machine, call.requests):
+    choice = settings.get("protocol")
+    candidates = [algorithm] if algorithm else applicable(machine, call.requests, choice)
+    if not all(is_carried(machine, candidate, collective, choice) for candidate in candidates):
+        design = replace(design, definitions=held_to_the_links(machine, design.definitions), borrows=True)
+    for candidate in candidates:
         try:
             call.check(candidate)
         except NotApplicable as error:
@@ -184,7 +196,7 @@ def _with_jobs(design: Design, call: Call, algorithm: Algorithm | None) -> Desig
             candidate.name,
             buffer_kind,
         )
-        protocols = protocols_for(machine, candidate, collective, settings.get("protocol"))
+        protocols = protocols_for(machine, candidate, collective, choice)
         jobs += [replace(job, protocol=protocol) for protocol in protocols]
     return replace(
         design,

@@ -87,6 +87,8 @@ def _derived(design: Design) -> dict[str, Expr]:
 def _extrapolated(design: Design, scope: Scope) -> Any:
     if design.machine.measured is None:
         return np.False_
+    if design.borrows:
+        return np.True_
     nodes = design.n_nodes if len(design.machine.levels) > 1 else None
     size = scope["size"] if design.collective else 0
     return design.machine.measured.excludes(design.collective, design.n_ranks, nodes, size)

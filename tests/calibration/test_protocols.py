@@ -90,6 +90,25 @@ def test_the_engines_agree_on_protocols_ramps_and_reduction_in_the_switch():
     assert list(compiled["chosen"][[3, 7]]) == ["in_network", "ring"]
 
 
+@pytest.mark.parametrize(
+    "choice",
+    [
+        {"algorithm": "hierarchical"},
+        {"algorithm": "bidirectional_ring"},
+        {"algorithm": "ring", "protocol": "tree_simple"},
+        {"protocol": "tree_simple"},
+    ],
+)
+def test_a_protocol_meant_for_another_algorithm_never_beats_the_links(choice):
+    settings = {"collective": "all_reduce", "ranks": 16, "size": 2**30} | choice
+    study = settings | {"machine": "h100_cluster"}
+    (time,) = costmodel.sweep(study)["time_s"]
+    # Some rank sends 2 x 15/16 of the buffer, through NVLink and its network port together.
+    assert time > 2 * 15 / 16 * 2**30 / (450e9 + 50e9)
+    assert costmodel.compile("h100_cluster", **settings).evaluate() == pytest.approx(time)
+    assert costmodel.sweep(study, engine=EventEngine)["time_s"][0] == pytest.approx(time, rel=0.05)
+
+
 def test_a_ring_across_nodes_uses_the_rails_that_its_ranks_reach():
     study = {"machine": "h100_cluster", "collective": "all_gather", "nodes": 3, "size": "48 GiB"}
     study["sweep"] = {"network.rails": [8, 1], "ranks": [3, 6]}
@@ -109,6 +128,8 @@ def test_a_ring_across_nodes_uses_the_rails_that_its_ranks_reach():
         ({"ranks": 2, "nodes": 1}, True),
         ({"ranks": 12, "nodes": 12}, True),
         ({"collective": "broadcast"}, True),
+        ({"algorithm": "ring"}, False),
+        ({"algorithm": "hierarchical"}, True),
     ],
 )
 def test_points_outside_the_measured_range_are_marked(change, outside):
