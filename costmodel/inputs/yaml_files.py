@@ -29,6 +29,9 @@ _WORDS = {
 }  # fmt: skip
 
 
+OVERRIDDEN = -1  # In place of the line of a key whose value is not the file's.
+
+
 class Located(dict[Any, Any]):
     """A mapping that knows its `file`, its first `line` and the `lines` of its keys."""
 
@@ -52,7 +55,7 @@ def where(mapping: object, key: object = None) -> str:
     line = mapping.lines.get(key)
     if line is None and isinstance(key, str):
         line = next((at for name, at in mapping.lines.items() if str(name).lower() == key.lower()), None)
-    return f"{mapping.file}:{line or mapping.line}"
+    return "--set" if line == OVERRIDDEN else f"{mapping.file}:{line or mapping.line}"
 
 
 def load_yaml(path: FilePath) -> Any:

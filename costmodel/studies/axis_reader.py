@@ -87,6 +87,7 @@ class AxisReader:
             if key not in self.settings and (
                 "." in key or difflib.get_close_matches(key, self.settings.names, cutoff=0.8)
             ):
+                self.settings.refuse_if_of_some(key)
                 raise InputError(f'"{title}" is not a setting. {suggest(key, self.settings.names)}')
             return self._column(key, title, values, bare, place, places)
 
@@ -95,6 +96,8 @@ class AxisReader:
     ) -> Column:
         allowed, is_setting = self.settings.range_of(key), key in self.settings
         title = key if is_setting else title
+        if not is_setting:
+            self.settings.refuse_if_of_some(key)
         if allowed is not None or not is_setting:
             plain = _is_numeric_array(values) or all(type(value) in (int, float) for value in values)
             if plain and (bare or allowed is None or allowed.dimension.seconds == 0) and np.ndim(values) == 1:

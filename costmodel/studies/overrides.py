@@ -8,7 +8,7 @@ from typing import Any
 
 from costmodel.inputs.fields import Fields
 from costmodel.inputs.units import parse_quantity
-from costmodel.inputs.yaml_files import Located
+from costmodel.inputs.yaml_files import OVERRIDDEN, Located
 from costmodel.studies.points import read_points
 from costmodel.studies.settings import takes_list, takes_mapping
 from schedules.errors import InputError
@@ -46,10 +46,9 @@ def overridden(document: Mapping[str, Any], overrides: Mapping[str, Any]) -> Map
         _drop(result, key)
         swept = Fields(sweep, "sweep").written.get(key)
         if many or swept is not None:
-            sweep[written if swept is None else swept] = value if many else [value]
-            getattr(sweep, "lines", {}).pop(swept, None)
+            _set(sweep, written if swept is None else swept, value if many else [value])
         else:
-            (let if in_let else result)[written] = value
+            _set(let if in_let else result, written, value)
     for key, block in (("sweep", sweep), ("let", let)):
         if key not in given.written and (block or key in top.written):
             result[top.written.get(key, key)] = block
@@ -115,7 +114,7 @@ def _set_in_linked_axis(sweep: dict[Any, Any], key: str, value: Any) -> bool:
             sweep[name] = [row.mapping for row in rows if _plain(row.get(key)) == _plain(value)]
             for row in () if sweep[name] else rows:
                 sweep[name].append(_copy(row.mapping))
-                sweep[name][-1][row.written.get(key, key)] = value
+                _set(sweep[name][-1], row.written.get(key, key), value)
             return True
     return False
 
@@ -130,6 +129,11 @@ def _plain(value: Any) -> Any:
 
 def _copy(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
     return mapping.copy() if isinstance(mapping, Located) else dict(mapping)
+
+
+def _set(mapping: dict[Any, Any], key: Any, value: Any) -> None:
+    mapping[key] = value
+    getattr(mapping, "lines", {})[key] = OVERRIDDEN
 
 
 def _drop(mapping: dict[Any, Any], key: str) -> bool:

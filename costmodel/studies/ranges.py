@@ -43,11 +43,17 @@ def read_range(
     if spacing in (["step"], ["factor"]):
         if log:
             step = fields.required("factor", lambda v: read_quantity(v, NUMBER, "factor"))
-            steps = math.log(high / low) / math.log(step) if step > 1 else -1
+            if step <= 1 or high < low:
+                raise InputError(f"the range of {key} needs a factor above 1, and its lower end first.")
+            steps = math.log(high / low) / math.log(step)
         else:
             step = float(fields.required("step", lambda v: read(v, fields.bare)).value)
             steps = (high - low) / step if step else -1
-        if not 0 <= steps < MAX_AXIS_VALUES:
+            if steps < 0:
+                raise InputError(
+                    f"the step of {key} never leads to its end. Check its sign and the two ends."
+                )
+        if not steps < MAX_AXIS_VALUES:
             raise InputError(
                 f"the {spacing[0]} of {key} must lead to its end in under {MAX_AXIS_VALUES:,} values."
             )

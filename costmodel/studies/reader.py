@@ -143,11 +143,7 @@ def _machines(top: Fields, sweep: Fields, points: PointTable | None, folder: Pat
 
 def _check_fixed(settings: Settings, key: str, written: Any, value: Any) -> None:
     if key not in settings:
-        for machine in settings.machines:
-            if key in machine.ranges or key in machine.structural_settings:
-                raise InputError(
-                    f"{key} is a setting of {machine.name}, but not of every machine in the study."
-                )
+        settings.refuse_if_of_some(key)
         known = [*settings.names, *_BLOCKS]
         raise InputError(f'"{excerpt(written)}" is not a setting. {suggest(key, known)}')
     if isinstance(value, list) and not takes_list(key) and not key.endswith(".shape"):

@@ -58,6 +58,14 @@ class Settings:
         ]
         self.structural = [*STRUCTURAL, *shared]
 
+    def refuse_if_of_some(self, key: str) -> None:
+        """For a name that is not among the settings: say so if that is because only some machines have it."""
+        for machine in self.machines:
+            if key in machine.ranges or key in machine.structural_settings:
+                raise InputError(
+                    f"{key} is a setting of {machine.name}, but not of every machine in the study."
+                )
+
     @property
     def names(self) -> list[str]:
         return [*self.structural, *self.ranges]

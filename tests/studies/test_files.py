@@ -267,3 +267,25 @@ def test_a_damaged_study_gives_only_input_errors(tmp_path_factory, data):
     with contextlib.suppress(InputError), warnings.catch_warnings(action="ignore"):
         table = sweep_text(tmp_path_factory.getbasetemp(), data.draw(st.sampled_from(texts)))
         assert "time_s" not in table or (table.time_s >= 0).all()
+
+
+@pytest.mark.parametrize("key", ["size", "gpu.bandwidth", "leaf.shape", "sise"])
+def test_a_bad_override_is_not_blamed_on_a_line_of_the_file(tmp_path, key):
+    (tmp_path / "study.yaml").write_text(CLEAN)
+    with pytest.raises(InputError, match=r"study.yaml: --set: (?!--set)"):
+        costmodel.sweep(tmp_path / "study.yaml", {key: -1})
+
+
+@pytest.mark.parametrize(
+    ("sweep", "message"),
+    [
+        ({"size": {"from": 8, "to": 2, "factor": 2}}, "its lower end first"),
+        ({"size": {"from": 2, "to": 8, "factor": 1}}, "a factor above 1"),
+        ({"size": {"from": 8, "to": 2, "step": 1}}, "never leads to its end"),
+        ({"gpu.latency": [1e-6]}, "of nvlink8, but not of every machine"),
+        ({"case": [{"gpu.latency": 1e-6}]}, "of nvlink8, but not of every machine"),
+    ],
+)
+def test_a_bad_axis_is_refused_with_its_cause(sweep, message):
+    with pytest.raises(InputError, match=message):
+        costmodel.sweep({"collective": "barrier", "sweep": {"machine": ["nvlink8", "sip6"]} | sweep})
