@@ -38,10 +38,10 @@ def read_algorithm(value: Any, folder: Path | None) -> Algorithm | None:
     )
 
 
-def applicable(machine: Machine, requests: Sequence[Request], protocol: Any = None) -> list[Algorithm]:
-    """The built-ins that `auto` may try: they take the requests, and `protocol`, or any, carries them."""
+def applicable(machine: Machine | None, requests: Sequence[Request], protocol: Any = None) -> list[Algorithm]:
+    """The built-ins that `auto` may try: they take the requests and, given a machine, its protocols."""
     found = [a for a in algorithms.built_in().values() if _passes(a.check, requests)]
-    carried = [a for a in found if is_carried(machine, a, requests[0].collective, protocol)]
+    carried = [a for a in found if machine and is_carried(machine, a, requests[0].collective, protocol)]
     return carried or found
 
 

@@ -88,9 +88,7 @@ def _spread(machine: Machine, ranks: int | None, nodes: int) -> Ints:
     if nodes * size > machine.n_ranks:
         raise InputError(f"nodes is {nodes}, but the machine has {machine.n_ranks // size}.")
     if not nodes <= ranks <= nodes * size:
-        raise DoesNotFit(
-            f"{ranks} ranks cannot be spread over {nodes} nodes, each of which takes 1 to {size}."
-        )
+        raise DoesNotFit(f"{ranks} ranks cannot be spread with nodes: {nodes}, as a node takes 1 to {size}.")
     on_node = ranks // nodes + (np.arange(nodes) < ranks % nodes)
     return np.flatnonzero(np.arange(size) < on_node[:, None])
 

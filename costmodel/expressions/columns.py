@@ -10,6 +10,7 @@ import numpy as np
 from costmodel.expressions.labels import Labels
 from costmodel.expressions.tree import Expr
 from schedules.errors import InputError, suggest
+from schedules.network.topologies import ALIASES
 
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "//": np.floor_divide, "%": np.mod,
@@ -68,5 +69,10 @@ def _compare_text(expr: Expr, *args: Any) -> Any:
             f'"{expr}" does arithmetic on text. Text can only be compared with text, by == or !=.'
         )
     left, right = args
-    same = np.array([[a.lower() == b.lower() for b in right.names] for a in left.names])
+    same = np.array([[_usual(a) == _usual(b) for b in right.names] for a in left.names])
     return same[left.codes, right.codes] == (expr.op == "==")
+
+
+def _usual(text: str) -> str:
+    """A table keeps a topology's name as it was written, but `torus_2d` is still a torus."""
+    return ALIASES.get(text.lower(), text.lower())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property, reduce
 
-from costmodel.inputs.units import NUMBER, Dimension
+from costmodel.inputs.units import BANDWIDTH, NUMBER, SIZE, TIME, Dimension, exact_text
 
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 BINDING = {"or": 1, "and": 2, "not": 3, **dict.fromkeys(COMPARISONS, 4), "+": 5, "-": 5}
@@ -59,7 +59,8 @@ class Expr:
 
     def __str__(self) -> str:
         if self.op == "number":
-            return f"{self.value:.12g}"
+            has_unit = self.dimension in (SIZE, TIME, BANDWIDTH) and self.value not in (0, 1)
+            return exact_text(float(self.value), self.dimension) if has_unit else f"{self.value:.12g}"
         if not self.args:
             return str(self.value) if self.op == "name" else f'"{self.value}"'
         if self.op not in BINDING:

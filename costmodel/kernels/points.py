@@ -100,7 +100,7 @@ class Points:
 def address_of(array: np.ndarray) -> int:
     """Of a contiguous array. NumPy's own way is slow enough to matter in a call on a few points."""
     try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
     except TypeError:  # It is read-only.
         return array.ctypes.data
 

@@ -10,6 +10,10 @@ UNCORRECTED = (
     "{}: too large for the correction for shared links, so bytes are only counted round by round. "
     "That is exact on symmetric patterns, and rougher on others."
 )
+BORROWED = (
+    "{}: the machine has no one protocol for this, so it borrows another's figures, held to the links' "
+    "bandwidth. The time is a rough one."
+)
 
 Caveat = tuple[str, str]  # One of the sentences above, and an algorithm that it holds for.
 

@@ -10,7 +10,7 @@ import numpy as np
 from costmodel.designs.design import Design
 from costmodel.designs.job import Detail, Engine, Job, Priced, Pricer
 from costmodel.expressions import LabelColumn, Labels
-from costmodel.models.caveats import SKIPPED, UNCORRECTED, Caveat
+from costmodel.models.caveats import BORROWED, SKIPPED, UNCORRECTED, Caveat
 from schedules.errors import NotApplicable, TooLarge
 
 
@@ -40,7 +40,13 @@ class Choice:
     def caveats(self) -> tuple[Caveat, ...]:
         jobs = zip(self.jobs, self.pricers, strict=True)
         rough = [job.algorithm for job, pricer in jobs if getattr(pricer, "uncorrected", False)]
-        return (*((SKIPPED, name) for name in self.skipped), *((UNCORRECTED, name) for name in rough))
+        borrowing = [self.design.labels["algorithm"] if self.design.collective else "the program"]
+        found = {
+            SKIPPED: self.skipped,
+            UNCORRECTED: rough,
+            BORROWED: borrowing * (self.design.borrows and bool(self.jobs)),
+        }
+        return tuple((sentence, name) for sentence, names in found.items() for name in names)
 
     def price(self, values: Mapping[str, Any], detail: Detail) -> tuple[Priced, np.ndarray]:
         """Also gives the place in `jobs` of each point's winner, or -1 where there is none."""

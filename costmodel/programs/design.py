@@ -9,7 +9,15 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from costmodel.designs.candidates import AUTO, MAX_MESSAGES, applicable, protocols_for
+from costmodel.designs.candidates import (
+    AUTO,
+    MAX_MESSAGES,
+    applicable,
+    held_to_the_links,
+    is_carried,
+    protocols_for,
+)
+from costmodel.designs.collective import Call
 from costmodel.designs.design import Design, with_late_ranks
 from costmodel.designs.job import Job
 from costmodel.inputs.fields import read_choice, read_whole
@@ -17,6 +25,7 @@ from costmodel.programs.operations import Collective, Operation
 from costmodel.programs.reader import ProgramReader
 from costmodel.programs.sequence import Program
 from schedules.algorithm import Algorithm
+from schedules.algorithms import built_in
 from schedules.errors import InputError, NotApplicable
 
 if TYPE_CHECKING:
@@ -46,6 +55,8 @@ def program_design(design: Design, study: Study) -> Design:
         definitions={**design.definitions, **values.algebra.definitions},
         labels={**design.labels, "algorithm": AUTO if is_auto else _title(program.operations)},
     )
+    if _borrows(design, program.operations):
+        design = replace(design, definitions=held_to_the_links(machine, design.definitions), borrows=True)
     skipped: list[str] = []
     try:
         candidates = _candidates(design, program, skipped)
@@ -67,7 +78,12 @@ def program_design(design: Design, study: Study) -> Design:
             design.labels["buffer_kind"] or None,
             resident={memory: size.expr for memory, size in resident.items()},
         )
-        jobs += [replace(job, protocol=protocol) for protocol in _protocols(design, chosen.operations)]
+        protocols = _protocols(design, chosen.operations)
+        jobs += [
+            replace(job, protocol=protocol)
+            for protocol in protocols
+            if design.borrows or _carries(design, protocol, chosen.operations)
+        ]
     return replace(
         design, jobs=tuple(jobs), chooses=is_auto or len(jobs) > 1, skipped=tuple(dict.fromkeys(skipped))
     )
@@ -86,7 +102,8 @@ def _candidates(design: Design, program: Program, skipped: list[str]) -> Candida
     candidates: Candidates = {}
     for key, call in calls.items():
         found, reason = [], f"no algorithm applies to this {call.requests[0].collective}"
-        for algorithm in applicable(design.machine, call.requests):
+        machine = None if design.borrows else design.machine
+        for algorithm in applicable(machine, call.requests, design.settings.get("protocol")):
             try:
                 call.check(algorithm)
             except NotApplicable:
@@ -131,6 +148,42 @@ def _title(operations: Sequence[Operation]) -> str:
         (op.call.key, op.algorithm.name) for op in operations if isinstance(op, Collective) and op.algorithm
     ]
     return "+".join(name for _, name in dict.fromkeys(used)) or "program"
+
+
+def _borrows(design: Design, operations: Sequence[Operation]) -> bool:
+    """Whether no one protocol is meant for all the collectives, on the ranks that they have."""
+    machine, choice = design.machine, design.settings.get("protocol")
+    collectives = [op for op in operations if isinstance(op, Collective)]
+    if not machine.protocols or not collectives:
+        return False
+    of_protocols = [e for key, e in design.definitions.items() if key.split(".")[0] in machine.protocols]
+    n_ranks = design.definitions["n_ranks"].value
+    if any({"n_ranks", "n_nodes"}.intersection(expr.names) for expr in of_protocols) and any(
+        request.group.size != n_ranks for op in collectives for request in op.call.requests
+    ):
+        return True
+    return not any(
+        _carries(design, protocol, operations)
+        for protocol in machine.protocols
+        if choice in (None, AUTO, protocol)
+    )
+
+
+def _carries(design: Design, protocol: str | None, operations: Sequence[Operation]) -> bool:
+    """Whether a protocol lists each collective's algorithm, or for `auto` one that can run."""
+
+    def carries(call: Call, algorithm: Algorithm) -> bool:
+        try:
+            call.check(algorithm)
+        except NotApplicable:
+            return False
+        return is_carried(design.machine, algorithm, call.requests[0].collective, protocol)
+
+    return all(
+        any(carries(op.call, a) for a in ([op.algorithm] if op.algorithm else built_in().values()))
+        for op in operations
+        if isinstance(op, Collective)
+    )
 
 
 def _protocols(design: Design, operations: Sequence[Operation]) -> list[str | None]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from costmodel.expressions import Expr, name, parse
+from costmodel.expressions.tree import COMPARISONS
 from costmodel.inputs.fields import Fields, check_format, one_or_more, read_list
 from costmodel.inputs.limits import MAX_AXES, MAX_POINTS
 from costmodel.inputs.shipped import find_file
@@ -68,6 +69,9 @@ def _read(top: Fields, path: Path | None) -> Study:
                     settings.machines[0] if key == "machine" else settings.read(key, top.get(key), top.bare)
                 )
                 (fixed if settings.range_of(key) is None else numbers)[key] = value
+
+    if "traffic" in fixed and fixed.get("collective", "all_to_all") != "all_to_all":
+        raise InputError(_at(places["traffic"], f"traffic is for all_to_all, not {fixed['collective']}."))
 
     let = top.optional("let", lambda value: Fields(value, "let"), Fields({}, "let"))
     variables = let.each(lambda key, value: read_variable(value, key))
@@ -187,7 +191,8 @@ def _constraints(value: Any, place: str) -> tuple[Formula, ...]:
 def read_condition(text: Any) -> Expr:
     """An expression that is true or false."""
     expr = parse(str(text))
-    if expr.op not in ("<", "<=", ">", ">=", "==", "!=", "and", "or", "not", "name"):
+    is_flag = expr.op == "name" and expr.value in ("feasible", "contended", "extrapolated")
+    if not is_flag and expr.op not in (*COMPARISONS, "and", "or", "not"):
         raise InputError(f'"{excerpt(text)}" is not a condition. Write a comparison, such as cost <= 60000.')
     return expr
 

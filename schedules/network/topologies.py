@@ -275,13 +275,13 @@ TOPOLOGIES: dict[str, type[Topology]] = {
     "fat_tree": FatTree,
     "graph": Graph,
 }
-_ALIASES = {"ring_1d": "ring", "torus_2d": "torus", "mesh_2d_no_wrap": "mesh"}
+ALIASES = {"ring_1d": "ring", "torus_2d": "torus", "mesh_2d_no_wrap": "mesh"}
 
 
 def topology_name(spelling: object) -> str:
     """The key in `TOPOLOGIES` for a name or one of KernBench's."""
     name = str(spelling).strip().lower().replace("-", "_")
-    name = _ALIASES.get(name, name)
+    name = ALIASES.get(name, name)
     if name not in TOPOLOGIES:
         raise InputError(f'"{spelling}" is not a topology. {suggest(spelling, TOPOLOGIES)}')
     return name

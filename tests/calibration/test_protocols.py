@@ -1,3 +1,4 @@
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -99,6 +100,7 @@ def test_the_engines_agree_on_protocols_ramps_and_reduction_in_the_switch():
         {"protocol": "tree_simple"},
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*no one protocol")
 def test_a_protocol_meant_for_another_algorithm_never_beats_the_links(choice):
     settings = {"collective": "all_reduce", "ranks": 16, "size": 2**30} | choice
     study = settings | {"machine": "h100_cluster"}
@@ -146,3 +148,21 @@ def test_interpolation_is_exact_on_a_power_law_and_never_sees_its_row(scheme):
     assert interpolate(table, scheme) == pytest.approx(exact)
     table.loc[7, "time_us"] = 1e9
     assert interpolate(table, scheme)[7] == pytest.approx(3 * 4**0.5 * 304**0.8)
+
+
+def test_a_program_never_borrows_its_way_past_the_links():
+    study = {
+        "machine": "h100_cluster",
+        "ranks": 16,
+        "tensors": {"y": {"shape": [16384, 32768]}, "z": {"shape": [64]}},
+    }
+    alone = costmodel.sweep(
+        {"machine": "h100_cluster", "ranks": 16, "collective": "all_reduce", "size": 2**30}
+    )
+    with warnings.catch_warnings(action="error"):
+        as_program = costmodel.sweep({**study, "program": [{"all_reduce": "y"}]})
+    assert as_program.time_s[0] == pytest.approx(alone.time_s[0])
+    mixed = [{"all_reduce": "y", "algorithm": "hierarchical"}, {"broadcast": "z", "algorithm": "chain"}]
+    with pytest.warns(UserWarning, match="the program: the machine has no one protocol"):
+        time = costmodel.sweep({**study, "program": mixed}).time_s[0]
+    assert time > 2 * 7 / 8 * 2**30 / 450e9  # What a node's own links must carry.

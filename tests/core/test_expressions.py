@@ -29,6 +29,7 @@ from costmodel.expressions import Labels, evaluate, parse
         ("not lanes == 3 and (0 or 2)", 1),
         ("kind == 'TCM'", 1),
         ("`odd name` + 1", 3),
+        ("'torus_2d' == 'Torus'", 1),
     ],
 )
 def test_arithmetic(text, value):

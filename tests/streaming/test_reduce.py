@@ -125,7 +125,7 @@ def test_skipped_algorithms_are_named():
         ({"by": "cost"}, "--by orders the rows"),
         ({"where": "cots < 3"}, 'Did you mean "cost"'),
         ({"where": "cost + 1"}, "not a condition"),
-        ({"where": "reason"}, "is text"),
+        ({"where": "reason"}, "not a condition"),
         ({"where": "time_s < 1 MiB"}, "mixes a time with a size"),
         ({"pareto": True, "overrides": {"objectives": None}}, "--pareto needs objectives"),
     ],
