@@ -12,7 +12,7 @@ from costmodel.expressions import Expr, call, name
 from costmodel.inputs.fields import one_or_more, read_whole
 from costmodel.inputs.limits import MAX_TABLE_ROWS
 from costmodel.inputs.text import excerpt
-from costmodel.streaming.names import is_text, resolved
+from costmodel.streaming.names import resolved
 from costmodel.streaming.objectives import Objective, read_objectives
 from costmodel.streaming.pareto import pareto_front
 from costmodel.studies import Study
@@ -149,8 +149,6 @@ def _read_where(value: Any, study: Study) -> Expr | None:
     for text in () if value is None else one_or_more(value, "--where"):
         try:
             condition = resolved(read_condition(text), "it", study)
-            if is_text(condition, study):
-                raise InputError(f'it is text. Compare it, as in {condition} == "name".')
         except InputError as error:
             raise InputError(f'--where "{excerpt(text)}": {error}') from None
         together = condition if together is None else call("and", together, condition)
