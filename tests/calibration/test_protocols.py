@@ -134,6 +134,7 @@ def test_a_ring_across_nodes_uses_the_rails_that_its_ranks_reach():
         ({"algorithm": "hierarchical"}, True),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*no one protocol")
 def test_points_outside_the_measured_range_are_marked(change, outside):
     study = {"machine": "h100_cluster", "collective": "all_gather", "ranks": 16, "nodes": 2, "size": "1 GiB"}
     assert list(costmodel.sweep(study | change)["extrapolated"]) == [outside]
