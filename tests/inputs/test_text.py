@@ -31,7 +31,11 @@ def test_windows_code_page(tmp_path):
 @READERS
 @pytest.mark.parametrize(
     ("data", "message"),
-    [(bytes(range(256)), "binary"), (bytes(100), "binary"), (gzip.compress(b"a: 1"), "gzip. Unpack")],
+    [
+        (bytes(range(256)), "binary"),
+        (bytes(100), "binary"),
+        (gzip.compress(b"a: 1", mtime=0), "gzip. Unpack"),
+    ],
 )
 def test_other_kinds_of_file(tmp_path, read, data, message):
     (tmp_path / "a").write_bytes(data)
