@@ -10,7 +10,6 @@ import numpy as np
 
 from costmodel.designs.job import Engine
 from costmodel.inputs.fields import read_whole
-from costmodel.inputs.limits import MAX_TABLE_ROWS
 from costmodel.kernels.threads import using_threads
 from costmodel.models.caveats import warn_of
 from costmodel.models.job_model import CompiledEngine
@@ -18,8 +17,7 @@ from costmodel.studies import Study, StudySource, load_study
 from costmodel.sweeps.grid import BLOCK_POINTS, Boxes
 from costmodel.sweeps.results import uses
 from costmodel.sweeps.sweeper import Progress, Sweeper, axis_titles
-from costmodel.sweeps.table import to_frame
-from schedules.errors import InputError
+from costmodel.sweeps.table import check_rows, to_frame
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,11 +39,7 @@ def sweep(
     called with each count of points done. Neither `threads` nor `block_size` changes a result.
     """
     study = load_study(study, overrides)
-    if study.n_points > MAX_TABLE_ROWS:
-        raise InputError(
-            f"the table would have {study.n_points:,} rows, and the limit is {MAX_TABLE_ROWS:,}. "
-            "Keep the best with --top or --pareto, or stream it to a folder of Parquet files with -o FOLDER/."
-        )
+    check_rows(study.n_points)
     sweeper = Sweeper(study, engine, breakdown)
     boxes = Boxes(study.shape, read_whole(block_size, "block_size"))
     with_samples = _sampling(sweeper)

@@ -16,6 +16,12 @@ SET = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="Fix a setting or variable, or sweep it over a list."),
 ]
+PER = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME", help="An axis whose values do not compete, or none. By default size and the like."
+    ),
+]
 
 
 def read_overrides(assignments: list[str] | None) -> dict[str, Any]:

@@ -30,14 +30,11 @@ class Compiled:
     formula: Paths | None  # None where too many paths could be the longest.
     finder: PathFinder | None  # Kept where there is no formula.
     contended: bool
-    floors: (
-        Floats  # Where contended, lower bounds: the busiest resources' bytes, and paths without their flows.
-    )
+    floors: Floats  # Lower bounds if contended: the busiest resources' bytes, and paths without flows.
     correction: Correction | None
     uncorrected: bool  # Whether it is contended and too large for a correction.
     room: SlotRoom | None
     n_steps: int
-    n_messages: int
 
     @cached_property
     def paths(self) -> Paths:
@@ -101,7 +98,6 @@ def compile_job(job: Job) -> Compiled:
         uncorrected,
         room,
         len(schedule),
-        len(messages.channel),
     )
 
 

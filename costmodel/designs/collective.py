@@ -50,6 +50,13 @@ class Call:
         if algorithm.name == "in_network":
             self._check_switches()
 
+    def can_run(self, algorithm: Algorithm) -> bool:
+        try:
+            self.check(algorithm)
+        except NotApplicable:
+            return False
+        return True
+
     def write(self, table: StepTable, algorithm: Algorithm, frame: Frame) -> Placed:
         self.check(algorithm)
         check_steps(2 * self.messages(algorithm))

@@ -104,9 +104,7 @@ def _candidates(design: Design, program: Program, skipped: list[str]) -> Candida
         found, reason = [], f"no algorithm applies to this {call.requests[0].collective}"
         machine = None if design.borrows else design.machine
         for algorithm in applicable(machine, call.requests, design.settings.get("protocol")):
-            try:
-                call.check(algorithm)
-            except NotApplicable:
+            if not call.can_run(algorithm):
                 continue
             if call.messages(algorithm) * alike[key] <= most:
                 found.append(algorithm)
@@ -173,11 +171,8 @@ def _carries(design: Design, protocol: str | None, operations: Sequence[Operatio
     """Whether a protocol lists each collective's algorithm, or for `auto` one that can run."""
 
     def carries(call: Call, algorithm: Algorithm) -> bool:
-        try:
-            call.check(algorithm)
-        except NotApplicable:
-            return False
-        return is_carried(design.machine, algorithm, call.requests[0].collective, protocol)
+        collective = call.requests[0].collective
+        return call.can_run(algorithm) and is_carried(design.machine, algorithm, collective, protocol)
 
     return all(
         any(carries(op.call, a) for a in ([op.algorithm] if op.algorithm else built_in().values()))

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from costmodel.designs.job import Engine
 from costmodel.inputs.fields import read_whole
-from costmodel.inputs.limits import MAX_TABLE_ROWS
 from costmodel.models.caveats import warn_of
 from costmodel.streaming.blocks import first_row, rows_block
 from costmodel.streaming.idle import idle_axis_warnings
@@ -18,8 +17,7 @@ from costmodel.streaming.selection import Kept, Selection, read_selection
 from costmodel.studies import Study, StudySource, load_study
 from costmodel.sweeps.grid import BLOCK_POINTS, Boxes
 from costmodel.sweeps.sweeper import Progress, Sweeper, axis_titles
-from costmodel.sweeps.table import to_frame
-from schedules.errors import InputError
+from costmodel.sweeps.table import check_rows, to_frame
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,11 +52,8 @@ def reduce_sweep(
         read_selection(study, top, by, pareto, where),
         read_whole(block_size, "block_size"),
     )
-    if selection == Selection() and study.n_points > MAX_TABLE_ROWS:
-        raise InputError(
-            f"the table would have {study.n_points:,} rows, and the limit is {MAX_TABLE_ROWS:,}. "
-            "Keep the best with --top or --pareto, or stream it to a folder of Parquet files with -o FOLDER/."
-        )
+    if selection == Selection():
+        check_rows(study.n_points)
     sweeper = Sweeper(study, engine, breakdown)
     warn_if_uncertain(study)
     with open_runner(sweeper, scheduler, threads) as runner:

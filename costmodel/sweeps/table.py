@@ -9,9 +9,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from costmodel.expressions import LabelColumn, Labels
+from costmodel.inputs.limits import MAX_TABLE_ROWS
+from schedules.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+def check_rows(n_rows: int) -> None:
+    """Refuse a table too long to hold in memory."""
+    if n_rows > MAX_TABLE_ROWS:
+        raise InputError(
+            f"the table would have {n_rows:,} rows, and the limit is {MAX_TABLE_ROWS:,}. "
+            "Keep the best with --top or --pareto, or stream it to a folder of Parquet files with -o FOLDER/."
+        )
 
 
 def to_frame(

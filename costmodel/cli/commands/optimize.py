@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from costmodel.cli.choices import FORMAT, EngineName, open_engine
-from costmodel.cli.options import SET, STUDY, open_study
+from costmodel.cli.options import PER, SET, STUDY, open_study
 from costmodel.cli.progress import progress_bar
 from costmodel.outputs.escape import terminal_text
 from costmodel.outputs.tables import check_table_path, print_table, write_table
@@ -39,12 +39,7 @@ def run(
         int | None,
         typer.Option(metavar="K", help="How many designs for each workload, or points of a front."),
     ] = None,
-    per: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME", help="An axis whose values do not compete, or none. By default size and the like."
-        ),
-    ] = None,
+    per: PER = None,
     seed: Annotated[int, typer.Option(help="Chooses where the searches start.")] = 0,
     max_steps: Annotated[
         int | None,

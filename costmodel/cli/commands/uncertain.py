@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from costmodel.cli.choices import FORMAT
-from costmodel.cli.options import SET, STUDY, open_study
+from costmodel.cli.options import PER, SET, STUDY, open_study
 from costmodel.cli.progress import progress_bar
 from costmodel.outputs.escape import terminal_text
 from costmodel.outputs.tables import check_table_path, print_table, write_table
@@ -26,12 +26,7 @@ def run(
     seed: Annotated[
         int | None, typer.Option(help="Chooses the samples. By default the study's, or 0.")
     ] = None,
-    per: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME", help="An axis whose values do not compete, or none. By default size and the like."
-        ),
-    ] = None,
+    per: PER = None,
     form: FORMAT = None,
 ) -> None:
     """Give each design's percentiles and how often it wins, and rank the uncertain settings."""
