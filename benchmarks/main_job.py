@@ -11,7 +11,7 @@ import numpy as np
 
 import costmodel
 from benchmarks.timing import Row, medians, run_process
-from costmodel.designs.job import Detail
+from costmodel.jobs.job import Detail
 from validation.engine import EventEngine
 from validation.points import design_of
 

@@ -37,7 +37,7 @@ def measure() -> list[Row]:
 
 def _widths() -> dict[str, dict[str, int]]:
     import costmodel
-    from costmodel.kernels import player
+    from costmodel.model.kernels import player
 
     costmodel.compile("sip6", collective="all_reduce", algorithm="lrab").gradient({"size": [1, 2]})
     widths = {}

@@ -10,15 +10,15 @@ from schedules.errors import InputError
 if TYPE_CHECKING:
     from costmodel.calibration import Calibration, calibrate
     from costmodel.explanation import Explanation, explain
+    from costmodel.explanation.reporting import report
     from costmodel.machines import load_machine
     from costmodel.measurements import read_measurements
-    from costmodel.models.model import Model, compile
+    from costmodel.model.compiling import Model, compile
     from costmodel.outputs.plots import plot_sweep
-    from costmodel.reporting import report
+    from costmodel.outputs.stream import stream_sweep
     from costmodel.search import NothingFeasible, Problem, optimize
-    from costmodel.streaming.reduce import reduce_sweep
-    from costmodel.streaming.stream import stream_sweep
-    from costmodel.tabulate import sweep
+    from costmodel.sweeps.reduce import reduce_sweep
+    from costmodel.sweeps.tabulate import sweep
     from schedules.communicator import Communicator
 
 __all__ = [
@@ -33,13 +33,13 @@ _HOMES = {
     "costmodel.explanation": ("Explanation", "explain"),
     "costmodel.machines": ("load_machine",),
     "costmodel.measurements": ("read_measurements",),
-    "costmodel.models.model": ("Model", "compile"),
+    "costmodel.model.compiling": ("Model", "compile"),
     "costmodel.outputs.plots": ("plot_sweep",),
-    "costmodel.reporting": ("report",),
+    "costmodel.explanation.reporting": ("report",),
     "costmodel.search": ("NothingFeasible", "Problem", "optimize"),
-    "costmodel.streaming.reduce": ("reduce_sweep",),
-    "costmodel.streaming.stream": ("stream_sweep",),
-    "costmodel.tabulate": ("sweep",),
+    "costmodel.sweeps.reduce": ("reduce_sweep",),
+    "costmodel.outputs.stream": ("stream_sweep",),
+    "costmodel.sweeps.tabulate": ("sweep",),
     "schedules.communicator": ("Communicator",),
 }
 _PUBLIC_PACKAGES = ("commands", "comms", "placement", "search", "uncertainty")

@@ -5,10 +5,10 @@ from __future__ import annotations
 import shlex
 from collections.abc import Sequence
 
-from costmodel.designs.design import Design
-from costmodel.designs.job import Job
-from costmodel.expressions import Scope
-from costmodel.models.structures import Structures
+from costmodel.inputs.expressions import Scope
+from costmodel.jobs.design import Design
+from costmodel.jobs.job import Job
+from costmodel.programs.structures import Structures
 from costmodel.studies import Study, StudySource, load_study
 from costmodel.studies.study import axis_values
 from schedules.errors import InputError

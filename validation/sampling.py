@@ -9,10 +9,10 @@ from random import Random
 
 import numpy as np
 
-from costmodel.designs.job import Detail, Engine
-from costmodel.expressions import Scope
+from costmodel.inputs.expressions import Scope
 from costmodel.inputs.fields import read_whole
-from costmodel.models.choice import Choice
+from costmodel.jobs.choice import Choice
+from costmodel.jobs.job import Detail, Engine
 from costmodel.studies import StudySource, load_study
 from costmodel.studies.names import RESULTS
 from costmodel.sweeps.results import price_points, uses

@@ -52,10 +52,10 @@ def fitted_document(
 
 
 def to_yaml(document: Mapping[str, Any]) -> str:
-    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=110, allow_unicode=True)
+    return yaml.dump(document, Dumper=_MachineDumper, sort_keys=False, width=110, allow_unicode=True)
 
 
-class _Dumper(yaml.SafeDumper):
+class _MachineDumper(yaml.SafeDumper):
     """Lists of plain values go on one line."""
 
     def represent_list(self, data: Any) -> yaml.SequenceNode:
@@ -63,7 +63,7 @@ class _Dumper(yaml.SafeDumper):
         return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=is_flat)
 
 
-_Dumper.add_representer(list, _Dumper.represent_list)
+_MachineDumper.add_representer(list, _MachineDumper.represent_list)
 
 
 def _with_units(machine: Machine) -> dict[str, Any]:

@@ -5,18 +5,18 @@ from __future__ import annotations
 import numpy as np
 
 from costmodel.calibration.holdout import folds
-from costmodel.calibration.plan import Plan
+from costmodel.calibration.plan import FitPlan
 from costmodel.calibration.rows import Rows
-from costmodel.calibration.search import Prior, Search
+from costmodel.calibration.search import LeastSquares, Prior
 from costmodel.calibration.times import Times
-from costmodel.designs.job import Engine
+from costmodel.jobs.job import Engine
 from schedules.arrays import Floats
 
 
 class Fitter:
     """`active` marks the plan's parameters that some job of some row uses."""
 
-    def __init__(self, plan: Plan, rows: Rows, engine: Engine, seed: int) -> None:
+    def __init__(self, plan: FitPlan, rows: Rows, engine: Engine, seed: int) -> None:
         self._table, self._seed = rows.table, seed
         self._times = Times(rows.cases(plan.machine(), plan.numbers(), engine), plan.variables)
         self._targets = np.log(rows.table["time_us"].to_numpy() * 1e-6)
@@ -52,4 +52,4 @@ class Fitter:
         return slopes
 
     def _search(self, used: np.ndarray) -> tuple[Floats, Floats]:
-        return Search(self._times, self._targets, used, self._prior).run(self._seed)
+        return LeastSquares(self._times, self._targets, used, self._prior).run(self._seed)

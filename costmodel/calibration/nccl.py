@@ -10,9 +10,9 @@ import math
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from costmodel.calibration.plan import Parameter, Plan, rounded_text
-from costmodel.expressions import number
+from costmodel.calibration.plan import FitPlan, Parameter, rounded_text
 from costmodel.inputs.dtypes import DTYPES
+from costmodel.inputs.expressions import number
 from costmodel.inputs.units import BANDWIDTH, NUMBER, TIME
 from costmodel.machines import Level, Machine, change_machine, load_machine
 from schedules.network import TOPOLOGIES
@@ -96,7 +96,7 @@ _HIDDEN = 20
 _PEER = (0.5 * _US, 3 * _US)
 
 
-def nccl_plan(machine: Machine) -> Plan:
+def nccl_plan(machine: Machine) -> FitPlan:
     """The protocols take over the machine's own latencies: `return_latencies` hands them back after a fit."""
     families = [family for family in _FAMILIES if _applies(family, machine)]
     protocols = {
@@ -107,7 +107,7 @@ def nccl_plan(machine: Machine) -> Plan:
     changes: dict[str, object] = dict.fromkeys(_latencies(machine), "0 s")
     changes |= {f"{v.name}.in_network": _REDUCED_IN_SWITCH for v in machine.levels if v.in_network == DTYPES}
     document = {"name": machine.name, **change_machine(machine, changes).document, "protocols": protocols}
-    plan = Plan(load_machine(document))
+    plan = FitPlan(load_machine(document))
     few = {
         kin: plan.add(Parameter(f"{kin}(small_groups)", NUMBER, _FEW, 1.0))
         for kin in dict.fromkeys(family.kin for family in families if "{few}" in family.local)
@@ -153,7 +153,7 @@ def _applies(family: _Family, machine: Machine) -> bool:
     return family.kin != "tree" or len(machine.levels) > 1
 
 
-def _add_protocol(plan: Plan, family: _Family, wire: str, few: str, growth: str) -> None:
+def _add_protocol(plan: FitPlan, family: _Family, wire: str, few: str, growth: str) -> None:
     protocol, figures, levels = f"{family.name}_{wire}", family.wires[wire], plan.base.levels
 
     def fit(level: Level | None, figure: str, start: float, factors: tuple[str, ...] = ()) -> None:
@@ -182,7 +182,7 @@ def _add_protocol(plan: Plan, family: _Family, wire: str, few: str, growth: str)
         fit(level, "ramp", _RAMP)
 
 
-def _add_peers(plan: Plan, protocol: str, growth: str) -> None:
+def _add_peers(plan: FitPlan, protocol: str, growth: str) -> None:
     """An all-to-all is a send and a receive for each peer, and each takes time to set up.
 
     `growth` is a power near 1: peers are set up in batches, and the later ones are further away.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from costmodel.expressions import Expr, number, parse
+from costmodel.inputs.expressions import Expr, number, parse
 from costmodel.inputs.fields import read_choice
 from costmodel.inputs.units import BANDWIDTH, NUMBER, RATE, TIME, Dimension, exact_text
 from costmodel.machines import Machine, change_machine
@@ -39,7 +39,7 @@ class Parameter(NamedTuple):
 
 
 @dataclass(eq=False)
-class Plan:
+class FitPlan:
     """`formulas` gives settings of `base` as text, in which `{k}` stands for the k-th parameter."""
 
     base: Machine
@@ -85,9 +85,9 @@ def rounded_text(value: float, dimension: Dimension) -> str:
     return exact_text(float(f"{value:.{_DIGITS}g}"), dimension)
 
 
-def named_plan(machine: Machine, names: Iterable[str], spread: float = _NAMED_SPREAD) -> Plan:
+def named_plan(machine: Machine, names: Iterable[str], spread: float = _NAMED_SPREAD) -> FitPlan:
     """Fit the named settings, from their present values. One that is an expression gets a fitted factor."""
-    plan = Plan(machine)
+    plan = FitPlan(machine)
     for written in names:
         if str(written).strip().lower() in machine.structural_settings:
             raise InputError(
@@ -112,7 +112,7 @@ def named_plan(machine: Machine, names: Iterable[str], spread: float = _NAMED_SP
     return plan
 
 
-def protocols_plan(machine: Machine) -> Plan:
+def protocols_plan(machine: Machine) -> FitPlan:
     """Fit all that the machine's own protocols give, apart from zeros, staying near the present values."""
     given = [s for s in written_settings(machine) if s.split(".")[0] in machine.protocols]
     return named_plan(machine, [s for s in given if machine.definitions[s] != number(0, TIME)], _REFIT_SPREAD)

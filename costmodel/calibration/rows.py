@@ -10,16 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from costmodel.designs.candidates import MAX_MESSAGES, applicable
-from costmodel.designs.collective import read_call
-from costmodel.designs.design import Design, collective_design, read_collective, start_design
-from costmodel.designs.job import Engine
-from costmodel.designs.ranks import node_size, read_groups
-from costmodel.expressions import Expr, number
 from costmodel.inputs.dtypes import dtype_name
+from costmodel.inputs.expressions import Expr, number
 from costmodel.inputs.units import SIZE
+from costmodel.jobs.candidates import MAX_MESSAGES, applicable
+from costmodel.jobs.choice import Choice
+from costmodel.jobs.collective import read_call
+from costmodel.jobs.design import Design, collective_design, start_design
+from costmodel.jobs.job import Engine
+from costmodel.jobs.ranks import node_size, read_groups
 from costmodel.machines import Machine
-from costmodel.models.choice import Choice
+from costmodel.studies.work import read_collective
 from schedules.arrays import Floats, Ints
 from schedules.errors import InputError
 

@@ -22,7 +22,7 @@ from costmodel.inputs.fields import read_whole
 from costmodel.inputs.text import FilePath
 from costmodel.machines import MachineSource, load_machine
 from costmodel.measurements import Measurements, read_measurements
-from costmodel.models.job_model import CompiledEngine
+from costmodel.model.job_model import CompiledEngine
 
 _SUSPECT = 1.25
 

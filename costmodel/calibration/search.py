@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dppsv
 
-from costmodel.calibration.times import Priced, Times
+from costmodel.calibration.times import LogTimes, Times
 from schedules.arrays import Floats
 
 SCALE = 0.04  # A row that is off by more than about this counts ever less.
@@ -39,7 +39,7 @@ class Prior(NamedTuple):
         return cls(mean, np.linalg.cholesky(covariance), np.linalg.inv(covariance), most)
 
 
-class Search:
+class LeastSquares:
     """A fit to the rows in `used`, with a normal prior. `targets` are log times."""
 
     def __init__(self, times: Times, targets: Floats, used: np.ndarray, prior: Prior) -> None:
@@ -135,7 +135,7 @@ class _State(NamedTuple):
     errors: Floats
     pull: Floats  # The prior's part of the gradient.
     shares: Floats
-    priced: Priced
+    priced: LogTimes
 
 
 def _solve(matrix: Floats, right: Floats) -> Floats:

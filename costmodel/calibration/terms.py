@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from scipy import sparse
 
-from costmodel.designs.design import Design
-from costmodel.expressions import Expr, number
-from costmodel.kernels.points import Points
-from costmodel.kernels.tape import Tape
+from costmodel.inputs.expressions import Expr, number
+from costmodel.jobs.design import Design
 from costmodel.machines.numbers import A_VARIABLE
+from costmodel.model.kernels.points import Points
+from costmodel.model.kernels.tape import Tape
 from schedules.arrays import Floats, Ints
 
 _COUNTS = ("n_ranks", "n_nodes", "itemsize")  # Apart from the size, the designs differ only in these.

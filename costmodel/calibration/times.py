@@ -16,17 +16,17 @@ from scipy import sparse
 
 from costmodel.calibration.rows import Case, price
 from costmodel.calibration.terms import Terms
-from costmodel.compiler.features import Feature
-from costmodel.expressions import Expr, Scope, evaluate, number
-from costmodel.kernels.points import Points
-from costmodel.models.job_model import JobModel
-from costmodel.models.terms import term_value, unit_value
+from costmodel.inputs.expressions import Expr, Scope, evaluate, number
+from costmodel.model.compiler.features import Feature
+from costmodel.model.job_model import JobModel
+from costmodel.model.kernels.points import Points
+from costmodel.model.terms import term_value, unit_value
 from schedules.arrays import Floats, Ints
 
 _INSTANT = 1e-15  # Stands for no time at all, which has no logarithm.
 
 
-class Priced(NamedTuple):
+class LogTimes(NamedTuple):
     """`logs[row, job]` is a log time, or infinity. `slopes(weights)` sums its derivatives over the jobs."""
 
     logs: Floats
@@ -69,7 +69,7 @@ class Times:
         """The log time of each row, as a sweep finds it."""
         return np.log(price(self._cases, dict(zip(self.variables, np.exp(x), strict=True))))
 
-    def __call__(self, x: Floats) -> Priced:
+    def __call__(self, x: Floats) -> LogTimes:
         terms = self._terms.values(x)
         paths = self._matrix @ terms[:, 0]
         longest = np.maximum.reduceat(paths, self._starts) if len(paths) else paths
@@ -99,7 +99,7 @@ class Times:
                     found[case.rows] += (columns * weights[case.rows, job]).T
             return sparse.csr_array(found)
 
-        return Priced(np.log(times), slopes)
+        return LogTimes(np.log(times), slopes)
 
     def _gather(self) -> None:
         """A cell is a row and a job. Its paths are consecutive rows of the matrix."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from costmodel.designs.job import Engine
+    from costmodel.jobs.job import Engine
 
 
 class EngineName(Enum):

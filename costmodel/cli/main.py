@@ -15,7 +15,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from costmodel.cli import commands
+from costmodel.cli import subcommands
 from costmodel.outputs.escape import terminal_text
 from schedules.errors import InputError
 
@@ -25,7 +25,7 @@ _UsageError: Any = typer.BadParameter.__base__  # Typer gives the class no publi
 
 
 def build_app() -> typer.Typer:
-    """The application, with a command for each module of `costmodel.cli.commands`."""
+    """The application, with a command for each module of `costmodel.cli.subcommands`."""
     app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 
     @app.callback()
@@ -36,8 +36,8 @@ def build_app() -> typer.Typer:
     ) -> None:
         """Price collective communication on machines that may not exist yet."""
 
-    for module in pkgutil.iter_modules(commands.__path__):
-        found = importlib.import_module(f"{commands.__name__}.{module.name}")
+    for module in pkgutil.iter_modules(subcommands.__path__):
+        found = importlib.import_module(f"{subcommands.__name__}.{module.name}")
         app.command(module.name, cls=getattr(found, "Command", None))(found.run)
     return app
 

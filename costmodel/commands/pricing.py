@@ -9,11 +9,11 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from costmodel.commands.messages import KernelLaunchMsg, MemoryReadMsg, MemoryWriteMsg, ScalarArg, TensorArg
-from costmodel.designs.design import start_design
-from costmodel.designs.job import Detail, Engine, Job, Quantity
-from costmodel.expressions import number
 from costmodel.inputs.dtypes import dtype_itemsize, dtype_name
+from costmodel.inputs.expressions import number
 from costmodel.inputs.fields import read_choice
+from costmodel.jobs.design import start_design
+from costmodel.jobs.job import Detail, Engine, Job, Quantity
 from costmodel.machines import Machine, MachineSource, load_machine
 from costmodel.placement import AddressConfig, checks, decode_address
 from costmodel.placement.addresses import MEM_KINDS, checked_config, level_counts
@@ -48,7 +48,7 @@ def price(
 
     `engine` is the compiled model by default, or `validation.engine.EventEngine`.
     """
-    from costmodel.models.job_model import CompiledEngine
+    from costmodel.model.job_model import CompiledEngine
 
     job = compile_messages(messages, machine, dtype=dtype, cfg=cfg)
     return float((engine or CompiledEngine())(job).price({}, Detail.TIME).time)
@@ -67,7 +67,7 @@ def compile_messages(
     default the machine's. Raises `InputError` for an unknown kernel or pattern, or another PE's address.
     """
     design = start_design({"machine": load_machine(machine)}, {})
-    reader = _Reader(design.machine, dtype_itemsize(dtype), cfg)
+    reader = _MessageReader(design.machine, dtype_itemsize(dtype), cfg)
     operations = []
     listed = checks.items(messages, "messages", MemoryWriteMsg, MemoryReadMsg, KernelLaunchMsg)
     for index, message in enumerate(listed):
@@ -88,7 +88,7 @@ def compile_messages(
     )
 
 
-class _Reader:
+class _MessageReader:
     def __init__(self, machine: Machine, itemsize: int, cfg: AddressConfig | None) -> None:
         self.machine, self.itemsize = machine, itemsize
         self.counts = level_counts({level.name: level.size for level in machine.levels})[::-1]

@@ -13,14 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from costmodel.compiler.features import Term
-from costmodel.designs.collective import Call, read_call
-from costmodel.designs.design import Design
-from costmodel.designs.job import Job
-from costmodel.explanation.figures import Figures
-from costmodel.expressions import name
+from costmodel.explanation.figures import PointValues
+from costmodel.inputs.expressions import name
 from costmodel.inputs.units import format_bandwidth, format_size
+from costmodel.jobs.collective import Call, read_call
+from costmodel.jobs.design import Design
+from costmodel.jobs.job import Job
 from costmodel.machines.machine import Level
+from costmodel.model.compiler.features import Term
 from schedules.arrays import Floats, Ints
 from schedules.collectives import COLLECTIVES, Request
 from schedules.network.topologies import SWITCH, Full, Switch, Torus
@@ -43,13 +43,13 @@ def collective_bound(design: Design, job: Job) -> Bound:
     )
     bounds = []
     for protocol in tuple(job.machine.protocols) or (None,):
-        figures = Figures(replace(job, protocol=protocol))
+        figures = PointValues(replace(job, protocol=protocol))
         time, why = max(Bound(0.0, "no message is needed"), *_cuts(call, figures), _farthest(call, figures))
         bounds.append(Bound(figures.launch + time, why))
     return min(bounds)
 
 
-def _cuts(call: Call, figures: Figures) -> Iterator[Bound]:
+def _cuts(call: Call, figures: PointValues) -> Iterator[Bound]:
     machine, network, size = call.machine, call.machine.network, figures.value(name(SIZE))
     everyone = np.concatenate([groups.ravel() for groups in call.groups.values()])
     # Only a level along which some group lies can carry its messages.
@@ -142,7 +142,7 @@ def _pairs(request: Request) -> tuple[Ints, Ints, Floats]:
     return ranks, others, np.ones(len(ranks))
 
 
-def _port_bandwidths(level: Level, figures: Figures) -> Floats:
+def _port_bandwidths(level: Level, figures: PointValues) -> Floats:
     """For each member: the total bandwidth, one way, of its links on one rail."""
     topology, members = level.topology, np.arange(level.size)
     usual = np.zeros(level.size, np.int64)  # Its links that have the level's bandwidth.
@@ -166,7 +166,7 @@ def _port_bandwidths(level: Level, figures: Figures) -> Floats:
     return total
 
 
-def _farthest(call: Call, figures: Figures) -> Bound:
+def _farthest(call: Call, figures: PointValues) -> Bound:
     """Routes have the fewest hops of each level, so none can be beaten by relaying."""
     network, found = call.machine.network, Bound(0.0, "")
     least = np.array([_least_latency(level, figures) for level in call.machine.levels])
@@ -187,7 +187,7 @@ def _farthest(call: Call, figures: Figures) -> Bound:
     return found
 
 
-def _least_latency(level: Level, figures: Figures) -> float:
+def _least_latency(level: Level, figures: PointValues) -> float:
     added = figures.term(Term(level.name, "protocol latency"))
     latencies = [link.latency + added for link in level.links if link.latency is not None]
     if len(latencies) < level.topology.n_links:

@@ -10,22 +10,22 @@ from typing import Any
 
 import pandas as pd
 
-from costmodel.compiler.compiled import classify
-from costmodel.designs.job import Engine
 from costmodel.explanation.bounds import Bound, collective_bound
-from costmodel.explanation.figures import Figures
-from costmodel.explanation.formula import Formula
+from costmodel.explanation.figures import PointValues
+from costmodel.explanation.formula import TimeFormula
 from costmodel.explanation.gains import gain_table
 from costmodel.explanation.links import level_table, link_table
 from costmodel.explanation.path import Decider, find_decider, time_table
 from costmodel.explanation.point import Point, default_row
 from costmodel.explanation.record import Explanation
 from costmodel.explanation.sums import Sums
-from costmodel.expressions import Labels, name
+from costmodel.inputs.expressions import Labels, name
 from costmodel.inputs.fields import read_whole
 from costmodel.inputs.units import format_size
-from costmodel.models.job_model import CompiledEngine, JobModel
-from costmodel.models.terms import room_needed
+from costmodel.jobs.job import Engine
+from costmodel.model.compiler.compiled import classify
+from costmodel.model.job_model import CompiledEngine, JobModel
+from costmodel.model.terms import room_needed
 from costmodel.outputs.wording import counted, shortened
 from costmodel.studies import Study, StudySource, load_study
 from costmodel.studies.study import axis_values
@@ -74,7 +74,7 @@ def explain_row(study: Study, row: int, engine: Engine) -> Explanation:
         return _infeasible(found, point)
 
     assert point.model is not None
-    model, job, figures = point.model, point.model.job, Figures(point.model.job)
+    model, job, figures = point.model, point.model.job, PointValues(point.model.job)
     schedule, costs = classify(job)
     features = figures.features(costs.features)
     decider = find_decider(model, schedule, costs, features)
@@ -94,7 +94,7 @@ def explain_row(study: Study, row: int, engine: Engine) -> Explanation:
         collective_bound=collective_bound(point.design, job) if is_collective else None,
         gains=gain_table(point),
         algorithms=_algorithm_table(point),
-        formula=Formula(Sums(figures, costs.features, study.places), model.compiled, decider),
+        formula=TimeFormula(Sums(figures, costs.features, study.places), model.compiled, decider),
     )
 
 
@@ -150,7 +150,7 @@ def _shortfall(memories: pd.DataFrame) -> float:
 
 def _memory_table(model: JobModel) -> pd.DataFrame:
     """For each memory that holds slots or tensors: the bytes in its fullest copy, and those that it has."""
-    figures = Figures(model.job)
+    figures = PointValues(model.job)
     rows = [
         (
             memory,

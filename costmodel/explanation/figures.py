@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from costmodel.compiler.features import Feature, Term, Unit
-from costmodel.designs.job import Job
-from costmodel.expressions import Expr, Scope, evaluate
-from costmodel.models.terms import term_value, unit_value
+from costmodel.inputs.expressions import Expr, Scope, evaluate
+from costmodel.jobs.job import Job
+from costmodel.model.compiler.features import Feature, Term, Unit
+from costmodel.model.terms import term_value, unit_value
 from schedules.arrays import Floats
 from schedules.steps.schedule import LAUNCH
 
 
-class Figures:
+class PointValues:
     """The point is the one that the job's definitions hold."""
 
     def __init__(self, job: Job) -> None:

@@ -8,13 +8,13 @@ from functools import cached_property
 
 import numpy as np
 
-from costmodel.compiler.compiled import Compiled
-from costmodel.compiler.paths import drop_covered
 from costmodel.explanation.path import Decider
 from costmodel.explanation.sums import Sums, quantity_text
 from costmodel.inputs.limits import MAX_EXPRESSION_PARTS
 from costmodel.inputs.units import TIME
-from costmodel.models.job_model import SHARING
+from costmodel.model.compiler.compiled import Compiled
+from costmodel.model.compiler.paths import drop_covered
+from costmodel.model.job_model import SHARING
 from schedules.arrays import Floats
 
 RESULT = "time_s"
@@ -22,7 +22,7 @@ _PRINTED_LINES = 12
 _PART = re.compile(r"[\w.]+|\S")  # Finds at least as many parts as the parser does.
 
 
-class Formula:
+class TimeFormula:
     """The time in terms of `settings`, which holds their values at the point.
 
     `definitions` is the whole model, and `nearby` only what decides at the point. Each maps names to the text

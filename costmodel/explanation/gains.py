@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from costmodel.designs.job import Detail
 from costmodel.explanation.point import Point
-from costmodel.expressions import name
+from costmodel.inputs.expressions import name
 from costmodel.inputs.units import BANDWIDTH, RATE, TIME
+from costmodel.jobs.job import Detail
 from costmodel.machines import Machine
 from schedules.errors import NotApplicable, TooLarge
 from schedules.network.topologies import SWITCH

@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from costmodel.compiler.costs import Costs
-from costmodel.explanation.figures import Figures
+from costmodel.explanation.figures import PointValues
 from costmodel.machines import Machine
+from costmodel.model.compiler.costs import Costs
 
 
-def link_table(costs: Costs, figures: Figures, time: float) -> pd.DataFrame:
+def link_table(costs: Costs, figures: PointValues, time: float) -> pd.DataFrame:
     """A row for each one-way link, shared memory and host link in use, the busiest first."""
     resources, messages, amounts = costs.resources, costs.messages, costs.amounts
     units = np.zeros(len(amounts.units))

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from costmodel.compiler.costs import Costs
-from costmodel.compiler.graph import Graph, build_graph
-from costmodel.designs.job import Detail
-from costmodel.models.job_model import SHARING, JobModel
+from costmodel.jobs.job import Detail
+from costmodel.model.compiler.costs import Costs
+from costmodel.model.compiler.graph import TimingGraph, build_graph
+from costmodel.model.job_model import SHARING, JobModel
 from schedules.arrays import Floats
 from schedules.steps.schedule import Schedule
 
@@ -72,7 +72,7 @@ def _longest_path(schedule: Schedule, costs: Costs, features: Floats) -> dict[st
     return phases
 
 
-def _sums_on_path(graph: Graph, times: Floats) -> list[int]:
+def _sums_on_path(graph: TimingGraph, times: Floats) -> list[int]:
     """The nodes that add a cost, from the start to the end."""
     nodes, node = [], len(times) - 1
     while node:

@@ -9,12 +9,12 @@ from typing import Any, cast
 
 import numpy as np
 
-from costmodel.designs.job import Detail, Engine, Job
-from costmodel.models.job_model import JobModel
-from costmodel.streaming.selection import Selection, read_selection
+from costmodel.jobs.job import Detail, Engine, Job
+from costmodel.model.job_model import JobModel
 from costmodel.studies import Study
-from costmodel.studies.axes import Axis, Choices
+from costmodel.studies.axes import Choices, SweepAxis
 from costmodel.sweeps.grid import Boxes
+from costmodel.sweeps.selection import Selection, read_selection
 from costmodel.sweeps.sweeper import Sweeper
 from schedules.arrays import Ints
 
@@ -51,7 +51,7 @@ class Point:
         """The winning job, with a structural setting changed."""
         assert self.model is not None
         column = Choices(setting, setting, np.zeros(1, np.int64), (value,), ("changed",))
-        study = replace(self.study, axes=(*self.study.axes, Axis(setting, (column,))))
+        study = replace(self.study, axes=(*self.study.axes, SweepAxis(setting, (column,))))
         (design,) = Sweeper(study, self.engine).structures.designs.values()
         return next((job for job in design.jobs if job.label == self.model.job.label), None)
 

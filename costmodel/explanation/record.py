@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from costmodel.explanation.bounds import Bound
-from costmodel.explanation.formula import Formula
+from costmodel.explanation.formula import TimeFormula
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,7 +38,7 @@ class Explanation:
     collective_bound: Bound | None = None  # None for a program.
     gains: pd.DataFrame = field(default_factory=pd.DataFrame)
     algorithms: pd.DataFrame = field(default_factory=pd.DataFrame)  # The fastest first.
-    formula: Formula | None = None
+    formula: TimeFormula | None = None
 
     @property
     def feasible(self) -> bool:
@@ -76,7 +76,7 @@ def _plain(value: Any) -> Any:
         value = value.to_dict("records")
     elif isinstance(value, Bound):
         value = value._asdict()
-    elif isinstance(value, Formula):
+    elif isinstance(value, TimeFormula):
         value = {key: getattr(value, key) for key in ("definitions", "nearby", "settings", "left_out")}
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}

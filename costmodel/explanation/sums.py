@@ -8,12 +8,12 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from costmodel.compiler.features import Feature, Term, Unit
-from costmodel.explanation.figures import Figures
-from costmodel.expressions import Expr, call, name, number
+from costmodel.explanation.figures import PointValues
+from costmodel.inputs.expressions import Expr, call, name, number
 from costmodel.inputs.limits import MAX_EXPRESSION_PARTS
 from costmodel.inputs.units import BANDWIDTH, RATE, TIME, Dimension, exact_text
-from costmodel.models.terms import term_value, unit_value
+from costmodel.model.compiler.features import Feature, Term, Unit
+from costmodel.model.terms import term_value, unit_value
 from schedules.arrays import Floats
 
 _PLAIN_NAME = re.compile(r"[^\W\d]\w*(\.\w+)*")
@@ -29,7 +29,7 @@ class Sums:
     Features that then read the same are one column. `pieces` defines the names given to parts of a buffer.
     """
 
-    def __init__(self, figures: Figures, features: list[Feature], given: Collection[str]) -> None:
+    def __init__(self, figures: PointValues, features: list[Feature], given: Collection[str]) -> None:
         self._figures, self._job, self._given = figures, figures.job, given
         self.pieces: dict[str, Expr] = {}
         self.settings: dict[str, float] = {}

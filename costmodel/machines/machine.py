@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from costmodel.expressions import Expr, Scope, evaluate_number, name
+from costmodel.inputs.expressions import Expr, Scope, evaluate_number, name
 from costmodel.machines import numbers
 from costmodel.machines.calibration import Measured
 from costmodel.machines.numbers import Range

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from costmodel.expressions import Expr, number, parse
 from costmodel.inputs import units
+from costmodel.inputs.expressions import Expr, number, parse
 from costmodel.inputs.units import BANDWIDTH, NUMBER, RATE, SIZE, TIME, Dimension
 from schedules.errors import InputError
 

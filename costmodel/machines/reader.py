@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from costmodel.expressions import Expr, name, number
 from costmodel.inputs.dtypes import DTYPES, dtype_name
+from costmodel.inputs.expressions import Expr, name, number
 from costmodel.inputs.fields import (
     Fields,
     check_format,

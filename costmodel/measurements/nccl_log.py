@@ -10,8 +10,8 @@ import re
 from dataclasses import dataclass
 
 from costmodel.measurements.runs import (
+    BenchmarkRun,
     Findings,
-    Run,
     Timing,
     bus_factor,
     find_collective,
@@ -59,7 +59,7 @@ class NcclLog:
 
     def __init__(self, findings: Findings) -> None:
         self.findings = findings
-        self.run: Run | None = None
+        self.run: BenchmarkRun | None = None
         self.stage = 0
         self.devices: list[tuple[int, str, str]] = []
         self.columns: list[str] = []

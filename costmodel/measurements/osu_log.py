@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from costmodel.measurements.runs import Findings, Run, Timing, find_collective, is_dtype
+from costmodel.measurements.runs import BenchmarkRun, Findings, Timing, find_collective, is_dtype
 
 _TITLE = re.compile(r"#\s*OSU \S+ (.*?) ?Test\b")
 _NOT_THE_NAME = re.compile(r"Non-blocking|Persistent|Personalized Exchange|Latency", re.IGNORECASE)
@@ -21,7 +21,7 @@ class OsuLog:
 
     def __init__(self, findings: Findings) -> None:
         self.findings = findings
-        self.run: Run | None = None
+        self.run: BenchmarkRun | None = None
         self.dtype: str | None = None
         self.columns: list[str] = []
 
@@ -55,7 +55,7 @@ class OsuLog:
         elif self.columns and text[:1].isdigit():
             self._row(line, text.replace(",", " ").split(), self.run)
 
-    def _row(self, line: int, words: list[str], run: Run) -> None:
+    def _row(self, line: int, words: list[str], run: BenchmarkRun) -> None:
         has_size = self.columns[0] == "size"  # A barrier has none.
         if not (re.fullmatch(r"\d{1,30}", words[0]) if has_size else _NUMBER.fullmatch(words[0])):
             return

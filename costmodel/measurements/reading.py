@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from costmodel.inputs.text import FilePath, excerpt, read_lines, read_text
 from costmodel.measurements.logs import read_log
 from costmodel.measurements.nccl_json import read_json
-from costmodel.measurements.runs import LARGEST_COUNT, Findings, Run, Skipped, read_collective
+from costmodel.measurements.runs import LARGEST_COUNT, BenchmarkRun, Findings, SkippedRow, read_collective
 from costmodel.measurements.tables import find_headings, read_table
 from schedules.errors import InputError
 
@@ -39,7 +39,7 @@ class Measurements:
     """
 
     table: pd.DataFrame
-    skipped: tuple[Skipped, ...]
+    skipped: tuple[SkippedRow, ...]
     notes: tuple[str, ...]
 
 
@@ -65,7 +65,7 @@ def read_measurements(
     if not files:
         raise InputError("No file of measurements was given.")
     rows: list[tuple[object, ...]] = []
-    skipped: list[Skipped] = []
+    skipped: list[SkippedRow] = []
     notes: list[str] = []
     for path in files:
         findings = _read_file(path)
@@ -131,7 +131,7 @@ def _fill_in(findings: Findings, given: dict[str, str | int | None]) -> None:
                 setattr(run, name, value)
 
 
-def _rows(run: Run, findings: Findings) -> list[tuple[object, ...]]:
+def _rows(run: BenchmarkRun, findings: Findings) -> list[tuple[object, ...]]:
     if not run.rows_seen:
         findings.skip(run.line, "the run has no rows: it failed or was cut off")
     if not run.timings:
@@ -157,7 +157,7 @@ def _rows(run: Run, findings: Findings) -> list[tuple[object, ...]]:
     ]
 
 
-def _check_bus_factor(run: Run, findings: Findings) -> None:
+def _check_bus_factor(run: BenchmarkRun, findings: Findings) -> None:
     """Warn if busbw over algbw, which nccl-tests derives from the collective and the ranks, fits neither."""
     factors = [timing.bus_factor for timing in run.timings if timing.bus_factor]
     if not factors or not run.collective or not run.ranks:

@@ -24,7 +24,7 @@ _SPELLINGS = {name.replace("_", ""): name for name in COLLECTIVES} | {
 }
 
 
-class Skipped(NamedTuple):
+class SkippedRow(NamedTuple):
     """A row, or a run with no rows, that is not in the table. `line` counts from 1."""
 
     file: str
@@ -43,7 +43,7 @@ class Timing(NamedTuple):
 
 
 @dataclass
-class Run:
+class BenchmarkRun:
     """Timings of one collective on one group. None stands for what the file does not say."""
 
     line: int
@@ -62,14 +62,14 @@ class Findings:
     """All that one file holds."""
 
     file: str
-    runs: list[Run] = field(default_factory=list)
-    skipped: list[Skipped] = field(default_factory=list)
+    runs: list[BenchmarkRun] = field(default_factory=list)
+    skipped: list[SkippedRow] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     entries: int = 0
 
-    def start_run(self, line: int) -> Run:
+    def start_run(self, line: int) -> BenchmarkRun:
         self._count()
-        self.runs.append(Run(line))
+        self.runs.append(BenchmarkRun(line))
         return self.runs[-1]
 
     def add(self, line: int, timing: Timing) -> None:
@@ -90,7 +90,7 @@ class Findings:
         self._count()
         if self.runs:
             self.runs[-1].rows_seen += 1
-        self.skipped.append(Skipped(self.file, line, reason))
+        self.skipped.append(SkippedRow(self.file, line, reason))
 
     def note(self, line: int, text: str) -> None:
         self._count()

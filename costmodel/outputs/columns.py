@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from costmodel.expressions import Expr, dimension_of, name
+from costmodel.inputs.expressions import Expr, dimension_of, name
 from costmodel.inputs.units import NUMBER, TIME, Dimension
 from costmodel.studies import Study
 from costmodel.studies.names import RESULTS

@@ -35,7 +35,7 @@ class Split:
         checks.settle(self, **tile_sizes([self.policy], self.tile_m, self.tile_k))
 
 
-class Part(NamedTuple):
+class TensorPart(NamedTuple):
     """A block of a tensor. `position` is its holder's index in each level, outermost first."""
 
     position: tuple[int, ...]
@@ -67,7 +67,7 @@ def share(length: Any, count: Any, index: Any) -> tuple[Any, Any]:
     return start, start + each + longer
 
 
-def split_tensor(shape: Sequence[int], itemsize: int, splits: Sequence[Split]) -> list[Part]:
+def split_tensor(shape: Sequence[int], itemsize: int, splits: Sequence[Split]) -> list[TensorPart]:
     """Divide a tensor by each split in turn, outermost level first.
 
     A member that would hold nothing (3 columns among 8) gets no part. Offsets are packed: the parts of a
@@ -77,7 +77,7 @@ def split_tensor(shape: Sequence[int], itemsize: int, splits: Sequence[Split]) -
     shape = checks.dimensions(shape)
     itemsize = checks.whole(itemsize, "itemsize", 1)
     height, width = math.prod(shape[:-1]), math.prod(shape[-1:])
-    parts = [Part((), 0, height * width * itemsize, range(height), range(width))]
+    parts = [TensorPart((), 0, height * width * itemsize, range(height), range(width))]
     for split in checks.items(splits, "splits", Split):
         if len(shape) == 1 and split.policy == "row_wise":
             split = replace(split, policy="column_wise")
@@ -91,7 +91,7 @@ def split_tensor(shape: Sequence[int], itemsize: int, splits: Sequence[Split]) -
     return parts
 
 
-def _divide(parts: list[Part], split: Split, itemsize: int) -> Iterator[Part]:
+def _divide(parts: list[TensorPart], split: Split, itemsize: int) -> Iterator[TensorPart]:
     # A holder of several parts deals on from where it stopped, or its first members would get every tile.
     dealt: Counter[tuple[int, ...]] = Counter()
     for part in parts:
@@ -99,14 +99,14 @@ def _divide(parts: list[Part], split: Split, itemsize: int) -> Iterator[Part]:
         first = dealt[part.position] if split.policy in TILED else 0
         for turn, (rows, cols) in enumerate(_blocks(part, split), first):
             nbytes = _length(rows) * _length(cols) * itemsize
-            yield Part((*part.position, turn % split.count), offset, nbytes, rows, cols)
+            yield TensorPart((*part.position, turn % split.count), offset, nbytes, rows, cols)
             if split.policy != "replicate":
                 offset += nbytes
         if split.policy in TILED:
             dealt[part.position] += _block_count(part, split)
 
 
-def _blocks(part: Part, split: Split) -> Iterator[tuple[range, range]]:
+def _blocks(part: TensorPart, split: Split) -> Iterator[tuple[range, range]]:
     """The rows and columns of a part's blocks, in the order in which they are dealt."""
     if split.policy == "replicate":
         return ((part.rows, part.cols) for _ in range(split.count))
@@ -120,7 +120,7 @@ def _blocks(part: Part, split: Split) -> Iterator[tuple[range, range]]:
     return ((rows, cols) for cols in _tiles(across) for rows in _tiles(down))
 
 
-def _block_count(part: Part, split: Split) -> int:
+def _block_count(part: TensorPart, split: Split) -> int:
     if split.policy == "replicate":
         return split.count
     if split.policy in TILED:
@@ -135,7 +135,7 @@ def _shares(span: range, count: int) -> Iterator[range]:
         yield span[start:stop]
 
 
-def _tile_starts(part: Part, split: Split) -> tuple[range, range]:
+def _tile_starts(part: TensorPart, split: Split) -> tuple[range, range]:
     rows, cols = part.rows, part.cols
     assert split.tile_m and split.tile_k
     return range(rows.start, rows.stop, split.tile_m), range(cols.start, cols.stop, split.tile_k)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import mul
 
-from costmodel.expressions import Expr, call, name, number
+from costmodel.inputs.expressions import Expr, call, name, number
 from schedules.errors import InputError
 
 MAX_ATOMS = 60_000

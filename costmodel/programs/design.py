@@ -9,21 +9,15 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from costmodel.designs.candidates import (
-    AUTO,
-    MAX_MESSAGES,
-    applicable,
-    held_to_the_links,
-    is_carried,
-    protocols_for,
-)
-from costmodel.designs.collective import Call
-from costmodel.designs.design import Design, with_late_ranks
-from costmodel.designs.job import Job
 from costmodel.inputs.fields import read_choice, read_whole
-from costmodel.programs.operations import Collective, Operation
+from costmodel.jobs.candidates import MAX_MESSAGES, applicable, held_to_the_links, is_carried, protocols_for
+from costmodel.jobs.collective import Call
+from costmodel.jobs.design import Design, with_late_ranks
+from costmodel.jobs.job import Job
+from costmodel.programs.operations import CollectiveOperation, Operation
 from costmodel.programs.reader import ProgramReader
 from costmodel.programs.sequence import Program
+from costmodel.studies.work import AUTO
 from schedules.algorithm import Algorithm
 from schedules.algorithms import built_in
 from schedules.errors import InputError, NotApplicable
@@ -48,7 +42,7 @@ def program_design(design: Design, study: Study) -> Design:
     steps, values = reader.steps, reader.values
     resident = steps.holdings.resident(list(steps.held.values()), machine)
     program = Program(machine.network, reader.grid.ranks, reader.operations, tuple(reader.runs), late)
-    is_auto = any(isinstance(op, Collective) and op.algorithm is None for op in program.operations)
+    is_auto = any(isinstance(op, CollectiveOperation) and op.algorithm is None for op in program.operations)
     design = replace(
         design,
         groups=[program.ranks],
@@ -94,9 +88,9 @@ def _candidates(design: Design, program: Program, skipped: list[str]) -> Candida
     most = read_whole(design.settings.get("max_messages", MAX_MESSAGES), "max_messages", 0)
     times, alike, calls = Counter(run.operation for run in program.runs), Counter[Hashable](), {}
     for place, operation in enumerate(program.operations):
-        if isinstance(operation, Collective) and operation.algorithm:
+        if isinstance(operation, CollectiveOperation) and operation.algorithm:
             operation.call.check(operation.algorithm)
-        elif isinstance(operation, Collective):
+        elif isinstance(operation, CollectiveOperation):
             alike[operation.call.key] += times[place]
             calls[operation.call.key] = operation.call
     candidates: Candidates = {}
@@ -135,7 +129,7 @@ def _combinations(candidates: Candidates) -> list[dict[Hashable, Algorithm]]:
 
 
 def _with_algorithm(operation: Operation, choice: Mapping[Hashable, Algorithm]) -> Operation:
-    if isinstance(operation, Collective) and operation.algorithm is None:
+    if isinstance(operation, CollectiveOperation) and operation.algorithm is None:
         return replace(operation, algorithm=choice[operation.call.key])
     return operation
 
@@ -143,7 +137,9 @@ def _with_algorithm(operation: Operation, choice: Mapping[Hashable, Algorithm]) 
 def _title(operations: Sequence[Operation]) -> str:
     """The algorithm of each distinct collective, in order of appearance."""
     used = [
-        (op.call.key, op.algorithm.name) for op in operations if isinstance(op, Collective) and op.algorithm
+        (op.call.key, op.algorithm.name)
+        for op in operations
+        if isinstance(op, CollectiveOperation) and op.algorithm
     ]
     return "+".join(name for _, name in dict.fromkeys(used)) or "program"
 
@@ -151,7 +147,7 @@ def _title(operations: Sequence[Operation]) -> str:
 def _borrows(design: Design, operations: Sequence[Operation]) -> bool:
     """Whether no one protocol is meant for all the collectives, on the ranks that they have."""
     machine, choice = design.machine, design.settings.get("protocol")
-    collectives = [op for op in operations if isinstance(op, Collective)]
+    collectives = [op for op in operations if isinstance(op, CollectiveOperation)]
     if not machine.protocols or not collectives:
         return False
     of_protocols = [e for key, e in design.definitions.items() if key.split(".")[0] in machine.protocols]
@@ -177,7 +173,7 @@ def _carries(design: Design, protocol: str | None, operations: Sequence[Operatio
     return all(
         any(carries(op.call, a) for a in ([op.algorithm] if op.algorithm else built_in().values()))
         for op in operations
-        if isinstance(op, Collective)
+        if isinstance(op, CollectiveOperation)
     )
 
 
@@ -189,7 +185,7 @@ def _protocols(design: Design, operations: Sequence[Operation]) -> list[str | No
     carried = Counter(
         protocol
         for op in operations
-        if isinstance(op, Collective) and op.algorithm
+        if isinstance(op, CollectiveOperation) and op.algorithm
         for protocol in protocols_for(machine, op.algorithm, op.call.requests[0].collective, None)
     )
     most = max(carried.values(), default=0)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from costmodel.designs.design import Design
-from costmodel.designs.ranks import DoesNotFit, read_named_groups
 from costmodel.inputs.fields import read_choice
+from costmodel.jobs.design import Design
+from costmodel.jobs.ranks import DoesNotFit, read_named_groups
 from schedules.arrays import Ints
 from schedules.errors import InputError
 

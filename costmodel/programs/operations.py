@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from costmodel.designs.collective import Call
+from costmodel.jobs.collective import Call
 from schedules.algorithm import Algorithm
 from schedules.arrays import Ints
 from schedules.steps.placing import Frame
@@ -89,7 +89,7 @@ class Launch:
 
 
 @dataclass(frozen=True, eq=False)
-class Collective:
+class CollectiveOperation:
     """Without an `algorithm` it is left to `auto`, and cannot be written yet."""
 
     title: str
@@ -157,4 +157,4 @@ class Reshard:
             work.write(table, self.title)
 
 
-Operation = Transfer | Launch | Collective | Reshard
+Operation = Transfer | Launch | CollectiveOperation | Reshard

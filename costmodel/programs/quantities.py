@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from costmodel.designs.job import Quantity
-from costmodel.expressions import name
+from costmodel.inputs.expressions import name
+from costmodel.jobs.job import Quantity
 from costmodel.programs.algebra import Count
 from schedules.steps.schedule import LAUNCH, Amount
 

@@ -6,10 +6,10 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from costmodel.designs.design import Design
 from costmodel.inputs.fields import Fields, one_or_more, read_list, read_name
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import read_flag
+from costmodel.jobs.design import Design
 from costmodel.programs.grid import Grid
 from costmodel.programs.operations import Launch, Operation
 from costmodel.programs.sequence import Run

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from costmodel.programs.operations import Collective, Launch, Operation, Reshard, Work
+from costmodel.programs.operations import CollectiveOperation, Launch, Operation, Reshard, Work
 from schedules.arrays import Ints
 from schedules.errors import TooLarge
 from schedules.network import Network
@@ -105,7 +105,8 @@ class Program:
     def _pools(self) -> list[Hashable]:
         """Operations that could meet on a link are in one pool, and so are launches, and host transfers."""
         crossed = [
-            self._levels(op) if isinstance(op, Collective | Reshard) else set() for op in self.operations
+            self._levels(op) if isinstance(op, CollectiveOperation | Reshard) else set()
+            for op in self.operations
         ]
         joined = {level: level for level in range(len(self.network.names))}
         for levels in crossed:
@@ -116,7 +117,7 @@ class Program:
             for operation, levels in zip(self.operations, crossed, strict=True)
         ]
 
-    def _levels(self, operation: Collective | Reshard) -> set[int]:
+    def _levels(self, operation: CollectiveOperation | Reshard) -> set[int]:
         (src, dst), position = operation.pairs, self.network.position
         return {k for k in range(len(self.network.names)) if (position(src, k) != position(dst, k)).any()}
 

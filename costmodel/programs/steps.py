@@ -9,23 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from costmodel.designs.candidates import read_algorithm
-from costmodel.designs.collective import read_call
-from costmodel.designs.design import read_collective
-from costmodel.designs.job import Quantity
-from costmodel.expressions import Expr
 from costmodel.inputs.dtypes import dtype_itemsize, dtype_name
+from costmodel.inputs.expressions import Expr
 from costmodel.inputs.fields import Fields, one_or_more, read_choice, read_name
+from costmodel.jobs.collective import read_call
+from costmodel.jobs.job import Quantity
 from costmodel.machines.numbers import A_COUNT, A_SIZE, Range
 from costmodel.programs import reshard
 from costmodel.programs.algebra import Count, total
 from costmodel.programs.grid import Direction, Grid
 from costmodel.programs.kernels import GEMM, read_kernel
-from costmodel.programs.operations import Collective, Launch, Operation, Reshard, Transfer, Work
+from costmodel.programs.operations import CollectiveOperation, Launch, Operation, Reshard, Transfer, Work
 from costmodel.programs.quantities import Quantities
 from costmodel.programs.regions import Geometry
 from costmodel.programs.tensors import Holdings, Tensor, placed
 from costmodel.programs.values import Values
+from costmodel.studies.work import read_algorithm, read_collective
 from schedules.collectives import COLLECTIVES
 from schedules.errors import InputError, located
 from schedules.limits import MAX_CHUNKS
@@ -169,7 +168,7 @@ class StepReader:
         title = f"reshard {old.name}"
         return reshard.plan_reshard(title, old, new, algorithm, chunks, self.holdings, self.quantities)
 
-    def _collective(self, kind: str, fields: Fields) -> Collective:
+    def _collective(self, kind: str, fields: Fields) -> CollectiveOperation:
         values, design = self.values, self.values.design
         collective, key = kind, kind
         if kind == "collective":
@@ -203,7 +202,9 @@ class StepReader:
             named = values.word(fields.get("algorithm") or "algorithm")
             algorithm = read_algorithm(None if named == "algorithm" else named, values.study.folder)
         call = read_call(self.machine, collective, groups, dtype, settings)
-        return Collective(title, call, algorithm, quantity, tensor.memory if tensor else self.machine.home)
+        return CollectiveOperation(
+            title, call, algorithm, quantity, tensor.memory if tensor else self.machine.home
+        )
 
     def _over(self, value: object) -> list[Direction]:
         names = [self.values.word(name) for name in one_or_more(value, "over")]

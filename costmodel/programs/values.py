@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from costmodel.designs.design import Design
-from costmodel.expressions import Expr, Labels, Scope, call, dimension_of, evaluate, name
-from costmodel.expressions.dimensions import in_words
+from costmodel.inputs.expressions import Expr, Labels, Scope, call, dimension_of, evaluate, name
+from costmodel.inputs.expressions.dimensions import in_words
 from costmodel.inputs.fields import read_whole
 from costmodel.inputs.limits import MAX_AXIS_VALUES
 from costmodel.inputs.units import NUMBER, SIZE
+from costmodel.jobs.design import Design
 from costmodel.machines.numbers import Range
 from costmodel.programs.algebra import Algebra, Count, count
 from costmodel.studies.axes import Numbers

@@ -10,16 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from costmodel.expressions import name
+from costmodel.inputs.expressions import name
 from costmodel.search.fronts import anchors, front
 from costmodel.search.landscape import FAR
 from costmodel.search.local import Found, Search
 from costmodel.search.problem import Problem
-from costmodel.streaming.pareto import pareto_front
+from costmodel.studies.workloads import Workloads
 from costmodel.sweeps.grid import Boxes
 from costmodel.sweeps.layout import Output
+from costmodel.sweeps.pareto import pareto_front
 from costmodel.sweeps.sweeper import Progress
-from costmodel.uncertainty.workloads import Workloads
 from schedules.arrays import Floats, Ints
 from schedules.errors import InputError
 
@@ -61,7 +61,7 @@ def by_workload(workloads: Ints) -> list[Ints]:
     return np.split(order, np.flatnonzero(np.diff(workloads[order])) + 1) if len(order) else []
 
 
-class Survey:
+class ListedGrid:
     """A problem's listed values form a grid, in which each continuous variable is an axis of length 1."""
 
     def __init__(self, problem: Problem, per: Sequence[str], progress: Progress | None) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from costmodel.expressions import Expr, Scope, evaluate
+from costmodel.inputs.expressions import Expr, Scope, evaluate
 from schedules.arrays import Floats
 
 # The derivatives of each operation by its arguments. Any other is flat between its jumps.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from costmodel.search.local import Found, Search, units_of
-from costmodel.streaming.pareto import pareto_front
+from costmodel.sweeps.pareto import pareto_front
 from schedules.arrays import Floats, Ints
 
 

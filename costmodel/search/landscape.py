@@ -8,18 +8,18 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from costmodel.expressions import Expr, Labels, Scope, evaluate
-from costmodel.models.job_model import CompiledEngine
-from costmodel.models.model import Model
-from costmodel.models.structures import Key
-from costmodel.search.conditions import Condition
+from costmodel.inputs.expressions import Expr, Labels, Scope, evaluate
+from costmodel.model.compiling import Model
+from costmodel.model.job_model import CompiledEngine
+from costmodel.programs.structures import Key
 from costmodel.search.derivatives import Derivatives, has_jumps
 from costmodel.search.variables import Variable
-from costmodel.streaming.objectives import Objective
+from costmodel.studies.conditions import Condition
 from costmodel.studies.names import RESULTS
+from costmodel.studies.objectives import Objective
 from costmodel.sweeps.results import uses
 from costmodel.sweeps.sweeper import Sweeper
-from costmodel.uncertainty.pricing import Unconstrained, indexed
+from costmodel.sweeps.unconstrained import Unconstrained, indexed
 from schedules.arrays import Floats
 from schedules.errors import InputError, located
 

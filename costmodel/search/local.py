@@ -17,7 +17,7 @@ from scipy.optimize import differential_evolution, minimize, nnls
 from scipy.stats import qmc
 
 from costmodel.search.landscape import FAR, Heights, Landscape
-from costmodel.streaming.pareto import pareto_front
+from costmodel.sweeps.pareto import pareto_front
 from schedules.arrays import Floats
 
 INFEASIBLE = 1e3  # Above any scaled score.

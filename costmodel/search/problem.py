@@ -11,17 +11,17 @@ from numpy.typing import ArrayLike
 
 from costmodel.inputs.text import excerpt
 from costmodel.machines import MachineSource
-from costmodel.models.structures import Key
-from costmodel.search.conditions import conditions_of
+from costmodel.programs.structures import Key
 from costmodel.search.landscape import Heights, Landscape
 from costmodel.search.variables import Variable, axis_from_bound, variable_of, with_every_count
 from costmodel.studies import StudySource, load_study
-from costmodel.studies.axes import Axis, Column, Numbers
+from costmodel.studies.axes import Column, Numbers, SweepAxis
+from costmodel.studies.conditions import conditions_of
+from costmodel.studies.workloads import objectives_of
 from costmodel.sweeps.grid import parts_of_rows
 from costmodel.sweeps.layout import Output
 from costmodel.sweeps.sweeper import Sweeper, axis_titles
 from costmodel.sweeps.table import to_frame
-from costmodel.uncertainty.workloads import objectives_of
 from schedules.arrays import Floats, Ints
 from schedules.errors import InputError, suggest
 
@@ -183,7 +183,7 @@ class Problem:
             )
         study = replace(
             self.study,
-            axes=(Axis("designs", tuple(columns)),) if columns else (),
+            axes=(SweepAxis("designs", tuple(columns)),) if columns else (),
             constraints=tuple(condition.formula for condition in self.conditions),
         )
         sweeper = Sweeper(study, self.sweeper.engine)

@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from costmodel.designs.job import Engine
 from costmodel.inputs.fields import read_whole
-from costmodel.models.caveats import warn_of
-from costmodel.search.candidates import Survey, by_workload
+from costmodel.jobs.caveats import warn_of
+from costmodel.jobs.job import Engine
+from costmodel.search.candidates import ListedGrid, by_workload
 from costmodel.search.fronts import spread
 from costmodel.search.problem import Designs, Problem
 from costmodel.search.second_opinion import MAX_STEPS, with_second_opinion
 from costmodel.search.variables import spacing_of, variable_of
 from costmodel.studies import StudySource
+from costmodel.studies.workloads import workload_names
+from costmodel.sweeps.sampling import with_uncertainty
 from costmodel.sweeps.sweeper import Progress
-from costmodel.uncertainty.analysis import with_uncertainty
-from costmodel.uncertainty.reader import read_uncertainty
-from costmodel.uncertainty.workloads import workload_names
+from costmodel.sweeps.uncertain import read_uncertainty
 from schedules.errors import InputError
 
 if TYPE_CHECKING:
@@ -73,12 +73,12 @@ class Optimization:
             ranges = {problem.study.axes[k].name for k in problem.continuous}
             self.per = tuple(n for n in self.per if n not in ranges or spacing_of(loaded, n))
         problem.variables = tuple(variable_of(loaded, axis, axis.name in self.per) for axis in loaded.axes)
-        self.size = Survey(problem, self.per, None).size
+        self.size = ListedGrid(problem, self.per, None).size
 
     def run(
         self, top: int | None, seed: int, check_with: Engine | None, max_steps: int, progress: Progress | None
     ) -> pd.DataFrame:
-        problem, survey = self.problem, Survey(self.problem, self.per, progress)
+        problem, survey = self.problem, ListedGrid(self.problem, self.per, progress)
         seed, max_steps = read_whole(seed, "seed", 0), read_whole(max_steps, "max_steps", 0)
         is_front = len(problem.objectives) > 1
         several = any(len(c) > 1 for _, c in problem.study.swept() if c.name in self.per)

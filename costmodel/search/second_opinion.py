@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from costmodel.designs.job import Detail, Engine
+from costmodel.jobs.job import Detail, Engine
 from costmodel.sweeps.sweeper import Sweeper
-from costmodel.uncertainty.pricing import indexed, parts_of
+from costmodel.sweeps.unconstrained import indexed, parts_of
 from schedules.arrays import Ints
 from schedules.errors import TooLarge
 

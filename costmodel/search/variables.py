@@ -12,7 +12,7 @@ from costmodel.inputs.fields import Fields
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import NUMBER, Dimension, read_quantity
 from costmodel.studies import Study, load_study
-from costmodel.studies.axes import Axis, Bounds, Choices, Numbers
+from costmodel.studies.axes import Bounds, Choices, Numbers, SweepAxis
 from costmodel.studies.axis_reader import between
 from costmodel.studies.settings import is_count
 from schedules.arrays import Floats
@@ -117,7 +117,7 @@ def with_every_count(study: Study) -> Study:
     return load_study(study, overrides)
 
 
-def variable_of(study: Study, axis: Axis, is_listed: bool = False) -> Variable:
+def variable_of(study: Study, axis: SweepAxis, is_listed: bool = False) -> Variable:
     """A range is continuous unless it has a step or a factor, or changes the schedule."""
     column = axis.columns[0]
     if len(axis.columns) > 1 or column.name != axis.name:

@@ -72,12 +72,12 @@ Column = Numbers | Choices
 
 
 @dataclass(frozen=True, eq=False)
-class Axis:
+class SweepAxis:
     name: str
     columns: tuple[Column, ...]
 
     def __len__(self) -> int:
         return len(self.columns[0])
 
-    def take(self, entries: Any) -> Axis:
-        return Axis(self.name, tuple(column.take(np.asarray(entries)) for column in self.columns))
+    def take(self, entries: Any) -> SweepAxis:
+        return SweepAxis(self.name, tuple(column.take(np.asarray(entries)) for column in self.columns))

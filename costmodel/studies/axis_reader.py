@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from costmodel.expressions import Expr, Scope, dimension_of, evaluate_number, number
+from costmodel.inputs.expressions import Expr, Scope, dimension_of, evaluate_number, number
 from costmodel.inputs.fields import Fields, read_list, read_whole
 from costmodel.inputs.limits import MAX_AXIS_VALUES
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import NUMBER, parse_quantity
 from costmodel.machines.numbers import A_VARIABLE
-from costmodel.studies.axes import Axis, Bounds, Choices, Column, Numbers
+from costmodel.studies.axes import Bounds, Choices, Column, Numbers, SweepAxis
 from costmodel.studies.points import PointTable
 from costmodel.studies.ranges import read_range, read_shapes
 from costmodel.studies.settings import Settings, is_count, read_variable, shown, takes_mapping
@@ -31,10 +31,10 @@ class AxisReader:
     let: Mapping[str, Expr]
     ends_suffice: bool
 
-    def axis(self, fields: Fields, key: str) -> Axis:
+    def axis(self, fields: Fields, key: str) -> SweepAxis:
         value, title, place = fields.get(key), str(fields.written[key]).strip(), fields.place(key)
         if isinstance(value, Mapping) and not takes_mapping(key):
-            return Axis(key, (self._short_form(key, title, value, place),))
+            return SweepAxis(key, (self._short_form(key, title, value, place),))
         if isinstance(value, range) and len(value) > MAX_AXIS_VALUES:
             raise InputError(f"{key} has more than {MAX_AXIS_VALUES:,} values, the limit for an axis.")
         if not hasattr(value, "__len__") or isinstance(value, str | Mapping):
@@ -44,15 +44,15 @@ class AxisReader:
         if getattr(value, "ndim", 1) == 0 or not len(value):
             raise InputError(f"the axis {key} is empty. Give it at least one value.")
         if _is_numeric_array(value):
-            return Axis(key, (self._column(key, title, np.asarray(value), True, place),))
+            return SweepAxis(key, (self._column(key, title, np.asarray(value), True, place),))
         entries = read_list(value, key)
         if key not in self.settings and any(isinstance(entry, Mapping) for entry in entries):
             return self._linked(key, entries)
         if key in self.settings and any(entry is None for entry in entries):
             raise InputError(f"the axis {key} has an empty value.")
-        return Axis(key, (self._column(key, title, entries, fields.bare, place),))
+        return SweepAxis(key, (self._column(key, title, entries, fields.bare, place),))
 
-    def table(self, points: PointTable) -> Axis:
+    def table(self, points: PointTable) -> SweepAxis:
         """One axis with all the columns. Numbers need no units."""
         fields, places = points
         columns = []
@@ -65,9 +65,9 @@ class AxisReader:
             columns.append(self._own_column(key, str(title), values, fields.bare, fields.place(key), places))
         if len({len(column) for column in columns}) != 1 or not len(columns[0]):
             raise InputError("points needs at least one row, and columns of equal length.")
-        return Axis("points", tuple(columns))
+        return SweepAxis("points", tuple(columns))
 
-    def _linked(self, key: str, entries: list[Any]) -> Axis:
+    def _linked(self, key: str, entries: list[Any]) -> SweepAxis:
         rows = [Fields(entry, f"an entry of {key}") for entry in entries]
         titles = {name: str(written) for row in reversed(rows) for name, written in row.written.items()}
         places, columns = [row.place() for row in rows], []
@@ -77,7 +77,7 @@ class AxisReader:
             columns.append(self._own_column(name, titles[name], values, rows[0].bare, place, places))
         if not columns:
             raise InputError(f"the entries of {key} are empty.")
-        return Axis(key, tuple(columns))
+        return SweepAxis(key, tuple(columns))
 
     def _own_column(
         self, key: str, title: str, values: Any, bare: bool, place: str, places: Sequence[str]
@@ -193,7 +193,7 @@ class AxisReader:
         return dimension_of(expr, lambda name: self._dimension(self.let[name]))
 
 
-def sampled(axes: list[Axis], value: object) -> list[Axis]:
+def sampled(axes: list[SweepAxis], value: object) -> list[SweepAxis]:
     """The axes written as ranges, replaced by one of Sobol points between their ends."""
     from scipy.stats import qmc
 
@@ -209,7 +209,7 @@ def sampled(axes: list[Axis], value: object) -> list[Axis]:
         replace(column, values=between(bounds, draws[:, k]), bounds=None)
         for k, (column, bounds) in enumerate(ranged.items())
     ]
-    return [*(axis for axis in axes if axis.columns[0] not in ranged), Axis("samples", tuple(columns))]
+    return [*(axis for axis in axes if axis.columns[0] not in ranged), SweepAxis("samples", tuple(columns))]
 
 
 def between(bounds: Bounds, fractions: np.ndarray) -> np.ndarray:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from costmodel.expressions import Expr, dimension_of
-from costmodel.expressions.dimensions import in_words
+from costmodel.inputs.expressions import Expr, dimension_of
+from costmodel.inputs.expressions.dimensions import in_words
 from costmodel.inputs.limits import MAX_DEFINITION_DEPTH
 from costmodel.inputs.units import NUMBER, SIZE, TIME, Dimension
 from costmodel.studies.axes import Choices, Numbers

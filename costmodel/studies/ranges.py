@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from costmodel.expressions import Expr
+from costmodel.inputs.expressions import Expr
 from costmodel.inputs.fields import Fields, read_choice, read_whole
 from costmodel.inputs.limits import MAX_AXIS_VALUES, MAX_STRUCTURES
 from costmodel.inputs.units import NUMBER, SIZE, Dimension, read_quantity

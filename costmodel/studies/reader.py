@@ -8,15 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from costmodel.expressions import Expr, name, parse
-from costmodel.expressions.tree import COMPARISONS
+from costmodel.inputs.expressions import Expr, name, parse
+from costmodel.inputs.expressions.tree import COMPARISONS
 from costmodel.inputs.fields import Fields, check_format, one_or_more, read_list
 from costmodel.inputs.limits import MAX_AXES, MAX_POINTS
 from costmodel.inputs.shipped import find_file
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.yaml_files import load_yaml
 from costmodel.machines import Machine, load_machine
-from costmodel.studies.axes import Axis
+from costmodel.studies.axes import SweepAxis
 from costmodel.studies.axis_reader import AxisReader, sampled
 from costmodel.studies.names import check_cycles, check_names
 from costmodel.studies.overrides import overridden
@@ -154,7 +154,7 @@ def _check_fixed(settings: Settings, key: str, written: Any, value: Any) -> None
         raise InputError(f"{key} has a list of values. To sweep it, move it under sweep.")
 
 
-def _axes(top: Fields, sweep: Fields, points: PointTable | None, reader: AxisReader) -> list[Axis]:
+def _axes(top: Fields, sweep: Fields, points: PointTable | None, reader: AxisReader) -> list[SweepAxis]:
     axes = []
     for key in sweep.written:
         with located(sweep.place(key)):

@@ -7,14 +7,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from costmodel.designs.candidates import read_algorithm
-from costmodel.designs.design import WORK_NUMBERS, read_collective
-from costmodel.expressions import Expr, number, parse
+from costmodel.inputs.expressions import Expr, number, parse
 from costmodel.inputs.fields import Fields, read_list, read_name
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import NUMBER, parse_quantity, read_quantity, read_shape
 from costmodel.machines import Machine, load_machine
 from costmodel.machines.numbers import A_TIME, Range, read_number
+from costmodel.studies.work import WORK_NUMBERS, read_algorithm, read_collective
 from schedules.errors import InputError
 from schedules.network import topology_name
 

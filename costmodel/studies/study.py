@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from costmodel.expressions import Expr
+from costmodel.inputs.expressions import Expr
 from costmodel.inputs.fields import Fields
 from costmodel.inputs.units import Dimension, exact_text
-from costmodel.studies.axes import Axis, Column, Numbers
+from costmodel.studies.axes import Column, Numbers, SweepAxis
 
 
 class Formula(NamedTuple):
@@ -36,7 +36,7 @@ class Study:
     path: Path | None
     fixed: Mapping[str, Any]  # Structural settings.
     numbers: Mapping[str, Expr]  # Numeric settings, and the variables of `let`.
-    axes: tuple[Axis, ...]
+    axes: tuple[SweepAxis, ...]
     metrics: Mapping[str, Formula]
     constraints: tuple[Formula, ...]
     columns: tuple[Formula, ...] | None

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from costmodel.designs.design import Design
-from costmodel.expressions import Expr, name
+from costmodel.inputs.expressions import Expr, name
 from costmodel.inputs.units import NUMBER, SIZE
+from costmodel.jobs.design import Design
 from costmodel.studies import Study
 from costmodel.studies.axes import Choices, Numbers
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from costmodel.designs.job import Engine
-from costmodel.expressions import Labels, Scope
-from costmodel.models.caveats import warn_of
+from costmodel.inputs.expressions import Labels, Scope
+from costmodel.jobs.caveats import warn_of
+from costmodel.jobs.job import Engine
 from costmodel.studies import Study
 from costmodel.sweeps.grid import Boxes
 from costmodel.sweeps.results import PART_PREFIX

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from costmodel.designs.design import Design
-from costmodel.designs.job import Detail
-from costmodel.expressions import Expr, Labels, Scope, call, evaluate, name, number
-from costmodel.models.choice import Choice
+from costmodel.inputs.expressions import Expr, Labels, Scope, call, evaluate, name, number
+from costmodel.jobs.choice import Choice
+from costmodel.jobs.design import Design
+from costmodel.jobs.job import Detail
 from costmodel.studies import Study
 from costmodel.studies.names import RESULTS
 from costmodel.studies.study import Formula

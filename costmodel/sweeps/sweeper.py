@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from costmodel.designs.job import Detail, Engine
-from costmodel.expressions import LabelColumn, Labels, Scope, evaluate
-from costmodel.models.caveats import Caveat
-from costmodel.models.choice import Choice
-from costmodel.models.job_model import CompiledEngine
-from costmodel.models.structures import Key, Structures
+from costmodel.inputs.expressions import LabelColumn, Labels, Scope, evaluate
+from costmodel.jobs.caveats import Caveat
+from costmodel.jobs.choice import Choice
+from costmodel.jobs.job import Detail, Engine
+from costmodel.model.job_model import CompiledEngine
+from costmodel.programs.structures import Key, Structures
 from costmodel.studies import Study
 from costmodel.studies.axes import Column, Numbers
 from costmodel.sweeps.grid import Box, Part, parts_of_box, parts_of_rows

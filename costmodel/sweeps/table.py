@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from costmodel.expressions import LabelColumn, Labels
+from costmodel.inputs.expressions import LabelColumn, Labels
 from costmodel.inputs.limits import MAX_TABLE_ROWS
 from schedules.errors import InputError
 

@@ -8,7 +8,7 @@ from schedules.network import Axis
 from schedules.steps.builder import Builder, Span
 
 
-class Ring:
+class RingRounds:
     """A ring along each line of an axis, or else one through all ranks. `direction` is 1 or -1.
 
     The buffer must already be cut into a block for each rank.

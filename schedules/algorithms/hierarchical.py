@@ -7,7 +7,7 @@ import numpy as np
 from schedules.algorithm import Algorithm
 from schedules.algorithms._blocks import HALVES
 from schedules.algorithms._lanes import Stages
-from schedules.algorithms._rings import Ring
+from schedules.algorithms._rings import RingRounds
 from schedules.algorithms._trees import Tree, root_of, tree_messages
 from schedules.collectives import Request
 from schedules.network import Axis
@@ -25,7 +25,7 @@ def write(b: Builder) -> None:
 
 def _rings(b: Builder) -> None:
     b.cut(b.n * b.chunks)
-    rings = [Ring(b, axis) for axis in b.axes]
+    rings = [RingRounds(b, axis) for axis in b.axes]
     for chunk in range(b.chunks):
         stages = Stages(b)
         for half in HALVES[b.collective]:

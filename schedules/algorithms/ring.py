@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from schedules.algorithm import Algorithm
 from schedules.algorithms._blocks import HALVES, send_to_next, stage_by_distance, unstage_by_distance
-from schedules.algorithms._rings import Ring
+from schedules.algorithms._rings import RingRounds
 from schedules.algorithms._trees import chain, tree_messages, write_tree
 from schedules.collectives import Request
 from schedules.steps.builder import Builder, Span
@@ -13,7 +13,7 @@ from schedules.steps.builder import Builder, Span
 def write(b: Builder) -> None:
     if b.collective in HALVES:
         b.cut(b.n * b.chunks)
-        Ring(b).run(HALVES[b.collective], range(b.chunks))
+        RingRounds(b).run(HALVES[b.collective], range(b.chunks))
     elif b.collective == "all_to_all":
         _all_to_all(b)
     elif b.collective == "send_recv":

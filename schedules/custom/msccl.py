@@ -13,7 +13,7 @@ import numpy as np
 from schedules.checking import VerificationError
 from schedules.collectives import COLLECTIVES
 from schedules.custom.algorithm import Source
-from schedules.custom.msccl_xml import RECEIVING, SENDING, Block, Place, Program, Step
+from schedules.custom.msccl_xml import RECEIVING, SENDING, Block, MscclProgram, Place, Step
 from schedules.errors import NotApplicable, located
 from schedules.steps.builder import Builder, Span
 
@@ -41,7 +41,7 @@ class MscclFile(Source):
     path: str
     digest: str
     shown: str = field(compare=False)  # The path as the user gave it.
-    program: Program = field(compare=False, repr=False)
+    program: MscclProgram = field(compare=False, repr=False)
 
     def write(self, b: Builder) -> Mapping[int, int]:
         program = self.program

@@ -49,7 +49,7 @@ class Block(NamedTuple):
 
 
 @dataclass
-class Program:
+class MscclProgram:
     """`gpus[rank][id]` is a thread block. `scratch` is the most scratch chunks that a GPU declares."""
 
     collective: str
@@ -66,9 +66,9 @@ class Program:
         return (collective.input if buffer == "i" else collective.result) == "block"
 
 
-def parse_program(text: str, shown: str) -> Program:
+def parse_program(text: str, shown: str) -> MscclProgram:
     """Raises `InputError`, with the file and line, for anything but a well-formed MSCCL program."""
-    reader = _Reader(shown)
+    reader = _XmlReader(shown)
     # The text is already decoded, so the declaration may name the wrong encoding or follow blank lines.
     text = re.sub(r"\A\s*<\?xml\s[^>]*\?>", lambda match: "\n" * match[0].count("\n"), text)
     try:
@@ -123,8 +123,8 @@ class _Element:
         return self.values[name]
 
 
-class _Reader(ContentHandler):
-    program: Program
+class _XmlReader(ContentHandler):
+    program: MscclProgram
 
     def __init__(self, shown: str) -> None:
         super().__init__()
@@ -146,7 +146,7 @@ class _Reader(ContentHandler):
 
     def _algo(self, element: _Element) -> None:
         n = element.number("ngpus", 1, MAX_RANKS)
-        self.program = program = Program(
+        self.program = program = MscclProgram(
             _COLLECTIVES[element.word("coll", _COLLECTIVES)],
             n,
             element.number("nchunksperloop", 1, MAX_TRACKED_PIECES),

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import assume, given
 
 import costmodel
-from costmodel.compiler import compiled as compiler
-from costmodel.compiler.correction import lattice
-from costmodel.compiler.graph import build_graph
-from costmodel.compiler.paths import PathFinder, drop_covered
-from costmodel.models.job_model import CompiledEngine
+from costmodel.model.compiler import compiled as compiler
+from costmodel.model.compiler.correction import lattice
+from costmodel.model.compiler.graph import build_graph
+from costmodel.model.compiler.paths import PathFinder, drop_covered
+from costmodel.model.job_model import CompiledEngine
 from validation import simulate, strategies
 from validation.points import design_of
 
@@ -80,7 +80,7 @@ def test_a_model_with_no_formula_is_still_exact(monkeypatch):
     study = {**LRAB, "chunks": 8, "sweep": {"sip.bandwidth": [1e9, 1e11, 1e13], "cube.latency": [0, 1e-6]}}
     truth = simulate(study)
     for limit in ("ANY_POINT", "SOME_POINTS"):
-        monkeypatch.setattr(f"costmodel.compiler.paths.{limit}", (1, 1))
+        monkeypatch.setattr(f"costmodel.model.compiler.paths.{limit}", (1, 1))
         assert compiler.compile_job(design_of({**LRAB, "chunks": 8}).jobs[0]).formula is None
         table = costmodel.sweep(study)
         np.testing.assert_allclose(table.time_s, truth.time_s, rtol=1e-12)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from costmodel import InputError
-from costmodel.expressions import Labels, evaluate, parse
+from costmodel.inputs.expressions import Labels, evaluate, parse
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
-from costmodel.expressions import call, evaluate, name, number, parse
-from costmodel.kernels.points import Points
-from costmodel.kernels.tape import Tape
-from costmodel.kernels.threads import spread, using_threads
+from costmodel.inputs.expressions import call, evaluate, name, number, parse
 from costmodel.machines.numbers import A_FACTOR
+from costmodel.model.kernels.points import Points
+from costmodel.model.kernels.tape import Tape
+from costmodel.model.kernels.threads import spread, using_threads
 
 NAMES = ("a", "b", "c")
 BINARY = ("+", "-", "*", "min", "max", "<", "<=", ">", ">=", "==", "!=", "and", "or")

@@ -5,10 +5,10 @@ import pickle
 import pytest
 
 import costmodel
-from costmodel.compiler import compiled
 from costmodel.explanation import explain
 from costmodel.explanation import point as points
-from costmodel.expressions import Scope, parse
+from costmodel.inputs.expressions import Scope, parse
+from costmodel.model.compiler import compiled
 
 MIB = 2**20
 RING = {"name": "gpu", "topology": "ring", "shape": 4, "bandwidth": "100 GB/s", "latency": "1 us"}

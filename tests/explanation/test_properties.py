@@ -3,7 +3,7 @@ from hypothesis import assume, given
 
 import costmodel
 from costmodel.explanation import explain
-from costmodel.expressions import Scope, parse
+from costmodel.inputs.expressions import Scope, parse
 from validation import simulate
 from validation.strategies import studies
 

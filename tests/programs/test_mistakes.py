@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from costmodel import InputError
-from costmodel.models.structures import Structures
+from costmodel.programs.structures import Structures
 from costmodel.studies import load_study
 
 START = """machine: nvlink8

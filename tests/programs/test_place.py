@@ -1,8 +1,8 @@
 import pytest
 
 from costmodel import InputError
-from costmodel.layouts.drawing import draw
-from costmodel.layouts.survey import survey
+from costmodel.outputs.shards import draw
+from costmodel.programs.survey import survey
 from costmodel.studies import load_study
 
 

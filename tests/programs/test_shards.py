@@ -10,8 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import costmodel
-from costmodel.expressions import Scope, evaluate
-from costmodel.models.structures import Structures
+from costmodel.inputs.expressions import Scope, evaluate
 from costmodel.placement import (
     AddressConfig,
     AllocationError,
@@ -21,6 +20,7 @@ from costmodel.placement import (
     resolve_dp_policy,
 )
 from costmodel.placement.splitting import POLICIES, TILED, Split, split_tensor
+from costmodel.programs.structures import Structures
 from costmodel.studies import load_study
 from schedules.steps.schedule import Kind
 

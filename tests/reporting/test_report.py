@@ -7,9 +7,9 @@ import pytest
 import costmodel
 import validation
 from costmodel.explanation import explain, point
-from costmodel.expressions import number
+from costmodel.explanation.reporting import overview, report
+from costmodel.inputs.expressions import number
 from costmodel.inputs.yaml_files import parse_yaml
-from costmodel.reporting import overview, report
 
 RING = {"name": "gpu", "topology": "full", "shape": 8, "bandwidth": "100 GB/s", "latency": "1 us"}
 STUDY = {"machine": {"levels": [RING]}, "collective": "all_reduce"}

@@ -7,7 +7,7 @@ import pytest
 import costmodel
 from costmodel import InputError
 from costmodel.search import NothingFeasible, optimize
-from costmodel.streaming.pareto import pareto_front
+from costmodel.sweeps.pareto import pareto_front
 from schedules.errors import TooLarge
 from validation.engine import EventEngine
 

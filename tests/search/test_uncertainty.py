@@ -5,8 +5,8 @@ import pytest
 import costmodel
 from costmodel import InputError
 from costmodel.studies import load_study
+from costmodel.sweeps.sampling import with_uncertainty
 from costmodel.sweeps.sweeper import Sweeper
-from costmodel.uncertainty.analysis import with_uncertainty
 
 MIB = 2**20
 PERCENTILES = ["time_p5_s", "time_p50_s", "time_p95_s"]

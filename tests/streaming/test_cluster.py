@@ -10,11 +10,11 @@ import pytest
 
 import costmodel
 from costmodel import InputError
-from costmodel.models.job_model import CompiledEngine
-from costmodel.streaming import cluster
-from costmodel.streaming.reduce import reduce_sweep
-from costmodel.streaming.stream import stream_sweep
+from costmodel.model.job_model import CompiledEngine
+from costmodel.outputs.stream import stream_sweep
 from costmodel.studies import load_study
+from costmodel.sweeps import cluster
+from costmodel.sweeps.reduce import reduce_sweep
 
 distributed = pytest.importorskip("distributed")
 

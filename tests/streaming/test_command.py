@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 import yaml
 
-from costmodel.cli.commands import sweep as command
 from costmodel.cli.main import main
+from costmodel.cli.subcommands import sweep as command
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
 import pytest
 
 from costmodel import InputError
-from costmodel.streaming.objectives import read_objectives
 from costmodel.studies import load_study
+from costmodel.studies.objectives import read_objectives
 
 STUDY = {
     "machine": "sip6",

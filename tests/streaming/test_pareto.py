@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from costmodel.streaming.pareto import pareto_front
+from costmodel.sweeps.pareto import pareto_front
 
 
 def by_definition(values):

@@ -5,8 +5,8 @@ import pytest
 
 import costmodel
 from costmodel import InputError
-from costmodel.streaming import selection
-from costmodel.streaming.reduce import reduce_sweep
+from costmodel.sweeps import selection
+from costmodel.sweeps.reduce import reduce_sweep
 
 BLOCKS = [7, 60, 10**6]
 PLAIN = {"machine": "sip6", "collective": "all_reduce", "algorithm": "lrab", "over": ["sip"]}

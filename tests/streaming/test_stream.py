@@ -10,10 +10,10 @@ import pytest
 
 import costmodel
 from costmodel import InputError
+from costmodel.outputs.stream import stream_sweep
 from costmodel.outputs.tables import write_table
-from costmodel.streaming.fingerprint import fingerprint
-from costmodel.streaming.stream import stream_sweep
 from costmodel.studies import load_study
+from costmodel.sweeps.fingerprint import fingerprint
 
 
 def contents(folder):
@@ -48,7 +48,7 @@ def test_a_killed_run_resumes_with_no_row_lost_or_doubled(study, full, same, tmp
     # It dies with the fourth part written and not yet renamed.
     script = f"""
 import os, signal
-from costmodel.streaming.stream import stream_sweep
+from costmodel.outputs.stream import stream_sweep
 rename = os.replace
 os.replace = lambda a, b: os.kill(os.getpid(), signal.SIGKILL) if "part-00003" in str(b) else rename(a, b)
 stream_sweep({study!r}, {str(tmp_path)!r}, block_size=12)

@@ -177,7 +177,7 @@ MIXED = {
 
 @pytest.fixture(scope="module")
 def engine_and_table():
-    from costmodel.models.job_model import CompiledEngine
+    from costmodel.model.job_model import CompiledEngine
 
     return CompiledEngine(), costmodel.sweep(MIXED)
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from costmodel.designs.job import Job, Quantity
-from costmodel.expressions import name, number
+from costmodel.inputs.expressions import name, number
+from costmodel.jobs.job import Job, Quantity
 from costmodel.machines import load_machine
 from schedules.steps.schedule import LAUNCH, Amount, Kind
 from schedules.steps.table import StepTable

@@ -9,8 +9,8 @@ import simpy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from costmodel.designs.job import Detail
-from costmodel.expressions import number
+from costmodel.inputs.expressions import number
+from costmodel.jobs.job import Detail
 from schedules.errors import InputError, TooLarge
 from schedules.steps.schedule import LAUNCH, Kind
 from validation.engine import Deadlock, EventEngine, layout

@@ -10,9 +10,9 @@ from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
 import costmodel
-from costmodel.expressions import number
+from costmodel.inputs.expressions import number
 from costmodel.machines import load_machine
-from costmodel.models.job_model import CompiledEngine
+from costmodel.model.job_model import CompiledEngine
 from schedules.steps.schedule import Kind
 from validation import simulate
 from validation.engine.figures import Figures

@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 
 import costmodel
 import validation
-from costmodel.cli.commands import validate as command
 from costmodel.cli.main import build_app
+from costmodel.cli.subcommands import validate as command
 from validation import EventEngine, simulate, validate
 from validation.engine import layout
 from validation.engine.figures import Figures

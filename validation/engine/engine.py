@@ -9,23 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from costmodel.designs.job import Detail, Job, Priced
-from costmodel.expressions import Labels
+from costmodel.inputs.expressions import Labels
+from costmodel.jobs.job import Detail, Job, Priced
 from validation.engine.figures import Figures
 from validation.engine.layout import Layout
 from validation.engine.simulation import Simulation
-from validation.engine.timeline import Span, add_parts, bottleneck, critical_path
+from validation.engine.timeline import Interval, add_parts, bottleneck, critical_path
 
 
 @dataclass(frozen=True)
-class Run:
+class Simulated:
     """One simulated point. An infeasible one has an infinite time, a `reason` and no timeline."""
 
     time: float
     contended: bool
     reason: str = ""
-    timeline: Sequence[Span] = field(default=(), repr=False)  # In the order in which they ended.
-    critical_path: Sequence[Span] = field(default=(), repr=False)  # From time zero to the end.
+    timeline: Sequence[Interval] = field(default=(), repr=False)  # In the order in which they ended.
+    critical_path: Sequence[Interval] = field(default=(), repr=False)  # From time zero to the end.
 
     @property
     def parts(self) -> dict[str, float]:
@@ -44,16 +44,16 @@ class EventEngine:
         self.job = job
         self.layout = Layout(job)
 
-    def run(self, point: Mapping[str, float] | None = None) -> Run:
+    def run(self, point: Mapping[str, float] | None = None) -> Simulated:
         """Simulate the job, with these numbers in place of its own. Raises `Deadlock` if it cannot finish."""
         figures = Figures(self.layout, point or {})
         if reason := figures.lack_of_room():
-            return Run(math.inf, self.layout.contended, reason)
+            return Simulated(math.inf, self.layout.contended, reason)
         simulation = Simulation(self.layout, figures)
         last = simulation.run()
         timeline = simulation.timeline
         path = list(critical_path(timeline, last))[::-1]
-        return Run(timeline[last].end, self.layout.contended, "", timeline, path)
+        return Simulated(timeline[last].end, self.layout.contended, "", timeline, path)
 
     def price(self, values: Mapping[str, Any], detail: Detail = Detail.TIME) -> Priced:
         """Simulate each point of `values`, whose arrays broadcast together."""

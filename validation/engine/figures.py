@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from costmodel.expressions import Scope
-from costmodel.expressions.columns import evaluate
+from costmodel.inputs.expressions import Scope
+from costmodel.inputs.expressions.columns import evaluate
 from costmodel.machines.numbers import A_COUNT
 from schedules.steps.schedule import LAUNCH, Amount
 from validation.engine.layout import Channel, Layout, LinkKind

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from costmodel.designs.job import Job
+from costmodel.jobs.job import Job
 from costmodel.machines.machine import Memory
 from schedules.errors import InputError, TooLarge
 from schedules.steps.schedule import HOST, Kind

@@ -14,7 +14,7 @@ from validation.engine.deadlock import find_deadlock
 from validation.engine.figures import Figures
 from validation.engine.layout import Channel, Layout
 from validation.engine.sharing import Resource, Sharing
-from validation.engine.timeline import START, Span
+from validation.engine.timeline import START, Interval
 
 # An activity takes the span that let it start, and returns the span that it ended with.
 Activity = Generator[simpy.Event, Any, int]
@@ -24,7 +24,7 @@ Process = Generator[simpy.Event, Any, None]
 class Milestones:
     """Things that happen once to a step, each with the span that it came at the end of."""
 
-    def __init__(self, env: simpy.Environment, timeline: list[Span]) -> None:
+    def __init__(self, env: simpy.Environment, timeline: list[Interval]) -> None:
         self.env, self.timeline = env, timeline
         self.reached: dict[int, int] = {}
         self._awaited: dict[int, simpy.Event] = {}
@@ -51,7 +51,7 @@ class Simulation:
         self.layout, self.figures, self.machine = layout, figures, layout.job.machine
         self.env = simpy.Environment(0.0)
         self.sharing = Sharing(self.env)
-        self.timeline = [Span("start", -1, 0.0, 0.0, {}, START)]
+        self.timeline = [Interval("start", -1, 0.0, 0.0, {}, START)]
         self.ended = Milestones(self.env, self.timeline)
         self.written = Milestones(self.env, self.timeline)  # By the message's receive.
         self.links = {
@@ -164,7 +164,7 @@ class Simulation:
         return self.record(activity, step, start, parts, cause)
 
     def record(self, activity: str, step: int, start: float, parts: Mapping[str, float], cause: int) -> int:
-        self.timeline.append(Span(activity, step, start, self.env.now, parts, cause))
+        self.timeline.append(Interval(activity, step, start, self.env.now, parts, cause))
         return len(self.timeline) - 1
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 START = 0  # The place of the empty span that every timeline begins with.
 
 
-class Span(NamedTuple):
+class Interval(NamedTuple):
     """One activity, in seconds.
 
     On a lane it is "launch", "late", "compute", "load", "store", "reduce" or "read", and `step` is that step.
@@ -24,14 +24,14 @@ class Span(NamedTuple):
     cause: int
 
 
-def critical_path(timeline: Sequence[Span], last: int) -> Iterator[Span]:
+def critical_path(timeline: Sequence[Interval], last: int) -> Iterator[Interval]:
     """The spans that led to `last` without a gap, latest first."""
     while last != START:
         yield timeline[last]
         last = timeline[last].cause
 
 
-def add_parts(spans: Iterable[Span]) -> dict[str, float]:
+def add_parts(spans: Iterable[Interval]) -> dict[str, float]:
     parts: dict[str, float] = {}
     for span in spans:
         for name, seconds in span.parts.items():

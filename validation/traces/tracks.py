@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from costmodel.designs.job import Job
+from costmodel.jobs.job import Job
 from costmodel.studies import Study, StudySource, load_study
 from costmodel.sweeps.sweeper import Sweeper
 from schedules.errors import InputError
-from validation.engine import EventEngine, Run, Span
+from validation.engine import EventEngine, Interval, Simulated
 from validation.engine.figures import Figures
 from validation.engine.layout import Channel
 from validation.points import chosen_job, design_of, point_name
@@ -48,7 +48,7 @@ class Trace:
     """One simulated point. Tracks come rank by rank."""
 
     title: str
-    run: Run
+    run: Simulated
     tracks: list[Track] = field(repr=False)
 
 
@@ -79,7 +79,7 @@ def _models_choice(study: Study) -> Job:
 
 
 class _Sorter:
-    def __init__(self, engine: EventEngine, run: Run) -> None:
+    def __init__(self, engine: EventEngine, run: Simulated) -> None:
         self.layout = layout = engine.layout
         self.run, self.figures = run, Figures(layout, {})
         self.critical = set(map(id, run.critical_path))
@@ -103,7 +103,7 @@ class _Sorter:
                 found[rank, _WRITES, row, 0] = packed
         return [Track(key[0], _track_name(*key[1:]), found[key]) for key in sorted(found)]
 
-    def slice(self, span: Span) -> Slice:
+    def slice(self, span: Interval) -> Slice:
         layout, step = self.layout, span.step
         name, details = span.activity, self.details(step)
         if span.activity in ("read", "write"):
@@ -118,7 +118,7 @@ class _Sorter:
             name, category, span.start, span.end, id(span) in self.critical, details, receives=receives
         )
 
-    def drains(self, span: Span) -> Iterator[tuple[tuple[int, int, int, int], Slice]]:
+    def drains(self, span: Interval) -> Iterator[tuple[tuple[int, int, int, int], Slice]]:
         """A message on its sender's channel, or an in-network step on each member's."""
         layout = self.layout
         channel, message = self.messages[span.step]

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from costmodel.comms.audit.experiment import PROBE, Experiment, Row, Run, read_experiment
+from costmodel.comms.audit.experiment import PROBE, Experiment, ExperimentRun, Row, read_experiment
 from costmodel.inputs.text import excerpt
 from costmodel.outputs.wording import missing_ranks
 from schedules.communicator import Communicator, parse_mapping
@@ -173,7 +173,7 @@ def _groups(experiment: Experiment) -> Iterator[Failure]:
                 yield from _group(run, kind, group)
 
 
-def _group(run: Run, kind: str, group: Communicator) -> Iterator[Failure]:
+def _group(run: ExperimentRun, kind: str, group: Communicator) -> Iterator[Failure]:
     members, total = "-".join(map(str, group.members)), _total(group)
     for group_rank, member in enumerate(group.members):
         if row := run.by_rank.get(member):
@@ -255,7 +255,7 @@ def _duplicate_diagnostic(experiment: Experiment) -> Iterator[Failure]:
         yield Failure(PROBE, None, 'there is no "Duplicate GPU detected" warning')
 
 
-def _log_notes(run: Run) -> Iterator[str]:
+def _log_notes(run: ExperimentRun) -> Iterator[str]:
     """Logs are optional and may be left from an earlier launch, so they fail no check."""
     logged: dict[int | None, set[str | None]] = {}
     for member in run.scan.members:

@@ -76,7 +76,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Run:
+class ExperimentRun:
     """One launch: its rows in rank order, the world size that most of them give, and its NCCL logs."""
 
     name: str
@@ -112,13 +112,13 @@ class Run:
 class Experiment:
     """`probe` is None if the duplicate-GPU probe left no file."""
 
-    native: Run
-    default: Run
-    remap: Run
+    native: ExperimentRun
+    default: ExperimentRun
+    remap: ExperimentRun
     probe: Scan | None
 
     @property
-    def runs(self) -> tuple[Run, Run, Run]:
+    def runs(self) -> tuple[ExperimentRun, ExperimentRun, ExperimentRun]:
         return self.native, self.default, self.remap
 
 
@@ -135,7 +135,7 @@ def read_experiment(folder: str | os.PathLike[str]) -> Experiment:
     )
 
 
-def _read_run(root: Path, name: str, columns: tuple[str, ...]) -> Run:
+def _read_run(root: Path, name: str, columns: tuple[str, ...]) -> ExperimentRun:
     folder = root / "raw" / name
     rows = []
     for path in sorted(folder.glob("rank*.csv")):
@@ -153,4 +153,4 @@ def _read_run(root: Path, name: str, columns: tuple[str, ...]) -> Run:
     size = max(claims, key=lambda claim: (claims[claim], claim == len(rows)))
     if not 1 <= size <= MAX_RANKS:
         raise InputError(f"{folder}: world_size is {excerpt(size)}. A run has 1 to {MAX_RANKS:,} ranks.")
-    return Run(name, rows, size, scan_logs(sorted(folder.glob("*.log"))))
+    return ExperimentRun(name, rows, size, scan_logs(sorted(folder.glob("*.log"))))

@@ -77,7 +77,7 @@ _HOST_BACKWARDS = _pattern(r"[\w.-]{1,255}")
 _VERSION_TAIL = _pattern(r"^cuda\d{1,2}\.\d(?=\D)")
 
 
-class Source(NamedTuple):
+class Printer(NamedTuple):
     """The thread that printed a message."""
 
     host: str
@@ -86,7 +86,7 @@ class Source(NamedTuple):
     device: int
 
 
-def messages(line: str) -> Iterator[tuple[Source | None, str]]:
+def messages(line: str) -> Iterator[tuple[Printer | None, str]]:
     """Each INFO message on a line, with its source if that is legible. Processes may share a line."""
     if "\x1b" in line:
         line = _COLOR.sub("", line)
@@ -108,7 +108,7 @@ def warning_host(line: str) -> str | None:
 
 
 @lru_cache(maxsize=1 << 15)
-def _source(thread: str, device: str) -> Source | None:
+def _source(thread: str, device: str) -> Printer | None:
     parts = thread.rsplit(":", 2)
     if len(parts) < 3 or not all(p.isascii() and p.isdigit() and len(p) <= 10 for p in parts[1:]):
         return None
@@ -116,4 +116,4 @@ def _source(thread: str, device: str) -> Source | None:
     if not host or not number:
         return None
     name = _VERSION_TAIL.sub("", host[0][::-1].lstrip("."))
-    return Source(name, int(parts[1]), int(parts[2]), int(number[1]))
+    return Printer(name, int(parts[1]), int(parts[2]), int(number[1]))

@@ -10,7 +10,7 @@ Gpu = tuple[str, str]
 Evidence = Literal["commId", "split", "order", "connections", "guess", "calls"]
 
 
-class Call(NamedTuple):
+class LoggedCall(NamedTuple):
     """A call as NCCL logs it. `root` is the peer of a send or a receive."""
 
     collective: str
@@ -19,7 +19,7 @@ class Call(NamedTuple):
     root: int
 
 
-class Split(NamedTuple):
+class LoggedSplit(NamedTuple):
     """How a rank left its parent. `parent` is None if the parent's init is not in the log."""
 
     parent: Member | None
@@ -28,7 +28,7 @@ class Split(NamedTuple):
     key: int
 
 
-class Ring(NamedTuple):
+class RingOrder(NamedTuple):
     """A ring order and the channels that use it. NCCL prints only the start of a long one."""
 
     order: tuple[int, ...]
@@ -64,15 +64,15 @@ class Member:
     nvml_device: int | None = None
     bus_id: str | None = None
     comm_id: str | None = None
-    split: Split | None = None
+    split: LoggedSplit | None = None
     lines: tuple[int, int] = (0, 0)  # The first and last line of its init, counted over all files.
-    rings: tuple[Ring, ...] = ()
+    rings: tuple[RingOrder, ...] = ()
     peers: tuple[Peer, ...] = ()
     n_nodes: int | None = None
     n_channels: int | None = None
     init_s: float | None = None
     ended: str | None = None
-    calls: dict[Call, int] = field(default_factory=dict)
+    calls: dict[LoggedCall, int] = field(default_factory=dict)
 
     @property
     def worker(self) -> tuple[str, int, int]:
@@ -117,7 +117,7 @@ class LoggedCommunicator:
         return list(dict.fromkeys(member.host for member in self.members.values()))
 
     @property
-    def rings(self) -> tuple[Ring, ...]:
+    def rings(self) -> tuple[RingOrder, ...]:
         return next((member.rings for member in self.members.values() if member.rings), ())
 
 

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from costmodel.comms.logs import formats
-from costmodel.comms.logs.formats import Source
-from costmodel.comms.logs.records import Call, Duplicate, Member, Peer, Ring, Scan, Split
+from costmodel.comms.logs.formats import Printer
+from costmodel.comms.logs.records import Duplicate, LoggedCall, LoggedSplit, Member, Peer, RingOrder, Scan
 from costmodel.comms.logs.tally import CallTally
 from costmodel.inputs.text import read_lines
 from schedules.errors import InputError
@@ -58,7 +58,7 @@ class _Scanner:
         self._started: dict[_Handle, Member] = {}
         self._known: dict[tuple[object, ...], Member] = {}
         self._latest: dict[tuple[str, int, int | None, int], Member] = {}
-        self._setups: dict[Source, _Setup] = {}
+        self._setups: dict[Printer, _Setup] = {}
         self._duplicates: dict[Duplicate, None] = {}
 
     def read(self, line: str) -> None:
@@ -84,7 +84,7 @@ class _Scanner:
         self.scan.size_bits = self._tally.bits
         return self.scan
 
-    def _message(self, source: Source | None, text: str) -> None:
+    def _message(self, source: Printer | None, text: str) -> None:
         if "opCount " in text and " sendbuff " in text:
             self._call(source, text)
         elif source is None:
@@ -107,14 +107,14 @@ class _Scanner:
             if member := self._latest.get((source.host, source.pid, int(found[1]), int(found[2]))):
                 member.init_s = float(found[3])
 
-    def _setup(self, source: Source) -> _Setup:
+    def _setup(self, source: Printer) -> _Setup:
         if source not in self._setups:
             if len(self._setups) >= _MAX_SETUPS:  # Threads that connect late never complete an init.
                 self._setups = dict(list(self._setups.items())[_MAX_SETUPS // 2 :])
             self._setups[source] = _Setup(self._line)
         return self._setups[source]
 
-    def _channel(self, source: Source, text: str) -> None:
+    def _channel(self, source: Printer, text: str) -> None:
         if found := formats.CONNECTION.match(text):
             ends = self._setup(source).ends
             if len(ends) < _MAX_PEERS:
@@ -131,7 +131,7 @@ class _Scanner:
                 # The dots may have cut the last number short.
                 rings[channel] = (order[:-1] if found[3] == "..." else order), bool(found[3])
 
-    def _lifecycle(self, source: Source, found: re.Match[str]) -> None:
+    def _lifecycle(self, source: Printer, found: re.Match[str]) -> None:
         handle = source.host, source.pid, found["pointer"]
         if not found["event"].startswith("Init"):
             if ended := self._handles.get(handle):
@@ -144,7 +144,7 @@ class _Scanner:
             self._started.pop(handle, None)
             self._complete(handle, self._member(source, found), self._setups.pop(source, None))
 
-    def _member(self, source: Source, found: re.Match[str]) -> Member:
+    def _member(self, source: Printer, found: re.Match[str]) -> Member:
         member = Member(source.host, source.pid, int(found["cuda"]), int(found["size"]), int(found["rank"]))
         member.nvml_device = int(found["nvml"]) if found["nvml"] else None
         member.bus_id = found["bus"] and found["bus"].lower()
@@ -152,7 +152,7 @@ class _Scanner:
         if found["parent"]:
             parent = self._handles.get((source.host, source.pid, found["parent"]))
             number = int(found["number"]) if found["number"] else None
-            member.split = Split(parent, number, int(found["color"]), int(found["key"]))
+            member.split = LoggedSplit(parent, number, int(found["color"]), int(found["key"]))
         return member
 
     def _complete(self, handle: _Handle, member: Member, setup: _Setup | None) -> None:
@@ -175,7 +175,7 @@ class _Scanner:
             self.scan.members.append(member)
         self._handles[handle] = self._latest[member.host, member.pid, member.rank, member.size] = member
 
-    def _call(self, source: Source | None, text: str) -> None:
+    def _call(self, source: Printer | None, text: str) -> None:
         self.scan.counts["coll"] += 1
         found = formats.CALL.match(text)
         if source is None or found is None:
@@ -197,7 +197,7 @@ class _Scanner:
                 self._known[*handle, n_ranks] = member
                 self.scan.members.append(member)
             self._handles[handle] = member
-        self._tally.add(member, Call(collective, int(elements), formats.DATATYPES[code], int(root)))
+        self._tally.add(member, LoggedCall(collective, int(elements), formats.DATATYPES[code], int(root)))
 
     def _tuning(self, name: str, algorithm: str, protocol: str) -> None:
         self.scan.counts["tuning"] += 1
@@ -217,8 +217,8 @@ class _Scanner:
             self.scan.unnamed_duplicate = True
 
 
-def _rings(setup: _Setup, size: int) -> tuple[Ring, ...]:
+def _rings(setup: _Setup, size: int) -> tuple[RingOrder, ...]:
     channels: dict[tuple[tuple[int, ...], bool], list[int]] = {}
     for channel, (order, dots) in setup.rings.items():
         channels.setdefault((order[:size], dots or len(order) < size), []).append(channel)
-    return tuple(Ring(order, tuple(numbers), cut) for (order, cut), numbers in channels.items())
+    return tuple(RingOrder(order, tuple(numbers), cut) for (order, cut), numbers in channels.items())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from costmodel.comms.logs.records import Call, Member
+from costmodel.comms.logs.records import LoggedCall, Member
 
 _FIRST_LIMIT = 50_000
 _FEW_SIZES = 1_000
@@ -19,11 +19,11 @@ class CallTally:
     def __init__(self) -> None:
         self.bits: int | None = None
         self._members: list[Member] = []
-        self._shared: dict[Call, Call] = {}
+        self._shared: dict[LoggedCall, LoggedCall] = {}
         self._entries = 0
         self._limit = _FIRST_LIMIT
 
-    def add(self, member: Member, call: Call) -> None:
+    def add(self, member: Member, call: LoggedCall) -> None:
         """Count one call."""
         if not member.calls:
             self._members.append(member)
@@ -31,10 +31,10 @@ class CallTally:
         if self._entries > self._limit:
             self._make_room()
 
-    def _count(self, member: Member, call: Call, times: int) -> None:
+    def _count(self, member: Member, call: LoggedCall, times: int) -> None:
         if self.bits and (spare := call.elements.bit_length() - self.bits) > 0:
             elements = (call.elements + (1 << spare - 1)) >> spare << spare
-            call = Call(call.collective, elements, call.dtype, call.root)
+            call = LoggedCall(call.collective, elements, call.dtype, call.root)
         if call in member.calls:
             member.calls[call] += times
         else:

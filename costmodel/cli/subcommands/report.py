@@ -1,0 +1,42 @@
+"""`costmodel report`: a study as one HTML page."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from costmodel.cli.options import SET, STUDY, open_study
+from costmodel.cli.progress import progress_bar
+from costmodel.outputs.escape import terminal_text
+from costmodel.outputs.files import check_output, write_text
+
+
+def run(
+    study: STUDY,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The page to write.")] = Path(
+        "report.html"
+    ),
+    assignments: SET = None,
+    samples: Annotated[
+        int, typer.Option(min=0, help="How many points to check on the event engine; 0 for none.")
+    ] = 16,
+) -> None:
+    """Write one self-contained page: plots, best designs, explanations, agreement and the study."""
+    check_output(output, (".html", ".htm"), "a report")
+
+    from costmodel.explanation.reporting import report
+    from validation import validate
+
+    loaded, agreement = open_study(study, assignments), None
+    if samples:
+        with progress_bar(min(samples, loaded.n_points), "Simulating") as advance:
+            agreement = validate(loaded, samples, progress=advance)
+    with progress_bar(None, loaded.name):
+        page = report(loaded, agreement=agreement)
+    write_text(output, page)
+    for failure in agreement.failures if agreement else ():
+        print(terminal_text(f"warning: {failure}"), file=sys.stderr)
+    print(terminal_text(f"wrote {output}"), file=sys.stderr)

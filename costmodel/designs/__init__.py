@@ -1,1 +1,0 @@
-"""From settings to work: the schedules that one choice of structural settings asks an engine to price."""

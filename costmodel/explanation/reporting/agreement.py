@@ -1,0 +1,74 @@
+"""The agreement with the event engine, in words. The caller measures it: only it may use that engine."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from costmodel.explanation.text import Section, Table
+from costmodel.inputs.units import format_time
+from costmodel.outputs.wording import counted
+
+_MOST_POINTS = 5
+
+
+class Checked(Protocol):
+    """What `validation.validate` returns."""
+
+    @property
+    def n_points(self) -> int: ...
+    @property
+    def compared(self) -> Sequence[Any]: ...
+    @property
+    def skipped(self) -> Sequence[Any]: ...
+    @property
+    def uncontended(self) -> Any: ...
+    @property
+    def contended(self) -> Any: ...
+    @property
+    def infeasible(self) -> int: ...
+    @property
+    def failures(self) -> Sequence[str]: ...
+    @property
+    def bound(self) -> float: ...
+    @property
+    def contended_bound(self) -> float: ...
+
+
+def agreement_section(found: Checked) -> Section:
+    """Its title is the verdict."""
+    kinds = (
+        ("uncontended", found.uncontended, f"{found.bound:g} at worst"),
+        ("contended", found.contended, f"{found.contended_bound:.0%} at the 95th percentile"),
+    )
+    summary = [
+        (kind, f"{errors.points:,}", *map(_error, (errors.median, errors.p95, errors.worst.error)), bound)
+        for kind, errors, bound in kinds
+        if errors
+    ]
+    differing = sorted((c for c in found.compared if c.error > found.bound), key=lambda c: -c.error)
+    worst = [
+        (str(c.row), c.point, _time(c.model.time), _time(c.event.time), _error(c.error))
+        for c in differing[:_MOST_POINTS]
+    ]
+    tables = [
+        Table(("points", "count", "median error", "95th percentile", "worst", "bound"), "<>>>><", summary),
+        Table(("row", "furthest apart", "model", "event engine", "error"), "><>>>", worst),
+    ]
+    notes = [f"Failed: {failure}" for failure in found.failures]
+    if found.infeasible:
+        notes.append(f"Both engines call {counted(found.infeasible, 'point')} infeasible.")
+    if found.skipped:
+        notes.append(f"Too large to simulate: {counted(len(found.skipped), 'point')}.")
+    verdict = "The check failed" if found.failures else "The model is within its bounds"
+    title = f"{verdict}, with {len(found.compared):,} of {counted(found.n_points, 'point')} simulated."
+    return Section(title, [table for table in tables if table.rows], notes=notes)
+
+
+def _error(error: float) -> str:
+    return f"{error:.2%}" if 1e-4 <= error < math.inf else f"{error:.2g}"
+
+
+def _time(seconds: float) -> str:
+    return format_time(seconds) if math.isfinite(seconds) else "infeasible"

@@ -1,0 +1,138 @@
+"""A study's best designs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from costmodel.explanation.point import affordable_points, best_rows
+from costmodel.explanation.reporting.parts import Picture, picture_of, rows_table
+from costmodel.search import NothingFeasible, Problem, optimize, plot_designs
+from costmodel.studies import Study
+from costmodel.studies.axes import Column, Numbers, SweepAxis
+from costmodel.studies.workloads import workload_names
+from costmodel.sweeps.selection import Selection, read_selection
+from costmodel.sweeps.sweeper import Sweeper
+from schedules.arrays import Ints
+
+MOST_DESIGNS = 25
+_MOST_EXPLAINED = 3
+
+
+class Best(NamedTuple):
+    caption: str
+    table: pd.DataFrame
+    explained: list[tuple[Study, int]]  # Some of them, each as a study and a row of it.
+    pictures: Sequence[Picture] = ()
+
+
+def find_best(sweeper: Sweeper, sample: Ints) -> Best:
+    """`sample` holds the rows to choose among if the whole grid would be too slow."""
+    study = sweeper.study
+    if "objectives" in study.fields:
+        return _optimized(sweeper)
+    if len(sample) == study.n_points or affordable_points(sweeper) >= study.n_points:
+        return _best_of_grid(sweeper)
+    entries = np.unravel_index(sample, study.shape)
+    columns = tuple(column.take(entries[k]) for k, column in study.swept())
+    best = _best_of_grid(Sweeper(replace(study, axes=(SweepAxis("sample", columns),)), sweeper.engine))
+    caption = (
+        f"The fastest of the {len(sample):,} points in the plot. The whole grid would take long, as links "
+        "are shared in a large schedule. To search it all, give the study objectives, or fix some axes."
+    )
+    return (
+        best._replace(caption=caption, table=best.table.set_axis(sample[best.table.index]))
+        if len(best.table)
+        else best
+    )
+
+
+def _optimized(sweeper: Sweeper) -> Best:
+    problem = Problem(sweeper.study, _with_every_axis(sweeper.study))
+    problem.sweeper.engine = sweeper.engine
+    try:
+        table = optimize(problem)
+    except NothingFeasible as error:
+        return Best(f"N{str(error)[1:]}", pd.DataFrame(), [(sweeper.study, 0)])
+    aims = [f"{'most' if o.maximize else 'least'} {o.title}" for o in problem.objectives]
+    is_front, per = len(aims) > 1, table.attrs["per"]
+    caption = f"The Pareto front of {' and '.join(aims)}" if is_front else f"The designs with the {aims[0]}"
+    caption += f", for each {' and '.join(per)}" * bool(per)
+    caption += f" ({MOST_DESIGNS} of {len(table):,})." if len(table) > MOST_DESIGNS else "."
+    shown = table.iloc[spread(len(table), MOST_DESIGNS)]
+    places = spread(len(shown), _MOST_EXPLAINED) if is_front or per else range(len(shown))[:_MOST_EXPLAINED]
+    explained = [(_study_at(problem.study, shown.iloc[[place]]), 0) for place in places]
+    if len(table) > MOST_DESIGNS and not is_front:  # The bars would show only the first few workloads.
+        return Best(caption, shown, explained)
+    return Best(caption, shown, explained, [picture_of(plot_designs(table, problem.study), caption)])
+
+
+def _with_every_axis(study: Study) -> dict[str, Any]:
+    """Overrides that give each axis a column, so that a design can be told from its row."""
+    if study.columns is None:
+        return {}
+    written, present = study.fields.get("columns"), {column.title.lower() for column in study.columns}
+    missing = [column.title for _, column in study.swept() if column.name not in present]
+    if isinstance(written, Mapping):
+        return {"columns": {**{title: f"`{title}`" for title in missing}, **written}}
+    return {"columns": [*missing, *written]}
+
+
+def _study_at(study: Study, design: pd.DataFrame) -> Study:
+    """The study of one row of `optimize`'s table, which may lie between the grid's points.
+
+    It has no constraints, since the search met those to a tolerance of its own.
+    """
+    values, axes = {title.lower(): column.iloc[0] for title, column in design.items()}, []
+    for _, column in study.swept():
+        value = values[column.name]
+        if isinstance(column, Numbers):
+            taken: Column = replace(column, values=np.array([float(value)]), bounds=None)
+        else:
+            taken = column.take(np.flatnonzero(column.codes == column.shown.index(value))[:1])
+        axes.append(SweepAxis(column.name, (taken,)))
+    return replace(study, axes=tuple(axes), constraints=())
+
+
+def _best_of_grid(sweeper: Sweeper) -> Best:
+    """The fastest design for each workload, or the fastest few if there is only one workload."""
+    study, selection = sweeper.study, read_selection(sweeper.study, top=MOST_DESIGNS)
+    work = set(workload_names(study))
+    axes = [
+        k for k, axis in enumerate(study.axes) if len(axis) > 1 and {c.name for c in axis.columns} <= work
+    ]
+    if axes:
+        count = math.prod(study.shape[k] for k in axes)
+        rows = _by_workload(sweeper, replace(selection, top=1), axes, spread(count, MOST_DESIGNS))
+        caption = f"The fastest design for each {' and '.join(study.axes[k].columns[0].title for k in axes)}"
+        caption += f" ({MOST_DESIGNS} of {count:,})." if count > MOST_DESIGNS else "."
+        explained = rows[spread(len(rows), _MOST_EXPLAINED)][::-1]
+    else:
+        rows = best_rows(sweeper, selection)
+        caption = "The study has one point." if study.n_points == 1 else "The fastest designs, best first."
+        explained = rows[:_MOST_EXPLAINED]
+    if not len(rows):
+        return Best("No design is feasible. The first is explained below.", pd.DataFrame(), [(study, 0)])
+    return Best(caption, rows_table(sweeper, rows), [(study, int(row)) for row in explained])
+
+
+def spread(count: int, most: int) -> Ints:
+    """Places from the first to the last, evenly apart."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
+
+
+def _by_workload(sweeper: Sweeper, selection: Selection, axes: list[int], workloads: Ints) -> Ints:
+    study, rows = sweeper.study, []
+    for workload in workloads:
+        fixed = dict(zip(axes, np.unravel_index(workload, [study.shape[k] for k in axes]), strict=True))
+        narrowed = tuple(axis.take([fixed[k]]) if k in fixed else axis for k, axis in enumerate(study.axes))
+        part = replace(study, axes=narrowed)
+        for row in best_rows(Sweeper(part, sweeper.engine), selection):
+            entries = [fixed.get(k, entry) for k, entry in enumerate(np.unravel_index(row, part.shape))]
+            rows.append(np.ravel_multi_index(entries, study.shape))
+    return np.array(rows, np.int64)

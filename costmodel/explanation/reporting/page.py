@@ -1,0 +1,96 @@
+"""`report`: gathering what the page shows, and filling in its template."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import jinja2
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
+
+from costmodel.explanation import Explanation, text
+from costmodel.explanation.explainer import explain_row
+from costmodel.explanation.reporting.agreement import Checked, agreement_section
+from costmodel.explanation.reporting.designs import find_best
+from costmodel.explanation.reporting.overview import overview, sampled_rows
+from costmodel.explanation.reporting.parts import table_of
+from costmodel.explanation.reporting.source import machine_texts, study_text
+from costmodel.explanation.reporting.uncertain import uncertainty_section
+from costmodel.explanation.text import Section
+from costmodel.jobs.caveats import warn_of
+from costmodel.studies import StudySource, load_study
+from costmodel.sweeps.sweeper import Sweeper
+
+
+class _Share(NamedTuple):
+    label: str
+    weight: str
+    color: str
+
+
+class _Explained(NamedTuple):
+    title: str
+    headline: str
+    notes: tuple[str, ...]
+    shares: list[_Share]
+    sections: list[Section]
+
+
+def report(
+    study: StudySource, overrides: Mapping[str, Any] | None = None, *, agreement: Checked | None = None
+) -> str:
+    """A study as the text of one HTML page, which holds no script and loads nothing.
+
+    `agreement` is what `validation.validate` found for the same study. Without it, the page says that the
+    model was not checked. Warnings are raised as usual, and also shown on the page.
+    """
+    study = load_study(study, overrides)
+    sweeper = Sweeper(study)
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        sample = sampled_rows(sweeper)
+        summary, plots = overview(sweeper, sample)
+        best = find_best(sweeper, sample)
+        uncertainty, uncertainty_plots = uncertainty_section(sweeper, best)
+        found = [explain_row(point, row, sweeper.engine) for point, row in best.explained]
+        warn_of(sweeper.caveats)
+    cautions = list(dict.fromkeys(str(w.message) for w in caught or () if w.category is UserWarning))
+    for caution in cautions:
+        warnings.warn(caution, stacklevel=2)
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("costmodel.explanation.reporting", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    return environment.get_template("report.html.j2").render(
+        name=study.name,
+        description=study.fields.get("description"),
+        summary=summary,
+        warnings=cautions,
+        plots=[*plots, *best.pictures],
+        best=Section(best.caption, [table_of(best.table, study)] if len(best.table) else []),
+        explanations=list(_explained(found)),
+        uncertainty=uncertainty,
+        uncertainty_plots=uncertainty_plots,
+        agreement=agreement and agreement_section(agreement),
+        agrees=agreement and not agreement.failures,
+        study=study_text(study),
+        machines=machine_texts(study),
+    )
+
+
+def _explained(explanations: list[Explanation]) -> Iterator[_Explained]:
+    """A part keeps its colour from one design to the next."""
+    palette, colors = colormaps["tab10"], dict[str, str]()
+    for found in explanations:
+        shares = []
+        for part, time in zip(found.parts.part, found.parts.time_s, strict=True):
+            if time > 0:
+                color = colors.setdefault(part, to_hex(palette(len(colors) % palette.N)))
+                share = time / found.time_s
+                shares.append(_Share(f"{part} {text.percent(share)}", f"{100 * share:.2f}", color))
+        title = text.point_text(found) or found.what
+        yield _Explained(title, text.headline(found), found.notes, shares, list(text.sections(found)))

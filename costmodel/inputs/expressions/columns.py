@@ -1,0 +1,78 @@
+"""Working out expressions on whole columns, with NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from costmodel.inputs.expressions.labels import Labels
+from costmodel.inputs.expressions.tree import Expr
+from schedules.errors import InputError, suggest
+from schedules.network.topologies import ALIASES
+
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    "+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "//": np.floor_divide, "%": np.mod,
+    "**": np.power, "neg": np.negative, "min": np.minimum, "max": np.maximum, "abs": np.abs,
+    "ceil": np.ceil, "whole": np.ceil, "floor": np.floor, "round": np.rint, "sqrt": np.sqrt, "exp": np.exp,
+    "log": np.log, "log2": np.log2, "log10": np.log10,
+    "<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal,
+    "==": np.equal, "!=": np.not_equal, "and": np.logical_and, "or": np.logical_or, "not": np.logical_not,
+}  # fmt: skip
+
+
+class Scope:
+    """The values of names: those given, and those defined by expressions, each worked out once."""
+
+    def __init__(self, definitions: Mapping[str, Expr], values: Mapping[str, Any] | None = None) -> None:
+        self.definitions = definitions
+        self.values = dict(values or {})
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.values or name in self.definitions
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.values:
+            if name not in self.definitions:
+                raise InputError(f'"{name}" is not known. {suggest(name, [*self.values, *self.definitions])}')
+            self.values[name] = evaluate(self.definitions[name], self)
+        return self.values[name]
+
+
+def evaluate(expr: Expr, scope: Scope | Mapping[str, Any]) -> Any:
+    """The value of `expr`: a number, an array (columns broadcast) or `Labels`. What is undefined is NaN."""
+    if expr.op == "number":
+        return np.float64(expr.value)
+    if expr.op == "name":
+        return scope[str(expr.value)]
+    if expr.op == "text":
+        return Labels.of(str(expr.value))
+    args = [evaluate(arg, scope) for arg in expr.args]
+    if any(isinstance(arg, Labels) for arg in args):
+        return _compare_text(expr, *args)
+    with np.errstate(all="ignore"):
+        return _OPERATIONS[expr.op](*(np.asarray(arg, np.float64) for arg in args))
+
+
+def evaluate_number(expr: Expr, scope: Scope) -> float:
+    """The value of an expression that must come to one number."""
+    value = evaluate(expr, scope)
+    if isinstance(value, Labels):
+        raise InputError(f"{expr} is text, not a number.")
+    return float(value)
+
+
+def _compare_text(expr: Expr, *args: Any) -> Any:
+    if expr.op not in ("==", "!=") or not all(isinstance(arg, Labels) for arg in args):
+        raise InputError(
+            f'"{expr}" does arithmetic on text. Text can only be compared with text, by == or !=.'
+        )
+    left, right = args
+    same = np.array([[_usual(a) == _usual(b) for b in right.names] for a in left.names])
+    return same[left.codes, right.codes] == (expr.op == "==")
+
+
+def _usual(text: str) -> str:
+    """A table keeps a topology's name as it was written, but `torus_2d` is still a torus."""
+    return ALIASES.get(text.lower(), text.lower())

@@ -1,0 +1,35 @@
+"""Following units through an expression."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from costmodel.inputs.expressions.tree import COMPARISONS, Expr
+from costmodel.inputs.units import BANDWIDTH, NUMBER, RATE, SIZE, TIME, Dimension
+from schedules.errors import InputError
+
+_WORDS = {NUMBER: "a plain number", SIZE: "a size", TIME: "a time", BANDWIDTH: "a bandwidth", RATE: "a rate"}
+
+
+def dimension_of(expr: Expr, of_name: Callable[[str], Dimension]) -> Dimension:
+    """What `expr` measures. A plain number may stand for anything, but a time plus a size is refused."""
+    if not expr.args:
+        return of_name(str(expr.value)) if expr.op == "name" else expr.dimension
+    dimensions = [dimension_of(arg, of_name) for arg in expr.args]
+    first, last = dimensions[0], dimensions[-1]
+    if expr.op in ("*", "/", "//"):
+        sign = 1 if expr.op == "*" else -1
+        return Dimension(first.bytes + sign * last.bytes, first.seconds + sign * last.seconds)
+    if expr.op in ("**", "sqrt"):
+        power = 0.5 if expr.op == "sqrt" else float(expr.args[1].value) if expr.args[1].op == "number" else 0
+        exponents = [power * part for part in first]
+        return Dimension(*map(int, exponents)) if all(float(e).is_integer() for e in exponents) else NUMBER
+    if expr.op in ("and", "or", "not", "exp", "log", "log2", "log10"):
+        return NUMBER
+    if first != last and NUMBER not in (first, last):
+        raise InputError(f'"{expr}" mixes {in_words(first)} with {in_words(last)}.')
+    return NUMBER if expr.op in COMPARISONS else last if first == NUMBER else first
+
+
+def in_words(dimension: Dimension) -> str:
+    return _WORDS.get(dimension, f"a quantity in bytes^{dimension.bytes} seconds^{dimension.seconds}")

@@ -1,0 +1,195 @@
+"""A design: one value for every structural setting, and the jobs to choose from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from costmodel.inputs.dtypes import dtype_itemsize, dtype_name
+from costmodel.inputs.expressions import Expr, name, number
+from costmodel.inputs.fields import Fields, read_choice, read_whole
+from costmodel.inputs.units import SIZE as BYTES
+from costmodel.inputs.units import TIME
+from costmodel.jobs.candidates import MAX_MESSAGES, applicable, held_to_the_links, is_carried, protocols_for
+from costmodel.jobs.collective import Call, read_call
+from costmodel.jobs.job import Job, Quantity
+from costmodel.jobs.ranks import node_size, read_groups, read_named_groups
+from costmodel.machines import Machine, change_machine
+from costmodel.machines.numbers import A_TIME, A_VARIABLE, Range, read_number
+from costmodel.studies.work import WORK_NUMBERS, read_algorithm, read_collective
+from schedules.algorithm import Algorithm
+from schedules.arrays import Ints
+from schedules.collectives import COLLECTIVES
+from schedules.errors import InputError, NotApplicable
+from schedules.steps.placing import Frame
+from schedules.steps.schedule import LAUNCH, SIZE, Amount
+
+_NAMED_DELAYS = 16  # Up to this many late ranks are settings. Each is one more term in every path.
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """At each point the fastest feasible job counts. With no job at all, `reason` says why."""
+
+    machine: Machine
+    settings: Mapping[str, Any] = field(repr=False)
+    groups: Sequence[Ints] = field(repr=False)
+    definitions: Mapping[str, Expr]
+    ranges: Mapping[str, Range]
+    labels: Mapping[str, str]  # Settings that are text, for expressions and tables.
+    collective: str | None = None  # None for a program.
+    jobs: tuple[Job, ...] = ()
+    chooses: bool = False  # Whether the table says which job won.
+    skipped: tuple[str, ...] = ()  # Algorithms that `auto` left out for their size.
+    reason: str = ""
+    borrows: bool = False  # Whether the jobs run on protocols that were meant for others.
+
+    @property
+    def n_ranks(self) -> int:
+        """The ranks in the largest group."""
+        return max(map(len, self.groups))
+
+    @property
+    def n_nodes(self) -> int:
+        """The nodes that the largest group spans."""
+        return int(self.definitions["n_nodes"].value)
+
+
+def start_design(settings: Mapping[str, Any], numbers: Mapping[str, Expr]) -> Design:
+    """The machine, the ranks and the numbers, with no jobs yet.
+
+    `settings` holds the structural settings, with a `Machine` as "machine". `numbers` defines the variables
+    and whichever numeric settings the study gives.
+    """
+    machine: Machine = settings["machine"]
+    changes = {key: value for key, value in settings.items() if key in machine.structural_settings}
+    machine = change_machine(machine, changes) if changes else machine
+    groups = read_groups(machine, settings)
+    largest = max(groups, key=len)
+    dtype = dtype_name(settings.get("dtype") or "fp16")
+    buffer_kind = _buffer_kind(machine, settings.get("buffer_kind"))
+
+    counts = {**machine.counts, "n_ranks": len(largest), "itemsize": dtype_itemsize(dtype)}
+    counts["n_nodes"] = len(np.unique(largest // node_size(machine)))
+    if settings.get("groups") is not None:
+        counts |= {f"groups.{key}": size for key, size in read_named_groups(settings["groups"]).items()}
+    ranges = dict.fromkeys(numbers, A_VARIABLE) | machine.ranges
+    definitions = {**{key: number(count) for key, count in counts.items()}, **machine.definitions, **numbers}
+    labels = {"machine": machine.name, "dtype": dtype, "buffer_kind": buffer_kind or ""}
+    return Design(machine, settings, groups, definitions, ranges, labels)
+
+
+def collective_design(design: Design, folder: Path | None = None) -> Design:
+    """A started design, with the jobs of the one collective that its settings name."""
+    settings = design.settings
+    algorithm = read_algorithm(settings.get("algorithm"), folder)
+    named = settings.get("collective") or getattr(algorithm, "default_collective", None)
+    if named is None:
+        raise InputError(f'the study needs "collective" or "program". Collectives: {", ".join(COLLECTIVES)}.')
+    collective = read_collective(named)
+    call = read_call(design.machine, collective, design.groups, design.labels["dtype"], settings)
+    return _with_jobs(_with_size(design, collective), call, algorithm)
+
+
+def _buffer_kind(machine: Machine, value: object) -> str | None:
+    if value is None:
+        return next(iter(machine.memories), None)
+    if not machine.memories:
+        raise InputError(f'buffer_kind is "{value}", but the machine has no memories.')
+    return read_choice(value, "buffer_kind", machine.memories)
+
+
+def _with_size(design: Design, collective: str) -> Design:
+    """Of `size` and `n_elem`, the one that is not given follows from the other."""
+    definitions = dict(design.definitions)
+    if "n_elem" in definitions:
+        definitions[SIZE] = name("n_elem") * name("itemsize") * number(1, BYTES)
+    else:
+        if SIZE not in definitions and collective != "barrier":
+            raise InputError('the study needs "size" or "n_elem", such as size: 1 MiB.')
+        definitions.setdefault(SIZE, number(0, BYTES))
+        definitions["n_elem"] = name(SIZE) / name("itemsize") / number(1, BYTES)
+    return replace(
+        design,
+        definitions=definitions,
+        ranges={**design.ranges, **WORK_NUMBERS},
+        labels={**design.labels, "collective": collective},
+        collective=collective,
+    )
+
+
+def with_late_ranks(design: Design) -> tuple[Design, dict[int, Amount], dict[str, Quantity]]:
+    """The design with a setting `late.RANK` for each late rank; the delays; and their quantities."""
+    delays = {}
+    if design.settings.get("late") is not None:
+        fields = Fields(design.settings["late"], "late")
+        delays = fields.each(lambda key, value: read_number(value, A_TIME, f"late.{key}", fields.bare))
+    delays |= {
+        key.removeprefix("late."): e for key, e in design.definitions.items() if key.startswith("late.")
+    }
+    by_rank = {
+        read_whole(key, "a rank in late", 0, design.machine.n_ranks - 1): e for key, e in delays.items()
+    }
+    named = {
+        rank: f"late.{rank}"
+        for rank, delay in by_rank.items()
+        if len(by_rank) <= _NAMED_DELAYS or delay.op != "number" or f"late.{rank}" in design.definitions
+    }
+    amounts = {
+        rank: Amount(named[rank], 0, 1) if rank in named else Amount("late", 0, float(delay.value))
+        for rank, delay in by_rank.items()
+    }
+    quantities = {key: Quantity(name(key)) for key in named.values()} | {"late": Quantity(number(1, TIME))}
+    definitions = {**design.definitions, **{key: by_rank[rank] for rank, key in named.items()}}
+    ranges = {**design.ranges, **dict.fromkeys(named.values(), A_TIME)}
+    return replace(design, definitions=definitions, ranges=ranges), amounts, quantities
+
+
+def _with_jobs(design: Design, call: Call, algorithm: Algorithm | None) -> Design:
+    machine, settings, collective = design.machine, design.settings, str(design.collective)
+    design, late, quantities = with_late_ranks(design)
+    quantities |= {SIZE: Quantity(name(SIZE), dtype_itemsize(call.dtype)), LAUNCH: Quantity(name(LAUNCH))}
+    frame, buffer_kind = Frame(machine.home, late), design.labels["buffer_kind"] or None
+    most = read_whole(settings.get("max_messages", MAX_MESSAGES), "max_messages", 0)
+    jobs, skipped, reason = [], [], f"no algorithm applies to this {collective}"
+    choice = settings.get("protocol")
+    candidates = [algorithm] if algorithm else applicable(machine, call.requests, choice)
+    if not all(is_carried(machine, candidate, collective, choice) for candidate in candidates):
+        design = replace(design, definitions=held_to_the_links(machine, design.definitions), borrows=True)
+    for candidate in candidates:
+        try:
+            call.check(candidate)
+        except NotApplicable as error:
+            reason = str(error) if algorithm else reason
+            continue
+        if not algorithm and call.messages(candidate) > most:
+            skipped.append(candidate.name)
+            reason = f"every algorithm sends more than max_messages, {most:,}"
+            continue
+        build = partial(call.schedule, candidate, frame)
+        structure = (candidate, call.key, tuple(late.items()))
+        job = Job(
+            machine,
+            build,
+            structure,
+            quantities,
+            design.definitions,
+            design.ranges,
+            candidate.name,
+            buffer_kind,
+        )
+        protocols = protocols_for(machine, candidate, collective, choice)
+        jobs += [replace(job, protocol=protocol) for protocol in protocols]
+    return replace(
+        design,
+        labels={**design.labels, "algorithm": algorithm.name if algorithm else "auto"},
+        jobs=tuple(jobs),
+        chooses=algorithm is None or len(jobs) > 1,
+        skipped=tuple(skipped),
+        reason="" if jobs else reason,
+    )

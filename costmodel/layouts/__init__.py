@@ -1,1 +1,0 @@
-"""What `costmodel place` shows: where tensors' shards lie, and how full each memory is."""

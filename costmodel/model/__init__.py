@@ -1,0 +1,1 @@
+"""A job to a formula, and the formula to numbers."""

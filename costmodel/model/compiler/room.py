@@ -1,0 +1,42 @@
+"""The room that the receive slots need in the fullest copy of their memory."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from costmodel.model.compiler.features import Amounts, Unit
+from costmodel.model.compiler.messages import Messages
+from costmodel.model.compiler.numbering import number_rows
+from costmodel.model.compiler.paths import drop_covered
+from schedules.arrays import Floats
+
+
+class SlotRoom(NamedTuple):
+    """The largest, over the rows of `copies`, of a sum of multiples of `slots`.
+
+    A slot is as large as the largest of some multiples of units, since which of a channel's messages is the
+    largest may depend on the point.
+    """
+
+    slots: list[dict[Unit, float]]
+    copies: Floats
+
+
+def slot_room(messages: Messages, amounts: Amounts, slots: int, ranks_sharing: int) -> SlotRoom:
+    n_channels, n_units = len(messages.dst), len(amounts.units)
+    largest = np.zeros(n_channels * n_units)
+    cells = messages.channel.astype(np.int64) * n_units + amounts.unit[messages.amount]
+    np.maximum.at(largest, cells, amounts.count[messages.amount])
+    by_unit = largest.reshape(n_channels, n_units)
+    scale = by_unit.max(axis=1)
+    channels = np.flatnonzero(scale)
+    shapes = by_unit[channels] / scale[channels, None]
+    shape, first = number_rows(np.ascontiguousarray(shapes.T))
+    copy, first_channel = number_rows([messages.dst[channels] // ranks_sharing])
+    depth = np.bincount(messages.channel, minlength=n_channels).clip(max=slots)
+    copies = np.zeros((len(first_channel), len(first)))
+    np.add.at(copies, (copy, shape), (depth * scale)[channels])
+    kinds = [{amounts.units[u]: float(row[u]) for u in np.flatnonzero(row)} for row in shapes[first]]
+    return SlotRoom(kinds, drop_covered(copies) if len(first) else copies)

@@ -1,0 +1,187 @@
+"""`compile` and the `Model` that it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from costmodel.inputs.expressions import Scope
+from costmodel.inputs.text import excerpt
+from costmodel.inputs.units import read_quantity
+from costmodel.jobs.caveats import warn_of
+from costmodel.jobs.choice import Choice
+from costmodel.jobs.design import Design
+from costmodel.jobs.job import Detail
+from costmodel.machines import MachineSource
+from costmodel.model.job_model import CompiledEngine, JobModel
+from costmodel.model.kernels.points import Points
+from costmodel.programs.structures import Structures
+from costmodel.studies import Study, load_study
+from costmodel.studies.settings import STRUCTURAL
+from costmodel.studies.work import WORK_NUMBERS
+from schedules.errors import InputError, suggest
+
+DEFAULT_SIZE = 2**20
+_NOT_FOR_A_MODEL = ("sweep", "points", "samples", "metrics", "constraints", "columns")
+
+
+def compile(machine: MachineSource, settings: Mapping[str, Any] | None = None, **more: Any) -> Model:
+    """Compile one structure, to price it at any number of points.
+
+    `machine` and the settings are as in a study, and so are `let`, `tensors` and `program`. A setting with a
+    dot in its name goes in the mapping. Without `size` or `n_elem`, the size is 1 MiB.
+    """
+    document = {"machine": machine, **(settings or {}), **more}
+    given = {str(key).lower() for key in document}
+    for key in given.intersection(_NOT_FOR_A_MODEL):
+        raise InputError(f"compile does not take {key}. Pass arrays to evaluate, or use costmodel.sweep.")
+    if not given & {"size", "n_elem", "program"}:
+        document["size"] = DEFAULT_SIZE
+    study = load_study(document)
+    model = Model(study, Structures(study).designs[()])
+    warn_of(model._choice.caveats)
+    return model
+
+
+class Model:
+    """One structure, compiled. It can be pickled, and used from several threads and forked processes.
+
+    A point is a mapping from numeric settings, or variables, to numbers or arrays in bytes and seconds (or to
+    text with a unit). Arrays broadcast as in NumPy, and whatever is left out keeps its value in `defaults`.
+    """
+
+    def __init__(self, study: Study, design: Design, engine: CompiledEngine | None = None) -> None:
+        self._design, self._dimensions = design, study.dimensions
+        self._choice = Choice(design, engine or CompiledEngine())
+        self._models = cast(list[JobModel], self._choice.pricers)
+        self._ranges = {
+            k: r for k, r in design.ranges.items() if k in design.definitions and k not in study.structural
+        }
+        self._structural = {*STRUCTURAL, *design.machine.structural_settings, *study.structural}
+        # The one of size and n_elem that the study does not give is turned into the other.
+        itemsize = float(design.definitions["itemsize"].value)
+        twin = ("size", "n_elem", 1 / itemsize) if "n_elem" in study.places else ("n_elem", "size", itemsize)
+        self._twins = {twin[0]: twin[1:]} if design.collective else {}
+
+    @property
+    def defaults(self) -> dict[str, float]:
+        """Every numeric setting and variable that `evaluate` takes, with its present value."""
+        scope = Scope(self._design.definitions)
+        return {name: float(scope[name]) for name in self._ranges if name not in self._twins}
+
+    @property
+    def n_ranks(self) -> int:
+        """The ranks in the group, or in the largest one."""
+        return self._design.n_ranks
+
+    @property
+    def algorithms(self) -> tuple[str, ...]:
+        """What the model chooses among, each with its protocol after a slash if it has one."""
+        return tuple(job.label for job in self._choice.jobs)
+
+    @property
+    def skipped(self) -> tuple[str, ...]:
+        """The algorithms that `auto` left out for their size."""
+        return self._choice.skipped
+
+    @property
+    def contended(self) -> bool:
+        """Whether some time may be an estimate, because a link or a memory is shared."""
+        return any(model.contended for model in self._models)
+
+    @property
+    def reason(self) -> str:
+        """Why no point at all is feasible, or empty text."""
+        return "" if self._models else self._choice.reason
+
+    def evaluate(self, point: Mapping[str, ArrayLike] | None = None) -> Any:
+        """Seconds, as an array of the broadcast shape or one float; infinite where a point is infeasible."""
+        points = self._points(point)
+        time = (
+            self._models[0].time(points) if len(self._models) == 1 else self._choice.fastest(points.values)[0]
+        )
+        return time[()]
+
+    def gradient(self, point: Mapping[str, ArrayLike] | None = None) -> dict[str, Any]:
+        """The derivative of the time by each setting given; without a point, by all of `defaults`.
+
+        It ignores the rounding of pieces, follows one longest path at a tie, and is NaN where infeasible.
+        """
+        point = self.defaults if point is None else point
+        points = self._points(point)
+        if len(self._models) == 1:
+            slopes = self._models[0].gradient(points)[1]
+        else:
+            winner = self._choice.fastest(points.values)[1]
+            slopes = {name: np.full(points.shape, np.nan) for name in points.values}
+            for place in np.unique(winner[winner >= 0]):
+                won = winner == place
+                chosen = Points(
+                    {name: np.broadcast_to(a, points.shape)[won] for name, a in points.values.items()}
+                )
+                for name, slope in self._models[place].gradient(chosen)[1].items():
+                    slopes[name][won] = slope
+        factors = [self._twins.get(str(name).strip().lower(), ("", 1.0))[1] for name, _ in point.items()]
+        named = zip(point.keys(), slopes.values(), factors, strict=True)
+        return {name: (slope if factor == 1 else slope * factor)[()] for name, slope, factor in named}
+
+    def breakdown(self, point: Mapping[str, ArrayLike] | None = None) -> dict[str, Any]:
+        """The seconds of the longest path that go to each level, memory and so on. They sum to the time."""
+        priced, _ = self._choice.price(self._points(point).values, Detail.BREAKDOWN)
+        return {part: share[()] for part, share in (priced.parts or {}).items()}
+
+    def __repr__(self) -> str:
+        labels = self._design.labels
+        what = f"{labels.get('collective', 'a program')} by {labels.get('algorithm', 'its own algorithms')}"
+        return f"<Model of {what} on {self.n_ranks} ranks of {labels['machine']}>"
+
+    def _points(self, point: Mapping[str, ArrayLike] | None) -> Points:
+        if point is not None and not hasattr(point, "keys"):
+            raise InputError('a point is a mapping from settings to values, such as {"size": sizes}.')
+        values: dict[str, np.ndarray] = {}
+        for written, value in (point if point is not None else {}).items():
+            name = written if written in self._ranges else self._name(written)
+            array = self._array(name, value)
+            if name in self._twins:
+                self._ranges[name].check(array, name)
+                name, array = self._twins[name][0], array * self._twins[name][1]
+            if name in values:
+                twice = "size and n_elem are both given" if name in WORK_NUMBERS else f"{name} is given twice"
+                raise InputError(f"{twice}. Keep one.")
+            values[name] = array
+        for name in () if self._models else values:
+            self._ranges[name].check(values[name], name)
+        return Points(values)
+
+    def _name(self, written: object) -> str:
+        name = str(written).strip().lower()
+        if name in self._structural or name.startswith("groups."):
+            raise InputError(
+                f"{name} changes the schedule, so evaluate cannot vary it. Give it to compile, or sweep it."
+            )
+        if name not in self._ranges:
+            if name in self._design.ranges or name.startswith("late."):
+                raise InputError(
+                    f"{name} is not part of this model. Give it a value in compile, to vary it here."
+                )
+            raise InputError(
+                f'"{excerpt(written)}" is not a setting of this model. {suggest(name, self._ranges)}'
+            )
+        return name
+
+    def _array(self, name: str, value: Any) -> np.ndarray:
+        try:
+            array = np.asarray(value)
+        except ValueError:
+            raise InputError(f"{name} is a ragged list. Give a number or an array.") from None
+        if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+            raise InputError(f"{name} has masked values. Fill them, or leave those points out.")
+        if array.dtype.kind in "fiu":
+            return array
+        dimension = self._dimensions.get(name, self._ranges[name].dimension)
+        return np.array(
+            [read_quantity(v, dimension, name, bare=True) for v in array.ravel().tolist()]
+        ).reshape(array.shape)

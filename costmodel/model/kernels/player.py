@@ -1,0 +1,330 @@
+"""The two kernels that play a tape over a table of points: forward for values, backward for derivatives.
+
+A tape is an array of instructions (operation, a, b), with a constant k each; `a` and `b` are earlier
+instructions. Any model is a tape, so no new model starts a new JIT compile. An instruction runs on a block
+of points at a time, in a loop that the compiler turns into vector instructions.
+
+`sources` has a row for each input: the address of its float64 values (0 for none, when k stands in), and
+the steps, in values, from one row and from one column of points to the next. The latter is 0 or 1.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from costmodel.model.kernels.jit import helper, inlined, kernel, wide
+
+# INPUT reads source b, and OUTPUT writes a to output b. CHECK fails unless k <= a <= b. AXPY is a + k * b.
+# GUARD is a, or infinity where b > 0. TERM is a, under a name of its own. WHOLE is a ceiling of slope 1.
+(CONST, INPUT, OUTPUT, CHECK, TERM, AXPY, MUL, DIV, MAX, MIN, WHOLE, GUARD, SQRT) = range(13)
+(FLOOR, ROUND, ABS, POW, EXP, LOG, LOG2, LOG10, FLOOR_DIV, MOD, LESS, LESS_EQUAL, EQUAL) = range(13, 26)
+
+_BY_ROW, _BY_COLUMN = 1, 2
+_BLOCK = 512  # Points at a time, so that a few registers stay in the first-level cache.
+_SCRATCH = 2**17  # Values in all registers together, unless the block would get shorter than 16.
+_LONG_TAPE = 1000
+
+Array = np.ndarray
+
+
+@intrinsic
+def _at(context: Any, address: Any) -> Any:
+    pointer = types.CPointer(types.float64)
+    return pointer(address), lambda context, builder, _, args: builder.inttoptr(
+        args[0], context.get_value_type(pointer)
+    )
+
+
+@inlined
+def _common(op: int, x: float, y: float, k: float) -> float:
+    if op == AXPY:
+        return x + k * y
+    if op == MUL:
+        return x * y
+    if op == DIV:
+        return x / y
+    if op == MAX:
+        return x if x >= y else y
+    if op == MIN:
+        return x if x <= y else y
+    if op == WHOLE:
+        return np.ceil(x)
+    if op == GUARD:
+        return np.inf if y > 0 else x
+    if op == SQRT:
+        return np.sqrt(x)
+    return x
+
+
+@helper
+def _any(op: int, x: float, y: float, k: float) -> float:
+    if op < FLOOR:
+        return _common(op, x, y, k)
+    if op >= LESS:
+        return 1.0 if (x < y and op != EQUAL) or (x == y and op != LESS) else 0.0
+    if op >= FLOOR_DIV:
+        return x // y if op == FLOOR_DIV else x % y
+    if op >= LOG:
+        return np.log(x) if op == LOG else np.log2(x) if op == LOG2 else np.log10(x)
+    if op >= POW:
+        return x**y if op == POW else np.exp(x)
+    return np.floor(x) if op == FLOOR else np.rint(x) if op == ROUND else abs(x)
+
+
+@inlined
+def _loop(op: int, to: int, a: int, b: int, x: float, y: float, k: float, n: int) -> None:
+    """An operand is the `n` values at an address or, where that is 0, one number."""
+    out, left, right = _at(to), _at(a), _at(b)
+    if a == 0:
+        for i in range(n):
+            out[i] = _common(op, x, right[i], k)
+    elif b == 0:
+        for i in range(n):
+            out[i] = _common(op, left[i], y, k)
+    else:
+        for i in range(n):
+            out[i] = _common(op, left[i], right[i], k)
+
+
+@helper
+def _block(op: int, to: int, a: int, b: int, x: float, y: float, k: float, n: int) -> None:
+    if op == AXPY:
+        _loop(wide(AXPY), to, a, b, x, y, k, n)
+    elif op == MUL:
+        _loop(wide(MUL), to, a, b, x, y, k, n)
+    elif op == MAX:
+        _loop(wide(MAX), to, a, b, x, y, k, n)
+    elif op == DIV:
+        _loop(wide(DIV), to, a, b, x, y, k, n)
+    elif op == WHOLE:
+        _loop(wide(WHOLE), to, a, b, x, y, k, n)
+    elif op == GUARD:
+        _loop(wide(GUARD), to, a, b, x, y, k, n)
+    elif op == SQRT:
+        _loop(wide(SQRT), to, a, b, x, y, k, n)
+    elif op <= TERM:  # A copy, as for OUTPUT.
+        _loop(wide(TERM), to, a, b, x, y, k, n)
+    else:
+        out, left, right = _at(to), _at(a), _at(b)
+        for i in range(n):
+            out[i] = _any(op, left[i] if a else x, right[i] if b else y, k)
+
+
+@helper
+def _fill(to: int, value: float, n: int) -> None:
+    out = _at(to)
+    for i in range(n):
+        out[i] = value
+
+
+@helper
+def _play(
+    todo: Array, code: Array, ks: Array, sources: Array, outputs: Array, width: int,
+    value: Array, address: Array, row: int, column: int, n: int,
+) -> int:  # fmt: skip
+    """Run some instructions on `n` points of a row. One with an address has a value for each point."""
+    for i in todo:
+        op, a, b, k = code[i, 0], code[i, 1], code[i, 2], ks[i]
+        if op == CONST or (op == INPUT and sources[b, 0] == 0):
+            value[i] = k
+        elif op == INPUT:
+            start = sources[b, 0] + 8 * (row * sources[b, 1] + column * sources[b, 2])
+            if sources[b, 2]:
+                address[i] = start
+            else:
+                value[i] = _at(start)[0]
+        elif op == OUTPUT:
+            to = outputs[b] + 8 * (row * width + column)
+            if address[a]:
+                _block(op, to, address[a], address[a], k, k, k, n)
+            else:
+                _fill(to, value[a], n)
+        elif op == CHECK:
+            values, most, good = _at(address[a]), value[b], 0
+            if address[a] == 0:
+                good = n if k <= value[a] <= most else 0
+            else:
+                for j in range(n):
+                    good += (values[j] >= k) & (values[j] <= most)
+            if good < n:
+                return i
+        elif address[i]:
+            _block(op, address[i], address[a], address[b], value[a], value[b], k, n)
+        else:
+            value[i] = _any(op, value[a], value[b], k)
+    return -1
+
+
+@helper
+def _plan(code: Array, sources: Array, varies: Array, last_use: Array, register: Array, free: Array) -> int:
+    """Say what each instruction varies with, and give a register to each that varies by column."""
+    for i in range(len(code)):
+        op, a, b = code[i, 0], code[i, 1], code[i, 2]
+        last_use[i] = i
+        if op == CONST:
+            varies[i] = 0
+        elif op == INPUT:
+            varies[i] = _BY_ROW * (sources[b, 1] != 0) + _BY_COLUMN * (sources[b, 2] != 0)
+            if varies[i] == _BY_COLUMN and len(code) > _LONG_TAPE:  # Too many values to keep between rows.
+                varies[i] += _BY_ROW
+        elif op == OUTPUT:
+            varies[i], last_use[a] = _BY_ROW + _BY_COLUMN, i
+        else:
+            varies[i], last_use[a], last_use[b] = varies[a] | varies[b], i, i
+    n_free = n_registers = 0
+    for i in range(len(code)):
+        op, a, b = code[i, 0], code[i, 1], code[i, 2]
+        register[i] = -1
+        if op > CHECK and varies[i] & _BY_COLUMN:
+            if n_free and varies[i] & _BY_ROW:  # What varies by column alone must last for all rows.
+                n_free -= 1
+                register[i] = free[n_free]
+            else:
+                register[i] = n_registers
+                n_registers += 1
+        for side in range(0 if op < OUTPUT else 1 if op == OUTPUT or a == b else 2):
+            used = b if side else a
+            if last_use[used] == i and register[used] >= 0 and varies[used] & _BY_ROW:
+                free[n_free] = register[used]
+                n_free += 1
+    return n_registers
+
+
+@kernel
+def forward(
+    code: Array, ks: Array, sources: Array, outputs: Array, width: int,
+    first_row: int, end_row: int, first_column: int, end_column: int,
+) -> int:  # fmt: skip
+    """Fill a box of the tables at the addresses `outputs`, and return a CHECK that failed, or -1.
+
+    Whatever does not depend on the row, or on the column, is worked out outside the loop over it.
+    """
+    size = len(code)
+    work = np.empty((6, size), np.int64)
+    varies, register, address, order = work[0], work[1], work[2], work[3]
+    n_registers = _plan(code, sources, varies, work[4], register, work[5])
+    block = min(
+        _BLOCK, max(16, _SCRATCH // (n_registers + 1) // 8 * 8), (end_column - first_column + 7) // 8 * 8
+    )
+    stride = block + 8  # Registers a multiple of 4 KiB apart would share cache sets.
+    scratch = np.empty(size + n_registers * stride + 8)
+    aligned = (wide(scratch.ctypes.data) + 8 * size + 63) // 64 * 64
+    for i in range(size):
+        address[i] = aligned + 8 * stride * register[i] if register[i] >= 0 else 0
+    ends, count = np.empty(5, np.int64), 0
+    for stage in range(4):
+        ends[stage] = count
+        for i in range(size):
+            if varies[i] == stage:
+                order[count] = i
+                count += 1
+    ends[4] = count
+
+    # The stages: once; for each block of columns; and for each row of that block, numbers and then blocks.
+    failed, column, row, stage = -1, first_column, first_row, 0
+    while failed < 0 and column < end_column:
+        todo, n = order[ends[stage] : ends[stage + 1]], min(block, end_column - column)
+        failed = _play(todo, code, ks, sources, outputs, width, scratch, address, row, column, n)
+        if stage < 3:
+            stage = _BY_COLUMN if stage == 0 else _BY_ROW if stage == _BY_COLUMN else 3
+        elif row + 1 < end_row:
+            row, stage = row + 1, _BY_ROW
+        else:
+            row, column, stage = first_row, column + block, _BY_COLUMN
+    return failed
+
+
+@helper
+def _slopes(op: int, x: float, y: float, z: float) -> tuple[float, float]:
+    """The derivatives of z by x and by y, for the operations that `_pass_back` has no loop for."""
+    if op == SQRT:
+        return (0.5 / z if z > 0 else 0.0), 0.0
+    if op == ABS:
+        return (1.0 if x >= 0 else -1.0), 0.0
+    if op == POW:
+        return y * x ** (y - 1), (z * np.log(x) if x > 0 else 0.0)
+    if op == EXP:
+        return z, 0.0
+    if LOG <= op <= LOG10:
+        return 1 / (x * (1.0 if op == LOG else np.log(2.0 if op == LOG2 else 10.0))), 0.0
+    return (1.0, -(x // y)) if op == MOD else (0.0, 0.0)
+
+
+@helper
+def _pass_back(op: int, k: float, i: int, a: int, b: int, apart: int, n: int) -> None:
+    """Add to the operands' adjoints, which lie `apart` bytes after the values at `a` and `b`."""
+    z, x, y, dz, dx, dy = _at(i), _at(a), _at(b), _at(i + apart), _at(a + apart), _at(b + apart)
+    if op == AXPY:
+        for j in range(n):
+            dx[j] += dz[j]
+            dy[j] += k * dz[j]
+    elif op == MUL:
+        for j in range(n):
+            dx[j] += y[j] * dz[j]
+            dy[j] += x[j] * dz[j]
+    elif op == DIV:
+        for j in range(n):
+            dx[j] += dz[j] / y[j]
+            dy[j] -= z[j] * (dz[j] / y[j])
+    elif op == MAX or op == MIN:  # noqa: SIM109
+        for j in range(n):
+            first = dz[j] if z[j] == x[j] else 0.0
+            dx[j] += first
+            dy[j] += dz[j] - first
+    elif op == TERM or op == WHOLE or op == GUARD:  # noqa: SIM109
+        for j in range(n):
+            dx[j] += dz[j]
+    else:
+        for j in range(n):
+            by_x, by_y = _slopes(op, x[j], y[j], z[j])
+            dx[j] += by_x * dz[j]
+            dy[j] += by_y * dz[j]
+
+
+@kernel
+def backward(
+    code: Array, ks: Array, sources: Array, seeds: Array, wanted: Array, out: Array, width: int,
+    first: int, end: int,
+) -> None:  # fmt: skip
+    """Differentiate the sum of the outputs, each weighted by its row of `seeds`, for points `first` to `end`.
+
+    Each row of `wanted` is an instruction and the row of `out` that gets it: for an INPUT the derivative by
+    it, and for a TERM the derivative times the term, which is its share of the sum. A `seeds` of no columns
+    weights every output by 1.
+    """
+    size = len(code)
+    block = min(128, max(8, _SCRATCH // size // 8 * 8))
+    values = np.empty((2 * size, block))
+    base, step = wide(values.ctypes.data), 8 * block
+    for start in range(first, end, block):
+        n = min(block, end - start)
+        _fill(base + step * size, 0.0, size * block)
+        for i in range(size):
+            op, a, b, k = code[i, 0], code[i, 1], code[i, 2], ks[i]
+            if op == INPUT and sources[b, 0]:
+                source, row, column = _at(sources[b, 0]), start // width, start % width
+                for j in range(n):
+                    values[i, j] = source[row * sources[b, 1] + column * sources[b, 2]]
+                    column += 1
+                    if column == width:
+                        row, column = row + 1, 0
+            elif op <= INPUT:
+                if start == first:
+                    _fill(base + step * i, k, block)
+            elif op == OUTPUT:
+                for j in range(n):
+                    values[size + a, j] += seeds[b, start + j] if seeds.shape[1] else 1.0
+            else:
+                _block(op, base + step * i, base + step * a, base + step * b, k, k, k, n)
+        for i in range(size - 1, -1, -1):
+            if code[i, 0] > CHECK:
+                at_a, at_b = base + step * code[i, 1], base + step * code[i, 2]
+                _pass_back(code[i, 0], ks[i], base + step * i, at_a, at_b, step * size, n)
+        for w in range(len(wanted)):
+            i, to = wanted[w, 0], out[wanted[w, 1], start : start + n]
+            for j in range(n):
+                to[j] += values[size + i, j] * (values[i, j] if code[i, 0] == TERM else 1.0)

@@ -1,0 +1,118 @@
+"""The compiler's terms and units as expressions in a job's settings."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from functools import reduce
+from operator import add, mul
+
+import numpy as np
+
+from costmodel.inputs.expressions import Expr, Scope, call, evaluate, name, number
+from costmodel.jobs.job import Job
+from costmodel.model.compiler.features import Feature, Term, Unit
+from costmodel.model.compiler.room import SlotRoom
+from schedules.arrays import Floats
+
+_RATES = {"reduce": "reduce_bandwidth", "compute": "compute_rate"}
+
+
+def term_value(job: Job, term: Term) -> Expr:
+    """Seconds, or seconds for each byte or operation."""
+    owner = term.owner
+    match term.kind:
+        case "latency":
+            return _with_protocol(job, "step_latency" if owner == "step" else f"{owner}.latency")
+        case "protocol latency":
+            return name(f"{job.protocol}.{owner}.latency") if job.protocol else number(0)
+        case "fixed latency" | "delay":
+            return number(1)
+        case "ramp":
+            return call(
+                "sqrt",
+                _with_protocol(job, f"{owner}.ramp") / _efficient(job, owner, name(f"{owner}.bandwidth")),
+            )
+        case "fixed bandwidth":
+            return 1 / _efficient(job, owner, number(1))
+        case "uplink":
+            return name(f"{owner}.oversubscription") / _efficient(job, owner, name(f"{owner}.bandwidth"))
+        case "slot bandwidth":
+            return 1 / name(f"{owner}.slot_bandwidth")
+    return 1 / _efficient(job, owner, name(_RATES.get(owner, f"{owner}.bandwidth")))
+
+
+def unit_value(job: Job, unit: Unit, term: Term | None = None) -> Expr:
+    """Bytes, operations or seconds. A ramp takes their square root."""
+    value, itemsize = job.quantities[unit.quantity]
+    if term and term.owner == "launch":
+        return _with_protocol(job, unit.quantity)
+    if unit.cut:
+        value = itemsize * call("whole", value / (itemsize * unit.cut))
+    return call("sqrt", value) if term and term.kind == "ramp" else value
+
+
+def directions(job: Job, features: Sequence[Feature], given: Collection[str]) -> Floats:
+    """Rows such that the features are a sum of non-negative multiples of them, whatever values `given` take.
+
+    Features that share what varies in them share a row, which holds what is constant in them.
+    """
+    scope, moves = Scope(job.definitions), dict.fromkeys(given, True)
+
+    def varies(expr: Expr) -> bool:
+        for key in expr.names:
+            moves[key] = moves[key] if key in moves else varies(job.definitions[key])
+        return any(moves[key] for key in expr.names)
+
+    rows: dict[tuple[Expr, ...], Floats] = {}
+    for column, (term, unit) in enumerate(features):
+        factors = [term_value(job, term), *([unit_value(job, unit, term)] if unit else [])]
+        row = rows.setdefault(tuple(filter(varies, factors)), np.zeros(len(features)))
+        row[column] = math.prod(float(evaluate(factor, scope)) for factor in factors if not varies(factor))
+    return np.array(list(rows.values()))
+
+
+def part_of(term: Term) -> str:
+    """The name under which a term's time is reported."""
+    if term.owner in ("launch", "late", "step", *_RATES):
+        return term.owner
+    return f"{term.owner}.{'latency' if term.is_latency else 'bandwidth'}"
+
+
+def room_needed(job: Job, room: SlotRoom | None) -> dict[str, tuple[Expr, str]]:
+    """For each memory that could be too small: the bytes needed in its fullest copy, and the reason."""
+    needs = {}
+    for memory in job.machine.memories:
+        parts = [job.resident[memory]] if memory in job.resident else []
+        has_slots = room is not None and memory == job.buffer_kind
+        if room and has_slots and room.slots:
+            slots = [
+                call("max", *(count * unit_value(job, unit) for unit, count in slot.items()))
+                for slot in room.slots
+            ]
+            copies = [
+                [float(n) * slot for n, slot in zip(row, slots, strict=True) if n] for row in room.copies
+            ]
+            parts.append(balanced("max", [balanced("+", copy) for copy in copies]))
+        if parts:
+            needs[memory] = reduce(add, parts), job.no_room(memory, has_slots)
+    return needs
+
+
+def balanced(op: str, parts: list[Expr]) -> Expr:
+    """A sum or a maximum of many parts, as a tree shallow enough to recurse over."""
+    half = len(parts) // 2
+    return call(op, balanced(op, parts[:half]), balanced(op, parts[half:])) if half else parts[0]
+
+
+def _with_protocol(job: Job, setting: str) -> Expr:
+    settings = [setting, *([f"{job.protocol}.{setting}"] if job.protocol else [])]
+    return reduce(add, [name(s) for s in settings if s in job.definitions] or [number(0)])
+
+
+def _efficient(job: Job, owner: str, bandwidth: Expr) -> Expr:
+    if not job.protocol or owner not in job.machine.network.names:
+        return bandwidth
+    return reduce(
+        mul, (bandwidth, name(f"{job.protocol}.efficiency"), name(f"{job.protocol}.{owner}.efficiency"))
+    )

@@ -1,0 +1,77 @@
+"""A picture of tensors' shards and of each memory's use."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from collections.abc import Sequence
+
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from costmodel.inputs.units import format_size
+from costmodel.outputs.figures import new_figure
+from costmodel.programs.survey import Laid, Survey, Use
+from schedules.errors import InputError
+
+MAX_TENSORS = 48
+_ACROSS = 4
+_MOST_LABELS = 16  # Along one side of a tensor.
+
+
+def draw(found: Survey) -> Figure:
+    """A panel for each tensor, with each shard in its rank's colour, above a bar for each memory."""
+    if len(found.tensors) > MAX_TENSORS:
+        raise InputError(f"a picture holds up to {MAX_TENSORS} tensors. Choose one with --tensor.")
+    across = min(len(found.tensors), _ACROSS)
+    down = math.ceil(len(found.tensors) / across)
+    heights = [4.5 if across == 1 else 3.0] * down + [0.6 + 0.3 * len(found.memories)] * bool(found.memories)
+    figure = new_figure(max(8, 3.6 * across), sum(heights) + 0.5)
+    grid = figure.add_gridspec(len(heights), across, height_ratios=heights)
+    for index, tensor in enumerate(found.tensors):
+        _draw_tensor(figure.add_subplot(grid[divmod(index, across)]), tensor, 90 // min(across, 2))
+    if found.memories:
+        _draw_memories(figure.add_subplot(grid[-1, :]), found.memories)
+    return figure
+
+
+def _draw_tensor(axes: Axes, tensor: Laid, title_width: int) -> None:
+    parts, height, width = tensor.parts, math.prod(tensor.shape[:-1]), tensor.shape[-1]
+    order = {rank: place for place, rank in enumerate(sorted(set(tensor.ranks)))}
+    palette = colormaps["Set3"]
+    corners = [
+        [(x, y) for x, y in zip((left, right, right, left), (top, top, bottom, bottom), strict=True)]
+        for left, right, top, bottom in (
+            (p.cols.start, p.cols.stop, p.rows.start, p.rows.stop) for p in parts
+        )
+    ]
+    sides = max(len({p.rows.start for p in parts}), len({p.cols.start for p in parts}))
+    colours = [palette(order[rank] % palette.N) for rank in tensor.ranks]
+    axes.add_collection(
+        PolyCollection(corners, facecolors=colours, edgecolors="0.3", linewidths=0.6 * (sides <= 64))
+    )
+    for rank, p in zip(tensor.ranks, parts, strict=True) if sides <= _MOST_LABELS else ():
+        middle = (p.cols.start + p.cols.stop) / 2, (p.rows.start + p.rows.stop) / 2
+        axes.text(*middle, str(rank), ha="center", va="center", fontsize=9 if sides <= 8 else 6)
+    axes.set(xlim=(0, width), ylim=(height, 0), xlabel="column", ylabel="row")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(4, integer=True))
+    axes.set_title(textwrap.fill(tensor.summary, title_width), fontsize=9)
+
+
+def _draw_memories(axes: Axes, uses: Sequence[Use]) -> None:
+    shares = [use.used / use.room if use.room else 2.0 * bool(use.used) for use in uses]
+    axes.barh(range(len(uses)), 1, color="0.92")
+    colours = ["salmon" if share > 1 else "lightskyblue" for share in shares]
+    axes.barh(range(len(uses)), [min(share, 1) for share in shares], color=colours)
+    for place, use in enumerate(uses):
+        room = "unlimited" if math.isinf(use.room) else format_size(use.room)
+        verdict = ": does not fit" * (use.used > use.room)
+        axes.text(0.01, place, f"{format_size(use.used)} of {room} per {use.per}{verdict}", va="center")
+    axes.set_yticks(range(len(uses)), [use.memory for use in uses])
+    axes.set(xlim=(0, 1), ylim=(len(uses) - 0.5, -0.5))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.set_title("The fullest copy of each memory (a number on a shard above is its rank)", fontsize=9)

@@ -1,0 +1,47 @@
+"""Finding the axes that change no result, without the whole table to look at."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from costmodel.inputs.expressions import Labels
+from costmodel.sweeps.results import uses
+from costmodel.sweeps.sweeper import Sweeper, axis_titles
+
+PAIRS = 2048  # For each axis. A grid of no more points than this is looked at whole.
+
+
+def idle_axis_warnings(sweeper: Sweeper, seed: int = 0) -> list[str]:
+    """Compares rows with others that differ from them along one axis only."""
+    study, generator = sweeper.study, np.random.default_rng(seed)
+    own = axis_titles(sweeper)
+    outputs = [output for output in sweeper.layout if output.title not in own]
+    timed = [output.title for output in outputs if uses(study, output.expr, "time_s")]
+    suspects = [k for k, length in enumerate(study.shape) if length > 1] if timed else []
+    is_whole = study.n_points <= PAIRS
+    works = False
+    for count in (16, PAIRS):  # Most axes show their effect in the first few.
+        if not suspects:
+            return []
+        rows = generator.integers(study.n_points, size=count)
+        rows = np.arange(study.n_points) if is_whole and count == PAIRS else rows
+        lines = [rows]
+        for k in suspects:
+            entries, length = list(np.unravel_index(rows, study.shape)), study.shape[k]
+            steps = 1 if is_whole else generator.integers(1, length, size=len(rows))
+            entries[k] = (entries[k] + steps) % length
+            lines.append(np.asarray(np.ravel_multi_index(entries, study.shape)))
+        distinct, places = np.unique(lines, return_inverse=True)
+        results = {
+            title: np.broadcast_to(values, distinct.shape)[places.reshape(len(lines), -1)]
+            for title, values in sweeper.rows(distinct, outputs).items()
+            if not isinstance(values, Labels)
+        }
+        works = timed[0] in results and bool(np.isfinite(results[timed[0]]).any())
+        suspects = [
+            k
+            for line, k in enumerate(suspects, 1)
+            if all(np.array_equal(values[0], values[line], equal_nan=True) for values in results.values())
+        ]
+    finding = "changes no result" if is_whole else f"changed no result in a sample of {PAIRS:,} pairs of rows"
+    return [f"the axis {study.axes[k].name} {finding}." for k in suspects if works]

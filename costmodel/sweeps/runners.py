@@ -1,0 +1,66 @@
+"""Where the blocks of a sweep are worked out: in this process, or on a cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol, TypeVar
+
+from costmodel.jobs.caveats import Caveat
+from costmodel.model.kernels.threads import using_threads
+from costmodel.sweeps.sweeper import Sweeper
+
+T = TypeVar("T")
+R = TypeVar("R")
+_TASKS_A_SLOT = 4  # So that no worker stands idle for long at the end.
+
+
+class Runner(Protocol):
+    @property
+    def slots(self) -> int:
+        """How many tasks run at once."""
+
+    @property
+    def caveats(self) -> tuple[Caveat, ...]:
+        """Those of the designs compiled so far."""
+
+    def map(self, task: Callable[[Sweeper, T], R], items: Iterable[T]) -> Iterator[R]:
+        """`task` of the sweeper and each item, in order. Only a few results are held at a time."""
+
+
+class Here:
+    """One task at a time. Its kernels use all the threads."""
+
+    slots = 1
+
+    def __init__(self, sweeper: Sweeper) -> None:
+        self._sweeper = sweeper
+
+    @property
+    def caveats(self) -> tuple[Caveat, ...]:
+        return self._sweeper.caveats
+
+    def map(self, task: Callable[[Sweeper, T], R], items: Iterable[T]) -> Iterator[R]:
+        return (task(self._sweeper, item) for item in items)
+
+
+@contextmanager
+def open_runner(sweeper: Sweeper, scheduler: Any, threads: int | None) -> Iterator[Runner]:
+    with using_threads(threads):
+        if scheduler is None:
+            yield Here(sweeper)
+            return
+        from costmodel.sweeps.cluster import on_cluster
+
+        with on_cluster(sweeper, scheduler) as runner:
+            yield runner
+
+
+def once(runner: Runner, task: Callable[[Sweeper, T], R], item: T) -> R:
+    (result,) = runner.map(task, [item])
+    return result
+
+
+def share(runner: Runner, count: int, most: int) -> int:
+    """How many of `count` things to give each task, so that every slot has work."""
+    return most if runner.slots == 1 else max(1, min(most, -(-count // (_TASKS_A_SLOT * runner.slots))))

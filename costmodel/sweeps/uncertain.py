@@ -1,0 +1,166 @@
+"""Reading a study's `uncertain` block."""
+
+from __future__ import annotations
+
+import math
+import re
+import warnings
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from costmodel.inputs.fields import Fields, read_choice, read_whole
+from costmodel.inputs.text import excerpt
+from costmodel.inputs.units import read_quantity
+from costmodel.studies import Study, load_study
+from costmodel.studies.axes import Bounds
+from costmodel.studies.axis_reader import between
+from costmodel.studies.settings import STRUCTURAL
+from costmodel.studies.workloads import workload_names
+from costmodel.sweeps.sweeper import Sweeper
+from schedules.arrays import Floats
+from schedules.errors import InputError, located, suggest
+
+SAMPLES = 512
+MAX_SAMPLES = 2**20
+MAX_SAMPLED_POINTS = 10**9  # Designs times samples.
+_OPTIONS = ("samples", "seed", "per")
+_PERCENTAGE = re.compile(r"(±|\+/?-|[+-])?\s*(\d+\.?\d*|\.\d+)\s*%")
+
+
+class Figure(NamedTuple):
+    """An uncertain setting or variable. `bounds` are factors on its value if `is_factor`, or else values."""
+
+    name: str
+    bounds: Bounds
+    is_factor: bool
+    text: str  # The range, for people.
+
+    def at(self, fractions: Floats) -> Floats:
+        return between(self.bounds, fractions)
+
+
+class Uncertainty(NamedTuple):
+    figures: tuple[Figure, ...]
+    samples: int
+    seed: int
+    per: tuple[str, ...]  # The names that tell one workload from another.
+
+    def draw(self) -> Floats:
+        """Scrambled Sobol points, samples by figures: how far along its range each figure lies."""
+        from scipy.stats import qmc
+
+        with warnings.catch_warnings(action="ignore"):  # Any count is fine, not only a power of two.
+            return np.asarray(qmc.Sobol(len(self.figures), rng=self.seed).random(self.samples))
+
+    def check_size(self, designs: int) -> None:
+        if designs * self.samples > MAX_SAMPLED_POINTS:
+            raise InputError(
+                f"{designs:,} designs with {self.samples:,} samples each are past the limit of "
+                f"{MAX_SAMPLED_POINTS:,} points. Lower samples under uncertain, sweep fewer designs, or use "
+                "costmodel optimize, which samples only the best."
+            )
+
+
+def read_uncertainty(sweeper: Sweeper) -> Uncertainty:
+    """The `uncertain` block of the sweeper's study, checked against its designs."""
+    study, fields = sweeper.study, _block(sweeper.study)
+    with located(study.fields.place("uncertain")):
+        names = [key for key in fields.written if key not in _OPTIONS]
+        if not names:
+            raise InputError("uncertain names no setting. Add one, such as sip.latency: 30%.")
+        return Uncertainty(
+            tuple(fields.required(key, partial(_figure, sweeper, key, fields.bare)) for key in names),
+            fields.optional("samples", _read_samples, SAMPLES),
+            fields.optional("seed", _read_seed, 0),
+            fields.optional("per", partial(workload_names, study), workload_names(study)),
+        )
+
+
+def with_options(study: Study, samples: int | None, seed: int | None, per: Any) -> Study:
+    """The study, with those of these that are given in place of its `uncertain` block's own."""
+    fields = _block(study)
+    block = fields.mapping.copy()  # type: ignore[attr-defined]
+    reads: list[Callable[[Any], Any]] = [_read_samples, _read_seed, partial(workload_names, study)]
+    for key, value, read in zip(_OPTIONS, (samples, seed, per), reads, strict=True):
+        if value is not None:
+            read(value)  # Here, so that a mistake is not laid at the file's door.
+            block[fields.written.get(key, key)] = value
+    return load_study(study, {"uncertain": block})
+
+
+def _block(study: Study) -> Fields:
+    if "uncertain" not in study.fields:
+        raise InputError("the study has no uncertain figure. Add one, such as uncertain: {sip.latency: 30%}.")
+    return study.fields.required("uncertain", lambda value: Fields(value, "uncertain"))
+
+
+def _read_samples(value: Any) -> int:
+    return read_whole(value, "samples", 2, MAX_SAMPLES)
+
+
+def _read_seed(value: Any) -> int:
+    return read_whole(value, "seed", 0)
+
+
+def _figure(sweeper: Sweeper, key: str, bare: bool, value: Any) -> Figure:
+    _check_name(sweeper, key)
+    if not isinstance(value, Mapping):
+        match = _PERCENTAGE.fullmatch(str(value).strip())
+        if not match or match[1] in ("+", "-"):
+            raise InputError(
+                f'{key} is uncertain by "{excerpt(value)}". Write a percentage either way, such as 30%, '
+                "or a range, such as {from: -10%, to: 50%}."
+            )
+        share = float(match[2]) / 100
+        return _factor(key, 1 - share, 1 + share, False, f"±{match[2]}%")
+
+    fields = Fields(value, f"the uncertain range of {key}", ("from", "to", "scale"))
+    ends = [fields.required(side, lambda v: v) for side in ("from", "to")]
+    log = fields.optional("scale", lambda v: read_choice(v, "scale", ("linear", "log"))) == "log"
+    text = " to ".join(map(excerpt, ends))
+    if any("%" in str(end) for end in ends):
+        matches = [_PERCENTAGE.fullmatch(str(end).strip()) for end in ends]
+        changes = [float((m[1] or "") + m[2]) / 100 for m in matches if m and m[1] in (None, "+", "-")]
+        if len(changes) < 2:
+            raise InputError(f"{key} runs from {text}. Write both ends as percentages, or both as values.")
+        return _factor(key, 1 + min(changes), 1 + max(changes), log, text)
+
+    study = sweeper.study
+    if any(column.name == key for _, column in study.swept()):
+        raise InputError(f"{key} is swept, and a range of values would replace its axis. Write percentages.")
+    allowed = next(d.ranges[key] for d in sweeper.structures.designs.values() if key in d.ranges)
+    low, high = sorted(
+        read_quantity(end, study.dimensions.get(key, allowed.dimension), key, bare) for end in ends
+    )
+    allowed.check([low, high], key)
+    if not math.isfinite(high - low) or (log and low <= 0):
+        raise InputError(f"the range of {key} needs finite ends{', above zero on a log scale' * log}.")
+    return Figure(key, Bounds(low, high, log, False), False, text)
+
+
+def _factor(key: str, low: float, high: float, log: bool, text: str) -> Figure:
+    if low <= 0:
+        raise InputError(
+            f"{key} is uncertain by {text}, which takes it to zero or below. "
+            "Write a range, such as {from: -50%, to: 200%}."
+        )
+    return Figure(key, Bounds(low, high, log, False), True, text)
+
+
+def _check_name(sweeper: Sweeper, key: str) -> None:
+    study, designs = sweeper.study, sweeper.structures.designs.values()
+    if key in (*STRUCTURAL, *study.structural) or any(key in d.machine.structural_settings for d in designs):
+        raise InputError(f"{key} changes the schedule, so it cannot be uncertain. Sweep it instead.")
+    known = dict.fromkeys(name for d in designs for name in d.ranges if name in d.definitions)
+    if key in study.metrics:
+        raise InputError(f"{key} is a metric. Make a variable in its formula uncertain instead.")
+    if key not in known:
+        advice = suggest(key, [*known, *_OPTIONS])
+        raise InputError(f'"{excerpt(key)}" under uncertain is not a numeric setting or a variable. {advice}')
+    if key == "n_elem" and key not in study.places:
+        raise InputError(
+            "the study gives size, and n_elem only follows from it. Make size uncertain instead."
+        )

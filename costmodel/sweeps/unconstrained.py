@@ -1,0 +1,62 @@
+"""Pricing a structure away from the grid, where a failed constraint must not hide the time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from costmodel.inputs.expressions import Expr, Labels, Scope, call, name
+from costmodel.jobs.job import Detail
+from costmodel.programs.structures import Key
+from costmodel.studies.study import Formula
+from costmodel.sweeps.grid import Part, parts_of_rows
+from costmodel.sweeps.results import price_points, uses
+from costmodel.sweeps.sweeper import Sweeper
+from schedules.arrays import Ints
+
+
+class Unconstrained:
+    """One structure, priced for `formulas`. The time is infinite only where the design cannot work.
+
+    That includes a point where an expression takes a setting out of its range.
+    """
+
+    def __init__(self, sweeper: Sweeper, key: Key, formulas: Iterable[Expr]) -> None:
+        study, self.choice = sweeper.study, sweeper.choice(key)
+        self.design = design = self.choice.design
+        guards = []
+        for setting, allowed in design.ranges.items():
+            expr = design.definitions.get(setting)
+            if expr and expr.op != "number" and (expr.op != "name" or setting in study.places):
+                inside = call("and", *(call(op, name(setting), end) for op, end in _ends(allowed)))
+                guards.append(Formula(f"that {setting} is in range", inside))
+        self._study = replace(study, constraints=tuple(guards))
+        self._detail = Detail(int(any(uses(study, expr, "bottleneck") for expr in formulas)))
+
+    def price(self, values: Mapping[str, Any]) -> Scope:
+        return price_points(self._study, self.choice, values, self._detail)
+
+
+def _ends(allowed: Any) -> tuple[tuple[str, float], ...]:
+    return (">=", allowed.least), ("<=", allowed.most)
+
+
+def parts_of(sweeper: Sweeper, rows: Ints) -> Iterable[Part]:
+    """Some rows of the table, by structure."""
+    if not sweeper.study.axes:
+        return [Part((), [], np.arange(len(rows)), len(rows))]
+    return parts_of_rows(np.unravel_index(rows, sweeper.study.shape), sweeper.structures.kinds)
+
+
+def indexed(values: Mapping[str, Any], index: Any) -> dict[str, Any]:
+    """Each column of numbers or labels, indexed. A single value stays as it is."""
+
+    def at(array: Any) -> Any:
+        return array[index] if np.ndim(array) else array
+
+    return {
+        key: Labels(at(v.codes), v.names) if isinstance(v, Labels) else at(v) for key, v in values.items()
+    }
