@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -24,6 +25,7 @@ class Algorithm:
     pipelined: bool = False  # Whether it uses `chunks`.
     takes_traffic: bool = False
     aliases: tuple[str, ...] = ()
+    sizes: tuple[float, float] = (0, math.inf)  # The least and most bytes for which its runtime takes it.
 
     def check(self, request: Request) -> None:
         """Raise `NotApplicable` if the request is not one for this algorithm."""

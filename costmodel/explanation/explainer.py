@@ -22,6 +22,7 @@ from costmodel.explanation.sums import Sums
 from costmodel.inputs.expressions import Labels, name
 from costmodel.inputs.fields import read_whole
 from costmodel.inputs.units import format_size
+from costmodel.jobs.caveats import size_caveats
 from costmodel.jobs.job import Engine
 from costmodel.model.compiler.compiled import classify
 from costmodel.model.job_model import CompiledEngine, JobModel
@@ -118,6 +119,8 @@ def _cautions(point: Point, model: JobModel, decider: Decider) -> Iterator[str]:
         yield f"The estimate fell below a floor, so that floor decides and has no phases: {decider.floor}."
     if point.results["extrapolated"]:
         yield "The point lies outside the measurements that the machine was fitted to."
+    for sentence, algorithm in size_caveats(point.design, point.results):
+        yield sentence.format(algorithm)
 
 
 def _infeasible(found: Explanation, point: Point) -> Explanation:

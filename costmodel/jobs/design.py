@@ -48,6 +48,7 @@ class Design:
     skipped: tuple[str, ...] = ()  # Algorithms that `auto` left out for their size.
     reason: str = ""
     borrows: bool = False  # Whether the jobs run on protocols that were meant for others.
+    named: tuple[tuple[Algorithm, Expr], ...] = ()  # The algorithms asked for by name, each with its bytes.
 
     @property
     def n_ranks(self) -> int:
@@ -190,6 +191,7 @@ def _with_jobs(design: Design, call: Call, algorithm: Algorithm | None) -> Desig
         labels={**design.labels, "algorithm": algorithm.name if algorithm else "auto"},
         jobs=tuple(jobs),
         chooses=algorithm is None or len(jobs) > 1,
+        named=((algorithm, name(SIZE)),) if algorithm else (),
         skipped=tuple(skipped),
         reason="" if jobs else reason,
     )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from costmodel.inputs.expressions import LabelColumn, Labels, Scope, evaluate
-from costmodel.jobs.caveats import Caveat
+from costmodel.jobs.caveats import Caveat, size_caveats
 from costmodel.jobs.choice import Choice
 from costmodel.jobs.job import Detail, Engine
 from costmodel.model.job_model import CompiledEngine
@@ -33,11 +33,13 @@ class Sweeper:
         self.structures = Structures(study)
         self.layout = standard_layout(study, self.structures.designs.values())
         self._choices: dict[Key, Choice] = {}
+        self._size_caveats: dict[Caveat, None] = {}
 
     @property
     def caveats(self) -> tuple[Caveat, ...]:
-        """Those of the designs compiled so far."""
-        return tuple(dict.fromkeys(caveat for choice in self._choices.values() for caveat in choice.caveats))
+        """Those of the designs compiled, and of the points priced, so far."""
+        compiled = dict.fromkeys(caveat for choice in self._choices.values() for caveat in choice.caveats)
+        return (*compiled, *sorted(self._size_caveats))
 
     def choice(self, key: Key) -> Choice:
         if key not in self._choices:
@@ -46,7 +48,9 @@ class Sweeper:
 
     def price(self, key: Key, values: Mapping[str, Any], detail: Detail = Detail.TIME) -> Scope:
         """Every result of one structure at any values of its numeric settings and variables."""
-        return price_points(self.study, self.choice(key), values, detail)
+        scope = price_points(self.study, self.choice(key), values, detail)
+        self._size_caveats |= dict.fromkeys(size_caveats(self.structures.designs[key], scope))
+        return scope
 
     def block(
         self, box: Box, outputs: Sequence[Output] | None = None, progress: Progress | None = None

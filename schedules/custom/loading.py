@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import os
 from pathlib import Path
 
@@ -74,6 +75,7 @@ def _load_msccl(name: str, shown: str) -> CustomAlgorithm:
         source,
         (program.collective,),
         source.messages,
+        sizes=(program.min_bytes, program.max_bytes or math.inf),
         source=source,
         default_collective=program.collective,
         default_ranks=program.n_ranks,

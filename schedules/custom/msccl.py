@@ -49,11 +49,13 @@ class MscclFile(Source):
             raise NotApplicable(f"{self.shown} is for {program.n_ranks} ranks, not {b.n}")
         if COLLECTIVES[program.collective].rooted and b.root != program.root:
             raise NotApplicable(f"{self.shown} is for root {program.root}, not {b.root}")
+        batches = self._batches()
+        self._check_signals()
         b.cut(program.chunks)
         b.result_in_output = not program.in_place
         lines: dict[int, int] = {}
         ends: dict[tuple[int, int, int], int] = {}  # The last row of each step of each block of each GPU.
-        for batch, members in sorted(self._batches().items()):
+        for batch, members in sorted(batches.items()):
             b.phase(program.collective, batch.lane)
             with located(self.shown):
                 added = self._write_batch(b, batch, members, ends)
@@ -61,6 +63,24 @@ class MscclFile(Source):
                 lines.update(zip(rows, (m.step.line for m in members), strict=True))
             ends.update(zip(((m.rank, batch.lane, m.number) for m in members), added[-1], strict=True))
         return lines
+
+    def _check_signals(self) -> None:
+        unheard = [
+            (step.line, rank, lane, number, step.awaits)
+            for rank, blocks in self.program.gpus.items()
+            for lane, block in blocks.items()
+            for number, step in block.steps.items()
+            if step.awaits and not blocks[step.awaits[0]].steps[step.awaits[1]].signals
+        ]
+        if unheard:
+            line, rank, lane, number, (other, awaited) = min(unheard)
+            raise VerificationError(
+                f"{self.shown}:{line}: The schedule cannot finish: on rank {rank}, step {number} of thread "
+                f"block {lane} waits for step {awaited} of thread block {other}, and MSCCL's runtime signals "
+                'a step only if it has hasdep="1". '
+                f"Set that on line {self.program.gpus[rank][other].steps[awaited].line}."
+                + (f" The file has {len(unheard):,} such waits." if len(unheard) > 1 else "")
+            )
 
     def _batches(self) -> dict[_Batch, list[_Member]]:
         batches = defaultdict(list)

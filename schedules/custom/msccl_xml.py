@@ -23,6 +23,7 @@ _TYPES = ("s", *RECEIVING, "cpy", "re", "nop")
 _NESTING = ("algo", "gpu", "tb", "step")
 _COLLECTIVES = {name.replace("_", ""): name for name in COLLECTIVES if name != "barrier"}
 _MAX_NUMBER = 2**31 - 1
+_MAX_BYTES = 2**64 - 1
 
 
 class Place(NamedTuple):
@@ -39,6 +40,7 @@ class Step(NamedTuple):
     dst: Place | None
     chunks: int
     awaits: tuple[int, int] | None  # A thread block and a step of it.
+    signals: bool  # Its `hasdep`: whether the runtime tells the other thread blocks that it is done.
 
 
 class Block(NamedTuple):
@@ -50,13 +52,18 @@ class Block(NamedTuple):
 
 @dataclass
 class MscclProgram:
-    """`gpus[rank][id]` is a thread block. `scratch` is the most scratch chunks that a GPU declares."""
+    """`gpus[rank][id]` is a thread block. `scratch` is the most scratch chunks that a GPU declares.
+
+    The runtime takes the program for sizes from `min_bytes` to `max_bytes`, where 0 is no upper limit.
+    """
 
     collective: str
     n_ranks: int
     chunks: int
     in_place: bool
     root: int
+    min_bytes: int = 0
+    max_bytes: int = 0
     scratch: int = 0
     gpus: dict[int, dict[int, Block]] = field(default_factory=dict)
 
@@ -107,7 +114,7 @@ class _Element:
         if default is not None and name not in self.values:
             return default
         text = self._text(name)
-        if not re.fullmatch(r"[-+]?[0-9]{1,18}", text) or not least <= int(text) <= most:
+        if not re.fullmatch(r"[-+]?[0-9]{1,20}", text) or not least <= int(text) <= most:
             raise InputError(f"{name} is {text[:40]!r}. It must be a whole number from {least} to {most:,}.")
         return int(text)
 
@@ -152,7 +159,11 @@ class _XmlReader(ContentHandler):
             element.number("nchunksperloop", 1, MAX_TRACKED_PIECES),
             bool(element.number("inplace", 0, 1, default=0)),
             element.number("root", 0, n - 1, default=0),
+            element.number("minbytes", 0, _MAX_BYTES, default=0),
+            element.number("maxbytes", 0, _MAX_BYTES, default=0),
         )
+        if 0 < program.max_bytes < program.min_bytes:
+            raise InputError(f"minBytes, {program.min_bytes:,}, is above maxBytes, {program.max_bytes:,}.")
         has_blocks = program.collective == "all_to_all" or program.has_block("i") or program.has_block("o")
         if has_blocks and program.chunks % n:
             raise InputError(f"nchunksperloop is {program.chunks}, which {n} GPUs cannot share equally.")
@@ -185,7 +196,8 @@ class _XmlReader(ContentHandler):
         dst = self._place(element, "dst", chunks) if kind in _STORING else None
         block = element.number("depid", -1, MAX_LANES, default=-1)
         awaits = (block, element.number("deps", 0, _MAX_NUMBER)) if block >= 0 else None
-        self.block.steps[number] = Step(self.line, kind, src, dst, chunks, awaits)
+        signals = bool(element.number("hasdep", 0, 1, default=0))
+        self.block.steps[number] = Step(self.line, kind, src, dst, chunks, awaits, signals)
 
     def _place(self, element: _Element, side: str, chunks: int) -> Place:
         buffer, offset = element.word(f"{side}buf", self.sizes), element.number(f"{side}off", 0, _MAX_NUMBER)

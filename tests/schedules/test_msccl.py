@@ -7,16 +7,19 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
+import costmodel
+from costmodel.studies import load_study
+from costmodel.sweeps.point import price_one
 from schedules import InputError, NotApplicable, VerificationError, build, run_on_buffers
 from schedules.custom import files, load_algorithm
 from tests.inputs.damage import damaged
 from tests.schedules.test_algorithms import inputs_and_results
 
 
-def step(number, kind, src="i0", dst="i0", after=(-1, -1)):
+def step(number, kind, src="i0", dst="i0", after=(-1, -1), hasdep=0):
     return (
         f'<step s="{number}" type="{kind}" srcbuf="{src[0]}" srcoff="{src[1:]}" dstbuf="{dst[0]}" '
-        f'dstoff="{dst[1:]}" cnt="1" depid="{after[0]}" deps="{after[1]}"/>'
+        f'dstoff="{dst[1:]}" cnt="1" depid="{after[0]}" deps="{after[1]}" hasdep="{hasdep}"/>'
     )
 
 
@@ -38,7 +41,7 @@ GOOD = two_gpus(
     "allreduce",
     1,
     1,
-    lambda *_: [[step(0, "re", "s0", after=(1, 1))], [step(0, "s"), step(1, "r", dst="s0")]],
+    lambda *_: [[step(0, "re", "s0", after=(1, 1))], [step(0, "s"), step(1, "r", dst="s0", hasdep=1)]],
 )
 LAYOUTS = [
     ("all_reduce", 0, 1, lambda me, you: [[step(0, "s"), step(1, "rrc", "i0", "o0")]]),
@@ -142,6 +145,9 @@ def test_files_as_people_save_them(save, content):
         ('cnt="1"', 'cnt="2"', "a.xml:4: .*past the end"),
         ('send="1"', 'send="0"', "itself"),
         ('send="1"', 'send="-1"', "needs a send peer"),
+        ('hasdep="1"', 'hasdep="yes"', "a.xml:8: hasdep is 'yes'"),
+        ("<algo", '<algo minBytes="9" maxBytes="8"', "a.xml:1: minBytes, 9, is above maxBytes, 8"),
+        ("<algo", '<algo maxBytes="1MB"', "a.xml:1: maxbytes is '1mb'"),
         ('deps="1"', 'deps="7"', "a.xml:4: .*step 7 of thread block 1"),
     ],
 )
@@ -156,11 +162,50 @@ def test_malformed_files_are_bad_input(save, old, new, message):
         ('depid="1"', 'depid="-1"', r"a.xml:\d+: Rank 0.*neither waits"),
         ('type="re"', 'type="cpy"', "a.xml:4: Rank 0.*without the contribution of rank 0"),
         ('depid="-1" deps="-1"', 'depid="0" deps="0"', "cannot finish: on rank 0, step . of thread block"),
+        ('hasdep="1"', 'hasdep="0"', 'a.xml:4: .*cannot finish: on rank 0.*hasdep="1". Set that on line 8.$'),
+        ('hasdep="1"', "", 'a.xml:4: .*cannot finish: on rank 0.*hasdep="1". Set that on line 8.$'),
     ],
 )
 def test_wrong_programs_fail_at_their_line(save, old, new, message):
     with pytest.raises(VerificationError, match=message):
         build(save(GOOD.replace(old, new, 1)))
+
+
+@pytest.mark.parametrize(
+    "name", ["allreduce_allpairs_8", "allreduce_hierarchical_4x2", "alltoall_two_step_2x4"]
+)
+def test_real_files_hang_without_their_signals(samples, save, name):
+    text = (samples / "msccl" / f"{name}.xml").read_text()
+    waits = len(re.findall(r'depid="\d', text))
+    with pytest.raises(VerificationError, match=f"cannot finish.*has {waits:,} such waits"):
+        build(save(text.replace('hasdep="1"', 'hasdep="0"')))
+
+
+def windowed(save, limits, **more):
+    machine = {
+        "levels": [{"name": "gpu", "topology": "ring", "shape": 2, "bandwidth": 1e11, "latency": 1e-6}]
+    }
+    return {"machine": machine, "algorithm": save(GOOD.replace("<algo", f"<algo {limits}")), **more}
+
+
+@pytest.mark.parametrize(
+    ("size", "note"), [(1022, "below its minBytes of 1 KiB"), (4098, "above its maxBytes of 4 KiB")]
+)
+def test_a_size_outside_the_files_own_gets_a_note(save, size, note):
+    limits = 'minBytes="1024" maxBytes="4096"'
+    with pytest.warns(UserWarning, match=f"a.xml {note}: MSCCL's runtime would not use"):
+        assert costmodel.sweep(windowed(save, limits, sweep={"n_elem": [1024, size // 2]})).feasible.all()
+    with pytest.warns(UserWarning, match=note):
+        price_one(load_study(windowed(save, limits, size=f"{size} B")))
+    assert note in str(costmodel.explain(windowed(save, limits, size=f"{size} B")))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("limits", ['minBytes="1024" maxBytes="4096"', 'minBytes="0" maxBytes="0"', ""])
+def test_a_size_within_the_files_own_gets_none(save, limits):
+    study = windowed(save, limits, sweep={"size": ["1 KiB", "4 KiB"]})
+    assert costmodel.sweep(study).feasible.all()
+    assert "MSCCL" not in str(costmodel.explain(study))
 
 
 def test_a_file_is_for_one_collective_and_size(save):
