@@ -95,7 +95,9 @@ def studies(
     study = {"machine": machine, "algorithm": chosen.name, **draw(groups(machine, sharing))}
     if chosen.name == "in_network":  # It would otherwise seldom apply.
         level = draw(st.sampled_from(machine["levels"]))
-        level |= {"topology": "switch", "shape": _size(level), "in_network": True, "links": []}
+        if level["topology"] != "fat_tree":
+            level |= {"topology": "switch", "shape": _size(level)}
+        level |= {"in_network": True, "links": []}
         if "members" not in study and "ranks" not in study:
             study["over"] = [level["name"]]
     collective = study["collective"] = draw(st.sampled_from(chosen.collectives))

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from costmodel.inputs.expressions import Expr, Scope, evaluate_number, name
+from costmodel.inputs.expressions import Expr, Scope, evaluate_number, name, number
+from costmodel.inputs.units import BANDWIDTH
 from costmodel.machines import numbers
 from costmodel.machines.calibration import Measured
 from costmodel.machines.numbers import Range
@@ -81,6 +82,15 @@ class Machine:
     @property
     def n_ranks(self) -> int:
         return self.network.n_ranks
+
+    def link_bandwidth(self, level: int, entry: int = -1, tier: int = 0) -> Expr:
+        """For each unit of a link's width: see `Network.classify`. A plain number if no setting moves it."""
+        owner = self.levels[level]
+        own = owner.links[entry].bandwidth if entry >= 0 else None
+        if own is not None:
+            return number(own, BANDWIDTH)
+        bandwidth = name(f"{owner.name}.bandwidth")
+        return bandwidth / name(f"{owner.name}.oversubscription") if tier else bandwidth
 
     def ranks_sharing(self, memory: Memory) -> int:
         """How many consecutive ranks use one copy of a memory, or of the host link."""

@@ -148,7 +148,9 @@ class _Reader:
         self.read_numbers(fields, level + ".", numbers.LEVEL_NUMBERS, defaults)
         rails = fields.optional("rails", lambda value: read_whole(value, f"{level}.rails"), inner)
         in_network = fields.optional("in_network", lambda value: _in_network(value, level), ())
-        return Level(level, topology, min(rails, inner), links, in_network if kind == "switch" else ())
+        return Level(
+            level, topology, min(rails, inner), links, in_network if kind in ("switch", "fat_tree") else ()
+        )
 
     def memory(self, memory: str, value: object) -> Memory:
         fields = Fields(value, f'memory "{memory}"', (*numbers.MEMORY_NUMBERS, "per", "shared"))

@@ -35,11 +35,12 @@ def term_value(job: Job, term: Term) -> Expr:
             )
         case "fixed bandwidth":
             return 1 / _efficient(job, owner, number(1))
-        case "uplink":
-            return name(f"{owner}.oversubscription") / _efficient(job, owner, name(f"{owner}.bandwidth"))
+        case "bandwidth" if owner in job.machine.network.names:
+            level = job.machine.network.names.index(owner)
+            return 1 / _efficient(job, owner, job.machine.link_bandwidth(level, term.entry, term.tier))
         case "slot bandwidth":
             return 1 / name(f"{owner}.slot_bandwidth")
-    return 1 / _efficient(job, owner, name(_RATES.get(owner, f"{owner}.bandwidth")))
+    return 1 / name(_RATES.get(owner, f"{owner}.bandwidth"))
 
 
 def unit_value(job: Job, unit: Unit, term: Term | None = None) -> Expr:

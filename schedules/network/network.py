@@ -10,17 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from schedules.arrays import Ints, Ragged
+from schedules.arrays import Floats, Ints, Ragged
 from schedules.errors import NotApplicable
 from schedules.network.topologies import Switch, Topology, check_hops
 
 
 class Links(NamedTuple):
-    """What kind each of some links is."""
+    """What kind each of some links is. One carries `width` x `Machine.link_bandwidth(level, entry, tier)`."""
 
     level: Ints
     entry: Ints  # The link's place in its level's named links, or -1.
-    is_uplink: np.ndarray  # Whether it is a fat tree leaf's pooled uplink.
+    tier: Ints  # 0 for a plain link, and k for one that the level's k-th oversubscription thins.
+    width: Floats  # How many links it pools before any oversubscription, rails included.
 
 
 @dataclass(frozen=True)
@@ -66,35 +67,40 @@ class Network:
         return Ragged.from_lengths(np.bincount(owner, minlength=len(here)), np.concatenate(links)[order])
 
     def switch_of(self, ranks: Ints) -> int:
-        """The level of the one switch that joins two or more ranks. Raises `NotApplicable` if none does."""
+        """The level whose switch, or fat tree, joins these ranks. Raises `NotApplicable` if none does."""
         ranks = np.asarray(ranks, np.int64)
         varying = [k for k in range(len(self.names)) if np.ptp(self.position(ranks, k))]
-        if len(varying) != 1 or type(self.topologies[varying[0]]) is not Switch:
-            raise NotApplicable("in_network needs the whole group on one switch")
+        if len(varying) != 1 or not isinstance(self.topologies[varying[0]], Switch):
+            raise NotApplicable("in_network needs the whole group on one switch, or one rail of a fat tree")
         return varying[0]
 
     def ports(self, ranks: Ints) -> Ints:
-        """The links that an in-network step holds: each member's link up, and then each one's link down."""
+        """The links that an in-network step holds, once each: those that go up, and then those that go down.
+
+        Each half starts with the members' own links. The step waits for the slowest link of each tier, twice.
+        """
         ranks = np.asarray(ranks, np.int64)
         level = self.switch_of(ranks)
-        up = self._first_link(ranks, level) + 2 * self.position(ranks, level)
+        topology = self.topologies[level]
+        assert isinstance(topology, Switch)
+        up = self._first_link(ranks[:1], level) + topology.links_up(self.position(ranks, level))
         return np.concatenate((up, up + 1))
 
     def classify(self, links: Ints) -> Links:
         levels = np.searchsorted(self._offsets, links, side="right") - 1
-        entry, is_uplink = np.full(len(links), -1), np.zeros(len(links), bool)
+        entry, tier, width = np.full(len(links), -1), np.zeros(len(links), np.int64), np.ones(len(links))
         for level, topology in enumerate(self.topologies):
             chosen = np.flatnonzero(levels == level)
             if not len(chosen):
                 continue
             local = (links[chosen] - self._offsets[level]) % topology.n_numbers
-            is_uplink[chosen] = topology.is_uplink(local)
+            tier[chosen], width[chosen] = topology.pooling(local)
             if topology.named_links:
                 named = np.array([topology.between(*pair) for pair in topology.named_links]).ravel()
                 order = np.argsort(named)
                 nearest = order[np.searchsorted(named[order], local).clip(max=len(named) - 1)]
                 entry[chosen] = np.where(named[nearest] == local, nearest // 2, -1)
-        return Links(levels, entry, is_uplink)
+        return Links(levels, entry, tier, width)
 
     def describe(self, link: int) -> str:
         """A link's name, such as `cube 5 -> 6 (sip 2, rail 0)`."""

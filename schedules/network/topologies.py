@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from schedules.arrays import Ints, count_up
+from schedules.arrays import Floats, Ints, count_up
 from schedules.errors import InputError, TooLarge, suggest
 from schedules.limits import MAX_GRAPH_MEMBERS, MAX_HOPS
 
@@ -66,8 +66,9 @@ class Topology(ABC):
     def describe(self, link: int) -> str:
         """The link's two ends."""
 
-    def is_uplink(self, links: Ints) -> np.ndarray:
-        return np.zeros(len(links), bool)
+    def pooling(self, links: Ints) -> tuple[Ints, Floats]:
+        """Each link's tier, and how many links it pools before any oversubscription."""
+        return np.zeros(len(links), np.int64), np.ones(len(links))
 
 
 class Torus(Topology):
@@ -168,6 +169,10 @@ class Switch(Topology):
     def describe(self, link: int) -> str:
         return f"switch -> {link // 2}" if link % 2 else f"{link // 2} -> switch"
 
+    def links_up(self, members: Ints) -> Ints:
+        """The links from the members up to where they all meet. Each one's link down has the next number."""
+        return 2 * members
+
 
 class FatTree(Switch):
     """Members a leaf by leaves. Each leaf has one pooled uplink each way."""
@@ -203,8 +208,13 @@ class FatTree(Switch):
             return super().describe(link).replace("switch", f"leaf {link // 2 // self.shape[0]}")
         return f"spine -> leaf {leaf}" if link % 2 else f"leaf {leaf} -> spine"
 
-    def is_uplink(self, links: Ints) -> np.ndarray:
-        return links >= 2 * self.size
+    def pooling(self, links: Ints) -> tuple[Ints, Floats]:
+        is_uplink = links >= 2 * self.size
+        return is_uplink.astype(np.int64), np.where(is_uplink, self.shape[0], 1.0)
+
+    def links_up(self, members: Ints) -> Ints:
+        leaves = np.unique(members // self.shape[0])
+        return 2 * np.concatenate((members, self.size + leaves)) if len(leaves) > 1 else 2 * members
 
 
 class Graph(Topology):

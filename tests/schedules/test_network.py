@@ -71,7 +71,8 @@ def test_links_are_classified():
     found = net.classify(net.routes(np.array([1, 0]), np.array([11, 1])).values)
     assert found.level.tolist() == [0, 1, 1, 1, 1, 0]
     assert found.entry.tolist() == [0, -1, -1, -1, -1, -1]
-    assert found.is_uplink.tolist() == [False, False, True, True, False, False]
+    assert found.tier.tolist() == [0, 0, 1, 1, 0, 0]
+    assert found.width.tolist() == [1, 1, 2, 2, 1, 1]
 
 
 def test_an_in_network_step_needs_one_switch():

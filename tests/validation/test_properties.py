@@ -60,15 +60,14 @@ def busiest_link_seconds(study):
             links = network.routes([rank], [peer]).values
         else:  # Each member's send stands for its own link up and link down.
             members = schedule.rank[sends[schedule.peer[sends] == peer]]
-            links = network.ports(members)[np.tile(members == rank, 2)]
+            links = network.ports(members).reshape(2, -1)[:, : len(members)][:, members == rank].ravel()
         carried.update(dict.fromkeys(links.tolist(), size))
 
     longest = 0
     for size, *kind in zip(carried.values(), *network.classify(np.array(list(carried), int)), strict=True):
-        level, entry, is_uplink = machine.levels[kind[0]], *kind[1:]
+        level, entry, tier, width = machine.levels[kind[0]], *kind[1:]
         bandwidth = (entry >= 0 and level.links[entry].bandwidth) or machine[f"{level.name}.bandwidth"]
-        if is_uplink:
-            bandwidth *= level.topology.shape[0] / machine[f"{level.name}.oversubscription"]
+        bandwidth *= width / (machine[f"{level.name}.oversubscription"] if tier else 1)
         if job.protocol:
             bandwidth *= (
                 machine[f"{job.protocol}.efficiency"] * machine[f"{job.protocol}.{level.name}.efficiency"]

@@ -46,8 +46,10 @@ class Figures:
         """What each of a channel's messages waits after it has drained, by the name of the part."""
         crossed = [self.links[link] for link in channel.links]
         if channel.in_network:
-            up, down = crossed[: len(crossed) // 2], crossed[len(crossed) // 2 :]
-            crossed = [max(side, key=lambda link: link.latency) for side in (up, down)]
+            tiers = defaultdict(list)
+            for number in channel.links:
+                tiers[self.layout.link_kinds[number].tier].append(self.links[number])
+            crossed = 2 * [max(tier, key=lambda link: link.latency) for tier in tiers.values()]
         parts = {"step": self["step_latency"] + self._of_protocol("step_latency", 0)}
         for link in crossed:
             name = f"{link.level}.latency"
@@ -100,13 +102,11 @@ class Figures:
 
     def _link(self, kind: LinkKind) -> LinkFigures:
         level = self.job.machine.levels[kind.level]
-        bandwidth, latency = level.links[kind.entry][1:] if kind.entry >= 0 else (None, None)
-        if bandwidth is None:
-            bandwidth = self[f"{level.name}.bandwidth"]
+        each = self.job.machine.link_bandwidth(kind.level, kind.entry, kind.tier)
+        bandwidth = kind.width * float(evaluate(each, Scope({}, {key: self[key] for key in each.names})))
+        latency = level.links[kind.entry].latency if kind.entry >= 0 else None
         if latency is None:
             latency = self[f"{level.name}.latency"]
-        if kind.is_uplink:
-            bandwidth *= level.topology.shape[0] / self[f"{level.name}.oversubscription"]
         return LinkFigures(
             level.name,
             bandwidth * self._efficiency(level.name),

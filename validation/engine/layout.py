@@ -34,7 +34,8 @@ class Channel(NamedTuple):
 class LinkKind(NamedTuple):
     level: int
     entry: int  # The link's place in its level's `links`, or -1.
-    is_uplink: bool
+    tier: int
+    width: float
 
 
 class Layout:

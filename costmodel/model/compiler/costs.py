@@ -142,17 +142,18 @@ class Costs:
         streams = np.flatnonzero(leader == np.arange(len(leader)))
         found: dict[Term, np.ndarray] = {}
         for k in np.unique(resources.kinds.level).tolist():
-            name, own = self.machine.levels[k].name, resources.own_figure(k, "latency")
+            name, own = self.machine.levels[k].name, resources.own_latency(k)
             per_link = {Term(name, "latency"): (resources.kinds.level == k) & np.isnan(own)}
             if not np.isnan(own).all():
                 per_link[Term(name, "fixed latency")] = np.nan_to_num(own)
                 per_link |= {Term(name, "protocol latency"): ~np.isnan(own)} if self.machine.protocols else {}
             for term, multiples in per_link.items():
                 found[term] = np.bincount(owners, multiples[links], len(leader))
-                # An in-network step waits for the slowest link up and then down, not for all of them.
-                found[term][streams] = [
-                    2 * multiples[links[starts[c] : starts[c + 1]]].max() for c in streams
-                ]
+                # An in-network step waits for each tier's slowest link up and then down, not for all of them.
+                for c in streams:
+                    held = links[starts[c] : starts[c + 1]]
+                    tiers = resources.kinds.tier[held]
+                    found[term][c] = 2 * sum(multiples[held[tiers == t]].max() for t in np.unique(tiers))
             if name in self.ramps:
                 found[Term(name, "ramp")] = np.bincount(
                     owners, resources.kinds.level[links] == k, len(leader)

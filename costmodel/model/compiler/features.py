@@ -13,7 +13,7 @@ from schedules.steps.schedule import Amount
 # A "fixed" term stands for links with figures of their own, which go into the multiples.
 TermKind = Literal[
     "latency", "fixed latency", "protocol latency", "ramp", "delay",
-    "bandwidth", "fixed bandwidth", "uplink", "slot bandwidth",
+    "bandwidth", "fixed bandwidth", "slot bandwidth",
 ]  # fmt: skip
 
 
@@ -22,6 +22,8 @@ class Term(NamedTuple):
 
     owner: str
     kind: TermKind
+    entry: int = -1  # With `tier`: which of a level's bandwidths, as `Machine.link_bandwidth` takes them.
+    tier: int = 0
 
     @property
     def is_latency(self) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from costmodel.machines import Machine, Memory
 from costmodel.model.compiler.features import Term
 from costmodel.model.compiler.messages import Messages
-from costmodel.model.compiler.numbering import number_keys
+from costmodel.model.compiler.numbering import number_keys, number_rows
 from schedules.arrays import Floats, Ints, Ragged
 from schedules.steps.schedule import HOST
 
@@ -55,19 +55,14 @@ class Resources:
         self.routes = Ragged(crossed.starts, resource)
         self.kinds = machine.network.classify(self.links)
         self.shares_links = len(resource) > len(self.links)
-        self.term, self.scale = np.zeros(len(first), np.int32), np.ones(len(first))
-        for k, level in enumerate(machine.levels):
-            on_level = self.kinds.level == k
-            own = self.own_figure(k, "bandwidth")
-            self._set(on_level & ~self.kinds.is_uplink & np.isnan(own), Term(level.name, "bandwidth"), 1.0)
-            self._set(
-                on_level & self.kinds.is_uplink, Term(level.name, "uplink"), 1 / level.topology.shape[0]
-            )
-            self._set(~np.isnan(own), Term(level.name, "fixed bandwidth"), 1 / own[~np.isnan(own)])
+        kind, examples = number_rows(self.kinds[:3])
+        priced = [_link_term(machine, *(int(column[at]) for column in self.kinds[:3])) for at in examples]
+        self.term = np.array([self._place(term) for term, _ in priced], np.int32)[kind]
+        self.scale = np.array([scale for _, scale in priced])[kind] / self.kinds.width
 
-    def own_figure(self, level: int, figure: str) -> Floats:
-        """For each link: the bandwidth or latency that its entry in this level's `links` gives, or NaN."""
-        given = np.array([getattr(link, figure) for link in self.machine.levels[level].links] + [None], float)
+    def own_latency(self, level: int) -> Floats:
+        """For each link: the latency that its entry in this level's `links` gives, or NaN."""
+        given = np.array([link.latency for link in self.machine.levels[level].links] + [None], float)
         return given[np.where(self.kinds.level == level, self.kinds.entry, -1)]
 
     def memory_routes(self, memory: Memory, ranks: Ints, outward: bool = False) -> Ints:
@@ -95,14 +90,19 @@ class Resources:
             (" (to the host)" if outward else " (from the host)") * (name == HOST)
         )
 
-    def _set(self, chosen: np.ndarray, term: Term, scale: Floats | float) -> None:
-        if chosen.any():
-            self.term[chosen], self.scale[chosen] = self._place(term), scale
-
     def _place(self, term: Term) -> int:
         if term not in self.terms:
             self.terms.append(term)
         return self.terms.index(term)
+
+
+def _link_term(machine: Machine, level: int, entry: int, tier: int) -> tuple[Term, float]:
+    """The time of a byte on a link of width 1, as a term and its multiple."""
+    owner, bandwidth = machine.levels[level].name, machine.link_bandwidth(level, entry, tier)
+    if bandwidth.op == "number":
+        return Term(owner, "fixed bandwidth"), 1 / float(bandwidth.value)
+    is_usual = bandwidth == machine.link_bandwidth(level, -1, tier)
+    return Term(owner, "bandwidth", -1 if is_usual else entry, tier), 1.0
 
 
 def _channel_routes(machine: Machine, messages: Messages) -> Ragged:
