@@ -12,10 +12,9 @@ import numpy as np
 from costmodel.inputs.expressions import Scope
 from costmodel.inputs.fields import read_whole
 from costmodel.jobs.choice import Choice
-from costmodel.jobs.job import Detail, Engine
+from costmodel.jobs.job import Engine
 from costmodel.studies import StudySource, load_study
-from costmodel.studies.names import RESULTS
-from costmodel.sweeps.results import price_points, uses
+from costmodel.sweeps.pricing import Pricing
 from costmodel.sweeps.sweeper import Sweeper
 from schedules.errors import InputError, TooLarge
 from validation.agreement import BOUND, CONTENDED_BOUND, SAMPLES, Agreement, Answer, Comparison, Skipped
@@ -47,9 +46,7 @@ def validate(
             raise InputError(f"{name} is {value:g}. Give a relative error of zero or more, such as 0.05.")
     study = load_study(study)
     # A limit on a result could fall between two times that agree well, and hide both.
-    study = replace(
-        study, constraints=tuple(c for c in study.constraints if not uses(study, c.expr, *RESULTS))
-    )
+    study = replace(study, constraints=tuple(c for c in study.constraints if not study.results_in(c.expr)))
     sweeper, oracle = Sweeper(study, model), lru_cache(maxsize=16)(EventEngine)
     compared, skipped = [], []
     for row in sorted(Random(seed).sample(range(study.n_points), min(samples, study.n_points))):
@@ -73,7 +70,7 @@ def _answers(sweeper: Sweeper, row: int, oracle: Engine) -> tuple[Answer, Answer
     for job in [winner] if winner else choice.jobs:
         oracle(job)  # A choice would pass over a job that is too large, and answer for the others.
     design = replace(choice.design, jobs=(winner,)) if winner else choice.design
-    return _answer(modelled), _answer(price_points(study, Choice(design, oracle), values, Detail.TIME))
+    return _answer(modelled), _answer(Pricing(study, Choice(design, oracle)).price(values))
 
 
 def _answer(results: Scope) -> Answer:

@@ -30,7 +30,6 @@ from costmodel.model.terms import room_needed
 from costmodel.outputs.wording import counted, shortened
 from costmodel.studies import Study, StudySource, load_study
 from costmodel.studies.study import axis_values
-from costmodel.sweeps.results import uses
 
 
 def explain(
@@ -127,7 +126,9 @@ def _infeasible(found: Explanation, point: Point) -> Explanation:
     for constraint in point.study.constraints:
         if found.reason == f"the constraint {constraint.title} fails":
             # The time of a point that is ruled out is infinite, which says nothing of why.
-            names = [key for key in constraint.expr.names if not uses(point.study, name(key), "time_s")]
+            names = [
+                key for key in constraint.expr.names if "time_s" not in point.study.results_in(name(key))
+            ]
             values = shortened(f"{key} is {_shown(point.results[key])}" for key in names)
             reason = f"{found.reason}: {values}" if values else found.reason
             return replace(

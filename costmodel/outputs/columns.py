@@ -7,11 +7,9 @@ from typing import NamedTuple
 from costmodel.inputs.expressions import Expr, dimension_of, name
 from costmodel.inputs.units import NUMBER, TIME, Dimension
 from costmodel.studies import Study
-from costmodel.studies.names import RESULTS
-from costmodel.sweeps.results import PART_PREFIX
+from costmodel.studies.results import PART_PREFIX
 
 _TWINS = {"size": "n_elem", "n_elem": "size"}
-_ADDED_TIMES = ("time_p5_s", "time_p50_s", "time_p95_s", "event_time_s")
 
 
 class Meaning(NamedTuple):
@@ -32,26 +30,18 @@ def meaning_of(title: str, study: Study | None) -> Meaning:
     swept = {column.name: k for k, column in study.swept()}
     names = _rests_on(expr, study)
     return Meaning(
-        TIME
-        if title in _ADDED_TIMES
-        else NUMBER
+        NUMBER
         if _is_rescaled(expr, study)
         else dimension_of(expr, lambda key: study.dimensions.get(key, NUMBER)),
         frozenset(swept[key] for key in names if key in swept),
-        frozenset(names.intersection(RESULTS)),
+        frozenset(names.intersection(study.results)),
         str(expr.value) if expr.op == "name" else "",
     )
 
 
 def _rests_on(expr: Expr, study: Study) -> set[str]:
-    found, pending = set[str](), list(expr.names)
-    while pending:
-        if (key := pending.pop()) not in found:
-            found.add(key)
-            definition = study.metrics[key].expr if key in study.metrics else study.numbers.get(key)
-            pending += definition.names if definition is not None else ()
-            pending += [_TWINS[key]] if key in _TWINS else []
-    return found
+    names = study.rests_on(expr)
+    return names.union(*(study.rests_on(name(_TWINS[key])) for key in names & _TWINS.keys()))
 
 
 def _is_rescaled(expr: Expr, study: Study) -> bool:

@@ -15,9 +15,7 @@ from costmodel.programs.structures import Key
 from costmodel.search.derivatives import Derivatives, has_jumps
 from costmodel.search.variables import Variable
 from costmodel.studies.conditions import Condition
-from costmodel.studies.names import RESULTS
 from costmodel.studies.objectives import Objective
-from costmodel.sweeps.results import uses
 from costmodel.sweeps.sweeper import Sweeper
 from costmodel.sweeps.unconstrained import Unconstrained, indexed
 from schedules.arrays import Floats
@@ -59,7 +57,7 @@ class Landscape:
         self._sweeper, self._names = sweeper, [variable.name.lower() for variable in variables]
         limits = [condition.formula.expr for condition in conditions]
         self._pricer = Unconstrained(sweeper, key, [*limits, *(objective.expr for objective in objectives)])
-        self._limits_need_results = any(uses(sweeper.study, expr, *RESULTS) for expr in limits)
+        self._limits_need_results = any(map(sweeper.study.results_in, limits))
         # A correction for shared links runs a solver for each new region that points fall in.
         compiled = (getattr(pricer, "compiled", None) for pricer in self._pricer.choice.pricers)
         self.is_costly = any(getattr(each, "correction", None) for each in compiled)
@@ -74,7 +72,9 @@ class Landscape:
         self._scales = np.array([_scale(condition, scope) for condition in conditions])
         formulas = [*(c.margin for c in conditions), *(objective.expr for objective in objectives)]
         formulas += [expr for expr in self._pricer.design.definitions.values() if expr.args]
-        self.has_jumps = any(has_jumps(expr, scope, [*self._names, *RESULTS]) for expr in formulas)
+        self.has_jumps = any(
+            has_jumps(expr, scope, [*self._names, *sweeper.study.results]) for expr in formulas
+        )
 
     def numbers(self, coordinates: Floats) -> Floats:
         numbers = np.empty(coordinates.shape)
@@ -141,10 +141,7 @@ class Landscape:
         if self._limits_need_results:
             found = self.at(listed, numbers, slopes=True)
             return found.margins, found.holds, found.margin_slopes
-        design, metrics = self._pricer.design, self._sweeper.study.metrics
-        definitions = {**design.definitions, **{key: metric.expr for key, metric in metrics.items()}}
-        labels = {key: Labels.of(text) for key, text in design.labels.items() if key not in definitions}
-        scope, count = Scope(definitions, labels | self._values(listed, numbers)), len(numbers)
+        scope, count = self._pricer.pricing.unpriced(self._values(listed, numbers)), len(numbers)
         derivatives = Derivatives(scope, self._names, count, lambda: np.zeros(numbers.shape))
         return *self._margins(scope, count), self._margin_slopes(derivatives, count)
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from costmodel.inputs.expressions import Expr, call
 from costmodel.studies import Study
-from costmodel.studies.outside_names import is_text
 from costmodel.studies.study import Formula
 
 EQUATION_TOLERANCE = 1e-9  # Of the sizes of the terms. Floats seldom add up to a given total exactly.
@@ -45,7 +44,7 @@ def _margin(expr: Expr, study: Study) -> Expr:
         return _margin(call(_OPPOSITES[op], *args), study)
     if expr.op in ("and", "or"):
         return call("max" if expr.op == "and" else "min", *(_margin(arg, study) for arg in expr.args))
-    if expr.op in _OPPOSITES and not any(is_text(side, study) for side in expr.args):
+    if expr.op in _OPPOSITES and not any(study.is_text(side) for side in expr.args):
         return call("-", *(expr.args if "<" in expr.op else expr.args[::-1]))
     return 2 * call("not", expr) - 1  # It holds or it does not, with nothing between to follow.
 
@@ -54,7 +53,7 @@ def _sizes(expr: Expr, study: Study) -> Iterator[Expr]:
     if expr.op in ("and", "or", "not"):
         for arg in expr.args:
             yield from _sizes(arg, study)
-    elif expr.op in _OPPOSITES and not any(is_text(side, study) for side in expr.args):
+    elif expr.op in _OPPOSITES and not any(study.is_text(side) for side in expr.args):
         yield from map(_size, expr.args)
 
 
@@ -74,4 +73,4 @@ def conjuncts(constraints: Sequence[Formula]) -> Iterator[Formula]:
 
 def is_equation(expr: Expr, study: Study) -> bool:
     """Whether a condition sets two numbers equal."""
-    return expr.op == "==" and not any(is_text(side, study) for side in expr.args)
+    return expr.op == "==" and not any(study.is_text(side) for side in expr.args)

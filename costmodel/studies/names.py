@@ -1,61 +1,120 @@
-"""Checking the names and units in a study's expressions, before any work."""
+"""The names that a study knows. Every expression is checked against them, in the study or from a flag."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 
-from costmodel.inputs.expressions import Expr, dimension_of
+from costmodel.inputs.expressions import Expr, dimension_of, parse
 from costmodel.inputs.expressions.dimensions import in_words
+from costmodel.inputs.expressions.tree import COMPARISONS
 from costmodel.inputs.limits import MAX_DEFINITION_DEPTH
-from costmodel.inputs.units import NUMBER, SIZE, TIME, Dimension
+from costmodel.inputs.text import excerpt
+from costmodel.inputs.units import NUMBER, SIZE, Dimension
 from costmodel.studies.axes import Choices, Numbers
 from costmodel.studies.program_names import count_variables, text_variables, words_in
+from costmodel.studies.results import RESERVED, RESULTS, Result, results_on
 from costmodel.studies.settings import Settings, expressions_in, is_count
 from costmodel.studies.study import Study
 from schedules.errors import InputError, located, suggest
 
-RESULTS = (
-    "time_s", "algbw_gbps", "busbw_gbps", "bottleneck", "contended", "feasible", "reason", "chosen",
-    "chosen_protocol", "extrapolated",
-)  # fmt: skip
 _COUNTS = ("n_ranks", "n_nodes", "itemsize")
+_Definitions = list[tuple[str, Expr]]  # A name may have several, one for each entry of its axis.
 
 
-def check_names(study: Study, settings: Settings) -> tuple[frozenset[str], dict[str, Dimension]]:
-    """Returns the variables that structural settings depend on, and the dimension of every numeric name."""
+def with_names(study: Study, settings: Settings) -> Study:
+    """The study with its `names`, `texts`, `results`, `dimensions` and `structural`, all checked."""
     variables = [
         name for name in (*study.numbers, *(c.name for _, c in study.swept())) if name not in settings
     ]
+    _check_not_taken(study, settings, variables)
     numeric, structural = _expressions(study, settings)
-    numbers = {*settings.ranges, *_COUNTS, *settings.machines[0].counts, *variables, *study.places}
+    numbers = {*settings.ranges, *_COUNTS, *settings.counts, *variables, *study.numbers, *study.fixed}
     numbers |= {name for name in settings.structural if is_count(name)} | _group_names(study)
-    everything = {*numbers, *settings.structural, *RESULTS, *study.metrics}
+    numbers |= {column.name for _, column in study.swept()}
+    results = _results(study, settings, {*variables, *study.metrics})
+    usable = {
+        key for key, result in results.items() if key == result.title.lower() and result.stage == "priced"
+    }
+    study = replace(
+        study, names=frozenset({*numbers, *settings.structural, *usable, *study.metrics}), results=results
+    )
     texts, counts = _of_program(study, numbers)
     numeric, numbers = [pair for pair in numeric if pair[0] not in texts], numbers - texts
 
+    formulas = [*study.metrics.values(), *study.constraints, *(study.columns or ())]
+    for owner, expr in (*numeric, *structural):
+        with located(study.places.get(owner, "")):
+            _check_known(expr, owner, numbers, study)
+    for formula in formulas:
+        with located(formula.place):
+            _check_known(formula.expr, formula.title, study.names, study)
+
+    # Each machine has checked its own definitions, in names that the others may lack.
+    overridden = {*study.numbers, *(column.name for _, column in study.swept())}
+    inherited = [
+        [(key, e) for key, e in machine.definitions.items() if e.op != "number" and key not in overridden]
+        for machine in settings.machines
+    ]
+    metrics = {name: metric.expr for name, metric in study.metrics.items()}
+    places = {**study.places, **{name: metric.place for name, metric in study.metrics.items()}}
+    for own in dict.fromkeys(map(tuple, inherited)):
+        check_cycles({k: e for k, e in (*own, *structural, *numeric) if e.op != "number"} | metrics, places)
+    defined = [*numeric, *(pair for own in inherited for pair in own)]
+    _check_axes_used(study, settings, [*(e for _, e in (*defined, *structural)), *(f.expr for f in formulas)])
+
+    dimensions = {n: found for n, found in _dimensions(study, settings, numeric).items() if n not in texts}
+    listed = {c.name: isinstance(c.shown[0], str) for _, c in study.swept() if isinstance(c, Choices)}
+    texts |= {key for key, result in results.items() if result.kind == "text"}
+    worded = {key for key in (*settings.structural, *listed) if listed.get(key, True) and not is_count(key)}
+    return replace(
+        study,
+        structural=_closure(
+            [*counts, *(texts - results.keys()), *(n for _, expr in structural for n in expr.names)], defined
+        ),
+        dimensions=dimensions,
+        texts=frozenset(texts | (worded - dimensions.keys())),
+    )
+
+
+def resolved(expr: Expr, what: str, study: Study) -> Expr:
+    """An expression from outside a study, checked. It may use what a metric may, and the `columns`."""
+    columns = {column.title.strip().lower(): column.expr for column in study.columns or ()}
+    _check_known(expr, what, study.names | columns.keys(), study)
+    expr = expr.replaced(columns)  # What the user sees in the table under that name.
+    dimension_of(expr, lambda name: study.dimensions.get(name, NUMBER))
+    return expr
+
+
+def read_condition(text: object) -> Expr:
+    """An expression that is true or false."""
+    expr = parse(str(text))
+    is_flag = expr.op == "name" and any(r.kind == "flag" and r.title.lower() == expr.value for r in RESULTS)
+    if not is_flag and expr.op not in (*COMPARISONS, "and", "or", "not"):
+        raise InputError(f'"{excerpt(text)}" is not a condition. Write a comparison, such as cost <= 60000.')
+    return expr
+
+
+def _results(study: Study, settings: Settings, own: Collection[str]) -> dict[str, Result]:
+    return {
+        f"the result {key}" if key in own else key: result
+        for key, result in results_on(settings.machines).items()
+        if all(study.fields.get(needed) for needed in result.needs)
+    }
+
+
+def _check_not_taken(study: Study, settings: Settings, variables: list[str]) -> None:
+    taken = {*RESERVED, *_COUNTS, *(key for machine in settings.machines for key in machine.counts)}
     for name in (*variables, *study.metrics):
-        taken = name in (*RESULTS, *_COUNTS, *settings.machines[0].counts)
-        if taken or (name in study.metrics and (name in variables or name in settings)):
+        if name in taken or (name in study.metrics and (name in variables or name in settings)):
             with located(study.metrics[name].place if name in study.metrics else study.places[name]):
                 raise InputError(
                     f'the name "{name}" is taken by a setting, a variable or a result. Choose another.'
                 )
-    formulas = [*study.metrics.values(), *study.constraints, *(study.columns or ())]
-    for owner, expr in (*numeric, *structural):
-        with located(study.places.get(owner, "")):
-            _check_known(expr, owner, numbers, everything)
-    for formula in formulas:
-        with located(formula.place):
-            _check_known(formula.expr, formula.title, everything, everything)
 
-    definitions = {owner: expr for owner, expr in (*structural, *numeric) if expr.op != "number"}
-    metrics = {name: metric.expr for name, metric in study.metrics.items()}
-    check_cycles(definitions | metrics, {**study.places, **{n: m.place for n, m in study.metrics.items()}})
-    used = {
-        name
-        for expr in (*(e for _, e in (*numeric, *structural)), *(f.expr for f in formulas))
-        for name in expr.names
-    }
+
+def _check_axes_used(study: Study, settings: Settings, exprs: list[Expr]) -> None:
+    used = {name for expr in exprs for name in expr.names}
     used |= set(words_in([study.fields.get(key) for key in ("tensors", "program", "objectives")]))
     for axis in study.axes:
         column = axis.columns[0]
@@ -63,8 +122,6 @@ def check_names(study: Study, settings: Settings) -> tuple[frozenset[str], dict[
             with located(column.place):
                 advice = suggest(column.name, settings.names)
                 raise InputError(f'"{column.title}" is not a setting, and no expression uses it. {advice}')
-    shaping = _closure([*counts, *texts, *(n for _, expr in structural for n in expr.names)], numeric)
-    return shaping, {n: found for n, found in _dimensions(study, settings, numeric).items() if n not in texts}
 
 
 def _of_program(study: Study, numbers: set[str]) -> tuple[set[str], list[str]]:
@@ -97,22 +154,17 @@ def check_cycles(definitions: Mapping[str, Expr], places: Mapping[str, str]) -> 
             depth(expr, (name,), 0)
 
 
-def _expressions(study: Study, settings: Settings) -> tuple[list[tuple[str, Expr]], list[tuple[str, Expr]]]:
+def _expressions(study: Study, settings: Settings) -> tuple[_Definitions, _Definitions]:
     """Those that define numbers, and those in structural settings, each with the name it belongs to."""
     given = [*study.fixed.items()]
     given += [(c.name, option) for _, c in study.swept() if isinstance(c, Choices) for option in c.options]
-    overridden = {*study.numbers, *(column.name for _, column in study.swept())}
     numeric, structural = list(study.numbers.items()), list[tuple[str, Expr]]()
     for name, value in given:
-        if name == "machine" and value is not None:
-            numeric += [
-                (k, e) for k, e in value.definitions.items() if e.op != "number" and k not in overridden
-            ]
-        elif name in ("late", "groups"):
+        if name in ("late", "groups"):
             (numeric if name == "late" else structural).extend(
                 (f"{name}.{key}", part) for key, part in (value or {}).items() if isinstance(part, Expr)
             )
-        else:
+        elif name != "machine":
             (structural if settings.range_of(name) is None else numeric).extend(
                 (name, e) for e in expressions_in(value)
             )
@@ -126,23 +178,25 @@ def _group_names(study: Study) -> set[str]:
     return {f"groups.{key}" for groups in (study.fixed.get("groups"), *options) for key in groups or ()}
 
 
-def _check_known(expr: Expr, owner: str, known: set[str], everything: set[str]) -> None:
-    for name in expr.names:
-        if name in everything and name not in known:
+def _check_known(expr: Expr, owner: str, known: Collection[str], study: Study) -> None:
+    for name in (name for name in expr.names if name not in known):
+        if name in study.names:
             raise InputError(f"{owner} uses {name}, which only metrics, constraints and columns can.")
-        if name not in known:
-            raise InputError(f'{owner} uses "{name}", which is not known. {suggest(name, sorted(known))}')
+        if needs := next((r.needs for r in RESULTS if r.title.lower() == name), ()):
+            raise InputError(f"{owner} uses {name}, which a study has only with {' and '.join(needs)}.")
+        raise InputError(f'{owner} uses "{name}", which is not known. {suggest(name, sorted(known))}')
 
 
-def _closure(names: Iterable[str], definitions: list[tuple[str, Expr]]) -> frozenset[str]:
+def _closure(names: Iterable[str], definitions: _Definitions) -> frozenset[str]:
     found = set(names)
     while more := {name for owner, expr in definitions if owner in found for name in expr.names} - found:
         found |= more
     return frozenset(found)
 
 
-def _dimensions(study: Study, settings: Settings, numeric: list[tuple[str, Expr]]) -> dict[str, Dimension]:
-    known = {name: allowed.dimension for name, allowed in settings.ranges.items()} | {"time_s": TIME}
+def _dimensions(study: Study, settings: Settings, numeric: _Definitions) -> dict[str, Dimension]:
+    known = {name: allowed.dimension for name, allowed in settings.ranges.items()}
+    known |= {key: result.dimension for key, result in study.results.items() if result.kind != "text"}
     known |= {column.name: column.dimension for _, column in study.swept() if isinstance(column, Numbers)}
     pending = {**study.numbers, **{name: metric.expr for name, metric in study.metrics.items()}}
 

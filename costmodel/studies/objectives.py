@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from costmodel.inputs.expressions import Expr, parse
 from costmodel.inputs.text import excerpt
 from costmodel.studies import Study
-from costmodel.studies.outside_names import is_text, resolved
+from costmodel.studies.names import resolved
 from schedules.errors import InputError, located
 
 _DIRECTION = re.compile(r"(min|max)(?:imi[sz]e|imum)?", re.IGNORECASE)
@@ -38,7 +38,7 @@ def read_objectives(value: Any, study: Study) -> tuple[Objective, ...]:
         if not objectives:
             raise InputError("no objective is given. Name one, such as time_s or max busbw_GBps.")
         for k, (title, expr, _) in enumerate(objectives):
-            if is_text(expr, study):
+            if study.is_text(expr):
                 raise InputError(f'the objective "{title}" is text. Name a number, such as time_s.')
             if any(str(expr) == str(earlier.expr) for earlier in objectives[:k]):
                 raise InputError(f'the objective "{title}" is given twice. Keep one.')

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from costmodel.inputs.expressions import Expr, name, parse
-from costmodel.inputs.expressions.tree import COMPARISONS
+from costmodel.inputs.expressions import name
 from costmodel.inputs.fields import Fields, check_format, one_or_more, read_list
 from costmodel.inputs.limits import MAX_AXES, MAX_POINTS
 from costmodel.inputs.shipped import find_file
@@ -18,7 +16,7 @@ from costmodel.inputs.yaml_files import load_yaml
 from costmodel.machines import Machine, load_machine
 from costmodel.studies.axes import SweepAxis
 from costmodel.studies.axis_reader import AxisReader, sampled
-from costmodel.studies.names import check_cycles, check_names
+from costmodel.studies.names import check_cycles, read_condition, with_names
 from costmodel.studies.overrides import overridden
 from costmodel.studies.points import PointTable, read_points
 from costmodel.studies.settings import Settings, read_variable, takes_list
@@ -110,8 +108,7 @@ def _read(top: Fields, path: Path | None) -> Study:
         raise InputError(
             f"the grid has {study.n_points:,} points, and the limit is {MAX_POINTS:,}. Use samples."
         )
-    structural, dimensions = check_names(study, settings)
-    return replace(study, structural=structural, dimensions=dimensions)
+    return with_names(study, settings)
 
 
 def _machines(top: Fields, sweep: Fields, points: PointTable | None, folder: Path | None) -> list[Machine]:
@@ -186,15 +183,6 @@ def _constraints(value: Any, place: str) -> tuple[Formula, ...]:
     return tuple(
         Formula(str(text).strip(), read_condition(text), place) for text in one_or_more(value, "constraints")
     )
-
-
-def read_condition(text: Any) -> Expr:
-    """An expression that is true or false."""
-    expr = parse(str(text))
-    is_flag = expr.op == "name" and expr.value in ("feasible", "contended", "extrapolated")
-    if not is_flag and expr.op not in (*COMPARISONS, "and", "or", "not"):
-        raise InputError(f'"{excerpt(text)}" is not a condition. Write a comparison, such as cost <= 60000.')
-    return expr
 
 
 def _at(place: str, message: str) -> str:

@@ -56,6 +56,7 @@ class Settings:
             key for key in first.structural_settings if all(key in m.structural_settings for m in machines)
         ]
         self.structural = [*STRUCTURAL, *shared]
+        self.counts = [key for key in first.counts if all(key in m.counts for m in machines)]
 
     def refuse_if_of_some(self, key: str) -> None:
         """For a name that is not among the settings: say so if that is because only some machines have it."""

@@ -14,6 +14,7 @@ from costmodel.inputs.expressions import Expr
 from costmodel.inputs.fields import Fields
 from costmodel.inputs.units import Dimension, exact_text
 from costmodel.studies.axes import Column, Numbers, SweepAxis
+from costmodel.studies.results import Result
 
 
 class Formula(NamedTuple):
@@ -43,6 +44,10 @@ class Study:
     places: Mapping[str, str] = field(repr=False)  # Where each setting and variable is given.
     structural: frozenset[str] = frozenset()  # The variables that some structural setting depends on.
     dimensions: Mapping[str, Dimension] = field(default_factory=dict, repr=False)  # Of every numeric name.
+    names: frozenset[str] = field(default=frozenset(), repr=False)  # All that an expression may use.
+    texts: frozenset[str] = field(default=frozenset(), repr=False)  # Those of them that hold text.
+    # By name. One whose name the study has taken for its own is under a key that no expression can write.
+    results: Mapping[str, Result] = field(default_factory=dict, repr=False)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -57,6 +62,26 @@ class Study:
         for k, axis in enumerate(self.axes):
             for column in axis.columns:
                 yield k, column
+
+    def is_text(self, expr: Expr) -> bool:
+        if expr.op != "name":
+            return expr.op == "text"
+        key = str(expr.value)
+        return self.is_text(self.metrics[key].expr) if key in self.metrics else key in self.texts
+
+    def rests_on(self, expr: Expr) -> set[str]:
+        """The names that an expression uses, itself or through metrics and the study's other definitions."""
+        found, pending = set[str](), list(expr.names)
+        while pending:
+            if (key := pending.pop()) not in found:
+                found.add(key)
+                definition = self.metrics[key].expr if key in self.metrics else self.numbers.get(key)
+                pending += definition.names if definition is not None else ()
+        return found
+
+    def results_in(self, expr: Expr) -> set[str]:
+        """The results among those."""
+        return self.rests_on(expr) & self.results.keys()
 
     def point(self, index: int) -> Study:
         """The study of one row of this one's table."""

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from costmodel.inputs.expressions import Labels
-from costmodel.machines import Machine
 from costmodel.model.job_model import SHARING, JobModel
 from costmodel.model.terms import part_of
+from costmodel.studies.results import PART_PREFIX, parts_of_time
 from costmodel.sweeps.grid import Box
-from costmodel.sweeps.results import PART_PREFIX
 from costmodel.sweeps.selection import Selection
 from costmodel.sweeps.sweeper import Columns, Sweeper
 from schedules.arrays import Ints
@@ -98,11 +97,5 @@ def _part_titles(sweeper: Sweeper) -> list[str]:
                 parts |= dict.fromkeys(map(part_of, pricer.tape().terms))
                 parts |= dict.fromkeys([SHARING] * bool(pricer.compiled.correction))
             else:
-                parts |= dict.fromkeys(_possible_parts(design.machine))
+                parts |= dict.fromkeys(parts_of_time(design.machine))
     return [PART_PREFIX + part for part in parts]
-
-
-def _possible_parts(machine: Machine) -> list[str]:
-    owners = [*(level.name for level in machine.levels), *machine.memories, *["host"] * bool(machine.host)]
-    pairs = [f"{owner}.{kind}" for owner in owners for kind in ("latency", "bandwidth")]
-    return [*pairs, "reduce", "launch", "step", "late", "compute", "host"]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from costmodel.inputs.expressions import Labels
-from costmodel.sweeps.results import uses
 from costmodel.sweeps.sweeper import Sweeper, axis_titles
 
 PAIRS = 2048  # For each axis. A grid of no more points than this is looked at whole.
@@ -16,7 +15,7 @@ def idle_axis_warnings(sweeper: Sweeper, seed: int = 0) -> list[str]:
     study, generator = sweeper.study, np.random.default_rng(seed)
     own = axis_titles(sweeper)
     outputs = [output for output in sweeper.layout if output.title not in own]
-    timed = [output.title for output in outputs if uses(study, output.expr, "time_s")]
+    timed = [output.title for output in outputs if "time_s" in study.results_in(output.expr)]
     suspects = [k for k, length in enumerate(study.shape) if length > 1] if timed else []
     is_whole = study.n_points <= PAIRS
     works = False

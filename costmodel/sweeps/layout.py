@@ -11,7 +11,6 @@ from costmodel.jobs.design import Design
 from costmodel.studies import Study
 from costmodel.studies.axes import Choices, Numbers
 
-_RESULTS = ("time_s", "algbw_GBps", "busbw_GBps", "bottleneck", "contended", "feasible", "reason")
 _KEEP_WHOLE = ("+", "-", "*", "neg", "min", "max", "abs")
 
 
@@ -27,14 +26,12 @@ def standard_layout(study: Study, designs: Iterable[Design]) -> list[Output]:
     designs = list(designs)
     formulas = [(column.title, column.expr, column.place) for column in study.columns or ()]
     if not formulas:
-        results = [*_RESULTS]
-        results += ["chosen"] * any(design.labels.get("algorithm") == "auto" for design in designs)
-        results += ["chosen_protocol"] * any(
-            design.chooses and design.machine.protocols for design in designs
-        )
-        results += ["extrapolated"] * any(design.machine.measured for design in designs)
         formulas = [(column.title, name(column.name), "") for _, column in study.swept()]
-        formulas += [(title, name(title.lower()), "") for title in results]
+        formulas += [
+            (result.title, name(key), "")
+            for key, result in study.results.items()
+            if key in study.names and result.is_shown(designs)
+        ]
         formulas += [(metric.title, name(key), metric.place) for key, metric in study.metrics.items()]
     checks = [_WholeNumbers(study, design) for design in designs[:1]]
     checks += [checks[0].of(design) for design in designs[1:]]

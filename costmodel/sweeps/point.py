@@ -10,8 +10,8 @@ from costmodel.inputs.expressions import Labels, Scope
 from costmodel.jobs.caveats import warn_of
 from costmodel.jobs.job import Engine
 from costmodel.studies import Study
+from costmodel.studies.results import PART_PREFIX
 from costmodel.sweeps.grid import Boxes
-from costmodel.sweeps.results import PART_PREFIX
 from costmodel.sweeps.sweeper import Sweeper
 from schedules.errors import InputError
 

@@ -11,6 +11,7 @@ import numpy as np
 from costmodel.inputs.expressions import Scope, evaluate, name
 from costmodel.programs.structures import Key
 from costmodel.studies.conditions import conjuncts, is_equation
+from costmodel.studies.results import PERCENTILES
 from costmodel.studies.workloads import Workloads, objectives_of
 from costmodel.sweeps.layout import Output
 from costmodel.sweeps.sweeper import Sweeper
@@ -22,7 +23,6 @@ from schedules.errors import InputError, located
 if TYPE_CHECKING:
     import pandas as pd
 
-PERCENTILES = {"time_p5_s": 0.05, "time_p50_s": 0.5, "time_p95_s": 0.95}
 _BLOCK_POINTS = 2**20
 
 

@@ -13,9 +13,8 @@ from costmodel.inputs.fields import one_or_more, read_whole
 from costmodel.inputs.limits import MAX_TABLE_ROWS
 from costmodel.inputs.text import excerpt
 from costmodel.studies import Study
+from costmodel.studies.names import read_condition, resolved
 from costmodel.studies.objectives import Objective, read_objectives
-from costmodel.studies.outside_names import resolved
-from costmodel.studies.reader import read_condition
 from costmodel.sweeps.grid import Box
 from costmodel.sweeps.layout import Output
 from costmodel.sweeps.pareto import pareto_front

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from costmodel.inputs.expressions import LabelColumn, Labels, Scope, evaluate
+from costmodel.inputs.expressions import LabelColumn, Labels, evaluate
 from costmodel.jobs.caveats import Caveat, size_caveats
 from costmodel.jobs.choice import Choice
 from costmodel.jobs.job import Detail, Engine
@@ -15,9 +15,10 @@ from costmodel.model.job_model import CompiledEngine
 from costmodel.programs.structures import Key, Structures
 from costmodel.studies import Study
 from costmodel.studies.axes import Column, Numbers
+from costmodel.studies.results import PART_PREFIX
 from costmodel.sweeps.grid import Box, Part, parts_of_box, parts_of_rows
 from costmodel.sweeps.layout import Output, standard_layout
-from costmodel.sweeps.results import PART_PREFIX, price_points, uses
+from costmodel.sweeps.pricing import Pricing, Results
 from schedules.arrays import Ints
 from schedules.errors import located
 
@@ -32,23 +33,26 @@ class Sweeper:
         self.study, self.engine, self.breakdown = study, engine or CompiledEngine(), breakdown
         self.structures = Structures(study)
         self.layout = standard_layout(study, self.structures.designs.values())
-        self._choices: dict[Key, Choice] = {}
+        self._pricings: dict[Key, Pricing] = {}
         self._size_caveats: dict[Caveat, None] = {}
 
     @property
     def caveats(self) -> tuple[Caveat, ...]:
         """Those of the designs compiled, and of the points priced, so far."""
-        compiled = dict.fromkeys(caveat for choice in self._choices.values() for caveat in choice.caveats)
+        compiled = dict.fromkeys(caveat for each in self._pricings.values() for caveat in each.choice.caveats)
         return (*compiled, *sorted(self._size_caveats))
 
     def choice(self, key: Key) -> Choice:
-        if key not in self._choices:
-            self._choices[key] = Choice(self.structures.designs[key], self.engine)
-        return self._choices[key]
+        return self.pricing(key).choice
 
-    def price(self, key: Key, values: Mapping[str, Any], detail: Detail = Detail.TIME) -> Scope:
+    def pricing(self, key: Key) -> Pricing:
+        if key not in self._pricings:
+            self._pricings[key] = Pricing(self.study, Choice(self.structures.designs[key], self.engine))
+        return self._pricings[key]
+
+    def price(self, key: Key, values: Mapping[str, Any], detail: Detail = Detail.TIME) -> Results:
         """Every result of one structure at any values of its numeric settings and variables."""
-        scope = price_points(self.study, self.choice(key), values, detail)
+        scope = self.pricing(key).price(values, detail)
         self._size_caveats |= dict.fromkeys(size_caveats(self.structures.designs[key], scope))
         return scope
 
@@ -84,8 +88,6 @@ class Sweeper:
     ) -> Columns:
         breakdown = self.breakdown and outputs is None
         outputs = self.layout if outputs is None else outputs
-        wants_bottleneck = any(uses(self.study, output.expr, "bottleneck") for output in outputs)
-        detail = Detail.BREAKDOWN if breakdown else Detail(int(wants_bottleneck))
         # An axis's own column needs no design, unless its entries are expressions.
         axes = {
             c.name: (k, c)
@@ -99,12 +101,15 @@ class Sweeper:
         computed = [output for output in outputs if columns[output.title] is None]
 
         for part in parts:
+            pricing = self.pricing(part.key)
+            detail = Detail.BREAKDOWN if breakdown else pricing.detail_for(o.expr for o in computed)
             scope = self.price(part.key, self.values(part.entries), detail)
             found = {}
             for output in computed:
                 with located(output.place):
                     found[output.title] = _typed(evaluate(output.expr, scope), output)
-            found |= {key: value for key, value in scope.values.items() if key.startswith(PART_PREFIX)}
+            shares = (scope.outcome.priced.parts or {}) if breakdown else {}
+            found |= {PART_PREFIX + k: v for k, v in shares.items() if PART_PREFIX + k not in found}
             if part.size == np.prod(shape):
                 columns |= found
             else:

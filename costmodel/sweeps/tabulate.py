@@ -15,7 +15,6 @@ from costmodel.model.job_model import CompiledEngine
 from costmodel.model.kernels.threads import using_threads
 from costmodel.studies import Study, StudySource, load_study
 from costmodel.sweeps.grid import BLOCK_POINTS, Boxes
-from costmodel.sweeps.results import uses
 from costmodel.sweeps.sweeper import Progress, Sweeper, axis_titles
 from costmodel.sweeps.table import check_rows, to_frame
 
@@ -71,7 +70,7 @@ def _idle_axes(sweeper: Sweeper, table: pd.DataFrame) -> list[str]:
     study: Study = sweeper.study
     own = axis_titles(sweeper)
     results = [o for o in sweeper.layout if o.title not in own and table[o.title].dtype.kind in "fib"]
-    timed = [o for o in results if uses(study, o.expr, "time_s")]
+    timed = [o for o in results if "time_s" in study.results_in(o.expr)]
     if not timed or not np.isfinite(table[timed[0].title].to_numpy()).any():
         return []
     grids = [table[output.title].to_numpy().reshape(study.shape) for output in results]

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from costmodel.inputs.expressions import Expr, Labels, Scope, call, name
-from costmodel.jobs.job import Detail
+from costmodel.inputs.expressions import Expr, Labels, call, name
 from costmodel.programs.structures import Key
 from costmodel.studies.study import Formula
 from costmodel.sweeps.grid import Part, parts_of_rows
-from costmodel.sweeps.results import price_points, uses
+from costmodel.sweeps.pricing import Pricing, Results
 from costmodel.sweeps.sweeper import Sweeper
 from schedules.arrays import Ints
 
@@ -33,11 +32,11 @@ class Unconstrained:
             if expr and expr.op != "number" and (expr.op != "name" or setting in study.places):
                 inside = call("and", *(call(op, name(setting), end) for op, end in _ends(allowed)))
                 guards.append(Formula(f"that {setting} is in range", inside))
-        self._study = replace(study, constraints=tuple(guards))
-        self._detail = Detail(int(any(uses(study, expr, "bottleneck") for expr in formulas)))
+        self.pricing = Pricing(replace(study, constraints=tuple(guards)), self.choice)
+        self._detail = self.pricing.detail_for(formulas)
 
-    def price(self, values: Mapping[str, Any]) -> Scope:
-        return price_points(self._study, self.choice, values, self._detail)
+    def price(self, values: Mapping[str, Any]) -> Results:
+        return self.pricing.price(values, self._detail)
 
 
 def _ends(allowed: Any) -> tuple[tuple[str, float], ...]:

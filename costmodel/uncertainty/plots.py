@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from costmodel.studies import Study, StudySource, load_study
-from costmodel.sweeps.sampling import PERCENTILES
+from costmodel.studies.results import PERCENTILES
 from costmodel.uncertainty.labels import design_names
 from schedules.errors import InputError
 

@@ -71,7 +71,7 @@ def test_variables_links_metrics_and_constraints():
         "constraints": ["cost <= 60000"],
     }
     table = costmodel.sweep(study)
-    assert list(table) == ["lanes", "cube.shape", "sip.shape", *RESULTS, "cost"]
+    assert list(table) == ["lanes", "cube.shape", "sip.shape", *RESULTS, "unconstrained_time_s", "cost"]
     # A 4x4 mesh has 24 links and a 2x4 mesh 10, on each of 4 rails in each package.
     assert table.cost.tolist() == [
         900 * n + 2 * lanes * links * 4 * n for lanes in (16, 64) for n, links in ((6, 24), (12, 10))

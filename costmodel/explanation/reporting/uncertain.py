@@ -7,7 +7,8 @@ import numpy as np
 from costmodel.explanation.reporting.designs import MOST_DESIGNS, Best
 from costmodel.explanation.reporting.parts import Picture, picture_of, rows_table, table_of
 from costmodel.explanation.text import Section, Table
-from costmodel.sweeps.sampling import PERCENTILES, with_uncertainty
+from costmodel.studies.results import PERCENTILES
+from costmodel.sweeps.sampling import with_uncertainty
 from costmodel.sweeps.sweeper import Sweeper
 from costmodel.uncertainty import plot_uncertainty
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
 from costmodel.inputs.units import BANDWIDTH, NUMBER, SIZE, TIME, Dimension, exact_text
@@ -56,6 +57,12 @@ class Expr:
         if self.op == "name":
             return (str(self.value),)
         return tuple(dict.fromkeys(name for arg in self.args for name in arg.names))
+
+    def replaced(self, names: Mapping[str, Expr]) -> Expr:
+        """With other expressions in place of some names."""
+        if self.op == "name":
+            return names.get(str(self.value), self)
+        return replace(self, args=tuple(arg.replaced(names) for arg in self.args)) if self.args else self
 
     def __str__(self) -> str:
         if self.op == "number":

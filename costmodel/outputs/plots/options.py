@@ -14,7 +14,6 @@ from costmodel.outputs.columns import meaning_of
 from costmodel.outputs.figures import check_figure_path
 from costmodel.studies import Study
 from costmodel.sweeps.layout import standard_layout
-from costmodel.sweeps.results import PART_PREFIX
 from schedules.errors import InputError, located, suggest
 
 _CHOICES = {
@@ -23,7 +22,6 @@ _CHOICES = {
     "y_scale": ("linear", "log"),
     "summary": ("median", "min", "max"),
 }
-_LATE_COLUMNS = ("chosen", "chosen_protocol", "extrapolated")  # Only the designs tell whether there are any.
 
 
 class Options(NamedTuple):
@@ -48,9 +46,8 @@ def check_plot(study: Study, path: str | os.PathLike[str]) -> None:
     """Refuse a bad name for the picture, or a mistake in the `plot` block, before the sweep runs."""
     check_figure_path(path)
     titles = [output.title for output in standard_layout(study, ())]
-    written = study.fields.get("plot")
-    named = [str(value) for value in written.values()] if isinstance(written, Mapping) else []
-    read_options(study, [*titles, *_LATE_COLUMNS, *(n for n in named if n.startswith(PART_PREFIX))])
+    # Only the designs and the flags tell which of the results will be columns.
+    read_options(study, [*titles, *(result.title for result in study.results.values())])
 
 
 def read_options(study: Study, titles: Sequence[str]) -> Options:

@@ -1,0 +1,144 @@
+"""The one table of results. Each is a column, and a name for metrics, constraints, `--where` and objectives.
+
+To add one, add its entry. Its value is its `formula`; or else what `sweeps.pricing.FROM_THE_ENGINE` has under
+its title; or else the field of that name in the engine's `Priced`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Literal, NamedTuple, Protocol
+
+from costmodel.inputs.expressions import Expr, call, name, number
+from costmodel.inputs.units import NUMBER, TIME, Dimension
+from costmodel.machines import Machine
+
+PART_PREFIX = "time_s."  # Before the name of each part of a breakdown.
+PERCENTILES = {"time_p5_s": 0.05, "time_p50_s": 0.5, "time_p95_s": 0.95}
+# No study may use these for its own. Never add one: a study's own name wins over every later result.
+RESERVED = (
+    "time_s", "algbw_gbps", "busbw_gbps", "bottleneck", "contended", "feasible", "reason", "chosen",
+    "chosen_protocol", "extrapolated",
+)  # fmt: skip
+
+
+class Subject(Protocol):
+    """What an entry may ask of a `Design`."""
+
+    @property
+    def machine(self) -> Machine: ...
+    @property
+    def definitions(self) -> Mapping[str, Expr]: ...
+    @property
+    def labels(self) -> Mapping[str, str]: ...
+    @property
+    def collective(self) -> str | None: ...
+    @property
+    def n_ranks(self) -> int: ...
+    @property
+    def chooses(self) -> bool: ...
+
+
+class Result(NamedTuple):
+    title: str  # Its name is this in lower case.
+    meaning: str
+    kind: Dimension | Literal["text", "flag"] = NUMBER
+    shown: bool | Callable[[Subject], bool] = True  # Whether the table has it unasked, for any one design.
+    needs: tuple[str, ...] = ()  # The keys without which a study does not have it.
+    formula: Callable[[Subject], Expr] | None = None  # In the design's settings and other results.
+    detail: int = 0  # The `Detail` to ask the engine for.
+    each: Callable[[Machine], Iterable[str]] | None = None  # A family: what stands for the title's capitals.
+    # "sampled" ones come from the samples of `uncertain`, and "checked" ones after a search has ended.
+    stage: Literal["priced", "sampled", "checked"] = "priced"
+    member: tuple[str, str] = ("", "")  # Of a family: its title, and what stands in it.
+
+    @property
+    def dimension(self) -> Dimension:
+        return NUMBER if isinstance(self.kind, str) else self.kind
+
+    def is_shown(self, designs: Iterable[Subject]) -> bool:
+        return self.shown if isinstance(self.shown, bool) else any(map(self.shown, designs))
+
+    def __reduce__(self) -> tuple[Callable[..., Result], tuple[str, str]]:
+        """A study can be pickled, whatever functions its results hold."""
+        return _entry, (self.member[0] or self.title, self.member[1])
+
+
+def parts_of_time(machine: Machine) -> list[str]:
+    """Every part that a breakdown on a machine can have."""
+    owners = [*(level.name for level in machine.levels), *machine.memories, *["host"] * bool(machine.host)]
+    pairs = [f"{owner}.{kind}" for owner in owners for kind in ("latency", "bandwidth")]
+    return [*pairs, "reduce", "launch", "step", "late", "compute", "sharing"]
+
+
+def _size(design: Subject) -> Expr:
+    """A program has no one size, and so no bandwidth."""
+    return {None: number(math.nan), "barrier": number(0)}.get(design.collective, name("size"))
+
+
+def _algbw(design: Subject) -> Expr:
+    # No bytes in no time is no bandwidth, rather than 0 / 0.
+    return _size(design) / ((name("time_s") + call("==", _size(design), 0)) * 1e9)
+
+
+def _busbw(design: Subject) -> Expr:
+    n = design.n_ranks
+    factors = {"all_reduce": 2 * (n - 1) / n, "broadcast": 1, "reduce": 1, "send_recv": 1}
+    factor = factors.get(str(design.collective), (n - 1) / n)
+    return name("algbw_gbps") * factor if factor else 0 * _size(design)
+
+
+# In the order of the table's columns.
+RESULTS = (
+    Result("time_s", "seconds; infinite where the point is infeasible", TIME),
+    Result("algbw_GBps", "size over time", formula=_algbw),
+    Result("busbw_GBps", "that times nccl-tests' factor", formula=_busbw),
+    Result("bottleneck", "what takes most of the longest path", "text", detail=1),
+    Result("contended", "whether a link or a memory is shared", "flag"),
+    Result(
+        "feasible",
+        "whether the design works and meets the constraints",
+        "flag",
+        formula=lambda _: call("<", name("time_s"), math.inf),
+    ),
+    Result("reason", "why it is infeasible", "text"),
+    Result("unconstrained_time_s", "the time, also where a constraint fails", TIME, needs=("constraints",)),
+    Result("chosen", "the algorithm that won", "text", lambda d: d.labels.get("algorithm") == "auto"),
+    Result("chosen_protocol", "its protocol", "text", lambda d: d.chooses and bool(d.machine.protocols)),
+    Result(
+        "extrapolated",
+        "whether the point is outside what the machine was fitted to",
+        "flag",
+        lambda d: bool(d.machine.measured),
+    ),
+    Result(PART_PREFIX + "PART", "one part of the longest path", TIME, False, detail=2, each=parts_of_time),
+    *(
+        Result(title, f"the time's {share:.0%} quantile", TIME, needs=("uncertain",), stage="sampled")
+        for title, share in PERCENTILES.items()
+    ),
+    Result("win_rate", "the share of samples in which it is best", needs=("uncertain",), stage="sampled"),
+    Result(
+        "feasible_rate",
+        "the share of samples in which it is feasible",
+        needs=("uncertain", "constraints"),
+        stage="sampled",
+    ),
+    Result("event_time_s", "in optimize, the event engine's time", TIME, False, stage="checked"),
+    Result("event_note", "why that was not simulated", "text", False, stage="checked"),
+)
+
+
+def results_on(machines: Sequence[Machine]) -> dict[str, Result]:
+    """By name, with each family's members on any of the machines in its place."""
+    found = []
+    for result in RESULTS:
+        members = [m for machine in machines for m in result.each(machine)] if result.each else [""]
+        found += [_entry(result.title, member) for member in dict.fromkeys(members)]
+    return {result.title.lower(): result for result in found}
+
+
+def _entry(title: str, member: str) -> Result:
+    result = next(result for result in RESULTS if result.title == title)
+    own = ".".join(member if word.isupper() else word for word in title.split("."))
+    return result._replace(title=own, member=(title, member)) if member else result

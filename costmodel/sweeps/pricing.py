@@ -1,0 +1,177 @@
+"""The one evaluation of a design at some points: the engine's results, then metrics and constraints."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from costmodel.inputs.expressions import Expr, Labels, Scope, evaluate, name
+from costmodel.jobs.choice import Choice
+from costmodel.jobs.design import Design
+from costmodel.jobs.job import Detail, Priced
+from costmodel.studies import Study
+from costmodel.studies.study import Formula
+from schedules.errors import InputError, located
+
+
+class Outcome(NamedTuple):
+    """What the engine said of some points."""
+
+    choice: Choice
+    numbers: Mapping[str, Any]  # What it was given.
+    priced: Priced  # With the points that fail a constraint ruled out.
+    winner: np.ndarray  # A place in `choice.jobs`, or -1.
+    unconstrained_time: np.ndarray
+
+
+def _of_winner(outcome: Outcome, texts: Iterable[str]) -> Labels:
+    return Labels(np.asarray(outcome.winner + 1), ("", *texts))
+
+
+def _extrapolated(outcome: Outcome, scope: Scope, _: str) -> Any:
+    design = outcome.choice.design
+    if design.machine.measured is None:
+        return np.False_
+    if design.borrows:
+        return np.True_
+    nodes = design.n_nodes if len(design.machine.levels) > 1 else None
+    size = scope["size"] if design.collective else 0
+    return design.machine.measured.excludes(design.collective, design.n_ranks, nodes, size)
+
+
+def _part(outcome: Outcome, _: Scope, part: str) -> Any:
+    parts = outcome.priced.parts or {}
+    return parts[part] if part in parts else np.where(np.isinf(outcome.priced.time), np.nan, 0.0)
+
+
+# By the title in `studies.results`. Each is called only when it is asked for, with its family's member.
+FROM_THE_ENGINE: dict[str, Callable[[Outcome, Scope, str], Any]] = {
+    "time_s": lambda outcome, *_: outcome.priced.time,
+    "unconstrained_time_s": lambda outcome, *_: outcome.unconstrained_time,
+    "bottleneck": lambda outcome, *_: outcome.priced.bottleneck or Labels.of(""),
+    "chosen": lambda outcome, *_: _of_winner(outcome, (job.algorithm for job in outcome.choice.jobs)),
+    "chosen_protocol": lambda outcome, *_: _of_winner(
+        outcome, (j.protocol or "" for j in outcome.choice.jobs)
+    ),
+    "extrapolated": _extrapolated,
+    "time_s.PART": _part,
+}
+
+
+class Results(Scope):
+    """Every setting, variable, result and metric at some points. Each is worked out when first asked for."""
+
+    def __init__(self, pricing: Pricing, values: Mapping[str, Any], outcome: Outcome) -> None:
+        super().__init__(pricing.definitions, values)
+        self.outcome, self._results = outcome, pricing.study.results
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self.values and key not in self.definitions and (result := self._results.get(key)):
+            family, member = result.member
+            read = FROM_THE_ENGINE.get(family or result.title)
+            self.values[key] = (
+                read(self.outcome, self, member)
+                if read
+                else getattr(self.outcome.priced, result.title.lower())
+            )
+        return super().__getitem__(key)
+
+
+class Pricing:
+    """One design of a study. `values` are swept numbers and labels, as arrays that broadcast together."""
+
+    def __init__(self, study: Study, choice: Choice) -> None:
+        self.study, self.choice, design = study, choice, choice.design
+        keys = {result.title.lower(): name(key) for key, result in study.results.items()}
+        self.definitions = {
+            **design.definitions,
+            **{key: r.formula(design).replaced(keys) for key, r in study.results.items() if r.formula},
+            **{key: metric.expr for key, metric in study.metrics.items()},
+        }
+        self._labels = {k: Labels.of(text) for k, text in design.labels.items() if k not in self.definitions}
+        self._detail = self.detail_for(constraint.expr for constraint in study.constraints)
+
+    def detail_for(self, exprs: Iterable[Expr]) -> Detail:
+        """How much the engine must say for some expressions to be worked out."""
+        seen, pending = set[str](), [key for expr in exprs for key in expr.names]
+        while pending:
+            if (key := pending.pop()) not in seen:
+                seen.add(key)
+                pending += self.definitions[key].names if key in self.definitions else ()
+        return Detail(max((r.detail for key, r in self.study.results.items() if key in seen), default=0))
+
+    def unpriced(self, values: Mapping[str, Any]) -> Scope:
+        """The settings and variables, and the metrics that use no result."""
+        return Scope(self.definitions, {**self._labels, **values})
+
+    def price(self, values: Mapping[str, Any], detail: Detail = Detail.TIME) -> Results:
+        settings = self.unpriced(values)
+        numbers = _checked_numbers(self.study, self.choice.design, settings, values)
+        priced, winner = self.choice.price(numbers, max(detail, self._detail))
+        outcome = Outcome(self.choice, numbers, priced, winner, priced.time)
+        results = Results(self, settings.values, outcome)
+        for constraint in self.study.constraints:
+            fails = ~holds(constraint, results)
+            if fails.any() and (fails := fails & np.isfinite(priced.time)).any():
+                priced = _ruled_out(priced, fails, f"the constraint {constraint.title} fails")
+        if priced is outcome.priced:
+            return results
+        # Metrics are worked out afresh, so that they agree with the infinite time of a design ruled out.
+        plain = {k: results.values[k] for k in self.study.metrics.keys() & results.values.keys()}
+        kept = {key: value for key, value in plain.items() if not self.study.results_in(name(key))}
+        return Results(self, settings.values | kept, outcome._replace(priced=priced))
+
+
+def _ruled_out(priced: Priced, where: np.ndarray, reason: str) -> Priced:
+    return priced._replace(
+        time=np.where(where, np.inf, priced.time),
+        reason=_relabelled(priced.reason, where, reason),
+        bottleneck=priced.bottleneck and _relabelled(priced.bottleneck, where, ""),
+        parts={part: np.where(where, np.nan, share) for part, share in (priced.parts or {}).items()},
+    )
+
+
+def _checked_numbers(study: Study, design: Design, scope: Scope, values: Mapping[str, Any]) -> dict[str, Any]:
+    """What to give the engine: the swept numbers, and the settings that the study's expressions define.
+
+    A value out of range is a mistake, unless a constraint on the settings alone rules its point out.
+    """
+    numbers = {key: value for key, value in values.items() if key in design.ranges}
+    for key, allowed in design.ranges.items():
+        expr = design.definitions.get(key)
+        if expr is None or expr.op == "number" or key in numbers or not _is_the_studys(study, design, key):
+            continue
+        with located(study.places.get(key, "")):
+            found = scope[key]
+            if isinstance(found, Labels):
+                raise InputError(f"{key} comes to text, not a number.")
+            if (wrong := ~allowed.allows(found)).any():
+                for constraint in study.constraints:
+                    if not study.results_in(constraint.expr):
+                        found = np.where(wrong & ~holds(constraint, scope), 1.0, found)
+                allowed.check(found, f'{key}, from "{expr}",')
+        numbers[key] = found
+    return numbers
+
+
+def _is_the_studys(study: Study, design: Design, key: str) -> bool:
+    expr = design.definitions[key]
+    return (
+        key in study.places
+        or key.startswith("late.")
+        or (key in design.machine.definitions and expr.op != "name")
+    )
+
+
+def holds(constraint: Formula, scope: Scope) -> np.ndarray:
+    with located(constraint.place):
+        found = evaluate(constraint.expr, scope)
+        if isinstance(found, Labels):
+            raise InputError(f'the constraint "{constraint.title}" is text, not a condition.')
+    return np.asarray(found, bool)
+
+
+def _relabelled(labels: Labels, where: np.ndarray, text: str) -> Labels:
+    return Labels(np.where(where, np.int16(len(labels.names)), labels.codes), (*labels.names, text))
