@@ -9,11 +9,13 @@ from pathlib import Path
 
 from schedules.collectives import COLLECTIVES
 from schedules.custom.algorithm import CustomAlgorithm, Source
-from schedules.custom.files import read_source
 from schedules.custom.functions import FileFunction, Function, GivenFunction
 from schedules.custom.msccl import MscclFile
 from schedules.custom.msccl_xml import parse_program
 from schedules.errors import InputError
+from schedules.text_files import whole_text
+
+MAX_ALGORITHM_BYTES = 64 * 2**20
 
 
 def is_custom(spec: str) -> bool:
@@ -35,7 +37,7 @@ def load_algorithm(spec: str, folder: Path | None = None) -> CustomAlgorithm:
     if not file.lower().endswith(".py") or not name:
         raise InputError(f'"{spec}" names no algorithm. Write "file.py:function", or an MSCCL "file.xml".')
     shown = _path(file, folder)
-    text = read_source(shown)
+    text = _text(shown)
     source = FileFunction(os.path.realpath(shown), text, name, shown)
     source.function()  # A mistake in the file stops the run before any work.
     return _from_function(spec, source)
@@ -52,6 +54,11 @@ def _path(file: str, folder: Path | None) -> str:
     return os.path.join(folder or "", os.path.expanduser(file) if "\0" not in file else file)
 
 
+def _text(path: str) -> str:
+    advice = "Write it as a Python function, which serves any number of ranks."
+    return whole_text(path, MAX_ALGORITHM_BYTES, advice)
+
+
 def _from_function(name: str, source: Source) -> CustomAlgorithm:
     return CustomAlgorithm(
         name,
@@ -66,7 +73,7 @@ def _from_function(name: str, source: Source) -> CustomAlgorithm:
 
 
 def _load_msccl(name: str, shown: str) -> CustomAlgorithm:
-    text = read_source(shown)
+    text = _text(shown)
     program = parse_program(text, shown)
     source = MscclFile(os.path.realpath(shown), hashlib.sha256(text.encode()).hexdigest(), shown, program)
     return CustomAlgorithm(

@@ -23,9 +23,28 @@ def test_encodings_and_line_ends(tmp_path, encoding, end):
     assert list(read_lines(path)) == TEXT.splitlines()
 
 
-def test_windows_code_page(tmp_path):
-    (tmp_path / "a").write_bytes(TEXT.encode("cp1252"))
-    assert read_text(tmp_path / "a") == TEXT
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        TEXT,
+        "v,s\nµ,1\n",
+        "a,b\n€5,±1°\n",
+        "part;size\nMüller;4\u00a0000\n",
+        "t\n" + "1,2\n" * 9999 + "5 µs\n",
+    ],
+    ids=range(5),
+)
+def test_a_few_signs_are_not_taken_for_another_script(tmp_path, text, encoding):
+    (tmp_path / "a").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "a") == text
+    assert list(read_lines(tmp_path / "a")) == text.splitlines()
+
+
+def test_a_comment_in_another_code_page_does_no_harm(tmp_path):
+    study = "\nmachine: nvlink8\ncollective: all_reduce\nalgorithm: ring\nsize: 64 MiB\n"
+    (tmp_path / "a").write_bytes(f"# 東京、大阪{study}".encode("shift_jis"))
+    assert read_text(tmp_path / "a").endswith(study)
 
 
 @READERS
@@ -59,7 +78,7 @@ def test_paths_that_are_no_file(tmp_path, read):
 
 def test_half_a_utf16_character(tmp_path):
     (tmp_path / "a").write_bytes(codecs.BOM_UTF16_LE + b"a\0b")
-    with pytest.raises(InputError, match="damaged UTF-16"):
+    with pytest.raises(InputError, match="damaged text"):
         read_text(tmp_path / "a")
 
 
@@ -78,12 +97,12 @@ def test_size_limit_on_files_and_pipes(tmp_path):
 
 def test_lines_survive_stray_bytes_and_endless_lines(tmp_path):
     (tmp_path / "a").write_bytes(b"one \xff\0\n" + b"x" * (2 * MAX_LINE_LENGTH + 5) + b"\nthree")
-    assert list(read_lines(tmp_path / "a")) == ["one \ufffd", "x" * MAX_LINE_LENGTH, "three"]
+    assert list(read_lines(tmp_path / "a")) == ["one ÿ", "x" * MAX_LINE_LENGTH, "three"]
 
 
 def test_readers_import_nothing_heavy():
     code = (
         "import sys, costmodel.inputs.csv_files, costmodel.inputs.yaml_files, costmodel.inputs.units;"
-        "print(sorted({'pandas', 'numba'} & set(sys.modules)))"
+        "print(sorted({'pandas', 'numba', 'clevercsv', 'charset_normalizer'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -49,7 +49,7 @@ def test_made_up_logs(samples):
 
 
 def test_measured_tables(samples):
-    paths = sorted((samples.parent / "measured").glob("*.csv"))
+    paths = sorted(path for path in (samples.parent / "measured").glob("*.csv") if path.stem != "systems")
     expected = [
         (usual(collective), int(ranks), int(nodes), dtype, int(size), float(time))
         for path in paths

@@ -11,7 +11,7 @@ import costmodel
 from costmodel.studies import load_study
 from costmodel.sweeps.point import price_one
 from schedules import InputError, NotApplicable, VerificationError, build, run_on_buffers
-from schedules.custom import files, load_algorithm
+from schedules.custom import load_algorithm, loading
 from tests.inputs.damage import damaged
 from tests.schedules.test_algorithms import inputs_and_results
 
@@ -222,7 +222,7 @@ def test_a_file_is_for_one_collective_and_size(save):
 
 
 def test_a_file_past_the_limit_is_refused(save, monkeypatch):
-    monkeypatch.setattr(files, "MAX_ALGORITHM_BYTES", 100)
+    monkeypatch.setattr(loading, "MAX_ALGORITHM_BYTES", 100)
     with pytest.raises(InputError, match="the limit"):
         load_algorithm(save(GOOD))
 
