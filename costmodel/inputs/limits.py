@@ -14,6 +14,7 @@ MAX_MEASUREMENTS = 1_000_000  # Rows of timings in one file.
 # Machines and studies.
 MAX_EXPRESSION_PARTS = 200  # Numbers, names and signs in one expression.
 MAX_DEFINITION_DEPTH = 150  # Operators from a setting down to the numbers it rests on, through all names.
+MAX_EXTENDS = 16  # Machine files in one chain of `extends`.
 MAX_LEVELS = 16
 MAX_AXES = 30
 MAX_AXIS_VALUES = 10_000_000

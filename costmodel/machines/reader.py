@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import os
 from collections.abc import Mapping
@@ -20,13 +19,14 @@ from costmodel.inputs.fields import (
     read_name,
     read_whole,
 )
-from costmodel.inputs.limits import MAX_LEVELS
+from costmodel.inputs.limits import MAX_EXTENDS, MAX_LEVELS
 from costmodel.inputs.shipped import find_file
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import read_flag, read_shape
 from costmodel.inputs.yaml_files import load_yaml
 from costmodel.machines import numbers
 from costmodel.machines.calibration import read_measured
+from costmodel.machines.changes import extended, with_settings
 from costmodel.machines.machine import Level, Link, Machine, Memory, Protocol
 from costmodel.machines.numbers import Range, read_number
 from schedules.algorithms import built_in
@@ -39,7 +39,7 @@ from schedules.steps.schedule import HOST
 
 MachineSource = Machine | Mapping[str, Any] | str | os.PathLike[str]
 
-_ABOUT = ("format", "name", "description", "figures", "calibration")
+_ABOUT = ("format", "extends", "name", "description", "figures", "calibration")
 _KEYS = (*_ABOUT, "levels", "memories", HOST, "protocols", "home", "slots", *numbers.MACHINE_NUMBERS)
 _LEVEL_KEYS = ("name", "topology", "shape", "rails", "links", "in_network", *numbers.LEVEL_NUMBERS)
 _TAKEN_NAMES = (HOST, "late", "groups", "launch", "reduce", "compute")
@@ -47,38 +47,45 @@ _TAKEN_NAMES = (HOST, "late", "groups", "launch", "reduce", "compute")
 
 def load_machine(source: MachineSource, folder: Path | None = None) -> Machine:
     """A machine from a preset's name, a path (relative to `folder`), or a mapping like a machine file's."""
-    if isinstance(source, Machine):
-        return source
-    if isinstance(source, Mapping):
-        return _Reader(source, "machine").machine()
-    if not isinstance(source, str | os.PathLike):
-        raise InputError(f'machine is "{excerpt(source)}". Write a preset, a path, or a machine in place.')
-    path = find_file(source, "machines", folder)
-    document = load_yaml(path)
-    with located(str(path)):
-        return _Reader(document, path.stem).machine()
+    return _load(source, folder, ())
 
 
 def change_machine(machine: Machine, settings: Mapping[str, Any]) -> Machine:
     """The machine with some of its settings, numeric or structural, given by name."""
-    document = copy.deepcopy(dict(machine.document))
-    owners = {level["name"]: level for level in document["levels"]} | document.get("memories", {})
-    owners |= {HOST: document[HOST]} if machine.host else {}
-    owners |= document.get("protocols", {})
-    for setting, value in settings.items():
+    for setting in settings:
         read_choice(setting, "a setting", (*machine.ranges, *machine.structural_settings))
-        owner = max((owner for owner in owners if setting.startswith(owner + ".")), key=len, default=None)
-        if owner is None:
-            document[setting] = value
-        else:
-            owners[owner][setting.removeprefix(owner + ".")] = value
-    return _Reader(document, machine.name).machine()
+    return _Reader(with_settings(machine.document, settings), machine.name).machine()
+
+
+def _load(source: MachineSource, folder: Path | None, extending: tuple[Path, ...]) -> Machine:
+    """`extending` holds the files that are waiting for this machine."""
+    if isinstance(source, Machine):
+        return source
+    if isinstance(source, Mapping):
+        return _Reader(_whole(source, folder, extending), "machine").machine()
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f'machine is "{excerpt(source)}". Write a preset, a path, or a machine in place.')
+    path = find_file(source, "machines", folder)
+    document, chain = load_yaml(path), (*extending, path.resolve())
+    if chain[-1] in extending:
+        raise InputError(f"a machine extends itself: {' -> '.join(file.name for file in chain)}.")
+    if len(extending) > MAX_EXTENDS:
+        raise InputError(f"more than {MAX_EXTENDS} machines extend one another. Merge some of them.")
+    with located(str(path)):
+        return _Reader(_whole(document, path.parent, chain), path.stem).machine()
+
+
+def _whole(document: object, folder: Path | None, extending: tuple[Path, ...]) -> object:
+    """The document, with all that it takes from the machine that it extends."""
+    fields = Fields(document, "the machine")
+    fields.optional("format", check_format)  # A newer file's new keys must not hide that it is newer.
+    if "extends" not in fields.written:
+        return document
+    return extended(fields.required("extends", lambda v: _load(v, folder, extending)).document, fields)
 
 
 class _Reader:
     def __init__(self, document: object, default_name: str) -> None:
-        if isinstance(document, Mapping):  # A newer file's new keys must not hide that it is newer.
-            Fields(document, "the machine").optional("format", check_format)
         self.fields = Fields(document, "the machine", _KEYS)
         self.default_name = default_name
         self.document = _plain(self.fields)
