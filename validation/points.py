@@ -5,6 +5,8 @@ from __future__ import annotations
 import shlex
 from collections.abc import Sequence
 
+import numpy as np
+
 from costmodel.inputs.expressions import Scope
 from costmodel.jobs.design import Design
 from costmodel.jobs.job import Job
@@ -37,5 +39,5 @@ def point_name(point: Study) -> str:
 
 def chosen_job(jobs: Sequence[Job], results: Scope) -> Job | None:
     """The job that won at the one point of `results`, or None if none is feasible."""
-    chosen = (results["chosen"].item(), results["chosen_protocol"].item())
-    return next((job for job in jobs if (job.algorithm, job.protocol or "") == chosen), None)
+    place = np.asarray(results["chosen"].codes).item()
+    return jobs[place - 1] if place else None

@@ -69,7 +69,7 @@ def _answers(sweeper: Sweeper, row: int, oracle: Engine) -> tuple[Answer, Answer
     winner = chosen_job(choice.jobs, modelled)
     for job in [winner] if winner else choice.jobs:
         oracle(job)  # A choice would pass over a job that is too large, and answer for the others.
-    design = replace(choice.design, jobs=(winner,)) if winner else choice.design
+    design = replace(choice.design, jobs=(winner,), options=()) if winner else choice.design
     return _answer(modelled), _answer(Pricing(study, Choice(design, oracle)).price(values))
 
 

@@ -44,6 +44,7 @@ def machines(draw: st.DrawFn, most_ranks: int = 12, sharing: bool = True) -> dic
             inner *= _size(level)
     names = [level["name"] for level in levels]
     optional = {"reduce_bandwidth": bandwidths, "launch_latency": latencies, "step_latency": latencies}
+    optional |= {"send_overhead": latencies}
     machine: dict[str, Any] = draw(st.fixed_dictionaries({}, optional=optional)) | {"levels": levels}
     if draw(st.booleans()):
         machine["slots"] = draw(st.integers(1, 4))

@@ -149,7 +149,7 @@ def _messages_needed(machine: Machine, table: pd.DataFrame) -> int:
     for collective, ranks, nodes, dtype in table[_CASE].drop_duplicates().itertuples(index=False):
         groups = read_groups(machine, {"ranks": int(ranks), "nodes": int(nodes)})
         call = read_call(machine, collective, groups, dtype, {})
-        counts = [call.messages(a) for a in applicable(machine, call.requests) if a.name != "in_network"]
+        counts = [call.messages(a) for a in applicable(call) if a.name != "in_network"]
         needed = max(needed, min(counts, default=0))
     return needed
 

@@ -42,8 +42,8 @@ def collective_bound(design: Design, job: Job) -> Bound:
         design.machine, design.collective, design.groups, design.labels["dtype"], design.settings
     )
     bounds = []
-    for protocol in tuple(job.machine.protocols) or (None,):
-        figures = PointValues(replace(job, protocol=protocol))
+    for transports in dict.fromkeys(other.transports for other in (job, *design.jobs)):
+        figures = PointValues(replace(job, transports=transports))
         time, why = max(Bound(0.0, "no message is needed"), *_cuts(call, figures), _farthest(call, figures))
         bounds.append(Bound(figures.launch + time, why))
     return min(bounds)

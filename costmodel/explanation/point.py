@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from costmodel.jobs.choice import Choice
 from costmodel.jobs.job import Detail, Engine, Job
 from costmodel.model.job_model import JobModel
 from costmodel.studies import Study
@@ -32,12 +33,12 @@ class Point:
         sweeper = Sweeper(self.study, engine)
         (key,) = sweeper.structures.designs
         self.choice = sweeper.choice(key)
-        self.design, self.models = self.choice.design, cast(list[JobModel], self.choice.pricers)
         entries = [np.zeros((), np.int64)] * len(study.axes)
         self.results = sweeper.price(key, sweeper.values(entries), Detail.BOTTLENECK)
         self.time = float(self.results["time_s"])
-        winner = self.text("chosen"), self.text("chosen_protocol")
-        self.model = next((m for m in self.models if (m.job.algorithm, m.job.protocol or "") == winner), None)
+        self.design, self.models = self.choice.design, cast(list[JobModel], self.choice.pricers)
+        place = np.asarray(self.results["chosen"].codes).item()
+        self.model = self.models[place - 1] if place else None
 
     @cached_property
     def times(self) -> dict[JobModel, float]:
@@ -53,6 +54,10 @@ class Point:
         column = Choices(setting, setting, np.zeros(1, np.int64), (value,), ("changed",))
         study = replace(self.study, axes=(*self.study.axes, SweepAxis(setting, (column,))))
         (design,) = Sweeper(study, self.engine).structures.designs.values()
+        if design.options:
+            choice = Choice(design, self.engine)
+            choice.fastest({})
+            return next(iter(choice.jobs), None)
         return next((job for job in design.jobs if job.label == self.model.job.label), None)
 
 

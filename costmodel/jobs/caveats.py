@@ -31,7 +31,7 @@ Caveat = tuple[str, str]  # One of the sentences above, and an algorithm that it
 
 def size_caveats(design: Design, scope: Scope) -> Iterator[Caveat]:
     """Those of the points in `scope` whose size is outside what an algorithm's file is for."""
-    for algorithm, size in design.named if design.jobs else ():
+    for algorithm, size in design.named if not design.reason else ():
         least, most = algorithm.sizes
         if least > 0 and np.any(evaluate(size, scope) < float(least)):
             yield OUT_OF_SIZES, f"{algorithm.name} below its minBytes of {format_size(least)}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ class Call:
     def requests(self) -> list[Request]:
         return list(self.groups)
 
-    @property
+    @cached_property
     def key(self) -> Hashable:
         return tuple((request, members.tobytes()) for request, members in self.groups.items())
 

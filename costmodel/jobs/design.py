@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from costmodel.inputs.dtypes import dtype_itemsize, dtype_name
 from costmodel.inputs.expressions import Expr, name, number
 from costmodel.inputs.fields import Fields, read_choice, read_whole
 from costmodel.inputs.units import SIZE as BYTES
 from costmodel.inputs.units import TIME
-from costmodel.jobs.candidates import MAX_MESSAGES, applicable, held_to_the_links, is_carried, protocols_for
+from costmodel.jobs.candidates import Candidate, candidates
 from costmodel.jobs.collective import Call, read_call
 from costmodel.jobs.job import Job, Quantity
-from costmodel.jobs.ranks import node_size, read_groups, read_named_groups
+from costmodel.jobs.ranks import count_nodes, read_groups, read_named_groups
 from costmodel.machines import Machine, change_machine
 from costmodel.machines.numbers import A_TIME, A_VARIABLE, Range, read_number
 from costmodel.studies.work import WORK_NUMBERS, read_algorithm, read_collective
 from schedules.algorithm import Algorithm
 from schedules.arrays import Ints
 from schedules.collectives import COLLECTIVES
-from schedules.errors import InputError, NotApplicable
+from schedules.errors import InputError
 from schedules.steps.placing import Frame
 from schedules.steps.schedule import LAUNCH, SIZE, Amount
 
@@ -34,7 +32,11 @@ _NAMED_DELAYS = 16  # Up to this many late ranks are settings. Each is one more 
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """At each point the fastest feasible job counts. With no job at all, `reason` says why."""
+    """At each point the fastest feasible job counts. With nothing at all to run, `reason` says why.
+
+    A program whose operations can each run in several ways has no `jobs`. It has `options`, the jobs of
+    each such operation on its own, and `combine` makes the program's job from the place of a job in each.
+    """
 
     machine: Machine
     settings: Mapping[str, Any] = field(repr=False)
@@ -47,7 +49,9 @@ class Design:
     chooses: bool = False  # Whether the table says which job won.
     skipped: tuple[str, ...] = ()  # Algorithms that `auto` left out for their size.
     reason: str = ""
-    borrows: bool = False  # Whether the jobs run on protocols that were meant for others.
+    borrowed: tuple[str, ...] = ()  # Algorithms that run on protocols that were meant for others.
+    options: tuple[tuple[Job, ...], ...] = ()
+    combine: Callable[[tuple[int, ...]], Job] | None = None
     named: tuple[tuple[Algorithm, Expr], ...] = ()  # The algorithms asked for by name, each with its bytes.
 
     @property
@@ -76,7 +80,7 @@ def start_design(settings: Mapping[str, Any], numbers: Mapping[str, Expr]) -> De
     buffer_kind = _buffer_kind(machine, settings.get("buffer_kind"))
 
     counts = {**machine.counts, "n_ranks": len(largest), "itemsize": dtype_itemsize(dtype)}
-    counts["n_nodes"] = len(np.unique(largest // node_size(machine)))
+    counts["n_nodes"] = count_nodes(machine, largest)
     if settings.get("groups") is not None:
         counts |= {f"groups.{key}": size for key, size in read_named_groups(settings["groups"]).items()}
     ranges = dict.fromkeys(numbers, A_VARIABLE) | machine.ranges
@@ -152,46 +156,35 @@ def with_late_ranks(design: Design) -> tuple[Design, dict[int, Amount], dict[str
 
 
 def _with_jobs(design: Design, call: Call, algorithm: Algorithm | None) -> Design:
-    machine, settings, collective = design.machine, design.settings, str(design.collective)
-    design, late, quantities = with_late_ranks(design)
-    quantities |= {SIZE: Quantity(name(SIZE), dtype_itemsize(call.dtype)), LAUNCH: Quantity(name(LAUNCH))}
-    frame, buffer_kind = Frame(machine.home, late), design.labels["buffer_kind"] or None
-    most = read_whole(settings.get("max_messages", MAX_MESSAGES), "max_messages", 0)
-    jobs, skipped, reason = [], [], f"no algorithm applies to this {collective}"
-    choice = settings.get("protocol")
-    candidates = [algorithm] if algorithm else applicable(machine, call.requests, choice)
-    if not all(is_carried(machine, candidate, collective, choice) for candidate in candidates):
-        design = replace(design, definitions=held_to_the_links(machine, design.definitions), borrows=True)
-    for candidate in candidates:
-        try:
-            call.check(candidate)
-        except NotApplicable as error:
-            reason = str(error) if algorithm else reason
-            continue
-        if not algorithm and call.messages(candidate) > most:
-            skipped.append(candidate.name)
-            reason = f"every algorithm sends more than max_messages, {most:,}"
-            continue
-        build = partial(call.schedule, candidate, frame)
-        structure = (candidate, call.key, tuple(late.items()))
-        job = Job(
-            machine,
-            build,
-            structure,
-            quantities,
-            design.definitions,
-            design.ranges,
-            candidate.name,
-            buffer_kind,
-        )
-        protocols = protocols_for(machine, candidate, collective, choice)
-        jobs += [replace(job, protocol=protocol) for protocol in protocols]
+    design, late, delays = with_late_ranks(design)
+    found, skipped, reason = candidates(call, algorithm, design.settings, design.definitions, {})
+    frame = Frame(design.machine.home, late)
     return replace(
         design,
         labels={**design.labels, "algorithm": algorithm.name if algorithm else "auto"},
-        jobs=tuple(jobs),
-        chooses=algorithm is None or len(jobs) > 1,
+        jobs=tuple(collective_job(design, candidate, name(SIZE), frame, delays) for candidate in found),
+        chooses=algorithm is None or len(found) > 1,
         named=((algorithm, name(SIZE)),) if algorithm else (),
         skipped=tuple(skipped),
-        reason="" if jobs else reason,
+        reason=reason,
+        borrowed=tuple(dict.fromkeys(c.algorithm.name for c in found if c.borrows)),
+    )
+
+
+def collective_job(
+    design: Design, candidate: Candidate, size: Expr, frame: Frame, delays: Mapping[str, Quantity]
+) -> Job:
+    """One collective on its own. `delays` has the quantities of the frame's late starts."""
+    algorithm, call = candidate.algorithm, candidate.call
+    return Job(
+        design.machine,
+        partial(call.schedule, algorithm, frame),
+        (algorithm, call.key, frame.home, tuple(frame.late.items())),
+        {**delays, SIZE: Quantity(size, dtype_itemsize(call.dtype)), LAUNCH: Quantity(name(LAUNCH))},
+        design.definitions,
+        design.ranges,
+        algorithm.name,
+        design.labels["buffer_kind"] or None,
+        (candidate.transport,),
+        estimate=candidate.estimate,
     )

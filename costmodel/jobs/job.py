@@ -22,6 +22,16 @@ class Quantity(NamedTuple):
     itemsize: int = 1
 
 
+class Transport(NamedTuple):
+    """A protocol as one operation has it. `figures` has keys such as `efficiency` and `gpu.latency`.
+
+    Its times add to the machine's, and its efficiencies multiply. What it leaves out changes nothing.
+    """
+
+    protocol: str
+    figures: tuple[tuple[str, Expr], ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Job:
     """Structure is fixed. Numbers come from `definitions`, or from the values that a point gives instead."""
@@ -36,8 +46,24 @@ class Job:
     ranges: Mapping[str, Range]  # The names that a point may give.
     algorithm: str
     buffer_kind: str | None = None
-    protocol: str | None = None
+    transports: tuple[Transport | None, ...] = (None,)  # By the `via` of an amount.
     resident: Mapping[str, Expr] = field(default_factory=dict)  # Bytes of tensors in a memory's fullest copy.
+    estimate: Expr | None = None  # Where a design's jobs have these, the least wins, not the fastest.
+
+    @property
+    def protocol(self) -> str | None:
+        return "+".join(dict.fromkeys(t.protocol for t in self.transports if t)) or None
+
+    @property
+    def shares_reduction(self) -> bool:
+        """Whether the rate of reductions has a limit, which the lanes of a rank then share."""
+        rate = self.definitions["reduce_bandwidth"]
+        return rate.op != "number" or rate.value != np.inf
+
+    def figure(self, via: int, key: str) -> Expr | None:
+        """A figure of one of the job's protocols, if it has it."""
+        transport = self.transports[via]
+        return dict(transport.figures).get(key) if transport else None
 
     @property
     def label(self) -> str:

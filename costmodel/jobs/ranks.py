@@ -56,6 +56,10 @@ def node_size(machine: Machine) -> int:
     return machine.levels[0].size
 
 
+def count_nodes(machine: Machine, ranks: Ints) -> int:
+    return int(np.count_nonzero(np.bincount(ranks // node_size(machine))))
+
+
 def _world(machine: Machine, settings: Mapping[str, Any]) -> Ints:
     ranks = None if settings.get("ranks") is None else read_whole(settings["ranks"], "ranks")
     if ranks is not None and ranks > machine.n_ranks:

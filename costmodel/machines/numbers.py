@@ -50,6 +50,7 @@ MACHINE_NUMBERS = {
     "reduce_bandwidth": A_BANDWIDTH,
     "launch_latency": A_TIME,
     "step_latency": A_TIME,
+    "send_overhead": A_TIME,
     "compute_rate": A_RATE,
 }
 LEVEL_NUMBERS = {"bandwidth": A_BANDWIDTH, "latency": A_TIME, "oversubscription": A_FACTOR, "ramp": A_TIME}
@@ -61,7 +62,12 @@ MEMORY_NUMBERS = {
     "reserved": A_SIZE,
 }
 HOST_NUMBERS = {"bandwidth": A_BANDWIDTH, "latency": A_TIME}
-PROTOCOL_NUMBERS = {"efficiency": A_FACTOR, "launch_latency": A_TIME, "step_latency": A_TIME}
+PROTOCOL_NUMBERS = {
+    "efficiency": A_FACTOR,
+    "launch_latency": A_TIME,
+    "step_latency": A_TIME,
+    "send_overhead": A_TIME,
+}
 PROTOCOL_LEVEL_NUMBERS = {"efficiency": A_FACTOR, "latency": A_TIME, "ramp": A_TIME}
 
 

@@ -104,6 +104,7 @@ class _Reader:
             "compute_rate": math.inf,
             "launch_latency": 0,
             "step_latency": 0,
+            "send_overhead": None,
         }
         self.read_numbers(fields, "", numbers.MACHINE_NUMBERS, defaults)
         return Machine(
@@ -185,7 +186,7 @@ class _Reader:
         for level in self.levels:
             table |= {f"{level.name}.{key}": r for key, r in numbers.PROTOCOL_LEVEL_NUMBERS.items()}
         fields = Fields(value, f'protocol "{protocol}"', (*table, "algorithms", "collectives"))
-        neutral = {"efficiency": 1, "ramp": None}
+        neutral = {"efficiency": 1, "ramp": None, "send_overhead": None}
         self.read_numbers(fields, protocol + ".", table, {k: neutral.get(k.split(".")[-1], 0) for k in table})
 
         def choices(key: str, known: Mapping[str, object]) -> tuple[str, ...] | None:

@@ -56,7 +56,9 @@ class Model:
     def __init__(self, study: Study, design: Design, engine: CompiledEngine | None = None) -> None:
         self._design, self._dimensions = design, study.dimensions
         self._choice = Choice(design, engine or CompiledEngine())
-        self._models = cast(list[JobModel], self._choice.pricers)
+        if design.options:  # The combination that is best at the defaults is compiled now.
+            self._choice.fastest({})
+        self._only = self._models[0] if len(self._models) == 1 and not design.options else None
         self._ranges = {
             k: r for k, r in design.ranges.items() if k in design.definitions and k not in study.structural
         }
@@ -65,6 +67,10 @@ class Model:
         itemsize = float(design.definitions["itemsize"].value)
         twin = ("size", "n_elem", 1 / itemsize) if "n_elem" in study.places else ("n_elem", "size", itemsize)
         self._twins = {twin[0]: twin[1:]} if design.collective else {}
+
+    @property
+    def _models(self) -> list[JobModel]:
+        return cast(list[JobModel], self._choice.pricers)
 
     @property
     def defaults(self) -> dict[str, float]:
@@ -80,7 +86,8 @@ class Model:
     @property
     def algorithms(self) -> tuple[str, ...]:
         """What the model chooses among, each with its protocol after a slash if it has one."""
-        return tuple(job.label for job in self._choice.jobs)
+        choices = self._choice.options or [self._choice]
+        return tuple(dict.fromkeys(job.label for choice in choices for job in choice.jobs))
 
     @property
     def skipped(self) -> tuple[str, ...]:
@@ -100,9 +107,7 @@ class Model:
     def evaluate(self, point: Mapping[str, ArrayLike] | None = None) -> Any:
         """Seconds, as an array of the broadcast shape or one float; infinite where a point is infeasible."""
         points = self._points(point)
-        time = (
-            self._models[0].time(points) if len(self._models) == 1 else self._choice.fastest(points.values)[0]
-        )
+        time = self._only.time(points) if self._only else self._choice.fastest(points.values)[0]
         return time[()]
 
     def gradient(self, point: Mapping[str, ArrayLike] | None = None) -> dict[str, Any]:
@@ -112,8 +117,8 @@ class Model:
         """
         point = self.defaults if point is None else point
         points = self._points(point)
-        if len(self._models) == 1:
-            slopes = self._models[0].gradient(points)[1]
+        if self._only:
+            slopes = self._only.gradient(points)[1]
         else:
             winner = self._choice.fastest(points.values)[1]
             slopes = {name: np.full(points.shape, np.nan) for name in points.values}
@@ -152,7 +157,7 @@ class Model:
                 twice = "size and n_elem are both given" if name in WORK_NUMBERS else f"{name} is given twice"
                 raise InputError(f"{twice}. Keep one.")
             values[name] = array
-        for name in () if self._models else values:
+        for name in () if self._only or self._models else values:
             self._ranges[name].check(values[name], name)
         return Points(values)
 

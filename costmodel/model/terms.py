@@ -20,24 +20,24 @@ _RATES = {"reduce": "reduce_bandwidth", "compute": "compute_rate"}
 
 def term_value(job: Job, term: Term) -> Expr:
     """Seconds, or seconds for each byte or operation."""
-    owner = term.owner
+    owner, via = term.owner, term.via
     match term.kind:
         case "latency":
-            return _with_protocol(job, "step_latency" if owner == "step" else f"{owner}.latency")
+            return _with_protocol(job, via, "step_latency" if owner == "step" else f"{owner}.latency")
+        case "overhead":
+            return _with_protocol(job, via, "send_overhead")
         case "protocol latency":
-            return name(f"{job.protocol}.{owner}.latency") if job.protocol else number(0)
+            return job.figure(via, f"{owner}.latency") or number(0)
         case "fixed latency" | "delay":
             return number(1)
         case "ramp":
-            return call(
-                "sqrt",
-                _with_protocol(job, f"{owner}.ramp") / _efficient(job, owner, name(f"{owner}.bandwidth")),
-            )
+            ramp = _with_protocol(job, via, f"{owner}.ramp")
+            return call("sqrt", ramp / _efficient(job, term, name(f"{owner}.bandwidth")))
         case "fixed bandwidth":
-            return 1 / _efficient(job, owner, number(1))
+            return 1 / _efficient(job, term, number(1))
         case "bandwidth" if owner in job.machine.network.names:
             level = job.machine.network.names.index(owner)
-            return 1 / _efficient(job, owner, job.machine.link_bandwidth(level, term.entry, term.tier))
+            return 1 / _efficient(job, term, job.machine.link_bandwidth(level, term.entry, term.tier))
         case "slot bandwidth":
             return 1 / name(f"{owner}.slot_bandwidth")
     return 1 / name(_RATES.get(owner, f"{owner}.bandwidth"))
@@ -47,7 +47,7 @@ def unit_value(job: Job, unit: Unit, term: Term | None = None) -> Expr:
     """Bytes, operations or seconds. A ramp takes their square root."""
     value, itemsize = job.quantities[unit.quantity]
     if term and term.owner == "launch":
-        return _with_protocol(job, unit.quantity)
+        return _with_protocol(job, unit.via, unit.quantity)
     if unit.cut:
         value = itemsize * call("whole", value / (itemsize * unit.cut))
     return call("sqrt", value) if term and term.kind == "ramp" else value
@@ -106,14 +106,11 @@ def balanced(op: str, parts: list[Expr]) -> Expr:
     return call(op, balanced(op, parts[:half]), balanced(op, parts[half:])) if half else parts[0]
 
 
-def _with_protocol(job: Job, setting: str) -> Expr:
-    settings = [setting, *([f"{job.protocol}.{setting}"] if job.protocol else [])]
-    return reduce(add, [name(s) for s in settings if s in job.definitions] or [number(0)])
+def _with_protocol(job: Job, via: int, setting: str) -> Expr:
+    parts = [name(setting) if setting in job.definitions else None, job.figure(via, setting)]
+    return reduce(add, [part for part in parts if part] or [number(0)])
 
 
-def _efficient(job: Job, owner: str, bandwidth: Expr) -> Expr:
-    if not job.protocol or owner not in job.machine.network.names:
-        return bandwidth
-    return reduce(
-        mul, (bandwidth, name(f"{job.protocol}.efficiency"), name(f"{job.protocol}.{owner}.efficiency"))
-    )
+def _efficient(job: Job, term: Term, bandwidth: Expr) -> Expr:
+    factors = (job.figure(term.via, key) for key in ("efficiency", f"{term.owner}.efficiency"))
+    return reduce(mul, filter(None, factors), bandwidth)

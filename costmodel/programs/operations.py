@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from costmodel.jobs.collective import Call
+from costmodel.jobs.job import Transport
 from schedules.algorithm import Algorithm
 from schedules.arrays import Ints
 from schedules.steps.placing import Frame
@@ -90,13 +91,14 @@ class Launch:
 
 @dataclass(frozen=True, eq=False)
 class CollectiveOperation:
-    """Without an `algorithm` it is left to `auto`, and cannot be written yet."""
+    """It cannot be written before it has one of its candidates' `algorithm` and `transport`."""
 
     title: str
     call: Call
     algorithm: Algorithm | None
     quantity: str
     memory: str | None
+    transport: Transport | None = None
 
     @property
     def key(self) -> Hashable:
@@ -130,6 +132,7 @@ class Reshard:
     rounds: Ints
     chunks: int
     after: Sequence[Work]
+    transport: Transport | None = None
 
     @property
     def key(self) -> Hashable:

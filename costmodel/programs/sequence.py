@@ -7,11 +7,13 @@ link serves several channels, and the program is contended, only if two operatio
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from costmodel.jobs.job import Transport
 from costmodel.programs.operations import CollectiveOperation, Launch, Operation, Reshard, Work
 from schedules.arrays import Ints
 from schedules.errors import TooLarge
@@ -41,8 +43,12 @@ class Program:
 
     @property
     def key(self) -> Hashable:
-        operations = tuple(operation.key for operation in self.operations)
+        operations = tuple((operation.key, self._via(operation)) for operation in self.operations)
         return "program", self.ranks.tobytes(), operations, self.runs, tuple(self.late.items())
+
+    @cached_property
+    def transports(self) -> tuple[Transport | None, ...]:
+        return tuple(dict.fromkeys(map(_transport, self.operations))) or (None,)
 
     def schedule(self) -> Schedule:
         ranks, table = self.ranks, StepTable(self.network.n_ranks)
@@ -77,7 +83,11 @@ class Program:
     def _block(self, operation: Operation) -> Schedule:
         table = StepTable(self.network.n_ranks)
         operation.write(table)
-        return table.finish()
+        block = table.finish()
+        return replace(block, amounts=tuple(a._replace(via=self._via(operation)) for a in block.amounts))
+
+    def _via(self, operation: Operation) -> int:
+        return self.transports.index(_transport(operation))
 
     def _tracks(self) -> list[int]:
         """Each run takes the first track of its pool whose last run it comes after, or else a new one."""
@@ -120,6 +130,10 @@ class Program:
     def _levels(self, operation: CollectiveOperation | Reshard) -> set[int]:
         (src, dst), position = operation.pairs, self.network.position
         return {k for k in range(len(self.network.names)) if (position(src, k) != position(dst, k)).any()}
+
+
+def _transport(operation: Operation) -> Transport | None:
+    return operation.transport if isinstance(operation, CollectiveOperation | Reshard) else None
 
 
 def _copy(block: Schedule, table: StepTable, lane: int) -> None:

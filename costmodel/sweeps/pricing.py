@@ -34,7 +34,7 @@ def _extrapolated(outcome: Outcome, scope: Scope, _: str) -> Any:
     design = outcome.choice.design
     if design.machine.measured is None:
         return np.False_
-    if design.borrows:
+    if design.borrowed:
         return np.True_
     nodes = design.n_nodes if len(design.machine.levels) > 1 else None
     size = scope["size"] if design.collective else 0

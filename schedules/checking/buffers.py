@@ -113,7 +113,7 @@ class _Machine:
         elif kind == Kind.SEND:
             self.channels[rank, peer, channel].append(values)
         elif kind == Kind.RECEIVE and peer < 0:
-            if self.joined[peer] < schedule.n_ranks:
+            if 2 * self.joined[peer] < np.count_nonzero(schedule.peer == peer):
                 return False
             values = _taken(self.switches[peer], writes, "the switch")
         elif kind == Kind.RECEIVE:

@@ -173,14 +173,22 @@ class Builder:
             self._table.wait(np.arange(rows.start, rows.stop), awaited)
         return rows
 
-    def stream(self, pieces: Pieces, into: Pieces) -> range:
-        """One in-network step of all ranks, which streams the whole buffer.
+    def stream(
+        self, pieces: Pieces, into: Pieces, *, among: ArrayLike | None = None, count: int | None = None
+    ) -> range:
+        """One in-network step of all ranks, or one for each row of ranks in `among`.
 
-        Each rank gives `pieces`, and takes `into` from the sums that the switch makes piece by piece.
+        Each rank gives `pieces`, and takes `into` from the sums that the switch makes piece by piece. The
+        step streams `count` pieces, by default the whole buffer.
         """
-        peer, whole = -1 - self._table.n_steps, self._amount(self.pieces)
-        self._add(Kind.SEND, self.ranks, None, named(pieces, self.n), None, peer, amount=whole)
-        return self._add(Kind.RECEIVE, self.ranks, None, None, named(into, self.n), peer, amount=whole)
+        teams = np.atleast_2d(self.ranks if among is None else integers(among, "ranks"))
+        ranks = self._ranks(teams)
+        if teams.ndim > 2 or teams.shape[1] < min(2, self.n) or np.bincount(ranks).max(initial=0) > 1:
+            raise InputError("among takes rows of two or more ranks, with no rank twice.")
+        peer = -1 - self._table.n_steps - np.arange(len(teams)).repeat(teams.shape[1])
+        amount = self._amount(self.pieces if count is None else whole(count, "count", 1, self.pieces))
+        self._add(Kind.SEND, ranks, None, named(pieces, len(ranks)), None, peer, amount=amount)
+        return self._add(Kind.RECEIVE, ranks, None, None, named(into, len(ranks)), peer, amount=amount)
 
     def finish(self) -> Schedule:
         data = None

@@ -41,12 +41,14 @@ class Amount(NamedTuple):
     """A step's bytes, seconds or operations, in terms of a named quantity that is known only at a point.
 
     With a `cut`, the quantity is cut into that many equal pieces of whole elements, rounded up, and the
-    amount is `count` pieces. With a cut of 0 it is `count` times the quantity, unrounded.
+    amount is `count` pieces. With a cut of 0 it is `count` times the quantity, unrounded. `via` tells
+    apart the ways of sending that the operations of one program use.
     """
 
     quantity: str
     cut: int
     count: float  # type: ignore[assignment]
+    via: int = 0
 
 
 @dataclass(frozen=True, eq=False)

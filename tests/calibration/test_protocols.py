@@ -164,6 +164,6 @@ def test_a_program_never_borrows_its_way_past_the_links():
         as_program = costmodel.sweep({**study, "program": [{"all_reduce": "y"}]})
     assert as_program.time_s[0] == pytest.approx(alone.time_s[0])
     mixed = [{"all_reduce": "y", "algorithm": "hierarchical"}, {"broadcast": "z", "algorithm": "chain"}]
-    with pytest.warns(UserWarning, match="the program: the machine has no one protocol"):
+    with pytest.warns(UserWarning, match="hierarchical, chain: the machine has no one protocol"):
         time = costmodel.sweep({**study, "program": mixed}).time_s[0]
     assert time > 2 * 7 / 8 * 2**30 / 450e9  # What a node's own links must carry.

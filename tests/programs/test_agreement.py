@@ -108,5 +108,5 @@ def test_the_shipped_study(hidden, tokens):
     point = {"hidden": hidden, "tokens": tokens, "compute_rate": "10 TFLOP/s"}
     point |= {"cube.bandwidth": "128 GB/s", "sip.bandwidth": "64 GB/s"}
     model, truth = (costmodel.sweep("transformer-layer", point, engine=e) for e in (None, EventEngine))
-    assert model.feasible[0]
-    assert model.time_s[0] == pytest.approx(truth.time_s[0], rel=1e-9)
+    assert model.feasible[0] and model.contended[0]  # The two all-reduces share each rank's reductions.
+    assert model.time_s[0] == pytest.approx(truth.time_s[0], rel=0.02)

@@ -9,8 +9,8 @@ import simpy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from costmodel.inputs.expressions import number
-from costmodel.jobs.job import Detail
+from costmodel.inputs.expressions import name, number
+from costmodel.jobs.job import Detail, Transport
 from schedules.errors import InputError, TooLarge
 from schedules.steps.schedule import LAUNCH, Kind
 from validation.engine import Deadlock, EventEngine, layout
@@ -80,7 +80,7 @@ def test_progressive_filling_gives_the_rates_of_exact_water_filling(data):
         rising = {k for k in rising if all(map(spare, routes[k]))}
 
     links, env = [Resource(bandwidth, "") for bandwidth in bandwidths], simpy.Environment()
-    flows = [Flow(1, [links[k] for k in route], env.event()) for route in routes]
+    flows = [Flow(1, {links[k]: 1 for k in route}, env.event()) for route in routes]
     for flow in flows:
         for link in flow.resources:
             link.flows[flow] = None
@@ -196,7 +196,8 @@ def test_a_protocol_scales_bandwidths_and_adds_latencies_and_ramps(script):
     steps = script("switch", 2, level, protocols={"ll": protocol}, launch_latency=10, step_latency=100)
     steps.add(Kind.DELAY, 0, 1, quantity=LAUNCH)
     steps.message(0, 1, 64)
-    assert run(steps, protocol="ll").parts == pytest.approx(
+    transport = Transport("ll", tuple((key, name(f"ll.{key}")) for key in protocol))
+    assert run(steps, transports=(transport,)).parts == pytest.approx(
         {"launch": 30, "step": 300, "net.bandwidth": 64 / 4, "net.latency": 2 * 3 + math.sqrt(9 * 64 / 4)}
     )
 

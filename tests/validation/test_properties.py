@@ -53,7 +53,7 @@ def busiest_link_seconds(study):
     sends = np.flatnonzero(schedule.kind == Kind.SEND)
     carried = Counter()
     for step in sends:
-        _, cut, count = schedule.amounts[schedule.amount[step]]
+        _, cut, count, _ = schedule.amounts[schedule.amount[step]]
         size = count * (-(-study["size"] // (itemsize * cut)) * itemsize if cut else study["size"])
         rank, peer = schedule.rank[step], schedule.peer[step]
         if peer >= 0:
@@ -127,7 +127,7 @@ def assert_caught(check, **options):
 
 def test_an_event_engine_that_forgets_the_step_latency_is_caught(monkeypatch):
     latencies = Figures.latencies
-    monkeypatch.setattr(Figures, "latencies", lambda self, channel: latencies(self, channel) | {"step": 0})
+    monkeypatch.setattr(Figures, "latencies", lambda *args: latencies(*args) | {"step": 0})
     assert_caught(check_agreement, sharing=False)
 
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from costmodel.inputs.expressions import Scope
+from costmodel.inputs.expressions import Expr, Scope
 from costmodel.inputs.expressions.columns import evaluate
 from costmodel.machines.numbers import A_COUNT
 from schedules.steps.schedule import LAUNCH, Amount
@@ -21,12 +21,16 @@ class LinkFigures(NamedTuple):
 
 
 class Figures:
-    """Bytes, seconds and bytes a second, with the job's protocol applied."""
+    """Bytes, seconds and bytes a second. `links` are the machine's, and a step's protocol adds to them."""
 
     def __init__(self, layout: Layout, point: Mapping[str, float]) -> None:
         self.layout, self.job = layout, layout.job
         self.scope = Scope(self.job.definitions, point)
         self._settings: dict[str, float] = {}
+        self._protocols = [
+            {key: self._value(expr) for key, expr in (transport.figures if transport else ())}
+            for transport in self.job.transports
+        ]
         self._amounts = [self._worth(amount) for amount in layout.schedule.amounts]
         by_kind = {kind: self._link(kind) for kind in set(layout.link_kinds.values())}
         self.links = {link: by_kind[kind] for link, kind in layout.link_kinds.items()}
@@ -42,7 +46,18 @@ class Figures:
         """A step's bytes, seconds or operations."""
         return self._amounts[self.layout.amount[step]]
 
-    def latencies(self, channel: Channel) -> dict[str, float]:
+    def via(self, step: int) -> int:
+        """Which protocol a step goes by."""
+        return self.layout.schedule.amounts[self.layout.amount[step]].via
+
+    def overhead(self, step: int) -> float:
+        """How long a send holds its lane."""
+        return self._optional("send_overhead", 0) + self._protocols[self.via(step)].get("send_overhead", 0)
+
+    def efficiency(self, level: str, via: int) -> float:
+        return self._protocols[via].get("efficiency", 1) * self._protocols[via].get(f"{level}.efficiency", 1)
+
+    def latencies(self, channel: Channel, via: int) -> dict[str, float]:
         """What each of a channel's messages waits after it has drained, by the name of the part."""
         crossed = [self.links[link] for link in channel.links]
         if channel.in_network:
@@ -50,19 +65,19 @@ class Figures:
             for number in channel.links:
                 tiers[self.layout.link_kinds[number].tier].append(self.links[number])
             crossed = 2 * [max(tier, key=lambda link: link.latency) for tier in tiers.values()]
-        parts = {"step": self["step_latency"] + self._of_protocol("step_latency", 0)}
+        parts = {"step": self["step_latency"] + self._protocols[via].get("step_latency", 0)}
         for link in crossed:
             name = f"{link.level}.latency"
-            parts[name] = parts.get(name, 0) + link.latency
+            parts[name] = parts.get(name, 0) + link.latency + self._protocols[via].get(name, 0)
         return parts
 
-    def ramps(self, channel: Channel) -> dict[str, float]:
+    def ramps(self, channel: Channel, via: int) -> dict[str, float]:
         """For each level of the route with a ramp: the delay, over the square root of a message's bytes."""
         ramps = {}
         for level in dict.fromkeys(self.links[link].level for link in channel.links):
-            ramp = self._optional(f"{level}.ramp", 0) + self._of_protocol(f"{level}.ramp", 0)
+            ramp = self._optional(f"{level}.ramp", 0) + self._protocols[via].get(f"{level}.ramp", 0)
             if ramp and f"{level}.bandwidth" in self.job.definitions:
-                bandwidth = self[f"{level}.bandwidth"] * self._efficiency(level)
+                bandwidth = self[f"{level}.bandwidth"] * self.efficiency(level, via)
                 ramps[f"{level}.latency"] = math.sqrt(ramp / bandwidth)
         return ramps
 
@@ -95,7 +110,7 @@ class Figures:
         if not 0 <= value < math.inf:
             A_COUNT.check(value, amount.quantity)
         if amount.quantity == LAUNCH:
-            value += self._of_protocol(LAUNCH, 0)
+            value += self._protocols[amount.via].get(LAUNCH, 0)
         if amount.cut:
             value = math.ceil(value / (quantity.itemsize * amount.cut)) * float(quantity.itemsize)
         return amount.count * value
@@ -103,21 +118,14 @@ class Figures:
     def _link(self, kind: LinkKind) -> LinkFigures:
         level = self.job.machine.levels[kind.level]
         each = self.job.machine.link_bandwidth(kind.level, kind.entry, kind.tier)
-        bandwidth = kind.width * float(evaluate(each, Scope({}, {key: self[key] for key in each.names})))
+        bandwidth = kind.width * self._value(each)
         latency = level.links[kind.entry].latency if kind.entry >= 0 else None
         if latency is None:
             latency = self[f"{level.name}.latency"]
-        return LinkFigures(
-            level.name,
-            bandwidth * self._efficiency(level.name),
-            latency + self._of_protocol(f"{level.name}.latency", 0),
-        )
+        return LinkFigures(level.name, bandwidth, latency)
 
-    def _efficiency(self, level: str) -> float:
-        return self._of_protocol("efficiency", 1) * self._of_protocol(f"{level}.efficiency", 1)
-
-    def _of_protocol(self, setting: str, neutral: float) -> float:
-        return self._optional(f"{self.job.protocol}.{setting}", neutral) if self.job.protocol else neutral
+    def _value(self, expr: Expr) -> float:
+        return float(evaluate(expr, Scope({}, {key: self[key] for key in expr.names})))
 
     def _optional(self, setting: str, neutral: float) -> float:
         return self[setting] if setting in self.job.definitions else neutral

@@ -72,9 +72,16 @@ class Layout:
         return dict(zip(links, map(LinkKind, *(column.tolist() for column in columns)), strict=True))
 
     @cached_property
+    def reducing_in_several_lanes(self) -> set[int]:
+        lanes = [key for key, steps in self.lanes.items() if any(self.kind[s] == Kind.REDUCE for s in steps)]
+        return {rank for rank, count in Counter(rank for rank, _ in lanes).items() if count > 1}
+
+    @cached_property
     def contended(self) -> bool:
-        """Whether a link serves several channels, a shared memory is used, or lanes share a host link."""
+        """Whether channels share a link, a shared memory is used, or lanes share the host or reductions."""
         machine = self.job.machine
+        if self.job.shares_reduction and self.reducing_in_several_lanes:
+            return True
         if max(Counter(link for c in self.channels for link in c.links).values(), default=0) > 1:
             return True
         if self.channels and self.job.buffer_kind and machine.memories[self.job.buffer_kind].shared:

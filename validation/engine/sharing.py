@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from operator import attrgetter
 
 import simpy
 
@@ -23,11 +22,13 @@ class Resource:
 
 
 class Flow:
+    """`resources` has the bytes that each takes to carry one of the flow's, as its protocol has it."""
+
     __slots__ = ("done", "left", "limit", "parts", "rate", "resources", "since", "timer")
 
-    def __init__(self, size: float, resources: Sequence[Resource], done: simpy.Event) -> None:
+    def __init__(self, size: float, resources: Mapping[Resource, float], done: simpy.Event) -> None:
         self.left, self.resources, self.done = size, resources, done
-        self.rate, self.since, self.limit = 0.0, done.env.now, resources[0]
+        self.rate, self.since, self.limit = 0.0, done.env.now, next(iter(resources))
         self.parts: dict[str, float] = {}
         self.timer: simpy.Event | None = None
 
@@ -46,7 +47,7 @@ class Sharing:
         self.env = env
         self.changed: dict[Resource, None] = {}
 
-    def start(self, size: float, resources: Sequence[Resource]) -> simpy.Event:
+    def start(self, size: float, resources: Mapping[Resource, float]) -> simpy.Event:
         """Drain bytes through resources of finite bandwidth. The event's value splits the time by part."""
         flow = Flow(size, resources, self.env.event())
         for resource in resources:
@@ -68,8 +69,9 @@ class Sharing:
         for flow in flows:
             flow.advance(now)
         if len(flows) == 1:  # The commonest case, which needs no filling.
-            flow.limit = min(flow.resources, key=attrgetter("bandwidth"))
-            flow.rate = flow.limit.bandwidth
+            rates = {resource: resource.bandwidth / use for resource, use in flow.resources.items()}
+            flow.limit = min(rates, key=rates.__getitem__)
+            flow.rate = rates[flow.limit]
         else:
             fill(resources)
         needs = [flow.left / flow.rate for flow in flows]
@@ -95,14 +97,15 @@ class Sharing:
 def fill(resources: Sequence[Resource]) -> None:
     """Progressive filling: raise all rates together, and fix those of each resource as it becomes full."""
     spare = {resource: resource.bandwidth for resource in resources}
-    rising = {resource: len(resource.flows) for resource in resources}
+    rising = {resource: sum(flow.resources[resource] for flow in resource.flows) for resource in resources}
+    n_rising = {resource: len(resource.flows) for resource in resources}
     shares = [(spare[resource] / rising[resource], index) for index, resource in enumerate(resources)]
     heapq.heapify(shares)
     fixed = set()
     while shares:
         queued, index = heapq.heappop(shares)
         resource = resources[index]
-        if not rising[resource]:
+        if not n_rising[resource]:
             continue
         share = spare[resource] / rising[resource]
         if share > queued:  # Some of its flows were fixed elsewhere, which left more for the rest.
@@ -112,9 +115,10 @@ def fill(resources: Sequence[Resource]) -> None:
             if flow not in fixed:
                 fixed.add(flow)
                 flow.rate, flow.limit = share, resource
-                for crossed in flow.resources:
-                    spare[crossed] -= share
-                    rising[crossed] -= 1
+                for crossed, use in flow.resources.items():
+                    spare[crossed] -= share * use
+                    rising[crossed] -= use
+                    n_rising[crossed] -= 1
 
 
 def _connected(start: Resource) -> tuple[list[Flow], list[Resource]]:

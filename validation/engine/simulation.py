@@ -92,21 +92,38 @@ class Simulation:
             activity, memory = Kind(kind).name.lower(), self.layout.memory_of(step)
             return (yield from self.access(activity, step, memory, figures.amount(step), None, cause))
         if kind == Kind.REDUCE:
-            name, seconds = "reduce", figures.amount(step) / figures["reduce_bandwidth"]
-        elif kind == Kind.COMPUTE:
+            return (yield from self.reduction(step, cause))
+        if kind == Kind.SEND:  # It does not wait for its message, which its channel takes once it has ended.
+            seconds = figures.overhead(step)
+            return (yield from self.pause("send", step, {"step": seconds}, cause)) if seconds else cause
+        if kind == Kind.COMPUTE:
             name, seconds = "compute", figures.amount(step) / figures["compute_rate"]
         elif kind == Kind.DELAY:
             quantity = self.layout.schedule.amounts[self.layout.amount[step]].quantity
             name, seconds = _delay_name(quantity), figures.amount(step)
-        else:  # A send does not block; its channel takes the message once the step has ended.
+        else:
             return cause
         return (yield from self.pause(name, step, {name: seconds}, cause)) if seconds else cause
 
+    def reduction(self, step: int, cause: int) -> Activity:
+        """The lanes of a rank share its rate."""
+        size, rate, rank = self.figures.amount(step), self.figures["reduce_bandwidth"], self.layout.rank[step]
+        if not size or rate == math.inf:
+            return cause
+        if rank not in self.layout.reducing_in_several_lanes:
+            return (yield from self.pause("reduce", step, {"reduce": size / rate}, cause))
+        start, adder = self.env.now, self.memories.setdefault(("reduce", rank), Resource(rate, "reduce"))
+        parts = yield from self.drain(size, {adder: 1.0})
+        return self.record("reduce", step, start, parts, cause)
+
     def channel(self, channel: Channel) -> Process:
-        links = [self.links[link] for link in channel.links]
-        latencies, ramps = self.figures.latencies(channel), self.figures.ramps(channel)
-        slots, last = self.machine.slots, START
+        figures, slots, last, via = self.figures, self.machine.slots, START, None
         for index, (sends, receives) in enumerate(channel.messages):
+            if via != (via := figures.via(sends[0])):
+                latencies, ramps = figures.latencies(channel, via), figures.ramps(channel, via)
+                links = {
+                    self.links[n]: 1 / figures.efficiency(figures.links[n].level, via) for n in channel.links
+                }
             last = yield from self.ended.wait(sends, last)
             if slots is not None and index >= slots:
                 last = yield from self.ended.wait(channel.messages[index - slots].receives, last)
@@ -147,15 +164,17 @@ class Simulation:
             return (yield from self.pause(activity, step, parts, cause))
         # The host link has a direction for loads and another for stores.
         copy = (memory.name, self.layout.copy_of(memory, step), activity if memory.name == HOST else None)
-        resources = [self.memories.setdefault(copy, Resource(bandwidth, rate))]
-        resources += [Resource(slot_bandwidth, rate)] if slot_bandwidth else []
+        resources = {self.memories.setdefault(copy, Resource(bandwidth, rate)): 1.0}
+        resources |= {Resource(slot_bandwidth, rate): 1.0} if slot_bandwidth else {}
         start = self.env.now
         parts = yield from self.drain(size, resources)
         yield self.env.timeout(latency)
         return self.record(activity, step, start, parts | {wait: latency}, cause)
 
-    def drain(self, size: float, resources: list[Resource]) -> Generator[simpy.Event, Any, dict[str, float]]:
-        limits = [resource for resource in resources if resource.bandwidth < math.inf]
+    def drain(
+        self, size: float, resources: dict[Resource, float]
+    ) -> Generator[simpy.Event, Any, dict[str, float]]:
+        limits = {resource: use for resource, use in resources.items() if resource.bandwidth < math.inf}
         return (yield self.sharing.start(size, limits)) if size and limits else {}
 
     def pause(self, activity: str, step: int, parts: Mapping[str, float], cause: int) -> Activity:

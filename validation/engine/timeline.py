@@ -11,9 +11,9 @@ START = 0  # The place of the empty span that every timeline begins with.
 class Interval(NamedTuple):
     """One activity, in seconds.
 
-    On a lane it is "launch", "late", "compute", "load", "store", "reduce" or "read", and `step` is that step.
-    A message has a "drain" and a "flight", whose `step` is its send, and a "write", whose `step` is its
-    receive. `cause` is the place in the timeline of the span whose end let this one start.
+    On a lane it is "launch", "late", "compute", "load", "store", "send", "reduce" or "read", and `step` is
+    that step. A message has a "drain" and a "flight", whose `step` is its send, and a "write", whose `step`
+    is its receive. `cause` is the place in the timeline of the span whose end let this one start.
     """
 
     activity: str

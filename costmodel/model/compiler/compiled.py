@@ -45,26 +45,29 @@ class Compiled:
 def structure_of(job: Job) -> Hashable:
     """Jobs with equal values compile to the same thing, whatever their numbers, element type or protocol."""
     m = job.machine
-    shape = m.levels, tuple(m.memories.values()), m.host, m.home, m.slots, bool(m.protocols)
-    return job.structure, shape, job.buffer_kind, ramped_levels(job)
+    shape = m.levels, tuple(m.memories.values()), m.host, m.home, m.slots
+    return job.structure, shape, job.buffer_kind, _extras(job)
 
 
-def ramped_levels(job: Job) -> tuple[str, ...]:
-    return tuple(
-        level.name
-        for level in job.machine.levels
-        if f"{level.name}.bandwidth" in job.definitions
-        and any(
-            f"{owner}{level.name}.ramp" in job.definitions
-            for owner in ("", *(f"{p}." for p in job.machine.protocols))
-        )
+def _extras(job: Job) -> tuple[tuple[str, ...], bool, bool, bool]:
+    """The levels with a ramp, and whether the job has an overhead, protocols and a limit on reductions."""
+    owners = ("", *(f"{protocol}." for protocol in job.machine.protocols))
+
+    def has(key: str) -> bool:
+        of_transports = (job.figure(via, key) for via in range(len(job.transports)))
+        return any(owner + key in job.definitions for owner in owners) or any(of_transports)
+
+    names = job.machine.network.names
+    ramped = tuple(
+        level for level in names if f"{level}.bandwidth" in job.definitions and has(f"{level}.ramp")
     )
+    return ramped, has("send_overhead"), any(job.transports), job.shares_reduction
 
 
 def classify(job: Job) -> tuple[Schedule, Costs]:
     schedule = job.build()
     messages = match_messages(schedule, job.machine.slots)
-    return schedule, Costs(schedule, messages, job.machine, job.buffer_kind, ramped_levels(job))
+    return schedule, Costs(schedule, messages, job.machine, job.buffer_kind, *_extras(job))
 
 
 def compile_job(job: Job) -> Compiled:
@@ -109,7 +112,7 @@ def _floors(costs: Costs, one_collective: bool) -> Floats:
         totals = drop_covered(costs.totals[chosen] * costs.resources.scale[chosen, None])
         floors.append(np.zeros((len(totals), len(columns))))
         for unit in np.flatnonzero(totals.any(axis=0)):
-            floors[-1][:, columns[Feature(term, costs.amounts.units[unit])]] = totals[:, unit]
+            floors[-1][:, columns[costs.feature(term, int(unit))]] = totals[:, unit]
     stacked = np.concatenate(floors)
     stacked[:, [feature.term.owner == "launch" for feature in costs.features]] = one_collective
     return stacked
@@ -118,5 +121,5 @@ def _floors(costs: Costs, one_collective: bool) -> Floats:
 def _without_flows(costs: Costs, finder: PathFinder, formula: Paths | None) -> Floats:
     """Paths as they would be if no flow took any time. With no formula, one path with the most latencies."""
     paths = formula or finder.formula_along(np.array([[float(f.term.is_latency) for f in costs.features]]))
-    is_flow = [feature.term in costs.resources.terms for feature in costs.features]
+    is_flow = [feature.term.plain in costs.resources.terms for feature in costs.features]
     return drop_covered(np.where(is_flow, 0, paths.vectors if paths else costs.vectors[:0]))

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from costmodel.machines import Machine
+from costmodel.machines import Machine, Memory
 from costmodel.model.compiler.features import Amounts, Feature, Term, Vectors
 from costmodel.model.compiler.flows import Flows, Resources
 from costmodel.model.compiler.messages import Messages
@@ -16,7 +16,7 @@ from schedules.arrays import Floats, Ints, count_up
 from schedules.steps.schedule import HOST, LAUNCH, Kind, Schedule
 
 # The stages of a message, of which another step has only the last two. Each is a class, or -1 for no time.
-DRAIN, FLIGHT, SHARED_WRITE, SHARED_ACCESS, IN_LANE = range(5)
+DRAIN, FLIGHT, SHARED_WRITE, SHARED_ACCESS, IN_LANE, SENDING = range(6)
 
 
 class Costs:
@@ -34,17 +34,22 @@ class Costs:
         machine: Machine,
         buffer_kind: str | None,
         ramps: Collection[str],
+        overhead: bool,
+        protocols: bool,
+        shares_reduction: bool,
     ) -> None:
         self.machine, self.messages, self.ramps = machine, messages, ramps
         self.buffer = machine.memories[buffer_kind] if buffer_kind else None
         self.amounts = Amounts.of(schedule.amounts)
         self.resources = Resources(machine, messages)
-        self._vectors = Vectors(self.amounts.units)
+        self._vectors = Vectors(self.amounts.units, (*machine.network.names, "step"))
+        self.feature, self._overhead, self._protocols = self._vectors.feature, overhead, protocols
         self._lengths: list[Ints] = []
         self._flows: list[Flows] = []
         self._flow_cells: list[tuple[Ints, int, Ints]] = []  # Rows of `stages`, a column, and their flows.
 
         self.contended = self.resources.shares_links
+        self._reduces_apart = not (shares_reduction and _reduces_in_several_lanes(schedule))
         accesses = self._shared_accesses(schedule)
         self.contended |= bool(self.buffer and self.buffer.shared and len(messages.channel))
         self.of_step = messages.of_step.copy()
@@ -77,6 +82,13 @@ class Costs:
                     users = len(number_rows((routes, schedule.rank[steps], schedule.lane[steps]))[1])
                     self.contended |= name != HOST or users > len(np.unique(routes))
                     batches.append((steps, routes))
+        if not self._reduces_apart:
+            steps, adder = (
+                np.flatnonzero(schedule.kind == Kind.REDUCE),
+                Memory("reduce", self.machine.levels[0].name, True),
+            )
+            batches.append((steps, self.resources.memory_routes(adder, schedule.rank[steps])))
+            self.contended = True
         return batches
 
     def _message_stages(self) -> Ints:
@@ -89,7 +101,7 @@ class Costs:
             self.of_message, first = number_keys(m.channel.astype(np.int64) << 32 | m.amount)
         channel, amount, rows = m.channel[first], m.amount[first], np.arange(len(first))
         route = np.where(m.leader >= 0, m.leader, np.arange(len(m.leader)))[channel]
-        stages = np.full((len(first), 5), -1, np.int32)
+        stages = np.full((len(first), 6), -1, np.int32)
 
         # A slot is written and then read, so the two are different rounds.
         leading = np.zeros(len(m.leader), np.int64)
@@ -113,10 +125,15 @@ class Costs:
             if term.kind == "ramp":
                 self._vectors.add(vectors, term, multiples * np.sqrt(count), unit)
             else:
-                self._vectors.add(vectors, term, multiples)
-        self._vectors.add(vectors, Term("step", "latency"), 1.0)
+                self._vectors.add(vectors, term, multiples, unit, False)
+        self._vectors.add(vectors, Term("step", "latency"), 1.0, unit, False)
         self._add_slot_access(vectors, amount[examples])
         stages[:, FLIGHT] = flights[kinds]
+        if self._overhead:
+            used, places = np.unique(self.amounts.unit[amount], return_inverse=True)
+            holds, vectors = self._new_classes(len(used))
+            self._vectors.add(vectors, Term("step", "overhead"), 1.0, used, False)
+            stages[:, SENDING] = holds[places]
         if self.buffer:
             reads, vectors = self._new_classes(len(self.amounts.unit))
             used = np.flatnonzero(np.bincount(amount))
@@ -146,7 +163,7 @@ class Costs:
             per_link = {Term(name, "latency"): (resources.kinds.level == k) & np.isnan(own)}
             if not np.isnan(own).all():
                 per_link[Term(name, "fixed latency")] = np.nan_to_num(own)
-                per_link |= {Term(name, "protocol latency"): ~np.isnan(own)} if self.machine.protocols else {}
+                per_link |= {Term(name, "protocol latency"): ~np.isnan(own)} if self._protocols else {}
             for term, multiples in per_link.items():
                 found[term] = np.bincount(owners, multiples[links], len(leader))
                 # An in-network step waits for each tier's slowest link up and then down, not for all of them.
@@ -174,7 +191,7 @@ class Costs:
         for term, chosen in {
             Term("launch", "delay"): (kind == Kind.DELAY) & launches,
             Term("late", "delay"): (kind == Kind.DELAY) & ~launches,
-            Term("reduce", "bandwidth"): kind == Kind.REDUCE,
+            Term("reduce", "bandwidth"): (kind == Kind.REDUCE) & self._reduces_apart,
             Term("compute", "bandwidth"): kind == Kind.COMPUTE,
         }.items():
             self._add_amounts(vectors[chosen], term, amount[chosen])
@@ -182,7 +199,7 @@ class Costs:
             self._vectors.add(vectors[memory == place], Term(name, "latency"), 1.0)
             if name != HOST and not self.machine.memories[name].shared:
                 self._add_amounts(vectors[memory == place], Term(name, "bandwidth"), amount[memory == place])
-        stages = np.full((len(first), 5), -1, np.int32)
+        stages = np.full((len(first), 6), -1, np.int32)
         stages[:, IN_LANE] = np.where((kind == Kind.COPY) | (kind == Kind.WAIT), -1, classes)
         return stages
 
@@ -239,6 +256,12 @@ class Costs:
 
     def _add_amounts(self, vectors: Ints, term: Term, amount: Ints) -> None:
         self._vectors.add(vectors, term, self.amounts.count[amount], self.amounts.unit[amount])
+
+
+def _reduces_in_several_lanes(schedule: Schedule) -> bool:
+    steps = np.flatnonzero(schedule.kind == Kind.REDUCE)
+    rank = schedule.rank[steps]
+    return len(number_rows((rank, schedule.lane[steps]))[1]) > len(number_keys(rank)[1])
 
 
 def _access_rounds(schedule: Schedule, steps: Ints, after: Ints) -> Ints:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from schedules.steps.schedule import Amount
 
 # A "fixed" term stands for links with figures of their own, which go into the multiples.
 TermKind = Literal[
-    "latency", "fixed latency", "protocol latency", "ramp", "delay",
+    "latency", "fixed latency", "protocol latency", "ramp", "delay", "overhead",
     "bandwidth", "fixed bandwidth", "slot bandwidth",
 ]  # fmt: skip
 
@@ -24,10 +24,16 @@ class Term(NamedTuple):
     kind: TermKind
     entry: int = -1  # With `tier`: which of a level's bandwidths, as `Machine.link_bandwidth` takes them.
     tier: int = 0
+    via: int = 0  # Which of the job's protocols applies to it.
 
     @property
     def is_latency(self) -> bool:
-        return self.kind in ("latency", "fixed latency", "protocol latency", "ramp", "delay")
+        return "bandwidth" not in self.kind
+
+    @property
+    def plain(self) -> Term:
+        """The same for whatever protocol."""
+        return self._replace(via=0)
 
 
 class Unit(NamedTuple):
@@ -35,6 +41,7 @@ class Unit(NamedTuple):
 
     quantity: str
     cut: int
+    via: int = 0
 
     @property
     def family(self) -> str:
@@ -59,15 +66,15 @@ class Amounts(NamedTuple):
     @classmethod
     def of(cls, amounts: Sequence[Amount]) -> Amounts:
         places: dict[Unit, int] = {}
-        unit = [places.setdefault(Unit(a.quantity, a.cut), len(places)) for a in amounts]
+        unit = [places.setdefault(Unit(a.quantity, a.cut, a.via), len(places)) for a in amounts]
         return cls(list(places), np.array(unit, np.int32), np.array([a.count for a in amounts], np.float64))
 
 
 class Vectors:
     """Rows of multiples of features, written a term at a time. Features are numbered as first used."""
 
-    def __init__(self, units: Sequence[Unit]) -> None:
-        self.units = units
+    def __init__(self, units: Sequence[Unit], sent: Collection[str]) -> None:
+        self.units, self._sent = units, sent
         self.features: dict[Feature, int] = {}
         self.n_rows = 0
         self._entries: list[tuple[Ints, int, Floats]] = []
@@ -76,16 +83,23 @@ class Vectors:
         self.n_rows += count
         return np.arange(self.n_rows - count, self.n_rows)
 
-    def add(self, rows: Ints, term: Term, multiples: Floats | float, unit: Ints | None = None) -> None:
-        """`unit` has, for each row, a place in `units`."""
+    def add(
+        self, rows: Ints, term: Term, multiples: Floats | float, unit: Ints | None = None, sized: bool = True
+    ) -> None:
+        """`unit` has, for each row, a place in `units`. Unless `sized`, it only gives the protocol."""
         multiples = np.broadcast_to(multiples, len(rows))
         used = multiples > 0
         for place in [None] if unit is None else np.unique(unit[used]).tolist():
             chosen = used if place is None else used & (unit == place)
             if chosen.any():
-                feature = Feature(term, None if place is None else self.units[place])
+                feature = Feature(term, None) if place is None else self.feature(term, place, sized)
                 column = self.features.setdefault(feature, len(self.features))
                 self._entries.append((rows[chosen], column, multiples[chosen]))
+
+    def feature(self, term: Term, place: int, sized: bool = True) -> Feature:
+        unit = self.units[place]
+        term = term._replace(via=unit.via) if term.owner in self._sent else term
+        return Feature(term, unit if sized else None)
 
     def matrix(self) -> Floats:
         matrix = np.zeros((self.n_rows, len(self.features)))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from costmodel.model.compiler.costs import DRAIN, FLIGHT, IN_LANE, SHARED_ACCESS, SHARED_WRITE, Costs
+from costmodel.model.compiler.costs import DRAIN, FLIGHT, IN_LANE, SENDING, SHARED_ACCESS, SHARED_WRITE, Costs
 from costmodel.model.compiler.messages import RECEIVE, SEND
 from costmodel.model.kernels.jit import helper, inlined, kernel, wide
 from schedules.arrays import Floats, Ints
@@ -125,6 +125,7 @@ def _walk(
             return -1
         m = of_step[i]
         if kind[i] == SEND:
+            now = _plus(nodes, table, now, wide(stages[of_message[m], SENDING]), i)
             at_message[m], stream = now, leader[channel[m]]
             if stream >= 0:
                 of_channel[stream, 1] = _later(nodes, table, now, wide(of_channel[stream, 1]), i)

@@ -31,7 +31,7 @@ class Probe:
         self._flow_terms = list(resources.terms)
         if flows.is_slot.any() and costs.buffer:
             self._flow_terms.append(Term(costs.buffer.name, "slot bandwidth"))
-        self._is_flow = np.array([feature.term in self._flow_terms for feature in features])
+        self._is_flow = np.array([feature.term.plain in self._flow_terms for feature in features])
         self._reach = np.array([self._counted_time(row) for row in np.eye(len(features))])
 
         for grouping in (_by_quantity, _coarse):  # Every direction multiplies the probes that a sweep needs.
@@ -39,7 +39,7 @@ class Probe:
             groups = [self._group(feature, group, one_collective) for feature in features]
             directions = list(dict.fromkeys([*self._flow_terms, *filter(None, groups)]))
             sizes = list(
-                dict.fromkeys(f.unit.family for f in features if f.term in self._flow_terms and f.unit)
+                dict.fromkeys(f.unit.family for f in features if f.term.plain in self._flow_terms and f.unit)
             )
             self.sizes = sizes if len(sizes) > 1 else []
             if len(directions) + len(self.sizes) <= MOST_DIRECTIONS:
@@ -86,8 +86,8 @@ class Probe:
     def _group(
         self, feature: Feature, grouping: Callable[[Feature], Hashable], one_collective: bool
     ) -> Hashable:
-        if feature.term in self._flow_terms:
-            return feature.term
+        if feature.term.plain in self._flow_terms:
+            return feature.term.plain
         # The launch, the load and the store of a lone collective come before or after all that is shared.
         at_an_end = feature.term.owner == "launch" or (
             feature.term.kind == "bandwidth" and feature.term.owner != "reduce"
