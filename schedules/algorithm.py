@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from schedules.arrays import Ints
 from schedules.collectives import Request
 from schedules.errors import NotApplicable
 from schedules.steps.builder import Builder
@@ -26,6 +27,8 @@ class Algorithm:
     takes_traffic: bool = False
     aliases: tuple[str, ...] = ()
     sizes: tuple[float, float] = (0, math.inf)  # The least and most bytes for which its runtime takes it.
+    teams: Callable[[Request], list[Ints]] | None = None  # The ranks of each of its in-network steps.
+    repeats: Callable[[Request], bool] | None = None  # Whether it adds nothing here to a plainer built-in.
 
     def check(self, request: Request) -> None:
         """Raise `NotApplicable` if the request is not one for this algorithm."""

@@ -71,8 +71,12 @@ def candidates(
 def applicable(work: Call, protocol: Any = None) -> list[Algorithm]:
     """The built-ins that `auto` may try: they take the call and, if any does, the machine's protocols."""
     collective = work.requests[0].collective
-    found = [a for a in algorithms.built_in().values() if work.can_run(a)]
+    found = [a for a in algorithms.built_in().values() if not _repeats(a, work) and work.can_run(a)]
     return [a for a in found if _is_carried(work.machine, a, collective, protocol)] or found
+
+
+def _repeats(algorithm: Algorithm, work: Call) -> bool:
+    return algorithm.repeats is not None and all(map(algorithm.repeats, work.requests))
 
 
 def _transport(

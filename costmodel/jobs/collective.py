@@ -19,7 +19,7 @@ from schedules.errors import InputError, NotApplicable, TooLarge
 from schedules.limits import MAX_CHUNKS
 from schedules.network import Group, group_of
 from schedules.steps.placing import Frame, Placed, place
-from schedules.steps.schedule import Schedule
+from schedules.steps.schedule import Kind, Schedule
 from schedules.steps.table import StepTable, check_steps
 
 
@@ -48,8 +48,8 @@ class Call:
         """Raise `NotApplicable` for all that can be told without building."""
         for request in self.groups:
             algorithm.check(request)
-        if algorithm.name == "in_network":
-            self._check_switches()
+            if algorithm.teams:
+                self._check_switches(request, algorithm.teams(request))
 
     def can_run(self, algorithm: Algorithm) -> bool:
         try:
@@ -62,8 +62,12 @@ class Call:
         self.check(algorithm)
         check_steps(2 * self.messages(algorithm))
         built = [(algorithm.build(request), members) for request, members in self.groups.items()]
-        if any((schedule.peer < 0).any() for schedule, _ in built):
-            self._check_switches()
+        for request, (schedule, _) in zip(self.groups, built, strict=True):
+            if not algorithm.teams:  # A user's algorithm shows its in-network steps only once it is built.
+                sends = np.flatnonzero((schedule.peer < 0) & (schedule.kind == Kind.SEND))
+                sends = sends[np.argsort(schedule.peer[sends], kind="stable")]
+                teams = np.split(schedule.rank[sends], np.flatnonzero(np.diff(schedule.peer[sends])) + 1)
+                self._check_switches(request, [team for team in teams if len(team)])
         return place(table, built, frame)
 
     def schedule(self, algorithm: Algorithm, frame: Frame) -> Schedule:
@@ -74,9 +78,9 @@ class Call:
             raise TooLarge(f"{algorithm.name} on {self.requests[0].group.size:,} ranks: {error}") from None
         return table.finish()
 
-    def _check_switches(self) -> None:
-        for request, members in self.groups.items():
-            for row in members if request.group.size > 1 else ():
+    def _check_switches(self, request: Request, teams: Sequence[Ints]) -> None:
+        for team in teams:
+            for row in self.groups[request][:, team]:
                 level = self.machine.levels[self.machine.network.switch_of(row)]
                 if not level.in_network:
                     raise NotApplicable(f"in_network needs {level.name}.in_network: true")

@@ -53,6 +53,21 @@ def chain(b: Builder, direction: int = 1) -> Tree:
     return Tree(order[:-1], order[1:], b.n - b.ranks[1:] if direction == 1 else None)
 
 
+def binary_tree(leaders: Ints, half: int, above: int | None = None) -> tuple[Ints, Ints]:
+    """The parents and children of half of a double binary tree, from the top down, perhaps below a rank."""
+    n = len(leaders)
+    if half:  # The first tree's leaves are the odd places, and either change makes them the even ones.
+        leaders = np.roll(leaders, -1) if n % 2 else leaders[::-1]
+    places = np.arange(1, n)
+    places = places[np.argsort(-(places & -places), kind="stable")]
+    bit = places & -places
+    up = (places ^ bit) | (bit << 1)
+    parents, children = leaders[np.where(up < n, up, places ^ bit)], leaders[places]
+    if above is None or not n:
+        return parents, children
+    return np.append(above, parents), np.append(leaders[0], children)
+
+
 def write_tree(b: Builder, tree: Tree) -> None:
     """Cut the buffer, and write the whole collective on one tree."""
     has_blocks = "block" in (COLLECTIVES[b.collective].input, COLLECTIVES[b.collective].result)

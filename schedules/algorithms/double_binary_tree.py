@@ -9,8 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from schedules.algorithm import Algorithm
-from schedules.algorithms._trees import PASSES, Tree, tree_messages, write_chunk
-from schedules.arrays import Ints
+from schedules.algorithms._trees import PASSES, Tree, binary_tree, tree_messages, write_chunk
 from schedules.collectives import COLLECTIVES, Request
 from schedules.steps.builder import Builder, Span
 
@@ -33,26 +32,11 @@ def _tree(b: Builder, half: int) -> Tree:
         node = int(np.searchsorted(starts, root, side="right")) - 1
         home = slice(starts[node], starts[node] + sizes[node])
         order[home] = np.roll(order[home], starts[node] - root)
-        parents, children = _across(np.roll(starts, -node)[1:], half, above=root)
+        parents, children = binary_tree(np.roll(starts, -node)[1:], half, above=root)
     else:
-        parents, children = _across(starts, half)
+        parents, children = binary_tree(starts, half)
     inside = np.setdiff1d(b.ranks, starts, assume_unique=True)
     return Tree(np.concatenate((parents, order[inside - 1])), np.concatenate((children, order[inside])))
-
-
-def _across(leaders: Ints, half: int, above: int | None = None) -> tuple[Ints, Ints]:
-    """The parents and children of one of the two trees, from the top down, perhaps below one more rank."""
-    n = len(leaders)
-    if half:  # The first tree's leaves are the odd places, and either change makes them the even ones.
-        leaders = np.roll(leaders, -1) if n % 2 else leaders[::-1]
-    places = np.arange(1, n)
-    places = places[np.argsort(-(places & -places), kind="stable")]
-    bit = places & -places
-    up = (places ^ bit) | (bit << 1)
-    parents, children = leaders[np.where(up < n, up, places ^ bit)], leaders[places]
-    if above is None or not n:
-        return parents, children
-    return np.append(above, parents), np.append(leaders[0], children)
 
 
 def messages(request: Request) -> int:

@@ -32,4 +32,5 @@ ALGORITHM = Algorithm(
     write,
     ("all_reduce", "reduce_scatter", "all_gather", "broadcast", "reduce", "barrier"),
     messages,
+    teams=lambda request: [np.arange(request.group.size)] * (request.group.size > 1),
 )

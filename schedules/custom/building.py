@@ -77,7 +77,8 @@ def _group(ranks: int | Sequence[int]) -> Group:
     shape = [whole(size, "the number of ranks", 1, MAX_RANKS) for size in given]
     n = whole(math.prod(shape), "the number of ranks", 1, MAX_RANKS)
     names = tuple(f"level {level}" for level in range(len(shape)))
-    network = Network(names, tuple(TOPOLOGIES["ring"]((size,)) for size in shape), (1,) * len(shape))
+    rails = tuple(math.prod(shape[:level]) for level in range(len(shape)))
+    network = Network(names, tuple(TOPOLOGIES["ring"]((size,)) for size in shape), rails)
     return group_of(network, np.arange(n))
 
 

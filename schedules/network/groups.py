@@ -11,6 +11,7 @@ import numpy as np
 
 from schedules.arrays import Ints
 from schedules.network.network import Network
+from schedules.network.topologies import Full
 
 
 class Axis(NamedTuple):
@@ -37,6 +38,8 @@ class Group:
 
     axes: tuple[Axis, ...]
     nodes: tuple[int, ...]
+    rails: tuple[int, ...] = (0,)  # The place in the largest node of the first rank on each rail out of it.
+    full: bool = False  # Whether the innermost level that the group spans has a link for every pair.
 
     @property
     def size(self) -> int:
@@ -68,9 +71,16 @@ def group_of(network: Network, members: Ints) -> Group:
 
     # A node is a copy of the innermost level that the group spans, unless no level lies outside that.
     spanned = [k for k in range(len(network.names)) if np.ptp(network.position(members, k))]
-    if len(spanned) > 1 or (spanned == [0] and len(network.names) > 1):
-        return Group(tuple(axes), tuple(_runs(members // network.strides[spanned[0] + 1]).tolist()))
-    return Group(tuple(axes), (1,) * n)
+    full = bool(spanned) and isinstance(network.topologies[spanned[0]], Full)
+    if len(spanned) < 2 and (spanned != [0] or len(network.names) == 1):
+        return Group(tuple(axes), (1,) * n, full=full)
+    nodes = _runs(members // network.strides[spanned[0] + 1])
+    rails = [0]
+    if len(spanned) > 1:
+        inner, largest = network.strides[spanned[1]], members[nodes[: nodes.argmax()].sum() :][: nodes.max()]
+        on_rail = largest % inner * min(network.rails[spanned[1]], inner) // inner
+        rails = sorted(np.unique(on_rail, return_index=True)[1].tolist())
+    return Group(tuple(axes), tuple(nodes.tolist()), tuple(rails), full)
 
 
 def groups_over(sizes: Sequence[int], over: Collection[int]) -> Ints:

@@ -133,25 +133,44 @@ class Builder:
         return self._add_in_turn(steps, self._amount(count_of(spans)), lane, None)
 
     def forward(
-        self, src: Ints, dst: Ints, times: int, pieces: Callable[[int], Span], *, reduce: bool = False
+        self,
+        src: Ints,
+        dst: Ints,
+        times: int,
+        pieces: Callable[[int], Span | list[Span]],
+        *,
+        reduce: bool = False,
+        staggered: bool = False,
     ) -> None:
         """Every rank receives `pieces(k)` from its `src` and sends them on to its `dst`, for each k in turn.
 
         All the spans have the count of the first. The rows are the same each time, so long rings cost little.
+        For several lanes side by side, from the present one on, `src` and `dst` have a row for each and
+        `pieces(k)` a span for each. With `staggered` a lane sends to the next one, and the last to the first.
         """
         if times < 1:
             return
-        (ranks, src), (_, dst) = self._pairs(self.ranks, src), self._pairs(self.ranks, dst)
-        count = count_of(named(pieces(0), self.n))
+
+        def spans_of(k: int) -> list[Any]:
+            given = pieces(k)
+            return [named(span, self.n) for span in (given if np.ndim(src) > 1 else [given])]
+
+        ranks = self._ranks(self.ranks)
+        sources, targets = ([self._pairs(ranks, row)[1] for row in np.atleast_2d(end)] for end in (src, dst))
+        lanes = [self._lane + k for k in range(len(sources))]
+        channels = lanes[staggered:] + lanes[:staggered]
+        count = count_of(spans_of(0)[0])
         amount = self._amount(count)
         for k in range(times):
-            spans = named(pieces(k), self.n) if self._log else None
-            if self._log and np.any(count_of(spans) != count):
-                raise InputError("forward() takes the same number of pieces each time.")
-            self._add(Kind.RECEIVE, ranks, None, None, None if reduce else spans, src, amount=amount)
-            if reduce:
-                self._add(Kind.REDUCE, ranks, None, None, spans, amount=amount)
-            self._add(Kind.SEND, ranks, None, spans, None, dst, amount=amount)
+            rows = zip(lanes, channels, sources, targets, strict=True)
+            given = spans_of(k) if self._log else [None] * len(lanes)
+            for (lane, channel, source, target), spans in zip(rows, given, strict=True):
+                if self._log and np.any(count_of(spans) != count):
+                    raise InputError("forward() takes the same number of pieces each time.")
+                self._add(Kind.RECEIVE, ranks, lane, None, None if reduce else spans, source, amount=amount)
+                if reduce:
+                    self._add(Kind.REDUCE, ranks, lane, None, spans, amount=amount)
+                self._add(Kind.SEND, ranks, lane, spans, None, target, channel, amount=amount)
 
     def reduce(self, rank: ArrayLike, pieces: Pieces, into: Pieces, *, lane: int | None = None) -> range:
         """Add some of a rank's pieces to others."""

@@ -24,8 +24,12 @@ def groups(draw):
             st.sampled_from([(1,), (2,), (3,), (4,), (5,), (7,), (2, 2), (3, 2)]), min_size=1, max_size=3
         ).filter(lambda shapes: np.prod([np.prod(shape) for shape in shapes]) <= 24)
     )
-    topologies = tuple(TOPOLOGIES[draw(st.sampled_from(["torus", "mesh"]))](shape) for shape in levels)
-    network = Network(tuple("abc"[: len(levels)]), topologies, (1,) * len(levels))
+    topologies = tuple(
+        TOPOLOGIES[draw(st.sampled_from(["torus", "mesh", "full"]))](shape) for shape in levels
+    )
+    network = Network(
+        tuple("abc"[: len(levels)]), topologies, (1, *[draw(st.integers(1, 7))] * 2)[: len(levels)]
+    )
     everyone = list(range(network.n_ranks))
     some = st.lists(st.sampled_from(everyone), min_size=1, unique=True)
     first = st.integers(1, len(everyone)).map(lambda n: everyone[:n])

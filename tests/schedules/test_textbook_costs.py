@@ -87,7 +87,8 @@ COSTS = {
 
 
 def test_no_algorithm_is_left_out():
-    assert {*COSTS, "in_network"} == set(built_in())
+    on_rails = {"multi_ring", "multi_tree", "nvls_tree", "sharp", "nvls_sharp"}  # Worked in test_rails.py.
+    assert {*COSTS, "in_network", *on_rails} == set(built_in())
     assert all(set(costs) == set(built_in()[name].collectives) for name, costs in COSTS.items())
 
 
