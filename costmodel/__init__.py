@@ -15,10 +15,9 @@ if TYPE_CHECKING:
     from costmodel.measurements import read_measurements
     from costmodel.model.compiling import Model, compile
     from costmodel.outputs.plots import plot_sweep
-    from costmodel.outputs.stream import stream_sweep
+    from costmodel.outputs.stream_sweep import stream_sweep
     from costmodel.search import NothingFeasible, Problem, optimize
-    from costmodel.sweeps.reduce import reduce_sweep
-    from costmodel.sweeps.tabulate import sweep
+    from costmodel.sweeps.sweep import reduce_sweep, sweep
     from schedules.communicator import Communicator
 
 __all__ = [
@@ -37,9 +36,8 @@ _HOMES = {
     "costmodel.outputs.plots": ("plot_sweep",),
     "costmodel.explanation.reporting": ("report",),
     "costmodel.search": ("NothingFeasible", "Problem", "optimize"),
-    "costmodel.sweeps.reduce": ("reduce_sweep",),
-    "costmodel.outputs.stream": ("stream_sweep",),
-    "costmodel.sweeps.tabulate": ("sweep",),
+    "costmodel.outputs.stream_sweep": ("stream_sweep",),
+    "costmodel.sweeps.sweep": ("reduce_sweep", "sweep"),
     "schedules.communicator": ("Communicator",),
 }
 _PUBLIC_PACKAGES = ("commands", "comms", "placement", "search", "uncertainty")

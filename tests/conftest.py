@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+os.environ["COSTMODEL_PROGRESS"] = "0"  # Or a slow machine would add lines to what commands say.
+
 settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
 )

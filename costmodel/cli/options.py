@@ -39,7 +39,7 @@ def read_overrides(assignments: list[str] | None) -> dict[str, Any]:
     return overrides
 
 
-def open_study(study: str, assignments: list[str] | None) -> Study:
+def open_study(study: str, assignments: list[str] | None, to_search: bool = False) -> Study:
     from costmodel.studies import load_study
 
-    return load_study(study, read_overrides(assignments))
+    return load_study(study, read_overrides(assignments), to_search=to_search)

@@ -14,10 +14,9 @@ from costmodel.jobs.job import Detail, Engine, Job
 from costmodel.model.job_model import JobModel
 from costmodel.studies import Study
 from costmodel.studies.axes import Choices, SweepAxis
-from costmodel.sweeps.grid import Boxes
-from costmodel.sweeps.selection import Selection, read_selection
+from costmodel.sweeps.selection import read_selection
+from costmodel.sweeps.stream import Stream
 from costmodel.sweeps.sweeper import Sweeper
-from schedules.arrays import Ints
 
 # Above either, finding the best row would take longer than explaining it.
 MODEST_POINTS = 5_000_000
@@ -73,7 +72,10 @@ def default_row(study: Study, engine: Engine) -> tuple[int, str]:
     ):
         return 0, "the first, as the grid is too large to search here"
     selection = read_selection(study, top=1)
-    rows = best_rows(sweeper, selection)
+    stream = Stream(sweeper)
+    if study.sampled_in([*selection.exprs, *(constraint.expr for constraint in study.constraints)]):
+        stream.sample()
+    rows = stream.chosen(selection).rows
     if not len(rows):
         return 0, "the first, as none is feasible"
     first = selection.order[0]
@@ -92,9 +94,3 @@ def affordable_points(sweeper: Sweeper) -> float:
         for key in sweeper.structures.designs
     ]
     return _CORRECTED_WORK * len(steps) / sum(steps) if any(steps) else math.inf
-
-
-def best_rows(sweeper: Sweeper, selection: Selection) -> Ints:
-    """The feasible rows that a selection keeps, best first."""
-    boxes = Boxes(sweeper.study.shape)
-    return selection.ranked(selection.merged(selection.of_box(sweeper, box) for box in boxes))

@@ -1,7 +1,8 @@
 """A folder of Parquet files that is one table, and that an interrupted run can finish.
 
 Part `k` holds the rows of block `k`, and appears by a rename or not at all. So the parts that are there are
-the whole record of progress, and the manifest only says whose they are.
+the whole record of progress, and the manifest only says whose they are. A part that takes long is
+first saved in pieces, which readers do not see.
 """
 
 from __future__ import annotations
@@ -15,11 +16,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from costmodel.outputs.files import replacing
 from schedules.errors import InputError
 
 FORMAT = 1
 MANIFEST = "_manifest.json"  # Readers of Parquet skip names that start with _ or a dot.
+_PIECES = "_pieces"
 _KIND = "costmodel sweep"
 _LEFTOVER = re.compile(r"\.(part-\d+|_manifest)\.[0-9a-f]{8}\.tmp\.(parquet|json)")
 _PART = re.compile(r"part-\d+\.parquet")
@@ -29,6 +34,7 @@ _DIFFERENCES = {
     "breakdown": "this study with another choice of --breakdown",
     "engine": "this study on another engine",
     "release": "this study by another release of costmodel",
+    "uncertain": "this study with other uncertain figures",
 }
 
 
@@ -38,32 +44,68 @@ class Folder:
     def __init__(self, path: Path, manifest: dict[str, Any]) -> None:
         self.path, self._manifest = path, manifest
         self.block_size: int = manifest["block_size"]
+        self.schema: pa.Schema | None = None  # A folder keeps the columns that it was started with.
+        self._n_parts = 0
 
     def finished_parts(self, n_parts: int) -> dict[int, int]:
-        """The rows in each part that is there and whole."""
-        import pyarrow as pa
-        import pyarrow.parquet as pq
-
-        rows = {}
+        """The rows in each part that is there and whole. Call it first: it also finds their `schema`."""
+        self._n_parts, rows = n_parts, {}
         for name in filter(_PART.fullmatch, os.listdir(self.path)):
             index = int(name.removeprefix("part-").removesuffix(".parquet"))
-            if index < n_parts and name == _part_name(index, n_parts):
-                with suppress(OSError, pa.ArrowException):
-                    rows[index] = pq.read_metadata(self.path / name).num_rows
+            if index < n_parts and name == self._part(index).name and (found := _metadata(self.path / name)):
+                rows[index], self.schema = found.num_rows, self.schema or found.schema.to_arrow_schema()
+        for path in () if self.schema else (self.path / _PIECES).glob("part-*"):
+            if found := _metadata(path):
+                self.schema = found.schema.to_arrow_schema().remove(0)
+                break
         return rows
 
-    def write_part(self, index: int, n_parts: int, content: bytes) -> None:
-        _write(self.path / _part_name(index, n_parts), content)
+    def write_part(self, index: int, content: bytes) -> None:
+        self._write(self._part(index), content)
+        self._drop_pieces(f"{self._part(index).stem}.*")
 
-    def note(self, **facts: Any) -> None:
-        """Add to the manifest."""
+    def has_piece(self, index: int, piece: int) -> bool:
+        return _metadata(self._piece(index, piece)) is not None
+
+    def write_piece(self, index: int, piece: int, content: bytes) -> None:
+        """It has its rows' numbers as one more column, the first."""
+        self._write(self._piece(index, piece), content)
+
+    def read_piece(self, index: int, piece: int) -> pa.Table:
+        with pq.ParquetFile(self._piece(index, piece)) as file:
+            return file.read()
+
+    def finish(self, rows: int) -> None:
+        self._note(rows=rows, complete=True)
+        self._drop_pieces("part-*")
+        with suppress(OSError):
+            (self.path / _PIECES).rmdir()
+
+    def _part(self, index: int) -> Path:
+        """Names are of one width, since readers take the files in their order."""
+        return self.path / f"part-{index:0{max(5, len(str(self._n_parts)))}d}.parquet"
+
+    def _piece(self, index: int, piece: int) -> Path:
+        return self.path / _PIECES / f"{self._part(index).stem}.{piece}.parquet"
+
+    def _drop_pieces(self, pattern: str) -> None:
+        for path in [path for start in ("", ".") for path in (self.path / _PIECES).glob(start + pattern)]:
+            with suppress(OSError):
+                path.unlink()
+
+    def _write(self, path: Path, content: bytes) -> None:
+        # Not before there are rows: a run that fails at once leaves the folder free for the next.
+        self._note(parts=self._n_parts, rows=None, complete=False)
+        _write(path, content)
+
+    def _note(self, **facts: Any) -> None:
         if facts.items() - {key: self._manifest.get(key) for key in facts}.items():
             self._manifest |= facts
             _write(self.path / MANIFEST, json.dumps(self._manifest, indent=2).encode() + b"\n")
 
 
 @contextmanager
-def claim(path: Path, identity: Mapping[str, Any], block_size: int) -> Iterator[Folder]:
+def claim(path: Path, identity: Mapping[str, Any], block_size: int, **facts: Any) -> Iterator[Folder]:
     """A new or empty folder, or one that a run of the same `identity` started. Any other is left alone."""
     try:
         if path.exists() and not path.is_dir():
@@ -80,7 +122,7 @@ def claim(path: Path, identity: Mapping[str, Any], block_size: int) -> Iterator[
                 f"{path} already holds other files, such as {others[0]}. Give a new or an empty folder."
             )
         else:
-            manifest = {"kind": _KIND, "format": FORMAT, **identity, "block_size": block_size}
+            manifest = {"kind": _KIND, "format": FORMAT, **identity, "block_size": block_size, **facts}
         for name in filter(_LEFTOVER.fullmatch, names):
             with suppress(OSError):
                 (path / name).unlink()
@@ -99,7 +141,7 @@ def _read_manifest(path: Path, identity: Mapping[str, Any]) -> dict[str, Any]:
         found = manifest.get("format")
         raise InputError(f"{path} has format {found}, and this release writes format {FORMAT}. {advice}")
     for key, difference in _DIFFERENCES.items():
-        if manifest.get(key) != identity[key]:
+        if manifest.get(key) != identity[key] and (key in manifest or key != "uncertain"):
             raise InputError(f"{path} holds a sweep of {difference}. {advice}")
     if type(manifest.get("block_size")) is not int or manifest["block_size"] < 1:
         raise InputError(f"{path / MANIFEST} is damaged: it has no block_size. {advice}")
@@ -127,9 +169,11 @@ def _locked(path: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _part_name(index: int, n_parts: int) -> str:
-    """Of one width, since readers take the files in the order of their names."""
-    return f"part-{index:0{max(5, len(str(n_parts)))}d}.parquet"
+def _metadata(path: Path) -> pq.FileMetaData | None:
+    """None unless the file is there and whole."""
+    with suppress(OSError, pa.ArrowException):
+        return pq.read_metadata(path)
+    return None
 
 
 def _write(path: Path, content: bytes) -> None:

@@ -16,7 +16,7 @@ from costmodel.inputs.limits import MAX_STRUCTURES
 from costmodel.jobs.design import Design, collective_design, start_design
 from costmodel.jobs.ranks import RANK_SETTINGS, DoesNotFit
 from costmodel.machines import change_machine
-from costmodel.studies.axes import Choices, Numbers, SweepAxis
+from costmodel.studies.axes import Choices, Column, Numbers, SweepAxis
 from costmodel.studies.settings import expressions_in, is_count, shown
 from costmodel.studies.study import Study
 from schedules.arrays import Ints
@@ -32,6 +32,7 @@ class Structures:
         self.study = study
         parts = [_kinds(axis, study.structural) for axis in study.axes]
         self.kinds = [kinds for kinds, _ in parts]
+        self._firsts = [first for _, first in parts]
         count = math.prod(len(first) for _, first in parts)
         if count > MAX_STRUCTURES:
             raise InputError(
@@ -51,13 +52,44 @@ class Structures:
             with located(_place_of(misfits[0], study)):
                 raise InputError(str(misfits[0]))
 
+    @property
+    def first_rows(self) -> Ints:
+        """Where each structure first comes in the table."""
+        rows = np.zeros(1, np.int64)
+        for first, length in zip(self._firsts, self.study.shape, strict=True):
+            rows = np.add.outer(rows * length, first).ravel()
+        return rows
+
+    @property
+    def run_length(self) -> int:
+        """How many consecutive rows are sure to share a structure."""
+        last = max((k for k, first in enumerate(self._firsts) if len(first) > 1), default=-1)
+        return math.prod(self.study.shape[last + 1 :])
+
+    def name(self, key: Key) -> str:
+        """Such as "structure 3 of 8 (algorithm ring, chunks 4)"."""
+        if len(self.designs) == 1:
+            return "the study's one structure"
+        place = np.ravel_multi_index(key, [len(first) for first in self._firsts])
+        values = [
+            f"{c.title} {c.shown[c.codes[entry]] if isinstance(c, Choices) else f'{c.values[entry]:g}'}"
+            for k, c in self.study.swept()
+            if len(self._firsts[k]) > 1 and _is_structural(c, self.study.structural)
+            for entry in [self._firsts[k][key[k]]]
+        ]
+        return f"structure {place + 1:,} of {len(self.designs):,} ({', '.join(values)})"
+
+
+def _is_structural(column: Column, structural: frozenset[str]) -> bool:
+    return column.name in structural or (isinstance(column, Choices) and not column.is_label)
+
 
 def _kinds(axis: SweepAxis, structural: frozenset[str]) -> tuple[Ints, Ints]:
     """The kind of each entry, and the first entry of each kind."""
     kinds = np.zeros(len(axis), np.int64)
     first = kinds[:1]
     for column in axis.columns:
-        if column.name in structural or (isinstance(column, Choices) and not column.is_label):
+        if _is_structural(column, structural):
             own = (
                 column.codes
                 if isinstance(column, Choices)

@@ -6,19 +6,22 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from costmodel.inputs.expressions import name
+from costmodel.inputs.expressions import call, name
+from costmodel.jobs.activity import doing
 from costmodel.search.fronts import anchors, front
 from costmodel.search.landscape import FAR
 from costmodel.search.local import Found, Search
 from costmodel.search.problem import Problem
-from costmodel.studies.workloads import Workloads
-from costmodel.sweeps.grid import Boxes
+from costmodel.studies.workloads import Workloads, by_workload
+from costmodel.sweeps.frames import Block
 from costmodel.sweeps.layout import Output
-from costmodel.sweeps.pareto import pareto_front
+from costmodel.sweeps.selection import Kept, Selection
+from costmodel.sweeps.stream import Stream
 from costmodel.sweeps.sweeper import Progress
 from schedules.arrays import Floats, Ints
 from schedules.errors import InputError
@@ -34,31 +37,10 @@ class Candidates(NamedTuple):
     scores: Floats
     workloads: Ints
 
-    def take(self, places: np.ndarray) -> Candidates:
-        return Candidates(*(array[places] for array in self))
-
-    def joined(self, other: Candidates) -> Candidates:
-        return Candidates._make(map(np.concatenate, zip(self, other, strict=True)))
-
-    def best(self, count: int) -> Candidates:
-        """By workload and best first: so many of each, or with several objectives its whole front."""
-        if self.scores.shape[1] > 1:
-            kept = [own[pareto_front(self.scores[own])] for own in by_workload(self.workloads)]
-            self, count = self.take(np.concatenate([self.rows[:0], *kept])), len(self.rows)
-        elif len(self.rows) > count and not np.ptp(self.workloads):  # This spares sorting a whole block.
-            self = self.take(self.scores[:, 0] <= np.partition(self.scores[:, 0], count)[count])
-        ordered = self.take(np.lexsort((self.rows, *self.scores.T[::-1], self.workloads)))
-        return ordered.take(ordered.places < count)
-
     @property
     def places(self) -> Ints:
         """Of designs in order, the place of each within its workload."""
         return np.arange(len(self.rows)) - np.searchsorted(self.workloads, self.workloads)
-
-
-def by_workload(workloads: Ints) -> list[Ints]:
-    order = np.argsort(workloads, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(workloads[order])) + 1) if len(order) else []
 
 
 class ListedGrid:
@@ -70,14 +52,10 @@ class ListedGrid:
             axis.take([0]) if k in problem.continuous else axis for k, axis in enumerate(problem.study.axes)
         ]
         listed = replace(problem.study, axes=tuple(axes))
-        self.shape, self.size, self._workloads = listed.shape, listed.n_points, Workloads(listed, per)
-        self.all_workloads: set[int] = set()
+        self.shape, self.size, self.workloads = listed.shape, listed.n_points, Workloads(listed, per)
         self._reasons: Counter[str] = Counter()
         self._nearest = math.inf, ""
-        none = np.zeros(0, np.int64)
-        self._none = Candidates(
-            none, np.zeros((0, len(problem.continuous))), np.zeros((0, len(problem.objectives))), none
-        )
+        self.stream = Stream(problem.sweeper, progress=progress)
 
     def entries(self, rows: Ints) -> Ints:
         return (
@@ -87,9 +65,24 @@ class ListedGrid:
         )
 
     def run(self, count: int, front_points: int, seed: int) -> Candidates:
-        return (self._searched(front_points, seed) if self.problem.continuous else self._listed(count)).best(
-            count
-        )
+        """By workload and best first: so many of each, or with several objectives its whole front."""
+        aims, workloads = self.problem.objectives, self.workloads if self.workloads.count > 1 else None
+        finite = reduce(partial(call, "and"), (call("<", call("abs", aim.expr), math.inf) for aim in aims))
+        selection = Selection(finite, aims if aims[1:] else (), aims, None if aims[1:] else count, workloads)
+        if self.problem.continuous:
+            kept, numbers = self._searched(front_points, seed)
+            places = selection.ranked(kept)
+            kept, numbers = kept.take(places), numbers[places]
+        else:
+            kept = self.stream.chosen(selection)
+            numbers = np.zeros((len(kept.rows), 0))
+            if len(np.unique(self.workloads.of(kept.rows))) < self.workloads.count:
+                left_out = call("not", call("and", name("feasible"), finite))
+                found = self.stream.blocks(
+                    _reasons, outputs=[Output("reason", name("reason"))], where=left_out
+                )
+                self._reasons = sum(found, Counter())
+        return Candidates(kept.rows, numbers, kept.keys.T, self.workloads.of(kept.rows))
 
     def why_not(self) -> str:
         """The commonest reasons why designs were infeasible."""
@@ -101,33 +94,14 @@ class ListedGrid:
         nearest = f" At best, {reason} by {100 * miss:.3g}%." if 0 < miss < FAR else ""
         return f"{'; '.join(reasons)}.{nearest}"
 
-    def _listed(self, count: int) -> Candidates:
-        problem, kept = self.problem, self._none
-        outputs = [Output(str(k), objective.expr) for k, objective in enumerate(problem.objectives)]
-        for box in Boxes(self.shape):
-            results = [Output(title, name(title)) for title in ("feasible", "reason")]
-            block = problem.sweeper.block(box, [*outputs, *results], self._progress)
-            columns = [np.broadcast_to(block[output.title], box.shape).ravel() for output in outputs]
-            scores, rows = np.stack(columns, axis=1) * problem.signs, box.start + np.arange(box.size)
-            feasible = np.broadcast_to(block["feasible"], box.shape).ravel() & np.isfinite(scores).all(axis=1)
-            workloads = self._workloads.of(rows)
-            self.all_workloads.update(workloads[np.flatnonzero(np.diff(workloads, prepend=-1))].tolist())
-            codes = np.broadcast_to(block["reason"].codes, box.shape).ravel()[~feasible]
-            for reason, number in zip(block["reason"].names, np.bincount(codes).tolist(), strict=False):
-                self._reasons += Counter({reason or "an objective is not a finite number": number})
-            found = Candidates(rows, np.zeros((len(rows), 0)), scores, workloads).take(feasible)
-            kept = kept.joined(found.best(count)).best(count)
-        return kept
-
-    def _searched(self, front_points: int, seed: int) -> Candidates:
+    def _searched(self, front_points: int, seed: int) -> tuple[Kept, Floats]:
         problem, kept = self.problem, list[tuple[int, Floats, Floats]]()
         if self.size > MAX_SEARCHES:
             raise InputError(
                 f"the listed values make {self.size:,} combinations, each with a search of its own. The "
                 f"limit is {MAX_SEARCHES:,}. Write numeric axes as {{from, to}}, with no step or factor."
             )
-        workloads = self._workloads.of(np.arange(self.size))
-        self.all_workloads.update(workloads.tolist())
+        workloads = self.workloads.of(np.arange(self.size))
         for own in by_workload(workloads):
             rows, searches = list[int](), list[tuple[Search, list[Found]]]()
             for row in own.tolist():
@@ -136,8 +110,9 @@ class ListedGrid:
                     int(kinds[e]) for kinds, e in zip(problem.sweeper.structures.kinds, entries, strict=True)
                 )
                 listed = problem.sweeper.values(entries)
-                search = Search(problem.landscape(key), listed, seed)
-                if not (found := anchors(search)):
+                with doing("searching", problem.sweeper.structures.name(key)):
+                    found = anchors(search := Search(problem.landscape(key), listed, seed))
+                if not found:
                     miss = search.nearest_miss()
                     self._reasons[miss[1]] += 1
                     self._nearest = min(self._nearest, miss)
@@ -149,10 +124,18 @@ class ListedGrid:
                 self._progress(1)
             for place, point in front(searches, front_points) if searches else ():
                 kept.append(_kept(rows[place], searches[place][0], point))
-        if not kept:
-            return self._none
-        found_rows, numbers, scores = map(np.array, zip(*kept, strict=True))
-        return Candidates(found_rows, numbers, scores, workloads[found_rows])
+        numbers = np.reshape([own for _, own, _ in kept], (-1, len(problem.continuous)))
+        scores = np.reshape([own for _, _, own in kept], (-1, len(problem.objectives)))
+        return Kept(np.array([row for row, _, _ in kept], np.int64), scores.T), numbers
+
+
+def _reasons(block: Block) -> Counter[str]:
+    counts = Counter[str]()
+    for code, count in enumerate(np.bincount(block.flat("reason")).tolist() if block.span.size else ()):
+        counts += Counter(
+            {block.columns["reason"].names[code] or "an objective is not a finite number": count}
+        )
+    return counts
 
 
 def _kept(row: int, search: Search, found: Found) -> tuple[int, Floats, Floats]:

@@ -26,7 +26,7 @@ def plot_designs(table: pd.DataFrame, study: StudySource) -> Figure:
     """For a table from `optimize`: the best designs as bars, or the front for each pair of objectives."""
     if not table.attrs.get("objectives") or not len(table):
         raise InputError("plot_designs takes the table that optimize returns. For a sweep, use plot_sweep.")
-    study = load_study(study)
+    study = load_study(study, to_search=True)
     return (_front if len(table.attrs["objectives"]) > 1 else _ranking)(table, study)
 
 

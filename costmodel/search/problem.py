@@ -20,8 +20,8 @@ from costmodel.studies.conditions import conditions_of
 from costmodel.studies.workloads import objectives_of
 from costmodel.sweeps.grid import parts_of_rows
 from costmodel.sweeps.layout import Output
-from costmodel.sweeps.sweeper import Sweeper, axis_titles
-from costmodel.sweeps.table import to_frame
+from costmodel.sweeps.stream import Stream
+from costmodel.sweeps.sweeper import Sweeper
 from schedules.arrays import Floats, Ints
 from schedules.errors import InputError, suggest
 
@@ -54,10 +54,12 @@ class Problem:
     """
 
     def __init__(self, study: StudySource, overrides: Mapping[str, Any] | None = None) -> None:
-        self.study = study = with_every_count(load_study(study, overrides))
+        self.study = study = with_every_count(load_study(study, overrides, to_search=True))
         self.sweeper = Sweeper(study)
         self.objectives, self.conditions = objectives_of(study), conditions_of(study)
         self.variables = tuple(variable_of(study, axis) for axis in study.axes)
+        aims = [*(o.expr for o in self.objectives), *(c.formula.expr for c in self.conditions)]
+        self.sampled = study.sampled_in(aims)  # The results of `uncertain` that the choice rests on.
         self._landscapes: dict[Key, Landscape] = {}
 
     @classmethod
@@ -72,7 +74,7 @@ class Problem:
         if not isinstance(bounds, Mapping) or not bounds:
             raise InputError('bounds is a mapping with at least one name, such as {"chunks": range(1, 9)}.')
         axes = {name: axis_from_bound(name, bound) for name, bound in bounds.items()}
-        return cls({"machine": machine, "objectives": "time_s", **(settings or {}), **more, "sweep": axes})
+        return cls({"machine": machine, **(settings or {}), **more, "sweep": axes})
 
     @property
     def constraints(self) -> tuple[str, ...]:
@@ -128,7 +130,10 @@ class Problem:
 
     def table(self, point: Point | ArrayLike) -> pd.DataFrame:
         """The rows that a sweep would give at these points, with a column for each objective."""
-        return self.tabulate(self._designs(point)[1])[1]
+        stream = self.stream_of(self._designs(point)[1])
+        if self.study.sampled_in(output.expr for output in stream.sweeper.layout):
+            stream.sample()
+        return stream.table()
 
     def __repr__(self) -> str:
         aims = ", ".join(f"{d} {o.title}" for d, o in zip(self.directions, self.objectives, strict=True))
@@ -139,6 +144,11 @@ class Problem:
     # What follows is for the searches and the adapters.
 
     def landscape(self, key: Key) -> Landscape:
+        if self.sampled:
+            raise InputError(
+                f"{self.sampled[0]} comes from the samples of uncertain, which only costmodel optimize over "
+                "listed values can aim at. Give each range a step or a factor, or use time_s."
+            )
         if key not in self._landscapes:
             variables = [self.variables[k] for k in self.continuous]
             self._landscapes[key] = Landscape(self.sweeper, key, variables, self.objectives, self.conditions)
@@ -172,8 +182,8 @@ class Problem:
             numbers[at] = land.numbers(land.repaired(listed, numbers[at], True) if repair else numbers[at])
         return Designs(entries, numbers)
 
-    def tabulate(self, designs: Designs) -> tuple[Sweeper, pd.DataFrame]:
-        """A study whose rows are these designs, ready to run, and its table."""
+    def stream_of(self, designs: Designs) -> Stream:
+        """That of a study whose rows are these designs, with a column for each objective."""
         numbers = dict(zip(self.continuous, designs.numbers.T, strict=True))
         columns: list[Column] = []
         for k, column in self.study.swept():
@@ -189,8 +199,7 @@ class Problem:
         sweeper = Sweeper(study, self.sweeper.engine)
         present = {str(output.expr) for output in sweeper.layout}
         sweeper.layout += [Output(o.title, o.expr) for o in self.objectives if str(o.expr) not in present]
-        count = len(designs.entries)
-        return sweeper, to_frame([((count,), sweeper.rows(np.arange(count)))], count, axis_titles(sweeper))
+        return Stream(sweeper)
 
     def _designs(self, point: Point | ArrayLike) -> tuple[tuple[int, ...], Designs]:
         is_named = isinstance(point, Mapping) or hasattr(point, "columns")

@@ -11,16 +11,15 @@ import numpy as np
 from costmodel.inputs.fields import read_whole
 from costmodel.jobs.caveats import warn_of
 from costmodel.jobs.job import Engine
-from costmodel.search.candidates import ListedGrid, by_workload
+from costmodel.search.candidates import ListedGrid
 from costmodel.search.fronts import spread
 from costmodel.search.problem import Designs, Problem
 from costmodel.search.second_opinion import MAX_STEPS, with_second_opinion
 from costmodel.search.variables import spacing_of, variable_of
 from costmodel.studies import StudySource
-from costmodel.studies.workloads import workload_names
-from costmodel.sweeps.sampling import with_uncertainty
+from costmodel.studies.uncertainty import read_uncertainty
+from costmodel.studies.workloads import by_workload, workload_names
 from costmodel.sweeps.sweeper import Progress
-from costmodel.sweeps.uncertain import read_uncertainty
 from schedules.errors import InputError
 
 if TYPE_CHECKING:
@@ -67,7 +66,7 @@ class Optimization:
         if isinstance(study, Problem):
             problem.sweeper.engine = study.sweeper.engine
         loaded = problem.study
-        self._uncertainty = read_uncertainty(problem.sweeper) if "uncertain" in loaded.fields else None
+        self._uncertainty = read_uncertainty(loaded) if "uncertain" in loaded.fields else None
         self.per = self._uncertainty.per if self._uncertainty and per is None else workload_names(loaded, per)
         if per is None:  # A size that is given only its two ends is there to be searched.
             ranges = {problem.study.axes[k].name for k in problem.continuous}
@@ -84,20 +83,28 @@ class Optimization:
         several = any(len(c) > 1 for _, c in problem.study.swept() if c.name in self.per)
         count = (1 if several else TOP) if top is None else read_whole(top, "top")
         points = FRONT_POINTS if top is None else min(count, _MOST_FRONT_POINTS)
+        uncertainty = self._uncertainty and self._uncertainty._replace(per=self.per)
+        if problem.sampled and not problem.continuous:  # The choice rests on the samples of every design.
+            survey.stream.uncertainty = uncertainty
+            survey.stream.sample()
         found = survey.run(max(count, _CONTENDERS) if self._uncertainty else count, points, seed)
         warn_of(problem.sweeper.caveats)
         if not len(found.rows):
             raise NothingFeasible(f"no design is feasible: {survey.why_not()}")
-        if lacking := len(survey.all_workloads) - len(np.unique(found.workloads)):
+        if lacking := survey.workloads.count - len(np.unique(found.workloads)):
             warnings.warn(
-                f"{lacking:,} of the {len(survey.all_workloads):,} workloads (by {', '.join(self.per)}) "
+                f"{lacking:,} of the {survey.workloads.count:,} workloads (by {', '.join(self.per)}) "
                 f"have no feasible design: {survey.why_not()}",
                 stacklevel=3,
             )
 
-        sweeper, table = problem.tabulate(Designs(survey.entries(found.rows), found.numbers))
-        if self._uncertainty:
-            table = with_uncertainty(sweeper, table, self._uncertainty._replace(per=self.per))
+        stream = problem.stream_of(Designs(survey.entries(found.rows), found.numbers))
+        if sampled := survey.stream.sampled:
+            stream.sampled = sampled._replace(columns=sampled.at(found.rows))
+        else:
+            stream.uncertainty = uncertainty
+            stream.sample()
+        sweeper, table = stream.sweeper, stream.table()
         if not is_front:
             kept = np.flatnonzero(found.places < count)
         elif top is None:

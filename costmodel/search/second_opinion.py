@@ -8,7 +8,7 @@ import numpy as np
 
 from costmodel.jobs.job import Detail, Engine
 from costmodel.sweeps.sweeper import Sweeper
-from costmodel.sweeps.unconstrained import indexed, parts_of
+from costmodel.sweeps.unconstrained import indexed
 from schedules.arrays import Ints
 from schedules.errors import TooLarge
 
@@ -28,7 +28,7 @@ def with_second_opinion(
     times, notes = np.full(len(table), np.nan), [""] * len(table)
     contended, left, steps = False, max_steps, dict[object, int]()
     for place in order.tolist():
-        ((key, entries, _, _),) = parts_of(sweeper, table.index.to_numpy()[[place]])
+        ((key, entries, _, _),) = sweeper.parts(table.index.to_numpy()[[place]])
         values = indexed(sweeper.values(entries), 0)
         scope, choice = sweeper.price(key, values), sweeper.choice(key)
         if not scope["contended"]:

@@ -53,7 +53,7 @@ def plot_winners(
 
     from costmodel.outputs.figures import new_figure
 
-    loaded = None if study is None else load_study(study)
+    loaded = None if study is None else load_study(study, to_search=True)
     x, y = map_axes(list(table.columns), x, y)
     if "time_s" not in table or not {"chosen", "algorithm"} & set(table):
         raise InputError("the map of winners needs time_s, and algorithm set to auto or swept.")

@@ -13,7 +13,7 @@ from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import NUMBER, SIZE, Dimension
 from costmodel.studies.axes import Choices, Numbers
 from costmodel.studies.program_names import count_variables, text_variables, words_in
-from costmodel.studies.results import RESERVED, RESULTS, Result, results_on
+from costmodel.studies.results import PERCENTILES, RESERVED, RESULTS, Result, results_on
 from costmodel.studies.settings import Settings, expressions_in, is_count
 from costmodel.studies.study import Study
 from schedules.errors import InputError, located, suggest
@@ -34,7 +34,7 @@ def with_names(study: Study, settings: Settings) -> Study:
     numbers |= {column.name for _, column in study.swept()}
     results = _results(study, settings, {*variables, *study.metrics})
     usable = {
-        key for key, result in results.items() if key == result.title.lower() and result.stage == "priced"
+        key for key, result in results.items() if key == result.title.lower() and result.stage != "checked"
     }
     study = replace(
         study, names=frozenset({*numbers, *settings.structural, *usable, *study.metrics}), results=results
@@ -60,6 +60,12 @@ def with_names(study: Study, settings: Settings) -> Study:
     places = {**study.places, **{name: metric.place for name, metric in study.metrics.items()}}
     for own in dict.fromkeys(map(tuple, inherited)):
         check_cycles({k: e for k, e in (*own, *structural, *numeric) if e.op != "number"} | metrics, places)
+    for constraint in study.constraints:
+        for key in set(study.sampled_in([constraint.expr])) - PERCENTILES.keys():
+            with located(constraint.place):
+                raise InputError(
+                    f"{key} follows from the constraints, so none can use it. Give it to --where."
+                )
     defined = [*numeric, *(pair for own in inherited for pair in own)]
     _check_axes_used(study, settings, [*(e for _, e in (*defined, *structural)), *(f.expr for f in formulas)])
 

@@ -31,8 +31,13 @@ _BLOCKS = (
 )  # fmt: skip
 
 
-def load_study(source: StudySource, overrides: Mapping[str, Any] | None = None) -> Study:
-    """Read and check a study. `overrides` fixes or sweeps settings and variables, as `--set` does."""
+def load_study(
+    source: StudySource, overrides: Mapping[str, Any] | None = None, *, to_search: bool = False
+) -> Study:
+    """Read and check a study. `overrides` fixes or sweeps settings and variables, as `--set` does.
+
+    One `to_search` aims at the least time unless it has objectives, so its ranges need only their ends.
+    """
     path = None
     if isinstance(source, Study):
         if not overrides:
@@ -47,7 +52,10 @@ def load_study(source: StudySource, overrides: Mapping[str, Any] | None = None) 
         raise InputError(f'the study is "{excerpt(source)}". Give a path, a shipped study\'s name or a dict.')
     with located(str(path or "")):
         Fields(document, "the study").optional("format", check_format)
-        return _read(Fields(overridden(document, overrides) if overrides else document, "the study"), path)
+        document = overridden(document, overrides) if overrides else document
+        if to_search and "objectives" not in Fields(document, "the study"):
+            document = overridden(document, {"objectives": "time_s"})
+        return _read(Fields(document, "the study"), path)
 
 
 def _read(top: Fields, path: Path | None) -> Study:
@@ -103,6 +111,7 @@ def _read(top: Fields, path: Path | None) -> Study:
         top.optional("constraints", lambda value: _constraints(value, top.place("constraints")), ()),
         top.optional("columns", lambda value: tuple(_formulas(value, "columns"))),
         places,
+        settings.machines,
     )
     if study.n_points > MAX_POINTS:
         raise InputError(

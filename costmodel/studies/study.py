@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ import numpy as np
 from costmodel.inputs.expressions import Expr
 from costmodel.inputs.fields import Fields
 from costmodel.inputs.units import Dimension, exact_text
+from costmodel.machines import Machine
 from costmodel.studies.axes import Column, Numbers, SweepAxis
 from costmodel.studies.results import Result
 
@@ -42,6 +43,7 @@ class Study:
     constraints: tuple[Formula, ...]
     columns: tuple[Formula, ...] | None
     places: Mapping[str, str] = field(repr=False)  # Where each setting and variable is given.
+    machines: Sequence[Machine] = field(repr=False)  # Each that it names.
     structural: frozenset[str] = frozenset()  # The variables that some structural setting depends on.
     dimensions: Mapping[str, Dimension] = field(default_factory=dict, repr=False)  # Of every numeric name.
     names: frozenset[str] = field(default=frozenset(), repr=False)  # All that an expression may use.
@@ -82,6 +84,11 @@ class Study:
     def results_in(self, expr: Expr) -> set[str]:
         """The results among those."""
         return self.rests_on(expr) & self.results.keys()
+
+    def sampled_in(self, exprs: Iterable[Expr]) -> list[str]:
+        """The results of `uncertain` that some expressions rest on."""
+        used = {key for expr in exprs for key in self.results_in(expr)}
+        return sorted(key for key in used if self.results[key].stage == "sampled")
 
     def point(self, index: int) -> Study:
         """The study of one row of this one's table."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -64,12 +65,22 @@ class Workloads:
                 own = column.codes if isinstance(column, Choices) else column.values
                 self._kinds[k] = _numbered(self._kinds.get(k, 0) * len(column) + _numbered(own))
 
+    @property
+    def count(self) -> int:
+        return math.prod(int(kinds.max()) + 1 for kinds in self._kinds.values())
+
     def of(self, rows: Ints) -> Ints:
         found = np.zeros(len(rows), np.int64)
         for k, kinds in self._kinds.items():
             entries = rows // int(np.prod(self._shape[k + 1 :], dtype=np.int64)) % self._shape[k]
             found = found * len(kinds) + kinds[entries]
         return found
+
+
+def by_workload(workloads: Ints) -> list[Ints]:
+    """The places of each workload's rows."""
+    order = np.argsort(workloads, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(workloads[order])) + 1) if len(order) else []
 
 
 def _numbered(values: np.ndarray) -> Ints:

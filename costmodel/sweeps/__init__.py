@@ -1,1 +1,1 @@
-"""Running a study's grid through an engine, a block at a time, into a table."""
+"""Running a study's grid through an engine, as one stream of blocks."""

@@ -40,10 +40,14 @@ def fingerprint(study: Study) -> str:
         [study.metrics, study.constraints, study.columns],
         [program, list(_files_named(program, study))],
     )
-    digest = hashlib.sha256()
-    for piece in _pieces(parts, ()):
-        digest.update(len(piece).to_bytes(8, "little") + piece)
-    return digest.hexdigest()
+    return digest(parts)
+
+
+def digest(value: Any) -> str:
+    found = hashlib.sha256()
+    for piece in _pieces(value, ()):
+        found.update(len(piece).to_bytes(8, "little") + piece)
+    return found.hexdigest()
 
 
 def _pieces(value: Any, inside: tuple[int, ...]) -> Iterator[bytes]:

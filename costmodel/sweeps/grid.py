@@ -33,6 +33,12 @@ class Box(NamedTuple):
         return np.ix_(*(np.arange(part.start, part.stop) for part in self.ranges))
 
 
+def rows_of(span: Box | Ints, places: Ints | None = None) -> Ints:
+    """The numbers in the table of all the rows of a box or a list of rows, or of those at some places."""
+    places = np.arange(span.size) if places is None else places
+    return places + span.start if isinstance(span, Box) else span[places]
+
+
 class Part(NamedTuple):
     """Points of one structure: their entries along each axis, which broadcast, and their place in a block."""
 

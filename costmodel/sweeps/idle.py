@@ -1,16 +1,43 @@
-"""Finding the axes that change no result, without the whole table to look at."""
+"""Finding the axes that change no result, for a warning."""
 
 from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from costmodel.inputs.expressions import Labels
 from costmodel.sweeps.sweeper import Sweeper, axis_titles
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 PAIRS = 2048  # For each axis. A grid of no more points than this is looked at whole.
 
 
-def idle_axis_warnings(sweeper: Sweeper, seed: int = 0) -> list[str]:
+def idle_in_table(sweeper: Sweeper, table: pd.DataFrame) -> list[str]:
+    study, own = sweeper.study, axis_titles(sweeper)
+    results = [o for o in sweeper.layout if o.title not in own and table[o.title].dtype.kind in "fib"]
+    timed = [o for o in results if "time_s" in study.results_in(o.expr)]
+    if not timed or not np.isfinite(table[timed[0].title].to_numpy()).any():
+        return []
+    grids = [table[output.title].to_numpy().reshape(study.shape) for output in results]
+
+    def changes(grid: np.ndarray, axis: int) -> bool:
+        along = np.moveaxis(grid, axis, 0)  # Most axes show their effect at once, in their last entry.
+        return any(
+            not np.array_equal(part, np.broadcast_to(along[:1], part.shape), True)
+            for part in (along[-1:], along)
+        )
+
+    return [
+        f"the axis {axis.name} changes no result."
+        for k, axis in enumerate(study.axes)
+        if len(axis) > 1 and not any(changes(grid, k) for grid in grids)
+    ]
+
+
+def idle_in_sample(sweeper: Sweeper, seed: int = 0) -> list[str]:
     """Compares rows with others that differ from them along one axis only."""
     study, generator = sweeper.study, np.random.default_rng(seed)
     own = axis_titles(sweeper)

@@ -11,7 +11,6 @@ from costmodel.jobs.caveats import warn_of
 from costmodel.jobs.job import Engine
 from costmodel.studies import Study
 from costmodel.studies.results import PART_PREFIX
-from costmodel.sweeps.grid import Boxes
 from costmodel.sweeps.sweeper import Sweeper
 from schedules.errors import InputError
 
@@ -26,7 +25,7 @@ def price_one(study: Study, engine: Engine | None = None) -> dict[str, Any]:
     (design,) = sweeper.structures.designs.values()
     if design.collective is None:
         raise InputError(design.reason)
-    row = {title: _plain(values) for title, values in sweeper.block(Boxes(())[0]).items()}
+    row = {title: _plain(values) for title, values in sweeper.rows(np.zeros(1, np.int64)).items()}
     warn_of(sweeper.caveats)
     parts = {t.removeprefix(PART_PREFIX): row.pop(t) for t in list(row) if t.startswith(PART_PREFIX)}
     size = float(Scope(design.definitions)["size"])

@@ -69,6 +69,8 @@ class Results(Scope):
 
     def __getitem__(self, key: str) -> Any:
         if key not in self.values and key not in self.definitions and (result := self._results.get(key)):
+            if result.stage == "sampled":  # Undefined, unless it came with the values.
+                return np.float64(np.nan)
             family, member = result.member
             read = FROM_THE_ENGINE.get(family or result.title)
             self.values[key] = (
@@ -91,6 +93,7 @@ class Pricing:
             **{key: metric.expr for key, metric in study.metrics.items()},
         }
         self._labels = {k: Labels.of(text) for k, text in design.labels.items() if k not in self.definitions}
+        self._constraints = [(c, set(study.sampled_in([c.expr]))) for c in study.constraints]
         self._detail = self.detail_for(constraint.expr for constraint in study.constraints)
 
     def detail_for(self, exprs: Iterable[Expr]) -> Detail:
@@ -112,7 +115,9 @@ class Pricing:
         priced, winner = self.choice.price(numbers, max(detail, self._detail))
         outcome = Outcome(self.choice, numbers, priced, winner, priced.time)
         results = Results(self, settings.values, outcome)
-        for constraint in self.study.constraints:
+        for constraint, sampled in self._constraints:
+            if not sampled <= values.keys():  # It is judged once the samples are in.
+                continue
             fails = ~holds(constraint, results)
             if fails.any() and (fails := fails & np.isfinite(priced.time)).any():
                 priced = _ruled_out(priced, fails, f"the constraint {constraint.title} fails")

@@ -2,96 +2,119 @@
 
 from __future__ import annotations
 
+import itertools
 import warnings
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from costmodel.inputs.expressions import Scope, evaluate, name
-from costmodel.programs.structures import Key
+from costmodel.studies import Study
 from costmodel.studies.conditions import conjuncts, is_equation
+from costmodel.studies.objectives import Objective
 from costmodel.studies.results import PERCENTILES
+from costmodel.studies.uncertainty import Uncertainty
 from costmodel.studies.workloads import Workloads, objectives_of
-from costmodel.sweeps.layout import Output
-from costmodel.sweeps.sweeper import Sweeper
-from costmodel.sweeps.uncertain import Uncertainty, read_uncertainty
-from costmodel.sweeps.unconstrained import Unconstrained, indexed, parts_of
+from costmodel.sweeps.grid import Box, rows_of
+from costmodel.sweeps.pricing import holds
+from costmodel.sweeps.runners import Runner
+from costmodel.sweeps.sweeper import Progress, Sweeper
+from costmodel.sweeps.unconstrained import Unconstrained, indexed
 from schedules.arrays import Floats, Ints
-from schedules.errors import InputError, located
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-_BLOCK_POINTS = 2**20
 
 
-class _Block(NamedTuple):
+class Sampled(NamedTuple):
+    """The results of `uncertain`, by name, for the `rows` of a table in ascending order or else for all."""
+
+    rows: Ints | None
+    columns: dict[str, Floats]
+    attrs: dict[str, Any]  # For the table. Its "effects" rank the figures.
+
+    def at(self, span: Box | Ints) -> dict[str, Floats]:
+        places = rows_of(span)
+        if self.rows is not None:  # A row that was not sampled is priced only to learn the table's columns.
+            places = np.searchsorted(self.rows, places)
+            return {key: np.append(column, np.nan)[places] for key, column in self.columns.items()}
+        return {key: column[places] for key, column in self.columns.items()}
+
+
+class _Cases(NamedTuple):
     """Designs by cases."""
 
     time: Floats
     score: Floats  # The first objective, signed so that less is better.
     allowed: np.ndarray  # Whether the design works and meets the constraints.
+    percentiles: Floats  # Designs by `PERCENTILES`.
 
 
-def with_uncertainty(
-    sweeper: Sweeper,
-    table: pd.DataFrame,
-    uncertainty: Uncertainty | None = None,
-    *,
-    block_size: int = _BLOCK_POINTS,
-) -> pd.DataFrame:
-    """Add the percentiles and `win_rate` to rows of a study's table, whose index is their row numbers.
+class _Heat(NamedTuple):
+    """What some designs made of the samples, against only each other."""
 
-    A study with constraints also gets `feasible_rate`. `attrs["effects"]` ranks the figures. Only the
-    given rows compete. `block_size` bounds the memory and changes no result.
-    """
-    uncertainty = uncertainty or read_uncertainty(sweeper)
-    uncertainty.check_size(len(table))
-    rows, samples = table.index.to_numpy(np.int64), uncertainty.samples
-    columns = {title: np.full(len(rows), np.inf) for title in PERCENTILES} | {"win_rate": np.zeros(len(rows))}
-    feasible_rate = np.zeros(len(rows))
-    for title in {*columns, "feasible_rate"}.intersection(output.title for output in sweeper.layout):
-        raise InputError(f'the name "{title}" is taken by a result of uncertain. Choose another.')
+    columns: dict[str, Floats]
+    contest: _Contest | None  # Kept if their workload has other designs too.
+    swings: Floats
+    moved: set[str]  # The figures that a percentage changed.
 
-    places = np.flatnonzero(_feasible(sweeper, rows, block_size))
-    groups = Workloads(sweeper.study, uncertainty.per).of(rows[places])
+
+def sample_rows(
+    runner: Runner,
+    study: Study,
+    uncertainty: Uncertainty,
+    rows: Ints | None,
+    feasible: np.ndarray,
+    block_size: int,
+    progress: Progress | None,
+) -> Sampled:
+    """Those of the rows that are `feasible` compete. `block_size` bounds the memory and changes no result."""
+    places = np.flatnonzero(feasible)
+    designs = places if rows is None else rows[places]
+    groups = Workloads(study, uncertainty.per).of(designs)
     order = np.argsort(groups, kind="stable")
-    places, groups = places[order], np.unique(groups[order], return_inverse=True)[1]
-    sampler, effects = _Sampler(sweeper, uncertainty), _Effects(uncertainty)
-    ranks = [min(int(share * samples), samples - 1) for share in PERCENTILES.values()]
-    for batch in _batches(groups, max(1, block_size // sampler.n_cases)):
-        contest = _Contest(groups[batch[0].start], groups[batch[-1].stop - 1], samples)
-        for part in batch:
-            block = sampler.price(rows[places[part]])
-            for title, times in zip(PERCENTILES, np.sort(block.time[:, :samples]).T[ranks], strict=True):
-                columns[title][places[part]] = times
-            feasible_rate[places[part]] = block.allowed[:, :samples].mean(axis=1)
-            effects.add(block)
-            contest.enter(groups[part], block)
-        for part in batch:  # A workload too large for one block is priced again, not kept.
-            block = block if len(batch) == 1 else sampler.price(rows[places[part]])
-            columns["win_rate"][places[part]] = contest.shares(groups[part], block)
+    places, designs, groups = places[order], designs[order], np.unique(groups[order], return_inverse=True)[1]
+    columns = {title: np.full(len(feasible), np.inf) for title in PERCENTILES}
+    columns |= {title: np.zeros(len(feasible)) for title in ("win_rate", "feasible_rate")}
+    sampler, effects, moved = _Sampler(study, uncertainty), _Effects(uncertainty), set[str]()
+    progress = progress or (lambda _: None)
+    progress(len(feasible) - len(places))
 
-    table = table.assign(**columns, **({"feasible_rate": feasible_rate} if sweeper.study.constraints else {}))
-    aims_at_time = str(sampler.objective.expr) == "time_s"
-    table.attrs["effects"] = effects.ranked(None if aims_at_time else sampler.objective.title)
-    table.attrs["per"] = [c.title for _, c in sweeper.study.swept() if c.name in uncertainty.per]
-    table.attrs["axes"] = [c.title for _, c in sweeper.study.swept()]
-    for figure in sorted(sampler.idle) if len(places) else ():
-        warnings.warn(
-            f"{figure} is zero or unlimited, so a percentage of it changes nothing. Give it a range.",
-            stacklevel=2,
-        )
-    return table
+    def heats(parts: list[slice], is_whole: bool) -> Iterator[_Contest | None]:
+        items = ((designs[part], groups[part]) for part in parts)
+        for part, heat in zip(parts, runner.map(partial(sampler.heat, is_whole), items), strict=True):
+            for title, values in heat.columns.items():
+                columns[title][places[part]] = values
+            effects.add(heat.swings)
+            moved.update(heat.moved)
+            progress(part.stop - part.start)
+            yield heat.contest
 
+    batches = _batches(groups, max(1, block_size // sampler.n_cases))
+    for is_whole, alike in itertools.groupby(batches, lambda batch: len(batch) == 1):
+        if is_whole:
+            list(heats([part for (part,) in alike], True))
+        for parts in (
+            () if is_whole else alike
+        ):  # A workload too large for one block is priced again, not kept.
+            contest = reduce(_Contest.joined, filter(None, heats(parts, False)))
+            shares = runner.map(partial(sampler.shares, contest), (designs[part] for part in parts))
+            for part, share in zip(parts, shares, strict=True):
+                columns["win_rate"][places[part]] = share
 
-def _feasible(sweeper: Sweeper, rows: Ints, block_size: int) -> np.ndarray:
-    found = np.zeros(len(rows), bool)
-    for start in range(0, len(rows), block_size):
-        part = slice(start, start + block_size)
-        found[part] = sweeper.rows(rows[part], [Output("feasible", name("feasible"))])["feasible"]
-    return found
+    for figure in uncertainty.figures if len(places) else ():
+        if figure.is_factor and figure.name not in moved:
+            warnings.warn(
+                f"{figure.name} is zero or unlimited, so a percentage of it changes nothing. "
+                "Give it a range.",
+                stacklevel=2,
+            )
+    aim = sampler.objective
+    attrs = {
+        "effects": effects.ranked(None if str(aim.expr) == "time_s" else aim.title),
+        "per": [column.title for _, column in study.swept() if column.name in uncertainty.per],
+        "axes": [column.title for _, column in study.swept()],
+    }
+    return Sampled(rows, {k: v for k, v in columns.items() if k in study.results}, attrs)
 
 
 def _batches(groups: Ints, most: int) -> Iterator[list[slice]]:
@@ -110,40 +133,60 @@ def _batches(groups: Ints, most: int) -> Iterator[list[slice]]:
 class _Sampler:
     """The cases are the samples; then all figures at mid-range; then each in turn at its two ends."""
 
-    def __init__(self, sweeper: Sweeper, uncertainty: Uncertainty) -> None:
-        study, figures = sweeper.study, uncertainty.figures
-        self._sweeper, self._figures, self.objective = sweeper, figures, objectives_of(study)[0]
+    def __init__(self, study: Study, uncertainty: Uncertainty) -> None:
+        self._figures = figures = uncertainty.figures
+        self._samples, self.objective = uncertainty.samples, objectives_of(study)[0]
+        if set(study.sampled_in([self.objective.expr])) - PERCENTILES.keys():  # It follows from the contest.
+            self.objective = Objective("time_s", name("time_s"))
         # No sample would meet an equation exactly, so those are judged at the stated figures alone.
         self._limits = [c for c in conjuncts(study.constraints) if not is_equation(c.expr, study)]
         ends = 0.5 + np.kron(np.eye(len(figures)), [[-0.5], [0.5]])
         fractions = np.vstack([uncertainty.draw(), np.full(len(figures), 0.5), ends])
         self._draws = {figure.name: figure.at(fractions[:, k]) for k, figure in enumerate(figures)}
-        self._pricers: dict[Key, Unconstrained] = {}
         self.n_cases = len(fractions)
-        self.idle = {figure.name for figure in figures if figure.is_factor}
 
-    def price(self, rows: Ints) -> _Block:
-        shape = len(rows), self.n_cases
-        block = _Block(np.empty(shape), np.empty(shape), np.empty(shape, bool))
-        for key, entries, index, _ in parts_of(self._sweeper, rows):
-            if key not in self._pricers:
-                formulas = [self.objective.expr, *(limit.expr for limit in self._limits)]
-                self._pricers[key] = Unconstrained(self._sweeper, key, formulas)
-            stated = indexed(self._sweeper.values(entries), np.s_[:, None])
-            values, in_range = self._varied(self._pricers[key], stated)
-            scope = self._pricers[key].price(values)
-            block.time[index] = time = np.where(in_range, scope["time_s"], np.inf)
-            block.score[index] = evaluate(self.objective.expr, scope) * (
+    def heat(self, is_whole: bool, sweeper: Sweeper, designs: tuple[Ints, Ints]) -> _Heat:
+        """`designs` are rows and their workloads, ascending."""
+        (rows, groups), moved = designs, set[str]()
+        cases = self._price(sweeper, rows, moved)
+        scores, groups = self._scores(cases), groups - groups[0]
+        contest = _Contest.of(scores, groups)
+        columns = dict(zip(PERCENTILES, cases.percentiles.T, strict=True))
+        columns["win_rate"] = contest.shares(scores, groups)
+        columns["feasible_rate"] = cases.allowed[:, : self._samples].mean(axis=1)
+        return _Heat(columns, None if is_whole else contest, _swings(cases, self._samples), moved)
+
+    def shares(self, contest: _Contest, sweeper: Sweeper, rows: Ints) -> Floats:
+        """The win rates of some designs in the contest of their one workload."""
+        return contest.shares(self._scores(self._price(sweeper, rows, set())), np.zeros(len(rows), np.int64))
+
+    def _scores(self, cases: _Cases) -> Floats:
+        return np.where(cases.allowed & ~np.isnan(cases.score), cases.score, np.inf)[:, : self._samples]
+
+    def _price(self, sweeper: Sweeper, rows: Ints, moved: set[str]) -> _Cases:
+        shape, samples = (len(rows), self.n_cases), self._samples
+        cases = _Cases(np.empty(shape), np.empty(shape), np.empty(shape, bool), np.empty((len(rows), 3)))
+        ranks = [min(int(share * samples), samples - 1) for share in PERCENTILES.values()]
+        formulas = [self.objective.expr, *(limit.expr for limit in self._limits)]
+        for key, entries, index, _ in sweeper.parts(rows):
+            pricer = Unconstrained(sweeper, key, formulas)
+            values, in_range = self._varied(pricer, indexed(sweeper.values(entries), np.s_[:, None]), moved)
+            scope = pricer.price(values)
+            cases.time[index] = time = np.where(in_range, scope["time_s"], np.inf)
+            cases.percentiles[index] = percentiles = np.sort(cases.time[index, :samples])[:, ranks]
+            spread = zip(PERCENTILES, percentiles.T[:, :, None], strict=True)
+            scope.values |= {title: own for title, own in spread if title in sweeper.study.results}
+            cases.score[index] = evaluate(self.objective.expr, scope) * (
                 -1.0 if self.objective.maximize else 1.0
             )
-            allowed = np.isfinite(time)
-            for limit in self._limits:
-                with located(limit.place):
-                    allowed = allowed & np.asarray(evaluate(limit.expr, scope), bool)
-            block.allowed[index] = allowed
-        return block
+            cases.allowed[index] = reduce(
+                np.logical_and, (holds(c, scope) for c in self._limits), np.isfinite(time)
+            )
+        return cases
 
-    def _varied(self, pricer: Unconstrained, stated: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    def _varied(
+        self, pricer: Unconstrained, stated: dict[str, Any], moved: set[str]
+    ) -> tuple[dict[str, Any], Any]:
         """A factor applies on top of whatever the figure's own expression comes to in the same sample."""
         design = pricer.design
         figures = [figure for figure in self._figures if figure.name in design.definitions]
@@ -158,52 +201,58 @@ class _Sampler:
         for key, *_ in figures:
             inside = design.ranges[key].allows(scope[key])
             varied[key], in_range = np.where(inside, scope[key], 1.0), in_range & inside
-            if key in self.idle and (np.isfinite(scope[key]) & (scope[key] != 0)).any():
-                self.idle.remove(key)
+            if key not in moved and (np.isfinite(scope[key]) & (scope[key] != 0)).any():
+                moved.add(key)
         return varied, in_range
 
 
-class _Contest:
-    """For each of some workloads and each sample: the best score so far, and how many designs have it."""
+class _Contest(NamedTuple):
+    """For each of some workloads and each sample: the best score, and how many designs have it."""
 
-    def __init__(self, first: int, last: int, samples: int) -> None:
-        self._first, self._samples = first, samples
-        self._best = np.full((last - first + 1, samples), np.inf)
-        self._tied = np.zeros(self._best.shape)
+    best: Floats
+    tied: Floats
 
-    def enter(self, groups: Ints, block: _Block) -> None:
+    @classmethod
+    def of(cls, scores: Floats, groups: Ints) -> _Contest:
         starts = np.flatnonzero(np.diff(groups, prepend=-1))
-        best = np.minimum(self._best, np.minimum.reduceat(self._scores(block), starts))
-        self._tied[best < self._best] = 0
-        self._best = best
-        self._tied += np.add.reduceat(self._wins(groups, block), starts, dtype=float)
+        best = np.minimum.reduceat(scores, starts)
+        return cls(best, np.add.reduceat(scores == best[groups], starts, dtype=float))
 
-    def shares(self, groups: Ints, block: _Block) -> Floats:
+    def joined(self, other: _Contest) -> _Contest:
+        best = np.minimum(self.best, other.best)
+        return _Contest(best, self.tied * (self.best == best) + other.tied * (other.best == best))
+
+    def shares(self, scores: Floats, groups: Ints) -> Floats:
         """Designs that tie share the win."""
-        return (self._wins(groups, block) / np.maximum(self._tied, 1)[groups - self._first]).mean(axis=1)
+        return (((scores == self.best[groups]) & (scores < np.inf)) / self.tied[groups]).mean(axis=1)
 
-    def _scores(self, block: _Block) -> Floats:
-        return np.where(block.allowed & ~np.isnan(block.score), block.score, np.inf)[:, : self._samples]
 
-    def _wins(self, groups: Ints, block: _Block) -> np.ndarray:
-        scores = self._scores(block)
-        return (scores == self._best[groups - self._first]) & (scores < np.inf)
+def _swings(cases: _Cases, middle: int) -> Floats:
+    """By working design and figure: the time's swing, its two changes, and the score's swing."""
+    works = np.isfinite(cases.time[:, middle])
+
+    def changes(values: Floats) -> tuple[Floats, Floats, Floats]:
+        centre, ends = values[works, middle, None], values[works, middle + 1 :]
+        with np.errstate(all="ignore"):
+            found = np.where(ends == centre, 0.0, (ends - centre) / abs(centre))
+        low, high = found[:, ::2], found[:, 1::2]
+        return np.maximum(np.maximum(low, high), 0) - np.minimum(np.minimum(low, high), 0), low, high
+
+    return np.stack([*changes(cases.time), changes(cases.score)[0]], axis=1)
 
 
 class _Effects:
     """How the time and the score change as each figure alone goes from mid-range to its ends."""
 
     def __init__(self, uncertainty: Uncertainty) -> None:
-        self._figures, self._middle = uncertainty.figures, uncertainty.samples
+        self._figures = uncertainty.figures
         self._sums, self._largest, self._count = np.zeros((4, len(self._figures))), 0.0, 0
 
-    def add(self, block: _Block) -> None:
-        works = np.isfinite(block.time[:, self._middle])
-        (low, high), scores = self._changes(block.time[works]), self._changes(block.score[works])
-        swing = self._swing(low, high)
-        self._sums += np.stack([swing, low, high, self._swing(*scores)]).sum(axis=1)
-        self._largest = np.maximum(self._largest, swing.max(axis=0, initial=0))
-        self._count += int(works.sum())
+    def add(self, swings: Floats) -> None:
+        """One design after another, so that the sums do not depend on the blocks."""
+        self._sums = np.cumsum(np.concatenate([self._sums[None], swings]), axis=0)[-1]
+        self._largest = np.maximum(self._largest, swings[:, 0].max(axis=0, initial=0))
+        self._count += len(swings)
 
     def ranked(self, objective: str | None) -> list[dict[str, Any]]:
         """Plain values, since pandas compares `attrs` and Parquet keeps them as JSON."""
@@ -217,13 +266,3 @@ class _Effects:
             | {title: float(column[k]) for title, column in columns.items()}
             for k in np.argsort(-np.maximum(effect, on_score), kind="stable")
         ]
-
-    def _changes(self, values: Floats) -> tuple[Floats, Floats]:
-        middle, ends = values[:, self._middle, None], values[:, self._middle + 1 :]
-        with np.errstate(all="ignore"):
-            changes = np.where(ends == middle, 0.0, (ends - middle) / abs(middle))
-        return changes[:, ::2], changes[:, 1::2]
-
-    @staticmethod
-    def _swing(low: Floats, high: Floats) -> Floats:
-        return np.maximum(np.maximum(low, high), 0) - np.minimum(np.minimum(low, high), 0)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,10 +16,11 @@ from costmodel.inputs.text import excerpt
 from costmodel.studies import Study
 from costmodel.studies.names import read_condition, resolved
 from costmodel.studies.objectives import Objective, read_objectives
-from costmodel.sweeps.grid import Box
+from costmodel.studies.workloads import Workloads, by_workload
+from costmodel.sweeps.frames import Block
+from costmodel.sweeps.grid import rows_of
 from costmodel.sweeps.layout import Output
 from costmodel.sweeps.pareto import pareto_front
-from costmodel.sweeps.sweeper import Sweeper
 from schedules.arrays import Floats, Ints
 from schedules.errors import InputError
 
@@ -26,7 +28,7 @@ _SAMPLE = 4096  # Rows of a block whose best set a bar for the rest.
 
 
 class Kept(NamedTuple):
-    rows: Ints  # Ascending.
+    rows: Ints
     keys: Floats  # A line for each of the selection's keys, a place for each row. Smaller is better.
 
     def take(self, places: Ints) -> Kept:
@@ -41,29 +43,43 @@ class Selection:
     pareto: tuple[Objective, ...] = ()
     order: tuple[Objective, ...] = ()  # Later ones break the ties of earlier ones.
     top: int | None = None
+    workloads: Workloads | None = None  # Each has a front and a top of its own.
 
-    def of_box(self, sweeper: Sweeper, box: Box) -> Kept:
-        """The rows of a box that may be among those chosen from the whole table."""
-        keys = [-1 * o.expr if o.maximize else o.expr for o in dict.fromkeys((*self.order, *self.pareto))]
-        conditions = [self.where] * (self.where is not None) + [name("feasible")] * bool(keys)
+    @cached_property
+    def _objectives(self) -> list[Objective]:
+        return list(dict.fromkeys((*self.order, *self.pareto)))
+
+    @cached_property
+    def exprs(self) -> list[Expr]:
+        """The keys, which are the objectives with less as better; then the conditions."""
+        keys = [-1 * o.expr if o.maximize else o.expr for o in self._objectives]
+        conditions = [] if self.where is None else [self.where]
+        conditions += [name("feasible")] * bool(keys)
         conditions += [call("==", key, key) for key in keys if key != name("time_s")]  # NaN never wins.
-        outputs = [Output(str(k), expr) for k, expr in enumerate((*keys, *conditions)) if expr is not None]
-        found = sweeper.block(box, outputs)
-        columns = [np.broadcast_to(found[output.title], box.shape).reshape(-1) for output in outputs]
+        return [*keys, *conditions]
+
+    @property
+    def outputs(self) -> list[Output]:
+        return [Output(str(k), expr) for k, expr in enumerate(self.exprs)]
+
+    def of_block(self, block: Block) -> Kept:
+        """The rows of a block of `outputs` that may be among those chosen from the whole table."""
+        box, keys = block.span, self._objectives
+        columns = [block.flat(output.title) for output in self.outputs]
         passes = np.ones(box.size, bool)
         for holds in columns[len(keys) :]:
             passes &= holds.astype(bool, copy=False)
         columns = columns[: len(keys)]
-        if self.top and not self.pareto:
+        if self.top and not self.pareto and not self.workloads:
             self._raise_bar(columns, passes, self.top)
         places = np.flatnonzero(passes)
         values = np.empty((len(keys), len(places)))
         for line, column in zip(values, columns, strict=True):
             line[:] = column if len(places) == box.size else column[places]
-        return self._thinned(Kept(places + box.start, values))
+        return self._thinned(Kept(rows_of(box, places), values))
 
     def merged(self, parts: Iterable[Kept]) -> Kept:
-        """The same for the boxes of `parts` together, which come in row order."""
+        """The same for the blocks of `parts` together, which come in row order."""
         held: list[Kept] = []
         waiting = 0
         for part in parts:
@@ -76,8 +92,14 @@ class Selection:
         return self._joined(held)
 
     def ranked(self, kept: Kept) -> Ints:
-        """The chosen rows, best first. Ties go to the lower row."""
-        return kept.rows[self._best_first(kept.keys)[: self.top]] if self.order else kept.rows
+        """The places of the chosen rows, by workload and best first. Ties go to the earlier place."""
+        if not self.order:
+            return np.arange(len(kept.rows))
+        places = self._front(kept) if self.pareto else np.arange(len(kept.rows))
+        groups = self._groups(kept)[places]
+        order = np.lexsort((*kept.keys[: len(self.order), places][::-1], groups))
+        standing = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+        return places[order[standing < (self.top or len(order))]]
 
     def _joined(self, parts: list[Kept]) -> Kept:
         rows, keys = zip(*parts, strict=True)
@@ -96,16 +118,24 @@ class Selection:
 
     def _thinned(self, kept: Kept) -> Kept:
         if self.pareto:
-            objectives = list(dict.fromkeys((*self.order, *self.pareto)))
-            return kept.take(pareto_front(kept.keys[[objectives.index(o) for o in self.pareto]].T))
-        if self.top and len(kept.rows) > self.top:
+            return kept.take(self._front(kept))
+        if not self.top or len(kept.rows) <= self.top:
+            return kept
+        if not self.workloads:  # This spares sorting them all.
             bar = np.partition(kept.keys[0], self.top - 1)[self.top - 1]
             kept = kept.take(np.flatnonzero(kept.keys[0] <= bar))
-            return kept.take(np.sort(self._best_first(kept.keys)[: self.top]))
-        return kept
+        return kept.take(np.sort(self.ranked(kept)))
 
-    def _best_first(self, keys: Floats) -> Ints:
-        return np.lexsort(keys[: len(self.order)][::-1])
+    def _front(self, kept: Kept) -> Ints:
+        values = kept.keys[[self._objectives.index(objective) for objective in self.pareto]].T
+        if not self.workloads or not len(values):
+            return pareto_front(values)
+        return np.sort(
+            np.concatenate([own[pareto_front(values[own])] for own in by_workload(self._groups(kept))])
+        )
+
+    def _groups(self, kept: Kept) -> Ints:
+        return self.workloads.of(kept.rows) if self.workloads else np.zeros(len(kept.rows), np.int64)
 
     @staticmethod
     def _raise_bar(columns: list[Floats], passes: np.ndarray, top: int) -> None:

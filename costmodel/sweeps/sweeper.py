@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from costmodel.inputs.expressions import LabelColumn, Labels, evaluate
+from costmodel.jobs.activity import doing
 from costmodel.jobs.caveats import Caveat, size_caveats
 from costmodel.jobs.choice import Choice
 from costmodel.jobs.job import Detail, Engine
@@ -16,14 +17,27 @@ from costmodel.programs.structures import Key, Structures
 from costmodel.studies import Study
 from costmodel.studies.axes import Column, Numbers
 from costmodel.studies.results import PART_PREFIX
-from costmodel.sweeps.grid import Box, Part, parts_of_box, parts_of_rows
+from costmodel.sweeps.grid import Box, Part, parts_of_box, parts_of_rows, rows_of
 from costmodel.sweeps.layout import Output, standard_layout
 from costmodel.sweeps.pricing import Pricing, Results
-from schedules.arrays import Ints
+from schedules.arrays import Floats, Ints
 from schedules.errors import located
 
 Columns = dict[str, Any]  # By title: arrays and `Labels`, which broadcast to the shape of their block.
 Progress = Callable[[int], None]  # Told how many more points are done.
+
+
+class Stretch(NamedTuple):
+    """A box of the grid or some rows by number, and by name what the samples of `uncertain` gave each row."""
+
+    span: Box | Ints
+    sampled: Mapping[str, Floats]
+
+    def shaped(self, key: str) -> Floats:
+        return self.sampled[key].reshape(self.span.shape)
+
+    def take(self, places: Ints) -> Stretch:
+        return Stretch(rows_of(self.span, places), {key: own[places] for key, own in self.sampled.items()})
 
 
 class Sweeper:
@@ -31,7 +45,8 @@ class Sweeper:
 
     def __init__(self, study: Study, engine: Engine | None = None, breakdown: bool = False) -> None:
         self.study, self.engine, self.breakdown = study, engine or CompiledEngine(), breakdown
-        self.structures = Structures(study)
+        with doing("checking the structures"):
+            self.structures = Structures(study)
         self.layout = standard_layout(study, self.structures.designs.values())
         self._pricings: dict[Key, Pricing] = {}
         self._size_caveats: dict[Caveat, None] = {}
@@ -47,7 +62,9 @@ class Sweeper:
 
     def pricing(self, key: Key) -> Pricing:
         if key not in self._pricings:
-            self._pricings[key] = Pricing(self.study, Choice(self.structures.designs[key], self.engine))
+            with doing("compiling", self.structures.name(key)):
+                choice = Choice(self.structures.designs[key], self.engine)
+            self._pricings[key] = Pricing(self.study, choice)
         return self._pricings[key]
 
     def price(self, key: Key, values: Mapping[str, Any], detail: Detail = Detail.TIME) -> Results:
@@ -56,36 +73,32 @@ class Sweeper:
         self._size_caveats |= dict.fromkeys(size_caveats(self.structures.designs[key], scope))
         return scope
 
-    def block(
-        self, box: Box, outputs: Sequence[Output] | None = None, progress: Progress | None = None
-    ) -> Columns:
-        """The table's columns, or other `outputs`, for a box of the grid."""
-        return self._fill(box.shape, box.entries, parts_of_box(box, self.structures.kinds), outputs, progress)
+    def rows(self, rows: Ints, outputs: Sequence[Output] | None = None) -> Columns:
+        """The table's columns, or other `outputs`, for some of its rows by number."""
+        return self.columns(Stretch(rows, {}), outputs)
 
-    def rows(
-        self, rows: Ints, outputs: Sequence[Output] | None = None, progress: Progress | None = None
-    ) -> Columns:
-        """The same for some rows of the table, by number."""
+    def parts(self, span: Box | Ints) -> Iterable[Part]:
+        """A box, or some rows by number, by structure."""
+        if isinstance(span, Box):
+            return parts_of_box(span, self.structures.kinds)
         if not self.study.axes:
-            return self._fill((len(rows),), [], [Part((), [], ..., len(rows))], outputs, progress)
-        entries = np.unravel_index(rows, self.study.shape)
-        return self._fill(
-            (len(rows),), entries, parts_of_rows(entries, self.structures.kinds), outputs, progress
-        )
+            return [Part((), [], np.arange(len(span)), len(span))]
+        return parts_of_rows(np.unravel_index(span, self.study.shape), self.structures.kinds)
 
     def values(self, entries: Sequence[Ints]) -> dict[str, Any]:
         """The swept numbers and labels at some entries of the axes."""
         columns = [(k, c) for k, c in self.study.swept() if isinstance(c, Numbers) or c.is_label]
         return {column.name: _at(column, entries[k]) for k, column in columns}
 
-    def _fill(
-        self,
-        shape: tuple[int, ...],
-        entries: Sequence[Ints],
-        parts: Iterable[Part],
-        outputs: Sequence[Output] | None,
-        progress: Progress | None,
+    def columns(
+        self, stretch: Stretch, outputs: Sequence[Output] | None = None, progress: Progress | None = None
     ) -> Columns:
+        """The table's columns, or other `outputs`, for a stretch of it."""
+        span, shape = stretch.span, stretch.span.shape
+        if isinstance(span, Box):
+            entries = span.entries
+        else:
+            entries = np.unravel_index(span, self.study.shape) if self.study.axes else ()
         breakdown = self.breakdown and outputs is None
         outputs = self.layout if outputs is None else outputs
         # An axis's own column needs no design, unless its entries are expressions.
@@ -100,17 +113,19 @@ class Sweeper:
             columns[output.title] = None if column is None else _typed(_at(column, entries[k]), output)
         computed = [output for output in outputs if columns[output.title] is None]
 
-        for part in parts:
-            pricing = self.pricing(part.key)
-            detail = Detail.BREAKDOWN if breakdown else pricing.detail_for(o.expr for o in computed)
-            scope = self.price(part.key, self.values(part.entries), detail)
+        for part in self.parts(span):
+            values = self.values(part.entries) | {k: stretch.shaped(k)[part.index] for k in stretch.sampled}
+            with doing("pricing", self.structures.name(part.key)):
+                pricing = self.pricing(part.key)
+                detail = Detail.BREAKDOWN if breakdown else pricing.detail_for(o.expr for o in computed)
+                scope = self.price(part.key, values, detail)
             found = {}
             for output in computed:
                 with located(output.place):
                     found[output.title] = _typed(evaluate(output.expr, scope), output)
             shares = (scope.outcome.priced.parts or {}) if breakdown else {}
             found |= {PART_PREFIX + k: v for k, v in shares.items() if PART_PREFIX + k not in found}
-            if part.size == np.prod(shape):
+            if part.size == span.size:
                 columns |= found
             else:
                 _put(columns, found, part.index, shape)

@@ -11,10 +11,8 @@ import numpy as np
 from costmodel.inputs.expressions import Expr, Labels, call, name
 from costmodel.programs.structures import Key
 from costmodel.studies.study import Formula
-from costmodel.sweeps.grid import Part, parts_of_rows
 from costmodel.sweeps.pricing import Pricing, Results
 from costmodel.sweeps.sweeper import Sweeper
-from schedules.arrays import Ints
 
 
 class Unconstrained:
@@ -41,13 +39,6 @@ class Unconstrained:
 
 def _ends(allowed: Any) -> tuple[tuple[str, float], ...]:
     return (">=", allowed.least), ("<=", allowed.most)
-
-
-def parts_of(sweeper: Sweeper, rows: Ints) -> Iterable[Part]:
-    """Some rows of the table, by structure."""
-    if not sweeper.study.axes:
-        return [Part((), [], np.arange(len(rows)), len(rows))]
-    return parts_of_rows(np.unravel_index(rows, sweeper.study.shape), sweeper.structures.kinds)
 
 
 def indexed(values: Mapping[str, Any], index: Any) -> dict[str, Any]:

@@ -28,7 +28,7 @@ def plot_uncertainty(table: pd.DataFrame, study: StudySource) -> Figure:
         raise InputError(
             "the table has no uncertain figures. Give the study an uncertain block, and run it again."
         )
-    study, effects = load_study(study), table.attrs["effects"][:_MOST_FIGURES]
+    study, effects = load_study(study, to_search=True), table.attrs["effects"][:_MOST_FIGURES]
     feasible = table[np.isfinite(table["time_p5_s"])].reset_index(drop=True)
     shown = feasible.sort_values(["win_rate", "time_p50_s"], ascending=[False, True]).head(_MOST_DESIGNS)
     shown = shown.sort_values([*(title for title in table.attrs["per"] if title in table), "time_p50_s"])

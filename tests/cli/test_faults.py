@@ -13,6 +13,7 @@ import time
 import pytest
 
 from costmodel.cli import progress
+from costmodel.jobs.activity import doing
 
 COMMAND = [sys.executable, "-m", "costmodel"]
 EARLIER = "the earlier output\n"
@@ -146,18 +147,35 @@ def test_names_stay_text(invoke, tmp_path):
     assert "<b>" not in (tmp_path / "s.svg").read_text()
 
 
+@pytest.mark.parametrize("terminal", [True, False])
 @pytest.mark.parametrize(
-    ("terminal", "delay", "shows"), [(True, 0, True), (True, 60, False), (False, 0, False)]
+    ("delay", "switch", "shows"), [(0.01, "", True), (60, "", False), (0.01, "0", False)]
 )
-def test_the_bar_is_only_for_long_runs_on_a_terminal(monkeypatch, terminal, delay, shows):
+def test_only_a_long_run_says_what_it_is_doing(monkeypatch, terminal, delay, switch, shows):
     screen = io.StringIO()
     screen.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", screen)
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(progress, "_DELAY_S", delay)
-    with progress.progress_bar(10, "[/name]") as advance:
-        advance(5)
+    monkeypatch.setattr(progress, "_LINE_S", delay)
+    monkeypatch.setenv("COSTMODEL_PROGRESS", switch)
+    with progress.progress_bar(10, "[/name]") as advance, doing("pricing", "this"), doing("compiling"):
+        advance(2)
+        advance(3)
         deadline = time.monotonic() + (20 if shows else 0.1)
         while "50%" not in screen.getvalue() and time.monotonic() < deadline:
             time.sleep(0.02)
-    assert ("[/name]" in screen.getvalue() and "50%" in screen.getvalue()) if shows else not screen.getvalue()
+    said = "[/name]: 50% done, about 1 s left; compiling this"
+    assert said in screen.getvalue() if shows else not screen.getvalue()
+
+
+def test_the_time_left_follows_the_pace_of_this_run(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(progress.time, "monotonic", lambda: clock[0])
+    status = progress._Status(100, [])
+    status.advance(50)  # An earlier run's.
+    clock[0] = 20
+    assert status.line("s") == "s: 50% done, 20 s so far"
+    status.advance(10)
+    clock[0] = 25
+    assert status.line("s") == "s: 60% done, about 75 s left"

@@ -88,3 +88,14 @@ def test_the_front_is_drawn_for_each_pair_of_objectives(split):
     figure = plot_designs(table, study)
     assert len(figure.axes) == 3
     np.testing.assert_array_equal(figure.axes[0].lines[0].get_xydata(), table[["a.bandwidth", "time_s"]])
+
+
+def test_a_study_with_no_objectives_is_searched_for_the_least_time(cli, tmp_path):
+    (tmp_path / "s.yaml").write_text(
+        "machine: nvlink8\ncollective: all_reduce\nalgorithm: ring\nsize: 4 MiB\n"
+        "sweep: {gpu.bandwidth: {from: 32 GB/s, to: 512 GB/s, scale: log}}\n"
+        "constraints: [gpu.bandwidth <= 100 GB/s]\n"
+    )
+    done = cli("optimize", "s.yaml", "-o", "best.csv")
+    assert done.returncode == 0 and "the best has time_s" in done.stderr
+    assert pd.read_csv(tmp_path / "best.csv")["gpu.bandwidth"].item() == pytest.approx(100e9)

@@ -4,9 +4,6 @@ import pytest
 
 import costmodel
 from costmodel import InputError
-from costmodel.studies import load_study
-from costmodel.sweeps.sampling import with_uncertainty
-from costmodel.sweeps.sweeper import Sweeper
 
 MIB = 2**20
 PERCENTILES = ["time_p5_s", "time_p50_s", "time_p95_s"]
@@ -70,8 +67,9 @@ def test_the_block_size_changes_nothing_and_the_seed_does(rough):
     )
     table = costmodel.sweep(study)
     for designs in (1, 3, 9):
-        again = with_uncertainty(Sweeper(load_study(study)), table, block_size=21 * designs)
-        pd.testing.assert_frame_equal(again, table)
+        again = costmodel.sweep(study, block_size=21 * designs)
+        pd.testing.assert_frame_equal(again, table, check_exact=True)
+        assert again.attrs == table.attrs
     other = costmodel.sweep(study, {"uncertain": study["uncertain"] | {"seed": 1}})
     assert (other["time_p5_s"] != table["time_p5_s"]).all()
 

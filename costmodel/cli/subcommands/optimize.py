@@ -62,7 +62,7 @@ def run(
 
         for path, _ in pictures:
             check_figure_path(path)
-    loaded = open_study(study, assignments)
+    loaded = open_study(study, assignments, to_search=True)
     search = Optimization(loaded, None, per)
     if winners:  # Each cell of the map needs a winner of its own.
         cells = map_axes([column.name for _, column in loaded.swept()])

@@ -118,8 +118,7 @@ def run(
 
     from costmodel.outputs.readable import summary_line
     from costmodel.studies import load_study
-    from costmodel.sweeps.reduce import reduce_sweep
-    from costmodel.sweeps.tabulate import sweep
+    from costmodel.sweeps.sweep import reduce_sweep, sweep
 
     loaded = load_study(study, read_overrides(assignments) | _other_points(points, samples, seed))
     common: dict[str, Any] = {"breakdown": breakdown, "engine": open_engine(engine), "threads": threads}
@@ -160,7 +159,7 @@ def _other_points(points: Path | None, samples: str | None, seed: str | None) ->
 
 
 def _stream(study: Study, output: str, options: dict[str, Any]) -> None:
-    from costmodel.outputs.stream import stream_sweep
+    from costmodel.outputs.stream_sweep import stream_sweep
 
     with progress_bar(study.n_points, study.name) as advance:
         rows, resumed = stream_sweep(study, output, progress=advance, **options)

@@ -34,8 +34,8 @@ def run(
         check_table_path(output)
 
     from costmodel.outputs.readable import summary_line
-    from costmodel.sweeps.tabulate import sweep
-    from costmodel.sweeps.uncertain import with_options
+    from costmodel.studies.uncertainty import with_options
+    from costmodel.sweeps.sweep import sweep
     from costmodel.uncertainty import plot_uncertainty
     from costmodel.uncertainty.labels import effects_text
 

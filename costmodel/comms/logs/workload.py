@@ -81,7 +81,7 @@ def save_study(log: JobLog, path: Path, machine: str | None = None) -> None:
 def price_job(log: JobLog, machine: str) -> Price:
     """Price the job's calls on a preset or a machine file, each with the fastest built-in algorithm."""
     from costmodel.machines import load_machine
-    from costmodel.sweeps.tabulate import sweep
+    from costmodel.sweeps.sweep import sweep
 
     teams = _teams(log)
     target = load_machine(machine)

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from costmodel.explanation.point import affordable_points, best_rows
-from costmodel.explanation.reporting.parts import Picture, picture_of, rows_table
+from costmodel.explanation.point import affordable_points
+from costmodel.explanation.reporting.parts import Picture, picture_of
 from costmodel.search import NothingFeasible, Problem, optimize, plot_designs
 from costmodel.studies import Study
 from costmodel.studies.axes import Column, Numbers, SweepAxis
 from costmodel.studies.workloads import workload_names
 from costmodel.sweeps.selection import Selection, read_selection
+from costmodel.sweeps.stream import Stream
 from costmodel.sweeps.sweeper import Sweeper
 from schedules.arrays import Ints
 
@@ -113,12 +114,12 @@ def _best_of_grid(sweeper: Sweeper) -> Best:
         caption += f" ({MOST_DESIGNS} of {count:,})." if count > MOST_DESIGNS else "."
         explained = rows[spread(len(rows), _MOST_EXPLAINED)][::-1]
     else:
-        rows = best_rows(sweeper, selection)
+        rows = Stream(sweeper).chosen(selection).rows
         caption = "The study has one point." if study.n_points == 1 else "The fastest designs, best first."
         explained = rows[:_MOST_EXPLAINED]
     if not len(rows):
         return Best("No design is feasible. The first is explained below.", pd.DataFrame(), [(study, 0)])
-    return Best(caption, rows_table(sweeper, rows), [(study, int(row)) for row in explained])
+    return Best(caption, Stream(sweeper).table(rows), [(study, int(row)) for row in explained])
 
 
 def spread(count: int, most: int) -> Ints:
@@ -132,7 +133,7 @@ def _by_workload(sweeper: Sweeper, selection: Selection, axes: list[int], worklo
         fixed = dict(zip(axes, np.unravel_index(workload, [study.shape[k] for k in axes]), strict=True))
         narrowed = tuple(axis.take([fixed[k]]) if k in fixed else axis for k, axis in enumerate(study.axes))
         part = replace(study, axes=narrowed)
-        for row in best_rows(Sweeper(part, sweeper.engine), selection):
+        for row in Stream(Sweeper(part, sweeper.engine)).chosen(selection).rows:
             entries = [fixed.get(k, entry) for k, entry in enumerate(np.unravel_index(row, part.shape))]
             rows.append(np.ravel_multi_index(entries, study.shape))
     return np.array(rows, np.int64)

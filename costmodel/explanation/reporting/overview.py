@@ -7,13 +7,14 @@ from contextlib import suppress
 import numpy as np
 
 from costmodel.explanation.point import affordable_points
-from costmodel.explanation.reporting.parts import Picture, picture_of, rows_table
+from costmodel.explanation.reporting.parts import Picture, picture_of
 from costmodel.inputs.expressions import name
 from costmodel.inputs.units import format_time
 from costmodel.outputs.plots import plot_sweep
 from costmodel.outputs.wording import counted
 from costmodel.search import plot_winners
 from costmodel.sweeps.layout import Output
+from costmodel.sweeps.stream import Stream
 from costmodel.sweeps.sweeper import Sweeper
 from schedules.arrays import Ints
 from schedules.errors import InputError
@@ -32,7 +33,7 @@ def sampled_rows(sweeper: Sweeper) -> Ints:
 
 
 def overview(sweeper: Sweeper, rows: Ints) -> tuple[str, list[Picture]]:
-    study, table = sweeper.study, rows_table(sweeper, rows)
+    study, table = sweeper.study, Stream(sweeper).table(rows)
     if study.columns is None:
         times = table["time_s"].to_numpy()
     else:

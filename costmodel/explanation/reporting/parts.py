@@ -13,9 +13,6 @@ from costmodel.explanation.text import Table
 from costmodel.outputs.columns import meaning_of
 from costmodel.outputs.readable import value_text
 from costmodel.studies import Study
-from costmodel.sweeps.sweeper import Sweeper, axis_titles
-from costmodel.sweeps.table import to_frame
-from schedules.arrays import Ints
 
 
 class Picture(NamedTuple):
@@ -32,14 +29,8 @@ def picture_of(figure: Figure, description: str) -> Picture:
     return Picture(source, description, round(100 * figure.get_figwidth()))
 
 
-def rows_table(sweeper: Sweeper, rows: Ints) -> pd.DataFrame:
-    """Some rows of the study's table, with their numbers as the index."""
-    return to_frame([(rows.shape, sweeper.rows(rows))], len(rows), axis_titles(sweeper)).set_axis(rows)
-
-
 def table_of(rows: pd.DataFrame, study: Study) -> Table:
     """Rows of a study's table, with units. Columns that would only say that all is well are left out."""
-    study = study
     titles = [title for title in rows.columns if meaning_of(title, study).name not in ("feasible", "reason")]
     columns = [[_cell(value, title, study) for value in rows[title].tolist()] for title in titles]
     align = "".join(">" if rows[title].dtype.kind in "fiu" else "<" for title in titles)

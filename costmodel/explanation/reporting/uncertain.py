@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from costmodel.explanation.reporting.designs import MOST_DESIGNS, Best
-from costmodel.explanation.reporting.parts import Picture, picture_of, rows_table, table_of
+from costmodel.explanation.reporting.parts import Picture, picture_of, table_of
 from costmodel.explanation.text import Section, Table
 from costmodel.studies.results import PERCENTILES
-from costmodel.sweeps.sampling import with_uncertainty
+from costmodel.sweeps.stream import Stream
 from costmodel.sweeps.sweeper import Sweeper
 from costmodel.uncertainty import plot_uncertainty
 
@@ -20,9 +20,11 @@ def uncertainty_section(sweeper: Sweeper, best: Best) -> tuple[Section | None, l
     if "uncertain" not in study.fields or not len(table):
         return None, []
     if "effects" not in table.attrs:
+        stream, rivals = Stream(sweeper), table.index.to_numpy()
         if study.n_points <= MOST_SAMPLED:
-            table, among = rows_table(sweeper, np.arange(study.n_points)), "all designs"
-        table = with_uncertainty(sweeper, table)
+            rivals, among = np.arange(study.n_points), "all designs"
+        stream.sample(rivals)
+        table = stream.table(rivals)
     winners = table.sort_values(["win_rate", "time_p50_s"], ascending=[False, True]).head(MOST_DESIGNS)
     titles = [t for t in (*table.attrs["axes"], *PERCENTILES, "win_rate", "feasible_rate") if t in table]
     tables = [table_of(winners[titles], study)]

@@ -12,14 +12,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from costmodel.inputs.fields import Fields, read_choice, read_whole
+from costmodel.inputs.limits import MAX_TABLE_ROWS
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import read_quantity
+from costmodel.machines.numbers import A_TIME, A_VARIABLE, Range
 from costmodel.studies import Study, load_study
 from costmodel.studies.axes import Bounds
 from costmodel.studies.axis_reader import between
 from costmodel.studies.settings import STRUCTURAL
+from costmodel.studies.work import WORK_NUMBERS
 from costmodel.studies.workloads import workload_names
-from costmodel.sweeps.sweeper import Sweeper
 from schedules.arrays import Floats
 from schedules.errors import InputError, located, suggest
 
@@ -55,24 +57,26 @@ class Uncertainty(NamedTuple):
         with warnings.catch_warnings(action="ignore"):  # Any count is fine, not only a power of two.
             return np.asarray(qmc.Sobol(len(self.figures), rng=self.seed).random(self.samples))
 
+    def allows(self, designs: int) -> bool:
+        return designs * self.samples <= MAX_SAMPLED_POINTS and designs <= MAX_TABLE_ROWS
+
     def check_size(self, designs: int) -> None:
-        if designs * self.samples > MAX_SAMPLED_POINTS:
+        if not self.allows(designs):
             raise InputError(
                 f"{designs:,} designs with {self.samples:,} samples each are past the limit of "
-                f"{MAX_SAMPLED_POINTS:,} points. Lower samples under uncertain, sweep fewer designs, or use "
-                "costmodel optimize, which samples only the best."
+                f"{MAX_SAMPLED_POINTS:,} points or {MAX_TABLE_ROWS:,} designs. Lower samples under "
+                "uncertain, sweep fewer designs, or use costmodel optimize, which samples only the best."
             )
 
 
-def read_uncertainty(sweeper: Sweeper) -> Uncertainty:
-    """The `uncertain` block of the sweeper's study, checked against its designs."""
-    study, fields = sweeper.study, _block(sweeper.study)
+def read_uncertainty(study: Study) -> Uncertainty:
+    fields = _block(study)
     with located(study.fields.place("uncertain")):
         names = [key for key in fields.written if key not in _OPTIONS]
         if not names:
             raise InputError("uncertain names no setting. Add one, such as sip.latency: 30%.")
         return Uncertainty(
-            tuple(fields.required(key, partial(_figure, sweeper, key, fields.bare)) for key in names),
+            tuple(fields.required(key, partial(_figure, study, key, fields.bare)) for key in names),
             fields.optional("samples", _read_samples, SAMPLES),
             fields.optional("seed", _read_seed, 0),
             fields.optional("per", partial(workload_names, study), workload_names(study)),
@@ -105,8 +109,8 @@ def _read_seed(value: Any) -> int:
     return read_whole(value, "seed", 0)
 
 
-def _figure(sweeper: Sweeper, key: str, bare: bool, value: Any) -> Figure:
-    _check_name(sweeper, key)
+def _figure(study: Study, key: str, bare: bool, value: Any) -> Figure:
+    allowed = _range_of(study, key)
     if not isinstance(value, Mapping):
         match = _PERCENTAGE.fullmatch(str(value).strip())
         if not match or match[1] in ("+", "-"):
@@ -128,10 +132,8 @@ def _figure(sweeper: Sweeper, key: str, bare: bool, value: Any) -> Figure:
             raise InputError(f"{key} runs from {text}. Write both ends as percentages, or both as values.")
         return _factor(key, 1 + min(changes), 1 + max(changes), log, text)
 
-    study = sweeper.study
     if any(column.name == key for _, column in study.swept()):
         raise InputError(f"{key} is swept, and a range of values would replace its axis. Write percentages.")
-    allowed = next(d.ranges[key] for d in sweeper.structures.designs.values() if key in d.ranges)
     low, high = sorted(
         read_quantity(end, study.dimensions.get(key, allowed.dimension), key, bare) for end in ends
     )
@@ -150,11 +152,16 @@ def _factor(key: str, low: float, high: float, log: bool, text: str) -> Figure:
     return Figure(key, Bounds(low, high, log, False), True, text)
 
 
-def _check_name(sweeper: Sweeper, key: str) -> None:
-    study, designs = sweeper.study, sweeper.structures.designs.values()
-    if key in (*STRUCTURAL, *study.structural) or any(key in d.machine.structural_settings for d in designs):
+def _range_of(study: Study, key: str) -> Range:
+    """What a figure may be. It must be a number that the study, or one of its machines, gives."""
+    if key in (*STRUCTURAL, *study.structural) or any(key in m.structural_settings for m in study.machines):
         raise InputError(f"{key} changes the schedule, so it cannot be uncertain. Sweep it instead.")
-    known = dict.fromkeys(name for d in designs for name in d.ranges if name in d.definitions)
+    own = [name for name in study.dimensions if name in study.places or name.startswith("late.")]
+    known = {name: A_TIME if name.startswith("late.") else A_VARIABLE for name in own}
+    known |= {
+        name: r for m in study.machines for name, r in m.ranges.items() if name in (*own, *m.definitions)
+    }
+    known |= {} if "program" in study.fields else WORK_NUMBERS
     if key in study.metrics:
         raise InputError(f"{key} is a metric. Make a variable in its formula uncertain instead.")
     if key not in known:
@@ -164,3 +171,4 @@ def _check_name(sweeper: Sweeper, key: str) -> None:
         raise InputError(
             "the study gives size, and n_elem only follows from it. Make size uncertain instead."
         )
+    return known[key]

@@ -6,7 +6,7 @@ import pytest
 import costmodel
 from costmodel import InputError
 from costmodel.sweeps import selection
-from costmodel.sweeps.reduce import reduce_sweep
+from costmodel.sweeps.sweep import reduce_sweep
 
 BLOCKS = [7, 60, 10**6]
 PLAIN = {"machine": "sip6", "collective": "all_reduce", "algorithm": "lrab", "over": ["sip"]}
@@ -139,11 +139,3 @@ def test_too_many_chosen_rows_are_refused(study, monkeypatch):
     monkeypatch.setattr(selection, "MAX_TABLE_ROWS", 20)
     with pytest.raises(InputError, match=r"more than 20 rows are chosen.*FOLDER"):
         reduce_sweep(study, where="feasible", block_size=60)
-
-
-def test_reduced_and_streamed_sweeps_say_that_they_do_not_sample(study, tmp_path):
-    rough = study | {"uncertain": {"sip.latency": "30%"}}
-    with pytest.warns(UserWarning, match="does not sample the uncertain figures"):
-        costmodel.reduce_sweep(rough, top=1)
-    with pytest.warns(UserWarning, match="does not sample the uncertain figures"):
-        costmodel.stream_sweep(rough, tmp_path / "rows.csv")

@@ -1,19 +1,34 @@
-"""Blocks of columns as one pandas table."""
+"""A block of columns, and blocks as one pandas table."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from costmodel.inputs.expressions import LabelColumn, Labels
 from costmodel.inputs.limits import MAX_TABLE_ROWS
+from costmodel.sweeps.grid import Box
+from schedules.arrays import Ints
 from schedules.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+class Block(NamedTuple):
+    """Some rows of a table. Its columns, by title, are arrays and `Labels` that broadcast to `span.shape`."""
+
+    span: Box | Ints
+    columns: dict[str, Any]
+
+    def flat(self, title: str) -> np.ndarray:
+        """A column of numbers, or the codes of one of text, with an entry for each row."""
+        values = self.columns[title]
+        return np.broadcast_to(
+            values.codes if isinstance(values, Labels) else values, self.span.shape
+        ).reshape(-1)
 
 
 def check_rows(n_rows: int) -> None:
@@ -25,18 +40,14 @@ def check_rows(n_rows: int) -> None:
         )
 
 
-def to_frame(
-    blocks: Iterable[tuple[tuple[int, ...], dict[str, Any]]],
-    n_rows: int,
-    in_given_order: Collection[str] = (),
-) -> pd.DataFrame:
-    """Each block is its shape and its columns. Text becomes categories, sorted unless `in_given_order`."""
+def to_frame(blocks: Iterable[Block], n_rows: int, in_given_order: Collection[str] = ()) -> pd.DataFrame:
+    """Text becomes categories, sorted unless `in_given_order`."""
     import pandas as pd
 
     columns: dict[str, Any] = {}
     start = 0
-    for shape, block in blocks:
-        rows = slice(start, start := start + math.prod(shape))
+    for span, block in blocks:
+        rows, shape = slice(start, start := start + span.size), span.shape
         for title, values in block.items():
             if isinstance(values, Labels):
                 columns[title] = columns.get(title) or LabelColumn((n_rows,))

@@ -10,7 +10,8 @@ import pytest
 
 import costmodel
 from costmodel import InputError
-from costmodel.outputs.stream import stream_sweep
+from costmodel.model.job_model import CompiledEngine
+from costmodel.outputs.stream_sweep import stream_sweep
 from costmodel.outputs.tables import write_table
 from costmodel.studies import load_study
 from costmodel.sweeps.fingerprint import fingerprint
@@ -39,16 +40,16 @@ def test_one_schema_with_a_breakdown_and_empty_parts(study, same, tmp_path):
     parts = [pq.read_table(path) for path in sorted(tmp_path.glob("part-*"))]
     assert len({part.schema for part in parts}) == 1 and parts[0].num_rows == 0
     table = costmodel.sweep(study, breakdown=True)
-    same(
-        pq.read_table(tmp_path).to_pandas(), table[table.feasible & (table.buffer_kind == "hbm")], index=False
-    )
+    streamed = pq.read_table(tmp_path).to_pandas()
+    same(streamed[list(table)], table[table.feasible & (table.buffer_kind == "hbm")], index=False)
+    assert "time_s.pe.latency" in streamed and not streamed.drop(columns=list(table)).any(axis=None)
 
 
 def test_a_killed_run_resumes_with_no_row_lost_or_doubled(study, full, same, tmp_path):
     # It dies with the fourth part written and not yet renamed.
     script = f"""
 import os, signal
-from costmodel.outputs.stream import stream_sweep
+from costmodel.outputs.stream_sweep import stream_sweep
 rename = os.replace
 os.replace = lambda a, b: os.kill(os.getpid(), signal.SIGKILL) if "part-00003" in str(b) else rename(a, b)
 stream_sweep({study!r}, {str(tmp_path)!r}, block_size=12)
@@ -148,3 +149,39 @@ def test_the_fingerprint_covers_a_function_given_from_python(study):
         return fingerprint(load_study(study, {"algorithm": lambda b: b.cut(count)}))
 
     assert of(2) == of(2) != of(3)
+
+
+@pytest.mark.parametrize("outermost", [True, False])
+@pytest.mark.parametrize("where", [None, "size > 300"])
+def test_each_structure_is_saved_as_it_ends(same, tmp_path, outermost, where):
+    axes = [("algorithm", ["ring", "lrab", "direct"]), ("size", [256, 512, 1024])]
+    study = {"machine": "sip6", "collective": "all_reduce", "over": ["sip"]}
+    study["sweep"] = dict(axes if outermost else axes[::-1])
+    compiled, stop_at = [], ["direct"]
+
+    def engine(job):
+        if job.algorithm in stop_at:
+            raise KeyboardInterrupt
+        compiled.append(job.algorithm)
+        return CompiledEngine()(job)
+
+    with pytest.raises(KeyboardInterrupt):
+        stream_sweep(study, tmp_path, engine=engine, where=where, breakdown=True)
+    assert len(pd.read_parquet(tmp_path)) == outermost * (4 if where else 6)
+    compiled.clear(), stop_at.clear()
+    counts = []
+    stream_sweep(study, tmp_path, engine=engine, where=where, breakdown=True, progress=counts.append)
+    assert compiled == ["direct"] and sum(counts) == 9
+    table = costmodel.reduce_sweep(study, where=where, breakdown=True)
+    same(pd.read_parquet(tmp_path)[list(table)], table, index=False)
+    assert [path.name for path in tmp_path.glob("_*")] == ["_manifest.json"]
+
+
+def test_a_folder_keeps_the_columns_that_it_was_started_with(study, full, same, tmp_path):
+    stream_sweep(study, tmp_path)
+    first, *others = sorted(tmp_path.glob("part-*"))
+    pq.write_table(pq.read_table(first).drop_columns("unconstrained_time_s"), first)
+    for path in others:
+        path.unlink()
+    assert stream_sweep(study, tmp_path).resumed_points == 60
+    same(pd.read_parquet(tmp_path), full.drop(columns="unconstrained_time_s"))

@@ -11,10 +11,10 @@ import pytest
 import costmodel
 from costmodel import InputError
 from costmodel.model.job_model import CompiledEngine
-from costmodel.outputs.stream import stream_sweep
+from costmodel.outputs.stream_sweep import stream_sweep
 from costmodel.studies import load_study
 from costmodel.sweeps import cluster
-from costmodel.sweeps.reduce import reduce_sweep
+from costmodel.sweeps.sweep import reduce_sweep
 
 distributed = pytest.importorskip("distributed")
 
@@ -37,6 +37,12 @@ def test_a_cluster_gives_the_local_result_and_compiles_once_a_worker(client, stu
     assert {int(line.split()[0]) for line in compiled} == set(client.run(os.getpid).values())
     for options in ({"top": 9}, {"pareto": True, "where": "size > 256", "breakdown": True}):
         same(reduce_sweep(study, scheduler=client, block_size=30, **options), reduce_sweep(study, **options))
+
+
+def test_a_cluster_samples_uncertain_figures(client, study, same):
+    rough = study | {"uncertain": {"sip.latency": "60%", "samples": 8}}
+    found = reduce_sweep(rough, top=5, by="time_p95_s", scheduler=client, block_size=400)
+    same(found, reduce_sweep(rough, top=5, by="time_p95_s"))
 
 
 def test_a_local_cluster_listens_on_loopback_only(client):

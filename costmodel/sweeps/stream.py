@@ -1,0 +1,217 @@
+"""The one stream of a study's blocks. A table, the best rows, a file and a search all draw on it."""
+
+from __future__ import annotations
+
+import itertools
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from costmodel.inputs.expressions import Expr, name
+from costmodel.inputs.fields import read_whole
+from costmodel.jobs.activity import doing
+from costmodel.jobs.caveats import warn_of
+from costmodel.model.job_model import CompiledEngine
+from costmodel.studies.uncertainty import Uncertainty, read_uncertainty
+from costmodel.sweeps.frames import Block, to_frame
+from costmodel.sweeps.grid import BLOCK_POINTS, Box, Boxes
+from costmodel.sweeps.idle import idle_in_sample, idle_in_table
+from costmodel.sweeps.layout import Output, sampled_layout
+from costmodel.sweeps.runners import Here, Runner, once, open_runner, share
+from costmodel.sweeps.sampling import Sampled, sample_rows
+from costmodel.sweeps.selection import Kept, Selection
+from costmodel.sweeps.sweeper import Progress, Stretch, Sweeper, axis_titles
+from schedules.arrays import Ints
+from schedules.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+R = TypeVar("R")
+_BOXES_A_TASK = 16  # Enough to hide the cost of a task on a cluster, and little to lose with a worker.
+_STEPS, _LEAST_STEP = 8, 2**17  # One structure's points go in some steps, so that the time left can be told.
+
+
+@contextmanager
+def open_stream(
+    sweeper: Sweeper, scheduler: Any, threads: int | None, block_size: int, progress: Progress | None
+) -> Iterator[Stream]:
+    block_size = read_whole(block_size, "block_size")
+    with open_runner(sweeper, scheduler, threads) as runner:
+        yield Stream(sweeper, runner, block_size, progress)
+
+
+class Stream:
+    """Blocks come in the table's order, from here or a cluster. `progress` hears of each point once."""
+
+    def __init__(
+        self,
+        sweeper: Sweeper,
+        runner: Runner | None = None,
+        block_size: int = BLOCK_POINTS,
+        progress: Progress | None = None,
+    ) -> None:
+        self.sweeper, self.study, self.runner = sweeper, sweeper.study, runner or Here(sweeper)
+        self.block_size = share(self.runner, self.study.n_points, block_size)
+        self.progress = progress
+        self.sampled: Sampled | None = None
+
+    @cached_property
+    def uncertainty(self) -> Uncertainty | None:
+        return read_uncertainty(self.study) if "uncertain" in self.study.fields else None
+
+    @property
+    def boxes(self) -> Boxes:
+        n_points, is_one = self.study.n_points, len(self.sweeper.structures.designs) == 1
+        step = max(n_points // _STEPS, _LEAST_STEP) if is_one and self.progress else n_points
+        return Boxes(self.study.shape, min(self.block_size, step))
+
+    def can_sample(self, n_designs: int) -> bool:
+        is_model = isinstance(self.sweeper.engine, CompiledEngine)
+        return bool(self.uncertainty and is_model and self.uncertainty.allows(n_designs))
+
+    def sample(self, rows: Ints | None = None, needed_for: Sequence[Expr] | None = None) -> None:
+        """Work out the columns of `uncertain`, with all rows or only these as rivals. Blocks then have them.
+
+        Too many rows are refused, unless `needed_for` is given and neither it nor the study uses the columns.
+        """
+        if self.uncertainty is None:
+            return
+        study, n_rows = self.study, self.study.n_points if rows is None else len(rows)
+        own = [
+            formula.expr for formula in (*study.metrics.values(), *study.constraints, *(study.columns or ()))
+        ]
+        needed = study.sampled_in([*own, *(needed_for or ())])
+        if not isinstance(self.sweeper.engine, CompiledEngine):
+            if needed:
+                raise InputError(
+                    f"only the model samples uncertain figures, so this engine has no {needed[0]}."
+                )
+            warnings.warn(
+                "only the model samples uncertain figures. These are the stated ones.", stacklevel=3
+            )
+        elif needed or needed_for is None or self.uncertainty.allows(n_rows):
+            self.uncertainty.check_size(n_rows)
+            self.sampled = self._sample(self.uncertainty, rows)
+        else:
+            warnings.warn(
+                f"{n_rows:,} designs are too many to sample. Only rows kept by --top or --pareto get "
+                "percentiles, and their win rates are among themselves.",
+                stacklevel=3,
+            )
+
+    def blocks(
+        self,
+        then: Callable[[Block], R],
+        spans: Iterable[Box | Ints] | None = None,
+        outputs: Sequence[Output] | None = None,
+        where: Expr | None = None,
+    ) -> Iterator[R]:
+        """`then` of each block, called where the block is worked out.
+
+        By default the blocks cover the grid and have the table's columns. `where` keeps some rows of each.
+        """
+        extra = sampled_layout(self.study, self.sweeper.layout) if self.sampled and outputs is None else []
+        task = partial(_block, then, outputs, extra, where)
+        return self._map(task, ([span] for span in (self.boxes if spans is None else spans)))
+
+    def chosen(self, selection: Selection) -> Kept:
+        """The rows that a selection keeps, best first."""
+        boxes = iter(self.boxes)
+        step = 1 if self.runner.slots == 1 else share(self.runner, len(self.boxes), _BOXES_A_TASK)
+        batches = iter(lambda: list(itertools.islice(boxes, step)), [])
+        kept = selection.merged(self._map(partial(_kept, selection), batches))
+        self.progress = None
+        return kept.take(selection.ranked(kept))
+
+    def table(self, rows: Ints | None = None) -> pd.DataFrame:
+        """The whole table, or some rows of it with their numbers as the index."""
+        if rows is None:
+            table = to_frame(self.blocks(_as_it_is), self.study.n_points, axis_titles(self.sweeper))
+        else:
+            # A breakdown takes its columns from a row of each structure, and an empty table from any row.
+            lead = self.sweeper.structures.first_rows if self.sweeper.breakdown else np.zeros(1, np.int64)
+            lead = lead[: len(lead) * (self.sweeper.breakdown or not len(rows))]
+            spans = [*self._cut(lead), *self._cut(rows)]
+            table = to_frame(self.blocks(_as_it_is, spans), len(lead) + len(rows), axis_titles(self.sweeper))
+            table = table.iloc[len(lead) :].set_axis(rows)
+        table.attrs |= self.sampled.attrs if self.sampled else {}
+        return table
+
+    def warn(self, table: pd.DataFrame | None = None) -> None:
+        """Of the caveats met, and of axes that change nothing: in the whole `table`, or else in a sample."""
+        idle = once(self.runner, idle_in_sample, 0) if table is None else idle_in_table(self.sweeper, table)
+        warn_of(self.runner.caveats)
+        for message in idle:
+            warnings.warn(message, stacklevel=3)
+
+    def _sample(self, uncertainty: Uncertainty, rows: Ints | None) -> Sampled:
+        progress, self.progress = self.progress, None  # Nearly all of the work is here.
+        rows = None if rows is None else np.unique(rows)
+        spans = None if rows is None else self._cut(rows)
+        found = self.blocks(_flat, spans, [Output("feasible", name("feasible"))])
+        feasible = np.concatenate([np.zeros(0, bool), *found])
+        with doing("sampling the uncertain figures"):
+            return sample_rows(
+                self.runner, self.study, uncertainty, rows, feasible, self.block_size, progress
+            )
+
+    def _cut(self, rows: Ints) -> list[Ints]:
+        step = share(self.runner, len(rows), BLOCK_POINTS)
+        return [rows[start : start + step] for start in range(0, len(rows), step)]
+
+    def _map(
+        self,
+        task: Callable[[Progress | None, Sweeper, list[Stretch]], R],
+        batches: Iterable[Sequence[Box | Ints]],
+    ) -> Iterator[R]:
+        """Here, a task tells of each structure as it ends. One on a cluster is counted when it comes back."""
+        here, sampled = isinstance(self.runner, Here), self.sampled
+        items = ([Stretch(s, sampled.at(s) if sampled else {}) for s in batch] for batch in batches)
+        counted = partial(_counted, partial(task, self.progress if here else None))
+        for result, n_points in self.runner.map(counted, items):
+            yield result
+            if self.progress and not here:
+                self.progress(n_points)
+
+
+def _counted(
+    task: Callable[[Sweeper, list[Stretch]], R], sweeper: Sweeper, batch: list[Stretch]
+) -> tuple[R, int]:
+    return task(sweeper, batch), sum(stretch.span.size for stretch in batch)
+
+
+def _block(
+    then: Callable[[Block], R],
+    outputs: Sequence[Output] | None,
+    extra: Sequence[Output],
+    where: Expr | None,
+    progress: Progress | None,
+    sweeper: Sweeper,
+    batch: list[Stretch],
+) -> R:
+    (stretch,) = batch
+    if where is not None:
+        holds = sweeper.columns(stretch, [Output("where", where)], progress)["where"]
+        places = np.flatnonzero(np.broadcast_to(holds, stretch.span.shape))
+        stretch, progress = stretch if len(places) == stretch.span.size else stretch.take(places), None
+    columns = sweeper.columns(stretch, outputs, progress) if stretch.span.size else {}
+    columns |= {output.title: stretch.shaped(str(output.expr.value)) for output in extra}
+    return then(Block(stretch.span, columns))
+
+
+def _kept(selection: Selection, progress: Progress | None, sweeper: Sweeper, batch: list[Stretch]) -> Kept:
+    blocks = (Block(s.span, sweeper.columns(s, selection.outputs, progress)) for s in batch)
+    return selection.merged(map(selection.of_block, blocks))
+
+
+def _as_it_is(block: Block) -> Block:
+    return block
+
+
+def _flat(block: Block) -> np.ndarray:
+    return block.flat("feasible")

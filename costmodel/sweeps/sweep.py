@@ -1,0 +1,81 @@
+"""`sweep` and `reduce_sweep`: a study's stream as a table in memory, whole or only its chosen rows."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from costmodel.jobs.job import Engine
+from costmodel.studies import StudySource, load_study
+from costmodel.sweeps.frames import check_rows
+from costmodel.sweeps.grid import BLOCK_POINTS
+from costmodel.sweeps.selection import Selection, read_selection
+from costmodel.sweeps.stream import open_stream
+from costmodel.sweeps.sweeper import Progress, Sweeper
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def sweep(
+    study: StudySource,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    breakdown: bool = False,
+    engine: Engine | None = None,
+    threads: int | None = None,
+    block_size: int = BLOCK_POINTS,
+    progress: Progress | None = None,
+) -> pd.DataFrame:
+    """Price every point of a study: a path, a shipped study's name or a dict. Returns a row for each.
+
+    `overrides` fixes or sweeps settings. `breakdown` adds the parts of the time as columns. `progress` is
+    called with each count of points done. Neither `threads` nor `block_size` changes a result.
+    """
+    study = load_study(study, overrides)
+    check_rows(study.n_points)
+    with open_stream(Sweeper(study, engine, breakdown), None, threads, block_size, progress) as stream:
+        stream.sample()
+        table = stream.table()
+        stream.warn(table)
+    return table
+
+
+def reduce_sweep(
+    study: StudySource,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    top: int | None = None,
+    by: Any = None,
+    pareto: Any = None,
+    where: str | list[str] | None = None,
+    breakdown: bool = False,
+    engine: Engine | None = None,
+    scheduler: Any = None,
+    threads: int | None = None,
+    block_size: int = BLOCK_POINTS,
+    progress: Progress | None = None,
+) -> pd.DataFrame:
+    """Some rows of `sweep`'s table, found without building it. The index is each row's number there.
+
+    `where` keeps the rows that meet a condition, `pareto` those on the front of some objectives (True for the
+    study's), and `top` the best few, in that order. `by` says what is best: by default the objectives, or
+    else the time. With `top` or `pareto`, rows come best first, ties go to the lower row, and no infeasible
+    row is kept. `scheduler` is a Dask client, a scheduler's address or "local". The rest is as for `sweep`.
+    """
+    study = load_study(study, overrides)
+    selection = read_selection(study, top, by, pareto, where)
+    if selection == Selection():
+        check_rows(study.n_points)
+    with open_stream(Sweeper(study, engine, breakdown), scheduler, threads, block_size, progress) as stream:
+        stream.sample(needed_for=selection.exprs)
+        rows = None if selection == Selection() else stream.chosen(selection).rows
+        if rows is not None and stream.can_sample(len(rows)) and not stream.sampled:
+            stream.sample(rows)
+        table = stream.table(rows)
+        stream.warn()
+    if not len(table):
+        wanted = ["is feasible"] * bool(selection.order) + ["meets the condition"] * bool(selection.where)
+        warnings.warn(f"no row {' and '.join(wanted)}.", stacklevel=2)
+    return table
