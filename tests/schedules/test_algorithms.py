@@ -95,7 +95,7 @@ def test_traffic_sets_each_message_and_zeros_send_nothing(name, data, n):
     schedule = find(name).build(request, follow_data=True)
     verify(schedule)
     sends = np.flatnonzero(schedule.kind == Kind.SEND)
-    sent = {(schedule.rank[s], schedule.peer[s]): schedule.amounts[schedule.amount[s]][1:] for s in sends}
+    sent = {(schedule.rank[s], schedule.peer[s]): schedule.amounts[schedule.amount[s]][1:3] for s in sends}
     assert sent == {
         (r, j): (0, traffic[r][j]) for r in range(n) for j in range(n) if r != j and traffic[r][j]
     }

@@ -133,7 +133,7 @@ def test_the_command_prints_the_agreement_and_fails_past_a_bound(invoke, monkeyp
     result = invoke("study.yaml", "--set", "algorithm=ring")
     assert (result.exit_code, result.stdout.splitlines()[-1]) == (0, "passed")
     assert "3 of 3 points" in result.stdout
-    monkeypatch.setattr(Figures, "latencies", lambda self, channel: {})
+    monkeypatch.setattr(Figures, "latencies", lambda *args: {})
     result = invoke("study.yaml")
     assert result.exit_code == 1
     assert "worst uncontended: row 0 (algorithm=ring, size=1 KiB)" in result.stdout
