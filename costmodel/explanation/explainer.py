@@ -19,6 +19,7 @@ from costmodel.explanation.path import Decider, find_decider, time_table
 from costmodel.explanation.point import Point, default_row
 from costmodel.explanation.record import Explanation
 from costmodel.explanation.sums import Sums
+from costmodel.explanation.text import as_text
 from costmodel.inputs.expressions import Labels, name
 from costmodel.inputs.fields import read_whole
 from costmodel.inputs.units import format_size
@@ -68,7 +69,7 @@ def explain_row(study: Study, row: int, engine: Engine) -> Explanation:
     algorithm = point.model.job.label if point.model else point.design.labels.get("algorithm", "")
     found = Explanation(
         study.name, row, study.n_points, axis_values(point.study), _what(point), algorithm, point.time,
-        point.text("reason"), tuple(notes),
+        point.text("reason"), tuple(notes), _words=as_text,
     )  # fmt: skip
     if math.isinf(point.time):
         return _infeasible(found, point)

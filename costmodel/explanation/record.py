@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -39,6 +40,7 @@ class Explanation:
     gains: pd.DataFrame = field(default_factory=pd.DataFrame)
     algorithms: pd.DataFrame = field(default_factory=pd.DataFrame)  # The fastest first.
     formula: TimeFormula | None = None
+    _words: Callable[[Explanation], str] = field(kw_only=True)
 
     @property
     def feasible(self) -> bool:
@@ -56,13 +58,11 @@ class Explanation:
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, as JSON can hold it: a table is a list of rows, and what is infinite is None."""
-        names = [*(f.name for f in fields(self)), "feasible", "phases", "parts"]
+        names = [*(f.name for f in fields(self) if not f.kw_only), "feasible", "phases", "parts"]
         return {name: _plain(getattr(self, name)) for name in names}
 
     def __str__(self) -> str:
-        from costmodel.explanation.text import as_text
-
-        return as_text(self)
+        return self._words(self)
 
     __repr__ = __str__
 

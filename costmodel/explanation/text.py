@@ -94,9 +94,9 @@ def _wrapped(text: str, first: str, later: str = "") -> list[str]:
     return textwrap.wrap(text, _WIDTH, break_long_words=False, break_on_hyphens=False, **indents)  # type: ignore[arg-type]
 
 
-def _table_lines(table: Table) -> Iterator[str]:
+def _table_lines(table: Table) -> list[str]:
     right = [k for k, side in enumerate(table.align) if side == ">"]
-    return ("  " + line for line in aligned([table.titles, *table.rows], right).splitlines())
+    return aligned([table.titles, *table.rows], right, "  ").splitlines()
 
 
 def _seconds(time: float) -> str:

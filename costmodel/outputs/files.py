@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import secrets
+import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,15 +16,23 @@ from schedules.errors import InputError
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a temporary path, with the same suffix, that is renamed to `path` if the block succeeds.
 
-    Missing folders are made. A full disk or an unwritable folder raises `InputError`.
+    Missing folders are made. The new file takes the permissions of the one that it replaces, and is never
+    more open. A read-only file, a full disk or an unwritable folder raises `InputError`.
     """
     target = Path(os.path.realpath(path))
     temporary = target.with_name(f".{target.stem[:64]}.{secrets.token_hex(4)}.tmp{target.suffix}")
     try:
-        if target.exists() and not target.is_file():
-            raise InputError(f"{path} cannot be written: it is not a regular file. Give a file's name.")
+        earlier = _replaceable(path)
         target.parent.mkdir(parents=True, exist_ok=True)
+        if earlier:
+            temporary.touch(0o600)
         yield temporary
+        if earlier:
+            with suppress(OSError, AttributeError):  # Not every user may, and not every system can.
+                os.chown(temporary, -1, earlier.st_gid)
+                os.chown(temporary, earlier.st_uid, -1)
+            with suppress(PermissionError):  # Some file systems have no permissions to set.
+                temporary.chmod(stat.S_IMODE(earlier.st_mode))
         os.replace(temporary, target)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else str(error)
@@ -47,10 +56,23 @@ def check_output(path: str | os.PathLike[str], suffixes: Sequence[str], what: st
         raise InputError(f"{path}: the name of {what} must end in {endings}.")
     target = os.path.realpath(path)
     folder = next(parent for parent in Path(target).parents if os.path.exists(parent))
-    if os.path.exists(target) and not os.path.isfile(target):
-        raise InputError(f"{path} cannot be written: it is not a regular file. Give a file's name.")
+    _replaceable(path)
     if not folder.is_dir():
         raise InputError(f"{path} cannot be written: {folder} is not a folder.")
     if not os.access(folder, os.W_OK | os.X_OK):
         raise InputError(f"{path} cannot be written: the folder {folder} is read-only.")
     return suffix
+
+
+def _replaceable(path: str | os.PathLike[str]) -> os.stat_result | None:
+    """The file that is there, if any. A rename would replace even a read-only one, so that is refused."""
+    if not os.path.exists(path):
+        return None
+    found = os.stat(path)
+    if not stat.S_ISREG(found.st_mode):
+        raise InputError(f"{path} cannot be written: it is not a regular file. Give a file's name.")
+    if not (found.st_mode & 0o222 and os.access(path, os.W_OK)):
+        raise InputError(
+            f"{path} cannot be written: it is read-only. Give another name, or make it writable."
+        )
+    return found

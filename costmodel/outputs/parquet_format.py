@@ -10,20 +10,20 @@ import pyarrow.parquet as pq
 
 from costmodel.inputs.expressions import Labels
 from costmodel.studies.results import PART_PREFIX
-from costmodel.sweeps.frames import Block
+from costmodel.sweeps.frames import TableBlock
 from schedules.errors import InputError
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 
 
-def schema_of(block: Block) -> pa.Schema:
+def schema_of(block: TableBlock) -> pa.Schema:
     return pa.schema(
         (title, _TEXT if isinstance(values, Labels) else pa.from_numpy_dtype(np.asarray(values).dtype))
         for title, values in block.columns.items()
     )
 
 
-def to_arrow(schema: pa.Schema, block: Block) -> pa.Table:
+def to_arrow(schema: pa.Schema, block: TableBlock) -> pa.Table:
     """With just the schema's columns. A part of the time that no row of the block has is zero."""
     if not block.span.size:
         return schema.empty_table()

@@ -39,15 +39,15 @@ def value_text(value: Any, dimension: Dimension = NUMBER) -> str:
     return f"{number:.0f}" if 1e5 <= abs(number) < 1e15 else f"{number:.6g}"
 
 
-def aligned(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:
-    """Lines of cells in columns, of which those numbered in `right` are set to the right."""
-    cells = [[terminal_text(cell) for cell in row] for row in rows]
+def aligned(rows: Sequence[Sequence[object]], right: Collection[int] = (), indent: str = "") -> str:
+    """The one text table: cells in columns, of which those numbered in `right` are set to the right."""
+    cells = [[terminal_text(str(cell)) for cell in row] for row in rows]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
     lines = []
     for row in cells:
         gaps = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
         padded = (gaps[k] + cell if k in right else cell + gaps[k] for k, cell in enumerate(row))
-        lines.append("  ".join(padded).rstrip() + "\n")
+        lines.append(indent + "  ".join(padded).rstrip() + "\n")
     return "".join(lines)
 
 

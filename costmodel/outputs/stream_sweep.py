@@ -25,7 +25,7 @@ from costmodel.studies import StudySource, load_study
 from costmodel.studies.results import PART_PREFIX, parts_of_time
 from costmodel.studies.workloads import objectives_of
 from costmodel.sweeps.fingerprint import digest, fingerprint, release
-from costmodel.sweeps.frames import Block
+from costmodel.sweeps.frames import TableBlock
 from costmodel.sweeps.grid import BLOCK_POINTS, Box, Boxes, rows_of
 from costmodel.sweeps.selection import read_selection
 from costmodel.sweeps.stream import Stream, open_stream
@@ -174,15 +174,15 @@ def _from_pieces(
     return parquet_bytes(table), len(table)
 
 
-def _piece(schema: pa.Schema, block: Block) -> bytes:
+def _piece(schema: pa.Schema, block: TableBlock) -> bytes:
     return parquet_bytes(to_arrow(schema, block).add_column(0, " row ", pa.array(rows_of(block.span))))
 
 
-def _parquet(schema: pa.Schema, block: Block) -> tuple[bytes, int]:
+def _parquet(schema: pa.Schema, block: TableBlock) -> tuple[bytes, int]:
     return parquet_bytes(to_arrow(schema, block)), block.span.size
 
 
-def _csv(schema: pa.Schema, block: Block) -> tuple[list[bytes], int]:
+def _csv(schema: pa.Schema, block: TableBlock) -> tuple[list[bytes], int]:
     """The header, then the lines."""
     from costmodel.outputs.csv_format import csv_batches
 

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
-
-import numpy as np
 
 from costmodel.inputs.expressions import Scope
 from costmodel.inputs.fields import read_choice
@@ -92,40 +89,3 @@ def _laid(tensor: Tensor, reader: ProgramReader) -> Laid:
         parts,
         [int(first[part.position]) for part in parts],
     )
-
-
-def describe(found: Survey, most: int | None = None) -> list[str]:
-    """Lines of text, with at most `most` shards for each tensor."""
-    lines = []
-    for tensor in found.tensors:
-        rows = [
-            (rank, *p.position, _span(p.rows), _span(p.cols), p.offset_bytes, p.nbytes)
-            for rank, p in zip(tensor.ranks[:most], tensor.parts, strict=False)
-        ]
-        header = ("rank", *tensor.policies, "rows", "columns", "offset_bytes", "nbytes")
-        lines += [tensor.summary, *_table(header, rows)]
-        if more := len(tensor.parts) - len(rows):
-            lines.append(f"  ... and {more:,} more shards")
-        lines.append("")
-    if not found.memories:
-        return [*lines, "The machine has no memories."]
-    uses = [
-        (use.memory, use.per, format_size(use.used), _size(use.room), _size(use.room - use.used))
-        for use in found.memories
-    ]
-    title = "The fullest copy of each memory, before receive slots:"
-    return [*lines, title, *_table(("memory", "per", "used", "room", "free"), uses)]
-
-
-def _span(span: range) -> str:
-    return f"{span.start}:{span.stop}"
-
-
-def _size(size: float) -> str:
-    return "unlimited" if np.isinf(size) else "-" * (size < 0) + format_size(abs(size))
-
-
-def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
-    cells = [[str(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["".join(f"  {cell:>{width}}" for cell, width in zip(row, widths, strict=True)) for row in cells]

@@ -96,7 +96,7 @@ def ask_and_tell(problem: Problem, study: Any, trials: int, batch: int = 16) -> 
         asked = [study.ask() for _ in range(min(batch, trials - done))]
         x = np.array([[_suggest(trial, variable) for variable in problem.variables] for trial in asked])
         points, found = problem.decode(x), problem.heights(problem.designs_at(x))
-        for k, (trial, broken) in enumerate(zip(asked, violations(problem, found).tolist(), strict=True)):
+        for k, (trial, broken) in enumerate(zip(asked, found.violations.tolist(), strict=True)):
             trial.set_user_attr("settings", {name: values[k].item() for name, values in points.items()})
             trial.set_user_attr("feasible", bool(found.feasible[k]))
             trial.set_user_attr("violations", broken)
@@ -109,12 +109,6 @@ def ask_and_tell(problem: Problem, study: Any, trials: int, batch: int = 16) -> 
                 study.tell(trial, state=optuna.trial.TrialState.PRUNED)
 
 
-def violations(problem: Problem, heights: Heights) -> Floats:
-    """Above zero just where a constraint fails. The last column is for a design that cannot work."""
-    failed = np.maximum(abs(heights.margins), 1e-12)
-    return np.column_stack([np.where(heights.holds, np.minimum(heights.margins, 0), failed), ~heights.works])
-
-
 def _score_by_column(problem: Problem, x: Floats) -> Floats:
     if not x.size:  # No member of this generation met the constraints.
         return np.empty(0)
@@ -123,7 +117,7 @@ def _score_by_column(problem: Problem, x: Floats) -> Floats:
 
 
 def _violations_by_column(problem: Problem, x: Floats) -> Floats:
-    found = violations(problem, problem.heights(problem.designs_at(np.atleast_2d(x.T))))
+    found = problem.heights(problem.designs_at(np.atleast_2d(x.T))).violations
     return found.T if x.ndim > 1 else found[0]
 
 
@@ -188,7 +182,7 @@ class _Smooth:
         found = problem.heights(problem.designs_at(x, repair=False))
         self._unit = units_of(found.scores)[0]
         self.moving = np.ptp(found.margins, axis=0) > 0  # SLSQP cannot take a constraint that nothing moves.
-        misses = np.maximum(violations(problem, found), 0).sum(axis=1)
+        misses = np.maximum(found.violations, 0).sum(axis=1)
         self.start = x[np.lexsort((found.scores[:, 0], misses, ~found.works))[0]]
 
     def score(self, x: Floats) -> tuple[float, Floats]:

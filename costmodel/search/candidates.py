@@ -18,7 +18,7 @@ from costmodel.search.landscape import FAR
 from costmodel.search.local import Found, Search
 from costmodel.search.problem import Problem
 from costmodel.studies.workloads import Workloads, by_workload
-from costmodel.sweeps.frames import Block
+from costmodel.sweeps.frames import TableBlock
 from costmodel.sweeps.layout import Output
 from costmodel.sweeps.selection import Kept, Selection
 from costmodel.sweeps.stream import Stream
@@ -29,7 +29,7 @@ from schedules.errors import InputError
 MAX_SEARCHES = 20_000  # Combinations of listed values, each with a continuous search of its own.
 
 
-class Candidates(NamedTuple):
+class Finalists(NamedTuple):
     """Feasible designs: their rows among the listed values, continuous values, scores and workloads."""
 
     rows: Ints
@@ -64,7 +64,7 @@ class ListedGrid:
             else np.zeros((len(rows), 0), int)
         )
 
-    def run(self, count: int, front_points: int, seed: int) -> Candidates:
+    def run(self, count: int, front_points: int, seed: int) -> Finalists:
         """By workload and best first: so many of each, or with several objectives its whole front."""
         aims, workloads = self.problem.objectives, self.workloads if self.workloads.count > 1 else None
         finite = reduce(partial(call, "and"), (call("<", call("abs", aim.expr), math.inf) for aim in aims))
@@ -82,7 +82,7 @@ class ListedGrid:
                     _reasons, outputs=[Output("reason", name("reason"))], where=left_out
                 )
                 self._reasons = sum(found, Counter())
-        return Candidates(kept.rows, numbers, kept.keys.T, self.workloads.of(kept.rows))
+        return Finalists(kept.rows, numbers, kept.keys.T, self.workloads.of(kept.rows))
 
     def why_not(self) -> str:
         """The commonest reasons why designs were infeasible."""
@@ -129,7 +129,7 @@ class ListedGrid:
         return Kept(np.array([row for row, _, _ in kept], np.int64), scores.T), numbers
 
 
-def _reasons(block: Block) -> Counter[str]:
+def _reasons(block: TableBlock) -> Counter[str]:
     counts = Counter[str]()
     for code, count in enumerate(np.bincount(block.flat("reason")).tolist() if block.span.size else ()):
         counts += Counter(

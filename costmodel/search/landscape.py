@@ -41,6 +41,12 @@ class Heights(NamedTuple):
     def feasible(self) -> np.ndarray:
         return self.works & self.holds.all(axis=1)
 
+    @property
+    def violations(self) -> Floats:
+        """Above zero just where a constraint fails. The last column is for a design that cannot work."""
+        failed = np.maximum(abs(self.margins), 1e-12)
+        return np.column_stack([np.where(self.holds, np.minimum(self.margins, 0), failed), ~self.works])
+
 
 class Landscape:
     """Points are rows of `numbers`, the continuous variables' values, beside the `listed` ones."""

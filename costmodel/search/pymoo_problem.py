@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from pymoo.core.problem import Problem as Base
 
-from costmodel.search.adapters import violations
 from costmodel.search.problem import Problem
 from schedules.arrays import Floats
 
@@ -29,4 +28,4 @@ class PymooProblem(Base):
 
     def _evaluate(self, x: Floats, out: dict[str, Any], *args: Any, **kwargs: Any) -> None:
         found = self.problem.heights(self.problem.designs_at(np.asarray(x, float)))
-        out["F"], out["G"] = found.scores, violations(self.problem, found)
+        out["F"], out["G"] = found.scores, found.violations

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class Block(NamedTuple):
+class TableBlock(NamedTuple):
     """Some rows of a table. Its columns, by title, are arrays and `Labels` that broadcast to `span.shape`."""
 
     span: Box | Ints
@@ -40,7 +40,7 @@ def check_rows(n_rows: int) -> None:
         )
 
 
-def to_frame(blocks: Iterable[Block], n_rows: int, in_given_order: Collection[str] = ()) -> pd.DataFrame:
+def to_frame(blocks: Iterable[TableBlock], n_rows: int, in_given_order: Collection[str] = ()) -> pd.DataFrame:
     """Text becomes categories, sorted unless `in_given_order`."""
     import pandas as pd
 

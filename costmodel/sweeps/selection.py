@@ -17,7 +17,7 @@ from costmodel.studies import Study
 from costmodel.studies.names import read_condition, resolved
 from costmodel.studies.objectives import Objective, read_objectives
 from costmodel.studies.workloads import Workloads, by_workload
-from costmodel.sweeps.frames import Block
+from costmodel.sweeps.frames import TableBlock
 from costmodel.sweeps.grid import rows_of
 from costmodel.sweeps.layout import Output
 from costmodel.sweeps.pareto import pareto_front
@@ -62,7 +62,7 @@ class Selection:
     def outputs(self) -> list[Output]:
         return [Output(str(k), expr) for k, expr in enumerate(self.exprs)]
 
-    def of_block(self, block: Block) -> Kept:
+    def of_block(self, block: TableBlock) -> Kept:
         """The rows of a block of `outputs` that may be among those chosen from the whole table."""
         box, keys = block.span, self._objectives
         columns = [block.flat(output.title) for output in self.outputs]

@@ -17,14 +17,14 @@ from costmodel.jobs.activity import doing
 from costmodel.jobs.caveats import warn_of
 from costmodel.model.job_model import CompiledEngine
 from costmodel.studies.uncertainty import Uncertainty, read_uncertainty
-from costmodel.sweeps.frames import Block, to_frame
+from costmodel.sweeps.frames import TableBlock, to_frame
 from costmodel.sweeps.grid import BLOCK_POINTS, Box, Boxes
 from costmodel.sweeps.idle import idle_in_sample, idle_in_table
 from costmodel.sweeps.layout import Output, sampled_layout
 from costmodel.sweeps.runners import Here, Runner, once, open_runner, share
 from costmodel.sweeps.sampling import Sampled, sample_rows
 from costmodel.sweeps.selection import Kept, Selection
-from costmodel.sweeps.sweeper import Progress, Stretch, Sweeper, axis_titles
+from costmodel.sweeps.sweeper import Portion, Progress, Sweeper, axis_titles
 from schedules.arrays import Ints
 from schedules.errors import InputError
 
@@ -106,7 +106,7 @@ class Stream:
 
     def blocks(
         self,
-        then: Callable[[Block], R],
+        then: Callable[[TableBlock], R],
         spans: Iterable[Box | Ints] | None = None,
         outputs: Sequence[Output] | None = None,
         where: Expr | None = None,
@@ -166,12 +166,12 @@ class Stream:
 
     def _map(
         self,
-        task: Callable[[Progress | None, Sweeper, list[Stretch]], R],
+        task: Callable[[Progress | None, Sweeper, list[Portion]], R],
         batches: Iterable[Sequence[Box | Ints]],
     ) -> Iterator[R]:
         """Here, a task tells of each structure as it ends. One on a cluster is counted when it comes back."""
         here, sampled = isinstance(self.runner, Here), self.sampled
-        items = ([Stretch(s, sampled.at(s) if sampled else {}) for s in batch] for batch in batches)
+        items = ([Portion(s, sampled.at(s) if sampled else {}) for s in batch] for batch in batches)
         counted = partial(_counted, partial(task, self.progress if here else None))
         for result, n_points in self.runner.map(counted, items):
             yield result
@@ -180,38 +180,38 @@ class Stream:
 
 
 def _counted(
-    task: Callable[[Sweeper, list[Stretch]], R], sweeper: Sweeper, batch: list[Stretch]
+    task: Callable[[Sweeper, list[Portion]], R], sweeper: Sweeper, batch: list[Portion]
 ) -> tuple[R, int]:
-    return task(sweeper, batch), sum(stretch.span.size for stretch in batch)
+    return task(sweeper, batch), sum(portion.span.size for portion in batch)
 
 
 def _block(
-    then: Callable[[Block], R],
+    then: Callable[[TableBlock], R],
     outputs: Sequence[Output] | None,
     extra: Sequence[Output],
     where: Expr | None,
     progress: Progress | None,
     sweeper: Sweeper,
-    batch: list[Stretch],
+    batch: list[Portion],
 ) -> R:
-    (stretch,) = batch
+    (portion,) = batch
     if where is not None:
-        holds = sweeper.columns(stretch, [Output("where", where)], progress)["where"]
-        places = np.flatnonzero(np.broadcast_to(holds, stretch.span.shape))
-        stretch, progress = stretch if len(places) == stretch.span.size else stretch.take(places), None
-    columns = sweeper.columns(stretch, outputs, progress) if stretch.span.size else {}
-    columns |= {output.title: stretch.shaped(str(output.expr.value)) for output in extra}
-    return then(Block(stretch.span, columns))
+        holds = sweeper.columns(portion, [Output("where", where)], progress)["where"]
+        places = np.flatnonzero(np.broadcast_to(holds, portion.span.shape))
+        portion, progress = portion if len(places) == portion.span.size else portion.take(places), None
+    columns = sweeper.columns(portion, outputs, progress) if portion.span.size else {}
+    columns |= {output.title: portion.shaped(str(output.expr.value)) for output in extra}
+    return then(TableBlock(portion.span, columns))
 
 
-def _kept(selection: Selection, progress: Progress | None, sweeper: Sweeper, batch: list[Stretch]) -> Kept:
-    blocks = (Block(s.span, sweeper.columns(s, selection.outputs, progress)) for s in batch)
+def _kept(selection: Selection, progress: Progress | None, sweeper: Sweeper, batch: list[Portion]) -> Kept:
+    blocks = (TableBlock(s.span, sweeper.columns(s, selection.outputs, progress)) for s in batch)
     return selection.merged(map(selection.of_block, blocks))
 
 
-def _as_it_is(block: Block) -> Block:
+def _as_it_is(block: TableBlock) -> TableBlock:
     return block
 
 
-def _flat(block: Block) -> np.ndarray:
+def _flat(block: TableBlock) -> np.ndarray:
     return block.flat("feasible")

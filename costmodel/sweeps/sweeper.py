@@ -27,7 +27,7 @@ Columns = dict[str, Any]  # By title: arrays and `Labels`, which broadcast to th
 Progress = Callable[[int], None]  # Told how many more points are done.
 
 
-class Stretch(NamedTuple):
+class Portion(NamedTuple):
     """A box of the grid or some rows by number, and by name what the samples of `uncertain` gave each row."""
 
     span: Box | Ints
@@ -36,8 +36,8 @@ class Stretch(NamedTuple):
     def shaped(self, key: str) -> Floats:
         return self.sampled[key].reshape(self.span.shape)
 
-    def take(self, places: Ints) -> Stretch:
-        return Stretch(rows_of(self.span, places), {key: own[places] for key, own in self.sampled.items()})
+    def take(self, places: Ints) -> Portion:
+        return Portion(rows_of(self.span, places), {key: own[places] for key, own in self.sampled.items()})
 
 
 class Sweeper:
@@ -75,7 +75,7 @@ class Sweeper:
 
     def rows(self, rows: Ints, outputs: Sequence[Output] | None = None) -> Columns:
         """The table's columns, or other `outputs`, for some of its rows by number."""
-        return self.columns(Stretch(rows, {}), outputs)
+        return self.columns(Portion(rows, {}), outputs)
 
     def parts(self, span: Box | Ints) -> Iterable[Part]:
         """A box, or some rows by number, by structure."""
@@ -91,10 +91,10 @@ class Sweeper:
         return {column.name: _at(column, entries[k]) for k, column in columns}
 
     def columns(
-        self, stretch: Stretch, outputs: Sequence[Output] | None = None, progress: Progress | None = None
+        self, portion: Portion, outputs: Sequence[Output] | None = None, progress: Progress | None = None
     ) -> Columns:
-        """The table's columns, or other `outputs`, for a stretch of it."""
-        span, shape = stretch.span, stretch.span.shape
+        """The table's columns, or other `outputs`, for a portion of it."""
+        span, shape = portion.span, portion.span.shape
         if isinstance(span, Box):
             entries = span.entries
         else:
@@ -114,7 +114,7 @@ class Sweeper:
         computed = [output for output in outputs if columns[output.title] is None]
 
         for part in self.parts(span):
-            values = self.values(part.entries) | {k: stretch.shaped(k)[part.index] for k in stretch.sampled}
+            values = self.values(part.entries) | {k: portion.shaped(k)[part.index] for k in portion.sampled}
             with doing("pricing", self.structures.name(part.key)):
                 pricing = self.pricing(part.key)
                 detail = Detail.BREAKDOWN if breakdown else pricing.detail_for(o.expr for o in computed)

@@ -1,5 +1,5 @@
 """Studies whose answers come from other simulators or from arithmetic. README.md gives credit and method."""
 
-from validation.references.checking import SOURCES, Outcome, Reference, check_references, references
+from validation.references.checking import SOURCES, CheckedReference, Reference, check_references, references
 
-__all__ = ["SOURCES", "Outcome", "Reference", "check_references", "references"]
+__all__ = ["SOURCES", "CheckedReference", "Reference", "check_references", "references"]

@@ -31,7 +31,7 @@ class Reference(NamedTuple):
     why: str = ""
 
 
-class Outcome(NamedTuple):
+class CheckedReference(NamedTuple):
     """Each engine's seconds for a reference case."""
 
     reference: Reference
@@ -60,9 +60,9 @@ def references() -> list[Reference]:
     ]
 
 
-def check_references(cases: Iterable[Reference] | None = None) -> Iterator[Outcome]:
+def check_references(cases: Iterable[Reference] | None = None) -> Iterator[CheckedReference]:
     """Price the cases, all by default, on both engines."""
     for case in references() if cases is None else cases:
-        yield Outcome(
+        yield CheckedReference(
             case, costmodel.sweep(case.study)["time_s"].item(), simulate(case.study)["time_s"].item()
         )

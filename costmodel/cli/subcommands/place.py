@@ -34,7 +34,8 @@ def run(
 ) -> None:
     """Print and draw tensors' shards and each memory's use. Exits with 1 if they do not fit."""
     from costmodel.inputs.units import read_shape
-    from costmodel.programs.survey import describe, survey
+    from costmodel.outputs.shards_text import describe
+    from costmodel.programs.survey import survey
     from costmodel.studies import load_study
 
     flags = {"shape": shape, "placement": placement or None, "tile": tile, "dtype": dtype, "memory": memory}

@@ -14,7 +14,7 @@ from schedules.errors import InputError
 
 if TYPE_CHECKING:
     from validation import Agreement
-    from validation.references import Outcome
+    from validation.references import CheckedReference
 
 
 def run(
@@ -81,32 +81,35 @@ def _agreement_lines(found: Agreement) -> Iterator[str]:
     yield from [f"FAILED: {failure}" for failure in found.failures] or ["passed"]
 
 
-def _reference_lines(outcomes: list[Outcome]) -> Iterator[str]:
+def _reference_lines(outcomes: list[CheckedReference]) -> Iterator[str]:
+    from costmodel.outputs.readable import aligned
     from validation.references import SOURCES
 
-    def row(name: str, *cells: str) -> str:
-        return f"{name:{width}}" + "".join(f"{cell:>13}" for cell in cells)
-
-    def named(outcome: Outcome) -> str:
-        return f"{outcome.reference.line:5} {outcome.reference.name}"
-
-    width, summary = max(len(named(outcome)) for outcome in outcomes), []
+    summary = []
     for source, credit in SOURCES.items():
         own = [outcome for outcome in outcomes if outcome.reference.source == source]
         if not own:
             continue
         yield f"{source}: {credit}"
-        yield row(" line case", "known (s)", "model (s)", "event (s)", "worse error", "tolerance")
+        rows = [["line", "case", "known (s)", "model (s)", "event (s)", "worse error", "tolerance", ""]]
         for outcome in own:
-            times = (f"{time:.6g}" for time in (outcome.reference.time_s, outcome.model, outcome.event))
-            line = row(
-                named(outcome), *times, f"{max(outcome.errors):.2g}", f"{outcome.reference.tolerance:g}"
+            case, verdict = outcome.reference, "" if outcome.met else "MISSED"
+            times = (f"{time:.6g}" for time in (case.time_s, outcome.model, outcome.event))
+            rows.append(
+                [
+                    str(case.line),
+                    case.name,
+                    *times,
+                    f"{max(outcome.errors):.2g}",
+                    f"{case.tolerance:g}",
+                    verdict,
+                ]
             )
-            yield line if outcome.met else f"{line}  MISSED"
+        yield from aligned(rows, (0, 2, 3, 4, 5, 6)).splitlines()
         yield ""
         model, event = (max(errors) for errors in zip(*(outcome.errors for outcome in own), strict=True))
         met = f"{sum(outcome.met for outcome in own)} of {len(own)}"
-        summary.append(f"{source:10} {met:>10} met; worst error: model {model:.2g}, event engine {event:.2g}")
-    yield from summary
+        summary.append([source, f"{met} met;", f"worst error: model {model:.2g}, event engine {event:.2g}"])
+    yield from aligned(summary, [1]).splitlines()
     missed = sum(not outcome.met for outcome in outcomes)
     yield f"FAILED: {missed} of {len(outcomes)} missed." if missed else "passed"

@@ -1,0 +1,46 @@
+"""Tensors' shards and each memory's use, as tables of text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from costmodel.inputs.units import format_size
+from costmodel.outputs.readable import aligned
+from costmodel.programs.survey import Survey
+
+
+def describe(found: Survey, most: int | None = None) -> list[str]:
+    """Lines of text, with at most `most` shards for each tensor."""
+    lines = []
+    for tensor in found.tensors:
+        rows = [
+            (rank, *p.position, _span(p.rows), _span(p.cols), p.offset_bytes, p.nbytes)
+            for rank, p in zip(tensor.ranks[:most], tensor.parts, strict=False)
+        ]
+        header = ("rank", *tensor.policies, "rows", "columns", "offset_bytes", "nbytes")
+        lines += [tensor.summary, *_table(header, rows)]
+        if more := len(tensor.parts) - len(rows):
+            lines.append(f"  ... and {more:,} more shards")
+        lines.append("")
+    if not found.memories:
+        return [*lines, "The machine has no memories."]
+    uses = [
+        (use.memory, use.per, format_size(use.used), _size(use.room), _size(use.room - use.used))
+        for use in found.memories
+    ]
+    title = "The fullest copy of each memory, before receive slots:"
+    return [*lines, title, *_table(("memory", "per", "used", "room", "free"), uses)]
+
+
+def _span(span: range) -> str:
+    return f"{span.start}:{span.stop}"
+
+
+def _size(size: float) -> str:
+    return "unlimited" if np.isinf(size) else "-" * (size < 0) + format_size(abs(size))
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
+    return aligned([header, *rows], range(len(header)), "  ").splitlines()
