@@ -7,3 +7,6 @@ MAX_HOPS = 100_000_000  # Links crossed, summed over the routes of all channels.
 MAX_CHUNKS = 65_536
 MAX_LANES = 30_000  # On one rank.
 MAX_TRACKED_PIECES = 20_000_000  # Pieces named by all the steps of a schedule whose data is followed.
+MAX_LISTED_LINKS = 20_000_000  # In a machine that is searched as one graph, as for ways round failed links.
+MAX_DETOUR_WORK = 500_000_000  # Its links, times the ranks from which a search starts.
+MAX_RAILS = 2**31

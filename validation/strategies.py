@@ -15,6 +15,7 @@ from schedules.network import TOPOLOGIES
 __all__ = ["groups", "machines", "sizes", "studies"]
 
 _LEVELS = ("inner", "middle", "outer")
+_TIERED = ("fat_tree", "dragonfly")
 _MEMORIES = ("near", "far")
 
 bandwidths = st.integers(1, 1000).map("{} GB/s".format)
@@ -39,7 +40,9 @@ def machines(draw: st.DrawFn, most_ranks: int = 12, sharing: bool = True) -> dic
         if 2 * inner <= most_ranks:
             level = draw(_levels(name, most_ranks // inner, sharing))
             if sharing and draw(st.booleans()):
-                level["rails"] = draw(st.integers(1, inner))
+                level["rails"] = draw(st.integers(1, inner) | st.integers(inner, 3 * inner))
+            for link in level.get("links", ()) if sharing else ():
+                link |= draw(_faults(level.get("rails", inner)))
             levels.append(level)
             inner *= _size(level)
     names = [level["name"] for level in levels]
@@ -125,13 +128,19 @@ def _levels(draw: st.DrawFn, name: str, most: int, sharing: bool) -> dict[str, A
     # Only a full network gives each of a rank's partners a link of its own.
     topology = draw(st.sampled_from(list(TOPOLOGIES))) if sharing or draw(st.booleans()) else "full"
     shape = [draw(st.sampled_from([n for n in (4, 3, 2, 6, 5, 8, 7, 1) if n <= most]))]
-    n_axes = {"fat_tree": 2, "mesh": draw(st.integers(1, 3)), "torus": draw(st.integers(1, 3))}
+    n_axes = {"fat_tree": draw(st.integers(2, 3)), "dragonfly": 3}
+    n_axes |= dict.fromkeys(("mesh", "torus"), draw(st.integers(1, 3)))
+    if topology in _TIERED:  # Leave room for the other axes.
+        shape = [draw(st.integers(1, min(2, most)))]
     while len(shape) < n_axes.get(topology, 1):
         shape.append(draw(st.sampled_from([n for n in (2, 3, 4, 1) if n * math.prod(shape) <= most])))
     level: dict[str, Any] = {"name": name, "topology": topology, "shape": "x".join(map(str, shape))}
     level |= {"bandwidth": draw(bandwidths), "latency": draw(latencies)}
-    if topology == "fat_tree":
-        level["oversubscription"] = draw(st.sampled_from((1, 2, 3.5)))
+    if topology in _TIERED:
+        ratios = [draw(st.sampled_from((1, 2, 3.5))) for _ in shape[1:]]
+        level["oversubscription"] = ratios if topology == "fat_tree" and len(ratios) > 1 else ratios[0]
+    if topology == "fat_tree" and sharing and draw(st.booleans()):
+        level["spine"] = "shared"
     if draw(sometimes):
         level["ramp"] = draw(latencies)
 
@@ -141,10 +150,16 @@ def _levels(draw: st.DrawFn, name: str, most: int, sharing: bool) -> dict[str, A
         pairs += [(m, m - 1) for m in range(1, shape[0]) if (m, m - 1) not in pairs and draw(st.booleans())]
     elif shape[0] > 1 and draw(sometimes):
         member = draw(st.integers(1, shape[0] - 1))
-        pairs = [(member, "switch" if topology in ("switch", "fat_tree") else member - 1)]
+        pairs = [(member, "switch" if topology in ("switch", *_TIERED) else member - 1)]
     figures = st.fixed_dictionaries({}, optional={"bandwidth": bandwidths, "latency": latencies})
     links = [{"from": a, "to": b, **draw(figures)} for a, b in pairs]
     return {**level, "links": links} if links else level
+
+
+def _faults(rails: int) -> st.SearchStrategy[dict[str, Any]]:
+    """A failure is mostly on one rail, so that the machine seldom falls apart."""
+    on_one = st.fixed_dictionaries({"rail": st.integers(0, rails - 1), "failed": st.booleans()})
+    return st.one_of(st.just({}), st.just({}), on_one, st.fixed_dictionaries({"failed": sometimes}))
 
 
 def _memories(levels: list[str], sharing: bool) -> st.SearchStrategy[dict[str, Any]]:

@@ -79,16 +79,12 @@ def _with_units(machine: Machine) -> dict[str, Any]:
     for level, entry in zip(machine.levels, document["levels"], strict=True):
         if level.links:
             entry["links"] = [
-                {"from": _end(link.ends[0]), "to": _end(link.ends[1])}
+                link.written()
                 | ({} if link.bandwidth is None else {"bandwidth": exact_text(link.bandwidth, BANDWIDTH)})
                 | ({} if link.latency is None else {"latency": exact_text(link.latency, TIME)})
                 for link in level.links
             ]
     return document
-
-
-def _end(member: int) -> int | str:
-    return "switch" if member < 0 else member
 
 
 def _plain(value: Any) -> Any:

@@ -23,7 +23,8 @@ from costmodel.machines.machine import Level
 from costmodel.model.compiler.features import Term
 from schedules.arrays import Floats, Ints
 from schedules.collectives import COLLECTIVES, Request
-from schedules.network.topologies import SWITCH, Full, Switch, Torus
+from schedules.network import SWITCH
+from schedules.network.direct import Full
 from schedules.steps.schedule import SIZE
 
 _ROUTE_WORK = 2**22  # In a large group, only a sample of routes is searched for the longest.
@@ -52,11 +53,12 @@ def collective_bound(design: Design, job: Job) -> Bound:
 def _cuts(call: Call, figures: PointValues) -> Iterator[Bound]:
     machine, network, size = call.machine, call.machine.network, figures.value(name(SIZE))
     everyone = np.concatenate([groups.ravel() for groups in call.groups.values()])
-    # Only a level along which some group lies can carry its messages.
+    # Only a level along which some group lies can carry its messages, unless they must go round a failure.
     ports = {
         k: _port_bandwidths(level, figures)
         for k, level in enumerate(machine.levels)
-        if any(np.ptp(network.position(groups, k), axis=1).any() for groups in call.groups.values())
+        if network.has_failures
+        or any(np.ptp(network.position(groups, k), axis=1).any() for groups in call.groups.values())
     }
     for k in ports:
         stride = network.strides[k]
@@ -69,12 +71,13 @@ def _cuts(call: Call, figures: PointValues) -> Iterator[Bound]:
         bandwidth, first, positions = (
             np.zeros(len(members)),
             members * stride,
-            len(np.unique(everyone % stride)),
+            stride if network.has_failures else len(np.unique(everyone % stride)),
         )
         for outer in (outer for outer in ports if outer >= k):
-            inner, rails = network.strides[outer], network.rails[outer]
+            inner, rails = network.strides[outer], network.fabrics[outer].planes
             spanned = (first % inner + stride - 1) * rails // inner - first % inner * rails // inner + 1
-            bandwidth += spanned.clip(max=positions) * ports[outer][network.position(first, outer)]
+            used = spanned.clip(max=positions) * network.rails[outer] / rails
+            bandwidth += used * ports[outer][network.position(first, outer)]
 
         entering, leaving, mean = size * needs[:, members]
         member = "rank" if stride == 1 else machine.levels[k].name
@@ -144,21 +147,16 @@ def _pairs(request: Request) -> tuple[Ints, Ints, Floats]:
 
 def _port_bandwidths(level: Level, figures: PointValues) -> Floats:
     """For each member: the total bandwidth, one way, of its links on one rail."""
-    topology, members = level.topology, np.arange(level.size)
-    usual = np.zeros(level.size, np.int64)  # Its links that have the level's bandwidth.
-    if isinstance(topology, Torus):
-        for axis, n in enumerate(topology.axes):
-            place = np.unravel_index(members, topology.axes, order="F")[axis]
-            usual += 2 if topology.wraps and n > 2 else (place > 0).astype(int) + (place < n - 1)
-    elif isinstance(topology, Full | Switch):
-        usual += level.size - 1 if isinstance(topology, Full) else 1
+    topology = level.topology
+    if isinstance(topology, Full):
+        usual = np.full(level.size, level.size - 1)  # Its links that have the level's bandwidth.
     else:
-        np.add.at(usual, np.array(topology.named_links).ravel(), 1)
+        usual = np.bincount(topology.ends(topology.links())[0], minlength=level.size)[: level.size]
     total = np.zeros(level.size)
-    for link in level.links:
+    for link in level.links:  # A link of one rail is counted on top, which is never too little.
         if link.bandwidth is not None:
             ends = [end for end in link.ends if end != SWITCH]
-            usual[ends] -= 1
+            usual[ends] -= link.rail is None
             total[ends] += link.bandwidth / figures.term(Term(level.name, "fixed bandwidth"))
     if usual.any():
         per_byte = figures.term(Term(level.name, "bandwidth"))
@@ -177,8 +175,14 @@ def _farthest(call: Call, figures: PointValues) -> Bound:
             continue
         chosen = apart[:: 1 + len(apart) * request.group.size // _ROUTE_WORK]
         src, dst = groups[0, src[chosen]], groups[0, dst[chosen]]
-        routes = network.routes(src, dst)
-        latencies = np.add.reduceat(least[network.classify(routes.values).level], routes.starts[:-1])
+        latencies = np.zeros(len(src))
+        for k, fabric in enumerate(network.fabrics):
+            a, b = fabric.position(src), fabric.position(dst)
+            hops = fabric.topology.lengths(a[a != b], b[a != b])
+            spared = np.zeros(len(src), bool)  # A shared spine takes the place of the levels inside it.
+            for outer in network.fabrics[k + 1 :]:
+                spared |= outer.joins_rails & (outer.position(src) != outer.position(dst))
+            latencies[a != b] += least[k] * hops * ~spared[a != b]
         at = int(latencies.argmax())
         time = float(latencies[at]) + figures.term(Term("step", "latency"))
         found = max(
@@ -190,6 +194,6 @@ def _farthest(call: Call, figures: PointValues) -> Bound:
 def _least_latency(level: Level, figures: PointValues) -> float:
     added = figures.term(Term(level.name, "protocol latency"))
     latencies = [link.latency + added for link in level.links if link.latency is not None]
-    if len(latencies) < level.topology.n_links:
+    if sum(link.latency is not None and link.rail is None for link in level.links) < level.topology.n_links:
         latencies.append(figures.term(Term(level.name, "latency")))
     return min(latencies, default=0.0)

@@ -14,8 +14,8 @@ from costmodel.inputs.expressions import name
 from costmodel.inputs.units import BANDWIDTH, RATE, TIME
 from costmodel.jobs.job import Detail
 from costmodel.machines import Machine
+from costmodel.machines.numbers import RATIOS
 from schedules.errors import NotApplicable, TooLarge
-from schedules.network.topologies import SWITCH
 
 _CHANGES = {2.0: "double", 0.5: "halve"}
 _ROUNDING = 1e-12
@@ -62,7 +62,7 @@ def _numeric(point: Point, held: dict[str, float]) -> Iterator[tuple[str, str, f
             continue
         if allowed.dimension in (BANDWIDTH, RATE) or setting.endswith(".capacity"):
             factors[setting] = 2.0
-        elif allowed.dimension == TIME or (setting.endswith(".oversubscription") and value > 1):
+        elif allowed.dimension == TIME or (setting.endswith(RATIOS) and value > 1):
             factors[setting] = 0.5
     if not factors:
         return
@@ -94,10 +94,6 @@ def _structural_changes(machine: Machine) -> Iterator[tuple[str, str, Any]]:
             yield f"{level.name}.rails", "double", 2 * level.rails
         for figure, factor in (("bandwidth", 2.0), ("latency", 0.5)):
             if any(getattr(link, figure) for link in level.links):
-                links = []
-                for link in level.links:
-                    a, b = ("switch" if end == SWITCH else end for end in link.ends)
-                    own = {"bandwidth": link.bandwidth, "latency": link.latency}
-                    scaled = {k: v * (factor if k == figure else 1) for k, v in own.items() if v is not None}
-                    links.append({"from": a, "to": b, **scaled})
+                links = [link.written() for link in level.links]
+                links = [link | {figure: link[figure] * factor} if figure in link else link for link in links]
                 yield f"{level.name}.links", f"{_CHANGES[factor]} the {figure} of", links

@@ -7,6 +7,7 @@ from typing import Any
 
 from costmodel.inputs.fields import Fields, read_list, read_name
 from costmodel.inputs.yaml_files import Located
+from costmodel.machines.levels import refitted
 from schedules.errors import InputError, located, suggest
 from schedules.steps.schedule import HOST
 
@@ -64,7 +65,8 @@ def with_settings(
             result[setting] = value
     for owner, change in changes.items():
         holder, place = owners[owner]
-        holder[place] = _merged(holder[place], Fields(change, owner))
+        merge = _level if holder is result["levels"] else _merged
+        holder[place] = merge(holder[place], Fields(change, owner))
     return result
 
 
@@ -75,11 +77,15 @@ def _levels(inherited: list[Any], entries: list[Any]) -> list[Any]:
         names, name = [level.get("name") for level in levels], _name_of(entry)
         if name in names and name not in listed:
             at = names.index(name)
-            levels[at : at + 1], new = [*new, _merged(levels[at], Fields(entry, "a level"))], []
+            levels[at : at + 1], new = [*new, _level(levels[at], Fields(entry, "a level"))], []
         else:
             new.append(entry)
         listed.add(name)
     return levels + new
+
+
+def _level(inherited: Mapping[str, Any], changes: Fields) -> dict[str, Any]:
+    return _merged(refitted(Fields(inherited, "a level"), changes), changes)
 
 
 def _name_of(level: object) -> str:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import truediv
 from typing import Any, NamedTuple
 
-from costmodel.inputs.expressions import Expr, Scope, evaluate_number, name, number
+from costmodel.inputs.expressions import Expr, Scope, call, evaluate_number, name, number
 from costmodel.inputs.units import BANDWIDTH
 from costmodel.machines import numbers
 from costmodel.machines.calibration import Measured
 from costmodel.machines.numbers import Range
-from schedules.network import Network, Topology
+from schedules.network import SWITCH, Network, Topology
 from schedules.steps.schedule import HOST
+
+STRUCTURE_KEYS = ("topology", "shape", "rails", "links", "in_network", "spine")  # Of a level.
 
 
 class Link(NamedTuple):
@@ -22,6 +25,15 @@ class Link(NamedTuple):
     ends: tuple[int, int]
     bandwidth: float | None
     latency: float | None
+    rail: int | None = None  # None for all of them.
+    failed: bool = False
+
+    def written(self) -> dict[str, Any]:
+        """As an entry of `links` in Python."""
+        a, b = ("switch" if end == SWITCH else end for end in self.ends)
+        own = {"bandwidth": self.bandwidth, "latency": self.latency, "rail": self.rail}
+        own["failed"] = self.failed or None
+        return {"from": a, "to": b} | {key: value for key, value in own.items() if value is not None}
 
 
 class Level(NamedTuple):
@@ -67,7 +79,7 @@ class Machine:
     home: str | None
     slots: int | None
     measured: Measured | None  # On a fitted machine.
-    definitions: Mapping[str, Expr] = field(repr=False)  # Every numeric setting. Ramps only where given.
+    definitions: Mapping[str, Expr] = field(repr=False)  # Every numeric setting, and each level's inventory.
     document: Mapping[str, Any] = field(repr=False)  # As read, with keys in lower case.
 
     def __getitem__(self, setting: str) -> float:
@@ -86,11 +98,20 @@ class Machine:
     def link_bandwidth(self, level: int, entry: int = -1, tier: int = 0) -> Expr:
         """For each unit of a link's width: see `Network.classify`. A plain number if no setting moves it."""
         owner = self.levels[level]
-        own = owner.links[entry].bandwidth if entry >= 0 else None
-        if own is not None:
-            return number(own, BANDWIDTH)
         bandwidth = name(f"{owner.name}.bandwidth")
-        return bandwidth / name(f"{owner.name}.oversubscription") if tier else bandwidth
+        if entry < 0:
+            return reduce(truediv, (name(f"{owner.name}.{key}") for key in numbers.RATIOS[:tier]), bandwidth)
+        link = owner.links[entry]
+        if link.bandwidth is None:
+            return bandwidth
+        own = number(link.bandwidth, BANDWIDTH)
+        if link.rail is None or owner.rails <= self.network.strides[level]:
+            return own
+        # A message is cut evenly over its rank's rails, and the slowest part sets the time.
+        others = (
+            k for k, other in enumerate(owner.links) if other.rail is None and {*other.ends} == {*link.ends}
+        )
+        return call("min", own, self.link_bandwidth(level, next(others, -1)))
 
     def ranks_sharing(self, memory: Memory) -> int:
         """How many consecutive ranks use one copy of a memory, or of the host link."""
@@ -113,22 +134,20 @@ class Machine:
     @cached_property
     def structural_settings(self) -> tuple[str, ...]:
         """The settings of this machine that change a schedule, or how it is compiled."""
-        of_levels = ("topology", "shape", "rails", "links", "in_network")
         return (
             "home",
             "slots",
-            *(f"{level.name}.{key}" for level in self.levels for key in of_levels),
+            *(f"{level.name}.{key}" for level in self.levels for key in STRUCTURE_KEYS),
             *(f"{memory}.{key}" for memory in self.memories for key in ("per", "shared")),
             *([f"{HOST}.per"] if self.host else []),
         )
 
     @cached_property
     def counts(self) -> dict[str, int]:
-        """For each level: its members in one copy (`size`) and in all (`count`), its rails, and its links."""
+        """For each level: its members in one copy (`size`) and in all (`count`), and its rails."""
         counts = {}
         for k, level in enumerate(self.levels):
             counts[f"{level.name}.size"] = level.size
             counts[f"{level.name}.count"] = self.n_ranks // self.network.strides[k]
             counts[f"{level.name}.rails"] = level.rails
-            counts[f"{level.name}.n_links"] = self.network.n_links(k)
         return counts

@@ -53,7 +53,13 @@ MACHINE_NUMBERS = {
     "send_overhead": A_TIME,
     "compute_rate": A_RATE,
 }
-LEVEL_NUMBERS = {"bandwidth": A_BANDWIDTH, "latency": A_TIME, "oversubscription": A_FACTOR, "ramp": A_TIME}
+RATIOS = ("oversubscription", "oversubscription_2")  # Of a level's first and second tiers of uplinks.
+LEVEL_NUMBERS = {
+    "bandwidth": A_BANDWIDTH,
+    "latency": A_TIME,
+    **dict.fromkeys(RATIOS, A_FACTOR),
+    "ramp": A_TIME,
+}
 MEMORY_NUMBERS = {
     "bandwidth": A_BANDWIDTH,
     "latency": A_TIME,

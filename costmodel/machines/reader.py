@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from costmodel.inputs.dtypes import DTYPES, dtype_name
 from costmodel.inputs.expressions import Expr, name, number
 from costmodel.inputs.fields import (
     Fields,
@@ -22,26 +21,26 @@ from costmodel.inputs.fields import (
 from costmodel.inputs.limits import MAX_EXTENDS, MAX_LEVELS
 from costmodel.inputs.shipped import find_file
 from costmodel.inputs.text import excerpt
-from costmodel.inputs.units import read_flag, read_shape
+from costmodel.inputs.units import read_flag
 from costmodel.inputs.yaml_files import load_yaml
 from costmodel.machines import numbers
 from costmodel.machines.calibration import read_measured
 from costmodel.machines.changes import extended, with_settings
-from costmodel.machines.machine import Level, Link, Machine, Memory, Protocol
+from costmodel.machines.inventory import inventory
+from costmodel.machines.levels import read_level, read_ratios
+from costmodel.machines.machine import STRUCTURE_KEYS, Level, Machine, Memory, Protocol
 from costmodel.machines.numbers import Range, read_number
 from schedules.algorithms import built_in
 from schedules.collectives import COLLECTIVES
 from schedules.errors import InputError, located
-from schedules.limits import MAX_RANKS
-from schedules.network import TOPOLOGIES, topology_name
-from schedules.network.topologies import SWITCH
+from schedules.network.graph import Graph
 from schedules.steps.schedule import HOST
 
 MachineSource = Machine | Mapping[str, Any] | str | os.PathLike[str]
 
 _ABOUT = ("format", "extends", "name", "description", "figures", "calibration")
 _KEYS = (*_ABOUT, "levels", "memories", HOST, "protocols", "home", "slots", *numbers.MACHINE_NUMBERS)
-_LEVEL_KEYS = ("name", "topology", "shape", "rails", "links", "in_network", *numbers.LEVEL_NUMBERS)
+_LEVEL_KEYS = ("name", *STRUCTURE_KEYS, *numbers.LEVEL_NUMBERS)
 _TAKEN_NAMES = (HOST, "late", "groups", "launch", "reduce", "compute")
 
 
@@ -107,7 +106,7 @@ class _Reader:
             "send_overhead": None,
         }
         self.read_numbers(fields, "", numbers.MACHINE_NUMBERS, defaults)
-        return Machine(
+        machine = Machine(
             fields.optional("name", str, self.default_name),
             tuple(self.levels),
             memories,
@@ -119,6 +118,9 @@ class _Reader:
             self.definitions,
             {key: value for key, value in self.document.items() if value is not None},
         )
+        for level, fabric in zip(self.levels, machine.network.fabrics, strict=True):
+            self.definitions |= inventory(level.name, fabric)
+        return machine
 
     def read_levels(self, value: object) -> None:
         entries = read_list(value, "levels")
@@ -129,36 +131,28 @@ class _Reader:
             fields = Fields(entry, "a level", _LEVEL_KEYS)
             with located(fields.place()):
                 self.levels.append(self.level(fields))
-            self.document["levels"].append(_plain(fields) | {"name": self.levels[-1].name})
 
     def level(self, fields: Fields) -> Level:
         level = fields.required("name", self.new_name)
         fields.what = f'level "{level}"'
-        kind = fields.required("topology", topology_name)
-        shape = fields.required("shape", lambda value: read_shape(value, f"{level}.shape"))
-        inner, size = math.prod(other.size for other in self.levels), math.prod(shape)
-        if inner * size > MAX_RANKS:
-            raise InputError(f"{level}.shape makes {inner * size:,} ranks, and the limit is {MAX_RANKS:,}.")
-        links = fields.optional("links", lambda value: _links(value, level, size), ())
-        try:
-            topology = TOPOLOGIES[kind](shape, tuple(link.ends for link in links))
-            for link in links:
-                if SWITCH in link.ends and kind not in ("switch", "fat_tree"):
-                    raise InputError(f"a {kind} has no switch.")
-                topology.between(*link.ends)
-        except InputError as error:
-            raise InputError(f"{fields.what}: {error}") from None
+        found = read_level(fields, level, math.prod(other.size for other in self.levels))
+        ratios = read_ratios(fields, found.topology)
+        for key, value in ratios.items():
+            with located(fields.place(key if key in fields else numbers.RATIOS[0])):
+                self.definitions[f"{level}.{key}"] = read_number(
+                    value, numbers.A_FACTOR, f"{level}.{key}", True
+                )
 
-        defaults: dict[str, Any] = {"ramp": None, "oversubscription": 1 if kind == "fat_tree" else None}
-        if kind == "graph":  # Its links may carry all their own figures.
-            defaults |= {"bandwidth": None} if all(link.bandwidth is not None for link in links) else {}
-            defaults |= {"latency": None} if all(link.latency is not None for link in links) else {}
-        self.read_numbers(fields, level + ".", numbers.LEVEL_NUMBERS, defaults)
-        rails = fields.optional("rails", lambda value: read_whole(value, f"{level}.rails"), inner)
-        in_network = fields.optional("in_network", lambda value: _in_network(value, level), ())
-        return Level(
-            level, topology, min(rails, inner), links, in_network if kind in ("switch", "fat_tree") else ()
-        )
+        defaults: dict[str, Any] = {"ramp": None}
+        if isinstance(found.topology, Graph):  # Its links may carry all their own figures.
+            usual = [link for link in found.links if link.rail is None]
+            for key in ("bandwidth", "latency"):
+                if sum(getattr(link, key) is not None for link in usual) == found.topology.n_links:
+                    defaults[key] = None
+        table = {key: r for key, r in numbers.LEVEL_NUMBERS.items() if key not in numbers.RATIOS}
+        self.read_numbers(fields, level + ".", table, defaults)
+        self.document["levels"].append(_plain(fields) | {"name": level} | ratios)
+        return found
 
     def memory(self, memory: str, value: object) -> Memory:
         fields = Fields(value, f'memory "{memory}"', (*numbers.MEMORY_NUMBERS, "per", "shared"))
@@ -233,51 +227,6 @@ class _Reader:
                 self.definitions[setting] = (
                     default if isinstance(default, Expr) else number(default, allowed.dimension)
                 )
-
-
-def _links(value: object, level: str, size: int) -> tuple[Link, ...]:
-    links: dict[frozenset[int], Link] = {}
-    for entry in read_list(value, f"{level}.links"):
-        fields = Fields(entry, f"a link of {level}", ("from", "to", "bandwidth", "latency"))
-        with located(fields.place()):
-            link = _link(fields, size)
-            a, b = link.ends
-            if a == b:
-                raise InputError(f"{fields.what} joins {a} to itself.")
-            if links.setdefault(frozenset(link.ends), link) is not link:
-                raise InputError(
-                    f"the link of {level} between {a} and {b} is given twice. One entry is both ways."
-                )
-    return tuple(links.values())
-
-
-def _link(fields: Fields, size: int) -> Link:
-    def end(value: object) -> int:
-        if str(value).strip().lower() == "switch":
-            return SWITCH
-        return read_whole(value, f"an end of {fields.what}", 0, size - 1)
-
-    def figure(key: str) -> float | None:
-        if key not in fields:
-            return None
-        found = read_number(
-            fields.get(key), numbers.LEVEL_NUMBERS[key], f"the {key} of {fields.what}", fields.bare
-        )
-        if found.op != "number":
-            raise InputError(
-                f"the {key} of {fields.what} is an expression. Write a number, and sweep the links."
-            )
-        return float(found.value)
-
-    return Link(
-        (fields.required("from", end), fields.required("to", end)), figure("bandwidth"), figure("latency")
-    )
-
-
-def _in_network(value: object, level: str) -> tuple[str, ...]:
-    if isinstance(value, list | tuple):
-        return tuple(dtype_name(dtype) for dtype in value)
-    return DTYPES if read_flag(value, f"{level}.in_network") else ()
 
 
 def _plain(fields: Fields) -> dict[str, Any]:

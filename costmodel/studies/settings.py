@@ -41,7 +41,7 @@ STRUCTURAL = {
 _COUNTS = ("chunks", "ranks", "nodes", "slots", "rails", "max_messages")
 _TAKE_LISTS = ("over", "members", "mapping", "traffic", "split", "links", "in_network")
 _TAKE_MAPPINGS = ("machine", "groups", "late", "split", "members")
-_NAMES = ("buffer_kind", "dtype", "protocol", "home", "per")
+_NAMES = ("buffer_kind", "dtype", "protocol", "home", "per", "spine")
 
 
 class Settings:
@@ -56,7 +56,11 @@ class Settings:
             key for key in first.structural_settings if all(key in m.structural_settings for m in machines)
         ]
         self.structural = [*STRUCTURAL, *shared]
-        self.counts = [key for key in first.counts if all(key in m.counts for m in machines)]
+        self.counts = [
+            key
+            for key in (*first.counts, *first.definitions)
+            if key not in first.ranges and all(key in m.counts or key in m.definitions for m in machines)
+        ]
 
     def refuse_if_of_some(self, key: str) -> None:
         """For a name that is not among the settings: say so if that is because only some machines have it."""

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from schedules.arrays import Ints
+from schedules.network.direct import Full
 from schedules.network.network import Network
-from schedules.network.topologies import Full
 
 
 class Axis(NamedTuple):
@@ -77,8 +77,8 @@ def group_of(network: Network, members: Ints) -> Group:
     nodes = _runs(members // network.strides[spanned[0] + 1])
     rails = [0]
     if len(spanned) > 1:
-        inner, largest = network.strides[spanned[1]], members[nodes[: nodes.argmax()].sum() :][: nodes.max()]
-        on_rail = largest % inner * min(network.rails[spanned[1]], inner) // inner
+        largest = members[nodes[: nodes.argmax()].sum() :][: nodes.max()]
+        on_rail = network.fabrics[spanned[1]].plane(largest)
         rails = sorted(np.unique(on_rail, return_index=True)[1].tolist())
     return Group(tuple(axes), tuple(nodes.tolist()), tuple(rails), full)
 

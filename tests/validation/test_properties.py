@@ -67,7 +67,9 @@ def busiest_link_seconds(study):
     for size, *kind in zip(carried.values(), *network.classify(np.array(list(carried), int)), strict=True):
         level, entry, tier, width = machine.levels[kind[0]], *kind[1:]
         bandwidth = (entry >= 0 and level.links[entry].bandwidth) or machine[f"{level.name}.bandwidth"]
-        bandwidth *= width / (machine[f"{level.name}.oversubscription"] if tier else 1)
+        bandwidth *= width
+        for ratio in ("oversubscription", "oversubscription_2")[:tier]:
+            bandwidth /= machine[f"{level.name}.{ratio}"]
         if job.protocol:
             bandwidth *= (
                 machine[f"{job.protocol}.efficiency"] * machine[f"{job.protocol}.{level.name}.efficiency"]

@@ -90,6 +90,7 @@ def _machine_settings(source: str) -> Rows:
             "rails": level.rails,
             "links": f"{len(level.links)} given" if level.links else None,
             "in_network": bool(level.in_network),
+            "spine": written.get("spine"),
         }
         values |= {f"{level.name}.{key}": value for key, value in own.items()}
     for name, memory in machine.memories.items():

@@ -1,0 +1,178 @@
+"""Reading the network of one level: its topology, rails, tiers and named links."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from costmodel.inputs.dtypes import DTYPES, dtype_name
+from costmodel.inputs.fields import Fields, read_choice, read_list, read_whole
+from costmodel.inputs.units import read_flag, read_shape
+from costmodel.machines.machine import Level, Link
+from costmodel.machines.numbers import LEVEL_NUMBERS, RATIOS, read_number
+from schedules.errors import InputError, located
+from schedules.limits import MAX_RAILS, MAX_RANKS
+from schedules.network import SWITCH, TOPOLOGIES, NamedLink, Topology, topology_name
+from schedules.network.switched import FatTree, Switch, Switched
+
+_LINK_KEYS = ("from", "to", "bandwidth", "latency", "rail", "failed")
+
+
+def read_level(fields: Fields, level: str, inner: int) -> Level:
+    """`inner` is the number of ranks in one member."""
+    kind = fields.required("topology", topology_name)
+    shape = fields.required("shape", lambda value: read_shape(value, f"{level}.shape"))
+    size = math.prod(shape)
+    if inner * size > MAX_RANKS:
+        raise InputError(f"{level}.shape makes {inner * size:,} ranks, and the limit is {MAX_RANKS:,}.")
+    rails = fields.optional("rails", lambda value: read_whole(value, f"{level}.rails", 1, MAX_RAILS), inner)
+    is_shared = fields.optional("spine", lambda value: _is_shared(value, level, kind), False)
+    places = fields.optional("links", lambda value: _links(value, level, size, rails), {})
+    links = _with_inherited_figures(list(places))
+    named = tuple(NamedLink(*link.ends, link.rail, link.failed) for link in links)
+    with located(fields.place("links" if kind == "graph" else "shape")), located(fields.what):
+        topology = (
+            FatTree(shape, named, True)
+            if is_shared and min(rails, inner) > 1
+            else TOPOLOGIES[kind](shape, named)
+        )
+    for link, place in places.items():
+        with located(place), located(fields.what):
+            if SWITCH in link.ends and not isinstance(topology, Switched):
+                raise InputError(f"a {kind} has no switch.")
+            topology.between(*link.ends)
+    in_network = fields.optional("in_network", lambda value: _in_network(value, level), ())
+    return Level(level, topology, rails, links, in_network if isinstance(topology, Switch) else ())
+
+
+def read_ratios(fields: Fields, topology: Topology) -> dict[str, Any]:
+    """The level's oversubscriptions as they are written, each under the name of its setting."""
+    first, written = RATIOS[0], {key: fields.get(key) for key in RATIOS if key in fields}
+    has = f"{fields.what} has {_tiers(topology)}"
+    with located(fields.place(first)):
+        if _is_list(written.get(first)):
+            ratios = read_list(written[first], first)
+            if len(ratios) != topology.n_tiers or None in ratios:
+                raise InputError(f"{has}, but its {first} lists {sum(r is not None for r in ratios)}.")
+            if len(written) > 1:
+                raise InputError(f"{RATIOS[1]} is also in the list of {first}. Keep one.")
+            return dict(zip(RATIOS, ratios, strict=False))
+        if (
+            topology.n_tiers > 1
+            and list(written) == [first]
+            and str(written[first]) not in ("1", "1.0", "1:1")
+        ):
+            raise InputError(
+                f"{has}, but its {first} is one. Write [{written[first]}, 1] or [1, {written[first]}]."
+            )
+    if topology.n_tiers < 2 and RATIOS[1] in written:
+        with located(fields.place(RATIOS[1])):
+            raise InputError(f"{has}, so there is no {RATIOS[1]}.")
+    return dict.fromkeys(RATIOS[: topology.n_tiers], 1) | written
+
+
+def refitted(level: Fields, changes: Fields) -> dict[str, Any]:
+    """A level's keys, without those that `changes` replace or leave no place for."""
+    kept = {key: level.get(key) for key in level.written}
+    if _is_list(changes.get(RATIOS[0])):
+        kept.pop(RATIOS[1], None)
+    if "topology" in changes or "shape" in changes:
+        kind = changes.optional("topology", topology_name) or level.required("topology", topology_name)
+        with located(changes.place("shape")):
+            shape = read_shape(changes.get("shape") or level.get("shape"), f"{level.get('name')}.shape")
+        if kind != "fat_tree":
+            kept.pop("spine", None)
+        if kind != "fat_tree" or len(shape) < 3:
+            kept.pop(RATIOS[1], None)
+        elif RATIOS[0] not in changes:
+            kept.setdefault(RATIOS[1], 1)
+    return kept
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+
+
+def _tiers(topology: Topology) -> str:
+    if not isinstance(topology, FatTree):
+        return (
+            "global links, which take one ratio" if topology.n_tiers else "no uplinks, and so takes no ratio"
+        )
+    return ("two tiers, which take one ratio", "three tiers, which take two ratios")[topology.n_tiers - 1]
+
+
+def _is_shared(value: object, level: str, kind: str) -> bool:
+    spelling = value.replace("-", "_").replace(" ", "_") if isinstance(value, str) else value
+    is_shared = read_choice(spelling, f"{level}.spine", ("rail_only", "shared")) == "shared"
+    if is_shared and kind != "fat_tree":
+        raise InputError(f"{level}.spine is shared, but a {kind} has no spine. Write topology: fat_tree.")
+    return is_shared
+
+
+def _links(value: object, level: str, size: int, rails: int) -> dict[Link, str]:
+    """Each with the place where it is written."""
+    links: dict[Link, str] = {}
+    seen: set[tuple[frozenset[int], int | None]] = set()
+    for entry in read_list(value, f"{level}.links"):
+        fields = Fields(entry, f"a link of {level}", _LINK_KEYS)
+        with located(fields.place()):
+            link = _link(fields, size, rails)
+            a, b = ("the switch" if end == SWITCH else end for end in link.ends)
+            if a == b:
+                raise InputError(f"{fields.what} joins {a} to itself.")
+            if (key := (frozenset(link.ends), link.rail)) in seen:
+                raise InputError(
+                    f"the link of {level} between {a} and {b} is given twice. One entry is both ways."
+                )
+        seen.add(key)
+        links[link] = fields.place()
+    return links
+
+
+def _with_inherited_figures(links: list[Link]) -> tuple[Link, ...]:
+    """An entry for one rail starts from that for all rails. The slowest come last, to set a pool's pace."""
+    on_all = {frozenset(link.ends): link for link in links if link.rail is None}
+    on_one = []
+    for link in (link for link in links if link.rail is not None):
+        usual = on_all.get(frozenset(link.ends), link)
+        latency = usual.latency if link.latency is None else link.latency
+        on_one.append(link._replace(bandwidth=link.bandwidth or usual.bandwidth, latency=latency))
+    on_one.sort(key=lambda link: (-(link.bandwidth or math.inf), link.latency or 0))
+    return (*on_all.values(), *on_one)
+
+
+def _link(fields: Fields, size: int, rails: int) -> Link:
+    def end(value: object) -> int:
+        if str(value).strip().lower() == "switch":
+            return SWITCH
+        return read_whole(value, f"an end of {fields.what}", 0, size - 1)
+
+    def figure(key: str) -> float | None:
+        if key not in fields:
+            return None
+        found = read_number(fields.get(key), LEVEL_NUMBERS[key], f"the {key} of {fields.what}", fields.bare)
+        if found.op != "number":
+            raise InputError(
+                f"the {key} of {fields.what} is an expression. Write a number, and sweep the links."
+            )
+        return float(found.value)
+
+    def rail(value: object) -> int:
+        if (found := read_whole(value, f"the rail of {fields.what}", 0)) >= rails:
+            there = f"rails 0 to {rails - 1}" if rails > 1 else "only rail 0"
+            raise InputError(f"{fields.what} is on rail {found}, which is not there: the level has {there}.")
+        return found
+
+    return Link(
+        (fields.required("from", end), fields.required("to", end)),
+        figure("bandwidth"),
+        figure("latency"),
+        fields.optional("rail", rail),
+        fields.optional("failed", lambda value: read_flag(value, f"failed, in {fields.what},"), False),
+    )
+
+
+def _in_network(value: object, level: str) -> tuple[str, ...]:
+    if isinstance(value, list | tuple):
+        return tuple(dtype_name(dtype) for dtype in value)
+    return DTYPES if read_flag(value, f"{level}.in_network") else ()

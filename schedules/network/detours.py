@@ -1,0 +1,52 @@
+"""Ways round failed links: the shortest that remain, spread over those that are equally short."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from schedules.arrays import Ints, Ragged
+from schedules.errors import TooLarge
+from schedules.limits import MAX_DETOUR_WORK
+from schedules.network.wiring import FREE, Wiring
+
+_OUTWARD = 8.0  # A link of the next level out counts for this many, so detours stay inside where they can.
+
+
+def detours(wiring: Wiring, src: Ints, dst: Ints, from_src: np.ndarray, choice: Ints) -> Ragged:
+    """The links from each of `src` to each of `dst`; none where there is no way.
+
+    The search starts at the source where `from_src`, and else at the destination. It is shared by all the
+    pairs with that end. `choice` is any number, which picks among equal ways.
+    """
+    from scipy.sparse import csgraph, csr_matrix
+
+    searches, search = np.unique(np.where(from_src, src, dst) * 2 + from_src, return_inverse=True)
+    if len(searches) * len(wiring.link) > MAX_DETOUR_WORK:
+        raise TooLarge(
+            f"routes from {len(searches):,} ranks must go round failed links, which is too many on a machine "
+            "of this size. Use an algorithm that talks to neighbours, such as hierarchical."
+        )
+    cost = np.where(wiring.link == FREE, 1.0, 4 * _OUTWARD**wiring.level)
+    sides = []  # A walk goes from `here` to `there`, towards the end where the search started.
+    for here, there in ((wiring.start, wiring.end), (wiring.end, wiring.start)):
+        order = np.argsort(here, kind="stable")
+        graph = csr_matrix((cost, (there, here)), shape=(wiring.n_nodes,) * 2)
+        sides.append((graph, here[order], there[order], cost[order], wiring.link[order]))
+
+    found = [np.zeros((3, 0), np.int64)]  # Rows of pairs, places and links.
+    by_search = np.split(np.argsort(search, kind="stable"), np.cumsum(np.bincount(search))[:-1])
+    for key, pairs in zip(searches.tolist(), by_search, strict=True):
+        root, backward = divmod(key, 2)
+        graph, here, there, costs, links = sides[backward]
+        distance = csgraph.dijkstra(graph, indices=root)
+        closer = np.flatnonzero(distance[here] == distance[there] + costs)
+        first = np.searchsorted(here[closer], np.arange(wiring.n_nodes + 1))
+        at, left, place = (dst if backward else src)[pairs], choice[pairs], 0
+        while (going := (at != root) & np.isfinite(distance[at])).any():
+            pairs, at, place = pairs[going], at[going], place + (-1 if backward else 1)
+            left, option = np.divmod(left[going], first[at + 1] - first[at])
+            edge = closer[first[at] + option]
+            found.append(np.array((pairs, np.full(len(pairs), place), links[edge]))[:, links[edge] != FREE])
+            at = there[edge]
+    pair, places, crossed = np.concatenate(found, axis=1)
+    return Ragged.from_lengths(np.bincount(pair, minlength=len(src)), crossed[np.lexsort((places, pair))])
