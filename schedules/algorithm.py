@@ -29,6 +29,8 @@ class Algorithm:
     sizes: tuple[float, float] = (0, math.inf)  # The least and most bytes for which its runtime takes it.
     teams: Callable[[Request], list[Ints]] | None = None  # The ranks of each of its in-network steps.
     repeats: Callable[[Request], bool] | None = None  # Whether it adds nothing here to a plainer built-in.
+    sees_links: bool = False  # Whether it may look at its request's `site`.
+    rivals: tuple[Algorithm, ...] = ()  # Others that its name stands for too. The fastest counts.
 
     def check(self, request: Request) -> None:
         """Raise `NotApplicable` if the request is not one for this algorithm."""
@@ -36,6 +38,10 @@ class Algorithm:
             raise NotApplicable(f"{self.name} does not do {request.collective}")
         if request.traffic is not None and not self.takes_traffic:
             raise NotApplicable(f"{self.name} does not take a traffic matrix")
+
+    def looks_at_links(self, request: Request) -> bool:
+        """Whether its steps for this request depend on the links."""
+        return self.sees_links
 
     def count_messages(self, request: Request) -> int:
         if request.group.size == 1:

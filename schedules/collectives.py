@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from schedules.network import Group
+from schedules.site import Site
 
 # What a rank holds: the whole buffer, its own n-th of it, the whole buffer on the root alone, or nothing.
 Holding = Literal["whole", "block", "root", "nothing"]
@@ -53,3 +54,4 @@ class Request:
     root: int | str = 0
     chunks: int = 1
     traffic: tuple[tuple[float, ...], ...] | None = None
+    site: Site | None = field(default=None, repr=False)  # For an algorithm that `sees_links`.

@@ -10,3 +10,6 @@ MAX_TRACKED_PIECES = 20_000_000  # Pieces named by all the steps of a schedule w
 MAX_LISTED_LINKS = 20_000_000  # In a machine that is searched as one graph, as for ways round failed links.
 MAX_DETOUR_WORK = 500_000_000  # Its links, times the ranks from which a search starts.
 MAX_RAILS = 2**31
+MAX_LINKED_RANKS = 1024  # In a group whose links are listed, which looks at the route of every pair.
+MAX_RELAYED_BLOCKS = 6_000_000  # Links crossed by all the blocks of a synthesized all-to-all.
+MAX_SYNTHESIZED_MESSAGES = 2_500_000  # Where `chunks` asks for more than synthesis would choose.

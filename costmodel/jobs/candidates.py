@@ -9,6 +9,7 @@ from costmodel.inputs.expressions import Expr, call, name
 from costmodel.inputs.fields import read_choice, read_name, read_whole
 from costmodel.jobs.collective import Call
 from costmodel.jobs.job import Transport
+from costmodel.jobs.sites import on_sites, speeds_of
 from costmodel.machines import Machine
 from costmodel.studies.work import AUTO
 from schedules import algorithms
@@ -51,7 +52,9 @@ def candidates(
     machine, collective, choice = work.machine, work.requests[0].collective, settings.get("protocol")
     most = read_whole(settings.get("max_messages", MAX_MESSAGES), "max_messages", 0)
     found, skipped, reason = [], [], f"no algorithm applies to this {collective}"
-    for algorithm in [named] if named else applicable(work, choice):
+    if named and named.sees_links:
+        work = on_sites(work, named, speeds_of(machine, settings, definitions))
+    for algorithm in [named, *named.rivals] if named else applicable(work, choice):
         try:
             work.check(algorithm)
         except NotApplicable as error:

@@ -15,6 +15,7 @@ from costmodel.inputs.expressions import Expr, Scope, evaluate_number, number
 from costmodel.inputs.limits import MAX_STRUCTURES
 from costmodel.jobs.design import Design, collective_design, start_design
 from costmodel.jobs.ranks import RANK_SETTINGS, DoesNotFit
+from costmodel.jobs.sites import SWEPT
 from costmodel.machines import change_machine
 from costmodel.studies.axes import Choices, Column, Numbers, SweepAxis
 from costmodel.studies.settings import expressions_in, is_count, shown
@@ -125,6 +126,8 @@ def _design(study: Study, entries: list[int], misfits: list[InputError]) -> Desi
     design = _started(settings, numbers, misfits)
     if design.reason:
         return design
+    swept = frozenset(column.name for _, column in study.swept() if isinstance(column, Numbers))
+    design = replace(design, settings={**design.settings, SWEPT: swept - study.structural})
     if "program" in study.fields or "tensors" in study.fields:
         from costmodel.programs import program_design
 

@@ -38,5 +38,5 @@ def read_algorithm(value: Any, folder: Path | None) -> Algorithm | None:
         )
     name = read_name(value, "algorithm").replace("-", "_")
     return algorithms.find(name) or algorithms.find(
-        read_choice(name, "algorithm", (AUTO, *algorithms.built_in()))
+        read_choice(name, "algorithm", (AUTO, *algorithms.by_name()))
     )

@@ -16,6 +16,14 @@ def built_in() -> dict[str, Algorithm]:
     return {m.ALGORITHM.name: m.ALGORITHM for m in modules if hasattr(m, "ALGORITHM")}
 
 
+@cache
+def by_name() -> dict[str, Algorithm]:
+    """All that can be asked for by name: the built-ins, and those that `auto` does not try."""
+    from schedules.synthesis import SYNTHESIZED
+
+    return built_in() | {algorithm.name: algorithm for algorithm in (SYNTHESIZED, *SYNTHESIZED.rivals)}
+
+
 def find(name: str) -> Algorithm | None:
-    """The built-in algorithm with this name or alias."""
-    return next((a for a in built_in().values() if name in (a.name, *a.aliases)), None)
+    """The algorithm with this name or alias."""
+    return next((a for a in by_name().values() if name in (a.name, *a.aliases)), None)

@@ -40,6 +40,10 @@ class CustomAlgorithm(Algorithm):
     default_collective: str | None = None
     default_ranks: int | None = None
 
+    def looks_at_links(self, request: Request) -> bool:
+        self.source.write(Builder(request))
+        return request.site is not None and request.site.was_seen
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, CustomAlgorithm) and self.source == other.source
 

@@ -9,13 +9,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from schedules.algorithm import Algorithm
-from schedules.algorithms import built_in, find
+from schedules.algorithms import by_name, find
 from schedules.collectives import COLLECTIVES, Request
 from schedules.custom.functions import Function
 from schedules.custom.loading import function_algorithm, is_custom, load_algorithm
 from schedules.errors import InputError, suggest
 from schedules.limits import MAX_CHUNKS, MAX_RANKS
-from schedules.network import TOPOLOGIES, Group, Network, group_of
+from schedules.network import TOPOLOGIES, Network, group_of
+from schedules.site import Site, Speeds
 from schedules.steps.pieces import whole
 from schedules.steps.schedule import Schedule
 
@@ -34,14 +35,16 @@ def build(
     """A schedule with its pieces recorded, for `verify`, `run_on_buffers` and `format_schedule`.
 
     `algorithm` is a built-in's name, an MSCCL file, `file.py:function` or a function; all but built-ins are
-    verified here. `ranks` is a count or a shape: the sizes of levels, innermost first. The defaults are an
-    MSCCL file's own, or else an all-reduce on 8 ranks. Raises `InputError`.
+    verified here. `ranks` is a count or a shape: the sizes of levels, each a ring, innermost first. The
+    defaults are an MSCCL file's own, or else an all-reduce on 8 ranks. Raises `InputError`.
     """
     found = algorithm_of(algorithm)
     name = _collective(collective or getattr(found, "default_collective", None) or "all_reduce")
-    group = _group(getattr(found, "default_ranks", None) or DEFAULT_RANKS if ranks is None else ranks)
-    request = Request(name, group, _root(root, name, group.size), whole(chunks, "chunks", 1, MAX_CHUNKS))
-    return found.build(request, follow_data=True)
+    site = _site(getattr(found, "default_ranks", None) or DEFAULT_RANKS if ranks is None else ranks)
+    group, chunks = group_of(site.network, site.members), whole(chunks, "chunks", 1, MAX_CHUNKS)
+    return found.build(
+        Request(name, group, _root(root, name, group.size), chunks, site=site), follow_data=True
+    )
 
 
 def algorithm_of(algorithm: AnyAlgorithm) -> Algorithm:
@@ -57,7 +60,7 @@ def algorithm_of(algorithm: AnyAlgorithm) -> Algorithm:
         return found
     raise InputError(
         f'"{spec}" is not a built-in algorithm, an MSCCL file.xml or file.py:function. '
-        + suggest(spec, built_in())
+        + suggest(spec, by_name())
     )
 
 
@@ -72,14 +75,14 @@ def _collective(spelling: str) -> str:
     raise InputError(f'"{spelling}" is not a collective. {suggest(spelling, COLLECTIVES)}')
 
 
-def _group(ranks: int | Sequence[int]) -> Group:
+def _site(ranks: int | Sequence[int]) -> Site:
     given = ranks if isinstance(ranks, list | tuple) and ranks else [ranks]
     shape = [whole(size, "the number of ranks", 1, MAX_RANKS) for size in given]
     n = whole(math.prod(shape), "the number of ranks", 1, MAX_RANKS)
     names = tuple(f"level {level}" for level in range(len(shape)))
     rails = tuple(math.prod(shape[:level]) for level in range(len(shape)))
     network = Network(names, tuple(TOPOLOGIES["ring"]((size,)) for size in shape), rails)
-    return group_of(network, np.arange(n))
+    return Site(network, np.arange(n), Speeds())
 
 
 def _root(root: int | str | None, collective: str, n: int) -> int | str:

@@ -68,6 +68,7 @@ def _from_function(name: str, source: Source) -> CustomAlgorithm:
         source.messages,
         pipelined=True,
         takes_traffic=True,
+        sees_links=True,
         source=source,
     )
 

@@ -12,6 +12,7 @@ from schedules.arrays import Ints
 from schedules.collectives import COLLECTIVES, Request
 from schedules.errors import InputError
 from schedules.limits import MAX_LANES
+from schedules.site import GroupLinks
 from schedules.steps.pieces import PieceLog, Pieces, Span, count_of, integers, named, whole
 from schedules.steps.schedule import SIZE, Data, Kind, Schedule
 from schedules.steps.table import StepTable
@@ -47,6 +48,12 @@ class Builder:
         self._phase = self._table.phase(request.collective)
         self._lane = 0
         self._log = PieceLog() if follow_data else None
+
+    @property
+    def links(self) -> GroupLinks:
+        """The pairs of ranks that are neighbours, and their relative bandwidths."""
+        assert self.request.site is not None
+        return self.request.site.links
 
     @property
     def output(self) -> int:

@@ -57,10 +57,10 @@ def _studies() -> Rows:
 
 
 def _algorithms() -> Rows:
-    from schedules.algorithms import built_in
+    from schedules.algorithms import by_name
 
     rows = [["algorithm", "description"], ["auto", "Point by point, the fastest feasible of those below"]]
-    for name, algorithm in built_in().items():
+    for name, algorithm in by_name().items():
         chunks = "; takes chunks" * algorithm.pipelined
         rows += [[name, algorithm.summary], ["", f"  for {', '.join(algorithm.collectives)}{chunks}"]]
     return rows

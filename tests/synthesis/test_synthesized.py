@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+
+import costmodel
+import schedules
+from schedules.synthesis import SYNTHESIZED
+
+
+def machine(topology, shape, **more):
+    level = {"name": "net", "topology": topology, "shape": shape, "bandwidth": "100 GB/s", "latency": "1 us"}
+    return {"levels": [level | more]}
+
+
+def study(on, collective="all_gather", **more):
+    return {"machine": on, "collective": collective, "algorithm": "synthesized", "size": "1 GiB"} | more
+
+
+@pytest.mark.parametrize("collective", SYNTHESIZED.collectives)
+@pytest.mark.parametrize("name", ["synthesized", "synthesized_small"])
+@pytest.mark.parametrize("ranks", [1, 2, (3, 2)])
+def test_the_schedule_is_correct_and_the_same_on_every_run(name, collective, ranks):
+    schedule = schedules.build(name, collective, ranks, chunks=2)
+    schedules.verify(schedule)
+    for other in (3, 4):  # These push it out of the cache.
+        schedules.build(name, "broadcast", other, chunks=2)
+    again = schedules.build(name, collective, ranks, chunks=2)
+    assert np.array_equal(again.peer, schedule.peer) and np.array_equal(again.waits, schedule.waits)
+
+
+def test_auto_leaves_it_out():
+    model = costmodel.compile(machine("mesh", "2x2"), collective="all_gather")
+    assert model.algorithms and not any("synthesized" in name for name in model.algorithms)
+
+
+def test_a_sweep_of_bandwidths_has_one_schedule_and_says_what_it_was_made_for():
+    swept = study(machine("line", 3), sweep={"net.bandwidth": ["10 GB/s", "20 GB/s"]})
+    with pytest.warns(UserWarning, match="one schedule, for net.bandwidth 100 GB/s"):
+        slow, fast = costmodel.sweep(swept).time_s
+    assert slow / fast == pytest.approx(2, rel=1e-3)
+
+
+def test_too_many_ranks_or_chunks_are_refused_before_any_work():
+    with pytest.raises(costmodel.InputError, match="up to 1,024 ranks, and this one has 10,000"):
+        costmodel.sweep(study(machine("torus", "100x100")))
+    with pytest.raises(costmodel.InputError, match="Leave chunks out"):
+        costmodel.sweep(study(machine("torus", "16x16"), chunks=1000))
