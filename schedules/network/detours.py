@@ -2,14 +2,46 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from schedules.arrays import Ints, Ragged
 from schedules.errors import TooLarge
 from schedules.limits import MAX_DETOUR_WORK
-from schedules.network.wiring import FREE, Wiring
+from schedules.network.fabric import Fabric
+from schedules.network.wiring import FREE, Wiring, wiring_of
 
 _OUTWARD = 8.0  # A link of the next level out counts for this many, so detours stay inside where they can.
+
+
+def on_own_rails(routes: Ragged, fabric: Fabric) -> Ragged:
+    """The routes, led round the level's links that have failed on every rail, where the level has a way.
+
+    No other rail would be better, and so each keeps its own load.
+    """
+    named = tuple(link for link in fabric.topology.named_links if link.rail is None)
+    failed = [fabric.topology.between(link.a, link.b) for link in named if link.failed]
+    if not failed:
+        return routes
+    owners, links = routes.owners, routes.values
+    inside = np.flatnonzero((links >= fabric.offset) & (links < fabric.offset + fabric.n_numbers))
+    outer, plane, local = fabric.split(links[inside])
+    broken = np.unique(owners[inside[np.isin(local, failed)]])
+    if not len(broken):
+        return routes
+    first, after = (np.searchsorted(owners[inside], broken, side) for side in ("left", "right"))
+    src, dst = fabric.topology.ends(local[first])[0], fabric.topology.ends(local[after - 1])[1]
+    alone = Fabric(replace(fabric.topology, named_links=named), 1, 1, 1, 0)
+    wiring = wiring_of([alone], fabric.topology.size)
+    ways = detours(wiring, src, dst, np.ones(len(src), bool), src + dst + plane[first])
+    entered = first[ways.owners]
+    kept = np.delete(np.arange(len(links)), inside[np.isin(owners[inside], broken[ways.lengths > 0])])
+    places = np.concatenate((kept, inside[entered]))
+    links = np.concatenate((links[kept], fabric.number(outer[entered], plane[entered], ways.values)))
+    return Ragged.from_lengths(
+        np.bincount(owners[places], minlength=len(routes.lengths)), links[np.argsort(places, kind="stable")]
+    )
 
 
 def detours(wiring: Wiring, src: Ints, dst: Ints, from_src: np.ndarray, choice: Ints) -> Ragged:

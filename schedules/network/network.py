@@ -13,9 +13,9 @@ import numpy as np
 from schedules.arrays import Floats, Ints, Ragged
 from schedules.errors import NotApplicable, TooLarge
 from schedules.limits import MAX_HOPS
-from schedules.network.detours import detours
+from schedules.network.detours import detours, on_own_rails
 from schedules.network.fabric import Fabric
-from schedules.network.switched import Switch
+from schedules.network.switched import Switch, Switched
 from schedules.network.topology import EVERY, Topology
 from schedules.network.wiring import Wiring, wiring_of
 
@@ -222,6 +222,9 @@ class Network:
 
     def _mended(self, routes: Ragged, src: Ints, dst: Ints) -> Ragged:
         """A route is found anew up to the outermost level where it is broken, or further if that fails."""
+        for fabric in self.fabrics:
+            if not isinstance(fabric.topology, Switched):
+                routes = on_own_rails(routes, fabric)
         owners, kinds = routes.owners, self.classify(routes.values)
         broken, reach = np.flatnonzero(kinds.width == 0), np.full(len(src), -1)
         reach[owners[broken]] = kinds.level[broken]
