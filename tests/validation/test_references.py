@@ -9,7 +9,7 @@ CASES = references()
 
 def test_every_source_is_carried_whole():
     counts = Counter(case.source for case in CASES)
-    assert counts == {"kernbench": 12, "simgrid": 200, "astra_sim": 150, "worked": 22}
+    assert counts == {"kernbench": 12, "simgrid": 200, "simgrid_networks": 59, "astra_sim": 150, "worked": 22}
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.source}:{case.line}")

@@ -14,6 +14,7 @@ from validation.tables import simulate
 SOURCES = {
     "kernbench": "KernBench's published buffer-kind sweep (commit 84a1325e5c)",
     "simgrid": "SimGrid 3.32, CM02 network model",
+    "simgrid_networks": "SimGrid 3.32, with several levels, rails and fat trees",
     "astra_sim": "ASTRA-sim 2 (commit 518bd51), congestion-unaware analytical backend",
     "worked": "arithmetic, given with each case",
 }
