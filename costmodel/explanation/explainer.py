@@ -23,7 +23,7 @@ from costmodel.explanation.text import as_text
 from costmodel.inputs.expressions import Labels, name
 from costmodel.inputs.fields import read_whole
 from costmodel.inputs.units import format_size
-from costmodel.jobs.caveats import size_caveats
+from costmodel.jobs.caveats import UNSHARED, size_caveats, unshared_memories
 from costmodel.jobs.job import Engine
 from costmodel.model.compiler.compiled import classify
 from costmodel.model.job_model import CompiledEngine, JobModel
@@ -121,6 +121,8 @@ def _cautions(point: Point, model: JobModel, decider: Decider) -> Iterator[str]:
         yield "The point lies outside the measurements that the machine was fitted to."
     for sentence, algorithm in size_caveats(point.design, point.results):
         yield sentence.format(algorithm)
+    if memories := ", ".join(unshared_memories(point.design, [model.job])):
+        yield UNSHARED.format(memories)
 
 
 def _infeasible(found: Explanation, point: Point) -> Explanation:

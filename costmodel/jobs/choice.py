@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from costmodel.inputs.expressions import LabelColumn, Labels, Scope, evaluate
-from costmodel.jobs.caveats import BORROWED, SKIPPED, UNCORRECTED, Caveat
+from costmodel.jobs.caveats import BORROWED, SKIPPED, UNCORRECTED, UNSHARED, Caveat, unshared_memories
 from costmodel.jobs.design import Design
 from costmodel.jobs.job import Detail, Engine, Job, Priced, Pricer
 from schedules.errors import NotApplicable, TooLarge
@@ -54,6 +54,7 @@ class Choice:
             SKIPPED: self.skipped,
             UNCORRECTED: [job.algorithm for job, pricer in pairs if getattr(pricer, "uncorrected", False)],
             BORROWED: self.design.borrowed * bool(pairs),
+            UNSHARED: list(unshared_memories(self.design, self.jobs)),
         }
         return tuple((sentence, name) for sentence, names in found.items() for name in names)
 

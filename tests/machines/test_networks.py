@@ -122,9 +122,13 @@ def test_a_fat_tree_reduces_on_each_uplink_once():
     assert time_of(machine, **study, ranks=4) < time_of(machine, **study, ranks=8) < time_of(machine, **study)
 
 
-def test_a_ring_with_a_failed_link_is_a_line():
-    broken = cluster(1, topology="ring", shape=6, latency=1e-6, links=[{"from": 5, "to": 0, "failed": True}])
-    assert time_of(broken) == pytest.approx(time_of(cluster(1, topology="line", shape=6, latency=1e-6)))
+@pytest.mark.parametrize("gpus", [1, 3])
+def test_a_ring_with_a_failed_link_is_a_line(gpus):
+    line = cluster(gpus, topology="line", shape=6, latency=1e-6)
+    broken = change_machine(
+        load_machine(line), {"node.topology": "ring", "node.links": [{"from": 5, "to": 0, "failed": True}]}
+    )
+    assert time_of(broken) == pytest.approx(time_of(line))
 
 
 def test_the_other_rails_share_the_load_of_a_failed_one():
@@ -220,3 +224,19 @@ def test_a_machine_that_contradicts_itself_is_refused(tmp_path, keys, line, caus
     (tmp_path / "m.yaml").write_text("\n    ".join(["levels:\n  - name: node", *lines]))
     with pytest.raises(InputError, match=f"m.yaml:{line}: .*{cause}"):
         load_machine(tmp_path / "m.yaml")
+
+
+@pytest.mark.parametrize(
+    ("settings", "named"),
+    [
+        ({"sweep": {"buffer_kind": ["tcm", "sram", "hbm"]}}, ["hbm", "sram"]),
+        ({"buffer_kind": "sram", "hbm.shared": True}, ["sram"]),
+        ({"buffer_kind": "sram", "hbm.shared": True, "sram.shared": True}, []),
+        ({"buffer_kind": "sram", "over": "sip"}, []),  # One rank of each cube.
+    ],
+)
+def test_a_memory_that_each_rank_gets_whole_is_named_once(recwarn, settings, named):
+    study = {"machine": "sip6", "collective": "all_reduce", "algorithm": "ring", "over": "pe", "size": 4096}
+    costmodel.sweep(study | settings)
+    said = [str(w.message).partition(":")[0] for w in recwarn if "whole bandwidth" in str(w.message)]
+    assert said == [", ".join(f"{name} (a copy for 8 ranks)" for name in named)] * bool(named)
