@@ -4,7 +4,7 @@
 format: 1
 name: my_machine
 
-# Innermost first. The topologies are ring, line, mesh, torus, full, switch, fat_tree and graph.
+# Innermost first. The topologies are ring, line, mesh, torus, full, switch, fat_tree, dragonfly and graph.
 levels:
   - name: chip                # Four chips in a node, each linked to the other three.
     topology: full
