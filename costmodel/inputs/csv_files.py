@@ -5,128 +5,134 @@ from __future__ import annotations
 import csv
 import io
 import math
-import re
+import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
 from typing import NamedTuple
 
+from costmodel.inputs.csv_numbers import TableNumbers, written_number
 from costmodel.inputs.limits import MAX_CSV_CELLS
 from costmodel.inputs.text import FilePath, excerpt, read_text
 from schedules.errors import InputError
 
-_DELIMITERS = "\t;|,"  # At a tie the first wins: commas also turn up in numbers and titles.
+_DELIMITERS = ",;\t|"
+_SAMPLE_LENGTH = 2**12
 _SAMPLE_ROWS = 100
 _END = "\uffff"  # A last line of our own: an open quote swallows it, along with the rows above it.
-_NUMERIC = re.compile(r"[+\-−]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
-_SPACED_THOUSANDS = re.compile(r"(?<=\d)[ _'’\u00a0\u2009\u202f](?=\d{3}(?!\d))")
-_PLAIN = re.compile(r"-?[0-9]{1,20}(\.[0-9]+)?")
-_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
-_WITH_DECIMAL_MARK = {
-    mark: re.compile(
-        rf"[+-]?((\d+|[1-9]\d{{0,2}}([{other}]\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?"
-    )
-    for mark, other in (".,", ",.")
-}
 
 
 @dataclass(frozen=True)
 class CsvTable:
-    """The rows below a header. Every row has every column, as trimmed text; `lines` count from 1."""
+    """The rows below a header. Every row has every column, as trimmed text; `lines` count from 1.
+
+    `comments` are the lines that start with `#` and might have been rows. The `whole` columns are known to
+    hold bytes or counts, so that `1,024` there is no fraction.
+    """
 
     path: str
     columns: list[str]
     rows: list[dict[str, str]]
     lines: list[int]
     delimiter: str
+    comments: list[int]
+    whole: Collection[str] = ()
 
     def where(self, row_index: int) -> str:
         """The place of a row, such as `times.csv:14`."""
         return f"{self.path}:{self.lines[row_index]}"
 
-    def number(self, row_index: int, column: str) -> float:
-        """A cell as a finite number. Decimal commas and thousands separators are read.
+    def plain(self, row_index: int, column: str) -> str | None:
+        """A number and any unit as Python writes them, such as "1200.5 GB/s". None for any other cell.
 
-        `1,024` and `1.024` follow the file's other numbers. Raises `InputError` with file, line and column.
+        Raises `InputError` with file, line, column and both readings for a number that has two.
         """
         if column not in self.rows[row_index]:
             raise InputError(f'{self.path} has no column "{column}".')
-        cell = self.rows[row_index][column]
-        if _PLAIN.fullmatch(cell) and not _EITHER_WAY.fullmatch(cell):
-            return float(cell)
-        text = _SPACED_THOUSANDS.sub("", cell).replace("−", "-")
-        place = f"{self.where(row_index)}: {column}"
-        marks = _decimal_marks(text)
-        if not marks:
-            found = f'"{excerpt(cell)}"' if cell else "empty"
-            raise InputError(f"{place} is {found}. Write a number.")
-        mark = marks[0]
-        if either := _EITHER_WAY.fullmatch(text):
-            mark = self._mark_for(either[1], column)
-            if not mark:
-                raise InputError(
-                    f'{place} is "{cell}", where "{either[1]}" may mark decimals or thousands. '
-                    "Write numbers with one decimal mark and no thousands separator."
-                )
-        value = float(text.replace("," if mark == "." else ".", "").replace(",", "."))
-        if not math.isfinite(value):
-            raise InputError(f'{place} is "{excerpt(cell)}", which is too large.')
-        return value
+        try:
+            return self._numbers.plain(self.rows[row_index][column], column)
+        except InputError as error:
+            raise InputError(f"{self.where(row_index)}: {error}") from None
 
-    def _mark_for(self, separator: str, column: str) -> str:
-        """The decimal mark for a number such as `1,024` that holds `separator`, or "" if nothing tells."""
-        own = self._marks_seen[column]
-        seen = own or set().union(*self._marks_seen.values())
-        if len(seen) == 1:
-            # Points beside decimal commas in other columns may as well come from another program.
-            return "" if separator == "." and seen == {","} and not own else next(iter(seen))
-        return separator if separator == "." or (self.delimiter != "," and not seen) else ""
+    def number(self, row_index: int, column: str) -> float:
+        """As `plain`, for a cell that must be a finite number with no unit."""
+        text = self.plain(row_index, column)
+        value = float(text) if text and " " not in text else math.nan
+        if math.isfinite(value):
+            return value
+        cell = self.rows[row_index][column]
+        found = f'"{excerpt(cell)}"' if cell else "empty"
+        problem = ", which is too large." if math.isinf(value) else ". Write a number."
+        raise InputError(f"{self.where(row_index)}: {column} is {found}{problem}")
 
     @cached_property
-    def _marks_seen(self) -> dict[str, set[str]]:
-        """For each column, the decimal marks of its numbers that can be read in only one way."""
-        cells = {column: {row[column] for row in self.rows} for column in self.columns}
-        return {column: set(map(_decimal_marks, cells[column])) & {".", ","} for column in self.columns}
+    def _numbers(self) -> TableNumbers:
+        return TableNumbers(self.rows, self.delimiter, self.whole)
 
 
-def read_csv(path: FilePath, required: Iterable[str] = ()) -> CsvTable:
+def read_csv(
+    path: FilePath, required: Iterable[str] = (), takes_labels: Callable[[str], bool] | None = None
+) -> CsvTable:
     """Read a table separated by commas, semicolons, tabs or bars.
 
-    Titles above the header, empty rows, `#` comments, repeated headers and unnamed columns are passed over.
-    Raises `InputError` if a `required` column is missing or a row does not fit the header.
+    Titles above the header, empty rows, repeated headers and unnamed columns are passed over, and so are `#`
+    comments, with a warning for those that might be rows. Where the first column `takes_labels`, `# 1` may be
+    one. Raises `InputError` if a `required` column is missing or a row does not fit the header.
     """
-    return parse_csv(read_text(path), str(path), required)
+    table = parse_csv(read_text(path), str(path), required, takes_labels)
+    if table.comments:
+        more = f", like {len(table.comments) - 1:,} more" if len(table.comments) > 1 else ""
+        message = (
+            f'{path}:{table.comments[0]}: the row starts with "#", so it is left out as a comment{more}.'
+        )
+        warnings.warn(message, stacklevel=2)
+    return table
 
 
-def parse_csv(text: str, name: str, required: Iterable[str] = ()) -> CsvTable:
-    """As `read_csv`, for text that messages call `name`."""
+def parse_csv(
+    text: str, name: str, required: Iterable[str] = (), takes_labels: Callable[[str], bool] | None = None
+) -> CsvTable:
+    """As `read_csv`, for text that messages call `name`. The caller reports the `comments`."""
     wanted = [column_name(column) for column in required]
-    header = _find_header(text, wanted)
+    delimiter = _delimiter(text)
+    header = _find_header(text, delimiter, wanted)
     if header is None:
         raise InputError(f"{name} has no header row. Its first row should name the columns.")
     names = header.names
     columns = [column for column in names if column]
+    _check_separated(names, delimiter, f"{name}:{header.line}")
     _check_columns(columns, wanted, f"{name}:{header.line}")
-    if max(text.count("\n") * len(names), text.count(header.delimiter)) > MAX_CSV_CELLS:
+    if len(names) == 1:
+        delimiter = "\t"  # One column has nothing to separate, so its commas belong to its numbers.
+    if max(text.count("\n") * len(names), text.count(delimiter)) > MAX_CSV_CELLS:
         raise InputError(f"{name} has more than {MAX_CSV_CELLS:,} cells, the limit for a table. Split it.")
 
-    rows, lines = [], []
-    for line, cells in _rows(text, header.delimiter, name, after=header.line):
+    table = CsvTable(name, columns, [], [], delimiter, [])
+    has_labels = bool(takes_labels and takes_labels(names[0])) and not _starts_with_numbers(
+        text, table, header
+    )
+    for line, cells in _rows(text, delimiter, name, after=header.line):
+        if cells[0].startswith("#") and _is_comment(cells, len(names), has_labels):
+            if min(2, len(names)) <= len(cells) <= len(names) and _names(cells) != names:
+                table.comments.append(line)
+            continue
+        if not table.rows and len(names) > 1:
+            _check_separated(cells, delimiter, f"{name}:{line}")
         if len(cells) > len(names):
-            hint = " Quote any value that holds a comma." if header.delimiter == "," else ""
+            hint = " Quote any value that holds a comma." if delimiter == "," else ""
             raise InputError(
                 f"{name}:{line}: the row has {len(cells)} values, but the header on line {header.line} "
                 f"names {len(names)}.{hint}"
             )
-        if column_name(cells[-1]) == names[-1] and [column_name(cell) for cell in cells] == names:
+        if column_name(cells[-1].lstrip("#")) == names[-1] and _names(cells) == names:
             continue
         cells += [""] * (len(names) - len(cells))
-        rows.append({column: cell for column, cell in zip(names, cells, strict=True) if column})
-        lines.append(line)
-    return CsvTable(name, columns, rows, lines, header.delimiter)
+        table.rows.append({column: cell for column, cell in zip(names, cells, strict=True) if column})
+        table.lines.append(line)
+    return table
 
 
 def column_name(heading: str) -> str:
@@ -137,7 +143,6 @@ def column_name(heading: str) -> str:
 class _Header(NamedTuple):
     line: int
     names: list[str]
-    delimiter: str
 
 
 class _Score(NamedTuple):
@@ -155,9 +160,28 @@ class _Score(NamedTuple):
         return self.wanted == wanted and self.only_words and self.rows_fit and self.no_comment and self.no_gap
 
 
-def _decimal_marks(text: str) -> str:
-    """The decimal marks with which `text` is a number: none, one or both."""
-    return "".join(mark for mark, pattern in _WITH_DECIMAL_MARK.items() if pattern.fullmatch(text))
+def _delimiter(text: str) -> str:
+    from clevercsv import Sniffer
+
+    dialect = Sniffer().sniff(text[:_SAMPLE_LENGTH], delimiters=_DELIMITERS)
+    return (dialect and dialect.delimiter) or ","
+
+
+def _names(cells: list[str]) -> list[str]:
+    return [column_name(cell.lstrip("#")) for cell in cells]
+
+
+def _is_comment(cells: list[str], width: int, has_labels: bool) -> bool:
+    """Of a row that starts with "#". `#3,5` is data, and so is `# 3,5` where it fits a table of labels."""
+    if len(cells) == 1 or not cells[0].startswith("# "):
+        return len(cells) == 1
+    return not (has_labels and len(cells) <= width and any(map(written_number, cells[1:])))
+
+
+def _starts_with_numbers(text: str, table: CsvTable, header: _Header) -> bool:
+    rows = islice(_rows(text, table.delimiter, table.path, after=header.line), _SAMPLE_ROWS)
+    firsts = [cells[0] for _, cells in rows if not cells[0].startswith("#")]
+    return bool(firsts) and all(map(written_number, firsts))
 
 
 def _rows(text: str, delimiter: str, name: str = "", after: int = 0) -> Iterator[tuple[int, list[str]]]:
@@ -174,44 +198,50 @@ def _rows(text: str, delimiter: str, name: str = "", after: int = 0) -> Iterator
             cells = [cell.strip() for cell in row]
             while cells and not cells[-1]:
                 cells.pop()
-            # Above the data "#" may start the header; below it, "#3" may be a name.
-            if cells and not (after and cells[0].startswith("# " if len(cells) > 1 else "#")):
+            if cells:
                 yield line, cells
             line = after + reader.line_num + 1
     except csv.Error:
         raise InputError(f"{name}:{line}: a value is too long. Is a closing quote missing?") from None
 
 
-def _find_header(text: str, wanted: list[str]) -> _Header | None:
-    """The row and delimiter that best explain the top of the file."""
+def _find_header(text: str, delimiter: str, wanted: list[str]) -> _Header | None:
+    """The row that best explains those below it. Titles and comments may stand above it."""
     best, best_score = None, None
-    top = text[: 2**20].rstrip("\n")
-    for delimiter in _DELIMITERS:
-        sample: list[tuple[int, list[str]]] = []
-        with suppress(InputError):  # Reported later, if this is the right delimiter.
-            for row in islice(_rows(top, delimiter), _SAMPLE_ROWS):
-                sample.append(row)
-        has_numbers = [any(map(_NUMERIC.fullmatch, cells)) for _, cells in sample]
-        for index, (line, cells) in enumerate(sample):
-            is_title = has_numbers[index + 1 : index + 3] == [False, True] and sample[index + 1][0] > line + 1
-            names = [column_name(cell.lstrip("#")) for cell in cells]
-            filled = sum(map(bool, names))
-            below = [len(row) for _, row in sample[index + 1 :] if not row[0].startswith("#")]
-            fitting = sum(1 < width <= len(names) for width in below)
-            score = _Score(
-                wanted=len(set(wanted) & set(names)),
-                only_words=not has_numbers[index],
-                rows_fit=fitting > len(below) / 2 or (index == 0 and not below and filled > 1),
-                no_comment=not cells[0].lower().startswith(("#", "sep=")),
-                width=filled if fitting else 0,
-                no_gap=not is_title,
-                earliness=-line,
-            )
-            if filled and (best_score is None or score > best_score):
-                best, best_score = _Header(line, names, delimiter), score
-            if score.is_certain(len(wanted)) and max(below, default=0) <= len(names):
-                break  # Rows of words further down are data.
+    sample: list[tuple[int, list[str]]] = []
+    with suppress(InputError):  # Reported when the rows are read.
+        for row in islice(_rows(text[: 2**20].rstrip("\n"), delimiter), _SAMPLE_ROWS):
+            sample.append(row)
+    has_numbers = [any(map(written_number, cells)) for _, cells in sample]
+    for index, (line, cells) in enumerate(sample):
+        is_title = has_numbers[index + 1 : index + 3] == [False, True] and sample[index + 1][0] > line + 1
+        names = _names(cells)
+        filled = sum(map(bool, names))
+        below = [len(row) for _, row in sample[index + 1 :] if not row[0].startswith("#")]
+        fitting = sum(1 < width <= len(names) for width in below)
+        score = _Score(
+            wanted=len(set(wanted) & set(names)),
+            only_words=not has_numbers[index],
+            rows_fit=fitting > len(below) / 2 or (index == 0 and not below and filled > 1),
+            no_comment=not cells[0].lower().startswith(("#", "sep=")),
+            width=filled if fitting else 0,
+            no_gap=not is_title,
+            earliness=-line,
+        )
+        if filled and (best_score is None or score > best_score):
+            best, best_score = _Header(line, names), score
+        if score.is_certain(len(wanted)) and max(below, default=0) <= len(names):
+            break  # Rows of words further down are data.
     return best
+
+
+def _check_separated(cells: list[str], delimiter: str, place: str) -> None:
+    """A header that stays in one piece would be taken for a title, a label or one long name."""
+    if len(cells) == 1 and (others := set(_DELIMITERS.replace(delimiter, "")) & set(cells[0])):
+        raise InputError(
+            f"{place}: this line is separated by {min(others)!r}, but the file seems to be by {delimiter!r}. "
+            "Take out titles and comments, and quote any value that holds another separator."
+        )
 
 
 def _check_columns(columns: list[str], wanted: list[str], place: str) -> None:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from costmodel.inputs.cut_numbers import Entry, cut_number
 from costmodel.inputs.limits import MAX_NESTING, MAX_NUMBER_LENGTH, MAX_YAML_BYTES, MAX_YAML_VALUES
 from costmodel.inputs.text import FilePath, excerpt, read_text
 from schedules.errors import InputError
@@ -40,9 +41,18 @@ class Located(dict[Any, Any]):
         self.file = file
         self.line = line
         self.lines: dict[Any, int] = dict(lines)
+        self.typed: dict[Any, str] = {}  # As in `Listed`.
 
     def copy(self) -> Located:
         return Located(self, self.file, self.line, self.lines)
+
+
+class Listed(list[Any]):
+    """A list that knows how those numbers were `typed` that print otherwise, such as `007`, for labels."""
+
+    def __init__(self, items: Any = (), typed: Any = ()) -> None:
+        super().__init__(items)
+        self.typed: dict[int, str] = dict(typed)
 
 
 def where(mapping: object, key: object = None) -> str:
@@ -142,10 +152,20 @@ class _Builder:
         self.grow(event, 1, depth + 1)
         if isinstance(event, yaml.MappingStartEvent):
             return self.mapping(event, depth + 1)
-        items = []
-        while not isinstance(item := next(self.events), yaml.SequenceEndEvent):
-            items.append(self.value(item, depth + 1))
-        return items
+        return self.sequence(event, depth + 1)
+
+    def sequence(self, start: Any, depth: int) -> list[Any]:
+        items: list[Any] = []
+        entries, typed, before = [], {}, None
+        while not isinstance(event := next(self.events), yaml.SequenceEndEvent):
+            items.append(self.value(event, depth))
+            entries.append(_entry(event, before))
+            if text := _as_typed(event, items[-1]):
+                typed[len(items) - 1] = text
+            before = event
+        if problem := cut_number(entries):
+            raise self.error(start, problem)
+        return Listed(items, typed) if typed else items
 
     def scalar(self, event: Any) -> Any:
         text = event.value
@@ -160,14 +180,19 @@ class _Builder:
     def mapping(self, start: Any, depth: int) -> Located:
         result = Located(file=self.name, line=start.start_mark.line + 1)
         written: dict[Any, int] = {}
+        last = None
         while not isinstance(event := next(self.events), yaml.MappingEndEvent):
-            key = self.value(event, depth)
+            key, before = self.value(event, depth), last
             if isinstance(key, list | dict):
                 raise self.error(event, "a key is a list or a mapping. Write a name or a number.")
             if key in written:
                 raise self.error(event, f'"{excerpt(key)}" is already set on line {written[key]}. Keep one.')
             written[key] = event.start_mark.line + 1
-            value = self.value(next(self.events), depth)
+            value = self.value(last := next(self.events), depth)
+            if value is None and (problem := cut_number([_entry(before, None), _entry(event, before)])):
+                raise self.error(event, problem)
+            if text := _as_typed(last, value):
+                result.typed[key] = text
             if key == "<<" and not getattr(event, "style", None):
                 self.merge(event, value, result)
             else:
@@ -197,6 +222,19 @@ class _Builder:
 
     def error(self, event: Any, problem: str) -> InputError:
         return InputError(f"{self.name}:{event.start_mark.line + 1}: {problem}")
+
+
+def _entry(event: Any, before: Any) -> Entry:
+    if not isinstance(event, yaml.ScalarEvent) or event.style:
+        return Entry("", False)
+    start: Any = event.start_mark
+    return Entry(event.value, before is not None and start.index == before.end_mark.index + 1)
+
+
+def _as_typed(event: Any, value: Any) -> str:
+    """The text of a number, or "" if it prints so anyway."""
+    is_number = isinstance(event, yaml.ScalarEvent) and isinstance(value, int | float)
+    return event.value if is_number and event.value != str(value) else ""
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> InputError:

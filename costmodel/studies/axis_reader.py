@@ -14,10 +14,10 @@ from costmodel.inputs.expressions import Expr, Scope, dimension_of, evaluate_num
 from costmodel.inputs.fields import Fields, read_list, read_whole
 from costmodel.inputs.limits import MAX_AXIS_VALUES
 from costmodel.inputs.text import excerpt
-from costmodel.inputs.units import NUMBER, parse_quantity
+from costmodel.inputs.units import NUMBER
 from costmodel.machines.numbers import A_VARIABLE
 from costmodel.studies.axes import Bounds, Choices, Column, Numbers, SweepAxis
-from costmodel.studies.points import PointTable
+from costmodel.studies.points import Label, PointTable, linked_column, with_labels
 from costmodel.studies.ranges import read_range, read_shapes
 from costmodel.studies.settings import Settings, is_count, read_variable, shown, takes_mapping
 from schedules.errors import InputError, located, suggest
@@ -45,7 +45,7 @@ class AxisReader:
             raise InputError(f"the axis {key} is empty. Give it at least one value.")
         if _is_numeric_array(value):
             return SweepAxis(key, (self._column(key, title, np.asarray(value), True, place),))
-        entries = read_list(value, key)
+        entries = read_list(value, key) if key in self.settings else with_labels(value, key)
         if key not in self.settings and any(isinstance(entry, Mapping) for entry in entries):
             return self._linked(key, entries)
         if key in self.settings and any(entry is None for entry in entries):
@@ -54,12 +54,10 @@ class AxisReader:
 
     def table(self, points: PointTable) -> SweepAxis:
         """One axis with all the columns. Numbers need no units."""
-        fields, places = points
+        fields, places = points.columns, points.places
         columns = []
-        for key, title in fields.written.items():
-            values = (
-                fields.get(key) if _is_numeric_array(fields.get(key)) else read_list(fields.get(key), key)
-            )
+        for key, given in points.read(self.settings).items():
+            title, values = fields.written[key], given if _is_numeric_array(given) else read_list(given, key)
             if self.settings.range_of(key) is not None and isinstance(values, list):
                 _check_no_gaps(key, values, places)
             columns.append(self._own_column(key, str(title), values, fields.bare, fields.place(key), places))
@@ -73,7 +71,7 @@ class AxisReader:
         places, columns = [row.place() for row in rows], []
         for name in dict.fromkeys(name for row in rows for name in row.written):
             place = next(row.place(name) for row in rows if name in row.written)
-            values = [row.get(name) for row in rows]
+            values = linked_column(rows, name)
             columns.append(self._own_column(name, titles[name], values, rows[0].bare, place, places))
         if not columns:
             raise InputError(f"the entries of {key} are empty.")
@@ -98,6 +96,7 @@ class AxisReader:
         title = key if is_setting else title
         if not is_setting:
             self.settings.refuse_if_of_some(key)
+            values = values if _is_numeric_array(values) else with_labels(values, key)
         if allowed is not None or not is_setting:
             plain = _is_numeric_array(values) or all(type(value) in (int, float) for value in values)
             if plain and (bare or allowed is None or allowed.dimension.seconds == 0) and np.ndim(values) == 1:
@@ -159,13 +158,7 @@ class AxisReader:
             return self.settings.read(key, value, bare)
         if isinstance(value, bool):
             return number(value)
-        try:
-            is_text = isinstance(value, str) and parse_quantity(value) is None
-        except InputError:
-            is_text = (
-                True  # Such as "4x faster". If an expression needs it as a number, that is refused there.
-            )
-        return value if is_text or isinstance(value, list) else read_variable(value, key)
+        return value if isinstance(value, Label | list) else read_variable(value, key)
 
     def _short_form(self, key: str, title: str, value: Mapping[str, Any], place: str) -> Column:
         if key.endswith(".shape") and "product" in Fields(value, key).written:

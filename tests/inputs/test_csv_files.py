@@ -7,6 +7,7 @@ from costmodel.inputs.csv_files import parse_csv, read_csv
 CLEAN = "name,bytes,time_us\nring,1024,1.5\ntree,2048,2.25\n"
 
 
+@pytest.mark.filterwarnings("ignore:.*as a comment")
 @pytest.mark.parametrize("required", [(), ("bytes", "Time us")])
 @pytest.mark.parametrize(
     "text",
@@ -62,7 +63,12 @@ def test_tables_of_words_one_column_and_no_rows():
 @pytest.mark.parametrize(
     ("text", "value"),
     [
-        ("a;b\n1,024;2\n", 1.024),
+        ("a;b\n1,024;2,5\n", 1.024),
+        ("a;b\n1,024;2\n0,125;2\n", 1.024),
+        ("a;b\n1,024;2,5 us\n", 1.024),
+        ("a\tb\n1.250\t2\n2.500\t3\n", 1.25),
+        ("a\n1,024\n2,5\n", 1.024),
+        ("a;b\n12,340;2\n13,456;3\n", 12.34),
         ("a,b\n1.024,2\n", 1.024),
         ("a;b\n1.024;2\n1.048.576;2\n", 1024),
         ("a\tb\n1,024\t2.5\n", 1024),
@@ -83,6 +89,16 @@ def test_separators_follow_the_rest_of_the_file(text, value):
         ("a,b\n1e999,1\n", "too large"),
         ('a,b\n"1,024",1\n', "decimals or thousands"),
         ("a;b\n1.024;1,5\n", "decimals or thousands"),
+        ("a;b\n1,024;2\n", 't.csv:2: a is "1,024", which is 1.024 or 1024'),
+        ("a;b\n1,253;2\n12;2\n", "1.253 or 1253"),
+        ("a;b\n1,200;2\n1,600;2\n", "1.2 or 1200"),
+        ("a;b\n3,2,1,0;0|2|4\n3,2,1,0;1|3|5\n", "t.csv:1: this line is separated by ';'"),
+        ("a, cluster A, March\nalgbw;busbw\n270,69;74,35\n", "t.csv:2: this line is separated by ';'"),
+        ("a;b\n1.250;2\n", "1.25 or 1250"),
+        ("a\tb\n1,250\t2\n", "1.25 or 1250"),
+        ("a\tb\n1.250\t2\n12\t2\n", "1.25 or 1250"),
+        ("a\n1,250\n", "1.25 or 1250"),
+        ("a,b\n5 us,1\n", 'a is "5 us". Write a number'),
         ("a,b\n1,5,2,5\n", "t.csv:2: the row has 4 values"),
         ("a,A\n1,2\n", 'names "a" twice'),
         ("x,y\n1,2\n", "t.csv:1: the header has no column a. It has: x, y"),
@@ -95,6 +111,14 @@ def test_separators_follow_the_rest_of_the_file(text, value):
 def test_refusals(text, message):
     with pytest.raises(InputError, match=message):
         parse_csv(text, "t.csv", required=["a"]).number(0, "a")
+
+
+def test_a_row_is_never_dropped_as_a_comment_without_a_word(tmp_path):
+    (tmp_path / "a.csv").write_text("name,size\n# 1,1024\n#2,2048\n# a remark\n# the end, at last\n")
+    with pytest.warns(UserWarning, match="a.csv:2: .* comment, like 1 more"):
+        assert read_csv(tmp_path / "a.csv").lines == [3]
+    with pytest.warns(UserWarning, match="a.csv:5: .* comment"):
+        assert read_csv(tmp_path / "a.csv", takes_labels=lambda name: True).lines == [2, 3]
 
 
 def test_cell_limit(monkeypatch):

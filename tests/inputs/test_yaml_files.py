@@ -75,6 +75,12 @@ ALIAS_TOWER = "a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}]\n" for i i
         ("a: !!python/name:os.getcwd x", "tag !!python/name"),
         ("a: &x [*x]", "no finished &anchor"),
         ("[1]: 2", "a key is a list"),
+        ("a: 1\nb: [1,024 KiB, 2,048 KiB]", 's:2: a comma cuts "1,024 KiB" .* 1 more .*"1024 KiB"'),
+        ("a: [1,536 KiB]", "a comma cuts"),
+        ("a: [512,4,000,000]", 'a comma cuts "4,000"'),
+        ("a: [512, 1,536]", 'a comma cuts "1,536"'),
+        ("a: [1,5 MiB, 2,5 MiB]", 'write "1.5 MiB"'),
+        ("a: {from: 1,024 KiB, to: 2 MiB}", "a comma cuts"),
         ("<<: 3", "takes a mapping"),
         ("a: 1\nb: \x07", r"s:2: the character U\+0007"),
         ("a: " + "9" * 5000, "more than 100 digits"),
@@ -89,6 +95,13 @@ ALIAS_TOWER = "a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}]\n" for i i
 def test_refusals(text, message):
     with pytest.raises(InputError, match=message):
         parse_yaml(text, "s")
+
+
+@pytest.mark.parametrize(
+    "text", ["64,128,256", "64,128, 256", "1,512,2", "512,1 KiB,2 KiB", "1, 024", "0,100,100,\n 100,0,100"]
+)
+def test_lists_with_no_spaces_are_lists(text):
+    assert len(parse_yaml(f"[{text}]", "s")) == text.count(",") + 1
 
 
 WORDS = st.text() | st.sampled_from(

@@ -27,7 +27,9 @@ _TOKEN = re.compile(
     |(?P<text>"[^"]*"|'[^']*')
     |(?P<sign>\*\*|//|<=|>=|==|!=|[-+*/%^<>(),×≤≥−]))""".replace("\n    ", "")
 )
+_CUT_NUMBER = re.compile(r"[1-9][0-9]{0,2}(?:,[0-9]{3}){0,6},0[0-9]{2}(?:,[0-9]{3}){0,6}(?![0-9])")
 _SPELLINGS = {"^": "**", "×": "*", "≤": "<=", "≥": ">=", "−": "-"}
+_TOO_LONG = f"it has more than {MAX_EXPRESSION_PARTS} parts. Name some of them under let."
 
 
 class _Token(NamedTuple):
@@ -58,13 +60,19 @@ def _tokens(text: str) -> list[_Token]:
             stray = text[at:].lstrip()[0]
             raise InputError(f'"{stray}" has no meaning here.' + (' Compare with "==".' * (stray == "=")))
         kind, word, at = match.lastgroup, match[match.lastgroup], match.end()
+        if kind == "number" and (cut := _CUT_NUMBER.match(text, match.start(kind))):
+            raise InputError(f'the comma cuts "{cut[0]}" in two. Write "{cut[0].replace(",", "")}".')
         if kind == "name":
             word = word.lower()
             kind = "sign" if word in ("and", "or", "not") else kind
         tokens.append(_Token(kind, _SPELLINGS.get(word, word)))
         if len(tokens) > MAX_EXPRESSION_PARTS:
-            raise InputError(f"it has more than {MAX_EXPRESSION_PARTS} parts. Name some of them under let.")
+            raise InputError(_TOO_LONG)
     return [*tokens, _Token("end", "")]
+
+
+def _parts(expr: Expr) -> int:
+    return 1 + sum(map(_parts, expr.args))
 
 
 class _Parser:
@@ -81,6 +89,8 @@ class _Parser:
             right = self.expression(BINDING[op] - 2 * (op == "**"))
             if op in COMPARISONS and compared is not None:  # As in mathematics, a < b < c says two things.
                 left = call("and", left, call(op, compared, right))
+                if _parts(left) > 2 * MAX_EXPRESSION_PARTS:  # Each chain inside another would double them.
+                    raise InputError(_TOO_LONG)
             else:
                 left = call(op, left, right)
             compared = right if op in COMPARISONS else None
@@ -131,4 +141,5 @@ class _Parser:
             return
         if kind == "name":
             raise InputError(f'"{text}" is neither a unit nor an operator. Is a "*" missing?')
-        raise InputError(f'"{sign}" is missing.' if sign else f'"{text}" is out of place.')
+        hint = " Write numbers with a decimal point and no thousands separator." * (text == ",")
+        raise InputError(f'"{sign}" is missing.' if sign else f'"{text}" is out of place.{hint}')

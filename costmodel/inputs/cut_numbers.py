@@ -1,0 +1,52 @@
+"""Numbers that a list's commas cut in two, as in `[1,024 KiB, 2,048 KiB]`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from costmodel.inputs.units import UNIT_PATTERN
+
+_HEAD = re.compile(r"[+-]?\d{1,3}")
+_TAIL = re.compile(rf"(?P<digits>\d+)(?:\.\d+)?\s*(?P<unit>{UNIT_PATTERN})?")
+
+
+class Entry(NamedTuple):
+    """An entry of a list as typed. It is `tight` if only a comma parts it from the one before."""
+
+    text: str
+    tight: bool
+
+
+def cut_number(entries: Sequence[Entry]) -> str:
+    """A message if the commas seem to have cut numbers apart, or "". `[64,128,256]` is three numbers."""
+    joins = [(k, _tail(*pair)) for k, pair in enumerate(pairwise(entries), 1) if pair[1].tight]
+    if not (cuts := {k: tail for k, tail in joins if tail}):
+        return ""
+    thousands = [k for k, tail in cuts.items() if len(tail["digits"]) == 3]
+    sure = [k for k in thousands if cuts[k]["unit"] or cuts[k]["digits"].startswith("0")]
+    # Someone who puts a space after some commas, and none after others, may mean two things by them.
+    if not sure and len(cuts) == len(joins) < len(entries) - 1:
+        with_units = all(tail["unit"] for tail in cuts.values())
+        is_unordered = len(thousands) == len(cuts) and _is_unordered(entries)
+        sure = list(cuts) if with_units or is_unordered else []
+    if not sure:
+        return ""
+    head, tail = entries[sure[0] - 1].text, entries[sure[0]].text
+    joined = f"{head}{'' if sure[0] in thousands else '.'}{tail}"
+    others = f", and {len(sure) - 1:,} more likewise" if len(sure) > 1 else ""
+    return (
+        f'a comma cuts "{head},{tail}" into two values, {head} and {tail}{others}. '
+        f'For one number write "{joined}"; for two, put a space after the comma.'
+    )
+
+
+def _tail(before: Entry, after: Entry) -> re.Match[str] | None:
+    return _TAIL.fullmatch(after.text[:100]) if _HEAD.fullmatch(before.text) else None
+
+
+def _is_unordered(entries: Sequence[Entry]) -> bool:
+    numbers = [int(entry.text) for entry in entries if re.fullmatch(r"\d{1,30}", entry.text)]
+    return numbers not in (sorted(numbers), sorted(numbers, reverse=True))
