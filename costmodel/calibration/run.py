@@ -21,7 +21,7 @@ from costmodel.calibration.rows import Rows, price, usable_rows
 from costmodel.inputs.fields import read_whole
 from costmodel.inputs.text import FilePath
 from costmodel.machines import MachineSource, load_machine
-from costmodel.measurements import Measurements, read_measurements
+from costmodel.measurements import Measurements, plain_rows, read_measurements
 from costmodel.model.job_model import CompiledEngine
 
 _SUSPECT = 1.25
@@ -48,6 +48,8 @@ def calibrate(
     """
     original, seed = load_machine(machine), read_whole(seed, "seed", 0)
     table, files, notes = _read(measurements)
+    table, left_out = plain_rows(table)
+    notes += left_out
     names = [free] if isinstance(free, str) else None if free is None else list(free)
     adds_protocols = names is None and not original.protocols
     if names is not None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+from costmodel.measurements.mentions import echo_in
 from costmodel.measurements.nccl_log import NcclLog
 from costmodel.measurements.osu_log import OsuLog
 from costmodel.measurements.runs import Findings
@@ -31,11 +32,13 @@ def read_log(lines: Iterable[str], file: str) -> Findings:
     findings = Findings(file)
     nccl, osu = NcclLog(findings), OsuLog(findings)
     for number, line in enumerate(lines, 1):
-        text = _without_prefixes(line[:_LONGEST_ROW])
+        prefix, text = _split_prefix(line[:_LONGEST_ROW])
+        if "Collective test" not in text and (echo := echo_in(line)):
+            nccl.hear(echo)
         if osu.is_title(text):
             nccl.finish()
             osu.start(number, text)
-        elif nccl.take(number, text, rows=not osu.is_open):
+        elif nccl.take(number, prefix, text, rows=not osu.is_open):
             osu.finish()
         else:
             osu.take(number, text)
@@ -43,9 +46,10 @@ def read_log(lines: Iterable[str], file: str) -> Findings:
     return findings
 
 
-def _without_prefixes(line: str) -> str:
+def _split_prefix(line: str) -> tuple[str, str]:
     line = _COLOUR.sub("", line).replace("\u00a0", " ")
     if "<std" in line:
         # mpirun tags each write, so tags also stand inside rows. The bar keeps a host's name off a number.
         line = _MPIRUN_TAG.sub("", _TAG_BEFORE_DEBUG_LINE.sub(" | ", line))
-    return _PREFIXES.sub("", line, count=1).strip()
+    text = _PREFIXES.sub("", line, count=1)
+    return line[: len(line) - len(text)], text.strip()

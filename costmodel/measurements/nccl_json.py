@@ -11,7 +11,8 @@ import math
 import re
 from typing import Any
 
-from costmodel.measurements.runs import Findings, Timing, bus_factor, find_collective, group_shape, is_dtype
+from costmodel.measurements.runs import WRONG_RESULTS, Findings, Timing, find_collective, is_dtype, set_group
+from costmodel.measurements.signs import Signs, pieces_of, printers_of, ratio_of
 from schedules.errors import InputError
 
 _SPACE = re.compile(r"\s*")
@@ -98,11 +99,24 @@ def _add_run(findings: Findings, line: int, document: dict[str, Any]) -> None:
         run.collective = find_collective(program)
         if not run.collective and program.endswith(("_perf", "_perf_mpi")):
             run.refusal = "the program does not time a collective that is modelled"
-    devices = _field(document.get("config"), "devices")
-    if isinstance(devices, list):
-        run.ranks, run.nodes = group_shape(map(_device, devices))
+    config = document.get("config")
+    run.aggregated_calls = _count(config, "aggregated_iterations")
+    if isinstance(devices := _field(config, "devices"), list):
+        gpus = _gpus_an_entry(config, devices)
+        entries = [_device(device) for device in devices]
+        if all(rank % gpus == 0 for rank, _, _ in entries):  # Numbered by their first GPU, not by process.
+            entries = [(rank // gpus, group, host) for rank, group, host in entries]
+        set_group(run, entries)
+        run.ranks = run.ranks and run.ranks * gpus
     for result_line, result in document.get("results", ()):
         _add_result(findings, result_line, result)
+
+
+def _gpus_an_entry(config: object, devices: list[Any]) -> int:
+    """nccl-tests writes an entry for each process, however many GPUs that drives."""
+    processes = [(str(_field(device, "hostname")), _number(device, "pid")) for device in devices]
+    known = [process for process in processes if math.isfinite(process[1])]
+    return 1 if len(set(known)) < len(known) else _count(config, "ngpus") * _count(config, "nthreads")
 
 
 def _device(device: object) -> tuple[int, str, str]:
@@ -119,11 +133,25 @@ def _add_result(findings: Findings, line: int, result: object) -> None:
         findings.skip(line, "the data type is not known")
     elif _field(times, "time") is None:
         findings.skip(line, "the result has no out-of-place time")
-    elif _number(times, "nwrong") > 0:
-        findings.skip(line, "the collective gave wrong results (#wrong is not 0)")
+    elif _number(times, "nwrong") > 0 or _number(_field(result, "in_place"), "nwrong") > 0:
+        findings.skip(line, WRONG_RESULTS)
     else:
-        factor = bus_factor(_number(times, "alg_bw"), _number(times, "bus_bw"))
-        findings.add(line, Timing(dtype and dtype.strip().lower(), int(size), _number(times, "time"), factor))
+        dtype, operation, root = (
+            dtype and dtype.strip().lower(),
+            _field(result, "redop"),
+            _number(result, "root"),
+        )
+        signs = Signs(
+            ratio_of(repr(_number(times, "alg_bw")), repr(_number(times, "bus_bw"))),
+            pieces_of(size, _number(result, "count"), dtype),
+            printers_of(operation != "none" if operation else None, None if math.isnan(root) else root >= 0),
+        )
+        findings.add(line, Timing(dtype, int(size), _number(times, "time"), signs))
+
+
+def _count(mapping: object, key: str) -> int:
+    count = _number(mapping, key)
+    return int(count) if 1 <= count <= 2**24 else 1
 
 
 def _field(mapping: object, key: str) -> Any:

@@ -9,21 +9,23 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from costmodel.measurements.mentions import NOT_MODELLED, Echo
 from costmodel.measurements.runs import (
+    WRONG_RESULTS,
     BenchmarkRun,
     Findings,
     Timing,
-    bus_factor,
     find_collective,
-    group_shape,
     is_dtype,
+    set_group,
 )
+from costmodel.measurements.signs import Signs, pieces_of, printers_of, ratio_of
 
 # The lines that open a run, in the order printed. One that comes out of turn opens the next run.
 _OPENINGS = (
     re.compile(r"#\s*nccl-tests version"),
     re.compile(r"#\s*Collective test starting:\s*(?P<program>\w+)"),
-    re.compile(r"#\s*nThreads?\b"),
+    re.compile(r"#\s*nThreads?\b(?:.*\bagg iters:\s*(?P<calls>\d{1,9}))?"),
     re.compile(r"#\s*Using devices"),
     re.compile(
         r"#\s*Rank\s+(?P<rank>\d{1,9})\s+(?:Group\s+(?P<group>\d+)\s+)?Pid\s+\d+\s+on\s+(?P<host>\S+)\s"
@@ -36,12 +38,13 @@ _END = re.compile(
     r"#\s*(?:Out of bounds values|Errors with asterisks|Avg bus bandwidth|Collective test conc)"
 )
 _FAILURE = re.compile(r"Test (?:\w+ )?failure|Test timeout")
-_ROW = re.compile(r"(\d{1,30})\s+\d+\s+([A-Za-z]\S*)(.*)")
+_ROW = re.compile(r"(?P<size>\d{1,30})\s+(?P<count>\d{1,30})\s+(?P<type>[A-Za-z]\S*)(?P<rest>.*)")
 _STUMP = re.compile(r"\d+(?:\s+\d+(?:\s+[a-z]\w*)?)?")
 _VALUE = re.compile(r"-?\d+(?:\.\d*)?(?:e[+-]?\d+)?\*?|N/A|-?nan|-?inf|X+(?:\.X+)?")
 # A root of -1 and a count of 0 are whole, whatever digits a host's name brings after them.
 _JOINED_VALUE = re.compile(r"-1|N/A|0(?!\.|e[+-])|\d+(?:\.\d+)?(?:e[+-]\d\d)?")
 _OPERATION = re.compile(r"[a-z]+")
+_DIGITS = re.compile(r"[\d\s]")
 _LABEL = re.compile(r"\d+:")
 
 
@@ -49,7 +52,9 @@ _LABEL = re.compile(r"\d+:")
 class _Row:
     line: int
     size: int
+    count: int
     dtype: str
+    operation: str
     values: list[str]
     pieces: int = 1
 
@@ -65,16 +70,24 @@ class NcclLog:
         self.columns: list[str] = []
         self.row: _Row | None = None
         self.has_failed = False
+        self.echo, self.echo_is_used = Echo(), False
+        self.prefix: str | None = None  # Of the table's latest line, until other text follows it.
 
-    def take(self, line: int, text: str, rows: bool) -> bool:
+    def hear(self, echo: Echo) -> None:
+        """Take note of a command for the next run."""
+        tests = echo.tests if self.echo_is_used else echo.tests | self.echo.tests
+        self.echo, self.echo_is_used = Echo(tests, echo.aggregated_calls), False
+
+    def take(self, line: int, prefix: str, text: str, rows: bool) -> bool:
         """Read a line, and tell whether it is one of those that open a run. Rows count only if `rows`."""
         if text[:1] in ("#", "s", "S"):
             for stage, pattern in enumerate(_OPENINGS):
                 if match := pattern.match(text):
                     self._open(line, stage, match.groupdict(""))
+                    self.prefix = prefix
                     return True
-        if rows and text[:1].isdigit() and self._start_row(line, text):
-            pass
+        if rows and text[:1].isdigit() and self._start_row(line, prefix, text):
+            self.prefix = prefix
         elif self.row and (values := _values(text.split())):
             if len(self.row.values) < 9:
                 self.row.values += values
@@ -86,6 +99,8 @@ class NcclLog:
                 self.findings.note(line, "nccl-tests found wrong results in this run.")
         elif self.stage == _DEVICE and text.lstrip("# ").startswith(("...", "…")):
             self.devices.append((-1, "", ""))  # Someone shortened the list, so it no longer counts the ranks.
+        elif text[:1] not in ("", "#") and "NCCL " not in text:
+            self.prefix = None
         if self.run and not self.has_failed and "Test " in text and _FAILURE.search(text):
             self.has_failed = True
             self.findings.note(line, "the run failed here.")
@@ -95,19 +110,28 @@ class NcclLog:
         """Close the run that is open, if any."""
         self._end_row()
         if self.run:
-            self.run.ranks, self.run.nodes = group_shape(self.devices)
+            set_group(self.run, self.devices)
         self.run, self.stage, self.devices, self.columns, self.has_failed = None, 0, [], [], False
+
+    def _next_run(self, line: int) -> BenchmarkRun:
+        self.finish()
+        run = self.findings.start_run(line)
+        run.echoed, run.aggregated_calls = self.echo.tests, max(1, self.echo.aggregated_calls)
+        if run.echoed and run.echoed.issubset(NOT_MODELLED):
+            run.refusal = _not_modelled(f"{min(run.echoed)}_perf")
+        self.echo_is_used = True
+        return run
 
     def _open(self, line: int, stage: int, fields: dict[str, str]) -> None:
         is_next_device = stage == self.stage == _DEVICE
         if self.run is None or (stage <= self.stage and not is_next_device):
-            self.finish()
-            self.run = self.findings.start_run(line)
+            self.run = self._next_run(line)
         self.stage = stage
         if "program" in fields:
             self.run.collective = find_collective(fields["program"])
-            if not self.run.collective:
-                self.run.refusal = f"{fields['program'][:40]} is not a collective that is modelled"
+            self.run.refusal = "" if self.run.collective else _not_modelled(fields["program"])
+        elif fields.get("calls"):
+            self.run.aggregated_calls = max(1, int(fields["calls"]))
         elif stage == _DEVICE:
             self.devices.append((int(fields["rank"]), fields["group"], fields["host"]))
         elif stage == _PLACES and fields["places"] == "in-place":
@@ -118,19 +142,22 @@ class NcclLog:
             if "cputime" in self.columns:
                 self.run.refusal = "the run gives the CPU's time (-C 1), not the collective's"
 
-    def _start_row(self, line: int, text: str) -> bool:
+    def _start_row(self, line: int, prefix: str, text: str) -> bool:
         in_table = self.stage in (_COLUMNS, _ROWS)
         match = _ROW.fullmatch(text)
         if match:
-            word, rest = match[2].lower(), match[3].split()
+            word, rest = match["type"].lower(), match["rest"].split()
+            operation = ""
             dtype = word if is_dtype(word) else _joined_dtype(word)
             if dtype != word and dtype:
                 rest = []
             elif rest and _OPERATION.fullmatch(rest[0]):
-                rest = rest[1:]
+                operation, *rest = rest
             values = _values(rest, may_start_joined=True)
         if not match or not dtype:
-            is_row = _STUMP.fullmatch(text) or (match and len(values) >= 4)
+            # A number or two may be any program's output, unless they go straight on from the table.
+            goes_on = self.prefix is not None and _DIGITS.sub("", prefix) == _DIGITS.sub("", self.prefix)
+            is_row = (goes_on and _STUMP.fullmatch(text)) or (match and len(values) >= 4)
             if in_table and is_row:
                 self._end_row()
                 cause = "the row is cut off" if _STUMP.fullmatch(text) else "the data type is not known"
@@ -139,11 +166,10 @@ class NcclLog:
         if not in_table and len(values) < 8:
             return False  # With no header above it, only a whole row is surely a row.
         if self.run is None or self.stage == _FOOTER:
-            self.finish()
-            self.run = self.findings.start_run(line)
+            self.run = self._next_run(line)
         self._end_row()
-        self.stage = _ROWS
-        self.row = _Row(line, int(match[1]), dtype, values)
+        self.stage, self.echo = _ROWS, Echo()
+        self.row = _Row(line, int(match["size"]), int(match["count"]), dtype, operation, values)
         return True
 
     def _end_row(self) -> None:
@@ -159,12 +185,39 @@ class NcclLog:
         elif row.pieces > 1 and len(values) < 7 and self.columns.count("time") > 1:
             # The half that is left may be the in-place one.
             self.findings.skip(row.line, "other output broke the row, and part of it is missing")
-        elif "error" not in self.columns and len(values) > 3 and _number(values[3]) >= 1:
-            self.findings.skip(row.line, "the collective gave wrong results (#wrong is not 0)")
+        elif any(self._is_wrong(check) for check in self._checks(values)):
+            self.findings.skip(row.line, WRONG_RESULTS)
         else:
-            time, algbw, busbw = map(_number, values[:3])
-            factor = bus_factor(algbw, busbw) if len(values) > 3 else None
-            self.findings.add(row.line, Timing(row.dtype, row.size, time, factor))
+            signs = self._signs(row, values, row.values[0] if has_root else "-1")
+            self.findings.add(row.line, Timing(row.dtype, row.size, _number(values[0]), signs))
+
+    def _checks(self, values: list[str]) -> list[str]:
+        """The row's `#wrong` or `error`, out of place and in place, as far as it goes."""
+        figures = self.columns[self.columns.index("time") :] if "time" in self.columns else []
+        places = [k for k, name in enumerate(figures) if name in ("#wrong", "error")] if figures else [3, 7]
+        return [values[place] for place in places if place < len(values)]
+
+    def _is_wrong(self, check: str) -> bool:
+        """Old versions print the largest error, with an asterisk if it is too large."""
+        return check.endswith("*") or ("error" not in self.columns and _number(check) >= 1)
+
+    def _signs(self, row: _Row, values: list[str], root: str) -> Signs:
+        if len(values) < 4:
+            return Signs()  # Its busbw may have lost digits.
+        checked = [check != "N/A" for check in self._checks(values)]
+        printers = printers_of(
+            reduces=row.operation not in ("", "none"),
+            rooted=root != "-1",
+            checks_in_place=checked[1] if len(checked) == 2 and checked[0] else None,
+        )
+        if self.columns and "root" not in self.columns and not row.operation:
+            # In old versions each test has its own columns, and only alltoall_perf leaves one empty.
+            printers = frozenset({"all_to_all"}) if "redop" in self.columns else printers - {"all_to_all"}
+        return Signs(ratio_of(values[1], values[2]), pieces_of(row.size, row.count, row.dtype), printers)
+
+
+def _not_modelled(program: str) -> str:
+    return f"{program[:40]} is not a collective that is modelled"
 
 
 def _values(words: list[str], may_start_joined: bool = False) -> list[str]:

@@ -8,13 +8,15 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from statistics import median
 from typing import TYPE_CHECKING
 
 from costmodel.inputs.text import FilePath, excerpt, read_lines, read_text
+from costmodel.measurements.identify import Given, identify
 from costmodel.measurements.logs import read_log
+from costmodel.measurements.marks import MARKS
 from costmodel.measurements.nccl_json import read_json
-from costmodel.measurements.runs import LARGEST_COUNT, BenchmarkRun, Findings, SkippedRow, read_collective
+from costmodel.measurements.runs import BenchmarkRun, Findings, SkippedRow, read_collective
+from costmodel.measurements.signs import LARGEST_COUNT
 from costmodel.measurements.tables import find_headings, read_table
 from schedules.errors import InputError
 
@@ -34,8 +36,9 @@ class Measurements:
     """Timings, and what their reader should know of them.
 
     `table` has `collective, ranks, nodes, dtype, bytes, time_us`, in the files' order; the first four are NA
-    where unknown. `bytes` is nccl-tests' size, and `dtype` is spelt as in the file. `skipped` is what was
-    left out, and `notes` are warnings about what was kept.
+    where unknown. `bytes` is nccl-tests' size, and `dtype` is spelt as in the file. `aggregated_calls` and
+    `parallel_groups` follow only if some run has more than one. `skipped` is what was left out, and `notes`
+    are warnings about what was kept.
     """
 
     table: pd.DataFrame
@@ -51,16 +54,16 @@ def read_measurements(
 ) -> Measurements:
     """Read nccl-tests, rccl-tests and OSU output, nccl-tests' JSON and CSV files, told apart by content.
 
-    `collective`, `ranks` and `nodes` fill in what a file does not say, and never overrule it. Raises
-    `InputError` for a file of no known kind.
+    `collective` is for the runs that do not name theirs. `ranks` and `nodes` also overrule a file, with a
+    note, unless its runs differ in them or had one rank. Raises `InputError` for a file of no known kind.
     """
     import pandas as pd
 
-    given = {
-        "collective": None if collective is None else read_collective(collective, "collective"),
-        "ranks": _read_count(ranks, "ranks"),
-        "nodes": _read_count(nodes, "nodes"),
-    }
+    given = Given(
+        None if collective is None else read_collective(collective, "collective"),
+        _read_count(ranks, "ranks"),
+        _read_count(nodes, "nodes"),
+    )
     files = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
     if not files:
         raise InputError("No file of measurements was given.")
@@ -69,12 +72,15 @@ def read_measurements(
     notes: list[str] = []
     for path in files:
         findings = _read_file(path)
-        _fill_in(findings, given)
+        identify(findings, given)
+        _skip_empty_runs(findings)
         for run in findings.runs:
             rows += _rows(run, findings)
         skipped += sorted(findings.skipped, key=lambda row: row.line)
         notes += findings.notes
-    table = pd.DataFrame(rows, columns=list(_COLUMNS), dtype=object).astype(_COLUMNS)
+    types = _COLUMNS | dict.fromkeys(MARKS, "int64")
+    table = pd.DataFrame(rows, columns=list(types), dtype=object).astype(types)
+    table = table.drop(columns=[mark for mark in MARKS if (table[mark] <= 1).all()])
     return Measurements(table, tuple(skipped), tuple(notes))
 
 
@@ -118,22 +124,19 @@ def _read_file(path: FilePath) -> Findings:
     return findings
 
 
-def _fill_in(findings: Findings, given: dict[str, str | int | None]) -> None:
-    for name, value in given.items():
-        if value is None:
-            continue
-        differing = [run for run in findings.runs if getattr(run, name) not in (None, value) and run.timings]
-        if differing:
-            said = getattr(differing[0], name)
-            findings.note(differing[0].line, f"the file gives {name} as {said}, which is kept over {value}.")
-        for run in findings.runs:
-            if getattr(run, name) is None:
-                setattr(run, name, value)
+def _skip_empty_runs(findings: Findings) -> None:
+    """Without MPI each process prints a header, so those above a run of one rank have not failed."""
+    is_alone, empty = False, []
+    for run in reversed(findings.runs):
+        if run.rows_seen:
+            is_alone = run.ranks == 1
+        elif not is_alone:
+            empty.append(run.line)
+    for line in empty:
+        findings.skip(line, "the run has no rows: it failed or was cut off")
 
 
 def _rows(run: BenchmarkRun, findings: Findings) -> list[tuple[object, ...]]:
-    if not run.rows_seen:
-        findings.skip(run.line, "the run has no rows: it failed or was cut off")
     if not run.timings:
         return []
     if run.ranks and run.nodes and run.nodes > run.ranks:
@@ -141,7 +144,6 @@ def _rows(run: BenchmarkRun, findings: Findings) -> list[tuple[object, ...]]:
             f"{findings.file}:{run.line}: {run.ranks} ranks cannot span {run.nodes} nodes. "
             "ranks counts the whole group, not one node's share."
         )
-    _check_bus_factor(run, findings)
     scale = (run.ranks or 1) if run.size_is_per_rank else 1
     if run.size_is_per_rank and not run.ranks:
         findings.note(
@@ -151,24 +153,11 @@ def _rows(run: BenchmarkRun, findings: Findings) -> list[tuple[object, ...]]:
         )
     if max(timing.size for timing in run.timings) * scale > LARGEST_COUNT:
         raise InputError(f"{findings.file}:{run.line}: the sizes are too large for {scale} ranks.")
+    marks = [getattr(run, mark) for mark in MARKS]
+    for value, warning in zip(marks, MARKS.values(), strict=True):
+        if value > 1:
+            findings.note_once(run.line, warning.format(value))
     return [
-        (run.collective, run.ranks, run.nodes, timing.dtype, timing.size * scale, timing.time_us)
+        (run.collective, run.ranks, run.nodes, timing.dtype, timing.size * scale, timing.time_us, *marks)
         for timing in run.timings
     ]
-
-
-def _check_bus_factor(run: BenchmarkRun, findings: Findings) -> None:
-    """Warn if busbw over algbw, which nccl-tests derives from the collective and the ranks, fits neither."""
-    factors = [timing.bus_factor for timing in run.timings if timing.bus_factor]
-    if not factors or not run.collective or not run.ranks:
-        return
-    share = (run.ranks - 1) / run.ranks
-    expected = {"all_reduce": 2 * share, "broadcast": 1, "reduce": 1, "send_recv": 1}.get(
-        run.collective, share
-    )
-    if abs(median(factors) - expected) > 0.005:
-        findings.note(
-            run.line,
-            f"busbw is {median(factors):.3f} times algbw, where {run.collective} on {run.ranks} ranks gives "
-            f"{expected:.3f}. Check the collective and the ranks.",
-        )

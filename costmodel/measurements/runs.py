@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
@@ -13,10 +13,11 @@ from typing import NamedTuple
 from costmodel.inputs.dtypes import dtype_name
 from costmodel.inputs.limits import MAX_MEASUREMENTS
 from costmodel.inputs.text import excerpt
+from costmodel.measurements.signs import LARGEST_COUNT, NO_SIGNS, Signs
 from schedules.collectives import COLLECTIVES
 from schedules.errors import InputError, suggest
 
-LARGEST_COUNT = 2**53  # Of bytes or ranks: above it, a float no longer holds every whole number.
+WRONG_RESULTS = "the collective gave wrong results (#wrong is not 0)"
 
 _SPELLINGS = {name.replace("_", ""): name for name in COLLECTIVES} | {
     "bcast": "broadcast",
@@ -39,7 +40,7 @@ class Timing(NamedTuple):
     dtype: str | None
     size: int
     time_us: float
-    bus_factor: float | None = None  # busbw over algbw, where the log gives both with enough digits.
+    signs: Signs = NO_SIGNS
 
 
 @dataclass
@@ -50,6 +51,9 @@ class BenchmarkRun:
     collective: str | None = None
     ranks: int | None = None
     nodes: int | None = None
+    echoed: frozenset[str] = frozenset()  # The tests that the text above the run names.
+    aggregated_calls: int = 1
+    parallel_groups: int = 1
     size_is_per_rank: bool = False
     has_header: bool = False
     timings: list[Timing] = field(default_factory=list)
@@ -66,6 +70,7 @@ class Findings:
     skipped: list[SkippedRow] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     entries: int = 0
+    said: set[str] = field(default_factory=set)
 
     def start_run(self, line: int) -> BenchmarkRun:
         self._count()
@@ -95,6 +100,12 @@ class Findings:
     def note(self, line: int, text: str) -> None:
         self._count()
         self.notes.append(f"{self.file}:{line}: {text}")
+
+    def note_once(self, line: int, text: str) -> None:
+        """For what may hold of every run in the file."""
+        if text not in self.said:
+            self.said.add(text)
+            self.note(line, text)
 
     def _count(self) -> None:
         self.entries += 1
@@ -130,21 +141,20 @@ def is_dtype(spelling: str) -> bool:
     return True
 
 
-def bus_factor(algbw: float, busbw: float) -> float | None:
-    """Their ratio, unless two decimals leave it too coarse to tell anything."""
-    return busbw / algbw if 5 <= algbw < math.inf else None
+def set_group(run: BenchmarkRun, devices: Sequence[tuple[int, str, str]]) -> None:
+    """Give a run the ranks and nodes of one group, from nccl-tests' list of (rank, group, host).
 
-
-def group_shape(devices: Iterable[tuple[int, str, str]]) -> tuple[int | None, int | None]:
-    """The ranks and nodes of one group, from nccl-tests' list of (rank, group, host).
-
-    A list with gaps, or groups that differ, tells neither.
+    A list with gaps, or groups that differ, tells neither. One that puts a rank on two hosts is several
+    processes' lists in one, and tells no nodes.
     """
+    run.parallel_groups = max(1, len({group for rank, group, _ in devices if rank >= 0}))
     by_rank = {rank: (group, host) for rank, group, host in devices}
     if not by_rank or min(by_rank) != 0 or max(by_rank) != len(by_rank) - 1:
-        return None, None
+        return
     hosts = defaultdict(list)
     for group, host in by_rank.values():
         hosts[group].append(host)
     shapes = {(len(names), len(set(names)) if all(names) else None) for names in hosts.values()}
-    return shapes.pop() if len(shapes) == 1 else (None, None)
+    if len(shapes) == 1:
+        run.ranks, nodes = shapes.pop()
+        run.nodes = nodes if len(set(devices)) == len(by_rank) else None

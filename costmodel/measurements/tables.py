@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from decimal import Decimal
 from functools import cache
 
@@ -11,19 +12,38 @@ from costmodel.inputs.csv_files import CsvTable, column_name, parse_csv
 from costmodel.inputs.dtypes import DTYPES
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import SIZE, TIME, Dimension, read_quantity, unit_factor
-from costmodel.measurements.runs import LARGEST_COUNT, Findings, Timing, is_dtype, read_collective
+from costmodel.measurements.marks import MARKS
+from costmodel.measurements.runs import (
+    WRONG_RESULTS,
+    BenchmarkRun,
+    Findings,
+    Timing,
+    is_dtype,
+    read_collective,
+)
+from costmodel.measurements.signs import LARGEST_COUNT, NO_SIGNS, Signs, pieces_of, printers_of, ratio_of
 from schedules.errors import InputError, suggest
 
 _HEADINGS = {
     "collective": ("collective", "op", "operation"),
     "ranks": ("ranks", "n_ranks", "nranks", "num_ranks", "gpus", "num_gpus", "world_size"),
     "nodes": ("nodes", "n_nodes", "nnodes", "num_nodes"),
+    "gpus_per_rank": ("gpusperrank", "gpus_per_rank"),
     "dtype": ("dtype", "type", "datatype", "data_type"),
     "inplace": ("inplace", "in_place"),
-}
-# The unit stands in the heading, as in `time_us`, `Time (µs)` and `size [MiB]`.
-_SIZE_HEADING = re.compile(r"bytes|(?:message_|msg_)?size[_(\[]*(?P<unit>(?:[kmg]i?)?b|bytes)?[)\]]?")
-_TIME_HEADING = re.compile(r"(?:avg_)?(?:time|latency|duration)[_(\[]*(?P<unit>[muµμn]?s(?:ec)?)?[)\]]?")
+    "wrong": ("wrong", "nwrong"),
+} | {mark: (mark,) for mark in MARKS}
+_COUNTS = ("ranks", "nodes", "gpus_per_rank", *MARKS)
+# The unit stands in the heading, as in `time_us`, `Time (µs)`, `time in seconds` and `size [MiB]`.
+_UNIT = r"(?:_in_|[_(\[/]*)(?P<unit>{})?_?[)\]]?"
+_SIZE_HEADING = re.compile(
+    r"(?:n|num_|message_|msg_)?bytes|(?:message_?|msg_?|buffer_|data_)?size"
+    + _UNIT.format("(?:[kmg]i?)?b|(?:kilo|mega|giga|kibi|mebi|gibi)?bytes?")
+)
+_TIME_HEADING = re.compile(
+    r"(?:(?:avg\.?|average|mean|median|elapsed)_)?(?:time|latency|duration)"
+    + _UNIT.format("[muµμn]?s(?:ecs?)?|(?:milli|micro|nano)?seconds?")
+)
 _NO_VALUE = re.compile(r"|-+|n/?a|nan|none|null|inf|x+|fail(?:ed)?|timeout|#n/a", re.IGNORECASE)
 _WITH_UNIT = re.compile(r"[^a-z]{0,100}\d\s*[^\W\d_]+", re.IGNORECASE)
 
@@ -42,39 +62,92 @@ def find_headings(lines: Iterable[str]) -> tuple[str, str] | None:
 def read_table(text: str, file: str, size_column: str, time_column: str) -> Findings:
     """A run for each stretch of rows on the same collective and group.
 
-    A row with no time is skipped. Any other cell that cannot be read raises `InputError`.
+    A row with no time, or with wrong results, is skipped. Any other cell that cannot be read raises
+    `InputError`.
     """
     findings = Findings(file)
     findings.check_size(text.count("\n") - 1)
-    table = parse_csv(text, file, required=(size_column, time_column))
+    known = {size_column, time_column}.union(*_HEADINGS.values())
+    table = parse_csv(text, file, (size_column, time_column), takes_labels=lambda name: name not in known)
     columns = {
         role: next((name for name in names if name in table.columns), "") for role, names in _HEADINGS.items()
     }
     size_unit = _unit_in(size_column, _SIZE_HEADING) or "B"
     time_unit = _unit_in(time_column, _TIME_HEADING)
-    if not time_unit and {"algbw", "busbw"} <= set(table.columns):
-        time_unit = "us"  # nccl-tests' own columns.
+    is_nccl_tests = {"algbw", "busbw"} <= set(table.columns)
+    if not time_unit and is_nccl_tests:
+        time_unit = "us"
+    counts = [columns[role] for role in _COUNTS]
+    table = replace(table, whole=[*counts, "count", *([size_column] if _factor(size_unit) == 1 else [])])
+    for line in table.comments:
+        findings.skip(line, 'the row starts with "#", so it is a comment')
 
-    group = None
+    group, describing, wrong = (
+        None,
+        [columns["collective"], *counts],
+        _wrong_rows(table, columns, size_column),
+    )
     for index, (line, row) in enumerate(zip(table.lines, table.rows, strict=True)):
-        if row.get(columns["inplace"], "").lower() in ("1", "true", "yes"):
+        if _is_in_place(row, columns):
             findings.skip(line, "the time is in-place")
-            continue
-        if _NO_VALUE.fullmatch(row[time_column]):
+        elif _NO_VALUE.fullmatch(row[time_column]):
             findings.skip(line, "the row has no time")
-            continue
-        if group != (group := [row.get(columns[role], "") for role in ("collective", "ranks", "nodes")]):
-            run = findings.start_run(line)
-            if group[0]:
-                run.collective = read_collective(group[0], f"{table.where(index)}: {columns['collective']}")
-            run.ranks = _count(table, index, columns["ranks"])
-            run.nodes = _count(table, index, columns["nodes"])
-        size = _quantity(table, index, size_column, SIZE, size_unit)
-        if size < 0 or size != size.to_integral_value():
-            raise _bad_cell(table, index, size_column, "Write a whole number of bytes, from 0 up.")
-        time_us = float(_quantity(table, index, time_column, TIME, time_unit) * 10**6)
-        findings.add(line, Timing(_dtype(table, index, columns["dtype"]), int(size), time_us))
+        elif index in wrong:
+            findings.skip(line, WRONG_RESULTS)
+        else:
+            if group != (group := [row.get(column, "") for column in describing]):
+                _describe(findings.start_run(line), table, index, columns)
+            size = _quantity(table, index, size_column, SIZE, size_unit)
+            if size < 0 or size != size.to_integral_value():
+                raise _bad_cell(table, index, size_column, "Write a whole number of bytes, from 0 up.")
+            time_us = float(_quantity(table, index, time_column, TIME, time_unit) * 10**6)
+            dtype = _dtype(table, index, columns["dtype"])
+            signs = _signs(table, index, int(size), dtype) if is_nccl_tests else NO_SIGNS
+            findings.add(line, Timing(dtype, int(size), time_us, signs))
     return findings
+
+
+def _describe(run: BenchmarkRun, table: CsvTable, index: int, columns: dict[str, str]) -> None:
+    if collective := table.rows[index].get(columns["collective"]):
+        run.collective = read_collective(collective, f"{table.where(index)}: {columns['collective']}")
+    run.ranks, run.nodes, gpus, *marks = (_count(table, index, columns[role]) for role in _COUNTS)
+    for mark, value in zip(MARKS, marks, strict=True):
+        setattr(run, mark, value or 1)
+    if gpus and columns["ranks"] == "ranks":
+        # rccl-tests counts processes as ranks, and works out its nodes without looking at the hosts.
+        run.ranks, run.nodes = run.ranks and min(run.ranks * gpus, LARGEST_COUNT), None
+
+
+def _is_in_place(row: dict[str, str], columns: dict[str, str]) -> bool:
+    return row.get(columns["inplace"], "").lower() in ("1", "true", "yes")
+
+
+def _wrong_rows(table: CsvTable, columns: dict[str, str], size_column: str) -> set[int]:
+    """Those with wrong results, and those whose in-place twin, which follows them, has."""
+    wrong = set()
+    for index, row in enumerate(table.rows if columns["wrong"] else ()):
+        if not _NO_VALUE.fullmatch(row[columns["wrong"]]) and table.number(index, columns["wrong"]) > 0:
+            is_twin = (
+                index
+                and _is_in_place(row, columns)
+                and table.rows[index - 1][size_column] == row[size_column]
+            )
+            wrong |= {index, index - 1} if is_twin else {index}
+    return wrong
+
+
+def _signs(table: CsvTable, index: int, size: int, dtype: str | None) -> Signs:
+    """From nccl-tests' other columns. They only check the row, so one that cannot be read stops nothing."""
+    row = table.rows[index]
+    try:
+        ratio = ratio_of(table.plain(index, "algbw") or "", table.plain(index, "busbw") or "")
+        pieces = pieces_of(size, table.number(index, "count"), dtype) if "count" in row else None
+    except InputError:
+        return NO_SIGNS
+    operation, root = row.get("redop", "").lower(), row.get("root")
+    return Signs(
+        ratio, pieces, printers_of(operation != "none" if operation else None, root != "-1" if root else None)
+    )
 
 
 def _best(names: list[str], usual: str) -> str:
@@ -90,7 +163,7 @@ def _quantity(table: CsvTable, index: int, column: str, dimension: Dimension, un
     """A cell in bytes or seconds. Decimal, so that 8.98 us comes back as 8.98 and not 8.980000000000002."""
     cell = table.rows[index][column]
     if _WITH_UNIT.fullmatch(cell):
-        cell = cell.replace(",", ".") if table.delimiter == ";" else cell
+        cell = table.plain(index, column) or cell
         return Decimal(repr(read_quantity(cell, dimension, f"{table.where(index)}: {column}")))
     number = table.number(index, column)
     if not unit:

@@ -52,6 +52,8 @@ def test_files_of_no_known_kind(read, text):
         "Timings, March\n\n" + CSV.replace(",", ";").replace(".", ","),
         CSV.replace(",", "\t").upper(),
         CSV.replace("bytes,time_us", "Size (B),Time (µs)").replace("all_reduce", "AllReduce"),
+        CSV.replace("bytes,time_us", "Message size (bytes),Time in microseconds"),
+        CSV.replace(",", "\t").replace("2000000", "2,000,000").replace("50.0", "0.050 ms"),
         "op,gpus,nodes,type,size [MB],time_ms\n"
         "all-reduce,4,2,float,0,0.0095\nall-reduce,4,2,float,2,0.05\nall-reduce,4.0,2,float,8,0.125\n",
         "collective,ranks,nodes,dtype,size,time\n"
@@ -68,6 +70,15 @@ def test_csv_rows_without_a_usable_time(read):
     assert [row.line for row in found.skipped] == [3, 4, 5]
 
 
+def test_whole_bytes_tell_what_a_comma_is(read):
+    assert rows(read("bytes\ttime_us\n1,024\t1,250\n"))[0][4:] == (1024, 1250)
+
+
+def test_a_row_that_is_commented_out_is_reported(read):
+    found = read(CSV.replace("all_reduce,4,2,float,0", "# all_reduce,4,2,float,0"))
+    assert (rows(found), [row.line for row in found.skipped]) == (ROWS[1:], [2])
+
+
 def test_csv_with_nccl_tests_columns(read):
     found = read("size,type,inplace,time,algbw,busbw\n8,half,0,7.5,0,0\n8,half,1,7.25,0,0\n")
     assert rows(found) == [(None, None, None, "half", 8, 7.5)]
@@ -78,6 +89,8 @@ def test_csv_with_nccl_tests_columns(read):
     ("text", "message"),
     [
         ("bytes,time\n8,5\n", ':2: time is "5". It has no unit'),
+        ("bytes\ttime_us\n1024\t12\n67108864\t1,250\n", ':3: time_us is "1,250", which is 1.25 or 1250'),
+        ("bytes;time\n8;1,250 us\n", "1.25 us or 1250 us"),
         ("bytes,time_us\n8.5,5\n", "whole number of bytes"),
         ("bytes,time_us\n8,slow\n", ':2: time_us is "slow"'),
         ("ranks,bytes,time_us\n0,8,5\n", ':2: ranks is "0"'),

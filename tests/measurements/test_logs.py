@@ -5,7 +5,7 @@ from costmodel.measurements import runs
 from tests.measurements.examples import CSV, DEVICES, FOOTER, HEADER, LOG, OPENING, OSU, ROWS, rows, table
 
 TOP = OPENING + DEVICES + HEADER
-UNKNOWN = [(None, None, None, *row[3:]) for row in ROWS]
+NO_DEVICES = [("all_reduce", 4, None, *row[3:]) for row in ROWS]  # busbw is 1.5 times algbw.
 
 
 def reasons(found):
@@ -50,12 +50,12 @@ def test_layouts_with_other_output_inside_rows(read, columns, labels, wrong, ins
     check = "error" if "e" in wrong else "#wrong"
     header = f"# size count type {columns}" + f" time algbw busbw {check}" * 2 + "\n"
     found = read(header + table(inside, labels, wrong))
-    assert (rows(found), found.skipped) == (UNKNOWN, ())
+    assert (rows(found), found.skipped) == (NO_DEVICES, ())
 
 
 @pytest.mark.parametrize("labels", ["  sum  -1", "  sum", "  2"])
 def test_rows_with_no_header(read, labels):
-    assert rows(read(table(labels=labels))) == UNKNOWN
+    assert rows(read(table(labels=labels))) == NO_DEVICES
 
 
 def test_rccl_columns_after_the_times(read):
@@ -66,7 +66,7 @@ def test_rccl_columns_after_the_times(read):
 def test_runs_do_not_inherit_from_each_other(read):
     failed = TOP.replace("all_reduce", "sendrecv") + "n0: Test NCCL failure common.cu:1 'x'\n"
     found = read(failed + LOG + "3 jobs done\n" + HEADER + table() + OSU + LOG)
-    assert rows(found)[:6] == ROWS + UNKNOWN
+    assert rows(found)[:6] == ROWS + NO_DEVICES
     assert list(found.table["collective"][6:]) == ["all_gather"] * 2 + ["all_reduce"] * 3
     assert reasons(found) == [(1, "the run has no rows: it failed or was cut off")]
     assert found.notes[0].endswith(":9: the run failed here.")
@@ -123,15 +123,16 @@ def test_doubtful_runs_draw_a_note(read, text, note):
     ],
 )
 def test_device_lists(read, devices, shape):
-    assert rows(read(OPENING + devices + HEADER + table()))[0][1:3] == shape
+    first = table().splitlines()[0]  # Of size 0, so that its busbw tells nothing.
+    assert rows(read(OPENING + devices + HEADER + first))[0][1:3] == shape
 
 
-def test_options_fill_gaps_but_never_overrule(read):
+def test_options_fill_gaps_and_win_with_a_warning(read):
     filled = read(HEADER + table(), collective="AllReduce", ranks=4, nodes=2)
     assert (rows(filled), filled.notes) == (ROWS, ())
-    kept = read(LOG, ranks=8)
-    assert rows(kept) == ROWS
-    assert "ranks as 4, which is kept over 8" in kept.notes[0]
+    overruled = read(LOG, ranks=8)
+    assert rows(overruled) == [(row[0], 8, *row[2:]) for row in ROWS]
+    assert "ranks as 4, but 8 is used" in overruled.notes[0]
     assert "all_reduce on 8 ranks gives 1.750" in read(table(), collective="all_reduce", ranks=8).notes[0]
 
 

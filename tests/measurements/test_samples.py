@@ -2,9 +2,13 @@
 
 import csv
 import json
+import re
 
 from costmodel.measurements import read_measurements
 from tests.measurements.examples import rows
+
+# busbw over algbw is 2 * 7/8 in the first. In the second, size is 16 times the bytes of count.
+UNSTATED_RANKS = {"p5_batch.log": 8, "gcp_a3high.log": 16}
 
 
 def usual(collective):
@@ -22,14 +26,27 @@ def test_benchmark_logs(samples):
             found, left = left[: run["rows"]], left[run["rows"] :]
             if not found:
                 continue
-            nodes = run["nodes"] if run["ranks_in_log"] else None
-            assert {row[:3] for row in found} == {
-                (usual(run["collective_in_log"]), run["ranks_in_log"], nodes)
-            }
+            ((collective, ranks, nodes),) = {row[:3] for row in found}
+            # With no in-place check, an all-gather's rows are those of an all-to-all.
+            assert collective == (None if name == "gcp_a3high.log" else usual(run["collective"])), name
+            assert ranks == (None if log["format"] == "osu" else run["ranks"] or UNSTATED_RANKS[name]), name
+            assert nodes == (run["nodes"] if run["ranks_in_log"] else None), name
             assert found[0][4:] == (run["first_size"], run["first_time_us"]), name
             assert found[-1][4:] == (run["last_size"], run["last_time_us"]), name
             assert sum(row[4] == 0 for row in found) == run.get("zero_size_rows", 0), name
             assert log["format"] == "osu" or {row[3] for row in found} == {run["dtype"]}, name
+
+
+def test_rows_alone_tell_the_collective_and_the_ranks(samples, read):
+    for name, log in json.loads((samples / "benchmark_logs" / "expected.json").read_text()).items():
+        if log["format"] == "osu" or not log["runs"][0]["ranks_in_log"]:
+            continue
+        text = (samples / "benchmark_logs" / name).read_text()
+        found = rows(read(re.sub(r".*(_perf|# +Rank).*\n", "", text)))
+        truth = [(usual(run["collective"]), run["ranks"]) for run in log["runs"] for _ in range(run["rows"])]
+        for (collective, ranks, *_), right in zip(found, truth, strict=True):
+            assert collective == right[0], name
+            assert ranks == (None if collective in ("send_recv", "broadcast", "reduce") else right[1]), name
 
 
 def test_true_options_draw_no_warning(samples):

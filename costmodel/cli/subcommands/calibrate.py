@@ -24,8 +24,8 @@ def run(
     plot: Annotated[Path | None, typer.Option(help="Draw measured against predicted in this file.")] = None,
     algorithm: Annotated[str | None, typer.Option(help="The algorithm that was measured, if known.")] = None,
     collective: Annotated[str | None, typer.Option(help="For runs that do not name theirs.")] = None,
-    ranks: Annotated[int | None, typer.Option(help="Ranks in all, for runs that do not say.")] = None,
-    nodes: Annotated[int | None, typer.Option(help="Nodes, for runs that do not say.")] = None,
+    ranks: Annotated[int | None, typer.Option(help="Ranks in all, in place of the file's.")] = None,
+    nodes: Annotated[int | None, typer.Option(help="Nodes, in place of the file's.")] = None,
     held_out: Annotated[bool, typer.Option(help="Also measure the error on rows left out.")] = True,
     seed: Annotated[int, typer.Option(help="For the fit's random starts.")] = 0,
 ) -> None:

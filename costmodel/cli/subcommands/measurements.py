@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -14,16 +14,13 @@ from costmodel.outputs.escape import terminal_text
 from costmodel.outputs.files import write_text
 from schedules.errors import InputError
 
-if TYPE_CHECKING:
-    pass
-
 
 def run(
     files: Annotated[list[Path], typer.Argument(help="Logs, nccl-tests JSON or CSV files.")],
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The CSV file to write.")] = None,
     collective: Annotated[str | None, typer.Option(help="For runs that do not name theirs.")] = None,
-    ranks: Annotated[int | None, typer.Option(help="Ranks in all, for runs that do not say.")] = None,
-    nodes: Annotated[int | None, typer.Option(help="Nodes, for runs that do not say.")] = None,
+    ranks: Annotated[int | None, typer.Option(help="Ranks in all, in place of the file's.")] = None,
+    nodes: Annotated[int | None, typer.Option(help="Nodes, in place of the file's.")] = None,
 ) -> None:
     """Turn nccl-tests, rccl-tests and OSU output into one table of timings."""
     from costmodel.measurements import read_measurements

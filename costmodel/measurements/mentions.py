@@ -1,0 +1,41 @@
+"""The collectives that an echoed command or a file's name mentions."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import NamedTuple
+
+from costmodel.measurements.runs import find_collective
+
+NOT_MODELLED = ("hypercube", "alltoallv", "all_reduce_bias")
+_PROGRAM = re.compile(r"\b(\w{1,20})_perf(?:_mpi)?(?![\w./\[(])")
+_AGGREGATED = re.compile(r"\s(?:-m\s*|--agg_iters[\s=]+)(\d{1,9})\b")
+_IN_A_NAME = re.compile(
+    r"(?:all[ _-]?(?:reduce|gather|to[ _-]?all)|reduce[ _-]?scatter|send[ _-]?recv|broadcast)(?!v)"
+    r"|(?<![a-z])(?:bcast|reduce|gather|scatter)(?![a-z])"
+)
+
+
+class Echo(NamedTuple):
+    """The tests that the text above a run names, and the `-m` that it gives them."""
+
+    tests: frozenset[str] = frozenset()
+    aggregated_calls: int = 1
+
+
+def echo_in(line: str) -> Echo | None:
+    if "_perf" not in line:
+        return None
+    tests, end = set(), 0
+    for match in _PROGRAM.finditer(line):
+        if test := find_collective(match[1]) or (match[1] in NOT_MODELLED and match[1]):
+            tests.add(test)
+            end = match.end()
+    calls = _AGGREGATED.search(line[end : end + 1000].partition("|")[0])
+    return Echo(frozenset(tests), int(calls[1]) if calls else 1) if tests else None
+
+
+def collectives_in_name(file: str) -> set[str]:
+    words = _IN_A_NAME.findall(os.path.basename(file).lower())
+    return {collective for word in words if (collective := find_collective(word))}
