@@ -12,6 +12,7 @@ MODULES = (
     "growth",
     "programs",
     "streaming",
+    "refusals",
     "accuracy",
     "calibration",
     "log_memory",

@@ -31,24 +31,27 @@ def medians(*functions: Callable[[], object], repeats: int = 11) -> list[float]:
     return [statistics.median(own[1:]) for own in times]
 
 
-def run_process(command: Sequence[str], **environment: str) -> Process:
+def run_process(command: Sequence[str], status: int = 0, **environment: str) -> Process:
+    """The output of a command that is meant to fail with some `status` is what it says on standard error."""
     # A child's peak memory starts at its parent's, so a fresh, small process launches the command.
-    launcher = [sys.executable, "-I", __file__, *command]
+    launcher = [sys.executable, "-I", __file__, str(status), *command]
     done = subprocess.run(launcher, check=True, stdout=subprocess.PIPE, env=os.environ | environment)
     return Process(*json.loads(done.stdout))
 
 
-def _launch(command: Sequence[str]) -> Process:
+def _launch(status: int, command: Sequence[str]) -> Process:
     import resource
 
     start = time.perf_counter()
     done = subprocess.run(command, capture_output=True, text=True)
     seconds = time.perf_counter() - start
-    if done.returncode:
+    if done.returncode != status:
         sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-    return Process(seconds, peak / (2**20 if sys.platform == "darwin" else 2**10), done.stdout)
+    return Process(
+        seconds, peak / (2**20 if sys.platform == "darwin" else 2**10), done.stderr if status else done.stdout
+    )
 
 
 if __name__ == "__main__":
-    print(json.dumps(_launch(sys.argv[1:])))
+    print(json.dumps(_launch(int(sys.argv[1]), sys.argv[2:])))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import random
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,18 +13,19 @@ from typing import Any
 import numpy as np
 
 from costmodel.inputs.expressions import Expr, Scope, evaluate_number, number
-from costmodel.inputs.limits import MAX_STRUCTURES
+from costmodel.inputs.limits import MAX_STRUCTURE_RANKS, MAX_STRUCTURES
 from costmodel.jobs.design import Design, collective_design, start_design
 from costmodel.jobs.ranks import RANK_SETTINGS, DoesNotFit
 from costmodel.jobs.sites import SWEPT
 from costmodel.machines import change_machine
-from costmodel.studies.axes import Choices, Column, Numbers, SweepAxis
+from costmodel.studies.axes import Choices, Column, Numbers, SweepAxis, check_structures
 from costmodel.studies.settings import expressions_in, is_count, shown
 from costmodel.studies.study import Study
 from schedules.arrays import Ints
 from schedules.errors import InputError, located
 
 Key = tuple[int, ...]  # For each axis, which of its distinct structural values.
+_DRAWN = 8
 
 
 class Structures:
@@ -34,21 +36,33 @@ class Structures:
         parts = [_kinds(axis, study.structural) for axis in study.axes]
         self.kinds = [kinds for kinds, _ in parts]
         self._firsts = [first for _, first in parts]
-        count = math.prod(len(first) for _, first in parts)
-        if count > MAX_STRUCTURES:
-            raise InputError(
-                f"the study has {count:,} distinct structures, each compiled on its own, and the limit is "
-                f"{MAX_STRUCTURES:,}. Sweep fewer shapes, algorithms or counts at once."
-            )
-        self.designs: dict[Key, Design] = {}
+        counts = [len(first) for first in self._firsts]
+        check_structures(count := math.prod(counts))
         misfits: list[InputError] = []
-        for key in itertools.product(*(range(len(first)) for _, first in parts)):
-            entries = [int(first[kind]) for (_, first), kind in zip(parts, key, strict=True)]
+
+        def design(key: Key) -> Design:
             try:
-                self.designs[key] = _design(study, entries, misfits)
+                return _design(
+                    study, [int(f[kind]) for f, kind in zip(self._firsts, key, strict=True)], misfits
+                )
             except InputError as error:
                 with located(_place_of(error, study)):
                     raise
+
+        keys = list(itertools.product(*map(range, counts)))
+        # Each design lists its ranks. A few, drawn from all over the grid, tell whether they would all fit.
+        drawn = keys if count <= _DRAWN else [keys[0], *random.Random(0).sample(keys[1:], _DRAWN - 1)]
+        made, ranks = dict[Key, Design](), 0
+        for key in dict.fromkeys((*drawn, *keys)):
+            made[key] = design(key)
+            ranks += sum(map(len, made[key].groups))
+            foreseen = ranks * count // len(made) if len(made) == _DRAWN else ranks
+            if foreseen > MAX_STRUCTURE_RANKS:
+                raise InputError(
+                    f"the study's {count:,} structures have about {ranks * count // len(made):,} ranks in all, and "
+                    f"the limit is {MAX_STRUCTURE_RANKS:,}. Sweep fewer shapes, algorithms or counts at once."
+                )
+        self.designs = {key: made[key] for key in keys}
         if len(misfits) == count:
             with located(_place_of(misfits[0], study)):
                 raise InputError(str(misfits[0]))
@@ -91,6 +105,9 @@ def _kinds(axis: SweepAxis, structural: frozenset[str]) -> tuple[Ints, Ints]:
     first = kinds[:1]
     for column in axis.columns:
         if _is_structural(column, structural):
+            if isinstance(column, Numbers) and len(column) > MAX_STRUCTURES:  # Before the slower numbering.
+                ordered = np.sort(column.values)
+                check_structures(1 + int(np.count_nonzero(ordered[1:] != ordered[:-1])), at_least=True)
             own = (
                 column.codes
                 if isinstance(column, Choices)

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from costmodel.inputs.limits import MAX_STRUCTURES
 from costmodel.inputs.units import NUMBER, SIZE, Dimension
 from schedules.arrays import Floats, Ints
+from schedules.errors import InputError
 
 
 class Bounds(NamedTuple):
@@ -81,3 +83,11 @@ class SweepAxis:
 
     def take(self, entries: Any) -> SweepAxis:
         return SweepAxis(self.name, tuple(column.take(np.asarray(entries)) for column in self.columns))
+
+
+def check_structures(count: int, at_least: bool = False) -> None:
+    if count > MAX_STRUCTURES:
+        raise InputError(
+            f"the study has {'at least ' * at_least}{count:,} distinct structures, each compiled on its own, "
+            f"and the limit is {MAX_STRUCTURES:,}. Sweep fewer shapes, algorithms or counts at once."
+        )

@@ -16,7 +16,7 @@ from costmodel.inputs.limits import MAX_AXIS_VALUES
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import NUMBER
 from costmodel.machines.numbers import A_VARIABLE
-from costmodel.studies.axes import Bounds, Choices, Column, Numbers, SweepAxis
+from costmodel.studies.axes import Bounds, Choices, Column, Numbers, SweepAxis, check_structures
 from costmodel.studies.points import Label, PointTable, linked_column, with_labels
 from costmodel.studies.ranges import read_range, read_shapes
 from costmodel.studies.settings import Settings, is_count, read_variable, shown, takes_mapping
@@ -30,19 +30,20 @@ class AxisReader:
     settings: Settings
     let: Mapping[str, Expr]
     ends_suffice: bool
+    is_sampled: bool = False  # Whether samples will take the place of the ranges.
 
     def axis(self, fields: Fields, key: str) -> SweepAxis:
         value, title, place = fields.get(key), str(fields.written[key]).strip(), fields.place(key)
         if isinstance(value, Mapping) and not takes_mapping(key):
             return SweepAxis(key, (self._short_form(key, title, value, place),))
-        if isinstance(value, range) and len(value) > MAX_AXIS_VALUES:
-            raise InputError(f"{key} has more than {MAX_AXIS_VALUES:,} values, the limit for an axis.")
         if not hasattr(value, "__len__") or isinstance(value, str | Mapping):
             raise InputError(
                 f"{key} is under sweep, so it needs a list. Write [{excerpt(value)}], or move it up."
             )
         if getattr(value, "ndim", 1) == 0 or not len(value):
             raise InputError(f"the axis {key} is empty. Give it at least one value.")
+        if len(value) > MAX_AXIS_VALUES:
+            raise InputError(f"{key} has more than {MAX_AXIS_VALUES:,} values, the limit for an axis.")
         if _is_numeric_array(value):
             return SweepAxis(key, (self._column(key, title, np.asarray(value), True, place),))
         entries = read_list(value, key) if key in self.settings else with_labels(value, key)
@@ -148,6 +149,8 @@ class AxisReader:
             )
             if mark not in seen:
                 seen[mark] = len(options)
+                if key in self.settings.structural:
+                    check_structures(len(seen), at_least=True)
                 with located(places[row] if places else ""):
                     options.append(None if value is None else self._value(key, value, bare))
             codes[row] = seen[mark]
@@ -177,9 +180,15 @@ class AxisReader:
             return number(found, allowed.dimension if allowed else self._dimension(expr))
 
         points = _SEARCH_POINTS if self.ends_suffice else None
-        values, dimension, bounds = read_range(value, key, constant, counts or key == "n_elem", points)
+        whole, only_ends = (
+            counts or key == "n_elem",
+            self.is_sampled and not (counts and key in self.settings),
+        )
+        values, dimension, bounds = read_range(value, key, constant, whole, points, only_ends)
         if counts and key in self.settings:
-            return self._column(key, title, list(dict.fromkeys(map(int, values))), True, place)
+            values = values[np.concatenate([[True], values[1:] != values[:-1]])]  # Rounding repeats some.
+            check_structures(len(values), at_least=True)
+            return self._column(key, title, list(map(int, values)), True, place)
         return Numbers(key, key if allowed else title, values, dimension, bounds, place)
 
     def _dimension(self, expr: Expr) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,7 +15,7 @@ from costmodel.inputs.shipped import find_file
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.yaml_files import load_yaml
 from costmodel.machines import Machine, load_machine
-from costmodel.studies.axes import SweepAxis
+from costmodel.studies.axes import Choices, SweepAxis, check_structures
 from costmodel.studies.axis_reader import AxisReader, sampled
 from costmodel.studies.names import check_cycles, read_condition, with_names
 from costmodel.studies.overrides import overridden
@@ -89,7 +90,8 @@ def _read(top: Fields, path: Path | None) -> Study:
             )
     check_cycles(variables, places)
 
-    axes = _axes(top, sweep, points, AxisReader(settings, variables, "objectives" in top or "samples" in top))
+    reader = AxisReader(settings, variables, "objectives" in top or "samples" in top, "samples" in top)
+    axes = _axes(top, sweep, points, reader)
     swept: set[str] = set()
     for column in (column for axis in axes for column in axis.columns):
         if column.name in swept or column.name in (*fixed, *numbers, *variables):
@@ -113,10 +115,6 @@ def _read(top: Fields, path: Path | None) -> Study:
         places,
         settings.machines,
     )
-    if study.n_points > MAX_POINTS:
-        raise InputError(
-            f"the grid has {study.n_points:,} points, and the limit is {MAX_POINTS:,}. Use samples."
-        )
     return with_names(study, settings)
 
 
@@ -161,19 +159,31 @@ def _check_fixed(settings: Settings, key: str, written: Any, value: Any) -> None
 
 
 def _axes(top: Fields, sweep: Fields, points: PointTable | None, reader: AxisReader) -> list[SweepAxis]:
-    axes = []
-    for key in sweep.written:
+    """The counts are checked as the axes come, so that a grid past a limit is not built first."""
+    count, axes = len(sweep.written) + (points is not None), list[SweepAxis]()
+    for key in () if count > MAX_AXES and not reader.is_sampled else sweep.written:
         with located(sweep.place(key)):
             axes.append(reader.axis(sweep, key))
+            _check_size(axes, len(axes) < count)
     if points is not None:
         with located(top.place("points")):
             axes.append(reader.table(points))
-    axes = top.optional("samples", lambda value: sampled(axes, value), axes)
-    if len(axes) > MAX_AXES:
-        raise InputError(
-            f"sweep has {len(axes)} axes, and the limit is {MAX_AXES}. Link some, or use points."
-        )
+    if reader.is_sampled:
+        count = len(axes := top.required("samples", lambda value: sampled(axes, value)))
+    if count > MAX_AXES:
+        raise InputError(f"sweep has {count} axes, and the limit is {MAX_AXES}. Link some, or use points.")
+    _check_size(axes, False)
     return axes
+
+
+def _check_size(axes: list[SweepAxis], at_least: bool) -> None:
+    if (n_points := math.prod(map(len, axes))) > MAX_POINTS:
+        raise InputError(
+            f"the grid has {'at least ' * at_least}{n_points:,} points, and the limit is {MAX_POINTS:,}. "
+            "Use samples."
+        )
+    options = [[len(c.options) for c in a.columns if isinstance(c, Choices) and not c.is_label] for a in axes]
+    check_structures(math.prod(max(own, default=1) for own in options), at_least=True)
 
 
 def _formulas(value: Any, what: str) -> list[Formula]:

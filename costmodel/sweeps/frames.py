@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from costmodel.inputs.expressions import LabelColumn, Labels
-from costmodel.inputs.limits import MAX_TABLE_ROWS
+from costmodel.inputs.limits import MAX_TABLE_CELLS, MAX_TABLE_ROWS
 from costmodel.sweeps.grid import Box
 from schedules.arrays import Ints
 from schedules.errors import InputError
@@ -31,13 +31,17 @@ class TableBlock(NamedTuple):
         ).reshape(-1)
 
 
-def check_rows(n_rows: int) -> None:
-    """Refuse a table too long to hold in memory."""
-    if n_rows > MAX_TABLE_ROWS:
-        raise InputError(
-            f"the table would have {n_rows:,} rows, and the limit is {MAX_TABLE_ROWS:,}. "
-            "Keep the best with --top or --pareto, or stream it to a folder of Parquet files with -o FOLDER/."
-        )
+def check_rows(n_rows: int, n_columns: int = 1) -> None:
+    """Refuse a table too large to hold in memory."""
+    for count, limit, what in (
+        (n_rows, MAX_TABLE_ROWS, "rows"),
+        (n_rows * n_columns, MAX_TABLE_CELLS, "cells"),
+    ):
+        if count > limit:
+            raise InputError(
+                f"the table would have {count:,} {what}, and the limit is {limit:,}. Keep the best with --top or "
+                "--pareto, or stream it to a folder of Parquet files with -o FOLDER/."
+            )
 
 
 def to_frame(blocks: Iterable[TableBlock], n_rows: int, in_given_order: Collection[str] = ()) -> pd.DataFrame:
@@ -48,6 +52,7 @@ def to_frame(blocks: Iterable[TableBlock], n_rows: int, in_given_order: Collecti
     start = 0
     for span, block in blocks:
         rows, shape = slice(start, start := start + span.size), span.shape
+        check_rows(n_rows, len({*columns, *block}))
         for title, values in block.items():
             if isinstance(values, Labels):
                 columns[title] = columns.get(title) or LabelColumn((n_rows,))

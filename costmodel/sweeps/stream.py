@@ -17,7 +17,7 @@ from costmodel.jobs.activity import doing
 from costmodel.jobs.caveats import warn_of
 from costmodel.model.job_model import CompiledEngine
 from costmodel.studies.uncertainty import Uncertainty, read_uncertainty
-from costmodel.sweeps.frames import TableBlock, to_frame
+from costmodel.sweeps.frames import TableBlock, check_rows, to_frame
 from costmodel.sweeps.grid import BLOCK_POINTS, Box, Boxes
 from costmodel.sweeps.idle import idle_in_sample, idle_in_table
 from costmodel.sweeps.layout import Output, sampled_layout
@@ -130,6 +130,7 @@ class Stream:
 
     def table(self, rows: Ints | None = None) -> pd.DataFrame:
         """The whole table, or some rows of it with their numbers as the index."""
+        check_rows(self.study.n_points if rows is None else len(rows), len(self.sweeper.layout))
         if rows is None:
             table = to_frame(self.blocks(_as_it_is), self.study.n_points, axis_titles(self.sweeper))
         else:

@@ -116,14 +116,16 @@ def run(
             raise InputError(f'-o "{output}" must end in .csv or .parquet for a file, or in / for a folder.')
         check_table_path(output)
 
-    from costmodel.outputs.readable import summary_line
     from costmodel.studies import load_study
-    from costmodel.sweeps.sweep import reduce_sweep, sweep
 
     loaded = load_study(study, read_overrides(assignments) | _other_points(points, samples, seed))
+
+    from costmodel.outputs.readable import summary_line
+    from costmodel.sweeps.sweep import reduce_sweep, sweep
+
     common: dict[str, Any] = {"breakdown": breakdown, "engine": open_engine(engine), "threads": threads}
     large: dict[str, Any] = {"where": where or None, "scheduler": scheduler}
-    if output and (to_folder or (loaded.n_points > _STREAM_FROM and not (is_ranked or plot or form))):
+    if output and (to_folder or (_is_large(loaded) and not (is_ranked or plot or form))):
         _stream(loaded, output, common | large)
         return
     if plot:
@@ -156,6 +158,11 @@ def _other_points(points: Path | None, samples: str | None, seed: str | None) ->
     block = {} if samples is None else {"points": read_whole(samples, "--samples", 1, MAX_AXIS_VALUES)}
     block |= {} if seed is None else {"seed": read_whole(seed, "--seed", 0)}
     return {key: value for key, value in (("points", points), ("samples", block)) if value}
+
+
+def _is_large(study: Study) -> bool:
+    own = len(study.columns) if study.columns else len(list(study.swept())) + len(study.metrics)
+    return study.n_points * max(1, own / 30) > _STREAM_FROM
 
 
 def _stream(study: Study, output: str, options: dict[str, Any]) -> None:
