@@ -54,13 +54,15 @@ class Model:
     """
 
     def __init__(self, study: Study, design: Design, engine: CompiledEngine | None = None) -> None:
-        self._design, self._dimensions = design, study.dimensions
+        self._design, self._dimensions, self._key = design, study.dimensions, study.key
         self._choice = Choice(design, engine or CompiledEngine())
         if design.options:  # The combination that is best at the defaults is compiled now.
             self._choice.fastest({})
         self._only = self._models[0] if len(self._models) == 1 and not design.options else None
         self._ranges = {
-            k: r for k, r in design.ranges.items() if k in design.definitions and k not in study.structural
+            k: r
+            for k, r in design.ranges.items()
+            if k in design.definitions and k not in study.structural | study.own
         }
         self._structural = {*STRUCTURAL, *design.machine.structural_settings, *study.structural}
         # The one of size and n_elem that the study does not give is turned into the other.
@@ -76,7 +78,7 @@ class Model:
     def defaults(self) -> dict[str, float]:
         """Every numeric setting and variable that `evaluate` takes, with its present value."""
         scope = Scope(self._design.definitions)
-        return {name: float(scope[name]) for name in self._ranges if name not in self._twins}
+        return {name.lower(): float(scope[name]) for name in self._ranges if name not in self._twins}
 
     @property
     def n_ranks(self) -> int:
@@ -162,7 +164,7 @@ class Model:
         return Points(values)
 
     def _name(self, written: object) -> str:
-        name = str(written).strip().lower()
+        name = self._key(written)
         if name in self._structural or name.startswith("groups."):
             raise InputError(
                 f"{name} changes the schedule, so evaluate cannot vary it. Give it to compile, or sweep it."

@@ -22,11 +22,15 @@ class Meaning(NamedTuple):
 
 
 def meaning_of(title: str, study: Study | None) -> Meaning:
-    if title.startswith(PART_PREFIX) or (study is None and title == "time_s"):
+    if (study.key(title) if study else title).startswith(PART_PREFIX) or (
+        study is None and title == "time_s"
+    ):
         return Meaning(TIME, results=frozenset(["time_s"]), name=title)
     if study is None:
         return Meaning()
-    expr = next((column.expr for column in study.columns or () if column.title == title), name(title.lower()))
+    expr = next(
+        (column.expr for column in study.columns or () if column.title == title), name(study.key(title))
+    )
     swept = {column.name: k for k, column in study.swept()}
     names = _rests_on(expr, study)
     return Meaning(

@@ -59,8 +59,8 @@ class Structures:
             foreseen = ranks * count // len(made) if len(made) == _DRAWN else ranks
             if foreseen > MAX_STRUCTURE_RANKS:
                 raise InputError(
-                    f"the study's {count:,} structures have about {ranks * count // len(made):,} ranks in all, and "
-                    f"the limit is {MAX_STRUCTURE_RANKS:,}. Sweep fewer shapes, algorithms or counts at once."
+                    f"the study's {count:,} structures have about {ranks * count // len(made):,} ranks in "
+                    f"all, and the limit is {MAX_STRUCTURE_RANKS:,}. Sweep fewer of them at once."
                 )
         self.designs = {key: made[key] for key in keys}
         if len(misfits) == count:
@@ -131,6 +131,12 @@ def _design(study: Study, entries: list[int], misfits: list[InputError]) -> Desi
         settings[key] = numbers.pop(key).value
     if "machine" not in settings:
         raise InputError("machine is missing from an entry of its axis.")
+    if study.own:
+        numbers = {
+            k: e
+            for k, e in study.meant_by(settings["machine"]).items()
+            if study.own & set(map(str.lower, e.names))
+        } | numbers
     if "size" in numbers and "n_elem" in numbers:
         raise InputError("size and n_elem are both given. Keep one.")
     sizes = {key: settings.pop(key) for key in list(settings) if key.startswith("groups.")}

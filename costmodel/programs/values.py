@@ -40,7 +40,7 @@ class Values:
     def word(self, value: Any) -> Any:
         """What a text variable or a structural setting of this name stands for, or else the value itself."""
         seen = set()
-        while isinstance(value, str) and (key := value.strip().lower()) not in seen:
+        while isinstance(value, str) and (key := self.study.key(value)) not in seen:
             seen.add(key)
             if key in self.study.structural or key in ("algorithm", "dtype", "buffer_kind"):
                 value = self.design.settings.get(key, self.design.labels.get(key, value))
@@ -52,7 +52,7 @@ class Values:
         return read_whole(int(found) if found.is_integer() else found, what, least, most)
 
     def expression(self, value: Any, what: str) -> Expr:
-        expr = read_variable(value, what)
+        expr = self.study.meant(read_variable(value, what))
         for key in expr.names:
             if key not in self.design.definitions:
                 known = sorted(self.design.definitions)

@@ -60,7 +60,7 @@ class Landscape:
         conditions: Sequence[Condition],
     ) -> None:
         self.variables, self.objectives, self.conditions = variables, objectives, conditions
-        self._sweeper, self._names = sweeper, [variable.name.lower() for variable in variables]
+        self._sweeper, self._names = sweeper, [sweeper.study.key(variable.name) for variable in variables]
         limits = [condition.formula.expr for condition in conditions]
         self._pricer = Unconstrained(sweeper, key, [*limits, *(objective.expr for objective in objectives)])
         self._limits_need_results = any(map(sweeper.study.results_in, limits))
@@ -165,7 +165,7 @@ class Landscape:
     @cached_property
     def _model(self) -> tuple[Model, frozenset[str]]:
         model = Model(self._sweeper.study, self._pricer.design, cast(CompiledEngine, self._sweeper.engine))
-        return model, frozenset(model.defaults)
+        return model, frozenset(map(self._sweeper.study.key, model.defaults))
 
     def _time_slopes(self, values: Mapping[str, Any], timed: np.ndarray) -> Floats:
         slopes = np.full((len(timed), len(self._names)), np.nan)

@@ -12,8 +12,8 @@ from costmodel.inputs.limits import MAX_DEFINITION_DEPTH
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import NUMBER, SIZE, Dimension
 from costmodel.studies.axes import Choices, Numbers
-from costmodel.studies.program_names import count_variables, text_variables, words_in
-from costmodel.studies.results import PERCENTILES, RESERVED, RESULTS, Result, results_on
+from costmodel.studies.program_names import count_variables, names_in, text_variables
+from costmodel.studies.results import PERCENTILES, RESULTS, results_on
 from costmodel.studies.settings import Settings, expressions_in, is_count
 from costmodel.studies.study import Study
 from schedules.errors import InputError, located, suggest
@@ -32,10 +32,8 @@ def with_names(study: Study, settings: Settings) -> Study:
     numbers = {*settings.ranges, *_COUNTS, *settings.counts, *variables, *study.numbers, *study.fixed}
     numbers |= {name for name in settings.structural if is_count(name)} | _group_names(study)
     numbers |= {column.name for _, column in study.swept()}
-    results = _results(study, settings, {*variables, *study.metrics})
-    usable = {
-        key for key, result in results.items() if key == result.title.lower() and result.stage != "checked"
-    }
+    results = results_on(settings.machines, study.fields)
+    usable = {key for key, result in results.items() if result.stage != "checked"}
     study = replace(
         study, names=frozenset({*numbers, *settings.structural, *usable, *study.metrics}), results=results
     )
@@ -53,7 +51,7 @@ def with_names(study: Study, settings: Settings) -> Study:
     # Each machine has checked its own definitions, in names that the others may lack.
     overridden = {*study.numbers, *(column.name for _, column in study.swept())}
     inherited = [
-        [(key, e) for key, e in machine.definitions.items() if e.op != "number" and key not in overridden]
+        [(key, expr) for key, expr in study.meant_by(machine).items() if key not in overridden]
         for machine in settings.machines
     ]
     metrics = {name: metric.expr for name, metric in study.metrics.items()}
@@ -85,7 +83,8 @@ def with_names(study: Study, settings: Settings) -> Study:
 
 def resolved(expr: Expr, what: str, study: Study) -> Expr:
     """An expression from outside a study, checked. It may use what a metric may, and the `columns`."""
-    columns = {column.title.strip().lower(): column.expr for column in study.columns or ()}
+    columns = {study.key(column.title): column.expr for column in study.columns or ()}
+    expr = study.meant(expr)
     _check_known(expr, what, study.names | columns.keys(), study)
     expr = expr.replaced(columns)  # What the user sees in the table under that name.
     dimension_of(expr, lambda name: study.dimensions.get(name, NUMBER))
@@ -101,18 +100,9 @@ def read_condition(text: object) -> Expr:
     return expr
 
 
-def _results(study: Study, settings: Settings, own: Collection[str]) -> dict[str, Result]:
-    return {
-        f"the result {key}" if key in own else key: result
-        for key, result in results_on(settings.machines).items()
-        if all(study.fields.get(needed) for needed in result.needs)
-    }
-
-
 def _check_not_taken(study: Study, settings: Settings, variables: list[str]) -> None:
-    taken = {*RESERVED, *_COUNTS, *(key for machine in settings.machines for key in machine.counts)}
     for name in (*variables, *study.metrics):
-        if name in taken or (name in study.metrics and (name in variables or name in settings)):
+        if settings.was_released(name) or (name in study.metrics and (name in variables or name in settings)):
             with located(study.metrics[name].place if name in study.metrics else study.places[name]):
                 raise InputError(
                     f'the name "{name}" is taken by a setting, a variable or a result. Choose another.'
@@ -121,7 +111,7 @@ def _check_not_taken(study: Study, settings: Settings, variables: list[str]) -> 
 
 def _check_axes_used(study: Study, settings: Settings, exprs: list[Expr]) -> None:
     used = {name for expr in exprs for name in expr.names}
-    used |= set(words_in([study.fields.get(key) for key in ("tensors", "program", "objectives")]))
+    used |= names_in(study, "tensors", "program", "objectives")
     for axis in study.axes:
         column = axis.columns[0]
         if column.name == axis.name and column.name not in settings and column.name not in used:

@@ -45,7 +45,7 @@ def _words(study: Study, keys: tuple[str, ...]) -> Iterator[str]:
     tensors = study.fields.get("tensors")
     entries = [*(tensors.values() if isinstance(tensors, Mapping) else ()), study.fields.get("program")]
     for value in _values(entries, keys, 0):
-        yield from words_in(list(value.values()) if isinstance(value, Mapping) else value)
+        yield from map(study.key, words_in(list(value.values()) if isinstance(value, Mapping) else value))
 
 
 def _values(entry: Any, keys: tuple[str, ...], depth: int) -> Iterator[Any]:
@@ -60,6 +60,11 @@ def _values(entry: Any, keys: tuple[str, ...], depth: int) -> Iterator[Any]:
                 yield value
             elif key == "steps":
                 yield from _values(value, keys, depth + 1)
+
+
+def names_in(study: Study, *blocks: str) -> set[str]:
+    """Everything that could be a name in some of a study's blocks."""
+    return set(map(study.key, words_in([study.fields.get(block) for block in blocks])))
 
 
 def words_in(value: Any) -> Iterator[str]:

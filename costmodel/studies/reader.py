@@ -19,6 +19,7 @@ from costmodel.studies.axes import Choices, SweepAxis, check_structures
 from costmodel.studies.axis_reader import AxisReader, sampled
 from costmodel.studies.names import check_cycles, read_condition, with_names
 from costmodel.studies.overrides import overridden
+from costmodel.studies.own_names import own_names, set_apart
 from costmodel.studies.points import PointTable, read_points
 from costmodel.studies.settings import Settings, read_variable, takes_list
 from costmodel.studies.study import Formula, Study
@@ -64,7 +65,8 @@ def _read(top: Fields, path: Path | None) -> Study:
     sweep = top.optional("sweep", lambda value: Fields(value, "sweep"), Fields({}, "sweep"))
     beside = path.parent if path else None  # As the user wrote it, for messages.
     points = top.optional("points", lambda value: read_points(value, beside))
-    settings = Settings(_machines(top, sweep, points, beside), beside)
+    every_setting = Settings(_machines(top, sweep, points, beside), beside)
+    settings = every_setting.without(own := own_names(top, sweep, points, every_setting))
     places = {key: top.place(key) for key in top.written}
 
     fixed, numbers = dict[str, Any](), dict[str, Any]()
@@ -114,8 +116,9 @@ def _read(top: Fields, path: Path | None) -> Study:
         top.optional("columns", lambda value: tuple(_formulas(value, "columns"))),
         places,
         settings.machines,
+        own,
     )
-    return with_names(study, settings)
+    return with_names(set_apart(study), every_setting)
 
 
 def _machines(top: Fields, sweep: Fields, points: PointTable | None, folder: Path | None) -> list[Machine]:

@@ -11,16 +11,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from costmodel.inputs.expressions import Expr, call, name, number
+from costmodel.inputs.fields import Fields
 from costmodel.inputs.units import NUMBER, TIME, Dimension
 from costmodel.machines import Machine
 
 PART_PREFIX = "time_s."  # Before the name of each part of a breakdown.
 PERCENTILES = {"time_p5_s": 0.05, "time_p50_s": 0.5, "time_p95_s": 0.95}
-# No study may use these for its own. Never add one: a study's own name wins over every later result.
-RESERVED = (
-    "time_s", "algbw_gbps", "busbw_gbps", "bottleneck", "contended", "feasible", "reason", "chosen",
-    "chosen_protocol", "extrapolated",
-)  # fmt: skip
 
 
 class Subject(Protocol):
@@ -129,10 +125,10 @@ RESULTS = (
 )
 
 
-def results_on(machines: Sequence[Machine]) -> dict[str, Result]:
-    """By name, with each family's members on any of the machines in its place."""
+def results_on(machines: Sequence[Machine], fields: Fields) -> dict[str, Result]:
+    """Those that a study has, by name, with each family's members on any of its machines in its place."""
     found = []
-    for result in RESULTS:
+    for result in (result for result in RESULTS if all(map(fields.get, result.needs))):
         members = [m for machine in machines for m in result.each(machine)] if result.each else [""]
         found += [_entry(result.title, member) for member in dict.fromkeys(members)]
     return {result.title.lower(): result for result in found}

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import NUMBER, parse_quantity, read_quantity, read_shape
 from costmodel.machines import Machine, load_machine
 from costmodel.machines.numbers import A_TIME, Range, read_number
+from costmodel.studies.released_names import released_names
 from costmodel.studies.work import WORK_NUMBERS, read_algorithm, read_collective
 from schedules.errors import InputError
 from schedules.network import topology_name
@@ -61,10 +63,22 @@ class Settings:
             for key in (*first.counts, *first.definitions)
             if key not in first.ranges and all(key in m.counts or key in m.definitions for m in machines)
         ]
+        self._released = {key for machine in machines for key in released_names(machine)}
+        self._hidden: Collection[str] = ()
+
+    def was_released(self, key: str) -> bool:
+        return key in self._released or key.startswith(("late.", "groups."))
+
+    def without(self, own: Collection[str]) -> Settings:
+        """As a study sees them that takes some later names for its own."""
+        seen = copy.copy(self)
+        seen.ranges = {key: allowed for key, allowed in self.ranges.items() if key not in own}
+        seen.structural, seen._hidden = [key for key in self.structural if key not in own], own
+        return seen
 
     def refuse_if_of_some(self, key: str) -> None:
         """For a name that is not among the settings: say so if that is because only some machines have it."""
-        for machine in self.machines:
+        for machine in () if key in self._hidden else self.machines:
             if key in machine.ranges or key in machine.structural_settings:
                 raise InputError(
                     f"{key} is a setting of {machine.name}, but not of every machine in the study."

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from costmodel.inputs.expressions import Expr
+from costmodel.inputs.expressions import Expr, name
 from costmodel.inputs.fields import Fields
 from costmodel.inputs.units import Dimension, exact_text
 from costmodel.machines import Machine
@@ -28,7 +28,7 @@ class Formula(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """Names are in lower case. The grid is the product of `axes`, the last varying fastest."""
+    """Names are held as their `key`. The grid is the product of `axes`, the last varying fastest."""
 
     name: str
     fields: Fields = field(
@@ -44,11 +44,11 @@ class Study:
     columns: tuple[Formula, ...] | None
     places: Mapping[str, str] = field(repr=False)  # Where each setting and variable is given.
     machines: Sequence[Machine] = field(repr=False)  # Each that it names.
+    own: frozenset[str] = frozenset()  # The later names that it takes for its own: see `own_names`.
     structural: frozenset[str] = frozenset()  # The variables that some structural setting depends on.
     dimensions: Mapping[str, Dimension] = field(default_factory=dict, repr=False)  # Of every numeric name.
     names: frozenset[str] = field(default=frozenset(), repr=False)  # All that an expression may use.
     texts: frozenset[str] = field(default=frozenset(), repr=False)  # Those of them that hold text.
-    # By name. One whose name the study has taken for its own is under a key that no expression can write.
     results: Mapping[str, Result] = field(default_factory=dict, repr=False)
 
     @property
@@ -58,6 +58,22 @@ class Study:
     @property
     def n_points(self) -> int:
         return math.prod(self.shape)
+
+    def key(self, written: object) -> str:
+        """Under which the study holds a name that its user wrote."""
+        key = str(written).strip().lower()
+        return key.upper() if key in self.own else key
+
+    def meant(self, expr: Expr, but: Container[str] = ()) -> Expr:
+        """An expression that its user wrote, with each name as its `key`."""
+        keys = {key: name(self.key(key)) for key in self.own.intersection(expr.names) if key not in but}
+        return expr.replaced(keys) if keys else expr
+
+    def meant_by(self, machine: Machine) -> dict[str, Expr]:
+        """A machine's expressions. They may use the study's variables, but its own definitions come first."""
+        return {
+            k: self.meant(e, machine.definitions) for k, e in machine.definitions.items() if e.op != "number"
+        }
 
     def swept(self) -> Iterator[tuple[int, Column]]:
         """Each column, with the place of its axis."""

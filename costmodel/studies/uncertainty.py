@@ -76,7 +76,9 @@ def read_uncertainty(study: Study) -> Uncertainty:
         if not names:
             raise InputError("uncertain names no setting. Add one, such as sip.latency: 30%.")
         return Uncertainty(
-            tuple(fields.required(key, partial(_figure, study, key, fields.bare)) for key in names),
+            tuple(
+                fields.required(key, partial(_figure, study, study.key(key), fields.bare)) for key in names
+            ),
             fields.optional("samples", _read_samples, SAMPLES),
             fields.optional("seed", _read_seed, 0),
             fields.optional("per", partial(workload_names, study), workload_names(study)),

@@ -13,7 +13,7 @@ from costmodel.inputs.fields import one_or_more
 from costmodel.studies import Study
 from costmodel.studies.axes import Choices, Numbers
 from costmodel.studies.objectives import Objective, read_objectives
-from costmodel.studies.program_names import words_in
+from costmodel.studies.program_names import names_in
 from costmodel.studies.settings import expressions_in
 from schedules.arrays import Ints
 from schedules.errors import InputError, suggest
@@ -32,7 +32,7 @@ def workload_names(study: Study, per: Any = None) -> tuple[str, ...]:
     """The swept names that say what is run, rather than on what or how. `per` names them instead."""
     swept = [column.name for _, column in study.swept()]
     if per is not None:
-        names = [part.strip().lower() for entry in one_or_more(per, "per") for part in str(entry).split(",")]
+        names = [study.key(part) for entry in one_or_more(per, "per") for part in str(entry).split(",")]
         if names == ["none"]:
             return ()
         for name in names:
@@ -45,9 +45,8 @@ def workload_names(study: Study, per: Any = None) -> tuple[str, ...]:
         if isinstance(column, Choices):
             definitions[column.name] = [option for option in column.options if isinstance(option, Expr)]
     variables = {*study.numbers, *(c.name for _, c in study.swept() if isinstance(c, Numbers))}
-    in_program = set(words_in([study.fields.get("tensors"), study.fields.get("program")]))
     work = {name for name in (*swept, *definitions) if name.partition(".")[0] in _WORK}
-    work |= (in_program & variables) - study.structural
+    work |= (names_in(study, "tensors", "program") & variables) - study.structural
     while more := {used for name in work for e in definitions.get(name, ()) for used in e.names} - work:
         work |= more
     aimed_at = {str(objective.expr) for objective in objectives_of(study)}

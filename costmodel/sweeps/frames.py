@@ -39,8 +39,8 @@ def check_rows(n_rows: int, n_columns: int = 1) -> None:
     ):
         if count > limit:
             raise InputError(
-                f"the table would have {count:,} {what}, and the limit is {limit:,}. Keep the best with --top or "
-                "--pareto, or stream it to a folder of Parquet files with -o FOLDER/."
+                f"the table would have {count:,} {what}, and the limit is {limit:,}. Keep the best with "
+                "--top or --pareto, or stream it to a folder of Parquet files with -o FOLDER/."
             )
 
 

@@ -30,7 +30,7 @@ def standard_layout(study: Study, designs: Iterable[Design]) -> list[Output]:
         formulas += [
             (result.title, name(key), "")
             for key, result in study.results.items()
-            if key in study.names and result.stage == "priced" and result.is_shown(designs)
+            if key not in study.own and result.stage == "priced" and result.is_shown(designs)
         ]
         formulas += [(metric.title, name(key), metric.place) for key, metric in study.metrics.items()]
     checks = [_WholeNumbers(study, design) for design in designs[:1]]
@@ -44,8 +44,10 @@ def standard_layout(study: Study, designs: Iterable[Design]) -> list[Output]:
 def sampled_layout(study: Study, layout: Iterable[Output]) -> list[Output]:
     """The columns that `uncertain` adds after all others. The study may have placed some itself."""
     taken = {text.lower() for output in layout for text in (output.title, str(output.expr))}
-    sampled = {key: r for key, r in study.results.items() if r.stage == "sampled" and key in study.names}
-    return [Output(result.title, name(key)) for key, result in sampled.items() if key not in taken]
+    sampled = {key: result for key, result in study.results.items() if result.stage == "sampled"}
+    return [
+        Output(result.title, name(key)) for key, result in sampled.items() if key not in taken | study.own
+    ]
 
 
 class _WholeNumbers:

@@ -86,10 +86,9 @@ class Pricing:
 
     def __init__(self, study: Study, choice: Choice) -> None:
         self.study, self.choice, design = study, choice, choice.design
-        keys = {result.title.lower(): name(key) for key, result in study.results.items()}
         self.definitions = {
             **design.definitions,
-            **{key: r.formula(design).replaced(keys) for key, r in study.results.items() if r.formula},
+            **{key: r.formula(design) for key, r in study.results.items() if r.formula},
             **{key: metric.expr for key, metric in study.metrics.items()},
         }
         self._labels = {k: Labels.of(text) for k, text in design.labels.items() if k not in self.definitions}

@@ -262,7 +262,7 @@ class _Effects:
         columns = {"effect": effect, "at_low": low, "at_high": high, "largest_effect": self._largest}
         columns |= {f"effect_on_{objective}": on_score} if objective else {}
         return [
-            {"setting": self._figures[k].name, "range": self._figures[k].text}
+            {"setting": self._figures[k].name.lower(), "range": self._figures[k].text}
             | {title: float(column[k]) for title, column in columns.items()}
             for k in np.argsort(-np.maximum(effect, on_score), kind="stable")
         ]

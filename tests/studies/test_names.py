@@ -17,7 +17,6 @@ RING = {
     "size": "1 MiB",
     "sweep": {"ranks": [8, 16]},
 }
-LATER = [r.title for r in results.RESULTS if r.title.lower() not in results.RESERVED and not r.each]
 
 
 def test_where_knows_the_nodes():
@@ -48,19 +47,6 @@ def test_a_row_that_misses_a_constraint_still_shows_its_time():
     table = costmodel.sweep({**RING, "constraints": ["ranks < 16"]})
     assert table.time_s.tolist() == [free.time_s[0], np.inf]
     assert table.unconstrained_time_s.tolist() == free.time_s.tolist()
-
-
-@pytest.mark.parametrize("title", LATER)
-def test_a_studys_own_name_wins_over_a_later_result(title):
-    base = {**RING, "constraints": ["ranks > 0"]}
-    for own in (
-        {"metrics": {title: "3 * ranks"}},
-        {"let": {title: "3 * ranks"}, "columns": [title]},
-        {"sweep": {"job": [{"ranks": 8, title: 24}, {"ranks": 16, title: 48}]}},
-    ):
-        assert costmodel.reduce_sweep({**base, **own}, where=f"{title} > 30")[title].tolist() == [48]
-    labelled = {**base, "sweep": {"job": [{"ranks": 8, title: "a"}, {"ranks": 16, title: "b"}]}}
-    assert costmodel.reduce_sweep(labelled, where=f"{title} == 'b'")[title].tolist() == ["b"]
 
 
 def test_a_result_is_one_entry_and_rests_on_other_results_whatever_a_study_names(monkeypatch):

@@ -77,7 +77,7 @@ def _with_every_axis(study: Study) -> dict[str, Any]:
     """Overrides that give each axis a column, so that a design can be told from its row."""
     if study.columns is None:
         return {}
-    written, present = study.fields.get("columns"), {column.title.lower() for column in study.columns}
+    written, present = study.fields.get("columns"), {study.key(column.title) for column in study.columns}
     missing = [column.title for _, column in study.swept() if column.name not in present]
     if isinstance(written, Mapping):
         return {"columns": {**{title: f"`{title}`" for title in missing}, **written}}
@@ -89,7 +89,7 @@ def _study_at(study: Study, design: pd.DataFrame) -> Study:
 
     It has no constraints, since the search met those to a tolerance of its own.
     """
-    values, axes = {title.lower(): column.iloc[0] for title, column in design.items()}, []
+    values, axes = {study.key(title): column.iloc[0] for title, column in design.items()}, []
     for _, column in study.swept():
         value = values[column.name]
         if isinstance(column, Numbers):

@@ -51,7 +51,7 @@ def check_plot(study: Study, path: str | os.PathLike[str]) -> None:
 
 
 def read_options(study: Study, titles: Sequence[str]) -> Options:
-    known = {meaning_of(title, study).name or title.lower(): title for title in titles}
+    known = {(meaning_of(title, study).name or title).lower(): title for title in titles}
     known |= {title.lower(): title for title in titles}
     for own, twin in (("size", "n_elem"), ("n_elem", "size")):  # --set may have swapped one for the other.
         if own in known:
