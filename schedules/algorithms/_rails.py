@@ -25,24 +25,27 @@ _HEAD, _UP, _DOWN, _RESULT, _INSIDE = 0, 1, 3, 5, 6  # Lanes. There are two up a
 
 def on_every_rail(name: str, summary: str, switch_inside: bool, switch_across: bool) -> Algorithm:
     """`switch_inside` and `switch_across` say where the switches do the sums."""
+    where = {"switch_inside": switch_inside, "switch_across": switch_across}
+    write, messages, teams = partial(_write, **where), partial(_messages, **where), partial(_teams, **where)
+    return Algorithm(name, summary, write, ("all_reduce",), messages, True, teams=teams, repeats=_repeats)
 
-    def teams(request: Request) -> list[Ints]:
-        nodes = _Nodes(request.group)
-        inside = [row for alike in nodes.by_size() for row in alike] if switch_inside else []
-        return inside + (list(nodes.heads.T) if switch_across and len(nodes.heads) > 1 else [])
 
-    def messages(request: Request) -> int:
-        sizes = np.array(request.group.nodes)
-        slices, n_nodes = int(sizes.min()), len(sizes)
-        inside = 2 * sizes[sizes > 1].sum() if switch_inside else 2 * slices * (sizes - 1).sum()
-        across = n_nodes * (n_nodes > 1) if switch_across else 4 * (n_nodes - 1)
-        return int(inside + slices * across) * request.chunks
+def _teams(request: Request, switch_inside: bool, switch_across: bool) -> list[Ints]:
+    nodes = _Nodes(request.group)
+    inside = [row for alike in nodes.by_size() for row in alike] if switch_inside else []
+    return inside + (list(nodes.heads.T) if switch_across and len(nodes.heads) > 1 else [])
 
-    def repeats(request: Request) -> bool:
-        return len(request.group.nodes) == 1 or min(request.group.nodes) == 1
 
-    write = partial(_write, switch_inside=switch_inside, switch_across=switch_across)
-    return Algorithm(name, summary, write, ("all_reduce",), messages, True, teams=teams, repeats=repeats)
+def _messages(request: Request, switch_inside: bool, switch_across: bool) -> int:
+    sizes = np.array(request.group.nodes)
+    slices, n_nodes = int(sizes.min()), len(sizes)
+    inside = 2 * sizes[sizes > 1].sum() if switch_inside else 2 * slices * (sizes - 1).sum()
+    across = n_nodes * (n_nodes > 1) if switch_across else 4 * (n_nodes - 1)
+    return int(inside + slices * across) * request.chunks
+
+
+def _repeats(request: Request) -> bool:
+    return len(request.group.nodes) == 1 or min(request.group.nodes) == 1
 
 
 class _Nodes:

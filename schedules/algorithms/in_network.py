@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from schedules.algorithm import Algorithm
+from schedules.arrays import Ints
 from schedules.collectives import COLLECTIVES, Holding, Request
 from schedules.steps.builder import Builder, Span
 
@@ -26,11 +27,15 @@ def messages(request: Request) -> int:
     return request.group.size
 
 
+def _teams(request: Request) -> list[Ints]:
+    return [np.arange(request.group.size)] * (request.group.size > 1)
+
+
 ALGORITHM = Algorithm(
     "in_network",
     "One streaming step through a switch that reduces and multicasts",
     write,
     ("all_reduce", "reduce_scatter", "all_gather", "broadcast", "reduce", "barrier"),
     messages,
-    teams=lambda request: [np.arange(request.group.size)] * (request.group.size > 1),
+    teams=_teams,
 )

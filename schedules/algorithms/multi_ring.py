@@ -143,6 +143,10 @@ def messages(request: Request) -> int:
     return rings * len(HALVES[request.collective]) * n * (n - 1) * request.chunks
 
 
+def _is_one_ring(request: Request) -> bool:
+    return count_rings(request.group) == 1
+
+
 ALGORITHM = Algorithm(
     "multi_ring",
     "A ring for each rail, or enough to load every link of a full level (NCCL's Ring)",
@@ -150,5 +154,5 @@ ALGORITHM = Algorithm(
     ("all_reduce", "reduce_scatter", "all_gather", "broadcast", "reduce"),
     messages,
     pipelined=True,
-    repeats=lambda request: count_rings(request.group) == 1,
+    repeats=_is_one_ring,
 )
