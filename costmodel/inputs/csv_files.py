@@ -107,8 +107,7 @@ def parse_csv(
     _check_columns(columns, wanted, f"{name}:{header.line}")
     if len(names) == 1:
         delimiter = "\t"  # One column has nothing to separate, so its commas belong to its numbers.
-    if max(text.count("\n") * len(names), text.count(delimiter)) > MAX_CSV_CELLS:
-        raise InputError(f"{name} has more than {MAX_CSV_CELLS:,} cells, the limit for a table. Split it.")
+    _check_cells(max(text.count("\n") * len(names), text.count(delimiter)), name)
 
     table = CsvTable(name, columns, [], [], delimiter, [])
     has_labels = bool(takes_labels and takes_labels(names[0])) and not _starts_with_numbers(
@@ -135,6 +134,13 @@ def parse_csv(
     return table
 
 
+def split_rows(text: str, name: str) -> tuple[str, Iterator[tuple[int, list[str]]]]:
+    """For a file with no header: its delimiter, and the line and the cells of each row that is not empty."""
+    delimiter = _delimiter(text)
+    _check_cells(text.count(delimiter) + text.count("\n"), name)
+    return delimiter, _rows(text, delimiter, name)
+
+
 def column_name(heading: str) -> str:
     """A heading in lower case, trimmed, with underscores for inner spaces."""
     return "_".join(heading.lower().split())
@@ -158,6 +164,11 @@ class _Score(NamedTuple):
 
     def is_certain(self, wanted: int) -> bool:
         return self.wanted == wanted and self.only_words and self.rows_fit and self.no_comment and self.no_gap
+
+
+def _check_cells(count: int, name: str) -> None:
+    if count > MAX_CSV_CELLS:
+        raise InputError(f"{name} has more than {MAX_CSV_CELLS:,} cells, the limit for a table. Split it.")
 
 
 def _delimiter(text: str) -> str:

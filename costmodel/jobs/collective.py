@@ -131,6 +131,7 @@ def _traffic(value: object, groups: Sequence[Ints]) -> tuple[tuple[float, ...], 
         if len(rows) != size or any(len(row) != size for row in rows):
             raise InputError(
                 f"traffic must have {size} rows of {size} fractions, one for each pair of ranks."
+                + f" It has {len(rows)} rows." * (len(rows) != size)
             )
     if not (np.isfinite(rows) & (np.array(rows) >= 0)).all():
         raise InputError("traffic has a fraction that is negative or not finite.")

@@ -24,6 +24,7 @@ from costmodel.programs.quantities import Quantities
 from costmodel.programs.regions import Geometry
 from costmodel.programs.tensors import Holdings, Tensor, placed
 from costmodel.programs.values import Values
+from costmodel.studies.traffic import read_traffic
 from costmodel.studies.work import read_algorithm, read_collective
 from schedules.collectives import COLLECTIVES
 from schedules.errors import InputError, located
@@ -195,7 +196,7 @@ class StepReader:
                 "chunks", lambda v: values.whole(v, "chunks"), design.settings.get("chunks")
             ),
             "root": fields.optional("root", self._root, design.settings.get("root")),
-            "traffic": fields.get("traffic"),
+            "traffic": fields.optional("traffic", lambda v: read_traffic(v, values.study.folder)),
         }
         groups = list(self.grid.ranks[self.grid.table(over)])
         with located(fields.place("algorithm")):

@@ -15,6 +15,7 @@ from costmodel.inputs.units import NUMBER, parse_quantity, read_quantity, read_s
 from costmodel.machines import Machine, load_machine
 from costmodel.machines.numbers import A_TIME, Range, read_number
 from costmodel.studies.released_names import released_names
+from costmodel.studies.traffic import read_traffic
 from costmodel.studies.work import WORK_NUMBERS, read_algorithm, read_collective
 from schedules.errors import InputError
 from schedules.network import topology_name
@@ -37,7 +38,7 @@ STRUCTURAL = {
     "split": "{colors, keys}: split each group as NCCL and MPI do",
     "mapping": "the device of each rank, as a list or a CUDA_VISIBLE_DEVICES string",
     "late": "start delays by machine rank, such as {3: 100 us}",
-    "traffic": "for all_to_all: the fraction of size that each rank sends to each",
+    "traffic": "for all_to_all: the fraction of size that each rank sends to each; rows, or a CSV file",
     "max_messages": "auto skips algorithms that send more messages than this",
 }
 _COUNTS = ("chunks", "ranks", "nodes", "slots", "rails", "max_messages")
@@ -114,6 +115,8 @@ class Settings:
             return load_machine(value, self.folder)
         if key == "algorithm":
             return read_algorithm(value, self.folder) or "auto"
+        if key == "traffic":
+            return read_traffic(value, self.folder)
         if key == "collective":
             return read_collective(value)
         if key in ("groups", "late"):

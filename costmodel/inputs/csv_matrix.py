@@ -1,0 +1,88 @@
+"""A square matrix in a CSV file, with or without labels on its rows and columns."""
+
+from __future__ import annotations
+
+import re
+from itertools import dropwhile
+
+import numpy as np
+
+from costmodel.inputs.csv_files import split_rows
+from costmodel.inputs.csv_numbers import TableNumbers, written_number
+from costmodel.inputs.text import FilePath, excerpt, read_text
+from costmodel.inputs.units import NUMBER, read_quantity
+from schedules.arrays import Floats
+from schedules.errors import InputError
+
+_NOTHING = ("", "-", "x", "X")  # As the diagonal is often written.
+_Rows = list[tuple[int, list[str]]]
+
+
+def read_matrix(path: FilePath) -> Floats:
+    """Numbers of zero or more. Titles, `#` comments and empty rows are passed over.
+
+    Labels are words, or count from 0 or 1. Raises `InputError` with the file, the line and the cause.
+    """
+    text = re.sub(r"(?m)^#.*", "", read_text(path))
+    if not re.search("[,;\t|]", text):  # As `numpy.savetxt` writes it.
+        text = re.sub(r"(?<=\S) +", "\t", text)
+    delimiter, rows = split_rows(text, str(path))
+    rows = _without_labels(list(dropwhile(lambda row: not _has_values(row[1]), rows)))
+    if not rows:
+        raise InputError(f"{path} has no rows of numbers.")
+    numbers = TableNumbers([{"a cell": cell} for cell in {c for _, row in rows for c in row}], delimiter, ())
+    known: dict[str, float] = {}
+    matrix = []
+    for k, (line, cells) in enumerate(rows):
+        cells += [""] * (len(cells) == k == len(rows) - 1)
+        if len(cells) != len(rows):
+            raise InputError(
+                f"{path}:{line}: the row has {len(cells):,} values, but there are {len(rows):,} rows. "
+                "Write a row and a column for each rank."
+            )
+        cells[k] = "0" if cells[k] in _NOTHING else cells[k]
+        for column, cell in enumerate(cells, 1):
+            if cell not in known:
+                try:
+                    known[cell] = _value(cell, numbers)
+                except InputError as error:
+                    raise InputError(f"{path}:{line}: in column {column} of the matrix, {error}") from None
+        matrix.append(np.array([known[cell] for cell in cells]))
+    return np.array(matrix)
+
+
+def _value(cell: str, numbers: TableNumbers) -> float:
+    text = numbers.plain(cell, "a cell")
+    value = -1 if text is None else read_quantity(text, NUMBER, "a cell") if " " in text else float(text)
+    if not 0 <= value < np.inf:
+        found = f'"{excerpt(cell)}"' if cell else "empty"
+        raise InputError(f"a cell is {found}. Write a number of zero or more.")
+    return value
+
+
+def _has_values(cells: list[str]) -> bool:
+    """Whether most of a row is numbers, which a title's is not."""
+    n_numbers = sum(bool(written_number(cell)) for cell in cells)
+    return 2 * n_numbers > sum(cell not in _NOTHING for cell in cells[1:])
+
+
+def _without_labels(rows: _Rows) -> _Rows:
+    """Numbers are taken for labels only where the shape, or an empty or named corner, says that they are."""
+    if not rows:
+        return rows
+    top, width = rows[0][1], max(len(cells) for _, cells in rows)
+    has_corner = not written_number(top[0]) and _are_labels([cells[0] for _, cells in rows[1:]])
+    if (has_corner and _counts(top[1:])) or (len(rows) == width + 1 and _counts(top)):
+        rows = rows[1:]
+    firsts = [cells[0] for _, cells in rows]
+    if _are_labels(firsts) and (width == len(rows) + 1 or not _counts(firsts)):
+        rows = [(line, cells[1:]) for line, cells in rows]
+    return rows
+
+
+def _are_labels(cells: list[str]) -> bool:
+    return _counts(cells) or not any(map(written_number, cells))
+
+
+def _counts(cells: list[str]) -> bool:
+    return any(cells == [str(k + first) for k in range(len(cells))] for first in (0, 1))
