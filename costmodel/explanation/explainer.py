@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from costmodel.explanation.bounds import Bound, collective_bound
+from costmodel.bounds import Bound, BoundFormula
 from costmodel.explanation.figures import PointValues
 from costmodel.explanation.formula import TimeFormula
 from costmodel.explanation.gains import gain_table
@@ -25,12 +25,14 @@ from costmodel.inputs.fields import read_whole
 from costmodel.inputs.units import format_size
 from costmodel.jobs.caveats import UNSHARED, size_caveats, unshared_memories
 from costmodel.jobs.job import Engine
+from costmodel.jobs.sites import speeds_of
 from costmodel.model.compiler.compiled import classify
 from costmodel.model.job_model import CompiledEngine, JobModel
 from costmodel.model.terms import room_needed
 from costmodel.outputs.wording import counted, shortened
 from costmodel.studies import Study, StudySource, load_study
 from costmodel.studies.study import axis_values
+from schedules.synthesis import SYNTHESIZED
 
 
 def explain(
@@ -92,7 +94,7 @@ def explain_row(study: Study, row: int, engine: Engine) -> Explanation:
         levels=level_table(links, job.machine),
         memories=_memory_table(model),
         schedule_bound=Bound(float(busy) + (figures.launch if is_collective else 0), why),
-        collective_bound=collective_bound(point.design, job) if is_collective else None,
+        collective_bound=BoundFormula(point.design).at_defaults(),
         gains=gain_table(point),
         algorithms=_algorithm_table(point),
         formula=TimeFormula(Sums(figures, costs.features, study.places), model.compiled, decider),
@@ -119,6 +121,9 @@ def _cautions(point: Point, model: JobModel, decider: Decider) -> Iterator[str]:
         yield f"The estimate fell below a floor, so that floor decides and has no phases: {decider.floor}."
     if point.results["extrapolated"]:
         yield "The point lies outside the measurements that the machine was fitted to."
+    if SYNTHESIZED.name in model.job.algorithm:
+        design = point.design
+        yield f"The schedule was made for {speeds_of(design.machine, design.settings, design.definitions)}."
     for sentence, algorithm in size_caveats(point.design, point.results):
         yield sentence.format(algorithm)
     if memories := ", ".join(unshared_memories(point.design, [model.job])):

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from costmodel.explanation.bounds import Bound
+from costmodel.bounds import Bound
 from costmodel.explanation.formula import TimeFormula
 
 

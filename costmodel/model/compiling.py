@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from costmodel.inputs.expressions import Scope
+from costmodel.inputs.fields import read_choice
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import read_quantity
 from costmodel.jobs.caveats import warn_of
@@ -16,6 +17,7 @@ from costmodel.jobs.choice import Choice
 from costmodel.jobs.design import Design
 from costmodel.jobs.job import Detail
 from costmodel.machines import MachineSource
+from costmodel.model.extras import BOUND, Extras
 from costmodel.model.job_model import CompiledEngine, JobModel
 from costmodel.model.kernels.points import Points
 from costmodel.programs.structures import Structures
@@ -25,6 +27,7 @@ from costmodel.studies.work import WORK_NUMBERS
 from schedules.errors import InputError, suggest
 
 DEFAULT_SIZE = 2**20
+TIME = "time_s"
 _NOT_FOR_A_MODEL = ("sweep", "points", "samples", "metrics", "constraints", "columns")
 
 
@@ -56,6 +59,7 @@ class Model:
     def __init__(self, study: Study, design: Design, engine: CompiledEngine | None = None) -> None:
         self._design, self._dimensions, self._key = design, study.dimensions, study.key
         self._choice = Choice(design, engine or CompiledEngine())
+        self._extras = Extras(self._choice)
         if design.options:  # The combination that is best at the defaults is compiled now.
             self._choice.fastest({})
         self._only = self._models[0] if len(self._models) == 1 and not design.options else None
@@ -79,6 +83,11 @@ class Model:
         """Every numeric setting and variable that `evaluate` takes, with its present value."""
         scope = Scope(self._design.definitions)
         return {name.lower(): float(scope[name]) for name in self._ranges if name not in self._twins}
+
+    @property
+    def results(self) -> tuple[str, ...]:
+        """What `evaluate` and `gradient` take as `of`."""
+        return TIME, BOUND
 
     @property
     def n_ranks(self) -> int:
@@ -106,20 +115,27 @@ class Model:
         """Why no point at all is feasible, or empty text."""
         return "" if self._models else self._choice.reason
 
-    def evaluate(self, point: Mapping[str, ArrayLike] | None = None) -> Any:
-        """Seconds, as an array of the broadcast shape or one float; infinite where a point is infeasible."""
+    def evaluate(self, point: Mapping[str, ArrayLike] | None = None, of: str = TIME) -> Any:
+        """Seconds, as an array of the broadcast shape or one float; infinite where a point is infeasible.
+
+        `of` asks for another result instead: `bound_s`.
+        """
         points = self._points(point)
+        if (result := self._result(of)) != TIME:
+            return self._extras.values(result, points)[()]
         time = self._only.time(points) if self._only else self._choice.fastest(points.values)[0]
         return time[()]
 
-    def gradient(self, point: Mapping[str, ArrayLike] | None = None) -> dict[str, Any]:
-        """The derivative of the time by each setting given; without a point, by all of `defaults`.
+    def gradient(self, point: Mapping[str, ArrayLike] | None = None, of: str = TIME) -> dict[str, Any]:
+        """The derivative of a result by each setting given; without a point, by all of `defaults`.
 
         It ignores the rounding of pieces, follows one longest path at a tie, and is NaN where infeasible.
         """
         point = self.defaults if point is None else point
         points = self._points(point)
-        if self._only:
+        if (result := self._result(of)) != TIME:
+            slopes = self._extras.gradient(result, points)
+        elif self._only:
             slopes = self._only.gradient(points)[1]
         else:
             winner = self._choice.fastest(points.values)[1]
@@ -144,6 +160,9 @@ class Model:
         labels = self._design.labels
         what = f"{labels.get('collective', 'a program')} by {labels.get('algorithm', 'its own algorithms')}"
         return f"<Model of {what} on {self.n_ranks} ranks of {labels['machine']}>"
+
+    def _result(self, of: str) -> str:
+        return of if of == TIME else read_choice(of, "of", self.results)
 
     def _points(self, point: Mapping[str, ArrayLike] | None) -> Points:
         if point is not None and not hasattr(point, "keys"):

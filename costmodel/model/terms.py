@@ -9,7 +9,7 @@ from operator import add, mul
 
 import numpy as np
 
-from costmodel.inputs.expressions import Expr, Scope, call, evaluate, name, number
+from costmodel.inputs.expressions import Expr, Scope, balanced, call, evaluate, name, number
 from costmodel.jobs.job import Job
 from costmodel.model.compiler.features import Feature, Term, Unit
 from costmodel.model.compiler.room import SlotRoom
@@ -98,12 +98,6 @@ def room_needed(job: Job, room: SlotRoom | None) -> dict[str, tuple[Expr, str]]:
         if parts:
             needs[memory] = reduce(add, parts), job.no_room(memory, has_slots)
     return needs
-
-
-def balanced(op: str, parts: list[Expr]) -> Expr:
-    """A sum or a maximum of many parts, as a tree shallow enough to recurse over."""
-    half = len(parts) // 2
-    return call(op, balanced(op, parts[:half]), balanced(op, parts[half:])) if half else parts[0]
 
 
 def _with_protocol(job: Job, via: int, setting: str) -> Expr:

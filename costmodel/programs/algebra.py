@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import mul
 
-from costmodel.inputs.expressions import Expr, call, name, number
+from costmodel.inputs.expressions import Expr, balanced, call, name, number
 from schedules.errors import InputError
 
 MAX_ATOMS = 60_000
@@ -53,7 +53,7 @@ class Count:
     @property
     def expr(self) -> Expr:
         products = [k * reduce(mul, map(name, atoms)) if atoms else number(k) for atoms, k in self.terms]
-        return _balanced("+", products[::-1] or [number(0)])
+        return balanced("+", products[::-1] or [number(0)])
 
 
 def count(value: Count | int) -> Count:
@@ -121,7 +121,7 @@ class Algebra:
         if not kept:
             return best
         key = op, frozenset((best, *kept))
-        return self._atoms.get(key) or self._new(key, _balanced(op, [x.expr for x in (best, *kept)]))
+        return self._atoms.get(key) or self._new(key, balanced(op, [x.expr for x in (best, *kept)]))
 
     def _new(self, key: object, expr: Expr) -> Count:
         if len(self.definitions) >= MAX_ATOMS:
@@ -140,8 +140,3 @@ def _collected(terms: Iterable[tuple[tuple[str, ...], int]]) -> Count:
     for atoms, k in terms:
         sums[atoms] = sums.get(atoms, 0) + k
     return Count(tuple(sorted([term for term in sums.items() if term[1]])))
-
-
-def _balanced(op: str, parts: list[Expr]) -> Expr:
-    half = len(parts) // 2
-    return call(op, _balanced(op, parts[:half]), _balanced(op, parts[half:])) if half else parts[0]

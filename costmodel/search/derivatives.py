@@ -32,10 +32,12 @@ _PARTIALS: dict[str, Callable[..., tuple[Floats | float, ...]]] = {
 
 
 class Derivatives:
-    """By `names`, at the `count` points of `scope`. `of_time` gives those of `time_s`, if they are needed."""
+    """By `names`, at the `count` points of `scope`. `of_result` gives those of a name with no definition."""
 
-    def __init__(self, scope: Scope, names: Sequence[str], count: int, of_time: Callable[[], Floats]) -> None:
-        self._scope, self._of_time, self._shape = scope, of_time, (count, len(names))
+    def __init__(
+        self, scope: Scope, names: Sequence[str], count: int, of_result: Callable[[str], Floats | None]
+    ) -> None:
+        self._scope, self._of_result, self._shape = scope, of_result, (count, len(names))
         self._known: dict[str, Floats | None] = dict(zip(names, np.eye(len(names)), strict=True))
 
     def of(self, expr: Expr) -> Floats:
@@ -62,10 +64,7 @@ class Derivatives:
     def _of_name(self, name: str) -> Floats | None:
         if name not in self._known:
             definition = self._scope.definitions.get(name)
-            if name == "time_s":
-                self._known[name] = self._of_time()
-            else:
-                self._known[name] = None if definition is None else self._of(definition)
+            self._known[name] = self._of_result(name) if definition is None else self._of(definition)
         return self._known[name]
 
 

@@ -102,7 +102,7 @@ class Landscape:
         scores[~works] = np.inf
         score_slopes = margin_slopes = np.empty(0)
         if slopes:
-            derivatives = Derivatives(scope, self._names, count, lambda: self._time_slopes(values, timed))
+            derivatives = Derivatives(scope, self._names, count, lambda key: self._slopes(key, values, timed))
             score_slopes = (
                 np.stack([derivatives.of(o.expr) for o in self.objectives], axis=1) * signs[:, None]
             )
@@ -148,7 +148,7 @@ class Landscape:
             found = self.at(listed, numbers, slopes=True)
             return found.margins, found.holds, found.margin_slopes
         scope, count = self._pricer.pricing.unpriced(self._values(listed, numbers)), len(numbers)
-        derivatives = Derivatives(scope, self._names, count, lambda: np.zeros(numbers.shape))
+        derivatives = Derivatives(scope, self._names, count, lambda _: None)
         return *self._margins(scope, count), self._margin_slopes(derivatives, count)
 
     def _margins(self, scope: Scope, count: int) -> tuple[Floats, np.ndarray]:
@@ -167,11 +167,13 @@ class Landscape:
         model = Model(self._sweeper.study, self._pricer.design, cast(CompiledEngine, self._sweeper.engine))
         return model, frozenset(map(self._sweeper.study.key, model.defaults))
 
-    def _time_slopes(self, values: Mapping[str, Any], timed: np.ndarray) -> Floats:
+    def _slopes(self, result: str, values: Mapping[str, Any], timed: np.ndarray) -> Floats | None:
+        if result not in self._model[0].results:
+            return None
         slopes = np.full((len(timed), len(self._names)), np.nan)
         if timed.any():
             model, settings = self._model
-            found = model.gradient(indexed({k: v for k, v in values.items() if k in settings}, timed))
+            found = model.gradient(indexed({k: v for k, v in values.items() if k in settings}, timed), result)
             for k, name in enumerate(self._names):
                 slopes[timed, k] = found.get(name, 0.0)
         return slopes

@@ -90,6 +90,12 @@ RESULTS = (
     Result("time_s", "seconds; infinite where the point is infeasible", TIME),
     Result("algbw_GBps", "size over time", formula=_algbw),
     Result("busbw_GBps", "that times nccl-tests' factor", formula=_busbw),
+    Result(
+        "bound_s",
+        "a time that no algorithm can beat",
+        TIME,
+        lambda d: "synthesized" in d.labels.get("algorithm", ""),
+    ),
     Result("bottleneck", "what takes most of the longest path", "text", detail=1),
     Result("contended", "whether a link or a memory is shared", "flag"),
     Result(

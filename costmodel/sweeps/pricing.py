@@ -11,6 +11,8 @@ from costmodel.inputs.expressions import Expr, Labels, Scope, evaluate, name
 from costmodel.jobs.choice import Choice
 from costmodel.jobs.design import Design
 from costmodel.jobs.job import Detail, Priced
+from costmodel.model.extras import BOUND, Extras
+from costmodel.model.kernels.points import Points
 from costmodel.studies import Study
 from costmodel.studies.study import Formula
 from schedules.errors import InputError, located
@@ -24,6 +26,7 @@ class Outcome(NamedTuple):
     priced: Priced  # With the points that fail a constraint ruled out.
     winner: np.ndarray  # A place in `choice.jobs`, or -1.
     unconstrained_time: np.ndarray
+    extras: Extras
 
 
 def _of_winner(outcome: Outcome, texts: Iterable[str]) -> Labels:
@@ -50,6 +53,7 @@ def _part(outcome: Outcome, _: Scope, part: str) -> Any:
 FROM_THE_ENGINE: dict[str, Callable[[Outcome, Scope, str], Any]] = {
     "time_s": lambda outcome, *_: outcome.priced.time,
     "unconstrained_time_s": lambda outcome, *_: outcome.unconstrained_time,
+    BOUND: lambda outcome, *_: outcome.extras.values(BOUND, Points(outcome.numbers)),
     "bottleneck": lambda outcome, *_: outcome.priced.bottleneck or Labels.of(""),
     "chosen": lambda outcome, *_: _of_winner(outcome, (job.algorithm for job in outcome.choice.jobs)),
     "chosen_protocol": lambda outcome, *_: _of_winner(
@@ -91,6 +95,7 @@ class Pricing:
             **{key: r.formula(design) for key, r in study.results.items() if r.formula},
             **{key: metric.expr for key, metric in study.metrics.items()},
         }
+        self._extras = Extras(choice)
         self._labels = {k: Labels.of(text) for k, text in design.labels.items() if k not in self.definitions}
         self._constraints = [(c, set(study.sampled_in([c.expr]))) for c in study.constraints]
         self._detail = self.detail_for(constraint.expr for constraint in study.constraints)
@@ -112,7 +117,7 @@ class Pricing:
         settings = self.unpriced(values)
         numbers = _checked_numbers(self.study, self.choice.design, settings, values)
         priced, winner = self.choice.price(numbers, max(detail, self._detail))
-        outcome = Outcome(self.choice, numbers, priced, winner, priced.time)
+        outcome = Outcome(self.choice, numbers, priced, winner, priced.time, self._extras)
         results = Results(self, settings.values, outcome)
         for constraint, sampled in self._constraints:
             if not sampled <= values.keys():  # It is judged once the samples are in.

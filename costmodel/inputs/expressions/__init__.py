@@ -4,13 +4,14 @@ from costmodel.inputs.expressions.columns import Scope, evaluate, evaluate_numbe
 from costmodel.inputs.expressions.dimensions import dimension_of
 from costmodel.inputs.expressions.labels import LabelColumn, Labels
 from costmodel.inputs.expressions.parser import parse
-from costmodel.inputs.expressions.tree import Expr, call, name, number
+from costmodel.inputs.expressions.tree import Expr, balanced, call, name, number
 
 __all__ = [
     "Expr",
     "LabelColumn",
     "Labels",
     "Scope",
+    "balanced",
     "call",
     "dimension_of",
     "evaluate",

@@ -95,5 +95,11 @@ def call(op: str, *args: Expr | float) -> Expr:
     return Expr(op, parts)
 
 
+def balanced(op: str, parts: list[Expr]) -> Expr:
+    """A sum or a maximum of many parts, as a tree shallow enough to recurse over."""
+    half = len(parts) // 2
+    return call(op, balanced(op, parts[:half]), balanced(op, parts[half:])) if half else parts[0]
+
+
 def _bracketed(expr: Expr, binding: int) -> str:
     return f"({expr})" if BINDING.get(expr.op, 9) < binding else str(expr)
