@@ -15,6 +15,7 @@ _PLAIN = re.compile(r"-?[0-9]{1,20}(\.([0-9]{1,2}|[0-9]{4,20}))?")
 _CELL = re.compile(rf"([+-]?[.,]?[0-9][0-9.,]*(?:[eE][+-]?[0-9]+)?)\s*({UNIT_PATTERN})?")
 _SPACED_THOUSANDS = re.compile(r"(?<=\d)[ _'’\u00a0\u2009\u202f](?=\d{3}(?!\d))")
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_TO_ASCII = str.maketrans("−０１２３４５６７８９．，", "-0123456789.,")
 _OTHER = {".": ",", ",": "."}
 _WITH_DECIMAL_MARK = {
     mark: re.compile(
@@ -39,7 +40,7 @@ def written_number(cell: str) -> Written | None:
     """None unless the cell is a number, with a unit or without."""
     if len(cell) > 2 * MAX_NUMBER_LENGTH:
         return None
-    if not (match := _CELL.fullmatch(_SPACED_THOUSANDS.sub("", cell).replace("−", "-"))):
+    if not (match := _CELL.fullmatch(_SPACED_THOUSANDS.sub("", cell.translate(_TO_ASCII)))):
         return None
     marks = "".join(mark for mark, pattern in _WITH_DECIMAL_MARK.items() if pattern.fullmatch(match[1]))
     return Written(match[1], match[2] or "", marks) if marks else None

@@ -27,10 +27,10 @@ def cut_number(entries: Sequence[Entry]) -> str:
         return ""
     thousands = [k for k, tail in cuts.items() if len(tail["digits"]) == 3]
     sure = [k for k in thousands if cuts[k]["unit"] or cuts[k]["digits"].startswith("0")]
-    # Someone who puts a space after some commas, and none after others, may mean two things by them.
-    if not sure and len(cuts) == len(joins) < len(entries) - 1:
+    if not sure and len(cuts) == len(joins):
         with_units = all(tail["unit"] for tail in cuts.values())
-        is_unordered = len(thousands) == len(cuts) and _is_unordered(entries)
+        # Someone who puts a space after some commas, and none after others, may mean two things by them.
+        is_unordered = len(thousands) == len(cuts) < len(entries) - 1 and _is_unordered(entries)
         sure = list(cuts) if with_units or is_unordered else []
     if not sure:
         return ""

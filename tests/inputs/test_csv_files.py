@@ -74,6 +74,7 @@ def test_tables_of_words_one_column_and_no_rows():
         ("a\tb\n1,024\t2.5\n", 1024),
         ("a;b\n1.024,5;2\n", 1024.5),
         ("a,b\n−3,2\n", -3),
+        ("a,b\n４０．５,2\n", 40.5),
     ],
 )
 def test_separators_follow_the_rest_of_the_file(text, value):
