@@ -32,11 +32,16 @@ def cut_number(entries: Sequence[Entry]) -> str:
         # Someone who puts a space after some commas, and none after others, may mean two things by them.
         is_unordered = len(thousands) == len(cuts) < len(entries) - 1 and _is_unordered(entries)
         sure = list(cuts) if with_units or is_unordered else []
-    if not sure:
+    return cut_pair(entries[sure[0] - 1], entries[sure[0]], len(sure) - 1) if sure else ""
+
+
+def cut_pair(before: Entry, after: Entry, more: int = 0) -> str:
+    """A message if two entries may be the halves of one number, or ""."""
+    if not (after.tight and (match := _tail(before, after))):
         return ""
-    head, tail = entries[sure[0] - 1].text, entries[sure[0]].text
-    joined = f"{head}{'' if sure[0] in thousands else '.'}{tail}"
-    others = f", and {len(sure) - 1:,} more likewise" if len(sure) > 1 else ""
+    head, tail = before.text, after.text
+    joined = f"{head}{'' if len(match['digits']) == 3 else '.'}{tail}"
+    others = f", and {more:,} more likewise" if more else ""
     return (
         f'a comma cuts "{head},{tail}" into two values, {head} and {tail}{others}. '
         f'For one number write "{joined}"; for two, put a space after the comma.'

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from costmodel.inputs.cut_numbers import Entry, cut_number
+from costmodel.inputs.cut_numbers import Entry, cut_number, cut_pair
 from costmodel.inputs.limits import MAX_NESTING, MAX_NUMBER_LENGTH, MAX_YAML_BYTES, MAX_YAML_VALUES
 from costmodel.inputs.text import FilePath, excerpt, read_text
 from schedules.errors import InputError
@@ -44,7 +44,9 @@ class Located(dict[Any, Any]):
         self.typed: dict[Any, str] = {}  # As in `Listed`.
 
     def copy(self) -> Located:
-        return Located(self, self.file, self.line, self.lines)
+        copy = Located(self, self.file, self.line, self.lines)
+        copy.typed = dict(self.typed)
+        return copy
 
 
 class Listed(list[Any]):
@@ -189,7 +191,7 @@ class _Builder:
                 raise self.error(event, f'"{excerpt(key)}" is already set on line {written[key]}. Keep one.')
             written[key] = event.start_mark.line + 1
             value = self.value(last := next(self.events), depth)
-            if value is None and (problem := cut_number([_entry(before, None), _entry(event, before)])):
+            if value is None and (problem := cut_pair(_entry(before, None), _entry(event, before))):
                 raise self.error(event, problem)
             if text := _as_typed(last, value):
                 result.typed[key] = text

@@ -17,7 +17,7 @@ from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import NUMBER
 from costmodel.machines.numbers import A_VARIABLE
 from costmodel.studies.axes import Bounds, Choices, Column, Numbers, SweepAxis, check_structures
-from costmodel.studies.points import Label, PointTable, linked_column, with_labels
+from costmodel.studies.points import Label, PointTable, check_whole_as_typed, linked_column, with_labels
 from costmodel.studies.ranges import read_range, read_shapes
 from costmodel.studies.settings import Settings, is_count, read_variable, shown, takes_mapping
 from schedules.errors import InputError, located, suggest
@@ -34,6 +34,7 @@ class AxisReader:
 
     def axis(self, fields: Fields, key: str) -> SweepAxis:
         value, title, place = fields.get(key), str(fields.written[key]).strip(), fields.place(key)
+        check_whole_as_typed(fields, key, self.settings)
         if isinstance(value, Mapping) and not takes_mapping(key):
             return SweepAxis(key, (self._short_form(key, title, value, place),))
         if not hasattr(value, "__len__") or isinstance(value, str | Mapping):
@@ -73,6 +74,9 @@ class AxisReader:
         for name in dict.fromkeys(name for row in rows for name in row.written):
             place = next(row.place(name) for row in rows if name in row.written)
             values = linked_column(rows, name)
+            for row, row_place in zip(rows, places, strict=True):
+                with located(row_place):
+                    check_whole_as_typed(row, name, self.settings)
             columns.append(self._own_column(name, titles[name], values, rows[0].bare, place, places))
         if not columns:
             raise InputError(f"the entries of {key} are empty.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -71,7 +72,8 @@ def _block(key: str, value: Any, own: Any) -> Any:
 
 
 def _without_columns_of(given: Fields, document: Mapping[str, Any]) -> Mapping[str, Any]:
-    names = set(read_points(given.get("points"), None).columns.written)
+    with warnings.catch_warnings(action="ignore"):  # They come when the study reads the points.
+        names = set(read_points(given.get("points"), None).columns.written)
     names |= {_ALTERNATIVES[name] for name in names if name in _ALTERNATIVES}
     if both := sorted(names.intersection(given.written)):
         raise InputError(f"--set gives {both[0]}, and so do the points. Keep one.")
@@ -134,6 +136,7 @@ def _copy(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
 def _set(mapping: dict[Any, Any], key: Any, value: Any) -> None:
     mapping[key] = value
     getattr(mapping, "lines", {})[key] = OVERRIDDEN
+    getattr(mapping, "typed", {}).pop(key, None)
 
 
 def _drop(mapping: dict[Any, Any], key: str) -> bool:

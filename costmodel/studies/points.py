@@ -20,6 +20,7 @@ from costmodel.studies.settings import STRUCTURAL, Settings, is_count, takes_lis
 from costmodel.studies.work import WORK_NUMBERS
 from schedules.errors import InputError
 
+_POINT_BEFORE_THREE = re.compile(r"([1-9]\d{0,2}\.\d{3})(?: ?B)?")
 _LEADING_ZERO = re.compile(r"0\d+")
 # The bare numbers that no hardware has, what they are read as, and the unit that was more likely meant.
 _UNLIKELY = {
@@ -85,6 +86,22 @@ def with_labels(values: Any, name: str) -> list[Any]:
         Label(typed.get(k, entry)) if isinstance(entry, str | int | float) else entry
         for k, entry in enumerate(entries)
     ]
+
+
+def check_whole_as_typed(fields: Fields, key: str, settings: Settings) -> None:
+    """Bytes and counts have no decimals, so whoever types `4.000` for one may mean thousands."""
+    if fields.bare or key not in settings or not _is_whole(key, settings.range_of(key)):
+        return
+    value = fields.get(key)
+    parts = enumerate(value) if isinstance(value, list) else value.items() if isinstance(value, dict) else ()
+    typed = getattr(value, "typed", {})
+    texts = [typed.get(k, part) for k, part in parts if k != "factor" and isinstance(part, float | str)]
+    for text in [getattr(fields.mapping, "typed", {}).get(fields.written.get(key), value), *texts]:
+        if isinstance(text, float | str) and (match := _POINT_BEFORE_THREE.fullmatch(str(text))):
+            raise InputError(
+                f'{key} is "{text}", which is {float(match[1]):g} or {match[1].replace(".", "")}: '
+                '"." may mark decimals or thousands. Write the one that you mean as a whole number.'
+            )
 
 
 def _is_text(value: str) -> bool:

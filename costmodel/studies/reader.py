@@ -20,7 +20,7 @@ from costmodel.studies.axis_reader import AxisReader, sampled
 from costmodel.studies.names import check_cycles, read_condition, with_names
 from costmodel.studies.overrides import overridden
 from costmodel.studies.own_names import own_names, set_apart
-from costmodel.studies.points import PointTable, read_points
+from costmodel.studies.points import PointTable, check_whole_as_typed, read_points
 from costmodel.studies.settings import Settings, read_variable, takes_list
 from costmodel.studies.study import Formula, Study
 from schedules.errors import InputError, located, suggest
@@ -74,6 +74,7 @@ def _read(top: Fields, path: Path | None) -> Study:
         with located(places[key]):
             if key not in _BLOCKS:
                 _check_fixed(settings, key, written, top.get(key))
+                check_whole_as_typed(top, key, settings)
                 value = (
                     settings.machines[0] if key == "machine" else settings.read(key, top.get(key), top.bare)
                 )

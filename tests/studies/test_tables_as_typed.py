@@ -67,8 +67,9 @@ def test_a_cell_with_two_readings_names_both(priced, text, message):
     "text", ["size,vendor\n8,A\n# 16,B\n", "algorithm,size\nring,8\n# tree,16\n", "lanes,size\n4,8\n# 8,16\n"]
 )
 def test_a_row_that_is_commented_out_draws_a_warning(priced, text):
-    with pytest.warns(UserWarning, match="csv:3: .* comment"):
+    with pytest.warns(UserWarning, match="csv:3: .* comment") as caught:
         assert list(priced(text)["size"]) == [8]
+    assert sum("comment" in str(warning.message) for warning in caught) == 1
 
 
 def test_numbers_that_lost_their_unit_draw_a_warning(priced):
@@ -98,3 +99,30 @@ def test_labels_in_a_study_stay_as_typed(priced, axis):
 def test_a_comma_does_not_cut_a_size_in_two(priced, study):
     with pytest.raises(InputError, match=r'comma cuts "1,024'):
         priced(study=study)
+
+
+@pytest.mark.parametrize(
+    "study",
+    [
+        "size: 4.000\n",
+        "sweep:\n  size: [512, 4.096]\n",
+        "sweep:\n  size: [4.000 B]\n",
+        "sweep:\n  size: {from: 8, to: 4.000, factor: 2}\n",
+        "sweep:\n  k: [{size: 8}, {size: 4.000}]\n",
+    ],
+)
+def test_a_point_in_whole_bytes_has_two_readings(priced, study):
+    with pytest.raises(InputError, match=r"yaml:\d: size is .* or 40(00|96):"):
+        priced(study=study)
+
+
+def test_decimals_stay_decimals_where_they_can_be_meant(priced):
+    table = priced(study="sweep:\n  size: {from: 1.125 MiB, to: 2 MiB, factor: 1.500}\n")
+    assert list(table["size"]) == [1.125 * 2**20, 1.6875 * 2**20]
+
+
+@pytest.mark.filterwarnings("ignore:the axis")
+def test_typed_labels_survive_a_setting_from_outside(tmp_path):
+    (tmp_path / "s.yaml").write_text(HEAD + "sweep:\n  k: [{part: 007, chunks: 1}, {part: A7, chunks: 2}]\n")
+    assert list(costmodel.sweep(tmp_path / "s.yaml", {"chunks": 4})["part"]) == ["007", "A7"]
+    assert list(costmodel.sweep(tmp_path / "s.yaml", {"part": "B"})["part"]) == ["B", "B"]
