@@ -14,7 +14,7 @@ from functools import cached_property
 from itertools import chain, islice
 from typing import NamedTuple
 
-from costmodel.inputs.csv_numbers import TableNumbers, written_number
+from costmodel.inputs.csv_numbers import PLAIN, TableNumbers, written_number
 from costmodel.inputs.limits import MAX_CSV_CELLS
 from costmodel.inputs.text import FilePath, excerpt, read_text
 from schedules.errors import InputError
@@ -59,11 +59,12 @@ class CsvTable:
 
     def number(self, row_index: int, column: str) -> float:
         """As `plain`, for a cell that must be a finite number with no unit."""
+        if PLAIN.fullmatch(cell := self.rows[row_index].get(column, "")):
+            return float(cell)
         text = self.plain(row_index, column)
         value = float(text) if text and " " not in text else math.nan
         if math.isfinite(value):
             return value
-        cell = self.rows[row_index][column]
         found = f'"{excerpt(cell)}"' if cell else "empty"
         problem = ", which is too large." if math.isinf(value) else ". Write a number."
         raise InputError(f"{self.where(row_index)}: {column} is {found}{problem}")

@@ -11,7 +11,8 @@ from costmodel.inputs.limits import MAX_NUMBER_LENGTH
 from costmodel.inputs.units import UNIT_PATTERN
 from schedules.errors import InputError
 
-_PLAIN = re.compile(r"-?[0-9]{1,20}(\.([0-9]{1,2}|[0-9]{4,20}))?")
+# A finite number that Python reads as it stands, and that has no other reading.
+PLAIN = re.compile(r"-?(?![1-9]\d{0,2}\.\d{3}$)\d{1,20}(\.\d{1,20})?(?:[eE][+-]?\d{1,2})?", re.ASCII)
 _CELL = re.compile(rf"([+-]?[.,]?[0-9][0-9.,]*(?:[eE][+-]?[0-9]+)?)\s*({UNIT_PATTERN})?")
 _SPACED_THOUSANDS = re.compile(r"(?<=\d)[ _'’\u00a0\u2009\u202f](?=\d{3}(?!\d))")
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -38,6 +39,8 @@ class Written(NamedTuple):
 
 def written_number(cell: str) -> Written | None:
     """None unless the cell is a number, with a unit or without."""
+    if match := PLAIN.fullmatch(cell):
+        return Written(cell, "", "." if match[1] else ".,")
     if len(cell) > 2 * MAX_NUMBER_LENGTH:
         return None
     if not (match := _CELL.fullmatch(_SPACED_THOUSANDS.sub("", cell.translate(_TO_ASCII)))):
@@ -57,8 +60,6 @@ class TableNumbers:
 
         Raises `InputError` with both readings if nothing in the table tells them apart.
         """
-        if _PLAIN.fullmatch(cell):
-            return cell
         if not (number := written_number(cell)):
             return None
         if not _EITHER_WAY.fullmatch(number.digits):

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from costmodel.inputs.csv_files import CsvTable, read_csv
-from costmodel.inputs.csv_numbers import written_number
+from costmodel.inputs.csv_numbers import PLAIN, written_number
 from costmodel.inputs.fields import Fields, read_list
 from costmodel.inputs.units import BANDWIDTH, RATE, SIZE, TIME, parse_quantity
 from costmodel.inputs.yaml_files import Listed
@@ -124,10 +124,12 @@ def _is_whole(key: str, allowed: Range | None) -> bool:
 
 
 def _value(csv: CsvTable, row: int, column: str) -> Any:
-    text = csv.plain(row, column)
-    if text is None or " " in text:
-        return text or csv.rows[row][column] or None
-    value = csv.number(row, column)
+    if PLAIN.fullmatch(cell := csv.rows[row][column]):
+        value = float(cell)
+    elif (text := csv.plain(row, column)) is None or " " in text:
+        return text or cell or None
+    else:
+        value = csv.number(row, column)
     return int(value) if value.is_integer() else value
 
 
