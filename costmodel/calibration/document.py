@@ -19,7 +19,7 @@ from schedules.collectives import COLLECTIVES
 
 _MARK = " (calibrated)"
 _ORDER = ("format", "name", "description", "levels")
-_LAST = ("figures", "calibration", "protocols")
+_LAST = ("library", "figures", "calibration", "protocols")
 
 
 def measured_range(table: pd.DataFrame) -> dict[str, Any]:
@@ -28,6 +28,9 @@ def measured_range(table: pd.DataFrame) -> dict[str, Any]:
         "size": [exact_text(size, SIZE) for size in (table["bytes"].min(), table["bytes"].max())],
         **{key: [int(table[key].min()), int(table[key].max())] for key in ("ranks", "nodes")},
         "collectives": [name for name in COLLECTIVES if name in set(table["collective"])],
+        "node_counts": {
+            name: sorted(set(own["nodes"].tolist())) for name, own in table.groupby("collective")
+        },
     }
 
 

@@ -9,16 +9,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from costmodel.calibration.search import Prior
 from costmodel.inputs.expressions import Expr, number, parse
 from costmodel.inputs.fields import read_choice
 from costmodel.inputs.units import BANDWIDTH, NUMBER, RATE, TIME, Dimension, exact_text
 from costmodel.machines import Machine, change_machine
-from schedules.arrays import Floats
+from costmodel.machines.library import FIGURES, LIBRARY, NETWORK_FIGURES
 from schedules.errors import InputError
 
 _DIGITS = 4
 _NAMED_SPREAD = 3.0  # Next to no belief: a factor of 20 either way.
 _REFIT_SPREAD = 0.7
+_LIBRARY_SPREADS = {
+    "efficiency": 0.3,
+    "proxy": 1.0,
+    "hop": 0.5,
+    "launch": 0.5,
+    "": 1.5,
+}  # By the ending of a figure's name.
 # A logarithm cannot start from zero or infinity.
 _STARTS = {TIME: 1e-6, BANDWIDTH: 1e12, RATE: 1e14, NUMBER: 1.0}
 
@@ -65,13 +73,8 @@ class FitPlan:
         starts = {v: number(p.start, p.dimension) for v, p in zip(variables, self.parameters, strict=True)}
         return starts | {setting: parse(text.format(*variables)) for setting, text in self.formulas.items()}
 
-    def prior(self) -> tuple[Floats, Floats]:
-        """The mean and the covariance of the logarithms."""
-        covariance = np.diag([p.spread**2 for p in self.parameters])
-        for tie in dict.fromkeys(tie for p in self.parameters for tie in p.ties):
-            part = np.array([p.ties.get(tie, 0.0) for p in self.parameters])
-            covariance += np.outer(part, part)
-        return np.log([p.start for p in self.parameters]), covariance
+    def prior(self) -> Prior:
+        return prior_of(self.parameters)
 
     def machine(self, values: Iterable[float] | None = None, keep: Iterable[str] = ()) -> Machine:
         """The machine at rounded values of the parameters, or at their starts. Settings in `keep` stay."""
@@ -79,6 +82,15 @@ class FitPlan:
         texts = [rounded_text(v, p.dimension) for v, p in zip(values, self.parameters, strict=True)]
         changed = {s: text.format(*texts) for s, text in self.formulas.items() if s not in set(keep)}
         return change_machine(self.base, changed)
+
+
+def prior_of(parameters: Sequence[Parameter]) -> Prior:
+    """Of the logarithms."""
+    covariance = np.diag([p.spread**2 for p in parameters])
+    for tie in dict.fromkeys(tie for p in parameters for tie in p.ties):
+        part = np.array([p.ties.get(tie, 0.0) for p in parameters])
+        covariance += np.outer(part, part)
+    return Prior.of(np.log([p.start for p in parameters]), covariance, np.log([p.most for p in parameters]))
 
 
 def rounded_text(value: float, dimension: Dimension) -> str:
@@ -101,9 +113,9 @@ def named_plan(machine: Machine, names: Iterable[str], spread: float = _NAMED_SP
             continue
         if present.op == "number":
             value = float(present.value)
-            plan.fit(
-                Parameter(setting, dimension, value if 0 < value < math.inf else _STARTS[dimension], spread)
-            )
+            start = value if 0 < value < math.inf else _STARTS[dimension]
+            most = 1.0 if setting.endswith("efficiency") else math.inf
+            plan.fit(Parameter(setting, dimension, min(start, most), spread, most=most))
         else:
             formula = written_settings(machine).get(setting, present)
             plan.fit(Parameter(setting, NUMBER, 1.0, spread), [f"({formula})"])
@@ -118,10 +130,26 @@ def protocols_plan(machine: Machine) -> FitPlan:
     return named_plan(machine, [s for s in given if machine.definitions[s] != number(0, TIME)], _REFIT_SPREAD)
 
 
+def library_plan(machine: Machine) -> FitPlan:
+    """Fit the library's figures. Like latencies are tied, so one that was not measured follows the others."""
+    names = [f"{LIBRARY}.{key}" for key in FIGURES if len(machine.levels) > 1 or key not in NETWORK_FIGURES]
+    plan = named_plan(machine, names)
+    for k, parameter in enumerate(plan.parameters):
+        key = parameter.name.removeprefix(f"{LIBRARY}.")
+        spread = next(spread for ending, spread in _LIBRARY_SPREADS.items() if key.endswith(ending))
+        ties: dict[Hashable, float] = (
+            {key in NETWORK_FIGURES: spread} if key.endswith(("hop", "launch")) else {}
+        )
+        plan.parameters[k] = parameter._replace(spread=spread, ties=ties)
+    return plan
+
+
 def written_settings(machine: Machine) -> dict[str, object]:
     """The numeric settings that the machine's document gives, as they stand there."""
     document = machine.document
-    owners = {level["name"]: level for level in document["levels"]} | {"host": document.get("host", {})}
+    owners = {level["name"]: level for level in document["levels"]} | {
+        key: document.get(key, {}) for key in ("host", LIBRARY)
+    }
     owners |= {**document.get("memories", {}), **document.get("protocols", {})}
     found = dict(document) | {f"{o}.{key}": v for o, entry in owners.items() for key, v in entry.items()}
     return {setting: v for setting, v in found.items() if setting in machine.ranges and v is not None}

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from costmodel.inputs.dtypes import dtype_name
-from costmodel.inputs.expressions import Expr, number
+from costmodel.inputs.expressions import Expr, Scope, evaluate, number
 from costmodel.inputs.units import SIZE
-from costmodel.jobs.candidates import MAX_MESSAGES, applicable
+from costmodel.jobs.candidates import MAX_MESSAGES, candidates
 from costmodel.jobs.choice import Choice
 from costmodel.jobs.collective import read_call
 from costmodel.jobs.design import Design, collective_design, start_design
@@ -29,11 +29,15 @@ _CASE = ["collective", "ranks", "nodes", "dtype"]
 
 
 class Case(NamedTuple):
-    """Rows that differ only in their size, with the jobs that compete for them."""
+    """Rows that differ only in their size, with the jobs that compete for them.
+
+    Where a library chooses by an estimate that no parameter moves, `picks` has each row's job.
+    """
 
     choice: Choice
     rows: Ints
     sizes: Floats
+    picks: Ints | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,9 +51,25 @@ class Rows:
     def cases(self, machine: Machine, numbers: Mapping[str, Expr], engine: Engine) -> list[Case]:
         sizes = self.table["bytes"].to_numpy(float)
         return [
-            Case(Choice(_design(machine, key, self.settings, numbers), engine), rows, sizes[rows])
+            _case(_design(machine, key, self.settings, numbers), numbers, engine, rows, sizes[rows])
             for key, rows in self.table.groupby(_CASE, sort=False).indices.items()
         ]
+
+
+def _case(design: Design, moving: Mapping[str, Expr], engine: Engine, rows: Ints, sizes: Floats) -> Case:
+    """Only the jobs that some row can take are compiled."""
+    estimates = [job.estimate for job in design.jobs if job.estimate is not None]
+    scope = Scope(design.definitions, {"size": sizes})
+    guessed = [np.broadcast_to(evaluate(estimate, scope), sizes.shape) for estimate in estimates]
+    if not estimates or design.machine.slots or not moving.keys().isdisjoint(scope.values):
+        return Case(Choice(design, engine), rows, sizes)
+    taken, picks = np.unique(np.argmin(guessed, axis=0), return_inverse=True)
+    choice = Choice(replace(design, jobs=tuple(design.jobs[k] for k in taken)), engine)
+    return (
+        Case(choice, rows, sizes, picks)
+        if len(choice.jobs) == len(taken)
+        else Case(Choice(design, engine), rows, sizes)
+    )
 
 
 def price(cases: list[Case], values: Mapping[str, Any]) -> Floats:
@@ -144,13 +164,14 @@ def _design(machine: Machine, key: Any, settings: Mapping[str, Any], numbers: Ma
 
 
 def _messages_needed(machine: Machine, table: pd.DataFrame) -> int:
-    """The least `max_messages` that leaves every case an algorithm."""
+    """The least `max_messages` that leaves every case an algorithm, and a library all of its own."""
     needed = 0
     for collective, ranks, nodes, dtype in table[_CASE].drop_duplicates().itertuples(index=False):
         groups = read_groups(machine, {"ranks": int(ranks), "nodes": int(nodes)})
         call = read_call(machine, collective, groups, dtype, {})
-        counts = [call.messages(a) for a in applicable(call) if a.name != "in_network"]
-        needed = max(needed, min(counts, default=0))
+        found = candidates(call, None, {"max_messages": 2**62}, machine.definitions, {}).found
+        counts = [way.call.messages(way.algorithm) for way in found if way.algorithm.name != "in_network"]
+        needed = max(needed, (max if machine.library else min)(counts, default=0))
     return needed
 
 

@@ -10,17 +10,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from costmodel.calibration.adopting import with_library
 from costmodel.calibration.document import error_entry, fitted_document, measured_range
 from costmodel.calibration.fitter import Fitter
 from costmodel.calibration.holdout import RANKS, SIZES, Error, interpolate
-from costmodel.calibration.nccl import nccl_plan, return_latencies
 from costmodel.calibration.pinning import Unpinned, find_unpinned
-from costmodel.calibration.plan import named_plan, protocols_plan, written_settings
+from costmodel.calibration.plan import (
+    FitPlan,
+    library_plan,
+    named_plan,
+    protocols_plan,
+    rounded_text,
+    written_settings,
+)
 from costmodel.calibration.result import Calibration, HeldOut
 from costmodel.calibration.rows import Rows, price, usable_rows
 from costmodel.inputs.fields import read_whole
 from costmodel.inputs.text import FilePath
-from costmodel.machines import MachineSource, load_machine
+from costmodel.inputs.units import TIME
+from costmodel.machines import Machine, MachineSource, change_machine, load_machine
+from costmodel.machines.library import WIRE_LATENCY
 from costmodel.measurements import Measurements, plain_rows, read_measurements
 from costmodel.model.job_model import CompiledEngine
 
@@ -40,8 +49,9 @@ def calibrate(
 ) -> Calibration:
     """Fit a machine to measurements: files, what `read_measurements` returns, or a table like its own.
 
-    `free` names the numeric settings to fit. Without it the machine's protocols are fitted, and a machine
-    that has none is given a set like NCCL's. `algorithm` is the one that was measured, if that is known.
+    `free` names the numeric settings to fit. Without it the figures of the machine's library are fitted,
+    or else those of its protocols; a machine with neither is given NCCL. `algorithm` is the one that was
+    measured, if that is known.
     `held_out=False` skips the further fits that measure the error on unseen rows. `sources` are the files to
     name in the result, by default those read here, and `name` renames the machine. Raises `InputError` if no
     row can be fitted.
@@ -51,45 +61,43 @@ def calibrate(
     table, left_out = plain_rows(table)
     notes += left_out
     names = [free] if isinstance(free, str) else None if free is None else list(free)
-    adds_protocols = names is None and not original.protocols
-    if names is not None:
-        plan = named_plan(original, names)
-    else:
-        plan = nccl_plan(original) if adds_protocols else protocols_plan(original)
+    start = original
+    if names is None and not original.library and (not original.protocols or original.has_first_fit):
+        start, assumed = with_library(original)
+        notes.append(assumed)
+    plan = _plan(start, names)
 
     engine = CompiledEngine()
     rows = usable_rows(table, plan.machine(), algorithm, engine)
     fitter = Fitter(plan, rows, engine, seed)
-    values = fitter.fit()
-    slopes = fitter.slopes(values)
-    if adds_protocols:
-        fitted = return_latencies(plan.machine(values), original)
-    else:  # A setting that no row depends on stays as it was, even at zero.
-        idle = [p.name for p, column in zip(plan.parameters, slopes.T, strict=True) if not column.any()]
-        fitted = plan.machine(values, keep=idle)
+    fit = fitter.fit()
+    # A setting that no row depends on stays as it was, even at zero.
+    idle = [p.name for p, column in zip(plan.parameters, fit.slopes.T, strict=True) if not column.any()]
+    fitted = plan.machine(np.exp(fit.x), keep=idle)
+    if names is None and fitted.library and WIRE_LATENCY not in written_settings(fitted):
+        fitted = change_machine(fitted, {WIRE_LATENCY: rounded_text(fitted[WIRE_LATENCY], TIME)})
 
     table = rows.table.assign(predicted_us=price(rows.cases(fitted, {}, engine), {}) * 1e6)
     error = Error.of(table["predicted_us"], table["time_us"])
     assert error is not None
-    shown = np.ones(len(values), bool) if names else fitter.active
-    unpinned = find_unpinned(
-        [p.name for p, show in zip(plan.parameters, shown, strict=True) if show],
-        slopes[:, shown],
-        np.log(table["predicted_us"] / table["time_us"]).to_numpy(),
-    )
+    shown = np.ones(len(fit.x), bool) if names else fit.slopes.any(axis=0)
+    moved = [p.name for p, show in zip(plan.parameters, shown, strict=True) if show]
+    errors = np.log(table["predicted_us"] / table["time_us"]).to_numpy()
+    unpinned = find_unpinned(moved, fit.slopes[:, shown], errors)
     unseen = _held_out(fitter, rows) if held_out else {}
     record = _record(files if sources is None else sources, rows, error, unseen, unpinned)
-    what = ", ".join(plan.formulas) if names else "the protocols"
-    if adds_protocols:
-        others = [setting for setting in plan.formulas if setting.split(".")[0] not in fitted.protocols]
-        what = ", ".join(
-            [what, *others, "and the machine's latencies where the measurements need them lower"]
-        )
+    what = ", ".join(moved) if names else f"the figures of the {'library' if start.library else 'protocols'}"
     result = load_machine(fitted_document(fitted, name or original.name, what, record))
     written = written_settings(result)
-    changed = {setting: str(written[setting]) for setting in plan.formulas if setting in written}
+    changed = {setting: str(written[setting]) for setting in moved if setting in written}
     notes += [*rows.notes, *_too_slow(table)]
     return Calibration(result, error, unseen, changed, unpinned, table, tuple(notes))
+
+
+def _plan(machine: Machine, names: list[str] | None) -> FitPlan:
+    if names is not None:
+        return named_plan(machine, names)
+    return library_plan(machine) if machine.library else protocols_plan(machine)
 
 
 def _read(measurements: Any) -> tuple[pd.DataFrame, list[FilePath], list[str]]:

@@ -70,6 +70,11 @@ def _numeric(point: Point, held: dict[str, float]) -> Iterator[tuple[str, str, f
         setting: float(point.results[setting]) * np.where(np.arange(len(factors)) == k, factor, 1.0)
         for k, (setting, factor) in enumerate(factors.items())
     }
+    if point.model and point.model.job.estimate is not None:  # A library may not choose the fastest.
+        found, winners = point.choice.fastest(held | changed)
+        for (setting, factor), time, winner in zip(factors.items(), found, winners, strict=True):
+            yield setting, _CHANGES[factor], float(time), point.choice.jobs[winner].label
+        return
     rivals = [m for m, time in point.times.items() if not _OUT_OF_REACH * point.time < time < math.inf]
     times = np.array([model.price(held | changed, Detail.TIME).time for model in rivals])
     for (setting, factor), own in zip(factors.items(), times.T, strict=True):

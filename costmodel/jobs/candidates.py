@@ -2,31 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from costmodel.inputs.expressions import Expr, call, name
-from costmodel.inputs.fields import read_choice, read_name, read_whole
+from costmodel.inputs.expressions import Expr, name, number
+from costmodel.inputs.fields import read_choice, read_whole
 from costmodel.jobs.collective import Call
 from costmodel.jobs.job import Transport
+from costmodel.jobs.library.estimates import Estimates
+from costmodel.jobs.library.figures import figures_of
+from costmodel.jobs.library.spread import Spread
+from costmodel.jobs.library.ways import Way, ways_of
 from costmodel.jobs.sites import on_sites, speeds_of
-from costmodel.machines import Machine
+from costmodel.jobs.transports import carries, combined, held_to_the_links, own_figures
+from costmodel.machines.library import ESTIMATE, WIRES, Library
 from costmodel.studies.work import AUTO
-from schedules import algorithms
 from schedules.algorithm import Algorithm
+from schedules.algorithms import built_in
 from schedules.errors import NotApplicable
 
 MAX_MESSAGES = 1_000_000  # The default of the setting `max_messages`.
+DEPTHS = (1, 4, 16)  # The chunks that `auto` tries.
+RING_DEPTHS = (1, 2)  # A ring's links are always busy, and a second chunk already hides its latency.
+DEEPER_MESSAGES = 2_000  # It tries more than one chunk only within this many messages.
+_RINGS = ("ring", "bidirectional_ring", "multi_ring")
+_ON_ONE_RAIL = {"multi_ring": "ring", "multi_tree": "double_binary_tree"}
+_ON_RAILS = (*_ON_ONE_RAIL, "nvls_tree", "sharp", "nvls_sharp")
 
 
 class Candidate(NamedTuple):
-    """One way to run a collective. `call` has its chunks, and `estimate` becomes its job's."""
+    """One way to run a collective. `call` has its chunks, and `estimate` and `depth` become its job's."""
 
     algorithm: Algorithm
     call: Call
     transport: Transport | None = None
     borrows: bool = False  # Whether the protocol was meant for another algorithm or collective.
     estimate: Expr | None = None
+    depth: int = 1
 
 
 class Candidates(NamedTuple):
@@ -49,76 +62,155 @@ def candidates(
     `own` has what `n_ranks`, `n_nodes`, `itemsize`, `size` and `n_elem` mean for an operation of a program.
     For a lone collective it is empty, as `definitions` has them.
     """
-    machine, collective, choice = work.machine, work.requests[0].collective, settings.get("protocol")
+    machine = work.machine
+    known = (AUTO, *(WIRES if machine.library else ()), *machine.protocols)
+    protocol = (
+        AUTO if settings.get("protocol") is None else read_choice(settings["protocol"], "protocol", known)
+    )
+    has_chunks = settings.get("chunks") is not None or work.requests[0].chunks > 1
     most = read_whole(settings.get("max_messages", MAX_MESSAGES), "max_messages", 0)
-    found, skipped, reason = [], [], f"no algorithm applies to this {collective}"
     if named and named.sees_links:
         work = on_sites(work, named, speeds_of(machine, settings, definitions))
-    for algorithm in [named, *named.rivals] if named else applicable(work, choice):
+
+    found, skipped, reason = [], [], f"no algorithm applies to this {work.requests[0].collective}"
+    for algorithm in [named, *named.rivals] if named else [None]:
         try:
-            work.check(algorithm)
+            if algorithm:
+                work.check(algorithm)
         except NotApplicable as error:
-            reason = str(error) if named else reason
+            reason = str(error)
             continue
-        if not named and work.messages(algorithm) > most:
-            skipped.append(algorithm.name)
-            reason = f"every algorithm sends more than max_messages, {most:,}"
-            continue
-        borrows = not _is_carried(machine, algorithm, collective, choice)
-        for protocol in _protocols_for(machine, algorithm, collective, choice):
-            transport = _transport(machine, protocol, definitions, own, borrows) if protocol else None
-            found.append(Candidate(algorithm, work, transport, borrows))
-    return Candidates(found, skipped, "" if found else reason)
+        asked = _Asked(work, algorithm, None if protocol == AUTO else protocol, has_chunks, definitions, own)
+        for candidate in asked.of_library(machine.library) if machine.library else asked.of_built_ins():
+            if named or candidate.call.messages(candidate.algorithm) <= most:
+                found.append(candidate)
+            else:
+                skipped.append(candidate.algorithm.name)
+                reason = f"every algorithm sends more than max_messages, {most:,}"
+    tried = {candidate.algorithm.name for candidate in found} if not machine.library else set()
+    return Candidates(found, [a for a in dict.fromkeys(skipped) if a not in tried], "" if found else reason)
 
 
-def applicable(work: Call, protocol: Any = None) -> list[Algorithm]:
-    """The built-ins that `auto` may try: they take the call and, if any does, the machine's protocols."""
-    collective = work.requests[0].collective
-    found = [a for a in algorithms.built_in().values() if not _repeats(a, work) and work.can_run(a)]
-    return [a for a in found if _is_carried(work.machine, a, collective, protocol)] or found
+@dataclass(frozen=True)
+class _Asked:
+    work: Call
+    named: Algorithm | None
+    protocol: str | None
+    has_chunks: bool
+    definitions: Mapping[str, Expr]
+    own: Mapping[str, Expr]
+
+    @property
+    def collective(self) -> str:
+        return self.work.requests[0].collective
+
+    def of_built_ins(self) -> Iterator[Candidate]:
+        """Each algorithm at a few depths, on each of the machine's protocols that carries it."""
+        work, machine = self.work, self.work.machine
+        for algorithm in [self.named] if self.named else self._applicable():
+            borrows = not self._is_carried(algorithm)
+            fitted_for = algorithm if machine.has_first_fit and not borrows else None
+            transports = [
+                held_to_the_links(work, protocol, self._figures(protocol), fitted_for) if protocol else None
+                for protocol in self._protocols(algorithm)
+            ]
+            for depth in self._depths(algorithm):
+                call = _in_chunks(work, depth)
+                yield from (Candidate(algorithm, call, own, borrows, depth=depth) for own in transports)
+
+    def of_library(self, library: Library) -> Iterator[Candidate]:
+        """The library's own kernels. Any other algorithm borrows the protocols of its first."""
+        size = self.own.get("size", name("size"))
+        spread = Spread.of(self.work, size)
+        ways = [way for way in ways_of(library, spread, self.work.dtype) if self._is_asked(way)]
+        meant = [way for way in ways if self._names(way, library) and self.work.can_run(way.algorithm)]
+        # The bytes of a reshard are not known here, so its protocol is the faster one.
+        estimates = (
+            Estimates(spread, library.constants) if library.choice == ESTIMATE and size != number(0) else None
+        )
+        for way in meant:
+            call = self.work if self.has_chunks else _in_chunks(self.work, way.chunks)
+            estimate = estimates and estimates.of(way.kernel, way.wire)
+            yield Candidate(way.algorithm, call, self._transport(way, spread, library), False, estimate)
+        if self.named and not meant:
+            for way in (way for way in ways if way.kernel == ways[0].kernel):
+                yield Candidate(self.named, self.work, self._transport(way, spread, library), True)
+
+    def _names(self, way: Way, library: Library) -> bool:
+        if self.named is None or self.named is way.algorithm:
+            return True
+        if way.algorithm.name == "ring":  # The group has one rail.
+            return self.named.name == "multi_ring"
+        return library.every_rail and self.named.name == _ON_ONE_RAIL.get(way.algorithm.name)
+
+    def _is_asked(self, way: Way) -> bool:
+        """A protocol of the machine's own stands for the one that it adjusts, on its algorithms if any is."""
+        if self.protocol is None or self.protocol in WIRES:
+            return self.protocol in (None, way.wire)
+        protocol = self.work.machine.protocols[self.protocol]
+        is_other = self.named is not None or not carries(protocol, None, self.collective)
+        return protocol.adjusts in (None, way.wire) and (is_other or self.protocol in self._adjusting(way))
+
+    def _adjusting(self, way: Way) -> list[str]:
+        names = {way.algorithm.name, _ON_ONE_RAIL.get(way.algorithm.name, "")}
+        return [
+            protocol.name
+            for protocol in self.work.machine.protocols.values()
+            if protocol.adjusts in (None, way.wire)
+            and any(carries(protocol, a, self.collective) for a in names)
+        ]
+
+    def _transport(self, way: Way, spread: Spread, library: Library) -> Transport:
+        figures = figures_of(spread, way.kernel, way.wire, library.constants)
+        for protocol in self._adjusting(way):
+            figures = combined(figures, self._figures(protocol))
+        return held_to_the_links(self.work, way.wire, figures)
+
+    def _figures(self, protocol: str) -> dict[str, Expr]:
+        return own_figures(self.work.machine, protocol, self.definitions, self.own)
+
+    def _applicable(self) -> list[Algorithm]:
+        """The built-ins that take the call and, if any does, the machine's protocols."""
+        work = self.work
+        found = [a for a in built_in().values() if not (a.repeats and all(map(a.repeats, work.requests)))]
+        if work.machine.has_first_fit:  # Its figures were fitted to the algorithms of the time.
+            found = [a for a in found if a.name not in _ON_RAILS]
+        found = [algorithm for algorithm in found if work.can_run(algorithm)]
+        return [algorithm for algorithm in found if self._is_carried(algorithm)] or found
+
+    def _depths(self, algorithm: Algorithm) -> list[int]:
+        work = self.work
+        if self.named or self.has_chunks or not algorithm.pipelined or work.machine.has_first_fit:
+            return [1]
+        if self.collective in ("barrier", "send_recv") or work.requests[0].group.size == 1:
+            return [1]
+        is_ring = algorithm.name in _RINGS or (
+            algorithm.name == "hierarchical" and len(work.requests[0].group.axes) < 2
+        )
+        depths = RING_DEPTHS if is_ring and self.collective not in ("broadcast", "reduce") else DEPTHS
+        messages = work.messages(algorithm)
+        return [c for c in depths if c == 1 or c * messages <= DEEPER_MESSAGES]
+
+    def _protocols(self, algorithm: Algorithm) -> list[str | None]:
+        """An algorithm that no protocol lists is tried on all that carry the collective."""
+        if self.protocol:
+            return [self.protocol]
+        return [*(self._carriers(algorithm.name) or self._carriers(None) or self.work.machine.protocols)] or [
+            None
+        ]
+
+    def _is_carried(self, algorithm: Algorithm) -> bool:
+        """Whether the protocols that it is priced on are meant for it, rather than borrowed."""
+        return set(self._protocols(algorithm)) <= {*self._carriers(algorithm.name), None}
+
+    def _carriers(self, algorithm: str | None) -> list[str]:
+        protocols = self.work.machine.protocols.values()
+        return [protocol.name for protocol in protocols if carries(protocol, algorithm, self.collective)]
 
 
-def _repeats(algorithm: Algorithm, work: Call) -> bool:
-    return algorithm.repeats is not None and all(map(algorithm.repeats, work.requests))
-
-
-def _transport(
-    machine: Machine, protocol: str, definitions: Mapping[str, Expr], own: Mapping[str, Expr], borrows: bool
-) -> Transport:
-    """A borrowed protocol has no efficiency above 1.
-
-    An efficiency above 1 stands for pipelining or parallel rings that the protocol's own algorithm leaves
-    out. On any other, it would move bytes faster than the links can.
-    """
-    figures = {}
-    for setting in machine.ranges:
-        key = setting.removeprefix(protocol + ".")
-        if key != setting and setting in definitions:
-            expr = definitions[setting]
-            figures[key] = name(setting) if own.keys().isdisjoint(expr.names) else expr.replaced(own)
-            if borrows and key.endswith("efficiency"):
-                figures[key] = call("min", figures[key], 1)
-    return Transport(protocol, tuple(figures.items()))
-
-
-def _protocols_for(machine: Machine, algorithm: Algorithm, collective: str, choice: Any) -> list[str | None]:
-    """An algorithm that no protocol lists is tried on all that carry the collective."""
-    if choice is not None and read_choice(choice, "protocol", (AUTO, *machine.protocols)) != AUTO:
-        return [read_name(choice, "protocol")]
-    carriers = _carriers(machine, algorithm, collective) or _carriers(machine, None, collective)
-    return [*(carriers or machine.protocols)] or [None]
-
-
-def _is_carried(machine: Machine, algorithm: Algorithm, collective: str, choice: Any) -> bool:
-    """Whether the protocols that it is priced on are meant for it, rather than borrowed."""
-    own = [*_carriers(machine, algorithm, collective), None]
-    return all(protocol in own for protocol in _protocols_for(machine, algorithm, collective, choice))
-
-
-def _carriers(machine: Machine, algorithm: Algorithm | None, collective: str) -> list[str]:
-    return [
-        protocol.name
-        for protocol in machine.protocols.values()
-        if (protocol.collectives is None or collective in protocol.collectives)
-        and (protocol.algorithms is None or algorithm is None or algorithm.name in protocol.algorithms)
-    ]
+def _in_chunks(work: Call, chunks: int) -> Call:
+    if chunks == 1:
+        return work
+    return replace(
+        work, groups={replace(request, chunks=chunks): rows for request, rows in work.groups.items()}
+    )

@@ -187,4 +187,5 @@ def collective_job(
         design.labels["buffer_kind"] or None,
         (candidate.transport,),
         estimate=candidate.estimate,
+        depth=candidate.depth,
     )

@@ -49,6 +49,7 @@ class Job:
     transports: tuple[Transport | None, ...] = (None,)  # By the `via` of an amount.
     resident: Mapping[str, Expr] = field(default_factory=dict)  # Bytes of tensors in a memory's fullest copy.
     estimate: Expr | None = None  # Where a design's jobs have these, the least wins, not the fastest.
+    depth: int = 1  # The chunks that `auto` tried, where the study gave none and no library decides.
 
     @property
     def protocol(self) -> str | None:
@@ -67,7 +68,8 @@ class Job:
 
     @property
     def label(self) -> str:
-        return f"{self.algorithm}/{self.protocol}" if self.protocol else self.algorithm
+        label = f"{self.algorithm}/{self.protocol}" if self.protocol else self.algorithm
+        return f"{label} in {self.depth} chunks" if self.depth > 1 else label
 
     def no_room(self, memory: str, has_slots: bool) -> str:
         """The reason given where a memory is too small."""

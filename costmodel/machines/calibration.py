@@ -2,32 +2,46 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from costmodel.inputs.fields import Fields, read_choice, read_list
+from costmodel.inputs.fields import Fields, read_choice, read_list, read_whole
 from costmodel.inputs.units import NUMBER, SIZE, Dimension, read_quantity
 from schedules.collectives import COLLECTIVES
 from schedules.errors import InputError
 
 _EVERYTHING = (0.0, np.inf)
+_NEAR = 4  # Measured node counts speak for those between them if they are within this factor.
 
 
 class Measured(NamedTuple):
-    """The least and the greatest that were measured, and which collectives."""
+    """The least and the greatest that were measured, and which collectives.
+
+    `node_counts` has those at which each collective was measured. The first release did not record them.
+    """
 
     size: tuple[float, float]
     ranks: tuple[float, float]
     nodes: tuple[float, float]
     collectives: tuple[str, ...]
+    node_counts: tuple[tuple[str, tuple[int, ...]], ...] = ()
 
     def excludes(self, collective: str | None, ranks: int, nodes: int | None, size: Any) -> Any:
         """Which points lie outside. `nodes` is None on a machine that cannot tell its nodes apart."""
         inside = collective in self.collectives and self.ranks[0] <= ranks <= self.ranks[1]
-        if not inside or (nodes is not None and not self.nodes[0] <= nodes <= self.nodes[1]):
+        if not inside or (nodes is not None and not self._covers(str(collective), nodes)):
             return np.True_
         return (size < self.size[0]) | (size > self.size[1])
+
+    def _covers(self, collective: str, nodes: int) -> bool:
+        """One node says nothing of two, which have a network between them."""
+        counts = dict(self.node_counts).get(collective)
+        if counts is None:
+            return self.nodes[0] <= nodes <= self.nodes[1]
+        gaps = pairwise(sorted(counts))
+        return nodes in counts or any(1 < below < nodes < above <= _NEAR * below for below, above in gaps)
 
 
 def read_measured(calibration: object) -> Measured | None:
@@ -48,4 +62,10 @@ def read_measured(calibration: object) -> Measured | None:
 
     names = fields.optional("collectives", lambda value: read_list(value, "collectives"), COLLECTIVES)
     collectives = tuple(read_choice(name, "a measured collective", COLLECTIVES) for name in names)
-    return Measured(ends("size", SIZE), ends("ranks", NUMBER), ends("nodes", NUMBER), collectives)
+    counts = fields.optional("node_counts", lambda v: Fields(v, "node_counts", COLLECTIVES).each(_counts), {})
+    ranges = ends("size", SIZE), ends("ranks", NUMBER), ends("nodes", NUMBER)
+    return Measured(*ranges, collectives, tuple(counts.items()))
+
+
+def _counts(collective: str, value: object) -> tuple[int, ...]:
+    return tuple(read_whole(count, "a count of nodes") for count in read_list(value, collective))

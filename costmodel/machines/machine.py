@@ -12,6 +12,7 @@ from costmodel.inputs.expressions import Expr, Scope, call, evaluate_number, nam
 from costmodel.inputs.units import BANDWIDTH
 from costmodel.machines import numbers
 from costmodel.machines.calibration import Measured
+from costmodel.machines.library import LIBRARY, LIBRARY_NUMBERS, Library
 from costmodel.machines.numbers import Range
 from schedules.network import SWITCH, Network, Topology
 from schedules.steps.schedule import HOST
@@ -59,12 +60,14 @@ class Memory(NamedTuple):
 class Protocol(NamedTuple):
     """A library's way of sending. Its latencies and ramps add to the machine's; its efficiencies multiply.
 
-    It carries only the algorithms and collectives listed, or all where there is no list.
+    It carries only the algorithms and collectives listed, or all where there is no list. On a machine with
+    a library it is a change to the library's own protocols: to the one that it `adjusts`, or else to all.
     """
 
     name: str
     algorithms: tuple[str, ...] | None
     collectives: tuple[str, ...] | None
+    adjusts: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +79,7 @@ class Machine:
     memories: Mapping[str, Memory]
     host: Memory | None
     protocols: Mapping[str, Protocol]
+    library: Library | None
     home: str | None
     slots: int | None
     measured: Measured | None  # On a fitted machine.
@@ -94,6 +98,11 @@ class Machine:
     @property
     def n_ranks(self) -> int:
         return self.network.n_ranks
+
+    @property
+    def has_first_fit(self) -> bool:
+        """Whether the first release fitted it, to schedules that used one rail and no chunks."""
+        return self.measured is not None and not self.measured.node_counts and not self.library
 
     def link_bandwidth(self, level: int, entry: int = -1, tier: int = 0) -> Expr:
         """For each unit of a link's width: see `Network.classify`. A plain number if no setting moves it."""
@@ -124,6 +133,7 @@ class Machine:
         owners = [(level.name, numbers.LEVEL_NUMBERS) for level in self.levels]
         owners += [(memory, numbers.MEMORY_NUMBERS) for memory in self.memories]
         owners += [(HOST, numbers.HOST_NUMBERS)] if self.host else []
+        owners += [(LIBRARY, LIBRARY_NUMBERS)] if self.library else []
         for protocol in self.protocols:
             owners.append((protocol, numbers.PROTOCOL_NUMBERS))
             owners += [(f"{protocol}.{level.name}", numbers.PROTOCOL_LEVEL_NUMBERS) for level in self.levels]
@@ -140,6 +150,7 @@ class Machine:
             *(f"{level.name}.{key}" for level in self.levels for key in STRUCTURE_KEYS),
             *(f"{memory}.{key}" for memory in self.memories for key in ("per", "shared")),
             *([f"{HOST}.per"] if self.host else []),
+            *(f"{LIBRARY}.{key}" for key in (Library._fields if self.library else ())),
         )
 
     @cached_property

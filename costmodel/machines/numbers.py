@@ -32,7 +32,7 @@ class Range(NamedTuple):
         if wrong.size:
             value = float(wrong.flat[0])
             shown = "NaN" if math.isnan(value) else f"{value:g}{_BASE_UNITS.get(self.dimension, '')}"
-            advice = "That is out of all proportion." if value > self.most else self.advice
+            advice = "That is out of all proportion." if value > self.most > 1 else self.advice
             raise InputError(f"{name} is {shown}. {advice}")
 
 
@@ -44,6 +44,7 @@ A_SIZE = Range(SIZE, 0, _LARGEST, "A size must be zero or more.")
 A_CAPACITY = Range(SIZE, 0, math.inf, "A capacity must be zero or more.")
 A_COUNT = Range(NUMBER, 0, _LARGEST, "It must be zero or more.")
 A_FACTOR = Range(NUMBER, _SMALLEST, _LARGEST, "It must be above zero.")
+A_SHARE = Range(NUMBER, _SMALLEST, 1, "It must be above zero, and at most 1.")
 A_VARIABLE = Range(NUMBER, -math.inf, math.inf, "It must be a number.")
 
 MACHINE_NUMBERS = {

@@ -21,13 +21,14 @@ from costmodel.inputs.fields import (
 from costmodel.inputs.limits import MAX_EXTENDS, MAX_LEVELS
 from costmodel.inputs.shipped import find_file
 from costmodel.inputs.text import excerpt
-from costmodel.inputs.units import read_flag
+from costmodel.inputs.units import TIME, read_flag
 from costmodel.inputs.yaml_files import load_yaml
 from costmodel.machines import numbers
 from costmodel.machines.calibration import read_measured
 from costmodel.machines.changes import extended, with_settings
 from costmodel.machines.inventory import inventory
 from costmodel.machines.levels import read_level, read_ratios
+from costmodel.machines.library import LIBRARY, WIRE_LATENCY, WIRES, Library, read_library
 from costmodel.machines.machine import STRUCTURE_KEYS, Level, Machine, Memory, Protocol
 from costmodel.machines.numbers import Range, read_number
 from schedules.algorithms import built_in
@@ -39,7 +40,7 @@ from schedules.steps.schedule import HOST
 MachineSource = Machine | Mapping[str, Any] | str | os.PathLike[str]
 
 _ABOUT = ("format", "extends", "name", "description", "figures", "calibration")
-_KEYS = (*_ABOUT, "levels", "memories", HOST, "protocols", "home", "slots", *numbers.MACHINE_NUMBERS)
+_KEYS = (*_ABOUT, "levels", "memories", HOST, LIBRARY, "protocols", "home", "slots", *numbers.MACHINE_NUMBERS)
 _LEVEL_KEYS = ("name", *STRUCTURE_KEYS, *numbers.LEVEL_NUMBERS)
 _TAKEN_NAMES = (HOST, "late", "groups", "launch", "reduce", "compute")
 
@@ -95,6 +96,7 @@ class _Reader:
     def machine(self) -> Machine:
         fields = self.fields
         fields.required("levels", self.read_levels)
+        self.library: Library | None = fields.optional(LIBRARY, self.read_library)
         memories = fields.optional("memories", lambda v: self.each(v, "memories", self.memory), {})
         host = fields.optional(HOST, self.host)
         protocols = fields.optional("protocols", lambda v: self.each(v, "protocols", self.protocol), {})
@@ -112,6 +114,7 @@ class _Reader:
             memories,
             host,
             protocols,
+            self.library,
             fields.optional("home", lambda value: read_choice(value, "home", memories)),
             fields.optional("slots", lambda value: read_whole(value, "slots", most=2**31 - 1)),
             fields.optional("calibration", read_measured),
@@ -154,15 +157,21 @@ class _Reader:
         self.document["levels"].append(_plain(fields) | {"name": level} | ratios)
         return found
 
+    def read_library(self, value: object) -> Library:
+        library, figures = read_library(value)
+        self.new_name(LIBRARY)
+        latency = f"{self.levels[0].name}.latency"
+        self.definitions[WIRE_LATENCY] = name(latency) if latency in self.definitions else number(0, TIME)
+        self.definitions |= figures
+        self.document[LIBRARY] = _plain(Fields(value, LIBRARY))
+        return library
+
     def memory(self, memory: str, value: object) -> Memory:
         fields = Fields(value, f'memory "{memory}"', (*numbers.MEMORY_NUMBERS, "per", "shared"))
         defaults = {"latency": 0, "capacity": math.inf, "reserved": 0}
-        self.read_numbers(
-            fields,
-            memory + ".",
-            numbers.MEMORY_NUMBERS,
-            defaults | {"slot_bandwidth": name(f"{memory}.bandwidth")},
-        )
+        # A library's kernels read and write while they send, and its efficiencies were measured with that.
+        slots = {"slot_bandwidth": math.inf if self.library else name(f"{memory}.bandwidth")}
+        self.read_numbers(fields, memory + ".", numbers.MEMORY_NUMBERS, defaults | slots)
         capacity, reserved = (self.definitions[f"{memory}.{key}"] for key in ("capacity", "reserved"))
         if capacity.op == reserved.op == "number" and float(reserved.value) > float(capacity.value):
             raise InputError(f"{memory}.reserved is more than {memory}.capacity.")
@@ -179,7 +188,7 @@ class _Reader:
         table = dict(numbers.PROTOCOL_NUMBERS)
         for level in self.levels:
             table |= {f"{level.name}.{key}": r for key, r in numbers.PROTOCOL_LEVEL_NUMBERS.items()}
-        fields = Fields(value, f'protocol "{protocol}"', (*table, "algorithms", "collectives"))
+        fields = Fields(value, f'protocol "{protocol}"', (*table, "algorithms", "collectives", "adjusts"))
         neutral = {"efficiency": 1, "ramp": None, "send_overhead": None}
         self.read_numbers(fields, protocol + ".", table, {k: neutral.get(k.split(".")[-1], 0) for k in table})
 
@@ -189,7 +198,13 @@ class _Reader:
                 key, lambda v: tuple(read_choice(c, setting, known) for c in one_or_more(v, setting))
             )
 
-        return Protocol(protocol, choices("algorithms", built_in()), choices("collectives", COLLECTIVES))
+        adjusts = fields.optional("adjusts", lambda value: read_choice(value, f"{protocol}.adjusts", WIRES))
+        if adjusts and not self.library:
+            raise InputError(f"{protocol} adjusts {adjusts}, but the machine has no library.")
+        adjusts = adjusts or (protocol if protocol in WIRES else None)
+        return Protocol(
+            protocol, choices("algorithms", built_in()), choices("collectives", COLLECTIVES), adjusts
+        )
 
     def each(self, value: object, key: str, read: Any) -> dict[str, Any]:
         fields, records = Fields(value, key), {}

@@ -27,9 +27,10 @@ def prediction_text(point: Mapping[str, Any]) -> str:
         return heading + aligned([["  infeasible", point["reason"]]])
 
     time, automatic = point["time_s"], point["algorithm"] == "auto"
+    chooser = f"as {point['library']} would choose" if "library" in point else "the fastest tried"
     rows = [
         ["time", format_time(time) + " (an estimate: links or memories are shared)" * point["contended"]],
-        ["algorithm", f"{point['chosen']} (the fastest tried)" if automatic else point["algorithm"]],
+        ["algorithm", f"{point['chosen']} ({chooser})" if automatic else point["algorithm"]],
         ["protocol", point.get("chosen_protocol", "")],
         ["algbw", f"{point['algbw_GBps']:.4g} GB/s" if size else ""],
         ["busbw", f"{point['busbw_GBps']:.4g} GB/s" if size else ""],

@@ -107,7 +107,13 @@ RESULTS = (
     Result("reason", "why it is infeasible", "text"),
     Result("unconstrained_time_s", "the time, also where a constraint fails", TIME, needs=("constraints",)),
     Result("chosen", "the algorithm that won", "text", lambda d: d.labels.get("algorithm") == "auto"),
-    Result("chosen_protocol", "its protocol", "text", lambda d: d.chooses and bool(d.machine.protocols)),
+    Result(
+        "chosen_protocol",
+        "its protocol",
+        "text",
+        lambda d: d.chooses and bool(d.machine.protocols or d.machine.library),
+    ),
+    Result("chosen_chunks", "the pipeline depth at which `auto` found it fastest", shown=False),
     Result(
         "extrapolated",
         "whether the point is outside what the machine was fitted to",

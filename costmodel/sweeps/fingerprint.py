@@ -74,7 +74,13 @@ def _parts(value: Any) -> Any:
             return value.title, value.codes, value.options, value.shown
         case Machine():
             own = (value.name, value.levels, value.memories, value.host, value.protocols, value.home)
-            return *own, value.slots, value.measured, sorted(value.definitions.items())
+            return (
+                *own,
+                *filter(None, [value.library]),
+                value.slots,
+                value.measured,
+                sorted(value.definitions.items()),
+            )
         case Algorithm():
             return value.name, getattr(value, "source", None)
         case FileFunction():

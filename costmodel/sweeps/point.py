@@ -9,6 +9,7 @@ import numpy as np
 from costmodel.inputs.expressions import Labels, Scope
 from costmodel.jobs.caveats import warn_of
 from costmodel.jobs.job import Engine
+from costmodel.machines.library import ESTIMATE
 from costmodel.studies import Study
 from costmodel.studies.results import PART_PREFIX
 from costmodel.sweeps.sweeper import Sweeper
@@ -28,9 +29,10 @@ def price_one(study: Study, engine: Engine | None = None) -> dict[str, Any]:
     row = {title: _plain(values) for title, values in sweeper.rows(np.zeros(1, np.int64)).items()}
     warn_of(sweeper.caveats)
     parts = {t.removeprefix(PART_PREFIX): row.pop(t) for t in list(row) if t.startswith(PART_PREFIX)}
-    size = float(Scope(design.definitions)["size"])
+    size, library = float(Scope(design.definitions)["size"]), design.machine.library
     return {
         **{key: design.labels[key] for key in ("machine", "collective", "algorithm")},
+        **({"library": library.name} if library and library.choice == ESTIMATE else {}),
         "size": int(size) if size.is_integer() else size,
         "n_ranks": design.n_ranks,
         "n_groups": len(design.groups),

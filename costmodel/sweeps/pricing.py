@@ -33,6 +33,14 @@ def _of_winner(outcome: Outcome, texts: Iterable[str]) -> Labels:
     return Labels(np.asarray(outcome.winner + 1), ("", *texts))
 
 
+def _chosen_chunks(outcome: Outcome, *_: Any) -> Any:
+    design = outcome.choice.design
+    is_tried = design.collective and not design.machine.library and design.settings.get("chunks") is None
+    return np.array([np.nan, *(job.depth if is_tried else np.nan for job in outcome.choice.jobs)])[
+        outcome.winner + 1
+    ]
+
+
 def _extrapolated(outcome: Outcome, scope: Scope, _: str) -> Any:
     design = outcome.choice.design
     if design.machine.measured is None:
@@ -59,6 +67,7 @@ FROM_THE_ENGINE: dict[str, Callable[[Outcome, Scope, str], Any]] = {
     "chosen_protocol": lambda outcome, *_: _of_winner(
         outcome, (j.protocol or "" for j in outcome.choice.jobs)
     ),
+    "chosen_chunks": _chosen_chunks,
     "extrapolated": _extrapolated,
     "time_s.PART": _part,
 }

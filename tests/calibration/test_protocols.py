@@ -36,7 +36,9 @@ def test_the_written_machine_gives_the_reported_times(from_nominal, tmp_path):
     assert swept(tmp_path / "fitted.yaml", table).to_numpy() == pytest.approx(
         table["predicted_us"], rel=1e-12
     )
-    assert from_nominal.error.median < 0.04 and not from_nominal.notes
+    assert from_nominal.error.median < 0.04
+    (note,) = from_nominal.notes
+    assert "NCCL on hopper is assumed" in note and "launch_latency, reduce_bandwidth" in note
 
 
 @pytest.mark.parametrize("collective", ["all_reduce", "all_gather", "broadcast"])
@@ -55,7 +57,7 @@ def test_what_was_not_measured_stays_physical(from_nominal):
 
 def test_a_wrong_bandwidth_draws_a_warning(node, timings):
     slow = node | {"levels": [node["levels"][0] | {"bandwidth": "100 Gb/s"}]}
-    (note,) = calibrate(timings(node, algorithm="ring"), slow, held_out=False).notes
+    _, note = calibrate(timings(node, algorithm="ring"), slow, held_out=False).notes
     assert "Check the machine's bandwidths" in note
 
 

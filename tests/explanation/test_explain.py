@@ -114,7 +114,9 @@ def test_rails_are_doubled_by_compiling_again():
 
 def test_auto_explains_the_winner_and_lists_the_rest():
     found = explain(STUDY, {"algorithm": "auto"})
-    table = costmodel.sweep(STUDY, {"algorithm": list(found.algorithms.algorithm)})
+    ways = [[*label.split(), "in", 1][:3:2] for label in found.algorithms.algorithm]  # "ring in 2 chunks"
+    tried = [{"algorithm": algorithm, "chunks": int(chunks)} for algorithm, chunks in ways]
+    table = costmodel.sweep({k: v for k, v in STUDY.items() if k != "algorithm"} | {"sweep": {"way": tried}})
     assert len(table) > 3 and found.algorithm == found.algorithms.algorithm[0]
     assert found.algorithms.time_s.tolist() == pytest.approx(sorted(table.time_s))
     assert found.algorithms.algorithm[1] in str(found)

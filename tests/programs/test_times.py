@@ -81,8 +81,9 @@ def test_a_reshard_to_another_memory_copies_what_stays(run, machine):
 )
 def test_a_collective_takes_its_size_and_ranks_from_its_tensor(machine, step, size, over):
     machine = machine | {"home": "hbm"}
-    alone = costmodel.compile(machine, collective=next(iter(step)), size=size, over=over, concurrent=True)
-    program = costmodel.compile(machine, tensors={"x": X}, program=[step])
+    lone = {"collective": next(iter(step)), "size": size, "over": over, "concurrent": True}
+    alone = costmodel.compile(machine, lone, chunks=1)
+    program = costmodel.compile(machine, tensors={"x": X}, program=[step], chunks=1)
     assert program.evaluate() == approx(alone.evaluate())
 
 
@@ -127,7 +128,7 @@ def test_tensors_and_slots_must_fit_together(run, machine):
 def test_auto_is_the_best_combination(bare):
     def time(inner, outer):
         steps = [ACROSS | {"over": "gpu", "algorithm": inner}, ACROSS | {"algorithm": outer}]
-        study = {"machine": bare, "tensors": {"c": {"shape": ["m"]}}, "program": steps}
+        study = {"machine": bare, "tensors": {"c": {"shape": ["m"]}}, "program": steps, "chunks": 1}
         return costmodel.sweep(study | {"sweep": {"m": [10, 10**8]}})
 
     auto = time("auto", "auto")

@@ -61,7 +61,8 @@ def test_a_study_gives_what_it_would_under_any_other_name(key, machine):
     def studies(own):
         used = {"launch_latency": f"{own} * 1 us", "metrics": {"twice": f"2 * {own}"}}
         yield {"let": {own: 3}, **used}, f"{own} == 3"
-        yield {"sweep": {own: [3, 5]}, **used}, f"{own} > 3"
+        if not key.startswith("library."):  # On a machine that has a library, to sweep one is to set it.
+            yield {"sweep": {own: [3, 5]}, **used}, f"{own} > 3"
         yield {"metrics": {own: "3 * ranks", "twice": f"2 * {own}"}}, f"{own} == 6"
         if "." not in key:  # A table never could have a column with a dot that is no setting.
             yield {"points": {own: [3, 5], "chunks": [1, 1]}}, f"{own} > 3"

@@ -88,7 +88,7 @@ def test_with_auto_the_models_choice_is_simulated():
     def fond_of_rings(job):
         return slower(1e-3, False)(job) if job.algorithm == "ring" else EventEngine(job)
 
-    study = STUDY | {"sweep": {"size": ["1 KiB"]}}
+    study = STUDY | {"chunks": 1, "sweep": {"size": ["1 KiB"]}}
     (comparison,) = validate(study, model=fond_of_rings).compared
     assert (
         comparison.event.time == simulate(study | {"algorithm": "ring"}).time_s[0] > simulate(study).time_s[0]

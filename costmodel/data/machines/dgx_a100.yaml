@@ -1,0 +1,18 @@
+# node.shape is the count of nodes: 2048 makes 16,384 GPUs.
+format: 1
+name: dgx_a100
+description: 32 DGX A100 nodes of 8 GPUs, a 200 Gb/s NIC for each GPU, running NCCL
+levels:
+  - {name: gpu, topology: switch, shape: 8, bandwidth: 300 GB/s, latency: 100 ns}
+  - {name: node, topology: switch, shape: 32, bandwidth: 200 Gb/s, latency: 500 ns, rails: 8}
+memories:
+  hbm: {bandwidth: 2039 GB/s, capacity: 80 GiB, per: gpu}
+host: {bandwidth: 32 GB/s, latency: 2 us, per: gpu}
+compute_rate: 312 TFLOP/s
+library: {name: nccl, gpu: ampere, wire_latency: 100 ns}
+figures:
+  published: >-
+    NVIDIA's data sheets for the DGX A100 640GB and the A100 SXM 80GB. Rates are one way, and compute_rate is
+    for dense 16-bit products.
+  assumed: >-
+    node.shape, a network with no oversubscription, and the latencies of the links and the host.

@@ -1,0 +1,19 @@
+# node.shape is the count of nodes: 2048 makes 16,384 GPUs.
+format: 1
+name: dgx_h100
+description: 32 DGX H100 nodes of 8 GPUs, a 400 Gb/s NIC for each GPU, running NCCL
+levels:
+  - {name: gpu, topology: switch, shape: 8, bandwidth: 450 GB/s, latency: 100 ns,
+     in_network: [fp16, bf16, fp32, fp64, int32, uint32, int64, uint64]}
+  - {name: node, topology: switch, shape: 32, bandwidth: 400 Gb/s, latency: 500 ns, rails: 8}
+memories:
+  hbm: {bandwidth: 3350 GB/s, capacity: 80 GiB, per: gpu}
+host: {bandwidth: 64 GB/s, latency: 2 us, per: gpu}
+compute_rate: 989 TFLOP/s
+library: {name: nccl, gpu: hopper, wire_latency: 100 ns}
+figures:
+  published: >-
+    NVIDIA's data sheets for the DGX H100 and the H100 SXM. NCCL 2.30.7: the types summed in the switch. Rates
+    are one way, and compute_rate is for dense 16-bit products.
+  assumed: >-
+    node.shape, a network with no oversubscription, and the latencies of the links and the host.

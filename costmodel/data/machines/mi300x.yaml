@@ -1,0 +1,18 @@
+# node.shape is the count of nodes: 2048 makes 16,384 GPUs.
+format: 1
+name: mi300x
+description: 32 nodes of 8 MI300X, each linked to the other seven, a 400 Gb/s NIC for each GPU, running RCCL
+levels:
+  - {name: gpu, topology: full, shape: 8, bandwidth: 64 GB/s, latency: 100 ns}
+  - {name: node, topology: switch, shape: 32, bandwidth: 400 Gb/s, latency: 500 ns, rails: 8}
+memories:
+  hbm: {bandwidth: 5300 GB/s, capacity: 192 GiB, per: gpu}
+host: {bandwidth: 64 GB/s, latency: 2 us, per: gpu}
+compute_rate: 1307 TFLOP/s
+library: {name: rccl, gpu: cdna3, wire_latency: 100 ns}
+figures:
+  published: >-
+    AMD's data sheet for the MI300X platform. Rates are one way, and compute_rate is for dense 16-bit products.
+  assumed: >-
+    node.shape, a network with no oversubscription, and the latencies of the links and the host. The NICs, which
+    are the builder's choice.

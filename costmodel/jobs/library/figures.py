@@ -1,0 +1,105 @@
+"""What a library's figures come to for one kernel and protocol: the latencies and efficiencies of a job."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from costmodel.inputs.expressions import Expr, call, name, number
+from costmodel.jobs.library.spread import Spread
+from costmodel.machines.library import LIBRARY, WIRE_LATENCY
+
+_PATTERNS = {"ring": "ring", "tree": "tree", "nvls_tree": "tree"}
+_PAYLOAD = {"ll": 1 / 2, "ll128": 120 / 128, "simple": 1}  # The rest of each line is flags.
+_SERVED = 4  # The channels on a NIC: its path is doubled twice.
+
+
+def figures_of(s: Spread, kernel: str, wire: str, constants: Mapping[str, Any]) -> dict[str, Expr]:
+    """By the keys of a `Transport`."""
+    # How many channels an LL call could fill. It uses one at least.
+    filled = s.size / (constants["ll_channel_bytes"] * (1 if kernel == "tree" else s.n))
+    found = {"launch_latency": _figure("launch") + _set_up(s, kernel, filled, constants)}
+    if kernel == "pairs":
+        remote = (s.n - s.per_node) / max(s.n - 1, 1)
+        found["send_overhead"] = _mix(_figure("peer_overhead"), _figure("remote_peer_overhead"), remote)
+    if wire == "simple" and kernel in ("ring", "pairs", "nvls") and s.per_node > 1:
+        # Filling the pipeline, whose chunks grow with the size.
+        ramp = _figure("nvls_ramp" if kernel == "nvls" else "ramp")
+        found["launch_latency"] += call("sqrt", ramp * s.size / s.inside)
+    proxy = _proxy(s, kernel, wire, filled)
+    for k in s.levels:
+        level, links = s.machine.levels[k].name, s.links_a_hop(k, _PATTERNS.get(kernel, "far"))
+        efficiency = (_across if k else _inside)(s, kernel, wire, filled)
+        if k:
+            latency = (_figure("network_hop") + proxy) / links
+        else:
+            hop = (
+                number(0)
+                if kernel.startswith("nvls")
+                else _figure("ll_hop" if kernel == "pairs" else f"{wire}_hop")
+            )
+            if kernel == "ring" and s.nodes > 1:  # Every step of a ring waits for a proxy somewhere.
+                hop = call("max", hop, proxy)
+            latency = call("max", hop / links - name(WIRE_LATENCY), 0)
+        found |= {f"{level}.latency": latency, f"{level}.efficiency": efficiency}
+        found |= {f"{level}.ramp": _figure("tree_ramp")} if k and kernel not in ("ring", "pairs") else {}
+    return found
+
+
+def _set_up(s: Spread, kernel: str, filled: Expr, constants: Mapping[str, Any]) -> Expr:
+    """What a kernel adds to the launch. It grows until the first channel is full."""
+    if kernel.startswith("nvls"):
+        return _figure("nvls_launch")
+    if kernel == "pairs":
+        return _figure("pair_launch") * call("min", s.to_a_peer / constants["pair_channel_bytes"], 1)
+    return _figure("channel_launch") * call("min", filled, 1)
+
+
+def _proxy(s: Spread, kernel: str, wire: str, filled: Expr) -> Expr:
+    """The time for a CPU thread to pass one step to a NIC, for all the channels that it serves."""
+    if wire == "simple":
+        return _figure("simple_proxy")
+    if kernel == "pairs":
+        return _figure("proxy")
+    if wire == "ll128":
+        return _figure("proxy") * _SERVED
+    return _figure("proxy") * call("min", call("max", filled * 2 / max(s.rails, 2), 1), _SERVED)
+
+
+def _inside(s: Spread, kernel: str, wire: str, filled: Expr) -> Expr:
+    """The share of a link between the GPUs of a node that is reached."""
+    if kernel.startswith("nvls"):  # A rank's own slice also goes up to the switch and back.
+        carried = 1 + 1 / s.per_node
+        efficiency = call("min", _figure("nvls_efficiency") * carried, 1)
+        return efficiency / carried if kernel == "nvls" else efficiency
+    if kernel == "pairs":
+        share = (
+            number(1) if s.collective == "send_recv" else (s.n - 1) / (s.n - 1 + _figure("pair_local_copy"))
+        )
+        return _figure("pair_efficiency") * share * _PAYLOAD[wire]
+    steps = max(s.n - 1, 1) * (2 if s.collective == "all_reduce" else 1)
+    efficiency = _figure(f"{wire}_efficiency") * steps / (steps + _figure("local_copy"))
+    if wire == "ll":
+        efficiency *= call("min", call("max", filled, 1) / _figure("ll_channels"), 1)
+    return efficiency * (_figure("cluster_efficiency") if s.nodes > 1 else 1)
+
+
+def _across(s: Spread, kernel: str, wire: str, filled: Expr) -> Expr:
+    """The same between nodes."""
+    payload = number(_PAYLOAD[wire])
+    if kernel == "pairs":
+        key = "send_efficiency" if s.collective == "send_recv" else "pair_network_efficiency"
+        return _figure(key) * payload
+    if wire == "ll":  # Few channels use few of the rails.
+        payload *= call("min", call("max", filled, 1) / s.rails, 1)
+    if kernel == "ring":
+        return _figure("network_efficiency") * payload
+    return _figure("tree_efficiency") * payload
+
+
+def _mix(first: Expr, second: Expr, share: float) -> Expr:
+    return first if not share else second if share == 1 else first * (1 - share) + second * share
+
+
+def _figure(key: str) -> Expr:
+    return name(f"{LIBRARY}.{key}")
