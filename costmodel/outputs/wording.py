@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import groupby
 
 
 def counted(number: int, noun: str) -> str:
@@ -15,6 +16,12 @@ def shortened(items: Iterable[object], most: int = 8, separator: str = ", ") -> 
     texts = [str(item) for item in items]
     more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
     return separator.join(texts[:most]) + more
+
+
+def runs_of(ranks: Iterable[int]) -> str:
+    """Ranks as in `1, 4-7`."""
+    runs = (list(run) for _, run in groupby(enumerate(sorted(ranks)), lambda pair: pair[1] - pair[0]))
+    return shortened(f"{run[0][1]}-{run[-1][1]}" if len(run) > 1 else run[0][1] for run in runs)
 
 
 def missing_ranks(seen: Iterable[int], size: int) -> str:

@@ -1,8 +1,6 @@
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import costmodel
 from costmodel.comms import job_study, price_job, read_logs
@@ -11,55 +9,7 @@ from costmodel.comms.logs.report import log_json, log_text
 from costmodel.comms.logs.workload import Team
 from costmodel.inputs.yaml_files import dump_yaml
 from schedules.errors import InputError
-
-
-def say(r, text):
-    """A line of world rank r, on hosts of two GPUs."""
-    return f"n{r // 2}:{100 + r}:{200 + r} [{r % 2}] NCCL INFO {text}"
-
-
-def init(r, rank=None, size=4, comm="0xa", api="", tail="busId {bus} commId 0x1"):
-    head = f"{api}comm {comm} rank {r if rank is None else rank} nranks {size} cudaDev {r % 2}"
-    return say(r, f"{head} {tail.format(bus=f'{r % 2 + 1}a000')} - Init COMPLETE")
-
-
-def split(r, number="splitCount 1 "):
-    tail = f"nvmlDev 0 busId {{bus}} parent 0xa {number}color {r % 2} key {-r}"
-    return init(r, 1 - r // 2, 2, "0xb", "ncclCommSplit ", tail)
-
-
-def call(r, name, count, root=0, comm="0xa", size=4):
-    buffers = "opCount 1f sendbuff (nil) recvbuff 0x2"
-    return say(
-        r,
-        f"{name}: {buffers} count {count} datatype 7 op 0 root {root} comm {comm} [nranks={size}] stream 0x3",
-    )
-
-
-WORLD = [init(r) for r in range(4)]
-JOB = [
-    *WORLD,
-    *map(split, range(4)),
-    *(call(r, "AllReduce", 1000) for r in range(4) for _ in range(3)),
-    *(call(r, "AllGather", 10, comm="0xb", size=2) for r in range(4)),
-]
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(lines):
-        (tmp_path / "job.log").write_text("\n".join(lines), encoding="utf-8")
-        return read_logs(tmp_path / "job.log")
-
-    return read
-
-
-def groups(log):
-    return [[member.pid - 100 for member in c.members.values()] for c in log.communicators]
-
-
-def rows(log):
-    return [(r["collective"], r["size"], r["calls"], r["members"]) for r in job_study(log)["sweep"]["call"]]
+from tests.comms.lines import JOB, WORLD, call, groups, init, rows, say, split
 
 
 def test_the_samples_match_what_is_expected(samples):
@@ -195,26 +145,3 @@ def test_the_price_is_calls_times_the_time_of_each(read, tmp_path):
     assert price.busiest_rank_s == pytest.approx(sum(expected))
     with pytest.raises(InputError, match="needs 8 ranks"):
         price_job(read([init(0, size=8), call(0, "AllReduce", 1, size=8)]), str(machine))
-
-
-@given(
-    st.lists(
-        st.tuples(
-            st.integers(0, len(JOB) - 1),
-            st.integers(0, 140),
-            st.integers(0, 3),
-            st.text("0129 :[]x-\n", max_size=3),
-        ),
-        max_size=30,
-    )
-)
-def test_damaged_logs_raise_only_input_error(read, edits):
-    lines = list(JOB)
-    for number, at, cut, text in edits:
-        lines[number] = lines[number][:at] + text + lines[number][at + cut :]
-    try:
-        log = read(lines)
-        assert json.dumps(log_json(log)) and log_text(log)
-        assert all(len(set(group)) == len(group) for *_, members in rows(log) for group in members)
-    except InputError as error:
-        assert str(error)

@@ -1,4 +1,4 @@
-"""The lines that NCCL 2.4 to 2.30 prints, and how to find them behind a launcher's prefixes.
+"""The lines that NCCL 2.4 to 2.30 and RCCL print, and the prefix that says who printed one.
 
 Every repeat in a pattern is bounded, so that a damaged line cannot make a huge number or a slow match.
 """
@@ -6,15 +6,18 @@ Every repeat in a pattern is bounded, so that a damaged line cannot make a huge 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
+
+INFO = " NCCL INFO "
 
 _N = r"\d{1,8}"
 _HEX = r"[0-9a-fA-F]{1,16}"
 _POINTER = rf"0x{_HEX}"
 _HEAD = rf"comm (?P<pointer>{_POINTER}) rank (?P<rank>{_N}) n[rR]anks (?P<size>{_N})"
+# Fields that are of no use here, such as RCCL's `localSize 280 used 91234567 bytes on core 5`.
+_OTHERS = r"(?: (?!nvmlDev|busId|parent|color|key|commId)[A-Za-z]{1,24}(?: -?\d\w{0,20})?){0,12}"
 
 
 def _pattern(text: str) -> re.Pattern[str]:
@@ -23,43 +26,48 @@ def _pattern(text: str) -> re.Pattern[str]:
 
 LIFECYCLE = _pattern(
     rf"(?:\[Rank {_N}\] )?(?:(?P<api>\w{{1,40}}) )?{_HEAD} cudaDev (?P<cuda>{_N})(?: nvmlDev (?P<nvml>{_N}))?"
-    rf"(?: busId (?P<bus>{_HEX}))?"
+    rf"(?: busId (?P<bus>{_HEX}))?{_OTHERS}"
     rf"(?: parent (?P<parent>{_POINTER})(?: (?:split|child)Count (?P<number>{_N}))?"
     rf" color (?P<color>-?\d{{1,10}}) key (?P<key>-?\d{{1,10}}))?"
-    rf"(?: commId (?P<comm_id>{_POINTER}))? ?- (?P<event>Init START|(?:Init|Destroy|Abort) COMPLETE)"
+    rf"(?: commId (?P<comm_id>{_POINTER}))?{_OTHERS} ?- (?P<event>Init START|(?:Init|Destroy|Abort) COMPLETE)"
 )
 SIZE = _pattern(rf"\bnranks ({_N})\b")
 HIERARCHY = _pattern(rf"{_HEAD} nNodes (?P<nodes>{_N})")
-RING = _pattern(rf"(?:Channel|Ring) ({_N})(?:/{_N})? :((?: {{1,8}}{_N}\b(?!\[)){{1,65536}})( ?\.\.\.)?")
-CONNECTION = _pattern(rf"Channel {_N}(?:/{_N})? : ({_N})\[({_HEX})\] -> ({_N})\[({_HEX})\] (.{{0,40}})")
+# Three kinds of line begin `Channel 00` or `Ring 00`, and differ in what follows the colon.
+CHANNEL = _pattern(rf"(?:Channel|Ring) ({_N})(?:/{_N})?")
+RING = _pattern(rf"((?: {{1,8}}{_N}\b){{1,65536}}+)(?:( ?\.\.\.)| {{0,8}}$)")
+NEIGHBOURS = _pattern(rf" {_N} -> ({_N}) -> ({_N})\b")
+CONNECTION = _pattern(rf" ({_N})\[({_HEX})\] -> ({_N})\[({_HEX})\] (.{{0,40}})")
 CHANNELS = _pattern(rf"({_N}) coll channels")
 TIMINGS = _pattern(rf"Init timings(?: - \w{{1,40}})?: rank ({_N}) nranks ({_N}) total ({_N}(?:\.\d{{1,9}})?)")
+CALL_NAME = _pattern(r"\w{1,40}:(?!\S)")
+CALL_DETAILS = _pattern(rf"datatype {_N} op -?\d{{1,10}} root -?{_N}(?!\S)")
+CALL_COMM = _pattern(rf"comm {_POINTER} \[nranks=[1-9]\d{{0,7}}\]")
 CALL = _pattern(
-    rf"(?:(\w{{1,24}}): )?opCount {_HEX} sendbuff \S{{1,20}} recvbuff \S{{1,20}} count (\d{{1,15}})"
-    rf"(?: size \d{{1,18}})? datatype ({_N}) op -?\d{{1,10}} root (-?{_N})"
-    rf" comm ({_POINTER}) \[nranks=({_N})\]"
+    rf"{CALL_NAME.pattern} opCount {_HEX} sendbuff \S{{1,20}} recvbuff \S{{1,20}} (?:acc \S{{1,20}} )?"
+    rf"count \d{{1,15}} {CALL_DETAILS.pattern} {CALL_COMM.pattern}"
 )
-TUNING = _pattern(r"(?:(\w{1,24}): )?\d{1,18} Bytes -> Algo (\w{1,24}) proto (\w{1,24})")
-VERSION = _pattern(r"NCCL version (\d{1,3}\.\d{1,3}\.\d{1,3})")
+PART_OF_A_CALL = _pattern(r"opCount \S{0,20} sendbuff")
+TUNING = _pattern(
+    r"(?:(\w{1,24})(?: \[([\w ]{1,24})\])?: )?\d{1,18} Bytes -> "
+    r"(?:Algo (\w{1,24}) proto (\w{1,24})|(?!Algo )(?:Kernel )?(\w{1,80}))"
+)
+VERSION = _pattern(r"CCL version(?<=([NR])CCL version) {1,8}(?:: )?(\d{1,3}\.\d{1,3}\.\d{1,3})")
 DUPLICATE = _pattern(rf"Duplicate GPU detected ?: rank ({_N}) and rank ({_N}) both on CUDA device ({_HEX})")
 UNNAMED_DUPLICATE = _pattern(r"Multiple (?:ranks detected|Ranks are) using the same GPU")
+# To pass over most lines at once: how the messages above begin, and what counts on a line with no prefix.
+OF_USE = (
+    r"^(?:(?:Channel|Ring) [\d/]+ : +\d+(?:[ .]|$)|Trees \[|Init timings|\d+ coll "
+    r"|(?:\[Rank \d+\] )?(?:\w+ )?comm 0x|(?:[\w \[\]]+: )?\d+ Bytes -> )"
+)
+OF_USE_WITHOUT_IDS = rf"{OF_USE}|^(?:Channel|Ring) "
+OF_USE_ANYWHERE = "CCL version|Init COMPLETE|opCount |GPU detected|the same GPU"
+UNSEEN = _pattern("\x1b\\[[0-9;]{0,24}[mK]|[\\0\ufeff]+")  # Colours, and what joining files leaves.
 
-COLLECTIVES = {
-    "AllReduce": "all_reduce",
-    "AllGather": "all_gather",
-    "ReduceScatter": "reduce_scatter",
-    "Broadcast": "broadcast",
-    "Reduce": "reduce",
-    "AlltoAll": "all_to_all",
-    "AllToAll": "all_to_all",
-    "Gather": "gather",
-    "Scatter": "scatter",
-    "Send": "send",
-    "Recv": "recv",
-}
 DATATYPES = (
     "int8", "uint8", "int32", "uint32", "int64", "uint64", "fp16", "fp32", "fp64", "bf16", "fp8", "fp8",
 )  # fmt: skip
+REDUCTIONS = {"0": "sum", "1": "prod", "2": "max", "3": "min", "4": "avg"}
 ALGORITHMS = dict(
     zip(
         "0123456",
@@ -69,12 +77,26 @@ ALGORITHMS = dict(
 )
 PROTOCOLS = {"0": "LL", "1": "LL128", "2": "SIMPLE"}
 
-_INFO = " NCCL INFO "
-_COLOR = _pattern(r"\x1b\[[0-9;]{0,24}m")
-_DEVICE = _pattern(r"\[(-?\d{1,8})\]")
-_HOST_BACKWARDS = _pattern(r"[\w.-]{1,255}")
-# NCCL prints its version with no line end of its own, so another process's prefix may follow at once.
-_VERSION_TAIL = _pattern(r"^cuda\d{1,2}\.\d(?=\D)")
+_COLLECTIVES = {
+    "allreduce": "all_reduce",
+    "allreducewithbias": "all_reduce",
+    "allgather": "all_gather",
+    "reducescatter": "reduce_scatter",
+    "broadcast": "broadcast",
+    "bcast": "broadcast",
+    "reduce": "reduce",
+    "alltoall": "all_to_all",
+    "alltoallpivot": "all_to_all",
+    "gather": "gather",
+    "scatter": "scatter",
+    "send": "send",
+    "recv": "recv",
+}
+# RCCL puts these before the name of a call that it hands to MSCCL or MSCCL++.
+_HANDED_ON = _pattern(r"^(?:msccl(?:pp|func)?_?)?(?:nccl)?")
+_THREAD_BACKWARDS = _pattern(r"\](\d{1,8}-?)\[ (\d{1,10}):(\d{1,10}):([\w.-]{1,255})")
+# What ends a message that another process's prefix may follow at once. The version has no line end at all.
+_MESSAGE_END = _pattern(r"^\.*(?:cuda\d{1,2}\.\d(?=\D)|(?:COMPLETE|START)(?=.))?")
 
 
 class Printer(NamedTuple):
@@ -86,34 +108,25 @@ class Printer(NamedTuple):
     device: int
 
 
-def messages(line: str) -> Iterator[tuple[Printer | None, str]]:
-    """Each INFO message on a line, with its source if that is legible. Processes may share a line."""
-    if "\x1b" in line:
-        line = _COLOR.sub("", line)
-    before, *texts = line.split(_INFO)
-    for text in texts:
-        words = before.rsplit(" ", 2)
-        yield (_source(words[-2][-300:], words[-1][-12:]) if len(words) > 1 else None), text
-        before = text
+def collective_named(name: str) -> str | None:
+    """The collective that a call or a tuning line names, such as `AllReduce` or `mscclpp_ncclAllReduce`."""
+    return _COLLECTIVES.get(_HANDED_ON.sub("", name.lower()))
+
+
+@lru_cache(maxsize=1 << 15)
+def printer_of(signature: str) -> Printer | None:
+    """The thread that a text ends with, if that is legible."""
+    if not (found := _THREAD_BACKWARDS.match(signature[:-300:-1])):
+        return None
+    device, tid, pid, host = (part[::-1] for part in found.groups())
+    host = _MESSAGE_END.sub("", host)
+    return Printer(host, int(pid), int(tid), int(device)) if host else None
 
 
 def warning_host(line: str) -> str | None:
     """The host that printed a WARN line, if the line still has its prefix."""
     before, found, _ = line.partition(" NCCL WARN ")
-    words = _COLOR.sub("", before).rsplit(" ", 4) if found else []
-    for thread, device in pairwise(words):
-        if source := _source(thread[-300:], device[-12:]):
-            return source.host
+    for thread, device in pairwise(before[-1000:].rsplit(" ", 4) if found else []):
+        if printer := printer_of(f"{thread} {device}"):
+            return printer.host
     return None
-
-
-@lru_cache(maxsize=1 << 15)
-def _source(thread: str, device: str) -> Printer | None:
-    parts = thread.rsplit(":", 2)
-    if len(parts) < 3 or not all(p.isascii() and p.isdigit() and len(p) <= 10 for p in parts[1:]):
-        return None
-    host, number = _HOST_BACKWARDS.match(parts[0][::-1]), _DEVICE.fullmatch(device)
-    if not host or not number:
-        return None
-    name = _VERSION_TAIL.sub("", host[0][::-1].lstrip("."))
-    return Printer(name, int(parts[1]), int(parts[2]), int(number[1]))

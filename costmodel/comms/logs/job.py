@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 
+from costmodel.comms.logs.history import CallHistory
 from costmodel.comms.logs.matching import match_members
+from costmodel.comms.logs.mismatches import Mismatch, find_mismatches
 from costmodel.comms.logs.records import LoggedCommunicator, Scan
 from costmodel.comms.logs.scanner import scan_logs
 from costmodel.outputs.wording import counted, missing_ranks, shortened
@@ -15,14 +18,20 @@ from schedules.errors import InputError
 
 CALLS_ADVICE = "Run the job with NCCL_DEBUG=INFO and NCCL_DEBUG_SUBSYS=INIT,GRAPH,COLL."
 
+_HISTORY_IN_MEMORY = 1 << 23
+
 
 @dataclass(frozen=True)
 class JobLog:
-    """The communicators of a job, largest first, with the raw findings and a sentence for each gap."""
+    """The communicators of a job, largest first, with the raw findings and a sentence for each gap.
+
+    `mismatches` has the calls on which the ranks of a communicator disagree.
+    """
 
     communicators: list[LoggedCommunicator]
     scan: Scan
     notes: list[str]
+    mismatches: list[Mismatch] = field(default_factory=list)
 
 
 def read_logs(paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> JobLog:
@@ -31,14 +40,24 @@ def read_logs(paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) 
     Raises `InputError` if a file cannot be read or if none holds anything from NCCL.
     """
     files = [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
-    scan = scan_logs(files)
+    try:
+        with SpooledTemporaryFile(_HISTORY_IN_MEMORY) as file:
+            history = CallHistory(file)
+            scan = scan_logs(files, history)
+            communicators = match_members(scan.members)
+            mismatches, doubts = find_mismatches(communicators, scan, history)
+    except OSError as error:
+        raise InputError(
+            f"The order of the calls cannot be kept in a temporary file: {error.strerror or error}. "
+            "Set TMPDIR to a folder with room."
+        ) from None
     if not scan.counts and not scan.duplicate_gpu_detected:
         raise InputError(
             f"{shortened(files, 3) or 'No log was given'}: no NCCL output found. "
             "Give the output of a job that ran with NCCL_DEBUG=INFO."
         )
-    communicators = match_members(scan.members)
-    return JobLog(communicators, scan, [*_gaps_in_communicators(communicators), *_gaps_in_lines(scan)])
+    notes = [*doubts, *_gaps_in_communicators(communicators), *_gaps_in_lines(scan)]
+    return JobLog(communicators, scan, notes, mismatches)
 
 
 def _gaps_in_communicators(communicators: list[LoggedCommunicator]) -> Iterator[str]:
@@ -57,7 +76,7 @@ def _gaps_in_communicators(communicators: list[LoggedCommunicator]) -> Iterator[
         "The ring order is not in the log (rank 0 prints it)": (
             c for c in ranked if c.size > 1 and not c.rings
         ),
-        "NCCL printed only the start of the ring order": (c for c in ranked if any(r.cut for r in c.rings)),
+        "The log has only the start of the ring order": (c for c in ranked if any(r.cut for r in c.rings)),
         "There is no bus id, so GPUs are known only by their numbers": (
             c for c in ranked if not c.first.bus_id
         ),
@@ -74,6 +93,11 @@ def _gaps_in_lines(scan: Scan) -> Iterator[str]:
         yield f"An init started and did not complete, so the job failed there or the log is cut: {who}."
     if scan.unnamed_duplicate:
         yield "Several ranks were on one GPU. From 2.30 NCCL's warning is read without its ranks or device."
+    if counts["torn"]:
+        yield (
+            f"Another process cut into {counted(counts['torn'], 'line')}, and what could be joined again was "
+            "read. NCCL_DEBUG_FILE=nccl.%h.%p.log gives each process a file of its own."
+        )
     if damaged := counts["init_complete"] - counts["init_parsed"]:
         yield f"{counted(damaged, 'Init COMPLETE line')} could not be read: damaged, or of an unknown form."
     if counts["init_repeated"]:
@@ -85,6 +109,8 @@ def _gaps_in_lines(scan: Scan) -> Iterator[str]:
         yield f"{counted(counts['coll_damaged'], 'call line')} could not be read, and had to be left out."
     if counts["coll_unknown"]:
         yield f"Left out: {counted(counts['coll_unknown'], 'call')} of an unknown collective, type or root."
+    if counts["tuning_unknown"]:
+        yield f"Left out: {counted(counts['tuning_unknown'], 'tuning line')}, damaged or of an unknown form."
     if scan.size_bits:
         yield f"Calls have too many sizes to keep, so each is rounded by up to {2.0**-scan.size_bits:.1%}."
     if not counts["coll"]:

@@ -22,6 +22,7 @@ _WINDOW = 64
 def match_members(members: list[Member]) -> list[LoggedCommunicator]:
     """The communicators, named c0, c1 and so on: the largest first, and then by first mention."""
     positions = _positions(members)
+    _name_grown(members)
     owner: dict[Member, LoggedCommunicator] = {}
     communicators = _from_calls([m for m in members if m.rank is None], positions)
     for generation in _generations(m for m in members if m.rank is not None):
@@ -43,6 +44,9 @@ def match_members(members: list[Member]) -> list[LoggedCommunicator]:
                 communicator.parent = next(filter(None, parents), None)
                 owner.update(dict.fromkeys(communicator.members.values(), communicator))
                 communicators.append(communicator)
+    for member in members:
+        if member.grown_from:
+            owner[member].parent = owner.get(member.grown_from)
     communicators.sort(key=lambda c: (-c.size, min(member.lines[1] for member in c.members.values())))
     for number, communicator in enumerate(communicators):
         communicator.name = f"c{number}"
@@ -52,6 +56,17 @@ def match_members(members: list[Member]) -> list[LoggedCommunicator]:
 def host_order(host: str) -> list[str]:
     """A sort key that puts `node2` before `node10`."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", host)]
+
+
+def _name_grown(members: list[Member]) -> None:
+    """Without their `Init START`, the old ranks of a grown communicator take the id of those that joined."""
+    ids: dict[int, set[str]] = defaultdict(set)
+    for member in members:
+        if member.grown and member.comm_id:
+            ids[member.size].add(member.comm_id)
+    for member in members:
+        if member.grown and not member.comm_id and len(ids[member.size]) == 1:
+            (member.comm_id,) = ids[member.size]
 
 
 def _positions(members: list[Member]) -> dict[Hashable, int]:

@@ -3,11 +3,29 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 Gpu = tuple[str, str]
 Evidence = Literal["commId", "split", "order", "connections", "guess", "calls"]
+
+ROOTED = frozenset({"broadcast", "reduce", "gather", "scatter"})
+TRANSFERS = frozenset({"send", "recv"})
+
+
+class CallKind(NamedTuple):
+    """All of a call but its count. `reduction` is None, and `root` is 0, where the call has none."""
+
+    collective: str
+    dtype: str
+    reduction: str | None
+    root: int
+
+    @property
+    def is_rooted(self) -> bool:
+        return self.collective in ROOTED
 
 
 class LoggedCall(NamedTuple):
@@ -65,14 +83,17 @@ class Member:
     bus_id: str | None = None
     comm_id: str | None = None
     split: LoggedSplit | None = None
-    lines: tuple[int, int] = (0, 0)  # The first and last line of its init, counted over all files.
-    rings: tuple[RingOrder, ...] = ()
+    grown: bool = False  # Whether `ncclCommGrow` made it. A rank that joins has no `grown_from`.
+    grown_from: Member | None = None
+    lines: tuple[int, int] = (0, 0)  # The first and last message of its init, counted over all files.
+    rings: dict[int, tuple[int, ...]] | None = None  # By channel, on the rank that printed them.
+    next_ranks: tuple[int, ...] = ()  # The rank after it in the ring of each channel.
     peers: tuple[Peer, ...] = ()
     n_nodes: int | None = None
     n_channels: int | None = None
     init_s: float | None = None
     ended: str | None = None
-    calls: dict[LoggedCall, int] = field(default_factory=dict)
+    calls: Mapping[LoggedCall, int] = field(default_factory=dict)  # Members that agree may share one.
 
     @property
     def worker(self) -> tuple[str, int, int]:
@@ -116,9 +137,30 @@ class LoggedCommunicator:
         """In the order of their lowest ranks."""
         return list(dict.fromkeys(member.host for member in self.members.values()))
 
-    @property
+    @cached_property
     def rings(self) -> tuple[RingOrder, ...]:
-        return next((member.rings for member in self.members.values() if member.rings), ())
+        """As rank 0 printed them. Where that is cut or missing, as each rank's neighbours give them."""
+        printed = next((member.rings for member in self.members.values() if member.rings), {})
+        orders = {channel: order[: self.size] for channel, order in printed.items()}
+        for channel in range(len(self.first.next_ranks) if self.complete else 0):
+            start = orders.get(channel, ())
+            if len(start) < self.size and (order := self._followed(channel)) and order[: len(start)] == start:
+                orders[channel] = order
+        channels: dict[tuple[int, ...], list[int]] = {}
+        for channel, order in sorted(orders.items()):
+            channels.setdefault(order, []).append(channel)
+        return tuple(
+            RingOrder(order, tuple(same), len(order) < self.size) for order, same in channels.items()
+        )
+
+    def _followed(self, channel: int) -> tuple[int, ...]:
+        """The ring that leads from rank 0 through every member and back, or none."""
+        following = {r: m.next_ranks[channel] for r, m in self.members.items() if channel < len(m.next_ranks)}
+        order, rank = [], 0
+        while rank in following:
+            order.append(rank)
+            rank = following.pop(rank)
+        return tuple(order) if rank == 0 and len(order) == self.size else ()
 
 
 @dataclass
@@ -126,6 +168,7 @@ class Scan:
     """All that is kept from one pass over some logs."""
 
     members: list[Member] = field(default_factory=list)
+    library: str = "NCCL"
     versions: set[str] = field(default_factory=set)
     duplicates: list[Duplicate] = field(default_factory=list)
     unnamed_duplicate: bool = False

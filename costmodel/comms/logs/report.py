@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
-from costmodel.comms.logs.calls import ROOTED, operations
+from costmodel.comms.logs.calls import operations
 from costmodel.comms.logs.job import JobLog
-from costmodel.comms.logs.records import LoggedCommunicator, Member
+from costmodel.comms.logs.mismatches import Mismatch
+from costmodel.comms.logs.records import ROOTED, LoggedCommunicator, Member
 from costmodel.comms.logs.workload import Price
 from costmodel.inputs.units import format_size, format_time
 from costmodel.outputs.escape import terminal_text
@@ -31,6 +33,7 @@ def log_json(log: JobLog, price: Price | None = None) -> dict[str, Any]:
         **{
             f"{kind}_lines": scan.counts[kind] for kind in ("ring", "trees", "init_timings", "coll", "tuning")
         },
+        "mismatches": [_mismatch(mismatch) for mismatch in log.mismatches],
         "by_size": _by_size(log),
         "communicators": [_communicator(communicator) for communicator in log.communicators],
         "splits": [
@@ -64,7 +67,7 @@ def log_text(log: JobLog, price: Price | None = None) -> str:
     """Tables for a terminal. Long lists are shortened; `log_json` has them whole."""
     hosts = {member.host for member in log.scan.members}
     title = (
-        f"NCCL {', '.join(_versions(log)) or 'of unknown version'}: "
+        f"{log.scan.library} {', '.join(_versions(log)) or 'of unknown version'}: "
         f"{counted(len(log.communicators), 'communicator')} on {counted(len(hosts), 'host')}"
     )
     tuning = [(*choice, calls) for choice, calls in sorted(log.scan.tuning.items())]
@@ -73,6 +76,7 @@ def log_text(log: JobLog, price: Price | None = None) -> str:
     ]
     sections = [
         [title],
+        _mismatch_lines(log.mismatches),
         _table("Communicators", "name, size, seen, matched by, hosts, devices", _communicator_rows(log)),
         _table("Splits", "name, parent, color, parent ranks, keys", _split_rows(log)),
         _table("Rings", "name, channels, order", _ring_rows(log)),
@@ -91,6 +95,35 @@ def _versions(log: JobLog) -> list[str]:
 
 def _finite(seconds: float) -> float | None:
     return seconds if math.isfinite(seconds) else None
+
+
+def _mismatch(mismatch: Mismatch) -> dict[str, Any]:
+    return {
+        "communicator": mismatch.communicator.name,
+        "op_count": mismatch.sides[0].op_count,
+        "calls": [
+            {
+                "ranks": [member.rank for member in side.members],
+                "processes": [f"{member.host}:{member.pid}" for member in side.members],
+                "collective": side.kind.collective,
+                "count": side.elements,
+                "dtype": side.kind.dtype,
+                "reduction": side.kind.reduction,
+                "root": side.kind.root if side.kind.is_rooted else None,
+                "op_count": side.op_count,
+            }
+            for side in mismatch.sides
+        ],
+        "text": str(mismatch),
+    }
+
+
+def _mismatch_lines(mismatches: list[Mismatch]) -> list[str]:
+    lines = []
+    for name, same in groupby(mismatches, lambda mismatch: mismatch.communicator.name):
+        own = [f"- {mismatch}" for mismatch in same]
+        lines += own if len(own) <= 4 else [*own[:3], f"- {name} has {len(own) - 3} more in the JSON."]
+    return ["Mismatches: ranks disagree on a call, which hangs a job", *lines] if lines else []
 
 
 def _by_size(log: JobLog) -> dict[str, Any]:

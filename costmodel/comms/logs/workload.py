@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from costmodel.comms.logs.calls import ROOTED, Operation, operations
+from costmodel.comms.logs.calls import Operation, operations
 from costmodel.comms.logs.job import CALLS_ADVICE, JobLog
 from costmodel.comms.logs.placement import place
+from costmodel.comms.logs.records import ROOTED
 from costmodel.inputs.yaml_files import dump_yaml
 from costmodel.outputs.files import write_text
 from costmodel.outputs.wording import shortened

@@ -1,0 +1,101 @@
+"""What a thread prints on its way to `Init COMPLETE`, in lines that name no communicator."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from costmodel.comms.logs import formats
+from costmodel.comms.logs.formats import Printer
+from costmodel.comms.logs.records import Member, Peer
+
+_MAX_SETUPS = 1 << 16
+_MAX_CHANNELS = 128
+_MAX_PEERS = 16
+
+
+class ChannelLine(NamedTuple):
+    """One of three things: a ring's whole order, a rank with the next in a ring, or a connection's ends."""
+
+    channel: int
+    order: tuple[int, ...] = ()
+    neighbours: tuple[int, int] | None = None
+    ends: dict[Peer, None] | None = None
+
+
+@dataclass(slots=True)
+class Setup:
+    first_line: int
+    rings: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    neighbours: dict[int, tuple[int, int]] = field(default_factory=dict)  # By channel: a rank, and its next.
+    ends: dict[Peer, None] = field(default_factory=dict)
+    n_nodes: int | None = None
+    n_channels: int | None = None
+
+
+class Setups:
+    """The setup that each thread is in."""
+
+    def __init__(self, counts: Counter[str]) -> None:
+        self._counts = counts
+        self._open: dict[Printer, Setup] = {}
+
+    def of(self, source: Printer, line: int) -> Setup:
+        if source not in self._open:
+            if len(self._open) >= _MAX_SETUPS:  # Threads that connect late never complete an init.
+                self._open = dict(list(self._open.items())[_MAX_SETUPS // 2 :])
+            self._open[source] = Setup(line)
+        return self._open[source]
+
+    def add(self, source: Printer, line: int, said: ChannelLine) -> None:
+        setup = self._open.get(source) or self.of(source, line)
+        if said.neighbours:
+            setup.neighbours[said.channel] = said.neighbours
+        elif said.order:
+            self._counts["ring"] += 1
+            if said.channel == 0:
+                setup.rings.clear()
+            setup.rings[said.channel] = said.order
+        elif said.ends and len(setup.ends) < _MAX_PEERS:
+            setup.ends |= said.ends
+
+    def close(self, source: Printer, line: int, member: Member) -> None:
+        """Give a thread's setup to the member whose init it has completed."""
+        setup = self._open.pop(source, None) or Setup(line)
+        member.lines = setup.first_line, line
+        member.n_nodes, member.n_channels = setup.n_nodes, setup.n_channels
+        if member.bus_id and not member.comm_id and not member.split:
+            member.peers = tuple(peer for peer in setup.ends if peer.rank != member.rank)
+        member.rings = setup.rings or None
+        following: list[int] = []
+        while (pair := setup.neighbours.get(len(following))) and pair[0] == member.rank:
+            following.append(pair[1])
+        member.next_ranks = tuple(following)
+
+
+def read_channel(text: str) -> ChannelLine | None:
+    """What a message that begins `Channel 00 :` or `Ring 00 :` says, or None for any other."""
+    if not text.startswith(("Channel ", "Ring ")):
+        return None
+    return _read_channel(text) if len(text) < 256 else _read_channel.__wrapped__(text)
+
+
+@lru_cache(maxsize=1 << 15)
+def _read_channel(text: str) -> ChannelLine | None:
+    name, _, rest = text.partition(" :")
+    if not (found := formats.CHANNEL.fullmatch(name)) or (channel := int(found[1])) >= _MAX_CHANNELS:
+        return None
+    if found := formats.NEIGHBOURS.match(rest):
+        return ChannelLine(channel, neighbours=(int(found[1]), int(found[2])))
+    if found := formats.CONNECTION.match(rest):
+        local = "via NET" not in found[5] and "via COLLNET" not in found[5]
+        return ChannelLine(
+            channel, ends={Peer(int(found[k]), found[k + 1].lower(), local): None for k in (1, 3)}
+        )
+    if found := formats.RING.match(rest):
+        ranks = tuple(map(int, found[1].split()))
+        # The dots may have cut the last number short.
+        return ChannelLine(channel, order=ranks[:-1] if found[2] == "..." else ranks)
+    return None
