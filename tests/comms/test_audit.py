@@ -1,5 +1,6 @@
 import csv
 import shutil
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -15,21 +16,23 @@ def write_row(path, row):
         csv.writer(file).writerows([row, row.values()])
 
 
-def make_run(folder, n):
+def make_run(folder, n, per_host=None):
     """A clean run, worked out without Communicator. Keys fall, so the split reverses each colour."""
+    k = per_host or n
     for r in range(n):
         parity, pair = range(r % 2, n, 2), range(r - r % 2, min(n, r - r % 2 + 2))
         shared = {"world_size": n, "world_sum": n * (n + 1) / 2, "correct": "True"}
         native = {
-            "global_rank": r, "cuda_device": r, "pci_bus_id": f"0000:{r + 26:X}:00.0", "unique_id_hash": "7",
+            "global_rank": r, "cuda_device": r, "pci_bus_id": f"0000:{r % k + 26:X}:00.0",
             "comm_count": n, "comm_rank": r, "comm_device": r, "color": r % 2, "key": n - r,
             "split_count": len(parity), "split_rank": parity[::-1].index(r), "split_device": r,
-            "split_sum": sum(parity) + len(parity), "init_ms": 100 + r,
+            "split_sum": sum(parity) + len(parity), "init_ms": 100 + r, "unique_id_hash": "7",
         }  # fmt: skip
         write_row(folder / f"raw/native/rank{r}.csv", native | shared)
-        for name, devices in (("default", range(n)), ("remap", range(n)[::-1])):
-            row = {"rank": r, "local_rank": r, "visible_device_ordinal": r, "physical_uuid": f"u{devices[r]}"}
-            row["physical_pci_bus_id"] = f"00000000:{devices[r] + 26:02x}:00.0"
+        for name, devices in (("default", range(k)), ("remap", range(k)[::-1])):
+            row = {"rank": r, "local_rank": r % k, "visible_device_ordinal": r % k}
+            row["physical_uuid"] = f"u{r // k}-{devices[r % k]}"
+            row["physical_pci_bus_id"] = f"00000000:{devices[r % k] + 26:02x}:00.0"
             row["cuda_visible_devices"] = ",".join(map(str, devices))
             for kind, group in (("parity", parity), ("pair", pair)):
                 row[f"{kind}_members"] = "-".join(map(str, group))
@@ -45,6 +48,19 @@ def make_run(folder, n):
 def doctor(folder, file, **cells):
     (row,) = csv.DictReader((folder / file).read_text().splitlines())
     write_row(folder / file, row | cells)
+
+
+OPTIONAL = (
+    "world_size", "local_rank", "visible_device_ordinal", "cuda_visible_devices", "physical_uuid",
+    "parity_members", "pair_members", "parity_group_rank", "pair_group_rank",
+)  # fmt: skip
+
+
+def drop(folder, columns, files="*/rank*.csv"):
+    for path in folder.glob(f"raw/{files}"):
+        (row,) = csv.DictReader(path.read_text().splitlines())
+        write_row(path, {column: cell for column, cell in row.items() if column not in columns})
+    return folder
 
 
 def failures(folder):
@@ -65,6 +81,7 @@ def run(request, tmp_path):
 
 def test_a_clean_run_passes(run):
     assert failures(run) == []
+    assert failures(drop(run, OPTIONAL)) == []
 
 
 @pytest.mark.parametrize("n", [2, 4, 7, 12])
@@ -102,6 +119,51 @@ def test_a_doctored_cell_fails_its_check_only(run, folder, column, value, check)
     found = failures(run)
     assert (file, 3) in [failure[1:] for failure in found]
     assert all(name.startswith(check) for name, _, _ in found)
+
+
+def test_a_run_with_only_the_columns_that_its_results_need(cli, tmp_path):
+    result = cli("comms", "--run-dir", Path(__file__).parent / "files/minimal-run", "--out", "out")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "10 of 10 checks passed" in result.stdout and "DEVICES | not checked" in result.stdout
+    assert "pytorch_remap_init_nranks4,4" in (tmp_path / "out/summary.csv").read_text()
+
+
+@pytest.mark.parametrize("files", ["*/rank*.csv", "pytorch_remap/rank*.csv", "*/rank1.csv"])
+def test_optional_columns_may_go_one_by_one(tmp_path, files):
+    run = make_run(tmp_path, 3)
+    for column in OPTIONAL:
+        assert failures(drop(run, [column], files)) == [], column
+
+
+@pytest.mark.parametrize("column", sorted(set(OPTIONAL) - {"local_rank", "visible_device_ordinal"}))
+def test_an_optional_column_is_checked_where_it_is_given(tmp_path, column):
+    run, file = drop(make_run(tmp_path, 4), set(OPTIONAL) - {column}), "raw/pytorch_remap/rank3.csv"
+    assert failures(run) == []
+    doctor(run, file, **{column: 9})
+    assert [failure[1:] for failure in failures(run)] == [(file, 3)]
+
+
+@pytest.mark.parametrize("name", ["native", "pytorch_default"])
+def test_without_a_world_size_a_missing_last_rank_and_wrong_sums_still_show(tmp_path, name):
+    run = drop(make_run(tmp_path, 4), OPTIONAL)
+    for rank in range(4):
+        doctor(run, f"raw/{name}/rank{rank}.csv", world_sum=15)
+    assert {check for check, _, _ in failures(run)} == {"world sums"}
+    (drop(make_run(tmp_path, 4), OPTIONAL) / f"raw/{name}/rank3.csv").unlink()
+    assert "no row for rank 3 of 4" in str(*audit_run(run).checks["every rank reported once"])
+
+
+def test_hosts_that_nothing_names_may_repeat_their_bus_ids(tmp_path):
+    assert failures(make_run(tmp_path, 8, per_host=4)) == []
+    audit = audit_run(drop(tmp_path, OPTIONAL))
+    assert audit.passed and sum("taken to have 4 ranks" in note for note in audit.notes) == 3
+    doctor(tmp_path, "raw/native/rank5.csv", pci_bus_id="0000:1A:00.0")
+    assert ("a GPU for each rank", "raw/native/rank5.csv", 5) in failures(tmp_path)
+
+
+def test_a_column_that_the_results_need_is_asked_for(tmp_path):
+    with pytest.raises(InputError, match=r"rank0\.csv.*pair_sum"):
+        audit_run(drop(make_run(tmp_path, 2), ["pair_sum"]))
 
 
 def test_two_ranks_on_one_gpu(run):
@@ -157,7 +219,7 @@ def test_no_rank_rows_is_bad_input(tmp_path):
 
 @given(data=st.data())
 def test_damaged_cells_raise_only_input_error(tmp_path, data):
-    run = make_run(tmp_path, 2)
+    run = drop(make_run(tmp_path, 2), data.draw(st.sampled_from([(), OPTIONAL])))
     file = f"raw/{data.draw(st.sampled_from(['native', 'pytorch_remap']))}/rank1.csv"
     column = data.draw(st.sampled_from((run / file).read_text().splitlines()[0].split(",")))
     doctor(

@@ -7,7 +7,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from schedules.communicator import Communicator, parse_mapping
 from schedules.errors import InputError
 
 _EXACT_IN_FP32 = 1 << 24
+_FOLLOWING = "GPUs follow CUDA_VISIBLE_DEVICES"
 
 
 class Failure(NamedTuple):
@@ -33,11 +34,15 @@ class Failure(NamedTuple):
 
 @dataclass(frozen=True)
 class Audit:
-    """An experiment, each check's failures by the check's name, and remarks that fail nothing."""
+    """An experiment, each check's failures by the check's name, and remarks that fail nothing.
+
+    `skipped` names the checks for which the run gives no column.
+    """
 
     experiment: Experiment
     checks: dict[str, list[Failure]]
     notes: list[str]
+    skipped: list[str] = field(default_factory=list)
 
     @property
     def passed(self) -> bool:
@@ -48,7 +53,14 @@ def audit_run(folder: str | os.PathLike[str]) -> Audit:
     """Run every check on a run folder. Raises `InputError` only if the files cannot be read."""
     experiment = read_experiment(folder)
     checks = {name: list(check(experiment)) for name, check in _CHECKS.items()}
-    return Audit(experiment, checks, [note for run in experiment.runs for note in _log_notes(run)])
+    notes = [note for run in experiment.runs for note in _notes(run)]
+    rows = [*experiment.default.rows, *experiment.remap.rows]
+    if checks[_FOLLOWING] or any(row.has("cuda_visible_devices") for row in rows):
+        return Audit(experiment, checks, notes)
+    notes.append(
+        "The PyTorch runs have no column cuda_visible_devices, so the GPUs are not checked against it."
+    )
+    return Audit(experiment, checks, notes, [_FOLLOWING])
 
 
 def pytorch_groups(size: int) -> dict[str, list[Communicator]]:
@@ -66,7 +78,10 @@ def _total(group: Communicator) -> int:
 
 
 def _expect(row: Row, **expected: int) -> Iterator[Failure]:
+    """Check those of the columns that the row has."""
     for column, value in expected.items():
+        if not row.has(column):
+            continue
         tolerance = 1e-5 if value > _EXACT_IN_FP32 else 0
         if not row.text(column) or not math.isclose(row.number(column), value, rel_tol=tolerance):
             found = excerpt(row.text(column)) or "empty"
@@ -178,7 +193,7 @@ def _group(run: ExperimentRun, kind: str, group: Communicator) -> Iterator[Failu
     for group_rank, member in enumerate(group.members):
         if row := run.by_rank.get(member):
             found = row.text(f"{kind}_members")
-            if "-".join(re.findall(r"\d+", found)) != members:
+            if row.has(f"{kind}_members") and "-".join(re.findall(r"\d+", found)) != members:
                 yield Failure(
                     row.file,
                     member,
@@ -200,38 +215,48 @@ def _visible(text: str) -> tuple[int, ...] | None:
 
 
 def _visible_devices(experiment: Experiment) -> Iterator[Failure]:
-    """A device number must lead to the same GPU in both runs."""
-    first: dict[tuple[str, int], Row] = {}
+    """A device number must lead to the same bus id in both runs, and a bus id to the same uuid."""
+    by_number: dict[tuple[str, int], Row] = {}
+    by_bus_id: dict[tuple[str, str], Row] = {}
     for run in (experiment.default, experiment.remap):
+        on_host: Counter[str] = Counter()
         for rank, row in run.by_rank.items():
-            yield from _expect(row, visible_device_ordinal=row.integer("local_rank"))
-            listed, ordinal = row.text("cuda_visible_devices"), row.integer("local_rank")
-            if "GPU-" in listed or "MIG-" in listed:
-                continue
-            devices = (
-                range(run.size)
-                if listed.lower() in ("", "unset", "<unset>", "none", "all")
-                else _visible(listed)
-            )
-            if not devices or not 0 <= ordinal < len(devices):
-                yield Failure(
-                    row.file,
-                    rank,
-                    f'cuda_visible_devices "{excerpt(listed)}" has no device for local rank {ordinal}',
-                )
-                continue
-            other = first.setdefault((run.host(row), devices[ordinal]), row)
-            for column, same in (
-                ("physical_pci_bus_id", row.bus_id() == other.bus_id()),
-                ("physical_uuid", row.text("physical_uuid").lower() == other.text("physical_uuid").lower()),
-            ):
-                if not same:
-                    yield Failure(
-                        row.file,
-                        rank,
-                        f"{column} is {excerpt(row.text(column))}, but cuda_visible_devices selects device "
-                        f"{devices[ordinal]}, which is {excerpt(other.text(column))} in {other.file}",
-                    )
+            host = run.host(row)
+            given = next(filter(row.has, ("local_rank", "visible_device_ordinal")), None)
+            ordinal = row.integer(given) if given else on_host[host] if len(run.by_rank) == run.size else None
+            on_host[host] += 1
+            if ordinal is not None:
+                yield from _expect(row, visible_device_ordinal=ordinal)
+                if row.has("cuda_visible_devices"):
+                    yield from _selected_gpu(row, host, ordinal, run.size, by_number)
+            if row.has("physical_uuid"):
+                other = by_bus_id.setdefault((host, row.bus_id()), row)
+                uuid, known = row.text("physical_uuid"), other.text("physical_uuid")
+                if uuid.lower() != known.lower():
+                    problem = f"physical_uuid is {excerpt(uuid)}, but that bus id has {excerpt(known)}"
+                    yield Failure(row.file, rank, f"{problem} in {other.file}")
+
+
+def _selected_gpu(
+    row: Row, host: str, ordinal: int, size: int, first: dict[tuple[str, int], Row]
+) -> Iterator[Failure]:
+    listed, column = row.text("cuda_visible_devices"), "physical_pci_bus_id"
+    if "GPU-" in listed or "MIG-" in listed:
+        return
+    devices = range(size) if listed.lower() in ("", "unset", "<unset>", "none", "all") else _visible(listed)
+    if not devices or not 0 <= ordinal < len(devices):
+        yield Failure(
+            row.file,
+            row.rank,
+            f'cuda_visible_devices "{excerpt(listed)}" has no device for local rank {ordinal}',
+        )
+    elif (other := first.setdefault((host, devices[ordinal]), row)).bus_id() != row.bus_id():
+        yield Failure(
+            row.file,
+            row.rank,
+            f"{column} is {excerpt(row.text(column))}, but cuda_visible_devices selects device "
+            f"{devices[ordinal]}, which is {excerpt(other.text(column))} in {other.file}",
+        )
 
 
 def _remap_changed(experiment: Experiment) -> Iterator[Failure]:
@@ -255,12 +280,14 @@ def _duplicate_diagnostic(experiment: Experiment) -> Iterator[Failure]:
         yield Failure(PROBE, None, 'there is no "Duplicate GPU detected" warning')
 
 
-def _log_notes(run: ExperimentRun) -> Iterator[str]:
+def _notes(run: ExperimentRun) -> Iterator[str]:
     """Logs are optional and may be left from an earlier launch, so they fail no check."""
     logged: dict[int | None, set[str | None]] = {}
     for member in run.scan.members:
         if member.size == run.size and member.bus_id and not member.split:
             logged.setdefault(member.rank, set()).add(member.bus_id)
+    if per_host := run.assumed_ranks_per_host:
+        yield f"{run.folder} names no hosts and repeats bus ids, so a host is taken to have {per_host} ranks."
     if not run.scan.counts["init_complete"]:
         yield f"{run.folder} has no log with an Init COMPLETE line."
     for rank, row in run.by_rank.items():
@@ -277,7 +304,7 @@ _CHECKS: dict[str, Callable[[Experiment], Iterator[Failure]]] = {
     "split ranks, counts, devices and sums": _splits,
     "world sums": _world_sums,
     "parity and pair groups": _groups,
-    "GPUs follow CUDA_VISIBLE_DEVICES": _visible_devices,
+    _FOLLOWING: _visible_devices,
     "the remap changed the physical mapping": _remap_changed,
     "the duplicate-GPU diagnostic appeared": _duplicate_diagnostic,
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections import Counter
@@ -18,15 +19,15 @@ from schedules.errors import InputError
 MAX_RANKS = 1 << 20
 PROBE = "raw/duplicate.stdout"
 
+# What the results need. Other columns are checked where they are given.
 _NATIVE_COLUMNS = (
-    "global_rank", "world_size", "cuda_device", "pci_bus_id", "unique_id_hash", "comm_count", "comm_rank",
-    "comm_device", "color", "key", "split_count", "split_rank", "split_device", "world_sum", "split_sum",
-    "init_ms", "correct",
+    "global_rank", "cuda_device", "pci_bus_id", "unique_id_hash", "comm_count", "comm_rank", "comm_device",
+    "color", "key", "split_count", "split_rank", "split_device", "world_sum", "split_sum", "init_ms",
+    "correct",
 )  # fmt: skip
 _PYTORCH_COLUMNS = (
-    "rank", "local_rank", "world_size", "visible_device_ordinal", "physical_pci_bus_id",
-    "cuda_visible_devices", "parity_members", "parity_group_rank", "parity_group_size", "parity_sum",
-    "pair_members", "pair_group_rank", "pair_group_size", "pair_sum", "world_sum", "correct",
+    "rank", "physical_pci_bus_id", "parity_group_size", "parity_sum", "pair_group_size", "pair_sum",
+    "world_sum", "correct",
 )  # fmt: skip
 _BUS_ID = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{1,2}):([0-9a-f]{1,2})\.([0-9a-f])")
 
@@ -43,6 +44,9 @@ class Row:
     @cached_property
     def rank(self) -> int:
         return self.integer(self.rank_column)
+
+    def has(self, column: str) -> bool:
+        return column in self.table.columns
 
     def text(self, column: str) -> str:
         """A cell as it is spelt, or "" if there is no such column."""
@@ -77,7 +81,7 @@ class Row:
 
 @dataclass(frozen=True)
 class ExperimentRun:
-    """One launch: its rows in rank order, the world size that most of them give, and its NCCL logs."""
+    """One launch: its rows in rank order, the size of its world, and its NCCL logs."""
 
     name: str
     rows: list[Row]
@@ -98,10 +102,23 @@ class ExperimentRun:
         return ranks
 
     def host(self, row: Row) -> str:
-        """A name for the rank's host: the CSVs have none, so it comes from the logs or the local rank."""
+        """A name for the rank's host. The CSVs have none, but the local rank, logs or bus ids show it."""
         if row.text("local_rank"):
             return str(row.rank - row.integer("local_rank"))
+        if self.assumed_ranks_per_host:
+            return str(row.rank - row.rank % self.assumed_ranks_per_host)
         return self._logged_hosts.get(row.rank) or next(iter(self._logged_hosts.values()), "")
+
+    @cached_property
+    def assumed_ranks_per_host(self) -> int | None:
+        """Where nothing names the hosts, and each run of so many ranks has the same few bus ids."""
+        if len(self._logged_hosts) == self.size or any(row.text("local_rank") for row in self.rows):
+            return None
+        n_ids = len({row.bus_id() for row in self.by_rank.values()})
+        if not 1 < n_ids < len(self.by_rank) or self.size % n_ids:
+            return None
+        places = {(rank // n_ids, row.bus_id()) for rank, row in self.by_rank.items()}
+        return n_ids if len(places) == len(self.by_rank) else None
 
     @cached_property
     def _logged_hosts(self) -> dict[int | None, str]:
@@ -127,15 +144,18 @@ def read_experiment(folder: str | os.PathLike[str]) -> Experiment:
     root = Path(folder)
     if not os.path.isdir(root):
         raise InputError(f"{root} is not a folder. Name the folder that holds raw/native.")
+    native = _read_run(root, "native", _NATIVE_COLUMNS)
     return Experiment(
-        _read_run(root, "native", _NATIVE_COLUMNS),
-        _read_run(root, "pytorch_default", _PYTORCH_COLUMNS),
-        _read_run(root, "pytorch_remap", _PYTORCH_COLUMNS),
+        native,
+        _read_run(root, "pytorch_default", _PYTORCH_COLUMNS, native.size),
+        _read_run(root, "pytorch_remap", _PYTORCH_COLUMNS, native.size),
         scan_logs([root / PROBE]) if os.path.exists(root / PROBE) else None,
     )
 
 
-def _read_run(root: Path, name: str, columns: tuple[str, ...]) -> ExperimentRun:
+def _read_run(
+    root: Path, name: str, columns: tuple[str, ...], native_size: int | None = None
+) -> ExperimentRun:
     folder = root / "raw" / name
     rows = []
     for path in sorted(folder.glob("rank*.csv")):
@@ -149,8 +169,25 @@ def _read_run(root: Path, name: str, columns: tuple[str, ...]) -> ExperimentRun:
             "raw/pytorch_default and raw/pytorch_remap. To read NCCL logs, name the files."
         )
     rows.sort(key=lambda row: row.rank)
-    claims = Counter(row.integer("world_size") for row in rows)
-    size = max(claims, key=lambda claim: (claims[claim], claim == len(rows)))
+    size = _world_size(rows, native_size)
     if not 1 <= size <= MAX_RANKS:
-        raise InputError(f"{folder}: world_size is {excerpt(size)}. A run has 1 to {MAX_RANKS:,} ranks.")
+        raise InputError(f"{folder}: the world size is {excerpt(size)}. A run has 1 to {MAX_RANKS:,} ranks.")
     return ExperimentRun(name, rows, size, scan_logs(sorted(folder.glob("*.log"))))
+
+
+def _world_size(rows: list[Row], native_size: int | None) -> int:
+    """What most rows give as `world_size`. Without that column, what two of three signs agree on.
+
+    The rows alone would hide that the last rank never reported.
+    """
+
+    def commonest(claims: list[int]) -> int:
+        counts = Counter(claims)
+        return max(counts, key=lambda claim: (counts[claim], claim == len(rows)))
+
+    if given := [row.integer("world_size") for row in rows if row.has("world_size")]:
+        return commonest(given)
+    counted = native_size or commonest([row.integer("comm_count") for row in rows])
+    sums = [row.number("world_sum") for row in rows if row.text("world_sum")]
+    summed = [math.isqrt(2 * int(total)) for total in sums if 1 <= total < math.inf]  # 1 + 2 + ... + n.
+    return counted if summed and commonest(summed) == counted else rows[-1].rank + 1

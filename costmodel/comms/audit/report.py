@@ -75,19 +75,20 @@ def _metrics(experiment: Experiment) -> dict[str, object]:
 def _markdown(audit: Audit) -> str:
     experiment = audit.experiment
     splits = [[row.text(column) for column in _SPLIT_COLUMNS.values()] for row in experiment.native.rows]
-    outcomes = [(name, "FAIL" if failures else "PASS") for name, failures in audit.checks.items()]
+    outcomes = {name: "FAIL" if failures else "PASS" for name, failures in audit.checks.items()}
+    outcomes |= dict.fromkeys(audit.skipped, "not checked")
     sections = {
         "Native split": _table(list(_SPLIT_COLUMNS), splits),
         "Device mapping": _table(
             ("rank", "default PCI BDF", "remapped PCI BDF", "changed"), _mapping(experiment)
         ),
         "Init COMPLETE lines": _table(("run", "nranks", "lines"), _init_counts(experiment)),
-        "Checks": _table(("check", "outcome"), outcomes),
+        "Checks": _table(("check", "outcome"), outcomes.items()),
         "Failures": _list(f"{name}: {failure}" for name, found in audit.checks.items() for failure in found),
         "Notes": _list(audit.notes),
     }
-    passed = sum(not failures for failures in audit.checks.values())
-    head = f"# Communicator audit\n\n{passed} of {len(audit.checks)} checks passed.\n"
+    passed, made = list(outcomes.values()).count("PASS"), len(outcomes) - len(audit.skipped)
+    head = f"# Communicator audit\n\n{passed} of {made} checks passed.\n"
     return head + "".join(f"\n## {title}\n\n{body}" for title, body in sections.items() if body)
 
 
