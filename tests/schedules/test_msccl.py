@@ -2,10 +2,12 @@ import contextlib
 import pickle
 import random
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import costmodel
 from costmodel.studies import load_study
@@ -181,6 +183,11 @@ def test_real_files_hang_without_their_signals(samples, save, name):
         build(save(text.replace('hasdep="1"', 'hasdep="0"')))
 
 
+def test_verify_fails_a_file_that_signals_nothing(cli):
+    done = cli("verify", Path(__file__).parent / "files/no-hasdep.xml")
+    assert done.returncode == 1 and "cannot finish" in done.stderr and 'hasdep="1"' in done.stderr
+
+
 def windowed(save, limits, **more):
     machine = {
         "levels": [{"name": "gpu", "topology": "ring", "shape": 2, "bandwidth": 1e11, "latency": 1e-6}]
@@ -234,6 +241,43 @@ def test_a_damaged_file_is_refused_or_still_right(save, content):
     with contextlib.suppress(InputError):
         schedule = build(save(content))
     if schedule is not None:
+        assert_right(schedule)
+
+
+VALUES = [
+    *("-1", "0", "1", "2", "3", "4", "29999", str(2**31 - 1), str(2**64), "", "1.5"),
+    *("i", "o", "s", "r", "rcs", "rrc", "rrs", "rrcs", "cpy", "re", "nop"),
+    *("allreduce", "allgather", "reducescatter", "alltoall", "broadcast", "reduce", "gather", "scatter"),
+]
+
+
+@st.composite
+def edited(draw):
+    """A program that stays valid XML, with attributes changed or lost, and steps lost or moved."""
+    lines = draw(st.sampled_from([GOOD, *(two_gpus(*layout) for layout in LAYOUTS)])).splitlines()
+    for _ in range(draw(st.integers(1, 3))):
+        k = draw(st.sampled_from([k for k, line in enumerate(lines) if "=" in line]))
+        name, old = draw(st.sampled_from(re.findall(r'(\w+)="(.*?)"', lines[k])))
+        alike = [value for value in VALUES if value.isalpha() == old.isalpha()]
+        new = draw(st.sampled_from(["", *(f' {name}="{value}"' for value in alike)]))
+        if lines[k].startswith("<step") and not draw(st.integers(0, 4)):
+            line = lines.pop(k)
+            lines.insert(draw(st.integers(1, len(lines) - 1)), line * draw(st.integers(0, 1)))
+        elif draw(st.booleans()):
+            lines[k] = lines[k].replace(f' {name}="{old}"', new)
+        else:
+            lines = [line.replace(f' {name}="{old}"', new) for line in lines]
+    return "\n".join(lines)
+
+
+@settings(max_examples=5 * settings().max_examples)
+@given(content=edited())
+def test_an_edited_file_is_refused_or_computes_what_it_declares(save, content):
+    try:
+        schedule = build(save(content))
+    except InputError as error:
+        assert str(error)
+    else:
         assert_right(schedule)
 
 
