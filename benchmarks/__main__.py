@@ -15,7 +15,7 @@ MODULES = (
     "refusals",
     "accuracy",
     "calibration",
-    "log_memory",
+    "log_reading",
 )
 
 
