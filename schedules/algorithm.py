@@ -11,7 +11,7 @@ from schedules.collectives import Request
 from schedules.errors import NotApplicable
 from schedules.steps.builder import Builder
 from schedules.steps.schedule import Schedule
-from schedules.steps.table import check_steps
+from schedules.steps.table import StepTable, check_steps
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Algorithm:
     repeats: Callable[[Request], bool] | None = None  # Whether it adds nothing here to a plainer built-in.
     sees_links: bool = False  # Whether it may look at its request's `site`.
     rivals: tuple[Algorithm, ...] = ()  # Others that its name stands for too. The fastest counts.
+    rounds: Callable[[Request], int] | None = None  # At least so many of its messages follow one another.
 
     def check(self, request: Request) -> None:
         """Raise `NotApplicable` if the request is not one for this algorithm."""
@@ -49,15 +50,23 @@ class Algorithm:
         return self.messages(request if self.pipelined else replace(request, chunks=1))
 
     def build(self, request: Request, follow_data: bool = False) -> Schedule:
-        """The schedule for one group, with every step after all that it depends on.
+        """The flat schedule for one group, with every step after all that it depends on.
 
         With `follow_data` it also records the pieces that each step touches, for the verifier.
         """
         self.check(request)
+        check_steps(2 * self.count_messages(request))
+        return self._written(request, follow_data).finish()
+
+    def outline(self, request: Request) -> StepTable:
+        """The same steps in short form."""
+        self.check(request)
+        return self._written(request, False).outline()
+
+    def _written(self, request: Request, follow_data: bool) -> Builder:
         builder = Builder(request if self.pipelined else replace(request, chunks=1), follow_data)
         if builder.n > 1:
-            check_steps(2 * self.count_messages(request))
             self.write(builder)
         elif builder.result_in_output:
             builder.copy(0, 0, builder.output)
-        return builder.finish()
+        return builder

@@ -2,7 +2,8 @@
 
 MAX_RANKS = 2**22
 MAX_GRAPH_MEMBERS = 4096  # Routing in a graph keeps a table of members by members.
-MAX_STEPS = 100_000_000
+MAX_STEPS = 100_000_000  # That are stored or written out. The compiler writes out only those that differ.
+MAX_BATCHES = 1_000_000  # Calls that write steps.
 MAX_HOPS = 100_000_000  # Links crossed, summed over the routes of all channels.
 MAX_CHUNKS = 65_536
 MAX_LANES = 30_000  # On one rank.
@@ -13,3 +14,5 @@ MAX_RAILS = 2**31
 MAX_LINKED_RANKS = 1024  # In a group whose links are listed, which looks at the route of every pair.
 MAX_RELAYED_BLOCKS = 6_000_000  # Links crossed by all the blocks of a synthesized all-to-all.
 MAX_SYNTHESIZED_MESSAGES = 2_500_000  # Where `chunks` asks for more than synthesis would choose.
+MAX_VERIFIED_RANKS = 256  # Past both of these, a user's function is verified on a smaller group.
+MAX_VERIFIED_STEPS = 500_000

@@ -35,6 +35,7 @@ class Comparison(NamedTuple):
     point: str
     model: Answer
     event: Answer
+    is_program: bool = False  # The model then knows which operations never meet, and which it approximates.
 
     @property
     def error(self) -> float:
@@ -46,7 +47,7 @@ class Comparison(NamedTuple):
         if self.model.reason != self.event.reason:
             model, event = (answer.reason or "it is feasible" for answer in (self.model, self.event))
             return f"the model says that {model}, and the event engine that {event}"
-        if self.model.contended != self.event.contended:
+        if self.model.contended != self.event.contended and not self.is_program:
             return f"only the {'model' if self.model.contended else 'event engine'} calls it contended"
         return ""
 
@@ -117,7 +118,8 @@ class Agreement:
         chosen = [
             c
             for c in self.compared
-            if c.event.contended == contended and not (c.model.reason or c.event.reason)
+            if (c.model if c.is_program else c.event).contended == contended
+            and not (c.model.reason or c.event.reason)
         ]
         if not chosen:
             return None

@@ -60,7 +60,7 @@ def validate(
     return Agreement(study.n_points, tuple(compared), tuple(skipped), bound, contended_bound)
 
 
-def _answers(sweeper: Sweeper, row: int, oracle: Engine) -> tuple[Answer, Answer]:
+def _answers(sweeper: Sweeper, row: int, oracle: Engine) -> tuple[Answer, Answer, bool]:
     study = sweeper.study
     entries = [np.array([entry]) for entry in np.unravel_index(row, study.shape)]
     key = tuple(int(kinds[entry[0]]) for kinds, entry in zip(sweeper.structures.kinds, entries, strict=True))
@@ -70,7 +70,11 @@ def _answers(sweeper: Sweeper, row: int, oracle: Engine) -> tuple[Answer, Answer
     for job in [winner] if winner else choice.jobs:
         oracle(job)  # A choice would pass over a job that is too large, and answer for the others.
     design = replace(choice.design, jobs=(winner,), options=()) if winner else choice.design
-    return _answer(modelled), _answer(Pricing(study, Choice(design, oracle)).price(values))
+    return (
+        _answer(modelled),
+        _answer(Pricing(study, Choice(design, oracle)).price(values)),
+        design.collective is None,
+    )
 
 
 def _answer(results: Scope) -> Answer:

@@ -145,7 +145,7 @@ class BoundFormula:
         design = self.design
         if design.collective is None:
             return None
-        machine, settings = design.machine, {**design.settings, "max_messages": 2**62}
+        machine, settings = design.machine, {k: v for k, v in design.settings.items() if k != "max_messages"}
         work = read_call(machine, design.collective, design.groups, design.labels["dtype"], settings)
         transports = [transport for job in design.jobs for transport in job.transports]
         if any(transports) or not transports:

@@ -13,9 +13,7 @@ import pandas as pd
 from costmodel.inputs.dtypes import dtype_name
 from costmodel.inputs.expressions import Expr, Scope, evaluate, number
 from costmodel.inputs.units import SIZE
-from costmodel.jobs.candidates import MAX_MESSAGES, candidates
 from costmodel.jobs.choice import Choice
-from costmodel.jobs.collective import read_call
 from costmodel.jobs.design import Design, collective_design, start_design
 from costmodel.jobs.job import Engine
 from costmodel.jobs.ranks import node_size, read_groups
@@ -104,9 +102,6 @@ def usable_rows(table: pd.DataFrame, machine: Machine, algorithm: Any, engine: E
     table = table[~no_time & ~no_size].astype({"ranks": int, "nodes": int}).reset_index(drop=True)
 
     settings = {} if algorithm is None else {"algorithm": algorithm}
-    if algorithm is None and (most := _messages_needed(machine, table)) > MAX_MESSAGES:
-        settings["max_messages"] = most
-        notes.append(f"a study needs max_messages: {most} to price the largest of these runs.")
     feasible = np.ones(len(table), bool)
     for case in Rows(table, settings, ()).cases(machine, {}, engine):
         feasible[case.rows], reason = _feasible(case)
@@ -161,18 +156,6 @@ def _design(machine: Machine, key: Any, settings: Mapping[str, Any], numbers: Ma
     case = {"collective": collective, "ranks": int(ranks), "nodes": int(nodes), "dtype": dtype}
     started = start_design({"machine": machine, **settings, **case}, {**numbers, "size": number(1, SIZE)})
     return collective_design(started)
-
-
-def _messages_needed(machine: Machine, table: pd.DataFrame) -> int:
-    """The least `max_messages` that leaves every case an algorithm, and a library all of its own."""
-    needed = 0
-    for collective, ranks, nodes, dtype in table[_CASE].drop_duplicates().itertuples(index=False):
-        groups = read_groups(machine, {"ranks": int(ranks), "nodes": int(nodes)})
-        call = read_call(machine, collective, groups, dtype, {})
-        found = candidates(call, None, {"max_messages": 2**62}, machine.definitions, {}).found
-        counts = [way.call.messages(way.algorithm) for way in found if way.algorithm.name != "in_network"]
-        needed = max(needed, (max if machine.library else min)(counts, default=0))
-    return needed
 
 
 def _feasible(case: Case) -> tuple[np.ndarray, str]:

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 class EngineName(Enum):
     model = "model"
+    exact = "exact"
+    rough = "rough"
     event = "event"
 
 
@@ -22,7 +24,12 @@ class Form(Enum):
 
 
 ENGINE = Annotated[
-    EngineName, typer.Option(case_sensitive=False, help="The compiled model, or the slow event simulation.")
+    EngineName,
+    typer.Option(
+        case_sensitive=False,
+        help="Where links are shared: the model's estimate, the exact fluid solver, a rough count "
+        "for screening, or the slow event simulation.",
+    ),
 ]
 FORMAT = Annotated[
     Form | None,
@@ -34,10 +41,10 @@ FORMAT = Annotated[
 ]
 
 
-def open_engine(name: EngineName) -> Engine | None:
-    """None stands for the compiled model."""
-    if name is EngineName.model:
-        return None
+def open_engine(name: EngineName) -> Engine | str:
+    """The compiled engines go by their names."""
+    if name is not EngineName.event:
+        return name.value
     from validation.engine import EventEngine
 
     return EventEngine

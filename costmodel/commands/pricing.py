@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -18,9 +19,10 @@ from costmodel.machines import Machine, MachineSource, load_machine
 from costmodel.placement import AddressConfig, checks, decode_address
 from costmodel.placement.addresses import MEM_KINDS, checked_config, level_counts
 from costmodel.programs.kernels import GEMM, read_kernel
-from costmodel.programs.operations import Launch, Operation, Transfer, Work
+from costmodel.programs.operations import Launch, Operation, Run, Transfer, Work
+from costmodel.programs.program import Program
 from costmodel.programs.quantities import Quantities
-from costmodel.programs.sequence import Program, Run
+from costmodel.programs.sequence import Sequenced
 from costmodel.programs.tensors import default_memory
 from schedules.errors import InputError, located
 from schedules.steps.schedule import HOST, Amount, Kind
@@ -48,7 +50,7 @@ def price(
 
     `engine` is the compiled model by default, or `validation.engine.EventEngine`.
     """
-    from costmodel.model.job_model import CompiledEngine
+    from costmodel.model.engine import CompiledEngine
 
     job = compile_messages(messages, machine, dtype=dtype, cfg=cfg)
     return float((engine or CompiledEngine())(job).price({}, Detail.TIME).time)
@@ -75,11 +77,11 @@ def compile_messages(
             operations.append(reader.operation(message))
     ranks = np.array(sorted(reader.used) or [0])
     runs = tuple(Run(index, (index - 1,) if index else ()) for index in range(len(operations)))
-    program = Program(design.machine.network, ranks, operations, runs)
+    program = Program(design.machine.network, [ranks], operations, runs)
     quantities = Quantities().by_name | {_ONE: Quantity(number(1))}
     return Job(
         design.machine,
-        program.schedule,
+        partial(Sequenced, program),
         program.key,
         quantities,
         design.definitions,

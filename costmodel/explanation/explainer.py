@@ -26,8 +26,8 @@ from costmodel.inputs.units import format_size
 from costmodel.jobs.caveats import UNSHARED, size_caveats, unshared_memories
 from costmodel.jobs.job import Engine
 from costmodel.jobs.sites import speeds_of
-from costmodel.model.compiler.compiled import classify
-from costmodel.model.job_model import CompiledEngine, JobModel
+from costmodel.model.engine import CompiledEngine
+from costmodel.model.job_model import JobModel
 from costmodel.model.terms import room_needed
 from costmodel.outputs.wording import counted, shortened
 from costmodel.studies import Study, StudySource, load_study
@@ -78,10 +78,7 @@ def explain_row(study: Study, row: int, engine: Engine) -> Explanation:
 
     assert point.model is not None
     model, job, figures = point.model, point.model.job, PointValues(point.model.job)
-    schedule, costs = classify(job)
-    features = figures.features(costs.features)
-    decider = find_decider(model, schedule, costs, features)
-    links = link_table(costs, figures, point.time)
+    columns, decider, links = model.whole.features, find_decider(model), link_table(model, point.time)
     is_collective = point.design.collective is not None
     busy, why = (links.busy_s[0], f"the bytes on {links.link[0]}") if len(links) else (0, "no link is used")
     return replace(
@@ -89,7 +86,7 @@ def explain_row(study: Study, row: int, engine: Engine) -> Explanation:
         notes=(*_cautions(point, model, decider), *notes),
         contended=model.contended,
         bottleneck=point.text("bottleneck"),
-        breakdown=time_table(decider, costs, features),
+        breakdown=time_table(decider, columns, figures.features(columns)),
         links=links,
         levels=level_table(links, job.machine),
         memories=_memory_table(model),
@@ -97,7 +94,7 @@ def explain_row(study: Study, row: int, engine: Engine) -> Explanation:
         collective_bound=BoundFormula(point.design).at_defaults(),
         gains=gain_table(point),
         algorithms=_algorithm_table(point),
-        formula=TimeFormula(Sums(figures, costs.features, study.places), model.compiled, decider),
+        formula=TimeFormula(Sums(figures, columns, study.places), model.whole, decider),
     )
 
 
@@ -111,9 +108,16 @@ def _what(point: Point) -> str:
 
 
 def _cautions(point: Point, model: JobModel, decider: Decider) -> Iterator[str]:
-    if model.contended:
-        yield "A link or memory is shared, so the time is an estimate. costmodel validate checks it."
-    if model.compiled.uncorrected:
+    if error := float(point.results.outcome.priced.error_estimate):
+        why = "Its operations are timed one by one" if model.whole.doubts else "A link or memory is shared"
+        yield f"{why}, so the time is an estimate, good to about {error:.1%}. costmodel validate checks it."
+    elif model.contended:
+        yield "A link or memory is shared, but this time is exact and no estimate."
+    choice = point.choice
+    unneeded = {job.label: None for k, job in enumerate(choice.jobs) if k not in choice.prepared}
+    if unneeded and not choice.skipped and not any(job.estimate for job in choice.jobs):
+        yield f"A bound shows that these are slower, so they were not priced: {shortened(unneeded)}."
+    if model.uncorrected:
         yield "The schedule is too large for the correction for shared links, so the estimate is rougher."
     if decider.sharing:
         yield "The part called sharing corrects the longest path for transfers that meet out of step."
@@ -169,14 +173,14 @@ def _memory_table(model: JobModel) -> pd.DataFrame:
             figures.value(needed),
             figures.value(name(f"{memory}.capacity") - name(f"{memory}.reserved")),
         )
-        for memory, (needed, _) in room_needed(model.job, model.compiled.room).items()
+        for memory, (needed, _) in room_needed(model.job, model.whole.room).items()
     ]
     return pd.DataFrame(rows, columns=["memory", "needed_bytes", "free_bytes"])
 
 
 def _reason(model: JobModel) -> str:
     """Why a job does not fit, or empty text."""
-    needs = room_needed(model.job, model.compiled.room)
+    needs = room_needed(model.job, model.whole.room)
     for memory, needed, free in _memory_table(model).itertuples(index=False):
         if needed > free:
             sizes = format_size(needed), format_size(free)

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
 import numpy as np
 
-from costmodel.explanation.path import Decider
+from costmodel.explanation.path import Decider, embedding
 from costmodel.explanation.sums import Sums, quantity_text
 from costmodel.inputs.limits import MAX_EXPRESSION_PARTS
 from costmodel.inputs.units import TIME
-from costmodel.model.compiler.compiled import Compiled
-from costmodel.model.compiler.paths import drop_covered
-from costmodel.model.job_model import SHARING
+from costmodel.model.compiler.paths import Paths, drop_covered
+from costmodel.model.composing.composition import Composition
+from costmodel.model.job_tape import SHARING
 from schedules.arrays import Floats
 
 RESULT = "time_s"
@@ -30,38 +30,65 @@ class TimeFormula:
     for shared links has no formula, and stands in both as `sharing`, with its value at the point.
     """
 
-    def __init__(self, sums: Sums, compiled: Compiled, decider: Decider) -> None:
-        self._sums, self._decider = sums, decider
-        self._paths, self._floors = compiled.paths, compiled.floors
-        self._is_corrected = compiled.correction is not None
+    def __init__(self, sums: Sums, whole: Composition, decider: Decider) -> None:
+        self._sums, self._whole, self._decider = sums, whole, decider
         self.settings = sums.settings
         self.left_out = sums.left_out
-        self.n_stages = len(compiled.paths.starts) - 1
+
+    @cached_property
+    def n_stages(self) -> int:
+        paths = [part.compiled.paths for part in self._whole.parts] + [self._whole.paths] * bool(
+            self._whole.paths
+        )
+        return sum(len(own.starts) - 1 for own in paths if own)
 
     @cached_property
     def definitions(self) -> dict[str, str]:
-        lines = _Lines(self._sums)
-        addends = self._one_stage(lines) if self.n_stages == 1 else self._stages(lines)
-        floors = [floor for floor in drop_covered(self._sums.merged(self._floors)) if floor.any()]
-        if floors:
-            counted = lines.add("longest_path", addends)
-            if self._is_corrected:
-                # Where a floor decides, the correction is only known to bring the path below it.
-                counted = "" if self._decider.floor else f"{counted} + {self._sharing(lines)}"
-            names = [lines.add(f"floor_{k}", self._sums.addends(row)) for k, row in enumerate(floors, 1)]
-            addends = [lines.largest("floors", [counted, *names] if counted else names)]
-        return lines.ending(addends)
+        lines, whole = _Lines(self._sums), self._whole
+        if whole.paths is None:
+            return lines.ending(self._part(lines, 0, ""))
+        names = [
+            lines.add(f"part_{k + 1}", self._part(lines, k, f"part_{k + 1}_"))
+            for k in range(len(whole.parts))
+        ]
+
+        def addends(row: Floats) -> list[str]:
+            return [names[k] if row[k] == 1 else f"{row[k]:.12g} * {names[k]}" for k in np.flatnonzero(row)]
+
+        return lines.ending(_timed(lines, whole.paths, addends, ""))
+
+    def _part(self, lines: _Lines, place: int, prefix: str) -> list[str]:
+        sums, part, excess = self._sums, self._whole.parts[place], self._decider.excesses[place]
+        compiled, spread = part.compiled, embedding(part, self._whole.features)
+        paths = compiled.paths._replace(vectors=sums.merged(compiled.paths.vectors @ spread))
+        addends = _timed(lines, paths, sums.addends, prefix)
+        floors = [floor for floor in drop_covered(sums.merged(compiled.floors @ spread)) if floor.any()]
+        if not floors:
+            return addends
+        counted = lines.add(f"{prefix}longest_path", addends)
+        names = [lines.add(f"{prefix}floor_{k}", sums.addends(row)) for k, row in enumerate(floors, 1)]
+        if not compiled.correction:
+            return [lines.largest(f"{prefix}floors", [counted, *names])]
+        if (
+            excess is not None
+        ):  # Where a floor decides, the correction is only known to bring the path below it.
+            counted = lines.add(f"{prefix}counted", [lines.largest(f"{prefix}counts", [counted, *names])])
+            names.insert(0, f"{counted} + {lines.add(prefix + SHARING.owner, [quantity_text(excess, TIME)])}")
+        return [lines.largest(f"{prefix}floors", names)]
 
     @cached_property
     def nearby(self) -> dict[str, str]:
         lines = _Lines(self._sums)
         addends = [*self._sums.addends(self._sums.merged(self._decider.vector))]
-        return lines.ending(addends + ([self._sharing(lines)] if self._decider.sharing else []))
+        if sharing := self._decider.sharing:
+            addends.append(lines.add(SHARING.owner, [quantity_text(sharing, TIME)]))
+        return lines.ending(addends)
 
     @property
     def is_short(self) -> bool:
         """Whether `str` gives the whole model, and not `nearby`."""
-        return self.n_stages <= _PRINTED_LINES and len(self.definitions) <= _PRINTED_LINES
+        has_formula = all(part.compiled.formula for part in self._whole.parts)
+        return has_formula and self.n_stages <= _PRINTED_LINES and len(self.definitions) <= _PRINTED_LINES
 
     def __str__(self) -> str:
         shown = self.definitions if self.is_short else self.nearby
@@ -70,36 +97,31 @@ class TimeFormula:
     def __repr__(self) -> str:
         return f"<Formula {RESULT} = {self.nearby[RESULT]}>"
 
-    def _sharing(self, lines: _Lines) -> str:
-        return lines.add(SHARING, [quantity_text(self._decider.sharing, TIME)])
 
-    def _one_stage(self, lines: _Lines) -> list[str]:
-        sums = self._sums
-        paths = drop_covered(sums.merged(self._paths.vectors))
-        common = paths.min(axis=0)
-        if len(paths) == 1:
-            return [*sums.addends(common)]
+def _timed(lines: _Lines, paths: Paths, addends: Callable[[Floats], Iterable[str]], prefix: str) -> list[str]:
+    starts, base, vectors = paths
+    if len(starts) == 2:
+        vectors = drop_covered(vectors)
+        common = vectors.min(axis=0)
+        if len(vectors) == 1:
+            return [*addends(common)]
         names = [
-            lines.add(f"path_{k}", sums.addends(_beyond(path, common))) for k, path in enumerate(paths, 1)
+            lines.add(f"{prefix}path_{k}", addends(_beyond(row, common))) for k, row in enumerate(vectors, 1)
         ]
-        return [*sums.addends(common), lines.largest("paths", names)]
+        return [*addends(common), lines.largest(f"{prefix}paths", names)]
 
-    def _stages(self, lines: _Lines) -> list[str]:
-        starts, base, vectors = self._paths
-        distinct, kinds = np.unique(self._sums.merged(vectors), axis=0, return_inverse=True)
-        costs = [
-            [lines.add(f"cost_{k}", self._sums.addends(vector))] if vector.any() else []
-            for k, vector in enumerate(distinct, 1)
-        ]
-        rows, stages = list(zip(base.tolist(), kinds.ravel().tolist(), strict=True)), list[str]()
-        for start, end in zip(starts.tolist(), starts[1:].tolist(), strict=False):
-            options = [
-                ([stages[earlier]] if earlier >= 0 else []) + costs[k] for earlier, k in rows[start:end]
-            ]
-            stage = f"stage_{len(stages) + 1}"
-            largest = lines.largest(stage, list(dict.fromkeys(" + ".join(o) or "0" for o in options)))
-            stages.append(lines.add(stage, [largest]))
-        return stages[-1:]
+    distinct, kinds = np.unique(vectors, axis=0, return_inverse=True)
+    costs = [
+        [lines.add(f"{prefix}cost_{k}", addends(row))] if row.any() else []
+        for k, row in enumerate(distinct, 1)
+    ]
+    rows, stages = list(zip(base.tolist(), kinds.ravel().tolist(), strict=True)), list[str]()
+    for start, end in zip(starts.tolist(), starts[1:].tolist(), strict=False):
+        options = [([stages[earlier]] if earlier >= 0 else []) + costs[k] for earlier, k in rows[start:end]]
+        stage = f"{prefix}stage_{len(stages) + 1}"
+        largest = lines.largest(stage, list(dict.fromkeys(" + ".join(o) or "0" for o in options)))
+        stages.append(lines.add(stage, [largest]))
+    return stages[-1:]
 
 
 def _beyond(path: Floats, common: Floats) -> Floats:

@@ -8,35 +8,53 @@ import pandas as pd
 from costmodel.explanation.figures import PointValues
 from costmodel.machines import Machine
 from costmodel.model.compiler.costs import Costs
+from costmodel.model.compiler.shortening import ShortForm
+from costmodel.model.job_model import JobModel
+
+_UNFOLDED_STEPS = 3_000_000
 
 
-def link_table(costs: Costs, figures: PointValues, time: float) -> pd.DataFrame:
-    """A row for each one-way link, shared memory and host link in use, the busiest first."""
-    resources, messages, amounts = costs.resources, costs.messages, costs.amounts
+def link_table(model: JobModel, time: float) -> pd.DataFrame:
+    """A row for each one-way link, shared memory and host link in use, the busiest first.
+
+    In a very large job a row stands for all the links that are `alike`.
+    """
+    tables = []
+    for part, count in zip(model.whole.parts, model.whole.counts, strict=True):
+        if count and part.compiled.loads and (part.source or model.whole.paths is None):
+            form = ShortForm(job := part.job_in(model.job), folds=False)
+            costs = (form if form.n_steps <= _UNFOLDED_STEPS else ShortForm(job)).classified()
+            tables.append(_carried(costs, PointValues(job), count))
+    columns = {"bytes": "sum", "bandwidth": "max", "busy_s": "sum", "alike": "min"}
+    table = pd.concat(tables) if tables else pd.DataFrame(columns=["link", "level", *columns])
+    table = (
+        table.groupby(["link", "level"], sort=False, as_index=False).agg(columns)
+        if len(tables) > 1
+        else table
+    )
+    table = table.sort_values("busy_s", ascending=False, kind="stable", ignore_index=True)
+    table.insert(5, "utilisation", table.busy_s / (time or 1))
+    return table if (table.alike > 1).any() else table.drop(columns="alike")
+
+
+def _carried(costs: Costs, figures: PointValues, times: float) -> pd.DataFrame:
+    resources, amounts = costs.resources, costs.amounts
     units = np.zeros(len(amounts.units))
     for place in np.unique(amounts.unit[amounts.count > 0]):  # An amount of nothing may name no quantity.
         units[place] = figures.unit(amounts.units[place])
-    n_channels, n_links = len(messages.src), len(resources.links)
-    sent = np.bincount(messages.channel, (amounts.count * units[amounts.unit])[messages.amount], n_channels)
-    starts = resources.routes.starts[: n_channels + 1]
-    carried = costs.totals @ units  # Always whole for the memories, but not for the links.
-    carried[:n_links] = np.bincount(
-        resources.routes.values[: starts[-1]], sent.repeat(np.diff(starts)), n_links
-    )
-
+    carried = times * costs.totals @ units
     per_byte = resources.scale * np.array([figures.term(term) for term in resources.terms])[resources.term]
     busy = carried * per_byte
     with np.errstate(divide="ignore"):
         bandwidth = 1 / per_byte
-    order = np.argsort(-busy, kind="stable")
     return pd.DataFrame(
         {
-            "link": [resources.describe(resource) for resource in order.tolist()],
-            "level": [resources.terms[term].owner for term in resources.term[order].tolist()],
-            "bytes": carried[order],
-            "bandwidth": bandwidth[order],
-            "busy_s": busy[order],
-            "utilisation": busy[order] / (time or 1),
+            "link": [resources.describe(resource) for resource in range(len(busy))],
+            "level": [resources.terms[term].owner for term in resources.term.tolist()],
+            "bytes": carried,
+            "bandwidth": bandwidth,
+            "busy_s": busy,
+            "alike": np.rint(resources.counts).astype(int),
         }
     )
 
@@ -47,10 +65,11 @@ def level_table(links: pd.DataFrame, machine: Machine) -> pd.DataFrame:
     in_all |= {name: machine.n_ranks // machine.ranks_sharing(m) for name, m in machine.memories.items()}
     if machine.host:
         in_all[machine.host.name] = 2 * machine.n_ranks // machine.ranks_sharing(machine.host)
-    rows = [
-        (level, len(own), count, own["bytes"].sum(), own.utilisation.mean(), own.utilisation.max())
-        for level, count in in_all.items()
-        if len(own := links[links.level == level])
-    ]
+    rows = []
+    for level, count in in_all.items():
+        if len(own := links[links.level == level]):
+            alike = np.asarray(own.get("alike", np.ones(len(own), int)))
+            mean = np.average(own.utilisation, weights=alike)
+            rows.append((level, alike.sum(), count, own["bytes"] @ alike, mean, own.utilisation.max()))
     columns = ["level", "links_used", "links", "bytes", "mean_utilisation", "peak_utilisation"]
     return pd.DataFrame(rows, columns=columns)

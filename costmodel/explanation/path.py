@@ -8,67 +8,95 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from costmodel.jobs.job import Detail
-from costmodel.model.compiler.costs import Costs
+from costmodel.explanation.figures import PointValues
+from costmodel.model.compiler.features import Feature
 from costmodel.model.compiler.graph import TimingGraph, build_graph
-from costmodel.model.job_model import SHARING, JobModel
+from costmodel.model.compiler.shortening import ShortForm
+from costmodel.model.composing.composition import Component
+from costmodel.model.excess import find_excess
+from costmodel.model.job_model import JobModel
+from costmodel.model.job_tape import SHARING
+from costmodel.model.kernels.points import Points
 from schedules.arrays import Floats
-from schedules.steps.schedule import Schedule
+from schedules.steps.schedule import SIZE
 
 WHOLE_RUN = "whole run"  # The phase of what belongs to no one step.
 _ROUNDING = 1e-11
 
 
 class Decider(NamedTuple):
-    """The time is `sharing` plus, for each phase in order, some multiples of the features."""
+    """The time is `sharing` plus, for each phase in order, some multiples of the job's features."""
 
     phases: dict[str, Floats]
     sharing: float
     floor: str  # What the floor is, if one decides.
     vector: Floats  # All the phases together.
+    excesses: list[float | None]  # What the correction adds to each part, or None where its floor decides.
 
 
-def find_decider(model: JobModel, schedule: Schedule, costs: Costs, features: Floats) -> Decider:
-    priced = model.price({}, Detail.BREAKDOWN)
-    time, sharing = float(priced.time), float((priced.parts or {}).get(SHARING, 0))
-    phases = _longest_path(schedule, costs, features)
-    vector = sum(phases.values(), np.zeros(len(features)))
-    floors = model.compiled.floors
-    if len(floors):
-        floor = floors[np.argmax(floors @ features)]
-        if abs(floor @ features - time) + _ROUNDING * time < abs(vector @ features + sharing - time):
-            terms = (feature.term for feature, count in zip(costs.features, floor, strict=True) if count)
-            is_load = any(term in costs.resources.terms for term in terms)
-            what = "the busiest link's bytes" if is_load else "the longest path without its transfers"
-            return Decider({WHOLE_RUN: floor}, 0.0, what, floor)
-    return Decider(phases, sharing, "", vector)
+def find_decider(model: JobModel) -> Decider:
+    whole, tape, figures = model.whole, model.tape(), PointValues(model.job)
+    points, columns = find_excess(tape, Points({})).points, whole.features
+    times = tape.tape.play(points, tuple(tape.times))
+    shares = (
+        tape.tape.play_back(points, (tape.time,), None, [[k] for k in tape.times]) if whole.paths else times
+    )
+    phases, sharing, floor, excesses = dict[str, Floats](), 0.0, "", list[float | None]()
+    for place, (part, time, share) in enumerate(
+        zip(whole.parts, times.tolist(), shares.tolist(), strict=True)
+    ):
+        features, spread = figures.features(part.features), embedding(part, columns)
+        vectors, excess = part.compiled.floors, float(points.values.get(f"excess {place}", 0))
+        own = _longest_path(part, model, features) if share else {}
+        least = (vectors @ features).max(initial=0)
+        counted = (part.compiled.paths.vectors @ features).max() if len(vectors) else time
+        is_floor = time <= least * (1 + _ROUNDING) and abs(counted + excess - time) > _ROUNDING * time
+        excesses.append(None if is_floor else excess)
+        if is_floor and share:
+            own = {part.title or WHOLE_RUN: (vector := vectors[np.argmax(vectors @ features)])}
+            has_bytes = any(vector @ loads.T @ np.ones(len(loads)) for loads in part.compiled.loads.values())
+            floor = "the busiest link's bytes" if has_bytes else "the longest path without its transfers"
+        for phase, vector in own.items():
+            title = f"{part.title}: {phase}" if part.size != SIZE and phase != part.title else phase
+            phases[title] = phases.get(title, 0) + share / time * vector @ spread
+        rest = time - sum(vector @ features for vector in own.values())
+        sharing += share / time * rest if share and abs(rest) > 100 * _ROUNDING * time else 0
+    return Decider(phases, sharing, floor, sum(phases.values(), np.zeros(len(columns))), excesses)
 
 
-def time_table(decider: Decider, costs: Costs, features: Floats) -> pd.DataFrame:
+def embedding(part: Component, columns: list[Feature]) -> Floats:
+    """The matrix that takes multiples of a part's features to those of the whole job's."""
+    return np.eye(len(columns))[[columns.index(feature) for feature in part.features]]
+
+
+def time_table(decider: Decider, columns: list[Feature], features: Floats) -> pd.DataFrame:
     """A row for each phase and each level, memory or other part that takes time in it."""
     cells: dict[tuple[str, str], list[float]] = {}
     for phase, vector in decider.phases.items():
         seconds = vector * features
         for column in np.flatnonzero(seconds):
-            term = costs.features[column].term
+            term = columns[column].term
             cells.setdefault((phase, term.owner), [0.0, 0.0])[not term.is_latency] += seconds[column]
     if decider.sharing:
-        cells[WHOLE_RUN, SHARING] = [0.0, decider.sharing]
+        cells[WHOLE_RUN, SHARING.owner] = [0.0, decider.sharing]
     rows = [(*key, *split, sum(split)) for key, split in cells.items()]
     return pd.DataFrame(rows, columns=["phase", "part", "latency_s", "bandwidth_s", "time_s"])
 
 
-def _longest_path(schedule: Schedule, costs: Costs, features: Floats) -> dict[str, Floats]:
-    graph, seconds = build_graph(schedule, costs, costs.stages), costs.vectors @ features
-    class_costs = np.zeros(len(costs.starts) - 1)
-    np.maximum.at(class_costs, np.repeat(np.arange(len(class_costs)), np.diff(costs.starts)), seconds)
-    nodes = _sums_on_path(graph, graph.times(class_costs))
+def _longest_path(part: Component, model: JobModel, features: Floats) -> dict[str, Floats]:
+    if part.source is None and model.whole.paths is not None:
+        vectors = part.compiled.paths.vectors
+        return {part.title: vectors[np.argmax(vectors @ features)]}
+    costs = ShortForm(part.job_in(model.job)).classified()
+    graph, schedule, phases = build_graph(costs), costs.schedule, dict[str, Floats]()
+    nodes = _sums_on_path(graph, graph.times(features))
     met = zip(schedule.phase[graph.step[nodes]].tolist(), (~graph.right[nodes]).tolist(), strict=True)
-    phases: dict[str, Floats] = {}
     for (phase, cost), count in Counter(met).items():
-        first, end = costs.starts[cost : cost + 2]
-        vector = phases.setdefault(schedule.phases[phase], np.zeros(len(features)))
-        vector += count * costs.vectors[first + seconds[first:end].argmax()]
+        vector, own = (
+            phases.setdefault(schedule.phases[phase], np.zeros(len(features))),
+            graph.classes.of(cost),
+        )
+        vector += count * own[np.argmax(own @ features)]
     return phases
 
 

@@ -35,9 +35,10 @@ class Point:
         entries = [np.zeros((), np.int64)] * len(study.axes)
         self.results = sweeper.price(key, sweeper.values(entries), Detail.BOTTLENECK)
         self.time = float(self.results["time_s"])
-        self.design, self.models = self.choice.design, cast(list[JobModel], self.choice.pricers)
+        self.design, prepared = self.choice.design, cast(dict[int, JobModel], self.choice.prepared)
+        self.models = [prepared[place] for place in sorted(prepared)]
         place = np.asarray(self.results["chosen"].codes).item()
-        self.model = self.models[place - 1] if place else None
+        self.model = prepared[place - 1] if place else None
 
     @cached_property
     def times(self) -> dict[JobModel, float]:
@@ -57,7 +58,9 @@ class Point:
             choice = Choice(design, self.engine)
             choice.fastest({})
             return next(iter(choice.jobs), None)
-        return next((job for job in design.jobs if job.label == self.model.job.label), None)
+        alike = [job for job in design.jobs if job.label == self.model.job.label]
+        rank = [job for job in self.design.jobs if job.label == self.model.job.label].index(self.model.job)
+        return alike[min(rank, len(alike) - 1)] if alike else None
 
 
 def default_row(study: Study, engine: Engine) -> tuple[int, str]:
@@ -85,12 +88,14 @@ def default_row(study: Study, engine: Engine) -> tuple[int, str]:
 
 def affordable_points(sweeper: Sweeper) -> float:
     """How many points are quick to price. The correction may solve the whole schedule for each one."""
+    models = ([*sweeper.choice(key).prepared.values()] for key in sweeper.structures.designs)
     steps = [
         sum(
-            m.compiled.n_steps
-            for m in cast(list[JobModel], sweeper.choice(key).pricers)
-            if m.compiled.correction
+            p.compiled.n_steps
+            for m in cast(list[JobModel], own)
+            for p in m.whole.parts
+            if p.compiled.correction
         )
-        for key in sweeper.structures.designs
+        for own in models
     ]
     return _CORRECTED_WORK * len(steps) / sum(steps) if any(steps) else math.inf

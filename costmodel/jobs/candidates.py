@@ -22,7 +22,6 @@ from schedules.algorithm import Algorithm
 from schedules.algorithms import built_in
 from schedules.errors import NotApplicable
 
-MAX_MESSAGES = 1_000_000  # The default of the setting `max_messages`.
 DEPTHS = (1, 4, 16)  # The chunks that `auto` tries.
 RING_DEPTHS = (1, 2)  # A ring's links are always busy, and a second chunk already hides its latency.
 DEEPER_MESSAGES = 2_000  # It tries more than one chunk only within this many messages.
@@ -68,7 +67,7 @@ def candidates(
         AUTO if settings.get("protocol") is None else read_choice(settings["protocol"], "protocol", known)
     )
     has_chunks = settings.get("chunks") is not None or work.requests[0].chunks > 1
-    most = read_whole(settings.get("max_messages", MAX_MESSAGES), "max_messages", 0)
+    most = read_whole(settings.get("max_messages", 2**62), "max_messages", 0)
     if named and named.sees_links:
         work = on_sites(work, named, speeds_of(machine, settings, definitions))
 

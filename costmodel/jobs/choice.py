@@ -2,158 +2,215 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from costmodel.inputs.expressions import LabelColumn, Labels, Scope, evaluate
+from costmodel.inputs.expressions import Labels, Scope, evaluate
 from costmodel.jobs.caveats import BORROWED, SKIPPED, UNCORRECTED, UNSHARED, Caveat, unshared_memories
 from costmodel.jobs.design import Design
-from costmodel.jobs.job import Detail, Engine, Job, Priced, Pricer
+from costmodel.jobs.job import Detail, Engine, Job, Priced, Pricer, joined
 from schedules.errors import NotApplicable, TooLarge
+
+_MOST_SAVED = 0.5  # Of a rough time, by its correction. A job that needs more to win is not corrected.
+Values = Mapping[str, Any]
 
 
 class Choice:
-    """A design's jobs, prepared by an engine. `skipped` names those that `auto` found too large.
+    """A design's jobs, each prepared by an engine once some point may need it.
 
     Each operation of a program takes the option that is fastest on its own. `jobs` then holds the
     combinations that points have needed so far.
     """
 
     def __init__(self, design: Design, engine: Engine) -> None:
-        self.design, self.reason, self._engine = design, design.reason, engine
-        self._prepared: dict[Hashable, tuple[Job, Pricer]] = {}
+        self.design, self._engine = design, engine
         self.options = [
             Choice(replace(design, jobs=jobs, options=(), skipped=(), borrowed=()), engine)
             for jobs in design.options
         ]
-        self._skipped = list(design.skipped)
-        for place, job in enumerate(design.jobs):
-            self._prepare(place, job)
-        for option in self.options:
-            self.reason = self.reason if option.jobs else option.reason
-
-    @property
-    def jobs(self) -> list[Job]:
-        return [job for job, _ in list(self._prepared.values())]
+        self.jobs: list[Job] = []
+        self.prepared: dict[int, Pricer] = {}  # By the place in `jobs`.
+        self._failures: dict[Job, Exception] = {}
+        self._bounds: dict[int, Callable[[Values], np.ndarray]] = {}
+        self._combinations: dict[tuple[int, ...], Job] = {}
+        self._by_estimates = any(job.estimate is not None for job in design.jobs)
+        for job in design.jobs:
+            place, least = len(self.jobs), getattr(engine, "least", None) if len(design.jobs) > 1 else None
+            if not self._by_estimates:
+                if least and (bound := self._tried(least, job)):
+                    self._bounds[place] = bound
+                elif pricer := self._tried(engine, job):
+                    self.prepared[place] = pricer
+            self.jobs += [job] * (job not in self._failures)
 
     @property
     def pricers(self) -> list[Pricer]:
-        return [pricer for _, pricer in list(self._prepared.values())]
+        """Those of all the jobs, which are now prepared."""
+        return [pricer for place in range(len(self.jobs)) if (pricer := self.pricer(place))]
+
+    @property
+    def reason(self) -> str:
+        """Why nothing can run, if that is so."""
+        for error in self._failures.values():
+            if isinstance(error, TooLarge):
+                return "every algorithm is too large"
+        own = [
+            *(str(error) for error in self._failures.values()),
+            *(o.reason for o in self.options if o.is_void),
+        ]
+        return own[-1] if own else self.design.reason
+
+    @property
+    def is_void(self) -> bool:
+        if self.options:
+            return any(option.is_void for option in self.options)
+        return all(job in self._failures for job in self.jobs)
 
     @property
     def skipped(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([*self._skipped, *(name for o in self.options for name in o.skipped)]))
+        """The algorithms that `auto` found too large."""
+        own = [job.algorithm for job, error in list(self._failures.items()) if isinstance(error, TooLarge)]
+        return tuple(
+            dict.fromkeys([*self.design.skipped, *own, *(n for o in self.options for n in o.skipped)])
+        )
 
     @property
     def caveats(self) -> tuple[Caveat, ...]:
-        pairs = list(self._prepared.values())
+        pairs = list(self.prepared.items())
         found = {
             SKIPPED: self.skipped,
-            UNCORRECTED: [job.algorithm for job, pricer in pairs if getattr(pricer, "uncorrected", False)],
+            UNCORRECTED: [
+                self.jobs[k].algorithm for k, pricer in pairs if getattr(pricer, "uncorrected", False)
+            ],
             BORROWED: self.design.borrowed * bool(pairs),
             UNSHARED: list(unshared_memories(self.design, self.jobs)),
         }
         return tuple((sentence, name) for sentence, names in found.items() for name in names)
 
-    def _prepare(self, key: Hashable, job: Job) -> None:
-        try:
-            self._prepared.setdefault(key, (job, self._engine(job)))
-        except NotApplicable as error:
-            self.reason = str(error)
-        except TooLarge:
-            if self.design.labels.get("algorithm") != "auto" or self.options:
-                raise
-            self._skipped.append(job.algorithm)
-            self.reason = "every algorithm is too large"
+    def pricer(self, place: int) -> Pricer | None:
+        if place not in self.prepared and (pricer := self._tried(self._engine, self.jobs[place])):
+            self.prepared.setdefault(place, pricer)
+        return self.prepared.get(place)
 
-    def price(self, values: Mapping[str, Any], detail: Detail) -> tuple[Priced, np.ndarray]:
+    def price(self, values: Values, detail: Detail) -> tuple[Priced, np.ndarray]:
         """Also gives the place in `jobs` of each point's winner, or -1 where there is none."""
-        if len(self._prepared) == 1 and not self.options:
-            priced = self.pricers[0].price(values, detail)
+        if len(self.jobs) == 1 and not self.options and (only := self.pricer(0)):
+            priced = only.price(values, detail)
             return priced, -np.isinf(priced.time).view(np.int8)
         time, winner = self.fastest(values)
-        pricers = self.pricers
-        contended, parts = np.zeros(time.shape, bool), dict[str, np.ndarray]()
-        reason, bottleneck = LabelColumn(time.shape), LabelColumn(time.shape)
-        if not pricers:
-            reason.put(..., Labels.of(self.reason))
-        for place in np.unique(winner).tolist() if pricers else ():
+        pieces = []
+        for place in (
+            np.flatnonzero(np.bincount(winner.ravel() + len(self.jobs) + 1)) - len(self.jobs) - 1
+        ).tolist():
             won = winner == place
-            if (
-                place >= 0
-                and not detail
-                and (known := getattr(pricers[place], "contended", None)) is not None
-            ):
-                contended[won] = known
-                continue
-            priced = pricers[place if place >= 0 else ~place].price(_at(values, won), detail)
-            contended[won] = priced.contended & (place >= 0)
-            reason.put(won, priced.reason)
-            bottleneck.put(won, priced.bottleneck or Labels.of(""))
-            for part, share in (priced.parts or {}).items():
-                parts.setdefault(part, np.where(winner < 0, np.nan, 0.0))[won] = share
-        return Priced(time, contended, reason.labels, bottleneck.labels, parts), winner.clip(min=-1)
-
-    def fastest(self, values: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-        """The time at each point, and the first job that gives it; where none can, ~ one that says why."""
-        shape = np.broadcast_shapes(*map(np.shape, values.values()))
-        if self.options:
-            return self._combined(values, shape)
-        if any(job.estimate is not None for job in self.jobs):
-            return self._by_estimate(values, shape)
-        best, winner = np.full(shape, np.inf), np.full(shape, -1, np.int16)
-        # A job that is slow to price comes last, and is priced only where a lower bound says it could win.
-        bounds = [getattr(pricer, "cheap_bound", None) for pricer in self.pricers]
-        for place in sorted(range(len(bounds)), key=lambda place: bounds[place] is not None):
-            pricer, bound = self.pricers[place], bounds[place]
-            if bound is None or (could_win := bound(values) <= best).all():
-                time = pricer.price(values, Detail.TIME).time
+            pricer = self.prepared.get(place if place >= 0 else ~place) or next(
+                iter(self.prepared.values()), None
+            )
+            if pricer is None:
+                priced = Priced(time[won], False, Labels.of(self.reason))
+            elif place >= 0 and not detail and (known := getattr(pricer, "contended", None)) is not None:
+                priced = Priced(time[won], known, Labels.of(""))
+            elif won.all():
+                priced, won = pricer.price(values, detail), ...
             else:
-                time = np.full(shape, np.inf)
-                time[could_win] = (
-                    pricer.price(_at(values, could_win), Detail.TIME).time if could_win.any() else 0
-                )
-            wins = (time < best) | ((time == best) & (place < winner))
-            np.copyto(best, time, where=wins)
-            np.copyto(winner, place, where=wins)
-        return best, winner
+                priced = pricer.price(_at(values, won), detail)
+            pieces.append((won, priced._replace(contended=priced.contended & (place >= 0))))
+        return joined(time.shape, pieces)._replace(time=time), winner.clip(min=-1)
 
-    def _by_estimate(
-        self, values: Mapping[str, Any], shape: tuple[int, ...]
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def fastest(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
+        """The time at each point, and the first job that gives it; where none can, ~ one that says why."""
+        race = _Race(values)
+        if self.options:
+            self._combined(race)
+        elif self._by_estimates:
+            self._estimated(race)
+        else:
+            self._enter(race, [place for place in range(len(self.jobs)) if place not in self._bounds])
+            for place, bound in self._bounds.items():
+                if (could_win := bound(values) <= race.best).any() and self.pricer(place):
+                    self._enter(race, [place], could_win)
+        return race.best, race.winner
+
+    def _tried(self, use: Callable[[Job], Any], job: Job) -> Any:
+        try:
+            return None if job in self._failures else use(job)
+        except (NotApplicable, TooLarge) as error:
+            if isinstance(error, TooLarge) and (
+                self.design.labels.get("algorithm") != "auto" or self.options
+            ):
+                raise
+            self._failures[job] = type(error)(str(error))
+            return None
+
+    def _enter(self, race: _Race, places: list[int], among: np.ndarray | bool = True) -> None:
+        """Jobs that need a correction come last, first where they look fastest, then where they could win."""
+        pricers: dict[int, Any] = {place: self.prepared[place] for place in places}
+        rough = {k: p.rough(race.values) for k, p in pricers.items() if getattr(p, "is_corrected", False)}
+        for place in sorted(pricers.keys() - rough.keys()):
+            race.enter(place, ..., pricers[place].price(race.values, Detail.TIME).time)
+        least = np.minimum.reduce([time for time, _ in rough.values()]) if rough else np.inf
+        for is_leading in (True, False):
+            for place, (time, floor) in rough.items():
+                could_win = (np.maximum(floor, _MOST_SAVED * time) <= race.best) & (time < np.inf) & among
+                if (own := np.asarray(could_win & ((time == least) == is_leading))).any():
+                    race.enter(place, own, pricers[place].time_below(_at(race.values, own), race.best[own]))
+
+    def _estimated(self, race: _Race) -> None:
         """The feasible job with the least estimate. One that has none comes last."""
-        scope = Scope(self.design.definitions, values)
+        scope, shape = Scope(self.design.definitions, race.values), race.best.shape
         estimates = [np.inf if job.estimate is None else evaluate(job.estimate, scope) for job in self.jobs]
-        order = np.argsort([np.broadcast_to(e, shape) for e in estimates], axis=0, kind="stable")
-        time, winner = np.full(shape, np.inf), np.full(shape, -1, np.int16)
-        for places in order:
-            for place in np.unique(places[np.isinf(time)]).tolist():
-                own = np.asarray(np.isinf(time) & (places == place))
-                time[own], winner[own] = self.pricers[place].price(_at(values, own), Detail.TIME).time, place
-        return time, np.where(np.isinf(time), -1, winner)
+        for places in np.argsort(np.broadcast_arrays(*estimates), axis=0, kind="stable"):
+            if not (lacking := np.isinf(race.best)).any():
+                break
+            for place in np.unique(places).tolist():
+                if (own := np.asarray(lacking & np.broadcast_to(places == place, shape))).any():
+                    self._price_alone(race, place, own)
 
-    def _combined(self, values: Mapping[str, Any], shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-        time, winner = np.full(shape, np.inf), np.full(shape, -1, np.int32)
-        if not all(option.jobs for option in self.options):
-            return time, winner
+    def _combined(self, race: _Race) -> None:
         assert self.design.combine is not None
-        picks = [np.maximum(option.fastest(values)[1], 0).ravel() for option in self.options]
-        kinds, first = np.zeros(time.size, np.int64), np.zeros(0, np.int64)
-        for pick in picks:
-            _, first, kinds = np.unique(kinds << 16 | pick, return_index=True, return_inverse=True)
+        picks = [option.fastest(race.values)[1].ravel() for option in self.options]
+        if self.is_void:
+            return
+        kinds, first = np.zeros(race.best.size, np.int64), np.zeros(1, np.int64)
+        for pick in filter(np.ptp, picks):
+            _, first, kinds = np.unique((kinds << 17) + pick, return_index=True, return_inverse=True)
         for kind, point in enumerate(first.tolist()):
-            key = tuple(list(o._prepared)[pick[point]] for o, pick in zip(self.options, picks, strict=True))
-            if key not in self._prepared:
-                self._prepare(key, self.design.combine(cast(tuple[int, ...], key)))
-            if key in self._prepared:
-                own, place = (kinds == kind).reshape(shape), list(self._prepared).index(key)
-                found = self._prepared[key][1].price(_at(values, own), Detail.TIME).time
-                time[own], winner[own] = found, np.where(np.isinf(found), ~place, place)
-        return time, winner
+            own = [(o, int(pick[point])) for o, pick in zip(self.options, picks, strict=True)]
+            key = tuple(o.design.jobs.index(o.jobs[k if k >= 0 else min(o.prepared)]) for o, k in own)
+            if (
+                key not in self._combinations
+                and self._combinations.setdefault(key, job := self.design.combine(key)) is job
+            ):
+                self.jobs.append(job)
+            self._price_alone(
+                race, self.jobs.index(self._combinations[key]), (kinds == kind).reshape(race.best.shape)
+            )
+
+    def _price_alone(self, race: _Race, place: int, own: np.ndarray) -> None:
+        if pricer := self.pricer(place):
+            index: Any = ... if own.all() else own
+            time = pricer.price(race.values if index is ... else _at(race.values, own), Detail.TIME).time
+            race.best[index], race.winner[index] = time, np.where(np.isinf(time), ~place, place)
 
 
-def _at(values: Mapping[str, Any], chosen: np.ndarray) -> dict[str, Any]:
+class _Race:
+    """The best time so far at each point, and whose it is."""
+
+    def __init__(self, values: Values) -> None:
+        self.values, shape = values, np.broadcast_shapes(*map(np.shape, values.values()))
+        self.best, self.winner = np.full(shape, np.inf), np.full(shape, -1, np.int16)
+
+    def enter(self, place: int, index: Any, time: np.ndarray) -> None:
+        best, winner = self.best[index], self.winner[index]
+        wins = (time < best) | ((time == best) & (place < winner))
+        np.copyto(best, time, where=wins)
+        np.copyto(winner, place, where=wins)
+        if index is not ...:
+            self.best[index], self.winner[index] = best, winner
+
+
+def _at(values: Values, chosen: np.ndarray) -> dict[str, Any]:
     return {name: np.broadcast_to(v, chosen.shape)[chosen] if np.ndim(v) else v for name, v in values.items()}

@@ -1,4 +1,4 @@
-"""One collective on some groups of a machine, as a schedule on the machine's ranks."""
+"""One collective on some groups of a machine, as steps on the machine's ranks."""
 
 from __future__ import annotations
 
@@ -15,12 +15,10 @@ from costmodel.machines import Machine
 from schedules.algorithm import Algorithm
 from schedules.arrays import Ints
 from schedules.collectives import COLLECTIVES, Request
-from schedules.errors import InputError, NotApplicable, TooLarge
+from schedules.errors import InputError, NotApplicable
 from schedules.limits import MAX_CHUNKS
-from schedules.network import Group, group_of
-from schedules.steps.placing import Frame, Placed, place
-from schedules.steps.schedule import Kind, Schedule
-from schedules.steps.table import StepTable, check_steps
+from schedules.network.groups import by_shape
+from schedules.steps.placing import Frame, Placement
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,30 +56,23 @@ class Call:
             return False
         return True
 
-    def write(self, table: StepTable, algorithm: Algorithm, frame: Frame) -> Placed:
+    def outline(self, algorithm: Algorithm, frame: Frame) -> Placement:
         self.check(algorithm)
-        check_steps(2 * self.messages(algorithm))
-        built = [(algorithm.build(request), members) for request, members in self.groups.items()]
-        for request, (schedule, _) in zip(self.groups, built, strict=True):
-            if not algorithm.teams:  # A user's algorithm shows its in-network steps only once it is built.
-                sends = np.flatnonzero((schedule.peer < 0) & (schedule.kind == Kind.SEND))
-                sends = sends[np.argsort(schedule.peer[sends], kind="stable")]
-                teams = np.split(schedule.rank[sends], np.flatnonzero(np.diff(schedule.peer[sends])) + 1)
-                self._check_switches(request, [team for team in teams if len(team)])
-        return place(table, built, frame)
-
-    def schedule(self, algorithm: Algorithm, frame: Frame) -> Schedule:
-        table = StepTable(self.machine.n_ranks)
-        try:
-            self.write(table, algorithm, frame)
-        except TooLarge as error:
-            raise TooLarge(f"{algorithm.name} on {self.requests[0].group.size:,} ranks: {error}") from None
-        return table.finish()
+        built = [(algorithm.outline(request), members) for request, members in self.groups.items()]
+        for request, (steps, _) in zip(self.groups, built, strict=True):
+            if not algorithm.teams:  # A user's algorithm shows its in-network steps only once it is written.
+                self._check_switches(request, list(steps.teams.values()))
+        return Placement(self.machine.n_ranks, built, frame)
 
     def _check_switches(self, request: Request, teams: Sequence[Ints]) -> None:
-        for team in teams:
-            for row in self.groups[request][:, team]:
-                level = self.machine.levels[self.machine.network.switch_of(row)]
+        network, members = self.machine.network, self.groups[request]
+        for size in set(map(len, teams)):
+            rows = members[:, np.array([team for team in teams if len(team) == size])].reshape(-1, size)
+            spans = sum(
+                (np.ptp(network.position(rows, k), axis=1) > 0) << k for k in range(len(network.names))
+            )
+            for row in rows[np.unique(spans, return_index=True)[1]]:
+                level = self.machine.levels[network.switch_of(row)]
                 if not level.in_network:
                     raise NotApplicable(f"in_network needs {level.name}.in_network: true")
                 if COLLECTIVES[request.collective].reduces and self.dtype not in level.in_network:
@@ -95,13 +86,9 @@ def read_call(
     chunks = 1 if settings.get("chunks") is None else read_whole(settings["chunks"], "chunks", 1, MAX_CHUNKS)
     traffic = None if settings.get("traffic") is None else _traffic(settings["traffic"], groups)
     root = _root(settings.get("root"), collective, min(map(len, groups)))
-    shapes: dict[Group, list[Ints]] = {}
-    for members in groups:
-        shapes.setdefault(group_of(machine.network, members), []).append(members)
+    shapes = by_shape(machine.network, groups)
     traffic = traffic if collective == "all_to_all" else None
-    requests = {
-        Request(collective, group, root, chunks, traffic): np.array(rows) for group, rows in shapes.items()
-    }
+    requests = {Request(collective, group, root, chunks, traffic): rows for group, rows in shapes.items()}
     return Call(machine, requests, dtype)
 
 

@@ -27,6 +27,7 @@ from schedules.errors import InputError
 from schedules.steps.placing import Frame
 from schedules.steps.schedule import LAUNCH, SIZE, Amount
 
+AUTO_STEPS = 4_000_000  # `auto` skips an algorithm with more steps that differ, unless given `max_messages`.
 _NAMED_DELAYS = 16  # Up to this many late ranks are settings. Each is one more term in every path.
 
 
@@ -162,7 +163,7 @@ def _with_jobs(design: Design, call: Call, algorithm: Algorithm | None) -> Desig
     return replace(
         design,
         labels={**design.labels, "algorithm": algorithm.name if algorithm else "auto"},
-        jobs=tuple(collective_job(design, candidate, name(SIZE), frame, delays) for candidate in found),
+        jobs=rivals(design, [collective_job(design, c, name(SIZE), frame, delays) for c in found], algorithm),
         chooses=algorithm is None or len(found) > 1,
         named=((algorithm, name(SIZE)),) if algorithm else (),
         skipped=tuple(skipped),
@@ -175,17 +176,31 @@ def collective_job(
     design: Design, candidate: Candidate, size: Expr, frame: Frame, delays: Mapping[str, Quantity]
 ) -> Job:
     """One collective on its own. `delays` has the quantities of the frame's late starts."""
-    algorithm, call = candidate.algorithm, candidate.call
+    size_of = Quantity(size, dtype_itemsize(candidate.call.dtype))
     return Job(
         design.machine,
-        partial(call.schedule, algorithm, frame),
-        (algorithm, call.key, frame.home, tuple(frame.late.items())),
-        {**delays, SIZE: Quantity(size, dtype_itemsize(call.dtype)), LAUNCH: Quantity(name(LAUNCH))},
-        design.definitions,
-        design.ranges,
-        algorithm.name,
-        design.labels["buffer_kind"] or None,
-        (candidate.transport,),
+        **collective_steps(candidate.algorithm, candidate.call, frame),
+        quantities={**delays, SIZE: size_of, LAUNCH: Quantity(name(LAUNCH))},
+        definitions=design.definitions,
+        ranges=design.ranges,
+        buffer_kind=design.labels["buffer_kind"] or None,
+        transports=(candidate.transport,),
         estimate=candidate.estimate,
         depth=candidate.depth,
     )
+
+
+def collective_steps(algorithm: Algorithm, call: Call, frame: Frame) -> dict[str, Any]:
+    """The fields of a job that say what its steps are."""
+    return {
+        "outline": partial(call.outline, algorithm, frame),
+        "structure": (algorithm, call.key, frame.home, tuple(frame.late.items())),
+        "algorithm": algorithm.name,
+        "rounds": max(map(algorithm.rounds, call.requests)) if algorithm.rounds else 0,
+    }
+
+
+def rivals(design: Design, jobs: Sequence[Job], named: Algorithm | None) -> tuple[Job, ...]:
+    """Jobs to choose among. Those that `auto` only tries are held to a size."""
+    is_free = named is not None or design.settings.get("max_messages") is not None
+    return tuple(job if is_free or job.estimate else replace(job, most_steps=AUTO_STEPS) for job in jobs)

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from costmodel.inputs.expressions import Expr, Labels
+from costmodel.inputs.expressions import Expr, LabelColumn, Labels
 from costmodel.machines import Machine
 from costmodel.machines.numbers import Range
+from schedules.errors import TooLarge
+from schedules.steps.outline import Outline
 from schedules.steps.schedule import Schedule
 
 
@@ -37,7 +41,7 @@ class Job:
     """Structure is fixed. Numbers come from `definitions`, or from the values that a point gives instead."""
 
     machine: Machine
-    build: Callable[[], Schedule]  # On the machine's ranks. May raise `NotApplicable` or `TooLarge`.
+    outline: Callable[[], Outline]  # On the machine's ranks. May raise `NotApplicable` or `TooLarge`.
     structure: Hashable  # Equal for jobs that build the same schedule on machines of one shape.
     quantities: Mapping[str, Quantity]
     definitions: Mapping[
@@ -50,6 +54,22 @@ class Job:
     resident: Mapping[str, Expr] = field(default_factory=dict)  # Bytes of tensors in a memory's fullest copy.
     estimate: Expr | None = None  # Where a design's jobs have these, the least wins, not the fastest.
     depth: int = 1  # The chunks that `auto` tried, where the study gave none and no library decides.
+    rounds: int = 0  # At least so many of its messages follow one another.
+    most_steps: float = math.inf  # With more to write out than this, it is not worth pricing.
+
+    def build(self) -> Schedule:
+        """The flat schedule."""
+        with self.naming_itself():
+            return self.outline().expand()
+
+    @contextmanager
+    def naming_itself(self) -> Iterator[None]:
+        """Says which algorithm is too large."""
+        try:
+            yield
+        except TooLarge as error:
+            is_named = str(error).startswith(self.algorithm)
+            raise (error if is_named else TooLarge(f"{self.algorithm}: {error}")) from None
 
     @property
     def protocol(self) -> str | None:
@@ -89,6 +109,8 @@ class Priced(NamedTuple):
     `bottleneck` is the level, the memory, or the "reduce", "launch", "step", "late", "compute" or "host" that
     takes most of the longest path. `parts` splits the time by the same names, with `.latency` or
     `.bandwidth` after a level, a memory or the host. Each is None if that much detail was not asked for.
+    `error_estimate` comes with the bottleneck. With `parts`, the model of a program also splits the time by
+    the titles of its `operations`, unless it had to compile them together.
     """
 
     time: np.ndarray  # Infinite where the point is infeasible.
@@ -96,6 +118,24 @@ class Priced(NamedTuple):
     reason: Labels  # Empty text where the point is feasible.
     bottleneck: Labels | None = None
     parts: Mapping[str, np.ndarray] | None = None
+    error_estimate: Any = 0.0  # The relative error to expect, and 0 where the time is exact.
+    operations: Mapping[str, np.ndarray] | None = None
+
+
+def joined(shape: tuple[int, ...], pieces: Iterable[tuple[Any, Priced]]) -> Priced:
+    """The results for a whole shape, from those for the points at each of some indices."""
+    time, contended, error = np.full(shape, np.inf), np.zeros(shape, bool), np.zeros(shape)
+    reason, bottleneck, splits = LabelColumn(shape), LabelColumn(shape), (dict[str, Any](), dict[str, Any]())
+    for index, priced in pieces:
+        time[index], contended[index], error[index] = priced.time, priced.contended, priced.error_estimate
+        reason.put(index, priced.reason)
+        bottleneck.put(index, priced.bottleneck or Labels.of(""))
+        for whole, own in zip(splits, (priced.parts, priced.operations), strict=True):
+            for key, share in (own or {}).items():
+                whole.setdefault(key, np.zeros(shape))[index] = share
+    for share in (*splits[0].values(), *splits[1].values()):
+        share[np.isinf(time)] = np.nan
+    return Priced(time, contended, reason.labels, bottleneck.labels, splits[0], error, splits[1] or None)
 
 
 class Pricer(Protocol):

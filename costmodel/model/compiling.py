@@ -17,8 +17,9 @@ from costmodel.jobs.choice import Choice
 from costmodel.jobs.design import Design
 from costmodel.jobs.job import Detail
 from costmodel.machines import MachineSource
+from costmodel.model.engine import CompiledEngine, open_engine
 from costmodel.model.extras import BOUND, Extras
-from costmodel.model.job_model import CompiledEngine, JobModel
+from costmodel.model.job_model import JobModel
 from costmodel.model.kernels.points import Points
 from costmodel.programs.structures import Structures
 from costmodel.studies import Study, load_study
@@ -31,11 +32,14 @@ TIME = "time_s"
 _NOT_FOR_A_MODEL = ("sweep", "points", "samples", "metrics", "constraints", "columns")
 
 
-def compile(machine: MachineSource, settings: Mapping[str, Any] | None = None, **more: Any) -> Model:
+def compile(
+    machine: MachineSource, settings: Mapping[str, Any] | None = None, *, engine: str = "model", **more: Any
+) -> Model:
     """Compile one structure, to price it at any number of points.
 
     `machine` and the settings are as in a study, and so are `let`, `tensors` and `program`. A setting with a
-    dot in its name goes in the mapping. Without `size` or `n_elem`, the size is 1 MiB.
+    dot in its name goes in the mapping. Without `size` or `n_elem`, the size is 1 MiB. `engine` is
+    "model", "exact" or "rough".
     """
     document = {"machine": machine, **(settings or {}), **more}
     given = {str(key).lower() for key in document}
@@ -44,7 +48,7 @@ def compile(machine: MachineSource, settings: Mapping[str, Any] | None = None, *
     if not given & {"size", "n_elem", "program"}:
         document["size"] = DEFAULT_SIZE
     study = load_study(document)
-    model = Model(study, Structures(study).designs[()])
+    model = Model(study, Structures(study).designs[()], cast(CompiledEngine, open_engine(str(engine))))
     warn_of(model._choice.caveats)
     return model
 
@@ -60,9 +64,9 @@ class Model:
         self._design, self._dimensions, self._key = design, study.dimensions, study.key
         self._choice = Choice(design, engine or CompiledEngine())
         self._extras = Extras(self._choice)
-        if design.options:  # The combination that is best at the defaults is compiled now.
-            self._choice.fastest({})
-        self._only = self._models[0] if len(self._models) == 1 and not design.options else None
+        if not self._choice.prepared or len(self._choice.jobs) > len(self._choice.prepared):
+            self._choice.fastest({})  # What the defaults need is compiled now.
+        self._only = self._models.get(0) if len(self._choice.jobs) == 1 and not design.options else None
         self._ranges = {
             k: r
             for k, r in design.ranges.items()
@@ -75,8 +79,8 @@ class Model:
         self._twins = {twin[0]: twin[1:]} if design.collective else {}
 
     @property
-    def _models(self) -> list[JobModel]:
-        return cast(list[JobModel], self._choice.pricers)
+    def _models(self) -> dict[int, JobModel]:
+        return cast(dict[int, JobModel], self._choice.prepared)
 
     @property
     def defaults(self) -> dict[str, float]:
@@ -108,7 +112,7 @@ class Model:
     @property
     def contended(self) -> bool:
         """Whether some time may be an estimate, because a link or a memory is shared."""
-        return any(model.contended for model in self._models)
+        return any(model.contended for model in self._models.values())
 
     @property
     def reason(self) -> str:
@@ -125,6 +129,11 @@ class Model:
             return self._extras.values(result, points)[()]
         time = self._only.time(points) if self._only else self._choice.fastest(points.values)[0]
         return time[()]
+
+    def error_estimate(self, point: Mapping[str, ArrayLike] | None = None) -> Any:
+        """The relative error to expect of `evaluate`, which is 0 where that is exact."""
+        priced, _ = self._choice.price(self._points(point).values, Detail.BOTTLENECK)
+        return (priced.error_estimate + np.zeros(priced.time.shape))[()]
 
     def gradient(self, point: Mapping[str, ArrayLike] | None = None, of: str = TIME) -> dict[str, Any]:
         """The derivative of a result by each setting given; without a point, by all of `defaults`.

@@ -2,40 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
-from costmodel.inputs.expressions import Labels
-from costmodel.jobs.job import Detail, Job, Priced
-from costmodel.model.compiler.compiled import Compiled, compile_job, structure_of
-from costmodel.model.job_tape import JobTape
+from costmodel.inputs.expressions import Expr, Labels
+from costmodel.jobs.job import Detail, Job, Priced, joined
+from costmodel.model.compiler.correction import UNKNOWN
+from costmodel.model.composing.composition import Composition
+from costmodel.model.excess import find_excess
+from costmodel.model.job_tape import SHARING, JobTape
 from costmodel.model.kernels.points import Points
-from costmodel.model.terms import directions, part_of
-from schedules.errors import NotApplicable, TooLarge
+from costmodel.model.terms import balanced, part_of, unit_value
 
-SHARING = "sharing"  # The part of a breakdown that the correction for shared links adds, or takes away.
-_CORRECTED_AT_ONCE = (
-    2**21
-)  # A correction holds some twenty arrays of the points, so larger calls go in parts.
-
-
-class _Corrected(NamedTuple):
-    time: np.ndarray
-    excess: np.ndarray  # Zero where the floor decides.
-    on_floor: np.ndarray
-    slopes: np.ndarray | None
+_CORRECTED_AT_ONCE = 2**24  # Values that a correction holds for all the points. Larger calls go in parts.
 
 
 class JobModel:
     """The `Pricer` of the compiled engine."""
 
-    def __init__(self, job: Job, compiled: Compiled) -> None:
-        self.job, self.compiled = job, compiled
+    def __init__(self, job: Job, whole: Composition) -> None:
+        self.job, self.whole, self.contended = job, whole, whole.contended
         self._defined = frozenset(name for name, value in job.definitions.items() if value.op != "number")
+        self._has_formula = all(part.compiled.formula for part in whole.parts)
         self._tapes: dict[frozenset[str], JobTape] = {}
-        self._floor_tapes: dict[frozenset[str], JobTape] = {}
+
+    @property
+    def is_corrected(self) -> bool:
+        """Whether a time takes more than a formula."""
+        return any(part.compiled.correction or part.compiled.sharing.is_solved for part in self.whole.parts)
+
+    @property
+    def uncorrected(self) -> bool:
+        return any(part.compiled.sharing.doubt == UNKNOWN for part in self.whole.parts)
+
+    @property
+    def usage(self) -> dict[str, Expr]:
+        """In the whole machine: "LEVEL.bytes", "MEMORY.bytes", "reduce.bytes" and "compute.operations"."""
+        found: dict[str, list[Expr]] = {}
+        for part, count in zip(self.whole.parts, self.whole.counts, strict=True):
+            for key, units in part.compiled.usage.items() if count else ():
+                found.setdefault(key, []).extend(
+                    count * n * unit_value(self.job, part.unit(u)) for u, n in units.items()
+                )
+        return {key: balanced("+", amounts) for key, amounts in found.items()}
 
     def tape(self, given: Iterable[str] = ()) -> JobTape:
         """The tape for points that give these names.
@@ -43,110 +54,95 @@ class JobModel:
         One formula serves all, except that a value cuts a setting loose from an expression that defines it.
         A job with no formula for every point usually has one for those that vary only what is given.
         """
-        compiled = self.compiled
-        key = self._defined.intersection(given) if compiled.formula else frozenset(given)
+        key = self._defined.intersection(given) if self._has_formula else frozenset(given)
         if key not in self._tapes:
-            paths = compiled.formula
-            if compiled.finder:
-                paths = compiled.finder.formula_along(directions(self.job, compiled.features, key))
-            self._tapes[key] = JobTape(self.job, compiled, key, paths or compiled.paths)
+            self._tapes[key] = JobTape(self.job, self.whole, key)
         return self._tapes[key]
 
-    def time(self, points: Points) -> np.ndarray:
-        if self.compiled.correction is None:
-            tape = self.tape(points.values)
+    def time(self, points: Points, bar: np.ndarray | None = None) -> np.ndarray:
+        """Where the time is clearly above `bar`, it may be rough."""
+        tape = self.tape(points.values)
+        if not tape.shared:
             return tape.tape.play(points, (tape.time,))[0, ...]
-        if points.size <= _CORRECTED_AT_ONCE:
-            return self._corrected(points).time
+        if not self._is_too_much(tape, points):
+            return tape.tape.play(find_excess(tape, points, bar).points, (tape.time,))[0, ...]
         time = np.empty(points.shape)
         for index, part in points.halves():
-            time[index] = self.time(part)
+            time[index] = self.time(part, None if bar is None else bar[index])
         return time
 
-    @property
-    def contended(self) -> bool:
-        return self.compiled.contended
+    def time_below(self, values: Mapping[str, Any], bar: np.ndarray) -> np.ndarray:
+        return self.time(Points(values), bar)
 
-    @property
-    def uncorrected(self) -> bool:
-        return self.compiled.uncorrected
-
-    @property
-    def cheap_bound(self) -> Callable[[Mapping[str, Any]], np.ndarray] | None:
-        """A lower bound on the time, where that is much quicker to find than the time itself."""
-        is_slow = self.compiled.correction or (self.contended and self.compiled.finder)
-        return self._floor if is_slow else None
-
-    def _floor(self, values: Mapping[str, Any]) -> np.ndarray:
-        key = self._defined.intersection(values)
-        if key not in self._floor_tapes:
-            self._floor_tapes[key] = JobTape(self.job, self.compiled, key, None)
-        tape = self._floor_tapes[key]
-        return tape.tape.play(Points(values), (tape.floor,))[0, ...]
+    def rough(self, values: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+        """The time without its correction, and a floor that it keeps with it."""
+        tape = self.tape(values)
+        played = tape.tape.play(Points(values), (tape.time, tape.floor))
+        return played[0, ...], played[1, ...]
 
     def price(self, values: Mapping[str, Any], detail: Detail) -> Priced:
         points, tape = Points(values), self.tape(values)
-        corrected = self._corrected(points) if self.compiled.correction and detail else None
-        time = corrected.time if corrected else self.time(points)
+        if detail and self._is_too_much(tape, points):
+            return joined(
+                points.shape, [(index, self.price(p.values, detail)) for index, p in points.halves()]
+            )
+        error: Any = 0.0
+        if detail and self.contended:
+            points = find_excess(tape, points).points
+            played = tape.tape.play(points, (tape.time, tape.error))
+            time = played[0, ...]
+            error = np.divide(played[1], time, out=np.zeros(time.shape), where=(time > 0) & (time < np.inf))
+        else:
+            time = self.time(points)
         infeasible, reason = np.isinf(time), Labels.of("")
         if infeasible.any():
             lacking = tape.tape.play(points, tuple(tape.lacks.values())) > 0
-            reason = Labels(
-                np.where(infeasible, lacking.argmax(axis=0) + 1, 0).astype(np.int16), ("", *tape.lacks)
-            )
+            codes = np.where(infeasible, lacking.argmax(axis=0) + 1, 0)
+            reason = Labels(codes.astype(np.int16), ("", *tape.lacks))
         if not detail:
             return Priced(time, self.contended, reason)
 
         groups: dict[str, list[int]] = {}
-        for term, place in tape.terms.items():
-            groups.setdefault(part_of(term) if detail == Detail.BREAKDOWN else term.owner, []).append(place)
-        results: tuple[int, ...] = (tape.time,)
-        seeds = None
-        if corrected:
-            results, seeds = (
-                (tape.counted, tape.floor),
-                np.array([~corrected.on_floor, corrected.on_floor], float),
-            )
-        shares = dict(
-            zip(groups, tape.tape.play_back(points, results, seeds, list(groups.values())), strict=True)
-        )
+        for term, places in tape.terms.items():
+            if detail == Detail.BREAKDOWN or term != SHARING:
+                groups.setdefault(part_of(term) if detail == Detail.BREAKDOWN else term.owner, []).extend(
+                    places
+                )
+        titles = tape.titles if detail == Detail.BREAKDOWN and "" not in tape.titles else {}
+        rows = tape.tape.play_back(points, (tape.time,), None, [*groups.values(), *titles.values()])
+        shares = dict(zip(groups, rows, strict=False))
         bottleneck = _largest_owner(tape, shares, detail, ~infeasible & (time > 0))
         if detail < Detail.BREAKDOWN:
-            return Priced(time, self.contended, reason, bottleneck)
-        shares |= {SHARING: corrected.excess} if corrected else {}
-        parts = {part: np.where(infeasible, np.nan, share) for part, share in shares.items()}
-        return Priced(time, self.contended, reason, bottleneck, parts)
+            return Priced(time, self.contended, reason, bottleneck, None, error)
+        parts, operations = (
+            {key: np.where(infeasible, np.nan, share) for key, share in zip(keys, own, strict=False)}
+            for keys, own in ((groups, rows), (titles, rows[len(groups) :]))
+        )
+        return Priced(time, self.contended, reason, bottleneck, parts, error, operations or None)
 
     def gradient(self, points: Points) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """The time, and its derivative by each of the points' settings."""
         tape = self.tape(points.values)
-        results: tuple[int, ...] = (tape.time,)
-        if self.compiled.correction is None:
-            time, seeds = self.time(points), None
-        else:
-            time, _, on_floor, slopes = self._corrected(points, with_slopes=True)
-            results = (tape.counted, tape.floor, *tape.places)
-            seeds = np.concatenate((np.array([~on_floor, on_floor], float), slopes * ~on_floor))
+        excess = find_excess(tape, points, with_slopes=True)
+        time = tape.tape.play(excess.points, (tape.time,))[0, ...]
         wanted = [[tape.tape.named(name)] for name in points.values]
-        derivatives = tape.tape.play_back(points, results, seeds, wanted)
-        return time, {
-            name: np.where(np.isinf(time), np.nan, d)
-            for name, d in zip(points.values, derivatives, strict=True)
-        }
+        extras = [[tape.tape.extra(shared.excess)] for shared in tape.shared]
+        slopes = tape.tape.play_back(excess.points, (tape.time,), None, wanted + extras)
+        found = slopes[: len(wanted)]
+        if extras:
+            places = tuple(place for shared in tape.shared for place in shared.places)
+            seeds = np.concatenate(
+                [own * by for own, by in zip(excess.slopes, slopes[len(wanted) :], strict=True)]
+            )
+            found += tape.tape.play_back(points, places, seeds, wanted)
+        if tape.lacks:
+            found[:, np.isinf(time)] = np.nan
+        return time, {name: found[k, ...] for k, name in enumerate(points.values)}
 
-    def _corrected(self, points: Points, with_slopes: bool = False) -> _Corrected:
-        tape, correction = self.tape(points.values), self.compiled.correction
-        assert correction is not None
-        played = tape.tape.play(points, (tape.time, tape.counted, tape.floor, *tape.places))
-        (guarded, counted, floor), places = played[:3], played[3:].reshape(len(tape.places), points.size)
-        infeasible = np.isinf(guarded)
-        places[:, infeasible.ravel()] = 0  # No probe is run for a point that cannot work.
-        slopes = np.empty(places.shape) if with_slopes else None
-        excess = correction.excess(places, slopes).reshape(points.shape)
-        on_floor = np.asarray(counted + excess < floor)
-        time = np.where(infeasible, np.inf, np.maximum(counted + excess, floor))
-        shaped = None if slopes is None else slopes.reshape(len(places), *points.shape)
-        return _Corrected(time, np.where(on_floor, 0.0, excess), on_floor, shaped)
+    def _is_too_much(self, tape: JobTape, points: Points) -> bool:
+        return (
+            points.size > 1 and points.size * sum(len(s.places) + 4 for s in tape.shared) > _CORRECTED_AT_ONCE
+        )
 
 
 def _largest_owner(
@@ -155,35 +151,12 @@ def _largest_owner(
     by_owner = shares
     if detail == Detail.BREAKDOWN:
         by_owner = {}
-        for owner, part in dict.fromkeys((term.owner, part_of(term)) for term in tape.terms):
+        for owner, part in dict.fromkeys(
+            (term.owner, part_of(term)) for term in tape.terms if term != SHARING
+        ):
             by_owner[owner] = by_owner.get(owner, 0) + shares[part]
     codes, most = np.zeros(has_one.shape, np.int16), np.zeros(has_one.shape)
     for code, share in enumerate(by_owner.values(), 1):
         np.maximum(codes, (share > most) * np.int16(code), out=codes)
         np.maximum(most, share, out=most)
     return Labels(codes * has_one, ("", *by_owner))
-
-
-class CompiledEngine:
-    """The `Engine` that compiles. It keeps what it has compiled, so each structure is compiled once."""
-
-    def __init__(self) -> None:
-        self._compiled: dict[Hashable, Compiled | NotApplicable | TooLarge] = {}
-
-    @property
-    def n_compiled(self) -> int:
-        return len(self._compiled)
-
-    def __call__(self, job: Job) -> JobModel:
-        key = structure_of(job)
-        if key not in self._compiled:
-            try:
-                self._compiled[key] = compile_job(job)
-            except (NotApplicable, TooLarge) as error:
-                self._compiled[key] = type(error)(
-                    str(error)
-                )  # Without the traceback, which holds the schedule.
-        compiled = self._compiled[key]
-        if isinstance(compiled, Exception):
-            raise type(compiled)(str(compiled))
-        return JobModel(job, compiled)

@@ -2,85 +2,166 @@
 
 from __future__ import annotations
 
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 
 from costmodel.inputs.expressions import name
 from costmodel.jobs.job import Job
-from costmodel.model.compiler.compiled import Compiled
+from costmodel.model.compiler.correction import Contention
 from costmodel.model.compiler.features import Term
-from costmodel.model.compiler.numbering import number_rows
 from costmodel.model.compiler.paths import Paths
+from costmodel.model.composing.composition import Component, Composition
 from costmodel.model.kernels import player
 from costmodel.model.kernels.tape import Tape
-from costmodel.model.terms import room_needed, term_value, unit_value
+from costmodel.model.terms import directions, room_needed, term_value, unit_value
 from schedules.arrays import Floats
+
+SHARING = Term("sharing", "delay")  # What the correction for shared links adds, or takes away.
+_Columns = Sequence[tuple[int, int]]  # For each feature, the places of its term and of its unit (or -1).
+
+
+class Shared(NamedTuple):
+    """A part whose time is `base` plus an input named `excess`, with an input `error` of seconds in doubt.
+
+    `places` are what those are found from: a correction's weights and sizes, or the fluid solver's features,
+    units and terms.
+    """
+
+    sharing: Contention
+    base: int
+    places: tuple[int, ...]
+    excess: str
+    error: str
 
 
 class JobTape:
-    """The attributes are places on `tape`.
+    """The attributes are places on `tape`. `time` is infinite where one of `lacks` is above zero.
 
-    `counted` is the longest path, with shared links counted round by round, and `floor` the busiest
-    resource's time. `time` is the larger, or infinity where one of `lacks` is above zero. `places` are the
-    correction's weights and sizes. Without `paths`, only `floor` is of use.
+    `times` are the parts'. `terms` and `titles` have the copies whose shares of the time add up to it.
     """
 
-    def __init__(self, job: Job, compiled: Compiled, given: frozenset[str], paths: Paths | None) -> None:
+    def __init__(self, job: Job, whole: Composition, given: frozenset[str]) -> None:
         self.tape = tape = Tape(job.definitions, job.ranges, given)
-        self.terms: dict[Term, int] = {}
-        self._columns: list[tuple[int, int]] = []  # For each feature, its term and its unit (or -1).
-        for term, unit in compiled.features:
-            if term not in self.terms:
-                self.terms[term] = tape.term(tape.write(term_value(job, term)))
-            self._columns.append((self.terms[term], tape.write(unit_value(job, unit, term)) if unit else -1))
-
-        self.counted = self._stages(paths) if paths else tape.zero
-        self.floor = self._largest([self._sum(row) for row in compiled.floors])
+        self._job, self._whole, self._given = job, whole, given
+        self.terms: dict[Term, list[int]] = {}
+        self.titles: dict[str, list[int]] = {}
+        self.shared: list[Shared] = []
+        self._errors: dict[int, int] = {}
+        self._floors: list[int] = []
         self.lacks: dict[str, int] = {}  # By the reason to give: the bytes that a memory is short of.
-        for memory, (needed, reason) in room_needed(job, compiled.room).items():
-            self.lacks[reason] = tape.write(
-                needed - (name(f"{memory}.capacity") - name(f"{memory}.reserved"))
-            )
-        self.time = self._largest([self.counted, self.floor]) if compiled.contended else self.counted
-        for lack in self.lacks.values():
-            self.time = tape.add(player.GUARD, self.time, lack)
-        self.places: tuple[int, ...] = ()
-        if correction := compiled.correction:
-            sizes = [tape.write(job.quantities[quantity].value) for quantity in correction.sizes]
-            self.places = (*map(self._sum, correction.weights), *sizes)
+        for memory, (needed, reason) in room_needed(job, whole.room).items():
+            free = name(f"{memory}.capacity") - name(f"{memory}.reserved")
+            self.lacks[reason] = tape.write(needed - free)
+        self.times = [self._part(place, part) for place, part in enumerate(whole.parts)]
+        self._unguarded = self._composed(self.times)
+        self.time = self._guarded(self._unguarded)
 
-    def _stages(self, kept: Paths) -> int:
-        starts, base, vectors = kept
-        if not vectors.shape[1]:
-            return self.tape.zero
-        kinds, first = number_rows(np.ascontiguousarray(vectors.T))
-        sums: dict[int, int] = {}
+    @cached_property
+    def floor(self) -> int:
+        """A time that no correction can go below."""
+        return self._floors[0] if self._whole.paths is None else self.tape.zero
+
+    @cached_property
+    def error(self) -> int:
+        """The seconds of error to expect."""
+        tape, errors, times = self.tape, dict(self._errors), self.times
+        for place, part in enumerate(self._whole.parts):
+            if doubt := part.compiled.sharing.doubt:
+                errors[place] = tape.plus(errors.get(place), times[place], doubt)
+        found = [errors[0]] if errors and self._whole.paths is None else []
+        if errors and not found:
+            worst = [tape.plus(errors.get(place), time) for place, time in enumerate(times)]
+            found.append(tape.add(player.ABS, tape.plus(self._composed(worst), self._unguarded, -1)))
+        for doubt in self._whole.doubts:
+            found.append(
+                reduce(partial(tape.add, player.MIN), [tape.plus(None, times[k], n) for k, n in doubt])
+            )
+        return reduce(tape.plus, found) if found else tape.zero
+
+    def _part(self, place: int, part: Component) -> int:
+        tape, job, compiled = self.tape, self._job, part.compiled
+        columns = []
+        for term, unit in part.features:
+            if term not in self.terms:
+                self.terms[term] = [tape.term(tape.write(term_value(job, term)))]
+            columns.append((self.terms[term][0], tape.write(unit_value(job, unit, term)) if unit else -1))
+        paths = compiled.formula
+        if compiled.finder:
+            paths = compiled.finder.formula_along(directions(job, part.features, self._given))
+        total = partial(self._sum, columns)
+        floor = tape.largest([total(row) for row in compiled.floors])
+        time = self._stages(paths or compiled.paths, total)
+        time = tape.add(player.MAX, time, floor) if compiled.contended else time
+        self._floors.append(floor)
+        if places := self._places(part, columns):
+            shared = Shared(
+                compiled.sharing, self._guarded(time), places, f"excess {place}", f"error {place}"
+            )
+            self.shared.append(shared)
+            self.terms.setdefault(SHARING, []).append(excess := tape.term(tape.extra(shared.excess)))
+            time, self._errors[place] = (
+                tape.add(player.MAX, tape.plus(time, excess), floor),
+                tape.extra(shared.error),
+            )
+        if self._whole.paths is not None:
+            self.titles.setdefault(part.title, []).append(time := tape.term(time))
+        return time
+
+    def _places(self, part: Component, columns: _Columns) -> tuple[int, ...]:
+        tape, job, (fluid, correction, _, is_solved) = self.tape, self._job, part.compiled.sharing
+        if correction:
+            sizes = [
+                tape.write(job.quantities[part.quantity(quantity)].value) for quantity in correction.sizes
+            ]
+            return *(self._sum(columns, row) for row in correction.weights), *sizes
+        if not fluid or not is_solved:
+            return ()
+        return (
+            *(self._sum(columns, row) for row in np.eye(len(columns))),
+            *(tape.write(unit_value(job, part.unit(unit))) for unit in fluid.graph.units),
+            *(tape.write(term_value(job, part.term(term))) for term in fluid.graph.terms),
+        )
+
+    def _composed(self, times: Sequence[int]) -> int:
+        paths = self._whole.paths
+        return (
+            times[0] if paths is None else self._stages(paths, partial(self._sum, [(t, -1) for t in times]))
+        )
+
+    def _guarded(self, time: int) -> int:
+        return reduce(partial(self.tape.add, player.GUARD), self.lacks.values(), time)
+
+    def _stages(self, kept: Paths, total: Callable[[Floats], int]) -> int:
+        (starts, base, vectors), tape = kept, self.tape
+        sums: dict[bytes, int] = {}
         stages: list[int] = []
-        paths = list(zip(base.tolist(), kinds.tolist(), strict=True))
+        paths = list(zip(base.tolist(), vectors, strict=True))
         for start, end in zip(starts.tolist(), starts[1:].tolist(), strict=False):
             options = []
-            for earlier, kind in paths[start:end]:
-                if kind not in sums:
-                    sums[kind] = self._sum(vectors[first[kind]])
-                if earlier < 0 or sums[kind] == self.tape.zero:
-                    options.append(sums[kind] if earlier < 0 else stages[earlier])
-                else:
-                    options.append(self.tape.plus(stages[earlier], sums[kind]))
-            stages.append(self._largest(options))
+            for earlier, vector in paths[start:end]:
+                if (own := sums.get(key := vector.tobytes())) is None:
+                    own = sums[key] = total(vector)
+                options.append(
+                    own
+                    if earlier < 0
+                    else stages[earlier]
+                    if own == tape.zero
+                    else tape.plus(stages[earlier], own)
+                )
+            stages.append(tape.largest(options))
         return stages[-1]
 
-    def _sum(self, vector: Floats) -> int:
+    def _sum(self, columns: _Columns, vector: Floats) -> int:
         """Terms are summed before a unit multiplies them, so that a sweep of sizes takes few instructions."""
         tape, by_unit = self.tape, dict[int, int]()
-        for (term, unit), multiple in zip(self._columns, vector.tolist(), strict=True):
-            if multiple:
-                by_unit[unit] = tape.plus(by_unit.get(unit), term, multiple)
+        for column in vector.nonzero()[0].tolist():
+            term, unit = columns[column]
+            by_unit[unit] = tape.plus(by_unit.get(unit), term, float(vector[column]))
         # Settings come early on a tape, so this order adds up latencies and delays before what varies most.
         products = [
             part if unit < 0 else tape.add(player.MUL, unit, part) for unit, part in sorted(by_unit.items())
         ]
         return reduce(tape.plus, products) if products else tape.zero
-
-    def _largest(self, places: list[int]) -> int:
-        return reduce(lambda a, b: self.tape.add(player.MAX, a, b), places) if places else self.tape.zero

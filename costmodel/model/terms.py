@@ -75,7 +75,7 @@ def directions(job: Job, features: Sequence[Feature], given: Collection[str]) ->
 
 def part_of(term: Term) -> str:
     """The name under which a term's time is reported."""
-    if term.owner in ("launch", "late", "step", *_RATES):
+    if term.owner in ("launch", "late", "step", "sharing", *_RATES):
         return term.owner
     return f"{term.owner}.{'latency' if term.is_latency else 'bandwidth'}"
 

@@ -4,24 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
 
 from costmodel.inputs.dtypes import dtype_itemsize
-from costmodel.inputs.expressions import Expr, number
+from costmodel.inputs.expressions import Expr, name, number
 from costmodel.jobs.candidates import Candidate, Candidates, candidates
 from costmodel.jobs.collective import Call, read_call
-from costmodel.jobs.design import Design, collective_job, with_late_ranks
-from costmodel.jobs.job import Job, Quantity
+from costmodel.jobs.design import Design, collective_steps, rivals, with_late_ranks
+from costmodel.jobs.job import Job, Quantity, Transport
 from costmodel.jobs.ranks import count_nodes
 from costmodel.machines.numbers import Range
-from costmodel.programs.operations import CollectiveOperation, Operation, Reshard
+from costmodel.programs.operations import CollectiveOperation, Handover, Operation, Reshard, Sending
+from costmodel.programs.program import Program
 from costmodel.programs.reader import ProgramReader
-from costmodel.programs.sequence import Program, Run
+from costmodel.programs.sequence import Sequenced
 from costmodel.studies import Study
 from costmodel.studies.work import AUTO
 from schedules.algorithm import Algorithm
 from schedules.algorithms import built_in
 from schedules.errors import InputError
 from schedules.steps.placing import Frame
+from schedules.steps.schedule import LAUNCH, SIZE
 
 
 def program_design(design: Design, study: Study) -> Design:
@@ -36,7 +41,7 @@ def program_design(design: Design, study: Study) -> Design:
     resident = steps.holdings.resident(list(steps.held.values()), design.machine)
     return with_program(
         replace(design, definitions={**design.definitions, **values.algebra.definitions}),
-        Program(design.machine.network, reader.grid.ranks, reader.operations, tuple(reader.runs)),
+        Program(design.machine.network, reader.sets, reader.operations, tuple(reader.runs)),
         steps.quantities.by_name,
         {memory: size.expr for memory, size in resident.items()},
         (values.definitions, values.ranges),
@@ -76,16 +81,28 @@ def with_program(
         return design
     if not ways.open:
         return replace(design, jobs=(ways.job(()),))
-    options = [
-        [ways.alone(_run_by(op, c)) for c in ways.candidates[key].found] for key, op in ways.open.items()
-    ]
-    estimated = [
-        tuple(
-            replace(job, estimate=c.estimate) for job, c in zip(jobs, ways.candidates[key].found, strict=True)
+    options = tuple(
+        rivals(
+            design,
+            [replace(ways.alone(_run_by(op, c)), estimate=c.estimate) for c in ways.candidates[key].found],
+            op.algorithm if isinstance(op, CollectiveOperation) else built_in()["direct"],
         )
-        for key, jobs in zip(ways.open, options, strict=True)
-    ]
-    return replace(design, options=tuple(estimated), combine=ways.job)
+        for key, op in ways.open.items()
+    )
+    return replace(design, options=options, combine=ways.job)
+
+
+def job_within(
+    job: Job, program: Program, transports: tuple[Transport | None, ...], alone: bool = True
+) -> Job:
+    """Part of a program's job as a job of its own. With `alone`, one collective is as in a study of it."""
+    operation = program.operations[program.runs[0].operation]
+    if not alone or len(program.runs) > 1 or program.late or not isinstance(operation, CollectiveOperation):
+        return replace(job, outline=partial(Sequenced, program), structure=program.key, transports=transports)
+    assert operation.algorithm is not None
+    steps = collective_steps(operation.algorithm, operation.call, Frame(operation.memory))
+    quantities = {SIZE: job.quantities[operation.quantity], LAUNCH: Quantity(name(LAUNCH))}
+    return replace(job, **steps, quantities=quantities, transports=transports)
 
 
 @dataclass(eq=False)
@@ -98,9 +115,7 @@ class _Ways:
     resident: Mapping[str, Expr]
 
     def __post_init__(self) -> None:
-        alike = {
-            _work(op): op for op in self.program.operations if isinstance(op, CollectiveOperation | Reshard)
-        }
+        alike = {_work(op): op for op in self.program.operations if isinstance(op, Sending)}
         self.candidates = {key: self._candidates(op) for key, op in alike.items()}
         self.open = {key: op for key, op in alike.items() if len(self.candidates[key].found) > 1}
 
@@ -109,26 +124,21 @@ class _Ways:
         picked = dict(zip(self.open, picks, strict=True))
         operations = [
             _run_by(op, self.candidates[key].found[picked.get(key, 0)])
-            if (key := _work(op)) in self.candidates
+            if isinstance(op, Sending) and (key := _work(op)) in self.candidates
             else op
             for op in self.program.operations
         ]
         return self._job_of(replace(self.program, operations=operations))
 
     def alone(self, operation: Operation) -> Job:
-        if not isinstance(operation, CollectiveOperation):
-            return self._job_of(replace(self.program, operations=[operation], runs=(Run(0, ()),), late={}))
-        assert operation.algorithm is not None
-        candidate = Candidate(operation.algorithm, operation.call, operation.transport)
-        size = self.quantities[operation.quantity].value
-        job = collective_job(self.design, candidate, size, Frame(operation.memory), {})
-        return replace(job, resident=self.resident)
+        program = self.program.of_one(operation)
+        return job_within(self._job_of(program), program, program.transports)
 
     def _job_of(self, program: Program) -> Job:
         design = self.design
         return Job(
             design.machine,
-            program.schedule,
+            partial(Sequenced, program),
             program.key,
             self.quantities,
             design.definitions,
@@ -139,16 +149,18 @@ class _Ways:
             self.resident,
         )
 
-    def _candidates(self, operation: CollectiveOperation | Reshard) -> Candidates:
-        """A reshard has its own messages, and goes by the protocols of an all-to-all."""
-        named: Algorithm | None
-        if isinstance(operation, Reshard):
-            ranks, dtype = self.program.ranks, self.design.labels["dtype"]
-            call, named = (
-                read_call(self.design.machine, "all_to_all", [ranks], dtype, {}),
-                built_in()["direct"],
+    def _candidates(self, operation: Sending) -> Candidates:
+        """A reshard goes by the protocols of an all-to-all, and a handover by those of `send_recv`."""
+        machine, dtype = self.design.machine, self.design.labels["dtype"]
+        named: Algorithm | None = built_in()["direct"]
+        if isinstance(operation, Handover):
+            pair = np.array([operation.senders[0], operation.receivers[0]])
+            call, size = (
+                read_call(machine, "send_recv", [pair], dtype, {}),
+                self.quantities[operation.quantity].value,
             )
-            size = number(0)
+        elif isinstance(operation, Reshard):
+            call, size = read_call(machine, "all_to_all", [self.program.ranks], dtype, {}), number(0)
         else:
             call, named, size = operation.call, operation.algorithm, self.quantities[operation.quantity].value
         return candidates(call, named, self.design.settings, self.design.definitions, _own_names(call, size))
@@ -169,7 +181,7 @@ def _work(operation: Operation) -> Hashable:
 def _run_by(operation: Operation, candidate: Candidate) -> Operation:
     if isinstance(operation, CollectiveOperation):
         operation = replace(operation, algorithm=candidate.algorithm, call=candidate.call)
-    assert isinstance(operation, CollectiveOperation | Reshard)
+    assert isinstance(operation, Sending)
     return replace(operation, transport=candidate.transport)
 
 

@@ -1,9 +1,10 @@
-"""The operations that a program is made of. Each writes its own steps, from lane 0 and back to it."""
+"""The operations that a program is made of. Each has its own steps, from lane 0 and back to it."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from costmodel.jobs.collective import Call
 from costmodel.jobs.job import Transport
 from schedules.algorithm import Algorithm
 from schedules.arrays import Ints
+from schedules.steps.outline import Outline
 from schedules.steps.placing import Frame
 from schedules.steps.schedule import LAUNCH, Amount, Kind
 from schedules.steps.table import StepTable, check_steps
@@ -31,17 +33,47 @@ class Work(NamedTuple):
         which = None if self.which is None else self.which.tobytes()
         return self.kind, self.ranks.tobytes(), self.amounts, which, self.memory
 
+    def take(self, chosen: np.ndarray) -> Work:
+        return self._replace(
+            ranks=self.ranks[chosen], which=None if self.which is None else self.which[chosen]
+        )
+
+    def among(self, ranks: Ints) -> Work:
+        return self.take(np.isin(self.ranks, ranks))
+
     def places(self, table: StepTable) -> Ints | int:
         places = [table.amount(amount) for amount in self.amounts]
         return places[0] if self.which is None else np.array(places, np.int32)[self.which]
 
     def write(self, table: StepTable, phase: str, lane: int = 0) -> None:
-        peer = table.memory(self.memory) if self.memory else 0
-        table.add(self.kind, self.ranks, lane, table.phase(phase), self.places(table), peer)
+        peer, ranks = table.memory(self.memory) if self.memory else 0, table.turns.interned(self.ranks)
+        table.add(self.kind, ranks, lane, table.phase(phase), self.places(table), peer)
 
 
 def launching(ranks: Ints) -> Work:
     return Work(Kind.DELAY, ranks, (Amount(LAUNCH, 0, 1),))
+
+
+def _in_turn(n_ranks: int, title: str, steps: Sequence[Work]) -> StepTable:
+    table = StepTable(n_ranks)
+    for work in steps:
+        work.write(table, title)
+    return table
+
+
+@dataclass(frozen=True, eq=False)
+class Pause:
+    """A time that is known, in seconds, for each rank of its run. It counts as computing."""
+
+    title: str
+    amount: Amount
+
+    @property
+    def key(self) -> Hashable:
+        return self.title, self.amount
+
+    def outline(self, n_ranks: int, ranks: Ints) -> Outline:
+        return _in_turn(n_ranks, self.title, [Work(Kind.DELAY, ranks, (self.amount,))])
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,13 +83,15 @@ class Transfer:
     title: str
     work: Sequence[Work]
 
-    @property
+    @cached_property
     def key(self) -> Hashable:
         return self.title, *(work.key for work in self.work)
 
-    def write(self, table: StepTable) -> None:
-        for work in self.work:
-            work.write(table, self.title)
+    def among(self, ranks: Ints) -> Transfer:
+        return replace(self, work=[work.among(ranks) for work in self.work])
+
+    def outline(self, n_ranks: int) -> Outline:
+        return _in_turn(n_ranks, self.title, self.work)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,17 +102,20 @@ class Launch:
     arithmetic: Work
     traffic: Sequence[Work]
 
-    @property
+    @cached_property
     def key(self) -> Hashable:
         return self.title, self.arithmetic.key, *(work.key for work in self.traffic)
 
-    def write(self, table: StepTable) -> None:
-        ranks = self.arithmetic.ranks
+    def among(self, ranks: Ints) -> Launch:
+        return Launch(self.title, self.arithmetic.among(ranks), [work.among(ranks) for work in self.traffic])
+
+    def outline(self, n_ranks: int) -> Outline:
+        table = _in_turn(n_ranks, self.title, [launching(self.arithmetic.ranks)])
+        ranks = table.turns.interned(self.arithmetic.ranks)
 
         def mark(lane: int) -> range:
             return table.add(Kind.WAIT, ranks, lane, table.phase(self.title))
 
-        launching(ranks).write(table, self.title)
         launched = mark(0)
         self.arithmetic.write(table, self.title)
         if self.traffic:
@@ -87,11 +124,12 @@ class Launch:
                 work.write(table, self.title, 1)
             moved = mark(1)
             table.wait(mark(0), moved)
+        return table
 
 
 @dataclass(frozen=True, eq=False)
 class CollectiveOperation:
-    """It cannot be written before it has one of its candidates' `algorithm` and `transport`."""
+    """It has no steps before it has one of its candidates' `algorithm` and `transport`."""
 
     title: str
     call: Call
@@ -111,10 +149,10 @@ class CollectiveOperation:
         firsts = [members[:, 0].repeat(members.shape[1]) for members in groups]
         return np.concatenate(firsts), np.concatenate([members.ravel() for members in groups])
 
-    def write(self, table: StepTable) -> None:
+    def outline(self, n_ranks: int) -> Outline:
         assert self.algorithm is not None
         frame = Frame(self.memory, quantity=self.quantity, prefix=f"{self.title}: ")
-        self.call.write(table, self.algorithm, frame)
+        return self.call.outline(self.algorithm, frame)
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +172,7 @@ class Reshard:
     after: Sequence[Work]
     transport: Transport | None = None
 
-    @property
+    @cached_property
     def key(self) -> Hashable:
         work = (part.key for part in (*self.before, self.sends, *self.after))
         return self.title, self.receivers.tobytes(), self.rounds.tobytes(), self.chunks, *work
@@ -143,9 +181,15 @@ class Reshard:
     def pairs(self) -> tuple[Ints, Ints]:
         return self.sends.ranks, self.receivers
 
-    def write(self, table: StepTable) -> None:
-        for work in self.before:
-            work.write(table, self.title)
+    def among(self, ranks: Ints) -> Reshard:
+        """No message may pass between these ranks and others."""
+        kept = np.isin(self.receivers, ranks)
+        before, after = ([work.among(ranks) for work in some] for some in (self.before, self.after))
+        sends, receivers, rounds = self.sends.take(kept), self.receivers[kept], self.rounds[kept]
+        return replace(self, before=before, sends=sends, receivers=receivers, rounds=rounds, after=after)
+
+    def outline(self, n_ranks: int) -> Outline:
+        table = _in_turn(n_ranks, self.title, self.before)
         check_steps(2 * len(self.receivers) * self.chunks)
         if len(self.receivers):
             parts = tuple(amount._replace(count=amount.count / self.chunks) for amount in self.sends.amounts)
@@ -158,6 +202,85 @@ class Reshard:
                 table.add(Kind.RECEIVE, receivers, 0, phase, amounts[chosen], senders)
         for work in self.after:
             work.write(table, self.title)
+        return table
 
 
-Operation = Transfer | Launch | CollectiveOperation | Reshard
+@dataclass(frozen=True, eq=False)
+class Handover:
+    """One message from each of `senders` to the rank at the same place in `receivers`. No rank is in both.
+
+    It takes two runs. Each starts with a launch. The senders load and send, and go on without waiting. The
+    receivers wait for the message, and store it.
+    """
+
+    title: str
+    senders: Ints
+    receivers: Ints
+    quantity: str
+    memory: str | None
+    transport: Transport | None = None
+
+    @cached_property
+    def key(self) -> Hashable:
+        return self.title, self.senders.tobytes(), self.receivers.tobytes(), self.quantity, self.memory
+
+    @property
+    def pairs(self) -> tuple[Ints, Ints]:
+        return self.senders, self.receivers
+
+    def outline(self, n_ranks: int, receiving: bool) -> Outline:
+        ranks, peers = self.pairs[:: -1 if receiving else 1]
+        table, amount = _in_turn(n_ranks, self.title, [launching(ranks)]), Amount(self.quantity, 1, 1)
+        access = Work(Kind.STORE if receiving else Kind.LOAD, ranks, (amount,), memory=self.memory)
+        if self.memory and not receiving:
+            access.write(table, self.title)
+        kind = Kind.RECEIVE if receiving else Kind.SEND
+        table.add(kind, ranks, 0, table.phase(self.title), table.amount(amount), peers)
+        if self.memory and receiving:
+            access.write(table, self.title)
+        return table
+
+
+class Run(NamedTuple):
+    """One run of an operation, on one of the program's sets of ranks. All are named by their places.
+
+    Each rank waits for those of the earlier runs `after` that it is in.
+    """
+
+    operation: int
+    after: tuple[int, ...]
+    on: int = 0
+    sent: int = -1  # For the receiving run of a `Handover`: the earlier, sending one.
+
+    @property
+    def plain(self) -> Run:
+        """The same for all runs of one operation on one set, or of one end of a handover."""
+        return Run(self.operation, (), self.on, min(self.sent, 0))
+
+
+def excerpt(runs: Sequence[Run], first: int, end: int | None = None) -> tuple[Run, ...]:
+    """Some runs on their own."""
+    return tuple(
+        Run(operation, tuple(k - first for k in after if k >= first), on, max(sent - first, -1))
+        for operation, after, on, sent in runs[first:end]
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Repeat:
+    """Runs of earlier operations, one or more `times` over. A rank starts a pass when it has ended the last.
+
+    It runs on the ranks of its runs, whatever set its own run names.
+    """
+
+    title: str
+    runs: tuple[Run, ...]
+    times: int = 1
+
+    @property
+    def key(self) -> Hashable:
+        return self.title, self.runs, self.times
+
+
+Sending = CollectiveOperation | Reshard | Handover
+Operation = Pause | Transfer | Launch | Sending | Repeat

@@ -6,29 +6,33 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from costmodel.inputs.fields import Fields, one_or_more, read_list, read_name
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import read_flag
 from costmodel.jobs.design import Design
+from costmodel.programs import operations
 from costmodel.programs.grid import Grid
-from costmodel.programs.operations import Launch, Operation
-from costmodel.programs.sequence import Run
+from costmodel.programs.operations import Handover, Launch, Operation, Repeat, Run
 from costmodel.programs.steps import KEYS, StepReader
 from costmodel.programs.tensors import Tensor, read_tensors
 from costmodel.programs.values import Values
+from schedules.arrays import Ints
 from schedules.errors import InputError, located, suggest
 
 if TYPE_CHECKING:
     from costmodel.studies import Study
 
-MAX_RUNS = 100_000
+MAX_RUNS = 100_000  # That are written out. Most repeats are not.
+MAX_REPEATS = 10**9
 _KINDS = {**KEYS, "steps": ()}
-_OF_ANY_STEP = ("name", "after", "repeat", "background")
+_OF_ANY_STEP = ("name", "after", "repeat", "background", "at")
 _Ends = frozenset[int]  # The runs that must have ended for a step, or a block, to have ended.
 
 
 class ProgramReader:
-    """Making one reads the study. `runs` is the program with its repeats written out."""
+    """Making one reads the study. `sets`, `operations` and `runs` are as in a `Program`."""
 
     def __init__(self, design: Design, study: Study) -> None:
         top = study.fields
@@ -37,16 +41,18 @@ class ProgramReader:
             "tensors", lambda value: read_tensors(value, self.values, self.grid), {}
         )
         self.steps = StepReader(self.values, self.grid, self.tensors)
+        self.sets = [self.grid.ranks]
         self.operations: list[Operation] = []
         self.runs: list[Run] = []
         self._places: dict[Hashable, int] = {}
         self._known: dict[Hashable, tuple[int, dict[str, Tensor]]] = {}
         self._named: dict[str, tuple[Hashable, _Ends]] = {}
         self._latest: dict[Hashable, _Ends] = {}  # Of launches, and of each step in the background.
-        self._visits = 0
-        top.optional("program", lambda value: self._block(value, "program", frozenset(), ()))
+        self._within = {(0, 0)}  # Pairs of sets, of which the second has all the ranks of the first.
+        self._visits = self._n_in_background = 0
+        top.optional("program", lambda value: self._block(value, "program", frozenset(), (), 0))
 
-    def _block(self, value: object, what: str, start: _Ends, path: tuple[int, ...]) -> _Ends:
+    def _block(self, value: object, what: str, start: _Ends, path: tuple[int, ...], on: int) -> _Ends:
         entries = read_list(value, what)
         if not entries:
             raise InputError(f"{what} is empty. Give it a step, such as {{all_reduce: x}}.")
@@ -58,53 +64,98 @@ class ProgramReader:
                 here = (*path, index)
                 background = fields.optional("background", lambda v: read_flag(v, "background"), False)
                 first = previous if after is None else start | after
-                last = self._repeated(kind, fields, first | self._latest.get(here, frozenset()), here)
+                own = fields.optional("at", lambda v: self._set(self.steps.where(v, "at", self.sets[on])), on)
+                last = self._repeated(kind, fields, first | self._latest.get(here, frozenset()), here, own)
                 fields.optional("name", lambda name: self._name(name, here, last))  # noqa: B023
             if background:
-                self._latest[here] = last
+                self._latest[here], self._n_in_background = last, self._n_in_background + 1
             else:
                 previous, ends = last, (ends - first) | last
         return frozenset(ends)
 
-    def _repeated(self, kind: str, fields: Fields, ends: _Ends, path: tuple[int, ...]) -> _Ends:
-        repeats = fields.optional("repeat", lambda v: self.values.whole(v, "repeat", 0), 1)
-        each = 1  # The steps of one repeat. All have as many, so the first tells whether the rest will fit.
-        for left in range(repeats, 0, -1):
-            if (before := self._visits) + left * each > MAX_RUNS:
+    def _repeated(self, kind: str, fields: Fields, ends: _Ends, path: tuple[int, ...], on: int) -> _Ends:
+        """The first pass and the last are written out, since other steps may wait for theirs or overlap them.
+
+        Those between become a block, unless a pass leaves something running or a tensor placed anew.
+        """
+        left = fields.optional("repeat", lambda v: self.values.whole(v, "repeat", 0, MAX_REPEATS), 1)
+        is_first = True
+        while left:
+            visits, first, state = self._visits, len(self.runs), (self._n_in_background, self.steps.tensors)
+            before, ends, left = ends, self._pass(kind, fields, ends, path, on), left - 1
+            is_steady = state == (self._n_in_background, self.steps.tensors)
+            if is_steady and not is_first and left > 1:
+                ends, left = self._as_block(first, left, before), 1
+            elif (
+                self._visits + left * (self._visits - visits) * (state[0] < self._n_in_background) > MAX_RUNS
+            ):
                 raise InputError(
                     f"with its repeats the program has more than {MAX_RUNS:,} steps, which is the limit. "
                     "Price fewer repeats, and multiply in a metric."
                 )
-            self._visits += 1
-            if kind == "steps":
-                with located(fields.place(kind)):
-                    ends = self._block(fields.get(kind), kind, ends, path)
-            else:
-                ends = self._run(self._operation(kind, fields, path), ends)
-            each = self._visits - before
+            is_first = False
         return ends
 
-    def _operation(self, kind: str, fields: Fields, path: tuple[int, ...]) -> int:
+    def _pass(self, kind: str, fields: Fields, ends: _Ends, path: tuple[int, ...], on: int) -> _Ends:
+        self._visits += 1
+        if kind == "steps":
+            with located(fields.place(kind)):
+                return self._block(fields.get(kind), kind, ends, path, on)
+        place = self._operation(kind, fields, path, on)
+        if not isinstance(operation := self.operations[place], Handover):
+            return self._run(Run(place, (), on), ends)
+        ends = self._run(Run(place, (), self._set(np.sort(operation.senders))), ends)
+        return self._run(Run(place, (), self._set(np.sort(operation.receivers)), len(self.runs) - 1), ends)
+
+    def _as_block(self, first: int, times: int, start: _Ends) -> _Ends:
+        """Take back the runs from `first` on, and run them so many times."""
+        body = operations.excerpt(self.runs, first)
+        del self.runs[first:]
+        if not body:
+            return start
+        self._latest = {key: frozenset(k for k in ends if k < first) for key, ends in self._latest.items()}
+        ranks = np.unique(np.concatenate([self.sets[on] for on in {run.on for run in body}]))
+        return self._run(Run(self._place(Repeat("repeat", body, times)), (), self._set(ranks)), start)
+
+    def _operation(self, kind: str, fields: Fields, path: tuple[int, ...], on: int) -> int:
         """A step is read once for each way in which the tensors are placed when it comes."""
         state = path, *self.steps.tensors.values()
         if state not in self._known:
-            operation = self.steps.read(kind, fields)
+            self.steps.tensors = dict(self.steps.tensors)
+            operation = self.steps.read(kind, fields, self.sets[on])
             if "name" in fields:
                 operation = replace(operation, title=str(fields.get("name")))
-            place = self._places.setdefault(operation.key, len(self.operations))
-            self.operations[place:] = self.operations[place:] or [operation]
-            self._known[state] = place, dict(self.steps.tensors)
-        place, tensors = self._known[state]
-        self.steps.tensors = dict(tensors)
+            self._known[state] = self._place(operation), self.steps.tensors
+        place, self.steps.tensors = self._known[state]
         return place
 
-    def _run(self, operation: int, after: _Ends) -> _Ends:
-        ends = frozenset([len(self.runs)])
-        if isinstance(self.operations[operation], Launch):  # Two at once would each get the whole rate.
-            after |= self._latest.get(Launch, frozenset())
-            self._latest[Launch] = ends
-        self.runs.append(Run(operation, tuple(sorted(after))))
-        return ends
+    def _place(self, operation: Operation) -> int:
+        place = self._places.setdefault(operation.key, len(self.operations))
+        self.operations[place:] = self.operations[place:] or [operation]
+        return place
+
+    def _set(self, ranks: Ints) -> int:
+        place = self._places.setdefault(
+            np.sort(ranks).tobytes(), len(self.sets) * (len(ranks) < len(self.sets[0]))
+        )
+        if place == len(self.sets):
+            self.sets.append(ranks)
+            for k, other in enumerate(self.sets):
+                common = len(np.intersect1d(ranks, other))
+                self._within |= {(a, b) for a, b in ((k, place), (place, k)) if common == len(self.sets[a])}
+        return place
+
+    def _run(self, run: Run, after: _Ends) -> _Ends:
+        def then(earlier: _Ends) -> _Ends:
+            """The ranks that are not in the run have come only as far as before."""
+            return frozenset(k for k in earlier if (self.runs[k].on, run.on) not in self._within) | {index}
+
+        index, launches = len(self.runs), frozenset[int]()
+        if isinstance(self.operations[run.operation], Launch):  # Two at once would each get the whole rate.
+            launches = self._latest.get(Launch, launches)
+            self._latest[Launch] = then(launches)
+        self.runs.append(run._replace(after=tuple(sorted(after | launches))))
+        return then(after)
 
     def _after(self, value: object) -> _Ends:
         ends: set[int] = set()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,13 +20,22 @@ from costmodel.programs import reshard
 from costmodel.programs.algebra import Count, total
 from costmodel.programs.grid import Direction, Grid
 from costmodel.programs.kernels import GEMM, read_kernel
-from costmodel.programs.operations import CollectiveOperation, Launch, Operation, Reshard, Transfer, Work
+from costmodel.programs.operations import (
+    CollectiveOperation,
+    Handover,
+    Launch,
+    Operation,
+    Reshard,
+    Transfer,
+    Work,
+)
 from costmodel.programs.quantities import Quantities
 from costmodel.programs.regions import Geometry
 from costmodel.programs.tensors import Holdings, Tensor, placed
 from costmodel.programs.values import Values
 from costmodel.studies.traffic import read_traffic
 from costmodel.studies.work import read_algorithm, read_collective
+from schedules.arrays import Ints
 from schedules.collectives import COLLECTIVES
 from schedules.errors import InputError, located
 from schedules.limits import MAX_CHUNKS
@@ -37,6 +47,7 @@ KEYS = {  # Each kind of step, and the keys that only it takes.
     "read": (),
     "launch": ("inputs", "output", "operations"),
     "reshard": ("to", "tile", "algorithm", "chunks"),
+    "send": ("from", "to", "size"),
     "collective": ("tensor", *_OF_A_COLLECTIVE),
     **dict.fromkeys(COLLECTIVES, _OF_A_COLLECTIVE),
 }
@@ -52,22 +63,73 @@ class StepReader:
         self.machine, self.algebra = values.design.machine, values.algebra
         self.holdings, self.quantities = Holdings(grid, Geometry(self.algebra)), Quantities()
 
-    def read(self, kind: str, fields: Fields) -> Operation:
+    def read(self, kind: str, fields: Fields, ranks: Ints) -> Operation:
+        """A step that runs on some of the program's ranks."""
+        if kind == "send":
+            return self._handover(fields, ranks)
         if kind in ("write", "read"):
-            return self._transfer(kind, fields.required(kind, self._tensor))
+            return self._transfer(kind, fields.required(kind, self._tensor), ranks)
         if kind == "launch":
-            return self._launch(fields)
-        return self._reshard(fields) if kind == "reshard" else self._collective(kind, fields)
+            return self._launch(fields).among(ranks)
+        if kind != "reshard":
+            return self._collective(kind, fields, ranks)
+        whole = self._reshard(fields)
+        if not np.array_equal(*(np.isin(end, ranks) for end in whole.pairs)):
+            raise InputError(
+                f'{whole.title} needs ranks that "at" leaves out. Use send between sets of ranks.'
+            )
+        return whole.among(ranks)
+
+    def where(self, value: object, what: str, among: Ints) -> Ints:
+        """Those of some ranks that have the given places along levels or groups, in the program's order."""
+        fields, chosen = Fields(value, what), np.isin(self.grid.ranks, among)
+        for direction in self.grid.named(fields.written, f"a level or group in {what}"):
+            own, last = f"{what}.{direction.name}", direction.size - 1
+            places = [
+                self.values.whole(v, own, -last - 1, last)
+                for v in one_or_more(fields.get(direction.name), own)
+            ]
+            chosen &= np.isin(direction.positions, np.array(places, int) % direction.size)
+        if not chosen.any():
+            raise InputError(f"{what} leaves no rank. Within a block, it chooses among the block's ranks.")
+        return self.grid.ranks[chosen]
+
+    def _handover(self, fields: Fields, ranks: Ints) -> Handover:
+        senders, receivers = (
+            fields.required(k, partial(self.where, what=k, among=ranks)) for k in ("from", "to")
+        )
+        if len(senders) != len(receivers):
+            raise InputError(
+                f"from has {len(senders):,} ranks and to {len(receivers):,}. They must pair off."
+            )
+        if len(both := np.intersect1d(senders, receivers)):
+            raise InputError(
+                f"rank {both[0]} is in both from and to. For a shift of all ranks, use send_recv."
+            )
+        tensor: Tensor | None = fields.optional("send", self._tensor)
+        if bool(tensor) == ("size" in fields):
+            raise InputError('send needs a tensor or "size", and not both.')
+        title = f"send {tensor.name}" if tensor else "send"
+        if tensor:
+            size = Quantity((self.holdings.largest(tensor) * tensor.itemsize).expr, tensor.itemsize)
+        else:
+            size = Quantity(
+                fields.required("size", lambda value: self._number(value, A_SIZE, "size of send"))
+            )
+        memory = tensor.memory if tensor else self.machine.home
+        return Handover(title, senders, receivers, self.quantities.named(size, f"{title} bytes"), memory)
 
     def _tensor(self, value: object) -> Tensor:
         if not self.tensors:
             raise InputError(f'"{value}" is not a tensor: the study has none. Add it under "tensors".')
         return self.tensors[read_choice(value, "the tensor", self.tensors)]
 
-    def _transfer(self, kind: str, tensor: Tensor) -> Transfer:
+    def _transfer(self, kind: str, tensor: Tensor, on: Ints) -> Transfer:
         """A write fills every copy, and a read takes the first."""
         grid, title, host = self.grid, f"{kind} {tensor.name}", self.machine.host
-        among = np.arange(len(grid.ranks)) if kind == "write" else grid.table(tensor.directions)[0]
+        among = np.flatnonzero(np.isin(grid.ranks, on))
+        if kind == "read":
+            among = among[np.sort(np.unique(grid.index(tensor.directions)[among], return_index=True)[1])]
         ranks, work = grid.ranks[among], []
         if host:  # The ranks on the busiest link take equal parts of its bytes, which is one quantity.
             sharing = self.machine.ranks_sharing(host)
@@ -169,7 +231,7 @@ class StepReader:
         title = f"reshard {old.name}"
         return reshard.plan_reshard(title, old, new, algorithm, chunks, self.holdings, self.quantities)
 
-    def _collective(self, kind: str, fields: Fields) -> CollectiveOperation:
+    def _collective(self, kind: str, fields: Fields, ranks: Ints) -> CollectiveOperation:
         values, design = self.values, self.values.design
         collective, key = kind, kind
         if kind == "collective":
@@ -198,7 +260,9 @@ class StepReader:
             "root": fields.optional("root", self._root, design.settings.get("root")),
             "traffic": fields.optional("traffic", lambda v: read_traffic(v, values.study.folder)),
         }
-        groups = list(self.grid.ranks[self.grid.table(over)])
+        whole = self.grid.ranks[self.grid.table(over)]
+        is_in = np.isin(whole, ranks)
+        groups = list(whole[is_in].reshape(np.count_nonzero(is_in.any(axis=1)), -1))
         with located(fields.place("algorithm")):
             named = values.word(fields.get("algorithm") or "algorithm")
             algorithm = read_algorithm(None if named == "algorithm" else named, values.study.folder)

@@ -10,7 +10,7 @@ import numpy as np
 
 from costmodel.inputs.expressions import Expr, Labels, Scope, evaluate
 from costmodel.model.compiling import Model
-from costmodel.model.job_model import CompiledEngine
+from costmodel.model.engine import CompiledEngine
 from costmodel.programs.structures import Key
 from costmodel.search.derivatives import Derivatives, has_jumps
 from costmodel.search.variables import Variable
@@ -65,8 +65,8 @@ class Landscape:
         self._pricer = Unconstrained(sweeper, key, [*limits, *(objective.expr for objective in objectives)])
         self._limits_need_results = any(map(sweeper.study.results_in, limits))
         # A correction for shared links runs a solver for each new region that points fall in.
-        compiled = (getattr(pricer, "compiled", None) for pricer in self._pricer.choice.pricers)
-        self.is_costly = any(getattr(each, "correction", None) for each in compiled)
+        prepared = self._pricer.choice.prepared.values()
+        self.is_costly = any(getattr(pricer, "is_corrected", False) for pricer in prepared)
         self.is_equation = np.array([condition.is_equation for condition in conditions], bool)
 
         first = [

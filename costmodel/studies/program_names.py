@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from costmodel.studies.study import Study
 
 _TEXT_KEYS = ("dtype", "memory", "placement", "to", "algorithm", "over", "launch", "collective", "root")
-_COUNT_KEYS = ("repeat", "chunks", "tile", "root")
+_COUNT_KEYS = ("repeat", "chunks", "tile", "root", "at", "from", "to")
 
 
 def text_variables(study: Study, known: Collection[str]) -> set[str]:
@@ -36,7 +36,7 @@ def text_variables(study: Study, known: Collection[str]) -> set[str]:
 
 
 def count_variables(study: Study) -> list[str]:
-    """The numeric variables and settings that repeats, chunks, tiles and roots are made of."""
+    """The numeric variables and settings that repeats, chunks, tiles, roots and sets of ranks are made of."""
     known = {*study.numbers, *(column.name for _, column in study.swept())}
     return [word for word in _words(study, _COUNT_KEYS) if word in known]
 

@@ -105,6 +105,7 @@ RESULTS = (
         formula=lambda _: call("<", name("time_s"), math.inf),
     ),
     Result("reason", "why it is infeasible", "text"),
+    Result("error_estimate", "the relative error to expect; 0 where the time is exact", detail=1),
     Result("unconstrained_time_s", "the time, also where a constraint fails", TIME, needs=("constraints",)),
     Result("chosen", "the algorithm that won", "text", lambda d: d.labels.get("algorithm") == "auto"),
     Result(

@@ -16,7 +16,7 @@ from costmodel.sweeps.sweeper import Sweeper
 from schedules.errors import InputError
 
 
-def price_one(study: Study, engine: Engine | None = None) -> dict[str, Any]:
+def price_one(study: Study, engine: Engine | str | None = None) -> dict[str, Any]:
     """What was asked, the table's one row, and as "breakdown" the parts of the time, largest first."""
     if study.axes or study.columns or "program" in study.fields:
         raise InputError(

@@ -15,7 +15,7 @@ from costmodel.inputs.expressions import Expr, name
 from costmodel.inputs.fields import read_whole
 from costmodel.jobs.activity import doing
 from costmodel.jobs.caveats import warn_of
-from costmodel.model.job_model import CompiledEngine
+from costmodel.model.engine import CompiledEngine
 from costmodel.studies.uncertainty import Uncertainty, read_uncertainty
 from costmodel.sweeps.frames import TableBlock, check_rows, to_frame
 from costmodel.sweeps.grid import BLOCK_POINTS, Box, Boxes

@@ -12,7 +12,7 @@ from costmodel.jobs.activity import doing
 from costmodel.jobs.caveats import Caveat, size_caveats
 from costmodel.jobs.choice import Choice
 from costmodel.jobs.job import Detail, Engine
-from costmodel.model.job_model import CompiledEngine
+from costmodel.model.engine import open_engine
 from costmodel.programs.structures import Key, Structures
 from costmodel.studies import Study
 from costmodel.studies.axes import Column, Numbers
@@ -43,8 +43,8 @@ class Portion(NamedTuple):
 class Sweeper:
     """Making one checks every design. Each is compiled when a point first needs it."""
 
-    def __init__(self, study: Study, engine: Engine | None = None, breakdown: bool = False) -> None:
-        self.study, self.engine, self.breakdown = study, engine or CompiledEngine(), breakdown
+    def __init__(self, study: Study, engine: Engine | str | None = None, breakdown: bool = False) -> None:
+        self.study, self.engine, self.breakdown = study, open_engine(engine), breakdown
         with doing("checking the structures"):
             self.structures = Structures(study)
         self.layout = standard_layout(study, self.structures.designs.values())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from schedules.collectives import Request
 from schedules.steps.builder import Builder, Span
 
 # An all-reduce is a reduce-scatter and then an all-gather. A barrier is an all-gather of nothing.
@@ -11,6 +12,11 @@ HALVES = {
     "all_gather": ("all-gather",),
     "barrier": ("all-gather",),
 }
+
+
+def round_of_ranks(request: Request) -> int:
+    """The messages in a row, at least, of an algorithm that takes a round for each other rank."""
+    return 0 if request.traffic or request.collective == "send_recv" else request.group.size - 1
 
 
 def stage_by_distance(b: Builder) -> None:

@@ -11,6 +11,7 @@ from schedules.algorithms._blocks import HALVES, send_to_next
 from schedules.arrays import Floats, Ints
 from schedules.collectives import Request
 from schedules.steps.builder import Builder, Span
+from schedules.steps.table import check_batches
 
 EXCHANGES = (*HALVES, "all_to_all", "send_recv")
 
@@ -37,6 +38,7 @@ def write_exchanges(b: Builder, post: Callable[[Builder, Iterator[Shift]], None]
     if b.collective == "send_recv":
         send_to_next(b)
         return
+    check_batches(8 * b.n)
     b.cut(b.n)
     if b.collective == "all_to_all":
         b.phase("all-to-all")
@@ -63,13 +65,14 @@ def exchange_messages(request: Request) -> int:
 
 
 def _partners(b: Builder) -> Iterator[Ints]:
-    return ((b.ranks + distance) % b.n for distance in range(1, b.n))
+    return map(b.shifted, range(1, b.n))
 
 
 def _all_to_all(b: Builder) -> Iterator[Shift]:
     traffic = None if b.request.traffic is None else np.array(b.request.traffic, float)
+    output = b.output + b.ranks
     for dst in _partners(b):
         if traffic is None:
-            yield Shift(b.ranks, dst, dst, b.output + b.ranks)
+            yield Shift(b.ranks, dst, dst, output)
         elif len(src := np.flatnonzero(traffic[b.ranks, dst])):
             yield Shift(src, dst[src], dst[src], b.output + src, fraction=traffic[src, dst[src]])

@@ -19,6 +19,7 @@ class RingRounds:
         self.axis = axis or Axis("ranks", b.n, 1, True, True)
         self.next = self.axis.shift(b.ranks, direction)
         self.previous = self.axis.shift(b.ranks, -direction)
+        self.next.flags.writeable = self.previous.flags.writeable = False
 
     def run(self, halves: Sequence[str], chunks: Sequence[int], suffix: str = "") -> None:
         """Write a "reduce-scatter", an "all-gather" or both, in the present lane.

@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 from schedules.algorithm import Algorithm
-from schedules.algorithms._blocks import HALVES, send_to_next, stage_by_distance, unstage_by_distance
+from schedules.algorithms._blocks import (
+    HALVES,
+    round_of_ranks,
+    send_to_next,
+    stage_by_distance,
+    unstage_by_distance,
+)
 from schedules.algorithms._rings import RingRounds
 from schedules.algorithms._trees import chain, tree_messages, write_tree
 from schedules.collectives import Request
 from schedules.steps.builder import Builder, Span
+from schedules.steps.table import check_batches
 
 
 def write(b: Builder) -> None:
@@ -24,6 +31,7 @@ def write(b: Builder) -> None:
 
 def _all_to_all(b: Builder) -> None:
     """In each round a rank keeps the block that has arrived for it, and passes on the rest."""
+    check_batches(2 * b.n * b.chunks)
     b.cut(b.n * b.chunks)
     b.phase("all-to-all")
     stage_by_distance(b)
@@ -31,9 +39,9 @@ def _all_to_all(b: Builder) -> None:
         for chunk in range(b.chunks):
             here = b.scratch + hop * b.chunks + chunk
             if hop > 0:
-                b.receive(b.ranks, (b.ranks - 1) % b.n, Span(here, b.n - hop, b.chunks))
+                b.receive(b.ranks, b.shifted(-1), Span(here, b.n - hop, b.chunks))
             if hop < b.n - 1:
-                b.send(b.ranks, (b.ranks + 1) % b.n, Span(here + b.chunks, b.n - hop - 1, b.chunks))
+                b.send(b.ranks, b.shifted(1), Span(here + b.chunks, b.n - hop - 1, b.chunks))
     unstage_by_distance(b)
 
 
@@ -53,4 +61,5 @@ ALGORITHM = Algorithm(
     (*HALVES, "all_to_all", "broadcast", "reduce", "send_recv"),
     messages,
     pipelined=True,
+    rounds=round_of_ranks,
 )

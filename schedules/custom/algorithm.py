@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import math
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from schedules.algorithm import Algorithm
 from schedules.checking import VerificationError, verify
 from schedules.collectives import Request
-from schedules.errors import located
+from schedules.errors import NotApplicable, located
+from schedules.limits import MAX_VERIFIED_RANKS, MAX_VERIFIED_STEPS
 from schedules.steps.builder import Builder
 from schedules.steps.ordering import in_order
-from schedules.steps.schedule import Schedule
+from schedules.steps.schedule import STEP_COLUMNS, Schedule
+from schedules.steps.table import StepTable
+
+_SMALL_GROUP = 64
 
 
 class Source(ABC):
@@ -29,7 +37,7 @@ class Source(ABC):
         """Only writing the steps tells how many messages they send."""
         builder = Builder(request)
         self.write(builder)
-        return builder.finish().n_messages
+        return builder.outline().n_messages
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +58,34 @@ class CustomAlgorithm(Algorithm):
     def __hash__(self) -> int:
         return hash(self.source)
 
+    def outline(self, request: Request) -> StepTable:
+        """A function on a group that is too large to follow every piece is verified on a smaller one."""
+        self.check(request)
+        if request.group.size > MAX_VERIFIED_RANKS and self.default_ranks is None and request.traffic is None:
+            builder = Builder(request if self.pipelined else replace(request, chunks=1))
+            self.source.write(builder)
+            with located(self.name):
+                outline = builder.outline()
+            if outline.n_steps > MAX_VERIFIED_STEPS and self._is_right_in_order(smaller := _smaller(request)):
+                warnings.warn(
+                    f"{self.name} is too large to verify on {request.group.size:,} ranks, "
+                    f"so it was verified on {smaller.group.size:,}.",
+                    stacklevel=2,
+                )
+                return outline
+        return StepTable.of(self.build(request))
+
+    def _is_right_in_order(self, request: Request) -> bool:
+        """Whether it applies, with every step written after all that it depends on. Raises if it is wrong."""
+        try:
+            ordered = self.build(request)
+        except NotApplicable:
+            return False
+        builder = Builder(request if self.pipelined else replace(request, chunks=1))
+        self.source.write(builder)
+        written = builder.finish()
+        return all(np.array_equal(getattr(ordered, name), getattr(written, name)) for name in STEP_COLUMNS)
+
     def build(self, request: Request, follow_data: bool = False) -> Schedule:
         """The verified schedule, in order. Raises `VerificationError` if the algorithm is wrong."""
         self.check(request)
@@ -64,3 +100,20 @@ class CustomAlgorithm(Algorithm):
             error.args = (f"{self.name}{line}: {error}",)
             raise
         return in_order(schedule if follow_data else replace(schedule, data=None))
+
+
+def _smaller(request: Request) -> Request:
+    """The same axes, with the longest halved until the group is small."""
+    sizes = [axis.size for axis in request.group.axes]
+    while math.prod(sizes) > _SMALL_GROUP and max(sizes) > 2:
+        sizes[sizes.index(max(sizes))] = -(-max(sizes) // 2)
+    strides = np.cumprod([1, *sizes]).tolist()
+    axes = (a._replace(size=n, stride=s) for a, n, s in zip(request.group.axes, sizes, strides, strict=False))
+    inside = [axis.stride for axis in request.group.axes if axis.stride < request.group.nodes[0]]
+    node = strides[len(inside)]
+    group = replace(request.group, axes=tuple(axes), nodes=(node,) * (strides[-1] // node))
+    return replace(
+        request,
+        group=group,
+        root=request.root if isinstance(request.root, str) else request.root % group.size,
+    )

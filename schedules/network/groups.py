@@ -41,6 +41,9 @@ class Group:
     rails: tuple[int, ...] = (0,)  # The place in the largest node of the first rank on each rail out of it.
     full: bool = False  # Whether the innermost level that the group spans has a link for every pair.
 
+    def __hash__(self) -> int:
+        return hash((self.axes, len(self.nodes), self.rails))
+
     @property
     def size(self) -> int:
         return math.prod(axis.size for axis in self.axes)
@@ -81,6 +84,27 @@ def group_of(network: Network, members: Ints) -> Group:
         on_rail = network.fabrics[spanned[1]].plane(largest)
         rails = sorted(np.unique(on_rail, return_index=True)[1].tolist())
     return Group(tuple(axes), tuple(nodes.tolist()), tuple(rails), full)
+
+
+def by_shape(network: Network, groups: Sequence[Ints]) -> dict[Group, Ints]:
+    """The groups of each shape, a row each. Only one of those that cross the same boundaries is looked at."""
+    found: dict[Group, Ints] = {}
+    for size in dict.fromkeys(map(len, groups)):
+        rows = np.array([group for group in groups if len(group) == size])
+        signs = [np.zeros((len(rows), 1), np.int32)]
+        if len(rows) > 1:
+            signs.append(sum(np.diff(rows // int(covered)) != 0 for covered in np.cumprod(network.axes)))
+            for fabric in network.fabrics:
+                signs.append(np.ptp(fabric.position(rows), axis=1, keepdims=True) > 0)
+                signs += [fabric.plane(rows) - fabric.plane(rows[:, :1])] if fabric.planes > 1 else []
+        alike: dict[bytes, list[int]] = {}
+        for place, sign in enumerate(np.hstack(signs, dtype=np.int32)):
+            alike.setdefault(sign.tobytes(), []).append(place)
+        places: dict[Group, list[int]] = {}
+        for own in alike.values():
+            places.setdefault(group_of(network, rows[own[0]]), []).extend(own)
+        found |= {shape: rows[sorted(own)] for shape, own in places.items()}
+    return found
 
 
 def groups_over(sizes: Sequence[int], over: Collection[int]) -> Ints:

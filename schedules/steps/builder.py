@@ -44,7 +44,8 @@ class Builder:
         self.chunks = request.chunks
         self.pieces = 1
         self.result_in_output = not COLLECTIVES[request.collective].in_place
-        self._table = StepTable(self.n)
+        self._table = StepTable(self.n, request)
+        self._frozen: dict[int, tuple[Ints, Ints]] = {}
         self._phase = self._table.phase(request.collective)
         self._lane = 0
         self._log = PieceLog() if follow_data else None
@@ -62,6 +63,10 @@ class Builder:
     @property
     def scratch(self) -> int:
         return 2 * self.pieces
+
+    def shifted(self, distance: int) -> Ints:
+        """`(ranks + distance) % n`, which takes no time or memory however many ranks there are."""
+        return self._table.turns.by(distance)
 
     def cut(self, pieces: int) -> None:
         """Cut the buffer into equal pieces: once, before any step."""
@@ -163,12 +168,15 @@ class Builder:
             return [named(span, self.n) for span in (given if np.ndim(src) > 1 else [given])]
 
         ranks = self._ranks(self.ranks)
-        sources, targets = ([self._pairs(ranks, row)[1] for row in np.atleast_2d(end)] for end in (src, dst))
+        sources, targets = (
+            [self._pairs(ranks, row)[1] for row in (end if np.ndim(end) > 1 else [end])] for end in (src, dst)
+        )
         lanes = [self._lane + k for k in range(len(sources))]
         channels = lanes[staggered:] + lanes[:staggered]
         count = count_of(spans_of(0)[0])
         amount = self._amount(count)
-        for k in range(times):
+        first = self._table.n_batches
+        for k in range(times if self._log else 1):
             rows = zip(lanes, channels, sources, targets, strict=True)
             given = spans_of(k) if self._log else [None] * len(lanes)
             for (lane, channel, source, target), spans in zip(rows, given, strict=True):
@@ -178,6 +186,8 @@ class Builder:
                 if reduce:
                     self._add(Kind.REDUCE, ranks, lane, None, spans, amount=amount)
                 self._add(Kind.SEND, ranks, lane, spans, None, target, channel, amount=amount)
+        if not self._log:
+            self._table.repeat(first, times, self.chunks)
 
     def reduce(self, rank: ArrayLike, pieces: Pieces, into: Pieces, *, lane: int | None = None) -> range:
         """Add some of a rank's pieces to others."""
@@ -211,22 +221,26 @@ class Builder:
         ranks = self._ranks(teams)
         if teams.ndim > 2 or teams.shape[1] < min(2, self.n) or np.bincount(ranks).max(initial=0) > 1:
             raise InputError("among takes rows of two or more ranks, with no rank twice.")
-        peer = -1 - self._table.n_steps - np.arange(len(teams)).repeat(teams.shape[1])
+        peer = np.array([self._table.stream(team) for team in teams.copy()], np.int32).repeat(teams.shape[1])
         amount = self._amount(self.pieces if count is None else whole(count, "count", 1, self.pieces))
         self._add(Kind.SEND, ranks, None, named(pieces, len(ranks)), None, peer, amount=amount)
         return self._add(Kind.RECEIVE, ranks, None, None, named(into, len(ranks)), peer, amount=amount)
 
-    def finish(self) -> Schedule:
-        data = None
-        if self._log:
-            data = Data(self.pieces, self.output if self.result_in_output else 0, *self._log.finish())
-        schedule = self._table.finish(request=self.request, data=data)
-        waiting, awaited = schedule.waits.T
-        if (awaited >= len(schedule)).any() or (schedule.rank[waiting] != schedule.rank[awaited]).any():
+    def outline(self) -> StepTable:
+        """The steps in short form."""
+        waits = self._table.waits
+        if (waits >= self._table.n_steps).any() or np.diff(self._table.ranks_at(waits.ravel()))[::2].any():
             raise InputError(
                 "wait() was given a step of another rank. Ranks wait for each other by messages."
             )
-        return schedule
+        return self._table
+
+    def finish(self) -> Schedule:
+        """The flat schedule."""
+        data = None
+        if self._log:
+            data = Data(self.pieces, self.output if self.result_in_output else 0, *self._log.finish())
+        return self.outline().expand(data=data)
 
     def _receive(
         self,
@@ -241,7 +255,7 @@ class Builder:
         if not reduce:
             return self._add(Kind.RECEIVE, dst, lane, None, into, src, channel, fraction)
         amount = self._amount(count_of(into), fraction)
-        if len(dst) > 1 and np.bincount(dst).max() > 1:
+        if len(dst) > 1 and self._table.turns.of(dst) is None and np.bincount(dst).max() > 1:
             # A rank that receives several messages adds each before it takes the next.
             return self._add_in_turn(_arrival(dst, src, into, reduce), amount, lane, channel)
         self._add(Kind.RECEIVE, dst, lane, None, None, src, channel, amount=amount)
@@ -302,12 +316,23 @@ class Builder:
         return self._lane if lane is None else whole(lane, "a lane", 0, MAX_LANES)
 
     def _ranks(self, value: ArrayLike) -> Ints:
-        ranks = integers(value, "ranks").ravel()
+        """Ranks that are checked, and that nobody can change. An array that is read-only is checked once."""
+        turns = self._table.turns
+        if value is self.ranks:
+            return turns.by(0)
+        if turns.of(value) is not None or id(value) in self._frozen:
+            return self._frozen.get(id(value), (value, value))[1]  # type: ignore[return-value]
+        ranks = turns.interned(integers(value, "ranks").ravel())
+        if turns.of(ranks) is not None:
+            return ranks
         # Seen as unsigned, a negative rank is huge, so one maximum checks both ends.
         if len(ranks) and ranks.view(np.uint64).max() >= self.n:
             outside = ranks[(ranks < 0) | (ranks >= self.n)][0]
             raise InputError(f"rank {outside} is outside the group, whose ranks are 0 to {self.n - 1}.")
-        return ranks.astype(np.int32)
+        ranks = ranks.astype(np.int32)
+        if isinstance(value, np.ndarray) and value.flags.owndata and not value.flags.writeable:
+            self._frozen[id(value)] = value, ranks
+        return ranks
 
     def _pairs(self, rank: ArrayLike, peer: ArrayLike) -> tuple[Ints, Ints]:
         rank, peer = self._ranks(rank), self._ranks(peer)
@@ -315,7 +340,8 @@ class Builder:
             if 1 not in (len(rank), len(peer)):
                 raise InputError(f"{len(rank)} ranks cannot be paired with {len(peer)}.")
             rank, peer = np.broadcast_arrays(rank, peer)
-        if (rank == peer).any():
+        are_turns = self._table.turns.of(rank) is not None and self._table.turns.of(peer) is not None
+        if rank[0] == peer[0] if are_turns else (rank == peer).any():
             raise InputError(f"rank {rank[rank == peer][0]} has a message to itself. Use copy() or reduce().")
         return rank, peer
 

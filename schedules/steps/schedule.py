@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import NamedTuple
@@ -79,6 +80,10 @@ class Schedule:
     has one send and one receive with that peer, and the step starts once all have sent. A load or a store
     has its place in `memories` as its `peer`. `amount` and `phase` are places in `amounts` and `phases`.
     Each row of `waits` is a step and another of the same rank that must end before it starts.
+
+    The compiler takes a short form, which has the steps of only some ranks and few passes of long loops. Then
+    each row of `skips` is the first row of a pass, its end, and how many like it are left out before it, and
+    `teams` has all the ranks of each in-network step. The verifier and the event engine never see these.
     """
 
     n_ranks: int
@@ -95,6 +100,8 @@ class Schedule:
     memories: tuple[str, ...] = ()
     request: Request | None = None  # Kept while the ranks are those of one group.
     data: Data | None = field(default=None, repr=False)
+    skips: tuple[tuple[int, int, int], ...] = ()
+    teams: Mapping[int, Ints] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         for name in (*STEP_COLUMNS, "waits"):
@@ -110,6 +117,14 @@ class Schedule:
     @property
     def n_messages(self) -> int:
         return int(np.count_nonzero(self.kind == Kind.SEND))
+
+    @property
+    def repeats(self) -> Ints:
+        """How many steps of the flat schedule's loops each row stands for."""
+        repeats = np.ones(len(self), np.int32)
+        for first, end, times in self.skips:
+            repeats[first:end] += times
+        return repeats
 
     def take(self, steps: Ints) -> Schedule:
         """The schedule of only these steps, in this order. Waits for the others are dropped."""

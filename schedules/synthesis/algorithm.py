@@ -11,6 +11,7 @@ from schedules.errors import TooLarge
 from schedules.limits import MAX_LINKED_RANKS, MAX_SYNTHESIZED_MESSAGES
 from schedules.steps.builder import Builder
 from schedules.steps.schedule import Schedule
+from schedules.steps.table import StepTable
 from schedules.synthesis.plan import Stage, schedule_of
 from schedules.synthesis.routing import balanced_routes, shortest_routes
 from schedules.synthesis.trees import PASSES, packed_trees, shortest_trees
@@ -36,6 +37,9 @@ class Synthesis(Algorithm):
     def looks_at_links(self, request: Request) -> bool:
         self.check(request)
         return True
+
+    def outline(self, request: Request) -> StepTable:
+        return StepTable.of(self.build(request))
 
     def build(self, request: Request, follow_data: bool = False) -> Schedule:
         if request.group.size == 1:

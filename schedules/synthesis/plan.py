@@ -39,7 +39,7 @@ def bundled(turn: Ints, channel: Ints) -> tuple[Ints, Ragged]:
 
 def schedule_of(request: Request, cut: int, stages: Sequence[Stage], follow_data: bool) -> Schedule:
     """A rank adds in lane 0 alone, from scratch pieces, so that its lanes never compete for reductions."""
-    n, table = request.group.size, StepTable(request.group.size)
+    n, table = request.group.size, StepTable(request.group.size, request)
     src, dst = (np.concatenate([getattr(stage, end) for stage in stages]) for end in ("src", "dst"))
     adds = np.concatenate([np.full(len(stage.src), stage.adds) for stage in stages])
     phase = np.concatenate([np.full(len(stage.src), table.phase(stage.name)) for stage in stages])
@@ -73,7 +73,7 @@ def schedule_of(request: Request, cut: int, stages: Sequence[Stage], follow_data
     reads, writes = side(kind != Kind.RECEIVE, sent.values, landed), side(kind != Kind.SEND, landed, stored)
     table.wait(*_waits(rank, lane, reads, writes))
     result = 0 if COLLECTIVES[request.collective].in_place else cut
-    return table.finish(request=request, data=Data(cut, result, reads, writes) if follow_data else None)
+    return table.expand(data=Data(cut, result, reads, writes) if follow_data else None)
 
 
 def places_among(keys: Ints) -> Ints:

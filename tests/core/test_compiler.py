@@ -7,11 +7,11 @@ import pytest
 from hypothesis import assume, given
 
 import costmodel
-from costmodel.model.compiler import compiled as compiler
-from costmodel.model.compiler.correction import lattice
+from costmodel.model.compiler.correction import classes
 from costmodel.model.compiler.graph import build_graph
 from costmodel.model.compiler.paths import PathFinder, drop_covered
-from costmodel.model.job_model import CompiledEngine
+from costmodel.model.compiler.shortening import ShortForm
+from costmodel.model.engine import CompiledEngine
 from validation import simulate, strategies
 from validation.points import design_of
 
@@ -25,14 +25,15 @@ LRAB = {
 
 
 def finder_of(study):
-    schedule, costs = compiler.classify(design_of(study).jobs[0])
-    return PathFinder(build_graph(schedule, costs, costs.stages), costs.starts, costs.vectors)
+    return PathFinder(build_graph(ShortForm(design_of(study).jobs[0]).classified()))
+
+
+def compiled(study):
+    return CompiledEngine()(design_of(study).jobs[0]).whole.parts[0].compiled
 
 
 def walked(finder, features):
-    by_vector, starts = finder.class_vectors @ features, finder.class_starts
-    costs = [by_vector[a:b].max(initial=0) for a, b in pairwise(starts)]
-    return finder.graph.times(np.array(costs))[-1]
+    return finder.graph.times(features)[-1]
 
 
 def longest(paths, features):
@@ -77,11 +78,12 @@ def test_a_path_that_only_a_mix_covers_is_dropped():
 
 
 def test_a_model_with_no_formula_is_still_exact(monkeypatch):
-    study = {**LRAB, "chunks": 8, "sweep": {"sip.bandwidth": [1e9, 1e11, 1e13], "cube.latency": [0, 1e-6]}}
+    one = {**LRAB, "chunks": 8, "reduce_bandwidth": "inf"}  # Its lanes then share nothing.
+    study = {**one, "sweep": {"sip.bandwidth": [1e9, 1e11, 1e13], "cube.latency": [0, 1e-6]}}
     truth = simulate(study)
     for limit in ("ANY_POINT", "SOME_POINTS"):
         monkeypatch.setattr(f"costmodel.model.compiler.paths.{limit}", (1, 1))
-        assert compiler.compile_job(design_of({**LRAB, "chunks": 8}).jobs[0]).formula is None
+        assert compiled(one).formula is None
         table = costmodel.sweep(study)
         np.testing.assert_allclose(table.time_s, truth.time_s, rtol=1e-12)
         assert list(table.bottleneck) == list(truth.bottleneck)
@@ -119,7 +121,7 @@ def test_the_correction_does_not_depend_on_the_order_of_points():
 def test_the_correction_helps_and_is_skipped_past_its_limit(monkeypatch):
     study = {"machine": "sip6", **TREES, "sweep": {"size": [10**4, 10**5, 10**6]}}
     truth, corrected = simulate(study).time_s, costmodel.sweep(study).time_s
-    monkeypatch.setattr(lattice, "MOST_HOPS", 10)
+    monkeypatch.setattr(classes, "MOST_HOPS", 10)
     with pytest.warns(UserWarning, match="too large for the correction"):
         counted = costmodel.sweep(study).time_s
     assert abs(corrected / truth - 1).max() < min(0.05, abs(counted / truth - 1).max())
@@ -130,5 +132,5 @@ def test_symmetric_sharing_needs_no_correction():
         "levels": [{"name": "net", "topology": "switch", "shape": 8, "bandwidth": 5e10, "latency": 1e-6}]
     }
     study = {"machine": machine, "collective": "all_to_all", "algorithm": "direct", "size": 1}
-    compiled = compiler.compile_job(design_of(study).jobs[0])
-    assert (compiled.contended, compiled.correction, compiled.uncorrected) == (True, None, False)
+    found = compiled(study)
+    assert (found.contended, found.correction, found.sharing.doubt) == (True, None, 0)

@@ -8,7 +8,7 @@ import costmodel
 from costmodel.explanation import explain
 from costmodel.explanation import point as points
 from costmodel.inputs.expressions import Scope, parse
-from costmodel.model.compiler import compiled
+from costmodel.model.compiler.correction import classes
 
 MIB = 2**20
 RING = {"name": "gpu", "topology": "ring", "shape": 4, "bandwidth": "100 GB/s", "latency": "1 us"}
@@ -217,7 +217,7 @@ def test_shared_links_agree_with_the_sweeps_columns():
 
 
 def test_a_floor_decides_where_there_is_no_correction(monkeypatch):
-    monkeypatch.setattr(compiled, "plan_correction", lambda *_, **__: (None, True))
+    monkeypatch.setattr(classes, "MOST_HOPS", 0)
     # Both rings cross the link from 0 to 1, with 2 x 3 MB and 4 x 2 MB.
     found = explain(STUDY | {"members": [[0, 1], [0, 1, 2]], "size": 6e6})
     assert found.time_s == pytest.approx(5e-6 + 14e6 / 100e9) == found.breakdown.time_s.sum()

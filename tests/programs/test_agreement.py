@@ -9,7 +9,7 @@ import costmodel
 from costmodel.placement.splitting import POLICIES
 from validation.engine import EventEngine
 
-pytestmark = pytest.mark.filterwarnings("ignore:the axis", "ignore:.*too large for the correction")
+pytestmark = pytest.mark.filterwarnings("ignore:the axis", "ignore:.*whole bandwidth", "ignore:.*borrows")
 names = st.sampled_from(["x", "y"])
 policies = st.sampled_from(POLICIES)
 placements = st.fixed_dictionaries({"inner": policies, "outer": policies})
@@ -41,6 +41,16 @@ operations = st.one_of(
         st.sampled_from(["inner", "outer", ["inner", "outer"]]),
         st.integers(1, 2),
     ),
+    st.builds(
+        lambda x, level, k: {"send": x, "from": {level: k}, "to": {level: 1 - k}},
+        names,
+        st.sampled_from(["inner", "outer"]),
+        st.integers(0, 1),
+    ),
+)
+protocols = st.fixed_dictionaries(
+    {"efficiency": st.floats(0.3, 1), "step_latency": st.floats(0, 1e-6)},
+    optional={"collectives": st.sampled_from([["all_reduce"], ["all_gather", "all_to_all"]])},
 )
 
 
@@ -68,6 +78,8 @@ def studies(draw, topologies, per, overlap):
         "reduce_bandwidth": 2e11,
         "launch_latency": 5e-7,
     }
+    if draw(st.booleans()):
+        machine["protocols"] = {"usual": {"efficiency": 0.2}, "quick": draw(protocols)}
     tensors = {
         name: {
             "shape": [rows, "n"],
@@ -79,7 +91,9 @@ def studies(draw, topologies, per, overlap):
     }
     program = []
     for index, step in enumerate(draw(st.lists(operations, min_size=3, max_size=4))):
-        step = step | {"name": f"s{index}", "repeat": draw(st.integers(1, 2))}
+        step = step | {"name": f"s{index}", "repeat": draw(st.sampled_from([1, 1, 2, 5]))}
+        if not {"send", "reshard"} & step.keys() and draw(st.sampled_from([False, False, False, True])):
+            step["at"] = {"outer": draw(st.integers(0, 1))}
         if overlap and index and draw(st.booleans()):
             step["after"] = [f"s{k}" for k in draw(st.sets(st.integers(0, index - 1), max_size=2))]
         program.append(step)
@@ -89,14 +103,14 @@ def studies(draw, topologies, per, overlap):
 
 def errors(study):
     model, truth = costmodel.sweep(study), costmodel.sweep(study, engine=EventEngine)
+    np.testing.assert_allclose(costmodel.sweep(study, engine="exact").time_s, truth.time_s, rtol=1e-6)
     assert list(model.reason) == list(truth.reason)
-    assert list(model.contended) == list(truth.contended)
     ok = truth.feasible & (truth.time_s > 0)
     assert list(model.time_s[~ok]) == list(truth.time_s[~ok])
     return np.abs(model.time_s[ok] / truth.time_s[ok] - 1).to_numpy(), model.contended[ok].to_numpy()
 
 
-@given(studies(["full"], "inner", overlap=True))
+@given(studies(["full", "full", "ring", "switch"], "inner", overlap=True))
 def test_the_engines_agree_on_drawn_programs(study):
     error, contended = errors(study)
     assert (error[~contended] < 1e-9).all()

@@ -38,8 +38,8 @@ tensors:
         ("program: [{write: x, after: b}, {read: x, name: b}]", "not the name of an earlier step"),
         ("program: [{write: x, name: a}, {read: x, name: a}]", "two steps are named"),
         ("program: [{write: x, repeat: -1}]", "repeat is -1"),
-        ("program: [{steps: [{write: x, repeat: 0}], repeat: 1e12}]", "which is the limit"),
-        ("program: [{steps: [{write: x, repeat: 100}], repeat: 1000}]", "which is the limit"),
+        ("program: [{steps: [{write: x, repeat: 0}], repeat: 1e12}]", "from 0 to 1,000,000,000"),
+        ("program: [{steps: [{write: x, background: true}], repeat: 100001}]", "which is the limit"),
         (
             "program: [{launch: gemm, inputs: [x, x], output: x}]",
             "columns of x number 8 and the rows of x 16",

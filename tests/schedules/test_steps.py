@@ -7,7 +7,7 @@ from schedules import Builder, InputError, Span, build, format_schedule, verify
 from schedules.collectives import Request
 from schedules.network import Group
 from schedules.steps.ordering import in_order
-from schedules.steps.placing import Frame, place
+from schedules.steps.placing import Frame, Placement
 from schedules.steps.schedule import Kind
 from schedules.steps.table import StepTable
 
@@ -86,9 +86,9 @@ def test_one_rank_is_printed():
 
 
 def test_a_placed_schedule_is_printed():
-    table = StepTable(8)
-    place(table, [(build("chain", ranks=2, chunks=2), np.array([[6, 3]]))], Frame(home="hbm"))
-    text = format_schedule(in_order(table.finish()), rank=3)
+    steps = StepTable.of(build("chain", ranks=2, chunks=2))
+    placed = Placement(8, [(steps, np.array([[6, 3]]))], Frame(home="hbm"))
+    text = format_schedule(in_order(placed.expand()), rank=3)
     for part in (
         "rank 3, lane 1",
         "delay launch_latency",

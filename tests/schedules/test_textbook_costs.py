@@ -57,8 +57,9 @@ ALONG = {"broadcast": (N - 1) * move(1), "reduce": (N - 1) * (move(1) + add(1))}
 # On 8 ranks with a link between every pair.
 COSTS = {
     "ring": RING | ALONG | {"all_to_all": SHRINKING, "send_recv": move(1)},
-    "bidirectional_ring": halves(move(REST / 2, N - 1), add(REST / 2))
-    | {"broadcast": (N - 1) * move(1 / 2), "reduce": (N - 1) * (move(1 / 2) + add(1 / 2))},
+    # The two directions share each rank's adder: always in a reduce-scatter, and in a reduce where they meet.
+    "bidirectional_ring": halves(move(REST / 2, N - 1), add(REST))
+    | {"broadcast": (N - 1) * move(1 / 2), "reduce": (N - 1) * (move(1 / 2) + add(1 / 2)) + 2 * add(1 / 2)},
     "hierarchical": RING | ALONG | {"all_to_all": move(REST, N - 1)},
     "halving_doubling": halves(move(REST, LOG), add(REST))
     | {"broadcast": 2 * move(REST, LOG), "reduce": 2 * move(REST, LOG) + add(REST)},
@@ -80,7 +81,7 @@ COSTS = {
         "barrier": 2 * LOG * LATENCY,
         # The other seven ranks hang from the root in a tree three deep, with four adds on its longest path.
         "broadcast": (1 + LOG) * move(1 / 2),
-        "reduce": (1 + LOG) * move(1 / 2) + (1 + 4) * add(1 / 2),
+        "reduce": (1 + LOG) * move(1 / 2) + (2 + 4) * add(1 / 2),  # The root adds both halves.
     },
     "lrab": {"all_reduce": (N - 1) * (move(1) + add(1)), "barrier": (N - 1) * LATENCY},
 }

@@ -169,7 +169,7 @@ def level(shape, topology="ring"):
             {"sweep": {key: range(1, 1001) for key in ("net.latency", "net.bandwidth", "step_latency")}},
             "--top",
         ),
-        ({"machine": level(100_000)}, "hierarchical"),
+        ({"machine": level(200_000), "algorithm": "pairwise"}, "hierarchical"),
         ({"machine": level(2000, "line"), "algorithm": "direct", "collective": "all_to_all"}, "hierarchical"),
         ({"machine": level(5000, "graph")}, "several levels"),
         ({"sweep": {"chunks": range(1, 1001), "net.shape": range(1, 1001)}}, "distinct structures"),

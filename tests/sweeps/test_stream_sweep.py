@@ -10,7 +10,7 @@ import pytest
 
 import costmodel
 from costmodel import InputError
-from costmodel.model.job_model import CompiledEngine
+from costmodel.model.engine import CompiledEngine
 from costmodel.outputs.stream_sweep import stream_sweep
 from costmodel.outputs.tables import write_table
 from costmodel.studies import load_study

@@ -14,7 +14,16 @@ from validation import simulate
 from validation.points import design_of
 
 LRAB = {"machine": "sip6", "collective": "all_reduce", "algorithm": "lrab", "over": ["cube", "sip"]}
-RESULTS = ["time_s", "algbw_GBps", "busbw_GBps", "bottleneck", "contended", "feasible", "reason"]
+RESULTS = [
+    "time_s",
+    "algbw_GBps",
+    "busbw_GBps",
+    "bottleneck",
+    "contended",
+    "feasible",
+    "reason",
+    "error_estimate",
+]
 NODES = {
     "levels": [
         {"name": "gpu", "topology": "switch", "shape": 4, "bandwidth": 400e9, "latency": 0},
@@ -140,6 +149,7 @@ def test_auto_is_the_fastest_built_in_and_names_those_it_skips():
         "machine": "sip6",
         "collective": "all_reduce",
         "over": ["cube"],
+        "chunks": 1,
         "sweep": {"size": [8, 10**4, 10**7]},
     }
     auto = costmodel.sweep(study)
@@ -177,7 +187,7 @@ MIXED = {
 
 @pytest.fixture(scope="module")
 def engine_and_table():
-    from costmodel.model.job_model import CompiledEngine
+    from costmodel.model.engine import CompiledEngine
 
     return CompiledEngine(), costmodel.sweep(MIXED)
 

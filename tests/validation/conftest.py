@@ -34,7 +34,7 @@ class Script:
         quantities = {"unit": Quantity(number(1)), LAUNCH: Quantity(name(LAUNCH))}
         more = {"buffer_kind": next(iter(machine.memories), None), **more}
         return Job(
-            machine, self.table.finish, self, quantities, machine.definitions, machine.ranges, "test", **more
+            machine, lambda: self.table, self, quantities, machine.definitions, machine.ranges, "test", **more
         )
 
 

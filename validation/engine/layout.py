@@ -43,12 +43,13 @@ class Layout:
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.schedule = schedule = job.build()
-        if len(schedule) > MAX_STEPS:
+        outline, most = job.outline(), min(MAX_STEPS, job.most_steps)
+        if outline.count() > most:
             raise TooLarge(
-                f"{job.algorithm} has {len(schedule):,} steps here, and the event engine simulates at most "
-                f"{MAX_STEPS:,}. Use fewer ranks or chunks, or the model."
+                f"{job.algorithm} has about {outline.count():,} steps here, and the event engine simulates "
+                f"at most {most:,}. Use fewer ranks or chunks, or the model."
             )
+        self.schedule = schedule = outline.expand()
         self.kind: list[int] = schedule.kind.tolist()
         self.rank: list[int] = schedule.rank.tolist()
         self.lane: list[int] = schedule.lane.tolist()

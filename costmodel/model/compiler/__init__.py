@@ -1,4 +1,4 @@
 """From a schedule to the few paths that can be the longest. No number of a point is known here.
 
-steps -> messages -> resources -> costs -> graph -> paths
+outline -> short form -> messages -> resources -> costs -> graph -> paths, and a correction for sharing
 """

@@ -2,124 +2,99 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import cast
 
 import numpy as np
 
-from costmodel.jobs.job import Job
-from costmodel.model.compiler.correction import Correction, plan_correction
+from costmodel.model.compiler.correction import Contention, Correction, Mode, find_sharing
 from costmodel.model.compiler.costs import Costs
-from costmodel.model.compiler.features import Feature
-from costmodel.model.compiler.graph import build_graph
-from costmodel.model.compiler.messages import match_messages
-from costmodel.model.compiler.paths import PathFinder, Paths, drop_covered
+from costmodel.model.compiler.features import Feature, Unit
+from costmodel.model.compiler.graph import TimingGraph, build_graph
+from costmodel.model.compiler.paths import IF_QUICK, PathFinder, Paths, drop_covered
 from costmodel.model.compiler.room import SlotRoom, slot_room
+from costmodel.model.compiler.sampling import reach_of, sampled_paths
+from costmodel.model.compiler.usage import usage_of
 from schedules.arrays import Floats
-from schedules.errors import TooLarge
-from schedules.steps.schedule import SIZE, Schedule
+from schedules.steps.schedule import SIZE
 
 
 @dataclass(frozen=True, eq=False)
 class Compiled:
-    """All vectors are multiples of `features`."""
+    """All vectors are multiples of `features`. Unless it is `contended`, the paths give the exact time."""
 
     features: list[Feature]
     formula: Paths | None  # None where too many paths could be the longest.
-    finder: PathFinder | None  # Kept where there is no formula.
-    contended: bool
-    floors: Floats  # Lower bounds if contended: the busiest resources' bytes, and paths without flows.
-    correction: Correction | None
-    uncorrected: bool  # Whether it is contended and too large for a correction.
-    room: SlotRoom | None
-    n_steps: int
+    finder: PathFinder | None = None  # Kept where there is no formula.
+    loads: dict[str, Floats] = field(default_factory=dict)  # For each level and so on, its busiest resources.
+    usage: dict[str, dict[Unit, float]] = field(default_factory=dict)
+    room: SlotRoom | None = None
+    skew: float = 0.0  # 0 if all its ranks end together, and else about the share of its time between them.
+    n_busy: int = 0  # The ranks that take any time.
+    n_steps: int = 0
+    contended: bool = False
+    bounds: Floats | None = None  # If contended, further times that it cannot beat.
+    sharing: Contention = field(default_factory=Contention)
 
     @cached_property
     def paths(self) -> Paths:
         """Paths that hold at any point."""
         return self.formula or cast(PathFinder, self.finder).stages()
 
+    @property
+    def floors(self) -> Floats:
+        return np.zeros((0, len(self.features))) if self.bounds is None else self.bounds
 
-def structure_of(job: Job) -> Hashable:
-    """Jobs with equal values compile to the same thing, whatever their numbers, element type or protocol."""
-    m = job.machine
-    shape = m.levels, tuple(m.memories.values()), m.host, m.home, m.slots
-    return job.structure, shape, job.buffer_kind, _extras(job)
+    @property
+    def correction(self) -> Correction | None:
+        return self.sharing.correction
 
 
-def _extras(job: Job) -> tuple[tuple[str, ...], bool, bool, bool]:
-    """The levels with a ramp, and whether the job has an overhead, protocols and a limit on reductions."""
-    owners = ("", *(f"{protocol}." for protocol in job.machine.protocols))
-
-    def has(key: str) -> bool:
-        of_transports = (job.figure(via, key) for via in range(len(job.transports)))
-        return any(owner + key in job.definitions for owner in owners) or any(of_transports)
-
-    names = job.machine.network.names
-    ramped = tuple(
-        level for level in names if f"{level}.bandwidth" in job.definitions and has(f"{level}.ramp")
+def compile_costs(costs: Costs, mode: Mode) -> Compiled:
+    graph, n_steps = build_graph(costs), len(costs.schedule)
+    finder, loads, n_busy = PathFinder(graph), _loads(costs), np.count_nonzero(graph.exits) * costs.fold.order
+    plain = Compiled(
+        costs.features, None, finder, loads, usage_of(costs), slot_room(costs), _skew(graph), n_busy, n_steps
     )
-    return ramped, has("send_overhead"), any(job.transports), job.shares_reduction
+    if not costs.contended:
+        formula = finder.formula()
+        return replace(plain, formula=formula, finder=None) if formula else plain
+    reach, whole = reach_of(graph), finder.formula(IF_QUICK)
+    formula = whole or sampled_paths(graph, reach)
+    floors = _floors(costs, loads, formula)
+    sharing = find_sharing(costs, reach, formula.vectors, floors, whole is not None, mode)
+    return replace(plain, formula=formula, finder=None, contended=True, bounds=floors, sharing=sharing)
 
 
-def classify(job: Job) -> tuple[Schedule, Costs]:
-    schedule = job.build()
-    messages = match_messages(schedule, job.machine.slots)
-    return schedule, Costs(schedule, messages, job.machine, job.buffer_kind, *_extras(job))
-
-
-def compile_job(job: Job) -> Compiled:
-    try:
-        schedule, costs = classify(job)
-        graph = build_graph(schedule, costs, costs.stages)
-    except TooLarge as error:
-        raise (
-            error if str(error).startswith(job.algorithm) else TooLarge(f"{job.algorithm}: {error}")
-        ) from None
-    finder = PathFinder(graph, costs.starts, costs.vectors)
-    formula = finder.formula()
-    room, machine, messages = None, job.machine, costs.messages
-    if costs.buffer and machine.slots:
-        room = slot_room(messages, costs.amounts, machine.slots, machine.ranks_sharing(costs.buffer))
-    floors, correction, uncorrected = np.zeros((0, len(costs.features))), None, False
-    if costs.contended:
-        floors = np.concatenate(
-            (_floors(costs, SIZE in job.quantities), _without_flows(costs, finder, formula))
-        )
-        correction, uncorrected = plan_correction(
-            schedule, costs, graph, one_collective=SIZE in job.quantities
-        )
-    return Compiled(
-        costs.features,
-        formula,
-        None if formula else finder,
-        costs.contended,
-        floors,
-        correction,
-        uncorrected,
-        room,
-        len(schedule),
-    )
-
-
-def _floors(costs: Costs, one_collective: bool) -> Floats:
+def _loads(costs: Costs) -> dict[str, Floats]:
     columns = {feature: column for column, feature in enumerate(costs.features)}
-    floors = [np.zeros((0, len(columns)))]
+    loads: dict[str, Floats] = {}
     for place, term in enumerate(costs.resources.terms):
         chosen = costs.resources.term == place
         totals = drop_covered(costs.totals[chosen] * costs.resources.scale[chosen, None])
-        floors.append(np.zeros((len(totals), len(columns))))
+        own = np.zeros((len(totals), len(columns)))
         for unit in np.flatnonzero(totals.any(axis=0)):
-            floors[-1][:, columns[costs.feature(term, int(unit))]] = totals[:, unit]
-    stacked = np.concatenate(floors)
-    stacked[:, [feature.term.owner == "launch" for feature in costs.features]] = one_collective
-    return stacked
+            own[:, columns[costs.feature(term, int(unit))]] = totals[:, unit]
+        loads[term.owner] = np.concatenate((loads.get(term.owner, own[:0]), own))
+    return loads
 
 
-def _without_flows(costs: Costs, finder: PathFinder, formula: Paths | None) -> Floats:
-    """Paths as they would be if no flow took any time. With no formula, one path with the most latencies."""
-    paths = formula or finder.formula_along(np.array([[float(f.term.is_latency) for f in costs.features]]))
+def _floors(costs: Costs, loads: dict[str, Floats], formula: Paths) -> Floats:
+    """The busiest resources' bytes, and the paths as they would be if no flow took any time."""
+    busiest = np.concatenate((formula.vectors[:0], *loads.values()))
+    if any(
+        unit.quantity == SIZE for unit in costs.amounts.units
+    ):  # A lone collective starts with its launch.
+        busiest[:, [feature.term.owner == "launch" for feature in costs.features]] = 1
     is_flow = [feature.term.plain in costs.resources.terms for feature in costs.features]
-    return drop_covered(np.where(is_flow, 0, paths.vectors if paths else costs.vectors[:0]))
+    return drop_covered(np.concatenate((busiest, np.where(is_flow, 0, formula.vectors))))
+
+
+def _skew(graph: TimingGraph) -> float:
+    exits = graph.exits[graph.exits > 0]
+    if not len(exits) or not np.ptp(exits):
+        return 0.0
+    most = graph.longest(np.ones((1, graph.classes.vectors.shape[1])))[0]
+    times = graph.times(1 / most.clip(min=1e-300) * (most > 0))[exits]
+    return max(float(1 - times.mean() / times.max()), 1e-6) if times.any() else 1.0

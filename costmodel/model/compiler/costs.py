@@ -2,54 +2,67 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
 
 from costmodel.machines import Machine, Memory
 from costmodel.model.compiler.features import Amounts, Feature, Term, Vectors
 from costmodel.model.compiler.flows import Flows, Resources
-from costmodel.model.compiler.messages import Messages
+from costmodel.model.compiler.messages import match_messages
 from costmodel.model.compiler.numbering import number_keys, number_rows
 from costmodel.model.compiler.sharing import count_loads
 from schedules.arrays import Floats, Ints, count_up
+from schedules.network.folding import Fold
 from schedules.steps.schedule import HOST, LAUNCH, Kind, Schedule
 
 # The stages of a message, of which another step has only the last two. Each is a class, or -1 for no time.
-DRAIN, FLIGHT, SHARED_WRITE, SHARED_ACCESS, IN_LANE, SENDING = range(6)
+_STAGES = SENDING, DRAIN, FLIGHT, SHARED_WRITE, WRITTEN, SHARED_ACCESS, IN_LANE = range(7)
+
+
+class Traits(NamedTuple):
+    """What a job has beyond a plain machine."""
+
+    ramps: tuple[str, ...]  # The levels with one.
+    overhead: bool
+    protocols: bool
+    shares_reduction: bool
+
+
+class Classes(NamedTuple):
+    """Class `c` costs the largest of the rows `starts[c]` to `starts[c + 1]` of `vectors`."""
+
+    starts: Ints
+    vectors: Floats
+
+    def of(self, cost: int) -> Floats:
+        return self.vectors[self.starts[cost] : self.starts[cost + 1]]
 
 
 class Costs:
     """The classes of a schedule's steps.
 
     A message's classes are the row `of_message[message]` of `stages`, and another step's the row
-    `of_step[step]`; for a send or a receive, `of_step` is the message. Class `c` has the rows `starts[c]` to
-    `starts[c + 1]` of `vectors`. `stage_flows` is `stages` with the flows in place of their classes.
+    `of_step[step]`; for a send or a receive, `of_step` is the message. `stage_flows` is `stages` with the
+    flows in place of their classes.
     """
 
     def __init__(
-        self,
-        schedule: Schedule,
-        messages: Messages,
-        machine: Machine,
-        buffer_kind: str | None,
-        ramps: Collection[str],
-        overhead: bool,
-        protocols: bool,
-        shares_reduction: bool,
+        self, schedule: Schedule, fold: Fold, machine: Machine, buffer_kind: str | None, traits: Traits
     ) -> None:
-        self.machine, self.messages, self.ramps = machine, messages, ramps
+        self.schedule, self.fold, self.machine, self._traits = schedule, fold, machine, traits
+        self.messages = messages = match_messages(schedule, machine.slots, fold)
         self.buffer = machine.memories[buffer_kind] if buffer_kind else None
         self.amounts = Amounts.of(schedule.amounts)
-        self.resources = Resources(machine, messages)
+        self.resources = Resources(machine, messages, fold)
         self._vectors = Vectors(self.amounts.units, (*machine.network.names, "step"))
-        self.feature, self._overhead, self._protocols = self._vectors.feature, overhead, protocols
+        self.feature = self._vectors.feature
         self._lengths: list[Ints] = []
         self._flows: list[Flows] = []
         self._flow_cells: list[tuple[Ints, int, Ints]] = []  # Rows of `stages`, a column, and their flows.
 
         self.contended = self.resources.shares_links
-        self._reduces_apart = not (shares_reduction and _reduces_in_several_lanes(schedule))
+        self._reduces_apart = not (traits.shares_reduction and _reduces_in_several_lanes(schedule))
         accesses = self._shared_accesses(schedule)
         self.contended |= bool(self.buffer and self.buffer.shared and len(messages.channel))
         self.of_step = messages.of_step.copy()
@@ -58,15 +71,15 @@ class Costs:
         self.stages = np.concatenate(stages + self._access_stages(schedule, accesses, stages))
         self.flows = Flows.joined(self._flows)
         self._price_flows()
-        self.starts = np.concatenate(([0], np.cumsum(np.concatenate(self._lengths))))
-        self.vectors = self._vectors.matrix()
+        starts = np.concatenate(([0], np.cumsum(np.concatenate(self._lengths))))
+        self.classes = Classes(starts, self._vectors.matrix())
         self.features: list[Feature] = list(self._vectors.features)
 
     def stage_flows(self) -> Ints:
-        """For a contended schedule. Flow `f` stands as the class `len(starts) - 1 + f`."""
+        """For a contended schedule. Flow `f` stands as the `f`-th class after all the others."""
         stages = self.stages.copy()
         for rows, column, flows in self._flow_cells:
-            stages[rows, column] = len(self.starts) - 1 + flows
+            stages[rows, column] = self._n_classes + flows
         return stages
 
     def _shared_accesses(self, schedule: Schedule) -> list[tuple[Ints, Ints]]:
@@ -79,14 +92,13 @@ class Costs:
                 assert memory is not None
                 if len(steps):
                     routes = self.resources.memory_routes(memory, schedule.rank[steps], kind == Kind.STORE)
+                    within = self.fold.within(self.machine.ranks_sharing(memory))
                     users = len(number_rows((routes, schedule.rank[steps], schedule.lane[steps]))[1])
-                    self.contended |= name != HOST or users > len(np.unique(routes))
+                    self.contended |= name != HOST or users * within > len(np.unique(routes))
                     batches.append((steps, routes))
         if not self._reduces_apart:
-            steps, adder = (
-                np.flatnonzero(schedule.kind == Kind.REDUCE),
-                Memory("reduce", self.machine.levels[0].name, True),
-            )
+            steps = np.flatnonzero(schedule.kind == Kind.REDUCE)
+            adder = Memory("reduce", self.machine.levels[0].name, True)
             batches.append((steps, self.resources.memory_routes(adder, schedule.rank[steps])))
             self.contended = True
         return batches
@@ -101,19 +113,18 @@ class Costs:
             self.of_message, first = number_keys(m.channel.astype(np.int64) << 32 | m.amount)
         channel, amount, rows = m.channel[first], m.amount[first], np.arange(len(first))
         route = np.where(m.leader >= 0, m.leader, np.arange(len(m.leader)))[channel]
-        stages = np.full((len(first), 6), -1, np.int32)
+        stages = np.full((len(first), len(_STAGES)), -1, np.int32)
 
         # A slot is written and then read, so the two are different rounds.
         leading = np.zeros(len(m.leader), np.int64)
         leading[channel] = rows
         own = np.where(m.leader[channel] >= 0, leading[route], rows)
-        self._add_flows(Flows.of(route, amount, 3 * m.round[first], own == rows, False), rows, DRAIN, own)
+        repeats, rounds = np.bincount(self.of_message, m.repeats), 3 * m.round[first]
+        self._add_flows(Flows.of(route, amount, rounds, repeats * (own == rows), False), rows, DRAIN, own)
         if self.buffer and self.buffer.shared:
             routes = self.resources.memory_routes(self.buffer, m.dst[channel])
             for later, stage in enumerate((SHARED_WRITE, SHARED_ACCESS)):
-                self._add_flows(
-                    Flows.of(routes, amount, 3 * m.round[first] + later, True, True), rows, stage, rows
-                )
+                self._add_flows(Flows.of(routes, amount, rounds + later, repeats, True), rows, stage, rows)
 
         terms, latencies = self._route_latencies()
         like, example = number_rows([np.zeros(len(m.leader)), *latencies])
@@ -127,9 +138,11 @@ class Costs:
             else:
                 self._vectors.add(vectors, term, multiples, unit, False)
         self._vectors.add(vectors, Term("step", "latency"), 1.0, unit, False)
-        self._add_slot_access(vectors, amount[examples])
+        is_shared = bool(self.buffer and self.buffer.shared)
+        if not is_shared:
+            self._add_slot_access(vectors, amount[examples])
         stages[:, FLIGHT] = flights[kinds]
-        if self._overhead:
+        if self._traits.overhead:
             used, places = np.unique(self.amounts.unit[amount], return_inverse=True)
             holds, vectors = self._new_classes(len(used))
             self._vectors.add(vectors, Term("step", "overhead"), 1.0, used, False)
@@ -139,6 +152,7 @@ class Costs:
             used = np.flatnonzero(np.bincount(amount))
             self._add_slot_access(vectors[used], used)
             stages[:, IN_LANE] = reads[amount]
+            stages[:, WRITTEN] = reads[amount] if is_shared else -1
         return stages
 
     def _add_slot_access(self, vectors: Ints, amount: Ints) -> None:
@@ -163,7 +177,7 @@ class Costs:
             per_link = {Term(name, "latency"): (resources.kinds.level == k) & np.isnan(own)}
             if not np.isnan(own).all():
                 per_link[Term(name, "fixed latency")] = np.nan_to_num(own)
-                per_link |= {Term(name, "protocol latency"): ~np.isnan(own)} if self._protocols else {}
+                per_link |= {Term(name, "protocol latency"): ~np.isnan(own)} if self._traits.protocols else {}
             for term, multiples in per_link.items():
                 found[term] = np.bincount(owners, multiples[links], len(leader))
                 # An in-network step waits for each tier's slowest link up and then down, not for all of them.
@@ -171,7 +185,7 @@ class Costs:
                     held = links[starts[c] : starts[c + 1]]
                     tiers = resources.kinds.tier[held]
                     found[term][c] = 2 * sum(multiples[held[tiers == t]].max() for t in np.unique(tiers))
-            if name in self.ramps:
+            if name in self._traits.ramps:
                 found[Term(name, "ramp")] = np.bincount(
                     owners, resources.kinds.level[links] == k, len(leader)
                 ).clip(max=1)
@@ -185,12 +199,14 @@ class Costs:
         self.of_step[steps] = first_row + rows
         kind, amount, memory = kind[first], amount[first], memory[first]
         classes, vectors = self._new_classes(len(first))
-        launches = np.array([unit.quantity == LAUNCH for unit in self.amounts.units])[
+        waits_for = np.array([_delay_owner(u.quantity) for u in self.amounts.units])[
             self.amounts.unit[amount]
         ]
         for term, chosen in {
-            Term("launch", "delay"): (kind == Kind.DELAY) & launches,
-            Term("late", "delay"): (kind == Kind.DELAY) & ~launches,
+            **{
+                Term(o, "delay"): (kind == Kind.DELAY) & (waits_for == o)
+                for o in ("launch", "late", "compute")
+            },
             Term("reduce", "bandwidth"): (kind == Kind.REDUCE) & self._reduces_apart,
             Term("compute", "bandwidth"): kind == Kind.COMPUTE,
         }.items():
@@ -199,7 +215,7 @@ class Costs:
             self._vectors.add(vectors[memory == place], Term(name, "latency"), 1.0)
             if name != HOST and not self.machine.memories[name].shared:
                 self._add_amounts(vectors[memory == place], Term(name, "bandwidth"), amount[memory == place])
-        stages = np.full((len(first), 6), -1, np.int32)
+        stages = np.full((len(first), len(_STAGES)), -1, np.int32)
         stages[:, IN_LANE] = np.where((kind == Kind.COPY) | (kind == Kind.WAIT), -1, classes)
         return stages
 
@@ -212,7 +228,7 @@ class Costs:
             stages.append(before[1][self.of_step[steps] - len(before[0])])
             self.of_step[steps] = rows = row + np.arange(len(steps))
             rounds = _access_rounds(schedule, steps, self.messages.of_step[steps])
-            flows = Flows.of(routes, schedule.amount[steps], rounds, True, False)
+            flows = Flows.of(routes, schedule.amount[steps], rounds, schedule.repeats[steps], False)
             self._add_flows(flows, rows, SHARED_ACCESS, np.arange(len(steps)))
             row += len(steps)
         return stages
@@ -242,7 +258,7 @@ class Costs:
             self._vectors.add(vectors[of_term == place], term, distinct[chosen, place], unit[first[chosen]])
         for rows, column, own in self._flow_cells:
             self.stages[rows, column] = classes[kinds[own]]
-        self.totals = totals  # For each resource and unit; only where `contended` of all the messages.
+        self.totals = totals  # For each resource and unit.
 
     def _new_classes(self, count: int) -> tuple[Ints, Ints]:
         """Classes of one vector each, and those vectors."""
@@ -256,6 +272,10 @@ class Costs:
 
     def _add_amounts(self, vectors: Ints, term: Term, amount: Ints) -> None:
         self._vectors.add(vectors, term, self.amounts.count[amount], self.amounts.unit[amount])
+
+
+def _delay_owner(quantity: str) -> str:
+    return "launch" if quantity == LAUNCH else "late" if quantity.partition(".")[0] == "late" else "compute"
 
 
 def _reduces_in_several_lanes(schedule: Schedule) -> bool:

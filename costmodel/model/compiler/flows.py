@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from costmodel.model.compiler.features import Term
 from costmodel.model.compiler.messages import Messages
 from costmodel.model.compiler.numbering import number_keys, number_rows
 from schedules.arrays import Floats, Ints, Ragged
+from schedules.network.folding import Fold
 from schedules.steps.schedule import HOST
 
 
@@ -18,19 +20,19 @@ from schedules.steps.schedule import HOST
 class Flows:
     """For each flow: its route, its amount, its round, and whether it is a slot access, with that limit.
 
-    A flow that is not `counted` is another member's part in an in-network step, which is one flow in all.
+    It happens `repeats` times. That is 0 for another member's part in an in-network step, which is one flow.
     """
 
     route: Ints
     amount: Ints
     round: Ints
-    counted: np.ndarray
+    repeats: Floats
     is_slot: np.ndarray
 
     @classmethod
-    def of(cls, route: Ints, amount: Ints, round_: Ints, counted: np.ndarray | bool, is_slot: bool) -> Flows:
+    def of(cls, route: Ints, amount: Ints, round_: Ints, repeats: Floats | Ints, is_slot: bool) -> Flows:
         whole = (np.asarray(column, np.int32) for column in (route, amount, round_))
-        return cls(*whole, np.broadcast_to(counted, len(route)), np.broadcast_to(is_slot, len(route)))  # type: ignore[call-arg]
+        return cls(*whole, np.asarray(repeats, float), np.broadcast_to(is_slot, len(route)))  # type: ignore[call-arg]
 
     @classmethod
     def joined(cls, parts: list[Flows]) -> Flows:
@@ -40,23 +42,32 @@ class Flows:
 
 
 class Resources:
-    """The links and memories in use, and the routes over them. A channel's route has the channel's number.
+    """The classes of links and memories in use, and the routes over them. A channel's route has its number.
 
-    One byte takes `scale[r]` times `terms[term[r]]` on resource `r`. The links come first.
+    One byte takes `scale[r]` times `terms[term[r]]` on resource `r`. The links come first. Beside each value
+    of `routes`, `uses` has how many of the route's class cross one resource of that class.
     """
 
-    def __init__(self, machine: Machine, messages: Messages) -> None:
-        self.machine = machine
+    def __init__(self, machine: Machine, messages: Messages, fold: Fold) -> None:
+        self.machine, self.fold = machine, fold
         self.terms: list[Term] = []
-        self.memories: dict[tuple[str, bool], tuple[int, int]] = {}  # The first resource and the first route.
-        crossed = _channel_routes(machine, messages)
-        resource, first = number_keys(crossed.values)
+        self._memories: dict[
+            tuple[str, bool], tuple[int, int]
+        ] = {}  # The first resource and the first route.
+        firsts = np.arange(machine.n_ranks) if fold.ranks is None else fold.ranks
+        self._copies = cache(lambda sharing: np.unique(firsts // sharing))
+        crossed, shares = _channel_routes(machine, messages)
+        keys, self.uses = fold.links(crossed.values)
+        self.uses *= shares.repeat(crossed.lengths)
+        resource, first = number_keys(keys)
         self.links = crossed.values[first]
         self.routes = Ragged(crossed.starts, resource)
         self.kinds = machine.network.classify(self.links)
-        self.shares_links = len(resource) > len(self.links)
+        self.shares_links = np.bincount(resource, self.uses).max(initial=0) > 1 + 1e-9
+        # How many resources of the machine each stands for.
+        self.counts = fold.order / fold.links(self.links)[1]
         kind, examples = number_rows(self.kinds[:3])
-        priced = [_link_term(machine, *(int(column[at]) for column in self.kinds[:3])) for at in examples]
+        priced = [link_term(machine, *(int(column[at]) for column in self.kinds[:3])) for at in examples]
         self.term = np.array([self._place(term) for term, _ in priced], np.int32)[kind]
         self.scale = np.array([scale for _, scale in priced])[kind] / self.kinds.width
 
@@ -69,23 +80,28 @@ class Resources:
         """The route by which each rank reaches its copy of a shared memory. The host has one each way."""
         sharing = self.machine.ranks_sharing(memory)
         key = memory.name, outward and memory.name == HOST
-        if key not in self.memories:
-            copies, first = self.machine.n_ranks // sharing, len(self.term)
-            self.memories[key] = first, len(self.routes.starts) - 1
+        copies, within = self._copies(sharing), self.fold.within(sharing)
+        if key not in self._memories:
+            n, first = len(copies), len(self.term)
+            self._memories[key] = first, len(self.routes.starts) - 1
             self.term = np.append(
-                self.term, np.full(copies, self._place(Term(memory.name, "bandwidth")), np.int32)
+                self.term, np.full(n, self._place(Term(memory.name, "bandwidth")), np.int32)
             )
-            self.scale = np.append(self.scale, np.ones(copies))
+            self.scale, self.uses = (
+                np.append(self.scale, np.ones(n)),
+                np.append(self.uses, np.full(n, within)),
+            )
+            self.counts = np.append(self.counts, np.full(n, self.fold.order / within))
             self.routes = Ragged(
-                np.append(self.routes.starts, self.routes.starts[-1] + 1 + np.arange(copies)),
-                np.append(self.routes.values, first + np.arange(copies, dtype=np.int32)),
+                np.append(self.routes.starts, self.routes.starts[-1] + 1 + np.arange(n)),
+                np.append(self.routes.values, first + np.arange(n, dtype=np.int32)),
             )
-        return self.memories[key][1] + ranks // sharing
+        return self._memories[key][1] + np.searchsorted(copies, self.fold.first(ranks) // sharing)
 
     def describe(self, resource: int) -> str:
         if resource < len(self.links):
             return self.machine.network.describe(int(self.links[resource]))
-        first, (name, outward) = max((at, key) for key, (at, _) in self.memories.items() if at <= resource)
+        first, (name, outward) = max((at, key) for key, (at, _) in self._memories.items() if at <= resource)
         return f"{name} {resource - first}" + (
             (" (to the host)" if outward else " (from the host)") * (name == HOST)
         )
@@ -96,7 +112,7 @@ class Resources:
         return self.terms.index(term)
 
 
-def _link_term(machine: Machine, level: int, entry: int, tier: int) -> tuple[Term, float]:
+def link_term(machine: Machine, level: int, entry: int, tier: int) -> tuple[Term, float]:
     """The time of a byte on a link of width 1, as a term and its multiple."""
     owner, bandwidth = machine.levels[level].name, machine.link_bandwidth(level, entry, tier)
     if bandwidth.op == "number":
@@ -105,16 +121,22 @@ def _link_term(machine: Machine, level: int, entry: int, tier: int) -> tuple[Ter
     return Term(owner, "bandwidth", -1 if is_usual else entry, tier), 1.0
 
 
-def _channel_routes(machine: Machine, messages: Messages) -> Ragged:
-    """An in-network step's first channel has all its links, and the others none."""
-    routes = machine.network.routes(messages.src, messages.dst)
-    members = np.flatnonzero(messages.leader >= 0)
-    if not len(members):
-        return routes
-    members = members[np.argsort(messages.leader[members], kind="stable")]
-    leaders, starts = np.unique(messages.leader[members], return_index=True)
-    ports = [machine.network.ports(messages.src[group]) for group in np.split(members, starts[1:])]
+def _channel_routes(machine: Machine, messages: Messages) -> tuple[Ragged, Floats]:
+    """An in-network step's first channel has all its links, and the others none.
+
+    Also the share of each that counts: a fold takes an in-network step to itself, once for each rank left
+    out.
+    """
+    routes, shares = machine.network.routes(messages.src, messages.dst), np.ones(len(messages.src))
+    if not messages.teams:
+        return routes, shares
+    leaders, known = np.array(list(messages.teams)), dict[bytes, Ints]()
+    for team in messages.teams.values():
+        if (key := team.tobytes()) not in known:
+            known[key] = machine.network.ports(team)
+    ports = [known[team.tobytes()] for team in messages.teams.values()]
+    shares[leaders] = np.bincount(messages.leader + 1)[leaders + 1] / [*map(len, messages.teams.values())]
     lengths = routes.lengths
     lengths[leaders] = [len(links) for links in ports]
     at = np.repeat(routes.starts[leaders], lengths[leaders])
-    return Ragged.from_lengths(lengths, np.insert(routes.values, at, np.concatenate(ports)))
+    return Ragged.from_lengths(lengths, np.insert(routes.values, at, np.concatenate(ports))), shares

@@ -9,72 +9,70 @@ import numpy as np
 from costmodel.model.compiler.numbering import number_keys
 from costmodel.model.kernels.jit import kernel
 from schedules.arrays import Ints
+from schedules.network.folding import Fold
 from schedules.steps.schedule import Kind, Schedule
 
 SEND, RECEIVE = int(Kind.SEND), int(Kind.RECEIVE)
 Array = np.ndarray
 
 
+class Unfoldable(Exception):
+    """The steps of a class of ranks, or the passes of a loop, cannot stand for the rest."""
+
+
 class Messages(NamedTuple):
-    """Each member of an in-network step has a channel of its own, to itself, with one message."""
+    """Each member of an in-network step has a channel of its own, to itself, with one message.
+
+    A channel stands for all that the fold takes to it, and its `src` is the first of its class.
+    """
 
     of_step: Ints  # For a send or a receive, its message; for another step, the round that it comes after.
     channel: Ints
     amount: Ints
     round: Ints  # The most messages on any chain that ends with this one.
     behind: Ints  # The message whose slot this one takes, or -1.
+    repeats: Ints  # How many passes of a loop it stands for.
     # For each channel:
     src: Ints
     dst: Ints
     leader: Ints  # The first channel of the same in-network step, or else -1.
+    teams: dict[int, Ints]  # By such a first channel, all the step's ranks.
 
 
-def match_messages(schedule: Schedule, slots: int | None) -> Messages:
-    """The steps must be in order, as `Algorithm.build` leaves them."""
-    s = schedule
-    keys = np.empty(len(s), np.int64)
-    n_messages = _channel_keys(s.kind, s.rank, s.peer, s.channel, keys)
-    of_step, first = number_keys(keys)
-    # The other steps share one key. Its number is dropped, to leave the channels' without a gap.
-    other = np.flatnonzero(keys[first] < 0)
-    gap = int(other[0]) if len(other) else len(first)
-    first = np.delete(first, other)
+def match_messages(schedule: Schedule, slots: int | None, fold: Fold) -> Messages:
+    """Raises `Unfoldable` unless each step comes after all that it depends on."""
+    s, rows = schedule, np.flatnonzero(schedule.kind <= RECEIVE)
+    is_send, rank, peer = s.kind[rows] == SEND, s.rank[rows], s.peer[rows]
+    src, dst = np.where(is_send | (peer < 0), rank, peer), np.where(is_send, peer, rank)
+    if fold.creases:
+        src, dst = fold.first(src), fold.seen_from(src, dst)
+    keys = np.where(peer < 0, 1 << 39 | -peer.astype(np.int64), dst.astype(np.int64) << 16 | s.channel[rows])
+    of_step = np.zeros(len(s), np.int32)
+    of_step[rows], first = number_keys(src.astype(np.int64) << 40 | keys)
     del keys
 
-    src, dst = s.rank[first], s.peer[first]
-    streams = np.flatnonzero(dst < 0)
-    leader = np.full(len(first), -1, np.int32)
-    stream, first_member = number_keys(dst[streams])
+    src, dst, names = src[first], dst[first], peer[first]
+    streams, leader = np.flatnonzero(names < 0), np.full(len(first), -1, np.int32)
+    stream, first_member = number_keys(names[streams])
     leader[streams], dst[streams] = streams[first_member][stream], src[streams]
+    teams = {c: s.teams[int(names[c])] for c in streams[first_member].tolist()}
+    if fold.creases and not all(np.isin(fold.first(team), team).all() for team in teams.values()):
+        raise Unfoldable
 
-    table = np.empty((6, n_messages), np.int32)
+    table = np.empty((6, np.count_nonzero(is_send)), np.int32)
     step_round = np.zeros(len(s) if len(s.waits) else 0, np.int32)
     lane_round = np.zeros((s.n_ranks, s.n_lanes), np.int32)
     state = np.full((len(first), 5), -1, np.int32)
-    args = s.kind, s.rank, s.lane, s.amount, s.waits, leader, gap, slots or 0
+    args = s.kind, s.rank, s.lane, s.amount, s.waits, leader, slots or 0
     if not _pair(*args, of_step, table, step_round, lane_round, state):
-        raise ValueError("The schedule's steps are out of order: a receive comes before its send.")
-    return Messages(of_step, *table[:4].copy(), src, dst, leader)  # type: ignore[call-arg]
-
-
-@kernel
-def _channel_keys(kind: Array, rank: Array, peer: Array, channel: Array, keys: Array) -> int:
-    sends = 0
-    for i in range(len(kind)):
-        src, dst = np.int64(rank[i]), np.int64(peer[i])
-        sends += kind[i] == SEND
-        if kind[i] > RECEIVE:
-            keys[i] = -1
-        elif dst < 0:
-            keys[i] = src << 40 | 1 << 39 | -dst
-        else:
-            keys[i] = (src << 40 | dst << 16 if kind[i] == SEND else dst << 40 | src << 16) | channel[i]
-    return sends
+        raise Unfoldable
+    repeats = s.repeats[rows[is_send]]
+    return Messages(of_step, *table[:4].copy(), repeats, src, dst, leader, teams)  # type: ignore[call-arg]
 
 
 @kernel
 def _pair(
-    kind: Array, rank: Array, lane: Array, amount: Array, waits: Array, leader: Array, gap: int, slots: int,
+    kind: Array, rank: Array, lane: Array, amount: Array, waits: Array, leader: Array, slots: int,
     of_step: Array, table: Array, step_round: Array, lane_round: Array, state: Array,
 ) -> bool:  # fmt: skip
     channel_of, amount_of, round_of, behind, following, read_round = (
@@ -88,7 +86,7 @@ def _pair(
         while wait < len(waits) and waits[wait, 0] == i:
             now = max(now, step_round[waits[wait, 1]])
             wait += 1
-        c = of_step[i] - (of_step[i] > gap)
+        c = of_step[i]
         if kind[i] == SEND:
             m, previous = count, state[c, 1]
             count += 1

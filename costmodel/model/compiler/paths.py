@@ -18,6 +18,7 @@ from schedules.errors import TooLarge
 
 # The search for one formula is given up past so many paths at a node, or so much arithmetic in all.
 ANY_POINT = (32, 300_000_000)
+IF_QUICK = (12, 3_000_000)
 SOME_POINTS = (96, 2_000_000_000)
 # Failing that, a node with more paths than this becomes a stage. A larger cap repeats more than it saves.
 STAGE_PATHS = 1
@@ -36,18 +37,23 @@ class Paths(NamedTuple):
     base: Ints
     vectors: Floats
 
+    @classmethod
+    def of(cls, vectors: Floats) -> Paths:
+        """The formula that is the largest of some vectors."""
+        return cls(np.array([0, len(vectors)]), np.full(len(vectors), -1), vectors)
+
 
 @dataclass(frozen=True, eq=False)
 class PathFinder:
-    """A graph, and the vectors of its classes."""
-
     graph: TimingGraph
-    class_starts: Ints
-    class_vectors: Floats
 
-    def formula(self) -> Paths | None:
+    @property
+    def class_vectors(self) -> Floats:
+        return self.graph.classes.vectors
+
+    def formula(self, limits: tuple[int, int] | None = None) -> Paths | None:
         """Paths that hold at any point, if they are few enough."""
-        return self._find(self.class_vectors, 0, *ANY_POINT)
+        return self._find(self.class_vectors, 0, *(limits or ANY_POINT))
 
     def formula_along(self, directions: Floats) -> Paths | None:
         """Paths that hold wherever the features are a sum of non-negative multiples of the rows given.
@@ -66,14 +72,14 @@ class PathFinder:
 
     def _find(self, vectors: Floats, n_projected: int, most: int, budget: int) -> Paths | None:
         """Paths are compared by their first `n_projected` multiples, or by all if that is 0."""
-        left, right, _ = self.graph
-        width, widest = vectors.shape[1] + 1, max(2, int(np.diff(self.class_starts).max(initial=1)))
+        left, right, class_starts = self.graph.left, self.graph.right, self.graph.classes.starts
+        width, widest = vectors.shape[1] + 1, max(2, int(np.diff(class_starts).max(initial=1)))
         # Each row is a path: its vector, and then its base. Pages that are never reached cost nothing.
         rows = min(len(left) * widest * most, _MOST_VALUES // width) + 4 * widest * most
         pool, out = np.empty((rows, width)), np.empty((most if budget else rows, width))
         starts = np.zeros(len(left) + 2, np.int64)
         limits = n_projected or width - 1, most, widest, budget
-        n_stages = _collect(left, right, self.class_starts, vectors, *limits, pool, out, starts)
+        n_stages = _collect(left, right, class_starts, vectors, *limits, pool, out, starts)
         if not n_stages:
             return None
         out = out[: starts[n_stages]]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from costmodel.model.compiler.features import Amounts, Unit
-from costmodel.model.compiler.messages import Messages
+from costmodel.model.compiler.costs import Costs
+from costmodel.model.compiler.features import Unit
 from costmodel.model.compiler.numbering import number_rows
 from costmodel.model.compiler.paths import drop_covered
 from schedules.arrays import Floats
@@ -24,7 +24,11 @@ class SlotRoom(NamedTuple):
     copies: Floats
 
 
-def slot_room(messages: Messages, amounts: Amounts, slots: int, ranks_sharing: int) -> SlotRoom:
+def slot_room(costs: Costs) -> SlotRoom | None:
+    messages, amounts, slots, fold = costs.messages, costs.amounts, costs.machine.slots, costs.fold
+    if not costs.buffer or not slots:
+        return None
+    ranks_sharing = costs.machine.ranks_sharing(costs.buffer)
     n_channels, n_units = len(messages.dst), len(amounts.units)
     largest = np.zeros(n_channels * n_units)
     cells = messages.channel.astype(np.int64) * n_units + amounts.unit[messages.amount]
@@ -34,8 +38,10 @@ def slot_room(messages: Messages, amounts: Amounts, slots: int, ranks_sharing: i
     channels = np.flatnonzero(scale)
     shapes = by_unit[channels] / scale[channels, None]
     shape, first = number_rows(np.ascontiguousarray(shapes.T))
-    copy, first_channel = number_rows([messages.dst[channels] // ranks_sharing])
-    depth = np.bincount(messages.channel, minlength=n_channels).clip(max=slots)
+    copy, first_channel = number_rows([fold.first(messages.dst[channels]) // ranks_sharing])
+    depth = np.bincount(messages.channel, messages.repeats, n_channels).clip(max=slots) * fold.within(
+        ranks_sharing
+    )
     copies = np.zeros((len(first_channel), len(first)))
     np.add.at(copies, (copy, shape), (depth * scale)[channels])
     kinds = [{amounts.units[u]: float(row[u]) for u in np.flatnonzero(row)} for row in shapes[first]]

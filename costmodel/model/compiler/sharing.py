@@ -25,28 +25,16 @@ def count_loads(flows: Flows, resources: Resources, amounts: Amounts, shared: bo
     batch = flows.round.astype(np.int64) * len(places) + family[unit] if shared else np.arange(n_flows)
     loads = np.zeros((len(resources.terms), n_flows))
     totals = np.zeros((len(resources.term), len(amounts.units)))
-    order, weight = np.argsort(batch, kind="stable"), amounts.count[flows.amount] * flows.counted
-    starts, crossed = resources.routes
-    _count(
-        order,
-        batch,
-        flows.route,
-        weight,
-        unit,
-        starts,
-        crossed,
-        resources.term,
-        resources.scale,
-        loads,
-        totals,
-    )
+    order, weight = np.argsort(batch, kind="stable"), amounts.count[flows.amount] * (flows.repeats > 0)
+    routes = *resources.routes, resources.uses, resources.term, resources.scale
+    _count(order, batch, flows.route, weight, flows.repeats, unit, *routes, loads, totals)
     return loads, totals
 
 
 @kernel
 def _count(
-    order: Array, batch: Array, route: Array, weight: Array, unit: Array,
-    starts: Array, crossed: Array, term: Array, scale: Array, loads: Array, totals: Array,
+    order: Array, batch: Array, route: Array, weight: Array, repeats: Array, unit: Array,
+    starts: Array, crossed: Array, uses: Array, term: Array, scale: Array, loads: Array, totals: Array,
 ) -> None:  # fmt: skip
     carried = np.zeros(len(term))
     first = 0
@@ -55,11 +43,13 @@ def _count(
         while end < len(order) and batch[order[end]] == batch[order[first]]:
             end += 1
         for stage in range(3):  # Add the batch's flows, read off what each meets, and clear.
-            for flow in order[first:end]:
-                for r in crossed[starts[route[flow]] : starts[route[flow] + 1]]:
+            for place in range(first, end):
+                flow = order[place]
+                for k in range(starts[route[flow]], starts[route[flow] + 1]):
+                    r = crossed[k]
                     if stage == 0:
-                        carried[r] += weight[flow]
-                        totals[r, unit[flow]] += weight[flow]
+                        carried[r] += weight[flow] * uses[k]
+                        totals[r, unit[flow]] += weight[flow] * uses[k] * repeats[flow]
                     elif stage == 1:
                         loads[term[r], flow] = max(loads[term[r], flow], carried[r] * scale[r])
                     else:

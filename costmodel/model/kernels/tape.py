@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -67,6 +68,13 @@ class Tape:
     def term(self, a: int) -> int:
         """A copy of `a` that no other instruction shares, so that its share of a sum can be asked for."""
         return self.add(op.TERM, a, a, len(self._places))
+
+    def extra(self, name: str) -> int:
+        """An input that is no setting. It is 0 unless the points give it."""
+        return self.add(op.INPUT, 0, self.inputs.setdefault(name, len(self.inputs)), 0.0)
+
+    def largest(self, places: Sequence[int]) -> int:
+        return reduce(lambda a, b: self.add(op.MAX, a, b), places) if places else self.zero
 
     def named(self, name: str) -> int:
         if name not in self._named:
@@ -179,6 +187,6 @@ class Tape:
 
     def _refuse(self, points: Points) -> None:
         scope = Scope(self.definitions, points.values)
-        for name in (*points.values, *self._checks.values()):
+        for name in (*filter(self.ranges.__contains__, points.values), *self._checks.values()):
             self.ranges[name].check(scope[name], name)
         raise InputError("a setting is out of range.")

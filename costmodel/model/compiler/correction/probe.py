@@ -2,129 +2,104 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable
-from functools import partial
+from collections.abc import Collection, Hashable
 
 import numpy as np
 
-from costmodel.model.compiler.correction.fluid import solve
+from costmodel.model.compiler.correction.fluid import Fluid
 from costmodel.model.compiler.costs import Costs
-from costmodel.model.compiler.features import Feature, Term
-from costmodel.model.compiler.graph import TimingGraph, build_graph
-from schedules.arrays import Floats, Ragged
-from schedules.steps.schedule import Schedule
+from costmodel.model.compiler.features import Feature
+from costmodel.model.compiler.graph import build_graph
+from costmodel.model.compiler.sampling import reach_of
+from schedules.arrays import Floats
+from schedules.steps.schedule import SIZE
 
-MOST_DIRECTIONS = 15
-_NO_LIMIT = 1e15  # A capacity that holds nothing up, when all weights are at most 1.
+_ROUNDING = 1e-10
 
 
 class Probe:
     """A direction is a group of features. Its weight at a point, a row of `weights` times the features, is
     the most time that the group could take. Only the ratios between weights matter, and, where flows are
     parts of several quantities, the ratios between those `sizes`.
+
+    Where passes of a loop are left out, the solver runs the rest at the same weights. That stretches the time
+    by as much as sharing stretches the whole.
     """
 
-    def __init__(self, schedule: Schedule, costs: Costs, counted: TimingGraph, one_collective: bool) -> None:
-        self._counted, self._class_starts, self._vectors = counted, costs.starts[:-1], costs.vectors
-        self._has_vectors = np.diff(costs.starts) > 0
-        features, flows, resources = costs.features, costs.flows, costs.resources
-        self._flow_terms = list(resources.terms)
-        if flows.is_slot.any() and costs.buffer:
-            self._flow_terms.append(Term(costs.buffer.name, "slot bandwidth"))
-        self._is_flow = np.array([feature.term.plain in self._flow_terms for feature in features])
-        self._reach = np.array([self._counted_time(row) for row in np.eye(len(features))])
+    def __init__(self, costs: Costs, fluid: Fluid, reach: Floats, paths: Floats, floors: Floats) -> None:
+        self.fluid, features, graph = fluid, costs.features, fluid.graph
+        self._paths, self._base = paths, np.concatenate((paths, floors))
+        self._short = build_graph(costs, costs.stages) if costs.schedule.skips else None
+        self._reaches = [reach, reach_of(self._short)] if self._short else [reach]
+        self._is_flow = np.array([feature.term in graph.terms for feature in features])
 
-        for grouping in (_by_quantity, _coarse):  # Every direction multiplies the probes that a sweep needs.
-            group = partial(grouping, levels=costs.machine.network.names)
-            groups = [self._group(feature, group, one_collective) for feature in features]
-            directions = list(dict.fromkeys([*self._flow_terms, *filter(None, groups)]))
-            sizes = list(
-                dict.fromkeys(f.unit.family for f in features if f.term.plain in self._flow_terms and f.unit)
-            )
-            self.sizes = sizes if len(sizes) > 1 else []
-            if len(directions) + len(self.sizes) <= MOST_DIRECTIONS:
-                break
-        self.weights = np.array([[own == d for own in groups] for d in directions]) * self._reach
-
-        units = costs.amounts.units
-        self._unit_size = np.array(
-            [self.sizes.index(u.family) if u.family in self.sizes else -1 for u in units]
+        is_lone, levels = any(unit.quantity == SIZE for unit in graph.units), costs.machine.network.names
+        groups = [f.term if f.term in graph.terms else _group(f, levels, is_lone) for f in features]
+        directions = list(dict.fromkeys([*graph.terms, *filter(None, groups)]))
+        sizes = list(dict.fromkeys(unit.family for unit in graph.units))
+        self.sizes = sizes if len(sizes) > 1 else []
+        self._members = np.array([[own == direction for own in groups] for direction in directions], float)
+        self.weights = self._members * reach
+        self._unit_size = np.array([self.sizes.index(u.family) if self.sizes else -1 for u in graph.units])
+        self._unit_share = np.array([1 / max(unit.cut, 1) for unit in graph.units])
+        self._feature_unit = np.array(
+            [graph.units.index(f.unit) if f.unit in graph.units else 0 for f in features]
         )
-        self._unit_share = np.array([1 / max(unit.cut, 1) for unit in units])
-        self._feature_unit = np.array([units.index(f.unit) if f.unit else 0 for f in features])
-        self._flow_unit, self._flow_count = (
-            costs.amounts.unit[flows.amount],
-            costs.amounts.count[flows.amount],
-        )
-        self._is_slot, self._term, self._scale = flows.is_slot, resources.term, resources.scale
-        self._crossed = resources.routes.take(flows.route)
-        graph = build_graph(schedule, costs, costs.stage_flows())
-        self._right, self._next = graph.right, _successors(graph)
 
     @property
     def n_directions(self) -> int:
         return len(self.weights) + len(self.sizes)
 
-    def excess(self, place: Floats, budget: int) -> tuple[float, int]:
-        """`place` holds the weights and then the sizes. Also returns the solver's work."""
-        weights, sizes = place[: len(self.weights)], np.append(place[len(self.weights) :], 1.0)
-        unit_bytes = sizes[self._unit_size] * self._unit_share
-        # A flow's features go with its bytes. In other groups, each feature has an equal part of the weight.
-        nominal = np.where(self._is_flow, unit_bytes[self._feature_unit], _inverse(self._reach))
-        scale = weights * _inverse(self.weights @ nominal)
-        features = nominal * (scale @ (self.weights > 0))
-        per_byte = scale[: len(self._flow_terms)]
-        capacity = 1 / np.maximum(per_byte[self._term] * self._scale, 1 / _NO_LIMIT)
-        limit = np.where(self._is_slot, 1 / max(per_byte[-1], 1 / _NO_LIMIT), np.inf)
-        size, class_costs = self._flow_count * unit_bytes[self._flow_unit], self._class_costs(features)
-        fluid, work = solve(
-            self._right, *self._next, class_costs, *self._crossed, size, limit, capacity, budget
-        )
-        counted = self._counted.times(class_costs)[-1]
-        return 0.0 if abs(fluid - counted) < 1e-10 * counted else fluid - counted, work
+    @property
+    def is_shortened(self) -> bool:
+        return self._short is not None
 
-    def _group(
-        self, feature: Feature, grouping: Callable[[Feature], Hashable], one_collective: bool
-    ) -> Hashable:
-        if feature.term.plain in self._flow_terms:
-            return feature.term.plain
-        # The launch, the load and the store of a lone collective come before or after all that is shared.
-        at_an_end = feature.term.owner == "launch" or (
-            feature.term.kind == "bandwidth" and feature.term.owner != "reduce"
-        )
-        return None if at_an_end and one_collective else grouping(feature)
+    def excess(self, places: Floats, budget: int) -> tuple[Floats, Floats]:
+        """Each row of `places` holds the weights and then the sizes. Also returns the solver's work."""
+        weights, sizes = np.hsplit(np.hstack((places, np.ones((len(places), 1)))), [len(self.weights)])
+        unit_bytes = sizes[:, self._unit_size] * self._unit_share
+        points = [self._features(weights, unit_bytes, reach) for reach in self._reaches]
+        features, (solved, per_byte) = points[0][0], points[-1]
+        fluid, work = self.fluid.solve(solved, unit_bytes, per_byte, budget)
+        if self._short:
+            counted = _dot(self._short.longest(solved), solved)
+            fluid *= _largest(self._paths, features) * _inverse(counted)
+        base = _largest(self._base, features)
+        return np.where(np.abs(fluid - base) < _ROUNDING * base, 0.0, fluid - base), work
 
-    def _class_costs(self, features: Floats) -> Floats:
-        costs = np.zeros(len(self._class_starts))
-        # Summed along the row and not by BLAS, whose result depends on its threads.
-        by_vector = (self._vectors * features).sum(axis=1)
-        costs[self._has_vectors] = np.maximum.reduceat(by_vector, self._class_starts[self._has_vectors])
-        return costs
-
-    def _counted_time(self, features: Floats) -> float:
-        return float(self._counted.times(self._class_costs(features))[-1])
+    def _features(self, weights: Floats, unit_bytes: Floats, reach: Floats) -> tuple[Floats, Floats]:
+        """A flow's features go with its bytes. In other groups, each has an equal part of the weight."""
+        nominal = np.where(self._is_flow, unit_bytes[:, self._feature_unit], _inverse(reach))
+        scale = weights * _inverse(_dot(nominal[:, None], self._members * reach))
+        return nominal * _dot(scale[:, None], self._members.T), scale[:, : len(self.fluid.graph.terms)]
 
 
-def _coarse(feature: Feature, levels: Collection[str]) -> Hashable:
-    """Each level's latency; all other latencies; late starts; computing; all other work on bytes."""
-    owner = feature.term.owner
-    return feature.term.is_latency, owner if owner in (*levels, "late", "compute") else ""
+def _group(feature: Feature, levels: Collection[str], is_lone: bool) -> Hashable:
+    """Each level's latency; all other latencies; late starts; computing; all other work on bytes.
+
+    A program's operations stay apart, since their lengths decide which of them overlap.
+    """
+    term, unit = feature
+    # The launch, the load and the store of a lone collective come before or after all that is shared.
+    if is_lone and (term.owner == "launch" or (term.kind == "bandwidth" and term.owner != "reduce")):
+        return None
+    owner = term.owner if term.owner in (*levels, "late", "compute") else ""
+    return (
+        term.is_latency,
+        term.kind == "overhead",
+        owner,
+        unit.family if unit and not term.is_latency else "",
+    )
 
 
-def _by_quantity(feature: Feature, levels: Collection[str]) -> Hashable:
-    """As `_coarse`, with a program's operations apart, since their lengths decide which of them overlap."""
-    is_work = feature.unit is not None and not feature.term.is_latency
-    return _coarse(feature, levels), feature.unit.family if feature.unit and is_work else ""
+def _dot(a: Floats, b: Floats) -> Floats:
+    """Summed along the last axis and not by BLAS, whose result depends on the batch and on its threads."""
+    return (a * b).sum(axis=-1)
+
+
+def _largest(vectors: Floats, features: Floats) -> Floats:
+    return _dot(features[:, None], vectors).max(axis=1)
 
 
 def _inverse(values: Floats) -> Floats:
-    return np.divide(1, values, out=np.zeros(len(values)), where=values > 0)
-
-
-def _successors(graph: TimingGraph) -> Ragged:
-    nodes = np.arange(1, len(graph.left))
-    joins = nodes[graph.right[1:] >= 0]
-    inputs, nodes = np.concatenate((graph.left[nodes], graph.right[joins])), np.concatenate((nodes, joins))
-    return Ragged.from_lengths(
-        np.bincount(inputs, minlength=len(graph.left)), nodes[np.argsort(inputs, kind="stable")]
-    )
+    return np.divide(1, values, out=np.zeros(values.shape), where=values > 0)

@@ -1,0 +1,69 @@
+"""Whether a contended schedule needs a correction, and how fine a one it can afford."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from costmodel.model.compiler.correction.classes import flow_graph
+from costmodel.model.compiler.correction.fluid import Fluid
+from costmodel.model.compiler.correction.lattice import FINEST, Correction
+from costmodel.model.compiler.correction.probe import Probe
+from costmodel.model.compiler.costs import Costs
+from costmodel.model.compiler.sampling import scattered
+from schedules.arrays import Floats
+
+Mode = Literal["model", "exact", "rough"]
+_ROUGH = 0.25  # The error to expect of bytes that are only counted round by round.
+UNKNOWN = 0.5  # The same, in a schedule that is too large for the solver.
+MOST_WORK = 400_000_000  # For one probe: about a second.
+MOST_DIRECTIONS = 48
+_UNSEEN = 0.001  # The error to expect where no trial found any.
+_SHORTENED = 0.005  # What leaving out passes of a loop adds to that.
+_TRIALS, _TRIAL_WORK = 48, 8_000_000
+_SWEEP_WORK = 2_000_000_000  # That a sweep of several settings may take, at worst.
+_SWEPT = 4
+
+
+class Contention(NamedTuple):
+    """`doubt` is the relative error to expect beyond the correction's own, and 0 only if there is none."""
+
+    fluid: Fluid | None = None
+    correction: Correction | None = None
+    doubt: float = 0.0
+    is_solved: bool = False  # Whether the solver runs at every point.
+
+
+def find_sharing(
+    costs: Costs, reach: Floats, paths: Floats, floors: Floats, is_whole: bool, mode: Mode
+) -> Contention:
+    """`paths` are those of the counted time, and `is_whole` says that none of them is missing."""
+    if mode == "rough":
+        return Contention(doubt=_ROUGH)
+    if (flows := flow_graph(costs)) is None:
+        return Contention(doubt=UNKNOWN)
+    fluid = Fluid(flows)
+    probe = Probe(costs, fluid, reach, paths, floors)
+    places, doubt = scattered(_TRIALS, probe.n_directions), _UNSEEN + _SHORTENED * probe.is_shortened
+    if is_whole and flows.is_in_turn and not probe.excess(places[:2], MOST_WORK)[0].any():
+        return Contention()
+    if mode == "exact" and not probe.is_shortened:
+        return Contention(fluid, is_solved=True)
+    if probe.n_directions > MOST_DIRECTIONS:
+        return Contention(fluid, None, UNKNOWN)
+    excess, work = probe.excess(places[:2], MOST_WORK)
+    if np.isnan(excess).any():
+        return Contention(fluid, None, UNKNOWN)
+    fluid.work = int(work.mean())
+    if (
+        not excess.any()
+        and fluid.work * _TRIALS < _TRIAL_WORK
+        and not probe.excess(places[2:], MOST_WORK)[0].any()
+    ):
+        return Contention(fluid, None, doubt)
+    n = probe.n_directions
+    levels = [
+        k for k in range(2, FINEST + 1) if fluid.work * n * (2**k + 1) ** min(n - 1, _SWEPT) < _SWEEP_WORK
+    ]
+    return Contention(fluid, Correction(probe, max(levels, default=1), 4 * MOST_WORK), doubt)

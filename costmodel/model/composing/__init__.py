@@ -1,0 +1,1 @@
+"""A program's time from the times of its operations, each of which is compiled once."""

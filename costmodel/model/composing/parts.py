@@ -1,0 +1,128 @@
+"""The parts of one program, each compiled when it is first asked for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from costmodel.jobs.job import Job
+from costmodel.model.compiler.compiled import Compiled
+from costmodel.model.compiler.features import Feature, Term, Unit
+from costmodel.model.compiler.paths import Paths
+from costmodel.model.compiler.room import SlotRoom, slot_room
+from costmodel.model.compiler.shortening import ShortForm
+from costmodel.model.composing.composition import Component
+from costmodel.programs.design import job_within
+from costmodel.programs.operations import (
+    CollectiveOperation,
+    Handover,
+    Repeat,
+    Run,
+    Transfer,
+    Work,
+    launching,
+)
+from costmodel.programs.program import Program
+from schedules.errors import TooLarge
+from schedules.steps.schedule import SIZE, Amount, Kind
+
+_ROOM_STEPS = 4_000_000
+Compile = Callable[[Job, float], Compiled]  # Raises `TooLarge` past the steps that it is given.
+
+
+class Parts:
+    """Methods give places in `found`."""
+
+    def __init__(self, job: Job, program: Program, compile_job: Compile) -> None:
+        self.found: list[Component] = []
+        self._job, self._program, self._compile = job, program, compile_job
+        self._places: dict[Hashable, int] = {}
+
+    def operation(self, run: Run) -> int:
+        """A handover's part has both its ends."""
+        operation = self._program.operations[run.operation]
+        return self._compiled(run.operation, operation.title, lambda: self._program.of_one(operation, run.on))
+
+    def end(self, handover: Handover, receiving: bool) -> int:
+        """What a handover takes of a sender, or of a receiver that comes after its message."""
+        rank, kind = (handover.receivers[:1], Kind.STORE) if receiving else (handover.senders[:1], Kind.LOAD)
+        access = Work(kind, rank, (Amount(handover.quantity, 1, 1),), memory=handover.memory)
+        own = Transfer(handover.title, [launching(rank), access][: 1 + bool(handover.memory)])
+        key = handover.title, handover.quantity, handover.memory
+        return self._compiled(
+            key, own.title, lambda: Program(self._program.network, [rank], [own], (Run(0, ()),))
+        )
+
+    def joint(self, source: Program, most_steps: float) -> int:
+        return self._compiled(source.key, "", lambda: source, most_steps)
+
+    def delay(self, title: str, owner: str, quantity: str) -> int:
+        features = [Feature(Term(owner, "delay"), Unit(quantity, 0))]
+        return self._place(
+            (title, quantity), lambda: Component(title, Compiled(features, Paths.of(np.ones((1, 1)))))
+        )
+
+    def load(self, place: int, owner: str) -> int:
+        """The time for which a part keeps the busiest link of a level, or a memory, busy."""
+        part = self.found[place]
+        busy = Compiled(part.compiled.features, Paths.of(part.compiled.loads[owner]))
+        return self._place((place, owner), lambda: replace(part, compiled=busy, source=None))
+
+    def owners(self, place: int) -> set[str]:
+        """All that a part uses and another could take from it."""
+        compiled = self.found[place].compiled
+        return {
+            *compiled.loads,
+            *["reduce"] * (self._job.shares_reduction and "reduce.bytes" in compiled.usage),
+        }
+
+    def room(self, places: Sequence[int]) -> SlotRoom | None:
+        """The slots of the whole program's channels or, if it is too large for that, of its neediest part."""
+        job, program, slots = self._job, self._program, self._job.machine.slots
+        if not job.buffer_kind or not slots:
+            return None
+        few = [
+            replace(op, times=min(op.times, slots)) if isinstance(op, Repeat) else op
+            for op in program.operations
+        ]
+        try:
+            whole = job_within(job, replace(program, operations=few), job.transports, alone=False)
+            return ShortForm(whole).compiled(slot_room, _ROOM_STEPS)
+        except TooLarge:
+            rooms = [room for k in places if (room := self.found[k].room)]
+            widths = np.cumsum([0, *(len(room.slots) for room in rooms)])
+            copies = [
+                np.pad(r.copies, ((0, 0), (a, widths[-1] - b)))
+                for r, a, b in zip(rooms, widths, widths[1:], strict=False)
+            ]
+            return (
+                SlotRoom([slot for room in rooms for slot in room.slots], np.vstack(copies))
+                if rooms
+                else None
+            )
+
+    def _compiled(
+        self, key: Hashable, title: str, source: Callable[[], Program], most: float = math.inf
+    ) -> int:
+        def part() -> Component:
+            program, known = source(), self._program.transports
+            vias = tuple(known.index(each) if each in known else 0 for each in program.transports)
+            job, first = (
+                job_within(self._job, program, program.transports),
+                program.operations[program.runs[0].operation],
+            )
+            is_lone = isinstance(first, CollectiveOperation) and job.quantities is not self._job.quantities
+            return Component(
+                title, self._compile(job, most), program, vias, first.quantity if is_lone else SIZE
+            )  # type: ignore[union-attr]
+
+        return self._place(key, part)
+
+    def _place(self, key: Hashable, make: Callable[[], Component]) -> int:
+        if key not in self._places:
+            self.found.append(make())
+            self._places[key] = len(self.found) - 1
+        return self._places[key]

@@ -1,0 +1,117 @@
+"""The engine that compiles."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Mapping
+from functools import partial
+from typing import Any, TypeVar, cast, get_args
+
+import numpy as np
+
+from costmodel.inputs.expressions import Expr
+from costmodel.inputs.fields import read_choice
+from costmodel.jobs.job import Engine, Job
+from costmodel.model.compiler.compiled import Compiled, compile_costs
+from costmodel.model.compiler.correction import Mode
+from costmodel.model.compiler.shortening import ShortForm, check_size, structure_of
+from costmodel.model.composing.composition import Composition
+from costmodel.model.job_model import JobModel
+from costmodel.model.kernels.points import Points
+from costmodel.model.kernels.tape import Tape
+from costmodel.model.least import least_time
+from schedules.errors import NotApplicable, TooLarge
+
+SMALL_STEPS = 30_000  # A candidate with more that differ is compiled only where a bound lets it win.
+EXACT_STEPS = 8_000_000  # Up to so many, the exact engine writes out every pass of every loop and repeat.
+T = TypeVar("T")
+
+
+class CompiledEngine:
+    """It keeps what it has compiled, so each structure is compiled once.
+
+    Where links are shared, "model" corrects the formula by interpolation, "exact" runs the fluid solver at
+    every point, and "rough" does neither.
+    """
+
+    def __init__(self, mode: Mode = "model") -> None:
+        self.mode = mode
+        self._jobs: dict[Hashable, Any] = {}
+        self._parts: dict[Hashable, Any] = {}
+        self._form: ShortForm | None = None  # The latest, which a bound and then a compile may both need.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_form": None}
+
+    @property
+    def n_compiled(self) -> int:
+        return len(self._parts)
+
+    def __call__(self, job: Job) -> JobModel:
+        with job.naming_itself():
+            return JobModel(
+                job, _kept(self._jobs, (structure_of(job), job.most_steps), lambda: self._composed(job))
+            )
+
+    def least(self, job: Job) -> Callable[[Mapping[str, Any]], np.ndarray] | None:
+        """A lower bound on the times of a collective, if it is large enough to be worth sparing a compile."""
+        if _is_program(job) or structure_of(job) in self._parts:
+            return None
+        with job.naming_itself():
+            form = self._short_form(job)
+            return partial(_evaluated, job, least_time(form)) if form.n_steps > SMALL_STEPS else None
+
+    def _composed(self, job: Job) -> Composition:
+        if not _is_program(job):
+            return Composition.of(self._compiled(job, job.most_steps))
+        from costmodel.model.composing.composer import Composer
+        from costmodel.model.composing.parts import Parts
+
+        program = job.outline().program  # type: ignore[attr-defined]
+        if self.mode == "exact" and self._short_form(job).n_steps <= EXACT_STEPS:
+            return Composition.of(self._compiled(job, math.inf))
+        return Composer(program, Parts(job, program, self._compiled)).compose()
+
+    def _compiled(self, job: Job, most_steps: float) -> Compiled:
+        key = structure_of(job)
+        if key not in self._parts:
+            form, self._form = self._short_form(job), None
+            self._parts[key] = form.compiled(partial(compile_costs, mode=self.mode), most_steps), form.n_steps
+        compiled, n_steps = self._parts[key]
+        check_size(n_steps, most_steps)  # So that nothing depends on what was compiled before.
+        return cast(Compiled, compiled)
+
+    def _short_form(self, job: Job) -> ShortForm:
+        form = self._form
+        if form is None or form.job is not job:
+            form = self._form = ShortForm(job)
+            if self.mode == "exact":
+                form.write_loops(EXACT_STEPS)
+        return form
+
+
+def open_engine(engine: Engine | str | None) -> Engine:
+    """An engine, or one of the compiled ones by its name. None is the model."""
+    if engine is None or isinstance(engine, str):
+        return CompiledEngine(cast(Mode, read_choice(engine or "model", "engine", get_args(Mode))))
+    return engine
+
+
+def _is_program(job: Job) -> bool:
+    return isinstance(job.structure, tuple) and job.structure[0] == "program"
+
+
+def _kept(known: dict[Hashable, Any], key: Hashable, make: Callable[[], T]) -> T:
+    if key not in known:
+        try:
+            known[key] = make()
+        except (NotApplicable, TooLarge) as error:
+            known[key] = type(error)(str(error))  # Without the traceback, which holds the schedule.
+    if isinstance(found := known[key], Exception):
+        raise type(found)(str(found))
+    return cast(T, found)
+
+
+def _evaluated(job: Job, expr: Expr, values: Mapping[str, Any]) -> np.ndarray:
+    tape = Tape(job.definitions, job.ranges, frozenset(values))
+    return tape.play(Points(values), (tape.write(expr),))[0, ...]

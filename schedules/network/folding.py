@@ -1,0 +1,139 @@
+"""Classes of ranks: the moves of a machine that leave some work the same, and what they fold together."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from schedules.arrays import Floats, Ints
+from schedules.network.network import Network
+
+
+class Crease(NamedTuple):
+    """Ranks `period` places apart along a direction, going round, are alike.
+
+    The direction is the network's axis `axis`, or if `is_bit` one bit of the position along it.
+    """
+
+    size: int
+    stride: int
+    period: int
+    axis: int
+    is_bit: bool = False
+
+    @property
+    def order(self) -> int:
+        return self.size // self.period
+
+    def moved(self, ranks: Ints, by: Ints | int) -> Ints:
+        position = ranks // self.stride % self.size
+        return ranks + ((position + by) % self.size - position) * self.stride
+
+    def offset(self, ranks: Ints) -> Ints:
+        """How far each rank is from the first of its class."""
+        position = ranks // self.stride % self.size
+        return position - position % self.period if self.period > 1 else position
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Each class has `order` ranks, and its first stands for it. With no creases, each rank is a class."""
+
+    network: Network
+    creases: tuple[Crease, ...] = ()
+
+    @property
+    def order(self) -> int:
+        return math.prod(crease.order for crease in self.creases)
+
+    @cached_property
+    def ranks(self) -> Ints | None:
+        """The first rank of each class, ascending; None if those are all."""
+        if not self.creases:
+            return None
+        ranks, covered = np.zeros(1, np.int64), 1
+        for crease in self.creases:
+            between = np.arange(crease.period * crease.stride // covered) * covered
+            ranks, covered = (between[:, None] + ranks).ravel(), crease.stride * crease.size
+        return (np.arange(0, self.network.n_ranks, covered)[:, None] + ranks).ravel()
+
+    def first(self, ranks: Ints) -> Ints:
+        """The first rank of each rank's class."""
+        for crease in self.creases:
+            ranks = ranks - crease.offset(ranks) * crease.stride
+        return ranks
+
+    def seen_from(self, origins: Ints, ranks: Ints) -> Ints:
+        """Where each of `ranks` goes in the move that takes its origin to the first of its class."""
+        for crease in self.creases:
+            ranks = crease.moved(ranks, -crease.offset(origins))
+        return ranks
+
+    def within(self, span: int) -> int:
+        """How many ranks of a class are in one run of `span` ranks, such as those that share a memory."""
+        return math.prod(crease.order for crease in self.creases if crease.stride < span)
+
+    def links(self, links: Ints) -> tuple[Ints, Floats]:
+        """A key for each link's class, and how many messages of one class a crossing of it stands for."""
+        weights = np.ones(len(links))
+        if not self.creases:
+            return links, weights
+        network = self.network
+        rank, port, pooled = network.anchors(links)
+        if swapped := {_level_of(network, crease.axis) for crease in self.creases if crease.is_bit}:
+            chosen = np.isin(network.classify(links).level, list(swapped))
+            port[chosen] = network.anchors(links[chosen], swapping=True).port
+        for crease in self.creases:
+            weights[pooled >> crease.axis & 1 == 1] *= crease.order
+        return port * network.n_ranks + self.first(rank), weights
+
+
+def find_fold(network: Network, is_kept_by: Callable[[Ints], bool]) -> Fold:
+    """Along each level, shifts by as few places as keep the work, or else flips of bits if they fold more."""
+    ranks, stride = np.arange(network.n_ranks), 1
+    by_level: dict[int, tuple[list[Crease], list[Crease]]] = {}
+
+    def holds(crease: Crease) -> bool:
+        grid = ranks.reshape(-1, crease.size, crease.stride)
+        return is_kept_by(np.roll(grid, -crease.period, axis=1).ravel())
+
+    for axis, size in enumerate(network.axes):
+        shifts, flips = by_level.setdefault(_level_of(network, axis), ([], []))
+        crease = Crease(size, stride, size, axis)
+        if network.shifts[axis] and size > 1:
+            crease = _finest(crease, holds)
+            shifts += [crease] * (crease.order > 1)
+        if network.swaps[axis] and size > 1:
+            flips += [Crease(2, stride << k, 1, axis, True) for k in range(size.bit_length() - 1)]
+        stride *= size
+
+    creases: list[Crease] = []
+    for shifts, flips in by_level.values():
+        if (order := math.prod(crease.order for crease in shifts)) < 2 ** len(flips):
+            flips = list(filter(holds, flips))
+        creases += flips if order < 2 ** len(flips) else shifts
+    return Fold(network, tuple(creases))
+
+
+def _finest(crease: Crease, holds: Callable[[Crease], bool]) -> Crease:
+    """The shifts that hold are the multiples of one, which is found a prime factor at a time."""
+    if holds(crease._replace(period=1)):
+        return crease._replace(period=1)
+    rest, prime = crease.size, 2
+    while rest > 1:
+        finer = True
+        while rest % prime == 0:
+            rest, trial = rest // prime, crease._replace(period=crease.period // prime)
+            finer = finer and trial.period > 1 and holds(trial)
+            crease = trial if finer else crease
+        prime = prime + 1 if prime * prime <= rest else rest
+    return crease
+
+
+def _level_of(network: Network, axis: int) -> int:
+    return int(np.searchsorted(np.cumsum([len(t.axes) for t in network.topologies]), axis, side="right"))

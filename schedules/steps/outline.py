@@ -1,0 +1,36 @@
+"""Steps before they are written out: what repeats among ranks and rounds can then be left out."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Protocol
+
+from schedules.arrays import Ints
+from schedules.steps.schedule import Schedule
+
+
+class Extent(NamedTuple):
+    """How much to write: the steps of `ranks` (ascending; None for all), and loops whole or not.
+
+    A long loop has only about `loop_steps` steps written, and its other passes in `skips`.
+    """
+
+    ranks: Ints | None = None
+    loop_steps: float = float("inf")
+
+
+FLAT = Extent()
+
+
+class Outline(Protocol):
+    @property
+    def width(self) -> int:
+        """How many lanes and channel numbers it takes."""
+
+    def is_kept_by(self, move: Ints) -> bool:
+        """Whether each rank `r` does what rank `move[r]` does, step for step, with its peers moved alike."""
+
+    def count(self, extent: Extent = FLAT) -> int:
+        """About how many steps `expand` gives."""
+
+    def expand(self, extent: Extent = FLAT) -> Schedule:
+        """By default the flat schedule. Raises `TooLarge` before it takes the memory."""
