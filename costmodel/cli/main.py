@@ -45,6 +45,7 @@ def build_app() -> typer.Typer:
 def main() -> NoReturn:
     """Run the command line. Bad input exits with 2 and a failed check with 1."""
     gc.set_threshold(200_000)  # By default it would walk numba's and pandas' objects many times as they load.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its threads would only spin, one on each core.
     _prepare_streams()
     warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
     stop = _Stop()

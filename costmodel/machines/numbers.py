@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,6 +83,11 @@ def read_number(value: object, allowed: Range, name: str, bare: bool) -> Expr:
     """A number, which is checked, or an expression, which is only parsed. With `bare` it needs no unit."""
     if isinstance(value, Expr):
         return value
+    is_short = isinstance(value, int | float) or (isinstance(value, str) and len(value) < 1000)
+    return (_remembered if is_short else _read_number)(value, allowed, name, bare)
+
+
+def _read_number(value: object, allowed: Range, name: str, bare: bool) -> Expr:
     if allowed == A_FACTOR and isinstance(value, str) and ":" in value:
         return number(units.read_ratio(value, name))
     if isinstance(value, str) and _is_expression(value):
@@ -94,6 +100,10 @@ def read_number(value: object, allowed: Range, name: str, bare: bool) -> Expr:
     found = units.read_quantity(value, allowed.dimension, name, bare)
     allowed.check(found, name)
     return number(found, allowed.dimension)
+
+
+# A machine is read again for each structure that changes it, and those then share their numbers.
+_remembered = lru_cache(4096, typed=True)(_read_number)
 
 
 def _is_expression(text: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from costmodel.sweeps.frames import TableBlock
 from schedules.errors import InputError
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())
+_DTYPES = {pa.from_numpy_dtype(dtype): dtype for dtype in map(np.dtype, "?bhilqfd")}
 
 
 def schema_of(block: TableBlock) -> pa.Schema:
@@ -34,11 +36,10 @@ def to_arrow(schema: pa.Schema, block: TableBlock) -> pa.Table:
     for field in schema:
         values = block.columns.get(field.name, np.float64(0))
         if isinstance(values, Labels):
-            arrays.append(_dictionary(values, block.span.shape))
-        elif np.can_cast(np.asarray(values).dtype, wanted := field.type.to_pandas_dtype()):
-            arrays.append(
-                pa.array(np.ascontiguousarray(np.broadcast_to(values, block.span.shape), wanted).ravel())
-            )
+            codes, names = values.tidied()
+            arrays.append(pa.DictionaryArray.from_arrays(_numbers(codes, block, np.int32), _texts(names)))
+        elif np.can_cast(np.asarray(values).dtype, wanted := _DTYPES[field.type]):
+            arrays.append(_numbers(values, block, wanted))
         else:
             raise InputError(
                 f"{field.name} has a value too large for its column of whole numbers. Scale it down."
@@ -48,14 +49,20 @@ def to_arrow(schema: pa.Schema, block: TableBlock) -> pa.Table:
 
 def parquet_options(table: pa.Table) -> dict[str, Any]:
     """Times hardly ever repeat, so looking for a dictionary of them would only cost time and space."""
-    sample = table.take(np.arange(0, len(table), max(1, len(table) // 1000) | 1))
-    return {
-        "use_dictionary": [
-            title
-            for title, column in zip(sample.column_names, sample.columns, strict=True)
-            if not pa.types.is_floating(column.type) or len(column.unique()) <= len(column) / 2
+
+    def repeats(column: pa.ChunkedArray) -> bool:
+        if column.type != pa.float64() or not len(column):
+            return True
+        first = column.chunk(0)
+        sample = np.frombuffer(first.buffers()[1], float, len(first), 8 * first.offset)[
+            :: len(first) // 1000 | 1
         ]
-    }
+        return len(np.unique(sample)) <= len(sample) / 2
+
+    titles = [
+        title for title, column in zip(table.column_names, table.columns, strict=True) if repeats(column)
+    ]
+    return {"use_dictionary": titles}
 
 
 def parquet_bytes(table: pa.Table) -> bytes:
@@ -64,11 +71,16 @@ def parquet_bytes(table: pa.Table) -> bytes:
     return bytes(sink.getvalue())
 
 
-def _dictionary(labels: Labels, shape: tuple[int, ...]) -> pa.Array:
-    """With each name that is used once, and no others."""
-    used = np.flatnonzero(np.bincount(np.ravel(labels.codes)))
-    names: dict[str, int] = {}
-    places = np.zeros(len(labels.names), np.int32)
-    places[used] = [names.setdefault(labels.names[code], len(names)) for code in used]
-    codes = np.broadcast_to(places[labels.codes], shape).reshape(-1)
-    return pa.DictionaryArray.from_arrays(np.ascontiguousarray(codes), pa.array(list(names), pa.string()))
+# `pa.array` would import pandas, which takes as long as a million points do.
+def _numbers(values: Any, block: TableBlock, dtype: Any) -> pa.Array:
+    flat = np.ascontiguousarray(np.broadcast_to(values, block.span.shape), dtype).ravel()
+    data = np.packbits(flat, bitorder="little") if flat.dtype == bool else flat
+    return pa.Array.from_buffers(pa.from_numpy_dtype(flat.dtype), len(flat), [None, pa.py_buffer(data)])
+
+
+def _texts(texts: Sequence[str]) -> pa.Array:
+    encoded = [text.encode(errors="backslashreplace") for text in texts]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    return pa.Array.from_buffers(
+        pa.string(), len(texts), [None, *map(pa.py_buffer, (offsets, b"".join(encoded)))]
+    )

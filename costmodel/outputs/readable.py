@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from costmodel.studies import Study
+    from costmodel.sweeps.frames import Table
 
 MOST_ROWS = 200  # A longer table is summarized.
 _END_ROWS = 5
@@ -74,7 +75,7 @@ def table_text(table: pd.DataFrame, study: Study | None = None) -> str:
     )
 
 
-def summary_line(table: pd.DataFrame, study: Study) -> str:
+def summary_line(table: pd.DataFrame | Table, study: Study) -> str:
     """Such as "topologies: 33 points, 2 infeasible, time_s from 1.6 us to 3 ms"."""
     import numpy as np
 
@@ -82,7 +83,7 @@ def summary_line(table: pd.DataFrame, study: Study) -> str:
 
     parts = [f"{len(table):,} point{'s' * (len(table) != 1)}"]
     title = time_column(list(table.columns), study)
-    times = table[title].to_numpy() if title and table[title].dtype.kind == "f" else np.empty(0)
+    times = np.asarray(table[title]) if title and table[title].dtype.kind == "f" else np.empty(0)
     if infeasible := int(np.isinf(times).sum()):
         parts.append(f"{infeasible:,} infeasible")
     if title and (finite := times[np.isfinite(times)]).size:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from costmodel.studies import Study
+    from costmodel.sweeps.frames import Table
 
 _STANDARD_OUTPUT = ("-", "/dev/stdout", "/dev/fd/1")
 
@@ -31,27 +32,28 @@ def check_table_path(path: str | os.PathLike[str]) -> str:
     return check_output(path, (".csv", ".parquet"), "a table")
 
 
-def write_table(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
+def write_table(table: pd.DataFrame | Table, path: str | os.PathLike[str]) -> None:
     """Replace a .csv or .parquet file. The index is left out."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    from costmodel.outputs.parquet_format import parquet_options, schema_of, to_arrow
+    from costmodel.sweeps.frames import Table
+
     suffix = check_table_path(path)
+    if isinstance(table, Table) and (suffix == ".csv" or table.attrs):
+        table = table.frame
     with replacing(path) as temporary, open(temporary, "wb") as file:
         if suffix == ".csv":
             from costmodel.outputs.csv_format import csv_batches
 
             file.writelines(csv_batches(table))
+            return
+        if isinstance(table, Table):
+            columns = to_arrow(schema_of(table.block), table.block)
         else:
-            import pyarrow as pa
-            import pyarrow.parquet as pq
-
-            # Times hardly ever repeat, so looking for a dictionary of them would only cost time and space.
-            repeating = [title for title in table if not _are_distinct(table[title])]
             columns = pa.Table.from_pandas(table, preserve_index=False, nthreads=1)
-            pq.write_table(columns, file, use_dictionary=repeating, write_statistics=False)
-
-
-def _are_distinct(column: pd.Series) -> bool:
-    sample = column.iloc[:: max(1, len(column) // 1000) | 1]
-    return column.dtype.kind == "f" and sample.nunique() > len(sample) / 2
+        pq.write_table(columns, file, write_statistics=False, **parquet_options(columns))
 
 
 def print_table(

@@ -13,10 +13,10 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import differential_evolution, minimize, nnls
-from scipy.stats import qmc
+import scipy  # It loads `optimize` on first use, which a search over listed values never comes to.
 
 from costmodel.search.landscape import FAR, Heights, Landscape
+from costmodel.studies.axis_reader import sobol
 from costmodel.sweeps.pareto import pareto_front
 from schedules.arrays import Floats
 
@@ -40,7 +40,7 @@ def scan(land: Landscape, seed: int) -> Floats:
 
 @lru_cache(maxsize=8)
 def _scan(dimensions: int, power: int, seed: int) -> Floats:
-    spread = qmc.Sobol(dimensions, rng=seed).random_base2(power)
+    spread = sobol(2**power, dimensions, seed)
     return np.vstack([np.outer([0.5, 0, 1], np.ones(dimensions)), spread])
 
 
@@ -170,7 +170,7 @@ class _Descent:
             if rows.any()
         ]
         with warnings.catch_warnings(action="ignore"):  # It steps a hair outside the bounds, and says so.
-            result = minimize(
+            result = scipy.optimize.minimize(
                 lambda u: self._local(u)[:2],
                 start,
                 jac=True,
@@ -193,7 +193,7 @@ class _Descent:
             -axes[self.nearest < 1e-7],
             np.zeros((1, len(slope))),
         ]
-        return bool(nnls(np.vstack(pushes).T, -slope, maxiter=1000)[1] < _STATIONARY)
+        return bool(scipy.optimize.nnls(np.vstack(pushes).T, -slope, maxiter=1000)[1] < _STATIONARY)
 
     def evolve(self, ranked: Floats, seed: int) -> None:
         """The population is the best point, others near it at every scale, and the best of the pool."""
@@ -203,7 +203,7 @@ class _Descent:
             np.random.default_rng(seed).normal(size=(size, dimensions))
             * np.geomspace(1e-3, reach, size)[:, None]
         )
-        differential_evolution(
+        scipy.optimize.differential_evolution(
             lambda points: self._try(points.T),
             [(0, 1)] * dimensions,
             init=np.clip(

@@ -1,8 +1,11 @@
-"""A block of columns, and blocks as one pandas table."""
+"""A block of columns, and blocks as one table."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -16,12 +19,14 @@ from schedules.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
+Columns = dict[str, Any]  # By title: arrays and `Labels`, which broadcast to the shape of their block.
+
 
 class TableBlock(NamedTuple):
-    """Some rows of a table. Its columns, by title, are arrays and `Labels` that broadcast to `span.shape`."""
+    """Some rows of a table."""
 
     span: Box | Ints
-    columns: dict[str, Any]
+    columns: Columns
 
     def flat(self, title: str) -> np.ndarray:
         """A column of numbers, or the codes of one of text, with an entry for each row."""
@@ -44,35 +49,66 @@ def check_rows(n_rows: int, n_columns: int = 1) -> None:
             )
 
 
-def to_frame(blocks: Iterable[TableBlock], n_rows: int, in_given_order: Collection[str] = ()) -> pd.DataFrame:
-    """Text becomes categories, sorted unless `in_given_order`."""
-    import pandas as pd
+def put(columns: Columns, found: Columns, index: Any, shape: tuple[int, ...]) -> None:
+    """Fill in a part of some columns of this shape. One that is new starts as zero, or as empty text."""
+    for title, values in found.items():
+        if isinstance(values, Labels):
+            columns[title] = columns.get(title) or LabelColumn(shape)
+            columns[title].put(index, values)
+            continue
+        if columns.get(title) is None:
+            columns[title] = np.zeros(shape, np.asarray(values).dtype)
+        columns[title] = columns[title].astype(np.result_type(columns[title], values), copy=False)
+        columns[title][index] = values
 
-    columns: dict[str, Any] = {}
+
+def joined(blocks: Iterable[TableBlock], shape: tuple[int, ...]) -> Columns:
+    """The flat columns of blocks that follow one another: the boxes of a grid, or lists of rows."""
+    columns: Columns = {}
     start = 0
-    for span, block in blocks:
-        rows, shape = slice(start, start := start + span.size), span.shape
-        check_rows(n_rows, len({*columns, *block}))
-        for title, values in block.items():
-            if isinstance(values, Labels):
-                columns[title] = columns.get(title) or LabelColumn((n_rows,))
-                columns[title].put_block(rows, shape, values)
-                continue
-            if title not in columns:
-                columns[title] = np.zeros(n_rows, np.asarray(values).dtype)
-            columns[title] = columns[title].astype(np.result_type(columns[title], values), copy=False)
-            columns[title][rows].reshape(shape)[...] = values
-    for title, column in columns.items():
-        if isinstance(column, LabelColumn):
-            columns[title] = _categories(column.labels, title in in_given_order)
-    return pd.DataFrame(columns, copy=False)
+    for span, found in blocks:
+        check_rows(math.prod(shape), len({*columns, *found}))
+        ranges = span.ranges if isinstance(span, Box) else [range(start, start := start + span.size)]
+        put(columns, found, tuple(slice(own.start, own.stop) for own in ranges), shape)
+    return {
+        title: Labels(c.labels.codes.ravel(), c.labels.names) if isinstance(c, LabelColumn) else c.ravel()
+        for title, c in columns.items()
+    }
 
 
-def _categories(labels: Labels, in_given_order: bool) -> pd.Categorical:
-    import pandas as pd
+@dataclass
+class Table:
+    """Rows in memory, with flat columns. Writing them to Parquet needs no pandas, which is slow to load."""
 
-    used = np.flatnonzero(np.bincount(labels.codes, minlength=len(labels.names))).tolist()
-    used.sort(key=None if in_given_order else labels.names.__getitem__)
-    places = np.zeros(len(labels.names), np.min_scalar_type(-len(labels.names)))
-    places[used] = np.arange(len(used))
-    return pd.Categorical.from_codes(places[labels.codes], [labels.names[k] for k in used], validate=False)
+    block: TableBlock  # Its span is a box for the whole grid, or else the rows' numbers.
+    in_given_order: Collection[str] = ()  # The columns of text whose categories are not sorted.
+    attrs: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        columns = self.block.columns
+        for title, column in columns.items():
+            if isinstance(column, Labels):
+                columns[title] = column.tidied(sort=title not in self.in_given_order)
+
+    def __len__(self) -> int:
+        return self.block.span.size
+
+    @property
+    def columns(self) -> Columns:
+        return self.block.columns
+
+    def __getitem__(self, title: str) -> np.ndarray:
+        return self.block.flat(title)
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        import pandas as pd
+
+        span = self.block.span
+        columns = {
+            title: pd.Categorical.from_codes(c.codes, c.names, validate=False) if isinstance(c, Labels) else c
+            for title, c in self.columns.items()
+        }
+        frame = pd.DataFrame(columns, None if isinstance(span, Box) else span, copy=False)
+        frame.attrs |= self.attrs
+        return frame

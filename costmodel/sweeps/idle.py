@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from costmodel.inputs.expressions import Labels
+from costmodel.sweeps.frames import Table
 from costmodel.sweeps.sweeper import Sweeper, axis_titles
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 PAIRS = 2048  # For each axis. A grid of no more points than this is looked at whole.
 
 
-def idle_in_table(sweeper: Sweeper, table: pd.DataFrame) -> list[str]:
+def idle_in_table(sweeper: Sweeper, table: Table) -> list[str]:
     study, own = sweeper.study, axis_titles(sweeper)
-    results = [o for o in sweeper.layout if o.title not in own and table[o.title].dtype.kind in "fib"]
+    results = [
+        o for o in sweeper.layout if o.title not in own and not isinstance(table.columns[o.title], Labels)
+    ]
     timed = [o for o in results if "time_s" in study.results_in(o.expr)]
-    if not timed or not np.isfinite(table[timed[0].title].to_numpy()).any():
+    if not timed or not np.isfinite(table[timed[0].title]).any():
         return []
-    grids = [table[output.title].to_numpy().reshape(study.shape) for output in results]
+    grids = [table[output.title].reshape(study.shape) for output in results]
 
     def changes(grid: np.ndarray, axis: int) -> bool:
         along = np.moveaxis(grid, axis, 0)  # Most axes show their effect at once, in their last entry.

@@ -17,7 +17,7 @@ from costmodel.jobs.activity import doing
 from costmodel.jobs.caveats import warn_of
 from costmodel.model.engine import CompiledEngine
 from costmodel.studies.uncertainty import Uncertainty, read_uncertainty
-from costmodel.sweeps.frames import TableBlock, check_rows, to_frame
+from costmodel.sweeps.frames import Table, TableBlock, check_rows, joined
 from costmodel.sweeps.grid import BLOCK_POINTS, Box, Boxes
 from costmodel.sweeps.idle import idle_in_sample, idle_in_table
 from costmodel.sweeps.layout import Output, sampled_layout
@@ -25,6 +25,7 @@ from costmodel.sweeps.runners import Here, Runner, once, open_runner, share
 from costmodel.sweeps.sampling import Sampled, sample_rows
 from costmodel.sweeps.selection import Kept, Selection
 from costmodel.sweeps.sweeper import Portion, Progress, Sweeper, axis_titles
+from costmodel.sweeps.unconstrained import indexed
 from schedules.arrays import Ints
 from schedules.errors import InputError
 
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
 R = TypeVar("R")
 _BOXES_A_TASK = 16  # Enough to hide the cost of a task on a cluster, and little to lose with a worker.
+_BLOCK_VALUES = 2**25  # A study with very many columns or variables has shorter blocks.
 _STEPS, _LEAST_STEP = 8, 2**17  # One structure's points go in some steps, so that the time left can be told.
 
 
@@ -56,6 +58,11 @@ class Stream:
         progress: Progress | None = None,
     ) -> None:
         self.sweeper, self.study, self.runner = sweeper, sweeper.study, runner or Here(sweeper)
+        width = (
+            len(sweeper.layout) + len(self.study.numbers) + len(self.study.metrics) * bool(self.study.columns)
+        )
+        self._most_rows = max(1, min(BLOCK_POINTS, _BLOCK_VALUES // width))
+        block_size = block_size if self._most_rows == BLOCK_POINTS else min(block_size, self._most_rows)
         self.block_size = share(self.runner, self.study.n_points, block_size)
         self.progress = progress
         self.sampled: Sampled | None = None
@@ -130,25 +137,28 @@ class Stream:
 
     def table(self, rows: Ints | None = None) -> pd.DataFrame:
         """The whole table, or some rows of it with their numbers as the index."""
-        check_rows(self.study.n_points if rows is None else len(rows), len(self.sweeper.layout))
+        return self.gathered(rows).frame
+
+    def gathered(self, rows: Ints | None = None) -> Table:
+        span = Box(0, (range(self.study.n_points),)) if rows is None else rows
+        check_rows(span.size, len(self.sweeper.layout))
         if rows is None:
-            table = to_frame(self.blocks(_as_it_is), self.study.n_points, axis_titles(self.sweeper))
+            columns = joined(self.blocks(_as_it_is), self.study.shape)
         else:
             # A breakdown takes its columns from a row of each structure, and an empty table from any row.
             lead = self.sweeper.structures.first_rows if self.sweeper.breakdown else np.zeros(1, np.int64)
             lead = lead[: len(lead) * (self.sweeper.breakdown or not len(rows))]
-            spans = [*self._cut(lead), *self._cut(rows)]
-            table = to_frame(self.blocks(_as_it_is, spans), len(lead) + len(rows), axis_titles(self.sweeper))
-            table = table.iloc[len(lead) :].set_axis(rows)
-        table.attrs |= self.sampled.attrs if self.sampled else {}
-        return table
+            blocks = self.blocks(_as_it_is, [*self._cut(lead), *self._cut(rows)])
+            columns = indexed(joined(blocks, (len(lead) + len(rows),)), np.s_[len(lead) :])
+        attrs = self.sampled.attrs if self.sampled else {}
+        return Table(TableBlock(span, columns), axis_titles(self.sweeper), attrs)
 
-    def warn(self, table: pd.DataFrame | None = None) -> None:
-        """Of the caveats met, and of axes that change nothing: in the whole `table`, or else in a sample."""
-        idle = once(self.runner, idle_in_sample, 0) if table is None else idle_in_table(self.sweeper, table)
+    def warn(self, whole: Table | None = None) -> None:
+        """Of the caveats met, and of axes that change nothing: in the `whole` table, or else in a sample."""
+        idle = once(self.runner, idle_in_sample, 0) if whole is None else idle_in_table(self.sweeper, whole)
         warn_of(self.runner.caveats)
         for message in idle:
-            warnings.warn(message, stacklevel=3)
+            warnings.warn(message, stacklevel=4)
 
     def _sample(self, uncertainty: Uncertainty, rows: Ints | None) -> Sampled:
         progress, self.progress = self.progress, None  # Nearly all of the work is here.
@@ -162,7 +172,7 @@ class Stream:
             )
 
     def _cut(self, rows: Ints) -> list[Ints]:
-        step = share(self.runner, len(rows), BLOCK_POINTS)
+        step = share(self.runner, len(rows), self._most_rows)
         return [rows[start : start + step] for start in range(0, len(rows), step)]
 
     def _map(

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from costmodel.jobs.job import Engine
-from costmodel.studies import StudySource, load_study
-from costmodel.sweeps.frames import check_rows
+from costmodel.studies import Study, StudySource, load_study
+from costmodel.sweeps.frames import Table, check_rows
 from costmodel.sweeps.grid import BLOCK_POINTS
 from costmodel.sweeps.selection import Selection, read_selection
 from costmodel.sweeps.stream import open_stream
@@ -34,12 +34,7 @@ def sweep(
     called with each count of points done. Neither `threads` nor `block_size` changes a result.
     """
     study = load_study(study, overrides)
-    check_rows(study.n_points)
-    with open_stream(Sweeper(study, engine, breakdown), None, threads, block_size, progress) as stream:
-        stream.sample()
-        table = stream.table()
-        stream.warn(table)
-    return table
+    return tabulate(study, Selection(), breakdown, engine, None, threads, block_size, progress).frame
 
 
 def reduce_sweep(
@@ -66,16 +61,30 @@ def reduce_sweep(
     """
     study = load_study(study, overrides)
     selection = read_selection(study, top, by, pareto, where)
-    if selection == Selection():
+    return tabulate(study, selection, breakdown, engine, scheduler, threads, block_size, progress).frame
+
+
+def tabulate(
+    study: Study,
+    selection: Selection,
+    breakdown: bool = False,
+    engine: Engine | str | None = None,
+    scheduler: Any = None,
+    threads: int | None = None,
+    block_size: int = BLOCK_POINTS,
+    progress: Progress | None = None,
+) -> Table:
+    """The rows that a selection keeps. An empty one keeps all."""
+    if is_whole := selection == Selection():
         check_rows(study.n_points)
     with open_stream(Sweeper(study, engine, breakdown), scheduler, threads, block_size, progress) as stream:
-        stream.sample(needed_for=selection.exprs)
-        rows = None if selection == Selection() else stream.chosen(selection).rows
+        stream.sample(needed_for=None if is_whole else selection.exprs)
+        rows = None if is_whole else stream.chosen(selection).rows
         if rows is not None and stream.can_sample(len(rows)) and not stream.sampled:
             stream.sample(rows)
-        table = stream.table(rows)
-        stream.warn()
+        table = stream.gathered(rows)
+        stream.warn(table if is_whole else None)
     if not len(table):
         wanted = ["is feasible"] * bool(selection.order) + ["meets the condition"] * bool(selection.where)
-        warnings.warn(f"no row {' and '.join(wanted)}.", stacklevel=2)
+        warnings.warn(f"no row {' and '.join(wanted)}.", stacklevel=3)
     return table

@@ -17,13 +17,13 @@ from costmodel.programs.structures import Key, Structures
 from costmodel.studies import Study
 from costmodel.studies.axes import Column, Numbers
 from costmodel.studies.results import PART_PREFIX
+from costmodel.sweeps.frames import Columns, put
 from costmodel.sweeps.grid import Box, Part, parts_of_box, parts_of_rows, rows_of
 from costmodel.sweeps.layout import Output, standard_layout
 from costmodel.sweeps.pricing import Pricing, Results
 from schedules.arrays import Floats, Ints
 from schedules.errors import located
 
-Columns = dict[str, Any]  # By title: arrays and `Labels`, which broadcast to the shape of their block.
 Progress = Callable[[int], None]  # Told how many more points are done.
 
 
@@ -45,8 +45,7 @@ class Sweeper:
 
     def __init__(self, study: Study, engine: Engine | str | None = None, breakdown: bool = False) -> None:
         self.study, self.engine, self.breakdown = study, open_engine(engine), breakdown
-        with doing("checking the structures"):
-            self.structures = Structures(study)
+        self.structures = Structures(study)
         self.layout = standard_layout(study, self.structures.designs.values())
         self._pricings: dict[Key, Pricing] = {}
         self._size_caveats: dict[Caveat, None] = {}
@@ -69,8 +68,9 @@ class Sweeper:
 
     def price(self, key: Key, values: Mapping[str, Any], detail: Detail = Detail.TIME) -> Results:
         """Every result of one structure at any values of its numeric settings and variables."""
-        scope = self.pricing(key).price(values, detail)
-        self._size_caveats |= dict.fromkeys(size_caveats(self.structures.designs[key], scope))
+        pricing = self.pricing(key)
+        scope = pricing.price(values, detail)
+        self._size_caveats |= dict.fromkeys(size_caveats(pricing.choice.design, scope))
         return scope
 
     def rows(self, rows: Ints, outputs: Sequence[Output] | None = None) -> Columns:
@@ -128,7 +128,7 @@ class Sweeper:
             if part.size == span.size:
                 columns |= found
             else:
-                _put(columns, found, part.index, shape)
+                put(columns, found, part.index, shape)
             if progress:
                 progress(part.size)
         return {
@@ -150,18 +150,6 @@ def _typed(values: Any, output: Output) -> Any:
     if output.whole and not isinstance(values, Labels) and np.abs(values).max(initial=0) < 2**62:
         return np.asarray(values).astype(np.int64)
     return values
-
-
-def _put(columns: Columns, found: Columns, index: Any, shape: tuple[int, ...]) -> None:
-    for title, values in found.items():
-        if isinstance(values, Labels):
-            columns[title] = columns.get(title) or LabelColumn(shape)
-            columns[title].put(index, values)
-            continue
-        if columns.get(title) is None:
-            columns[title] = np.zeros(shape, np.asarray(values).dtype)
-        columns[title] = columns[title].astype(np.result_type(columns[title], values), copy=False)
-        columns[title][index] = values
 
 
 def axis_titles(sweeper: Sweeper) -> list[str]:

@@ -121,32 +121,31 @@ def run(
     loaded = load_study(study, read_overrides(assignments) | _other_points(points, samples, seed))
 
     from costmodel.outputs.readable import summary_line
-    from costmodel.sweeps.sweep import reduce_sweep, sweep
+    from costmodel.sweeps.selection import read_selection
+    from costmodel.sweeps.sweep import tabulate
 
     common: dict[str, Any] = {"breakdown": breakdown, "engine": open_engine(engine), "threads": threads}
-    large: dict[str, Any] = {"where": where or None, "scheduler": scheduler}
+    common["scheduler"] = scheduler
     if output and (to_folder or (_is_large(loaded) and not (is_ranked or plot or form))):
-        _stream(loaded, output, common | large)
+        _stream(loaded, output, common | {"where": where or None})
         return
     if plot:
         from costmodel.outputs.figures import save_figure
         from costmodel.outputs.plots import check_plot
 
         check_plot(loaded, plot)
+    selection = read_selection(loaded, where=where or None, **ranking)
     with progress_bar(loaded.n_points, loaded.name) as advance:
-        if is_ranked or where or scheduler is not None:
-            table = reduce_sweep(loaded, progress=advance, **(common | large | ranking))
-        else:
-            table = sweep(loaded, progress=advance, **common)
+        table = tabulate(loaded, selection, progress=advance, **common)
 
     # Files come first, so that a reader who closes the pipe early still gets them.
     if output:
         write_table(table, output)
     if plot:
         drawn = _with_front_plot(loaded, ranking["pareto"], list(table.columns)) if pareto else loaded
-        save_figure(_figure(table, drawn), plot)
+        save_figure(_figure(table.frame, drawn), plot)
     if form or not output:
-        print_table(table, loaded, form.value if form else None)
+        print_table(table.frame, loaded, form.value if form else None)
     summary = summary_line(table, loaded) + f"; chosen from {loaded.n_points:,}" * bool(is_ranked or where)
     wrote = " and ".join(str(path) for path in (output, plot) if path)
     print(terminal_text(summary + (f"; wrote {wrote}" if wrote else "")), file=sys.stderr)

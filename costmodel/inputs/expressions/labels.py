@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,24 +22,28 @@ class Labels(NamedTuple):
         """The text in a column of one point."""
         return self.names[np.asarray(self.codes).item()]
 
+    def tidied(self, sort: bool = False) -> Labels:
+        """With each name that is used once, and no others, in the narrowest codes."""
+        is_used = np.zeros(len(self.names), bool)
+        is_used[self.codes] = True
+        used = list(dict.fromkeys(itertools.compress(self.names, is_used)))
+        places = {name: place for place, name in enumerate(sorted(used) if sort else used)}
+        codes = np.array([places.get(name, 0) for name in self.names], np.min_scalar_type(-len(places) - 1))
+        return Labels(codes[self.codes], tuple(places))
+
 
 class LabelColumn:
     """Labels filled in a part at a time. They start as empty text."""
 
     def __init__(self, shape: tuple[int, ...]) -> None:
-        self._codes, self._names = np.zeros(shape, np.int32), {"": 0}
+        self._codes, self._names = np.zeros(shape, np.int16), {"": 0}
 
     def put(self, index: Any, labels: Labels) -> None:
-        self._codes[index] = self._recoded(labels)
-
-    def put_block(self, rows: slice, shape: tuple[int, ...], labels: Labels) -> None:
-        """Fill some rows of a flat column from labels that broadcast to `shape`."""
-        self._codes[rows].reshape(shape)[...] = self._recoded(labels)
+        places = [self._names.setdefault(name, len(self._names)) for name in labels.names]
+        if len(self._names) > np.iinfo(self._codes.dtype).max:
+            self._codes = self._codes.astype(np.int32)
+        self._codes[index] = np.array(places, self._codes.dtype).take(labels.codes)
 
     @property
     def labels(self) -> Labels:
         return Labels(self._codes, tuple(self._names))
-
-    def _recoded(self, labels: Labels) -> np.ndarray:
-        places = [self._names.setdefault(name, len(self._names)) for name in labels.names]
-        return np.array(places, np.int32)[labels.codes]
