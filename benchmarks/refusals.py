@@ -20,6 +20,8 @@ class Refusal(NamedTuple):
     message: str  # Part of what the command must say.
     arguments: tuple[str, ...] = ("sweep", "study.yaml")
     sparse: tuple[str, int] | None = None  # Another file, of so many bytes.
+    file: str = "study.yaml"  # The one that `study` writes.
+    machines: int = 0  # Files m0.yaml, m1.yaml and so on, each of which extends the next.
 
 
 def _axes(count: int, points: int) -> str:
@@ -44,14 +46,27 @@ REFUSALS = {
     "its nesting": Refusal(lambda: f"a: {'[' * 100_000}{']' * 100_000}\n", "50"),
     "a CSV file": Refusal(lambda: f"{RING}points: big.csv\n", "64 MiB", sparse=("big.csv", 65 * 2**20)),
     "an MSCCL file": Refusal(str, "64 MiB", ("verify", "big.xml"), ("big.xml", 65 * 2**20)),
-    "a log": Refusal(str, "16 GiB", ("comms", "big.log"), ("big.log", 17 * 2**30)),
-    "parts of an expression": Refusal(lambda: f"{RING}metrics: {{c: {'size + ' * 10**6}1}}\n", "200"),
+    "a Python file": Refusal(str, "64 MiB", ("verify", "big.py:write"), ("big.py", 65 * 2**20)),
+    "a log": Refusal(str, "16,384 MiB", ("comms", "big.log"), ("big.log", 17 * 2**30)),
+    "parts of an expression": Refusal(lambda: f"{RING}metrics: {{c: {'size + ' * 10**5}1}}\n", "200"),
     "operations under a name": Refusal(
         lambda: f"{RING}let:\n  v0: 1\n" + "".join(f"  v{k + 1}: v{k} + 1\n" for k in range(1000)), "150"
     ),
+    "XML entities": Refusal(
+        lambda: '<!DOCTYPE a [<!ENTITY b "c">]><algo/>', "entities", ("verify", "a.xml"), file="a.xml"
+    ),
+    "cells of a CSV file": Refusal(
+        lambda: "a,b,c\n" + "1,2,3\n" * 3_400_000,
+        "10,000,000",
+        ("sweep", "topologies", "--points", "a.csv"),
+        file="a.csv",
+    ),
+    "machines that extend": Refusal(lambda: RING.replace("nvlink8", "m0.yaml"), "16 machines", machines=18),
     "levels": Refusal(lambda: _on(*["topology: ring, shape: 2"] * 17), "16"),
     "ranks": Refusal(lambda: _on(*["topology: switch, shape: 2049"] * 2), "4,194,304"),
-    "members of a graph": Refusal(lambda: _on("topology: graph, shape: 4097, links: [[0, 1]]"), "4,096"),
+    "members of a graph": Refusal(
+        lambda: _on("topology: graph, shape: 4097, links: [{from: 0, to: 1}]"), "4,096"
+    ),
     "chunks": Refusal(lambda: f"{RING}chunks: 65537\n", "65,536"),
     "axes": Refusal(lambda: _axes(31, 10**7), "31 axes"),
     "values on an axis": Refusal(lambda: _axes(1, 10**7 + 1), "10,000,000"),
@@ -70,27 +85,37 @@ REFUSALS = {
         "100,000",
     ),
     "shapes": Refusal(lambda: f"{RING}sweep: {{gpu.shape: {{product: 3603600, axes: 8}}}}\n", "100,000"),
-    "ranks in all structures": Refusal(
+    "values drawn": Refusal(lambda: _axes(31, 2) + "samples: 10000000\n", "300,000,000"),
+    "searches": Refusal(
         lambda: (
-            _on(*["topology: switch, shape: 512"] * 2) + "sweep: {ranks: {from: 2, to: 100000, step: 1}}\n"
+            RING + "sweep:\n  gpu.latency: {from: 1 ns, to: 30 us, step: 1 ns}\n"
+            "  gpu.bandwidth: {from: 1 GB/s, to: 9 GB/s}\n"
         ),
-        "ranks in all",
+        "20,000",
+        ("optimize", "study.yaml"),
     ),
     "samples": Refusal(lambda: _axes(2, 2000) + "uncertain: {gpu.latency: 30%}\n", "1,000,000,000"),
-    "links crossed": Refusal(
-        lambda: _on("topology: line, shape: 1000000", algorithm="recursive_doubling"), "100,000,000"
+    "links round a failure": Refusal(
+        lambda: (
+            _on("topology: torus, shape: 128x128x256, links: [{from: 0, to: 1, failed: true}]") + "ranks: 4\n"
+        ),
+        "20,000,000",
     ),
-    "steps for the event engine": Refusal(
-        lambda: _on("topology: switch, shape: 2048"),
-        "5,000,000",
-        ("sweep", "study.yaml", "--engine", "event"),
+    "lanes": Refusal(
+        lambda: "def write(b):\n    b.transfer(0, 1, 0, lane=30001)\n",
+        "30,000",
+        ("verify", "a.py:write", "--collective", "all_reduce"),
+        file="a.py",
     ),
+    "steps": Refusal(lambda: _on("topology: switch, shape: 100000", algorithm="direct"), "100,000,000"),
 }
 
 
 def prepare(refusal: Refusal, folder: Path) -> list[str]:
     """Write its files. Returns the command's arguments."""
-    (folder / "study.yaml").write_text(refusal.study())
+    (folder / refusal.file).write_text(refusal.study())
+    for k in range(refusal.machines):
+        (folder / f"m{k}.yaml").write_text(f"extends: m{k + 1}.yaml\n")
     if refusal.sparse:
         with (folder / refusal.sparse[0]).open("wb") as file:
             file.truncate(refusal.sparse[1])

@@ -20,6 +20,10 @@ from schedules.errors import InputError
 
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TOO_DEEP = f"values are nested more than {MAX_NESTING} deep. Flatten them."
+_TOO_MANY = (
+    f"the file holds more than {MAX_YAML_VALUES:,} values, counting every use of an alias. "
+    "Use fewer aliases, or write a long axis as {from, to, points}."
+)
 _TAG = "tag:yaml.org,2002:"
 _DIGITS = r"[0-9]+(?:_[0-9]+)*"
 _INTEGER = re.compile(rf"[+-]?{_DIGITS}")
@@ -86,12 +90,20 @@ def parse_yaml(text: str, name: str) -> Any:
     if bad := yaml.reader.Reader.NON_PRINTABLE.search(text):
         line = text.count("\n", 0, bad.start()) + 1
         raise InputError(f"{name}:{line}: the character U+{ord(bad[0]):04X} is not text. Remove it.")
+    if len(text) > MAX_YAML_VALUES < _least_values(text):  # Parsing that many takes several seconds.
+        raise InputError(f"{name}: {_TOO_MANY}")
     try:
         return _Builder(yaml.parse(text, _Parser), name).document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, name) from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise InputError(f"{name} is not valid YAML: {excerpt(error, 200)}.") from None
+
+
+def _least_values(text: str) -> int:
+    """Outside quotes and comments, each comma, dash and colon stands before a value."""
+    bare = re.sub(r"""'[^']*'|"[^"]*"|#.*""", "", text)
+    return sum(map(bare.count, (",", "- ", ": ")))
 
 
 def dump_yaml(data: object) -> str:
@@ -212,11 +224,7 @@ class _Builder:
     def grow(self, event: Any, count: int, depth: int) -> None:
         self.count += count
         if self.count > MAX_YAML_VALUES:
-            raise self.error(
-                event,
-                f"the file holds more than {MAX_YAML_VALUES:,} values, counting every use of an alias. "
-                "Use fewer aliases, or write a long axis as {from, to, points}.",
-            )
+            raise self.error(event, _TOO_MANY)
         if depth > self.deepest:
             self.deepest = depth
             if depth > MAX_NESTING:

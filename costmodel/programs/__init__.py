@@ -3,7 +3,3 @@
 `reader` and `steps` read a study into `operations`, whose amounts `tensors`, `regions` and `reshard` count
 in the `algebra` of the study's numbers. `sequence` joins them into a schedule, and `design` makes the jobs.
 """
-
-from costmodel.programs.design import program_design
-
-__all__ = ["program_design"]

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import itertools
 import math
-import random
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from costmodel.inputs.expressions import Expr, Scope, evaluate_number, number
-from costmodel.inputs.limits import MAX_STRUCTURE_RANKS, MAX_STRUCTURES
+from costmodel.inputs.limits import MAX_STRUCTURES
+from costmodel.jobs.activity import doing
 from costmodel.jobs.design import Design, collective_design, start_design
 from costmodel.jobs.ranks import RANK_SETTINGS, DoesNotFit
 from costmodel.jobs.sites import SWEPT
@@ -25,7 +25,37 @@ from schedules.arrays import Ints
 from schedules.errors import InputError, located
 
 Key = tuple[int, ...]  # For each axis, which of its distinct structural values.
-_DRAWN = 8
+_MOST_KEPT, _MOST_KEPT_RANKS = 8192, 2**24  # Designs past either are made again when they are needed.
+
+
+class _Designs(Mapping[Key, Design]):
+    """In the grid's order. Its memory is bounded, however many there are."""
+
+    def __init__(self, study: Study, firsts: list[Ints]) -> None:
+        self._study, self._firsts = study, firsts
+        self._kept, self._kept_ranks = dict[Key, Design](), 0
+
+    def __len__(self) -> int:
+        return math.prod(map(len, self._firsts))
+
+    def __iter__(self) -> Iterator[Key]:
+        return itertools.product(*(range(len(first)) for first in self._firsts))
+
+    def __getitem__(self, key: Key) -> Design:
+        return self._kept.get(key) or self.made(key, [])
+
+    def made(self, key: Key, misfits: list[InputError]) -> Design:
+        try:
+            design = _design(
+                self._study, [int(f[k]) for f, k in zip(self._firsts, key, strict=True)], misfits
+            )
+        except InputError as error:
+            with located(_place_of(error, self._study)):
+                raise
+        if len(self._kept) < _MOST_KEPT and self._kept_ranks < _MOST_KEPT_RANKS:
+            self._kept[key] = design
+            self._kept_ranks += design.n_ranks * len(design.groups)
+        return design
 
 
 class Structures:
@@ -36,36 +66,18 @@ class Structures:
         parts = [_kinds(axis, study.structural) for axis in study.axes]
         self.kinds = [kinds for kinds, _ in parts]
         self._firsts = [first for _, first in parts]
-        counts = [len(first) for first in self._firsts]
-        check_structures(count := math.prod(counts))
-        misfits: list[InputError] = []
-
-        def design(key: Key) -> Design:
-            try:
-                return _design(
-                    study, [int(f[kind]) for f, kind in zip(self._firsts, key, strict=True)], misfits
-                )
-            except InputError as error:
-                with located(_place_of(error, study)):
-                    raise
-
-        keys = list(itertools.product(*map(range, counts)))
-        # Each design lists its ranks. A few, drawn from all over the grid, tell whether they would all fit.
-        drawn = keys if count <= _DRAWN else [keys[0], *random.Random(0).sample(keys[1:], _DRAWN - 1)]
-        made, ranks = dict[Key, Design](), 0
-        for key in dict.fromkeys((*drawn, *keys)):
-            made[key] = design(key)
-            ranks += sum(map(len, made[key].groups))
-            foreseen = ranks * count // len(made) if len(made) == _DRAWN else ranks
-            if foreseen > MAX_STRUCTURE_RANKS:
-                raise InputError(
-                    f"the study's {count:,} structures have about {ranks * count // len(made):,} ranks in "
-                    f"all, and the limit is {MAX_STRUCTURE_RANKS:,}. Sweep fewer of them at once."
-                )
-        self.designs = {key: made[key] for key in keys}
-        if len(misfits) == count:
-            with located(_place_of(misfits[0], study)):
-                raise InputError(str(misfits[0]))
+        check_structures(math.prod(map(len, self._firsts)))
+        self.designs = _Designs(study, self._firsts)
+        first_misfits: list[InputError] = []
+        all_misfit = True
+        for key in self.designs:
+            misfits: list[InputError] = []
+            with doing("checking", self.name(key)):
+                self.designs.made(key, misfits)
+            first_misfits, all_misfit = first_misfits or misfits, all_misfit and bool(misfits)
+        if all_misfit:
+            with located(_place_of(first_misfits[0], study)):
+                raise InputError(str(first_misfits[0]))
 
     @property
     def first_rows(self) -> Ints:
@@ -152,7 +164,7 @@ def _design(study: Study, entries: list[int], misfits: list[InputError]) -> Desi
     swept = frozenset(column.name for _, column in study.swept() if isinstance(column, Numbers))
     design = replace(design, settings={**design.settings, SWEPT: swept - study.structural})
     if "program" in study.fields or "tensors" in study.fields:
-        from costmodel.programs import program_design
+        from costmodel.programs.design import program_design
 
         try:
             return program_design(design, study)

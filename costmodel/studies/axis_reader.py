@@ -12,7 +12,7 @@ import numpy as np
 
 from costmodel.inputs.expressions import Expr, Scope, dimension_of, evaluate_number, number
 from costmodel.inputs.fields import Fields, read_list, read_whole
-from costmodel.inputs.limits import MAX_AXIS_VALUES
+from costmodel.inputs.limits import MAX_AXIS_VALUES, MAX_DRAWN_RANGES, MAX_DRAWN_VALUES
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import NUMBER
 from costmodel.machines.numbers import A_VARIABLE
@@ -31,6 +31,7 @@ class AxisReader:
     let: Mapping[str, Expr]
     ends_suffice: bool
     is_sampled: bool = False  # Whether samples will take the place of the ranges.
+    n_structures: int = 1  # The least that the axes read so far make.
 
     def axis(self, fields: Fields, key: str) -> SweepAxis:
         value, title, place = fields.get(key), str(fields.written[key]).strip(), fields.place(key)
@@ -155,7 +156,7 @@ class AxisReader:
             if mark not in seen:
                 seen[mark] = len(options)
                 if key in self.settings.structural:
-                    check_structures(len(seen), at_least=True)
+                    check_structures(self.n_structures * len(seen), at_least=True)
                 with located(places[row] if places else ""):
                     options.append(None if value is None else self._value(key, value, bare))
             codes[row] = seen[mark]
@@ -192,7 +193,7 @@ class AxisReader:
         values, dimension, bounds = read_range(value, key, constant, whole, points, only_ends)
         if counts and key in self.settings:
             values = values[np.concatenate([[True], values[1:] != values[:-1]])]  # Rounding repeats some.
-            check_structures(len(values), at_least=True)
+            check_structures(self.n_structures * len(values), at_least=True)
             return self._column(key, title, list(map(int, values)), True, place)
         return Numbers(key, key if allowed else title, values, dimension, bounds, place)
 
@@ -202,21 +203,31 @@ class AxisReader:
 
 def sampled(axes: list[SweepAxis], value: object) -> list[SweepAxis]:
     """The axes written as ranges, replaced by one of Sobol points between their ends."""
-    from scipy.stats import qmc
-
     fields = Fields(value if isinstance(value, Mapping) else {"points": value}, "samples", ("points", "seed"))
     count = fields.required("points", lambda v: read_whole(v, "samples", 1, MAX_AXIS_VALUES))
     seed = fields.optional("seed", lambda v: read_whole(v, "seed", 0), 0)
     ranged = {c: c.bounds for axis in axes for c in axis.columns if isinstance(c, Numbers) and c.bounds}
     if not ranged:
         raise InputError("samples needs an axis written as {from, to} to draw from.")
-    with warnings.catch_warnings(action="ignore"):  # Any count is fine, not only a power of two.
-        draws = qmc.Sobol(len(ranged), rng=seed).random(count)
+    draws = sobol(count, len(ranged), seed)
     columns = [
         replace(column, values=between(bounds, draws[:, k]), bounds=None)
         for k, (column, bounds) in enumerate(ranged.items())
     ]
     return [*(axis for axis in axes if axis.columns[0] not in ranged), SweepAxis("samples", tuple(columns))]
+
+
+def sobol(count: int, n_ranges: int, seed: int) -> np.ndarray:
+    """Scrambled Sobol points, a row for each: how far along each range it lies."""
+    if count * n_ranges > MAX_DRAWN_VALUES or n_ranges > MAX_DRAWN_RANGES:
+        raise InputError(
+            f"{count:,} samples of {n_ranges:,} ranges are past the limit of {MAX_DRAWN_VALUES:,} values or "
+            f"{MAX_DRAWN_RANGES:,} ranges. Take fewer."
+        )
+    from scipy.stats import qmc
+
+    with warnings.catch_warnings(action="ignore"):  # Any count is fine, not only a power of two.
+        return np.asarray(qmc.Sobol(n_ranges, rng=seed).random(count))
 
 
 def between(bounds: Bounds, fractions: np.ndarray) -> np.ndarray:

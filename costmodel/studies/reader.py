@@ -15,7 +15,7 @@ from costmodel.inputs.shipped import find_file
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.yaml_files import load_yaml
 from costmodel.machines import Machine, load_machine
-from costmodel.studies.axes import Choices, SweepAxis, check_structures
+from costmodel.studies.axes import Choices, SweepAxis
 from costmodel.studies.axis_reader import AxisReader, sampled
 from costmodel.studies.names import check_cycles, read_condition, with_names
 from costmodel.studies.overrides import overridden
@@ -168,6 +168,8 @@ def _axes(top: Fields, sweep: Fields, points: PointTable | None, reader: AxisRea
     for key in () if count > MAX_AXES and not reader.is_sampled else sweep.written:
         with located(sweep.place(key)):
             axes.append(reader.axis(sweep, key))
+            choices = [c for c in axes[-1].columns if isinstance(c, Choices) and not c.is_label]
+            reader.n_structures *= max((len(column.options) for column in choices), default=1)
             _check_size(axes, len(axes) < count)
     if points is not None:
         with located(top.place("points")):
@@ -186,8 +188,6 @@ def _check_size(axes: list[SweepAxis], at_least: bool) -> None:
             f"the grid has {'at least ' * at_least}{n_points:,} points, and the limit is {MAX_POINTS:,}. "
             "Use samples."
         )
-    options = [[len(c.options) for c in a.columns if isinstance(c, Choices) and not c.is_label] for a in axes]
-    check_structures(math.prod(max(own, default=1) for own in options), at_least=True)
 
 
 def _formulas(value: Any, what: str) -> list[Formula]:

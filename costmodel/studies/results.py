@@ -53,9 +53,6 @@ class Result(NamedTuple):
     def dimension(self) -> Dimension:
         return NUMBER if isinstance(self.kind, str) else self.kind
 
-    def is_shown(self, designs: Iterable[Subject]) -> bool:
-        return self.shown if isinstance(self.shown, bool) else any(map(self.shown, designs))
-
     def __reduce__(self) -> tuple[Callable[..., Result], tuple[str, str]]:
         """A study can be pickled, whatever functions its results hold."""
         return _entry, (self.member[0] or self.title, self.member[1])

@@ -183,6 +183,8 @@ def _text(value: Any) -> str:
 
 
 def _count(value: Any, key: str) -> int | Expr:
+    if type(value) is int and abs(value) < 2**53:
+        return value
     found = read_variable(value, key)
     if found.op != "number":
         return found

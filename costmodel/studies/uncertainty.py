@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import math
 import re
-import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from costmodel.inputs.fields import Fields, read_choice, read_whole
 from costmodel.inputs.limits import MAX_TABLE_ROWS
@@ -18,7 +15,7 @@ from costmodel.inputs.units import read_quantity
 from costmodel.machines.numbers import A_TIME, A_VARIABLE, Range
 from costmodel.studies import Study, load_study
 from costmodel.studies.axes import Bounds
-from costmodel.studies.axis_reader import between
+from costmodel.studies.axis_reader import between, sobol
 from costmodel.studies.settings import STRUCTURAL
 from costmodel.studies.work import WORK_NUMBERS
 from costmodel.studies.workloads import workload_names
@@ -51,11 +48,8 @@ class Uncertainty(NamedTuple):
     per: tuple[str, ...]  # The names that tell one workload from another.
 
     def draw(self) -> Floats:
-        """Scrambled Sobol points, samples by figures: how far along its range each figure lies."""
-        from scipy.stats import qmc
-
-        with warnings.catch_warnings(action="ignore"):  # Any count is fine, not only a power of two.
-            return np.asarray(qmc.Sobol(len(self.figures), rng=self.seed).random(self.samples))
+        """Samples by figures: how far along its range each figure lies."""
+        return sobol(self.samples, len(self.figures), self.seed)
 
     def allows(self, designs: int) -> bool:
         return designs * self.samples <= MAX_SAMPLED_POINTS and designs <= MAX_TABLE_ROWS

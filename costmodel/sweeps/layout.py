@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from costmodel.inputs.expressions import Expr, name
@@ -23,22 +23,23 @@ class Output(NamedTuple):
 
 def standard_layout(study: Study, designs: Iterable[Design]) -> list[Output]:
     """The study's `columns`, or else the axes, the results and the metrics."""
-    designs = list(designs)
-    formulas = [(column.title, column.expr, column.place) for column in study.columns or ()]
-    if not formulas:
-        formulas = [(column.title, name(column.name), "") for _, column in study.swept()]
-        formulas += [
-            (result.title, name(key), "")
-            for key, result in study.results.items()
-            if key not in study.own and result.stage == "priced" and result.is_shown(designs)
-        ]
-        formulas += [(metric.title, name(key), metric.place) for key, metric in study.metrics.items()]
-    checks = [_WholeNumbers(study, design) for design in designs[:1]]
-    checks += [checks[0].of(design) for design in designs[1:]]
-    return [
-        Output(title, expr, all(check.is_whole(expr) for check in checks), place)
-        for title, expr, place in formulas
-    ]
+    outputs = [Output(column.title, column.expr, True, column.place) for column in study.columns or ()]
+    unseen: dict[str, Callable[[Design], bool]] = {}  # Results that only some designs call for, by title.
+    if not outputs:
+        results = {
+            k: r for k, r in study.results.items() if k not in study.own and r.stage == "priced" and r.shown
+        }
+        outputs = [Output(column.title, name(column.name), True) for _, column in study.swept()]
+        outputs += [Output(result.title, name(key), True) for key, result in results.items()]
+        outputs += [Output(m.title, name(key), True, m.place) for key, m in study.metrics.items()]
+        unseen = {result.title: result.shown for result in results.values() if callable(result.shown)}
+    swept = {c.name: c.is_whole for _, c in study.swept() if isinstance(c, Numbers)}
+    swept |= {c.name: False for _, c in study.swept() if isinstance(c, Choices) and c.is_label}
+    for design in designs:
+        check = _WholeNumbers(study, design, swept)
+        outputs = [o._replace(whole=False) if o.whole and not check.is_whole(o.expr) else o for o in outputs]
+        unseen = {title: is_shown for title, is_shown in unseen.items() if not is_shown(design)}
+    return [output for output in outputs if output.title not in unseen]
 
 
 def sampled_layout(study: Study, layout: Iterable[Output]) -> list[Output]:
@@ -53,15 +54,8 @@ def sampled_layout(study: Study, layout: Iterable[Output]) -> list[Output]:
 class _WholeNumbers:
     """Which expressions are whole at every point of a design, told without working them out."""
 
-    def __init__(self, study: Study, design: Design, swept: Mapping[str, bool] | None = None) -> None:
-        self.study, self.design = study, design
-        self.swept = swept or {c.name: c.is_whole for _, c in study.swept() if isinstance(c, Numbers)}
-        self.known = dict(self.swept) | {
-            c.name: False for _, c in study.swept() if isinstance(c, Choices) and c.is_label
-        }
-
-    def of(self, design: Design) -> _WholeNumbers:
-        return _WholeNumbers(self.study, design, self.swept)
+    def __init__(self, study: Study, design: Design, swept: Mapping[str, bool]) -> None:
+        self.study, self.design, self.known = study, design, dict(swept)
 
     def is_whole(self, expr: Expr) -> bool:
         if expr.op == "number":

@@ -10,6 +10,7 @@ import costmodel
 import schedules
 import schedules.algorithms
 from costmodel import Communicator, InputError
+from costmodel.programs import structures
 from validation import simulate
 from validation.points import design_of
 
@@ -270,3 +271,8 @@ def test_split_groups_sum_their_own_members_on_real_buffers(colors, sums):
         schedule = schedules.build("ring", "all_reduce", len(group))
         for result in schedules.run_on_buffers(schedule, [np.full(8, rank + 1) for rank in group]):
             assert result.tolist() == [total] * 8
+
+
+def test_designs_that_are_not_kept_are_made_again(study, full, same, monkeypatch):
+    monkeypatch.setattr(structures, "_MOST_KEPT", 1)
+    same(costmodel.sweep(study), full)
