@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from costmodel.calibration import Calibration, calibrate
     from costmodel.explanation import Explanation, explain
     from costmodel.explanation.reporting import report
+    from costmodel.importing import import_machine
     from costmodel.machines import load_machine
     from costmodel.measurements import read_measurements
     from costmodel.model.compiling import Model, compile
@@ -22,14 +23,15 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Calibration", "Communicator", "Explanation", "InputError", "Model", "NothingFeasible", "Problem",
-    "calibrate", "compile", "explain", "load_machine", "optimize", "plot_sweep", "read_measurements",
-    "reduce_sweep", "report", "stream_sweep", "sweep",
+    "calibrate", "compile", "explain", "import_machine", "load_machine", "optimize", "plot_sweep",
+    "read_measurements", "reduce_sweep", "report", "stream_sweep", "sweep",
 ]  # fmt: skip
 
 # Each name is imported when it is first used, so that `costmodel --help` starts at once.
 _HOMES = {
     "costmodel.calibration": ("Calibration", "calibrate"),
     "costmodel.explanation": ("Explanation", "explain"),
+    "costmodel.importing": ("import_machine",),
     "costmodel.machines": ("load_machine",),
     "costmodel.measurements": ("read_measurements",),
     "costmodel.model.compiling": ("Model", "compile"),

@@ -26,8 +26,8 @@ def read_matrix(path: FilePath) -> Floats:
     text = re.sub(r"(?m)^#.*", "", read_text(path))
     if not re.search("[,;\t|]", text):  # As `numpy.savetxt` writes it.
         text = re.sub(r"(?<=\S) +", "\t", text)
-    delimiter, rows = split_rows(text, str(path))
-    rows = _without_labels(list(dropwhile(lambda row: not _has_values(row[1]), rows)))
+    delimiter, filled = split_rows(text, str(path))
+    rows = _without_labels(list(dropwhile(lambda row: not _has_values(row[1]), filled)))
     if not rows:
         raise InputError(f"{path} has no rows of numbers.")
     numbers = TableNumbers([{"a cell": cell} for cell in {c for _, row in rows for c in row}], delimiter, ())

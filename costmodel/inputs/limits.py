@@ -6,6 +6,7 @@ MAX_LOG_BYTES = 16 * 2**30  # A file that is read a line at a time.
 MAX_LINE_LENGTH = 2**20  # Characters kept of one line of a log.
 MAX_CSV_CELLS = 10_000_000
 MAX_YAML_BYTES = 16 * 2**20
+MAX_IMPORT_BYTES = 4 * 2**20  # A topology dump, or one of ASTRA-sim's inputs.
 MAX_YAML_VALUES = 1_500_000  # With aliases written out. A traffic matrix for 1,024 ranks fits.
 MAX_NESTING = 50  # Lists and mappings inside one another.
 MAX_NUMBER_LENGTH = 100  # Characters in one number.

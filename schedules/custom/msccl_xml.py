@@ -6,14 +6,12 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
-from xml.sax import ContentHandler, SAXParseException
-
-from defusedxml import DefusedXmlException
-from defusedxml.sax import parseString
+from xml.sax import ContentHandler
 
 from schedules.collectives import COLLECTIVES
 from schedules.errors import InputError, located, suggest
 from schedules.limits import MAX_LANES, MAX_RANKS, MAX_TRACKED_PIECES
+from schedules.xml_files import parse_xml
 
 RECEIVING = ("r", "rcs", "rrc", "rrs", "rrcs")
 SENDING = ("s", "rcs", "rrs", "rrcs")
@@ -76,18 +74,7 @@ class MscclProgram:
 def parse_program(text: str, shown: str) -> MscclProgram:
     """Raises `InputError`, with the file and line, for anything but a well-formed MSCCL program."""
     reader = _XmlReader(shown)
-    # The text is already decoded, so the declaration may name the wrong encoding or follow blank lines.
-    text = re.sub(r"\A\s*<\?xml\s[^>]*\?>", lambda match: "\n" * match[0].count("\n"), text)
-    try:
-        parseString(text.encode(), reader, forbid_dtd=True)
-    except SAXParseException as error:
-        raise InputError(f"{shown}:{error.getLineNumber()}: not valid XML: {error.getMessage()}.") from None
-    except DefusedXmlException:
-        raise InputError(f"{shown} has a DOCTYPE or entities, which are not read. Remove them.") from None
-    except (LookupError, ValueError) as error:
-        if isinstance(error, InputError):
-            raise
-        raise InputError(f"{shown}: not valid XML: {error}.") from None
+    parse_xml(text, reader, shown)
     program = reader.program
     if len(program.gpus) != program.n_ranks:
         missing = next(rank for rank in range(program.n_ranks) if rank not in program.gpus)

@@ -1,0 +1,205 @@
+"""A cluster of the nodes that a topology dump describes."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from costmodel.importing.draft import Draft, Sourced, assumed, read
+from costmodel.importing.dump import SWITCH, Dump, DumpedGpu, DumpedNic
+from costmodel.inputs.text import excerpt
+from costmodel.outputs.wording import counted, shortened
+from schedules.errors import InputError
+from schedules.network.spreading import parts_of
+
+
+class _Generation(NamedTuple):
+    library: str
+    name: str
+    link_gbps: int  # GB/s of one link between GPUs, one way.
+    nic_gbits: int  # Of the NICs that such GPUs usually have.
+    switch_reduces: bool = False
+
+
+# By the least `sm`. The rates are nominal, except that those of 60 and 86 are what NCCL takes (graph/topo.h).
+_NVIDIA = {
+    100: _Generation("nccl", "blackwell", 50, 400, True),
+    90: _Generation("nccl", "hopper", 25, 400, True),
+    86: _Generation("nccl", "ampere", 12, 200),
+    70: _Generation("nccl", "ampere", 25, 200),
+    0: _Generation("nccl", "ampere", 18, 100),
+}
+_CDNA3 = _Generation("rccl", "cdna3", 64, 400)
+# By PCI device, from NVIDIA's data sheets: GiB and GB/s of memory, and TFLOP/s of dense 16-bit products.
+_MODELS = {
+    "0x20b0": ("A100 SXM 40GB", 40, 1555, 312),
+    "0x20b2": ("A100 SXM 80GB", 80, 2039, 312),
+    "0x2330": ("H100 SXM", 80, 3350, 989),
+    "0x2335": ("H200 SXM", 141, 4800, 989),
+    "0x2901": ("B200", 180, 8000, 2250),
+}
+_NVLS_TYPES = "[fp16, bf16, fp32, fp64, int32, uint32, int64, uint64]"
+_MANAGEMENT_MEGABITS = 25_000  # A NIC up to this speed, without GPUDirect, is taken to carry no data.
+_USUAL_PCIE = 16e9  # Generation 3, as NCCL takes it where the dump has no speed.
+_NOT_GIVEN = "a dump has no latencies"
+
+
+def cluster_draft(dump: Dump, nodes: int | None) -> Draft:
+    draft, first = Draft(), dump.gpus[0]
+    generation = _generation(dump.gpus)
+    gpu = {"name": "gpu", "shape": read(len(dump.gpus), "the <gpu> elements")}
+    gpu |= {"latency": assumed("100 ns", _NOT_GIVEN)} | _between_gpus(dump.gpus, generation, draft.notes)
+    node = {
+        "name": "node",
+        "shape": read(nodes, "--nodes") if nodes else assumed(1, "a dump is of one node; see --nodes"),
+        "latency": assumed("500 ns", _NOT_GIVEN),
+        "topology": assumed("switch", "no oversubscription; a dump says nothing of the fabric"),
+    } | _between_nodes(dump, generation, draft.notes)
+    origin = f"gcn {first.gcn}" if first.gcn else f"sm {first.sm}"
+    is_known = first.gcn or first.sm in (80, 90, 100, 103)
+    model = (
+        read(generation.name, origin) if is_known else assumed(generation.name, f"the nearest to {origin}")
+    )
+    draft.machine = {
+        "levels": [gpu, node],
+        "library": {
+            "name": read(generation.library, "it wrote the dump"),
+            "gpu": model,
+            "wire_latency": assumed("100 ns", "the part of gpu.latency that the library's hops already hold"),
+        },
+        "host": {"bandwidth": _host_link(dump.gpus), "latency": assumed("2 us", _NOT_GIVEN), "per": "gpu"},
+    }
+    if first.slot.model in _MODELS:
+        name, capacity, bandwidth, rate = _MODELS[first.slot.model]
+        sheet = f"the data sheet of the {name}, which is device {first.slot.model}"
+        hbm = {
+            "capacity": assumed(f"{capacity} GiB", sheet),
+            "bandwidth": assumed(f"{bandwidth} GB/s", sheet),
+        }
+        draft.machine |= {"memories": {"hbm": hbm}, "compute_rate": assumed(f"{rate} TFLOP/s", sheet)}
+    else:
+        draft.notes.append("a dump gives no memory and no compute rate. Add them to price programs.")
+    if dump.n_hosts > 1:
+        draft.notes.append(f"NVLink joins the dump's {dump.n_hosts} hosts, so together they are one node.")
+    return draft
+
+
+def _generation(gpus: list[DumpedGpu]) -> _Generation:
+    first = gpus[0]
+    if other := next((gpu for gpu in gpus if (gpu.sm, gpu.gcn) != (first.sm, first.gcn)), None):
+        raise InputError(f"{other.place}: this GPU is of another kind than the first, and a machine has one.")
+    if first.gcn and not first.gcn.startswith("gfx94"):
+        raise InputError(f"{first.place}: gcn is {excerpt(first.gcn)}. Of AMD's GPUs only gfx94x are known.")
+    return _CDNA3 if first.gcn else next(found for least, found in _NVIDIA.items() if first.sm >= least)
+
+
+def _between_gpus(gpus: list[DumpedGpu], generation: _Generation, notes: list[str]) -> dict[str, Any]:
+    def rate(count: int) -> str:
+        return f"{count * generation.link_gbps} GB/s"
+
+    places = {gpu.slot.bus: k for k, gpu in enumerate(gpus)}
+    counts: dict[tuple[int, int | str], int] = {
+        (k, places[bus]): count
+        for k, gpu in enumerate(gpus)
+        for bus, count in gpu.links.items()
+        if places.get(bus, -1) > k
+    }
+    if absent := {bus for gpu in gpus for bus in gpu.links} - {SWITCH, *places}:
+        notes.append(
+            f"links lead to {counted(len(absent), 'GPU')} that the dump leaves out. Dump a job on all."
+        )
+    if all(gpu.links[SWITCH] for gpu in gpus):
+        topology, counts = "switch", {(k, SWITCH): gpu.links[SWITCH] for k, gpu in enumerate(gpus)}
+    elif counts and not parts_of(len(gpus), *np.array(list(counts)).T).any():
+        topology = "full" if len(counts) == len(gpus) * (len(gpus) - 1) // 2 else "graph"
+    else:
+        if len(gpus) > 1:
+            notes.append(
+                "NVLink does not join all the GPUs, so they are put on one PCIe switch. Links between pairs, "
+                "and slower ways through the CPUs, are not modelled."
+            )
+        return {"topology": assumed("switch", "PCIe"), "bandwidth": _pcie_link(gpus)}
+
+    usual = Counter(counts.values()).most_common(1)[0][0]
+    each = "GPU" if topology == "switch" else "pair"
+    level: dict[str, Any] = {
+        "topology": read(topology, "where the links lead"),
+        "bandwidth": read(
+            rate(usual), f"{counted(usual, 'link')} a {each}, each assumed to have its nominal {rate(1)}"
+        ),
+    }
+    if topology == "switch" and generation.switch_reduces:
+        level["in_network"] = assumed(_NVLS_TYPES, "NVLS is on")
+    links = [
+        read(f"{{from: {a}, to: {b}, bandwidth: {rate(count)}}}", counted(count, "link"))
+        for (a, b), count in counts.items()
+        if count != usual or topology == "graph"
+    ]
+    return level | ({"links": links} if links else {})
+
+
+def _pcie_link(gpus: list[DumpedGpu]) -> Sourced:
+    if known := [gpu.slot.bandwidth for gpu in gpus if gpu.slot.bandwidth]:
+        return read(f"{min(known) / 1e9:g} GB/s", "the speed and width of a GPU's PCIe link")
+    return assumed(f"{_USUAL_PCIE / 1e9:g} GB/s", "PCIe 3.0 x16; the dump has no link_speed")
+
+
+def _host_link(gpus: list[DumpedGpu]) -> Sourced:
+    least = min(sum(gpu.c2c) for gpu in gpus)
+    return read(f"{least / 1e9:g} GB/s", "<c2c>") if least else _pcie_link(gpus)
+
+
+def _between_nodes(dump: Dump, generation: _Generation, notes: list[str]) -> dict[str, Any]:
+    nics = _data_nics(dump, notes)
+    if not nics:
+        notes.append(
+            f"the dump has no data NIC, so one of {generation.nic_gbits} Gb/s for each GPU is assumed. NCCL "
+            "lists only what its network plugin finds: put in the real ones, or dump where it sees them."
+        )
+        reason = "the dump has no data NIC"
+        return {
+            "bandwidth": assumed(f"{generation.nic_gbits} Gb/s", reason),
+            "rails": assumed(len(dump.gpus), reason),
+        }
+    if not all(nic.is_direct for nic in nics):
+        notes.append("the NICs have gdr 0, so messages may pass through host memory, which is not modelled.")
+    for slot, group in itertools.groupby(nics, lambda nic: nic.slot):
+        ports = list(group)
+        if slot and slot.bandwidth and slot.bandwidth < sum(port.megabits for port in ports) * 1e6 / 8:
+            notes.append(
+                f"{_named(ports)}: the card's PCIe link carries only {slot.bandwidth * 8e-9:g} Gb/s. If the "
+                "dump is right about that, lower node.bandwidth."
+            )
+            break
+    level: dict[str, Any] = {
+        "bandwidth": read(f"{nics[0].megabits / 1000:g} Gb/s", "the speed of a data NIC"),
+        "rails": read(len(nics), shortened(nic.name for nic in nics)),
+    }
+    return level | ({"in_network": read("true", "coll, for SHARP")} if all(n.reduces for n in nics) else {})
+
+
+def _data_nics(dump: Dump, notes: list[str]) -> list[DumpedNic]:
+    """The fastest of those that are nearest to the GPUs, as NCCL prefers them."""
+    nics, branches = dump.nics, {gpu.slot.branch for gpu in dump.gpus}
+
+    def keep(is_kept: Callable[[DumpedNic], bool], reason: str) -> list[DumpedNic]:
+        if left_out := [nic for nic in nics if not is_kept(nic)]:
+            notes.append(f"left out, {reason}: {_named(left_out)}.")
+        return [nic for nic in nics if is_kept(nic)]
+
+    def is_near(nic: DumpedNic) -> bool:
+        return nic.slot is not None and nic.slot.branch in branches
+
+    nics = keep(lambda nic: nic.is_direct or nic.megabits > _MANAGEMENT_MEGABITS, "as management NICs")
+    if any(map(is_near, nics)):
+        nics = keep(is_near, "as sharing no PCI switch with a GPU")
+    fastest = max((nic.megabits for nic in nics), default=0)
+    return keep(lambda nic: nic.megabits == fastest, "as slower than the data NICs")
+
+
+def _named(nics: list[DumpedNic]) -> str:
+    return shortened(f"{excerpt(nic.name)} ({nic.megabits / 1000:g} Gb/s)" for nic in nics)

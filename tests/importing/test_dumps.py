@@ -1,0 +1,151 @@
+"""Machines from NCCL's topology dumps. The small ones here are made up."""
+
+import pytest
+
+import costmodel
+from costmodel import InputError, import_machine
+
+PCIE = 'link_speed="16.0 GT/s PCIe" link_width="16"'
+
+
+def gpu(number, links, kind='sm="90"'):
+    rows = "".join(
+        f'<nvlink target="{bus}" count="{count}" tclass="{"0x068000" if bus == "s" else "0x030200"}"/>'
+        for bus, count in links.items()
+    )
+    return f'<pci busid="{number}" {PCIE}><gpu dev="{number}" {kind}>{rows}</gpu></pci>\n'
+
+
+def nic(name, gbps=200, more='gdr="1"'):
+    return f'<pci busid="{name}" {PCIE}><nic><net name="{name}" speed="{gbps}000" {more}/></nic></pci>\n'
+
+
+def branch(*devices):
+    return f"<pci>{''.join(devices)}</pci>"
+
+
+SWITCHED = [gpu(k, {"s": 18}) for k in range(2)]
+
+
+@pytest.fixture
+def imported(tmp_path):
+    def read(*devices, nodes=2, text=None):
+        (tmp_path / "topo.xml").write_text(text or f"<system>\n<cpu>\n{''.join(devices)}</cpu></system>")
+        return import_machine(tmp_path / "topo.xml", nodes)
+
+    return read
+
+
+def seconds(machine, a, b):
+    study = {"collective": "broadcast", "algorithm": "chain", "members": [[a, b]], "size": 1e12}
+    return costmodel.sweep({"machine": {"levels": machine.document["levels"]}, **study}).time_s[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "gpus", "topology", "nvlink", "nics", "gbps", "generation"),
+    [
+        ("dgx_a100", 8, "switch", 300, 8, 200, "ampere"),
+        ("gcp_a3", 8, "switch", 450, 4, 200, "hopper"),
+        ("perlmutter_a100", 4, "full", 100, 4, 200, "ampere"),
+        ("hgx_h200", 8, "switch", 450, 8, 400, "hopper"),
+        ("modal_b200", 8, "switch", 900, 8, 400, "blackwell"),
+    ],
+)
+def test_real_dumps(samples, name, gpus, topology, nvlink, nics, gbps, generation):
+    found = import_machine(samples / "topology" / f"{name}.dump.xml", nodes=3)
+    machine = found.machine
+    assert (machine.n_ranks, machine.document["levels"][0]["topology"]) == (3 * gpus, topology)
+    figures = [machine[key] for key in ("gpu.bandwidth", "node.rails", "node.bandwidth")]
+    assert figures == [nvlink * 1e9, nics, gbps * 1e9 / 8] and machine.library.gpu == generation
+    assert any("no data NIC" in note for note in found.notes) == (name == "hgx_h200")
+
+
+@pytest.mark.parametrize("name", ["aws_p5", "azure_ndv5"])
+def test_a_vendors_skeleton_says_how_to_get_a_dump(samples, name):
+    with pytest.raises(InputError, match=r"PCI skeleton.* NCCL_TOPO_DUMP_FILE"):
+        import_machine(samples / "topology" / f"{name}.input.xml")
+
+
+@pytest.mark.parametrize(
+    ("devices", "rails", "note"),
+    [
+        (
+            [*SWITCHED, nic("a"), nic("b"), nic("a"), nic("eth0", 10, "")],
+            2,
+            "management NICs: eth0 (10 Gb/s)",
+        ),
+        ([*SWITCHED, nic("a"), nic("b", 100), nic("c", 100)], 1, "slower than the data NICs: b"),
+        ([branch(*SWITCHED, nic("a")), nic("b"), nic("c", 400)], 1, "no PCI switch with a GPU: b"),
+        ([branch(*SWITCHED, nic("eth0", 1, "")), nic("a"), nic("b"), nic("c")], 3, "eth0"),
+        ([*SWITCHED, nic("a", 100), nic("b", 100), nic("a+b"), nic("c", more="")], 2, "gdr 0"),
+    ],
+)
+def test_only_data_nics_count(imported, devices, rails, note):
+    found = imported(*devices)
+    assert (found.machine["node.rails"], found.machine["node.bandwidth"]) == (rails, 25e9)
+    assert note in found.notes[0]
+
+
+def test_missing_nics_are_marked_as_assumed(imported):
+    found = imported(*SWITCHED, nic("eth0", 10, ""))
+    assert found.text.count("# assumed: the dump has no data NIC") == 2 and found.machine["node.rails"] == 2
+
+
+def test_a_nic_faster_than_its_slot_is_named_and_sharp_is_read(imported):
+    found = imported(*SWITCHED, nic("a", 400, 'gdr="1" coll="1"'))
+    assert "PCIe link carries only 256 Gb/s" in found.notes[0] and found.machine.levels[1].in_network
+
+
+def test_uneven_links_are_kept(imported):
+    counts = {(0, 1): 2, (1, 2): 1, (2, 3): 2, (0, 3): 1}
+    links = [{a + b - k: n for (a, b), n in counts.items() if k in (a, b)} for k in range(4)]
+    mesh = imported(*(gpu(k, links[k], 'sm="70"') for k in (3, 1, 0, 2))).machine
+    assert [seconds(mesh, 0, other) for other in (1, 3)] == pytest.approx([1000 / 50, 1000 / 25])
+    hurt = imported(*SWITCHED, gpu(2, {"s": 16})).machine
+    assert [seconds(hurt, 0, other) for other in (1, 2)] == pytest.approx([1000 / 450, 1000 / 400])
+
+
+def test_gpus_that_nvlink_does_not_join_use_pcie(imported):
+    found = imported(*(gpu(k, {k ^ 1: 12, 9: 1}) for k in range(4)))
+    assert found.machine["gpu.bandwidth"] == 32e9
+    assert "1 GPU that the dump leaves out" in found.notes[0] and "one PCIe switch" in found.notes[1]
+
+
+def test_rccls_dump(imported):
+    gpus = (gpu(k, {j: 1 for j in range(3) if j != k}, 'sm="304" gcn="gfx942"') for k in range(3))
+    machine = imported(*(text.replace("nvlink", "xgmi") for text in gpus)).machine
+    assert (machine.library.name, machine["gpu.bandwidth"]) == ("rccl", 64e9)
+
+
+def test_hosts_that_nvlink_joins_are_one_node(imported):
+    gpus = "".join(SWITCHED).replace("</gpu>", '<c2c bw="45000" count="5"/></gpu>')
+    hosts = "".join(f'<cpu host_hash="{k}">{gpus}{nic("a")}</cpu>' for k in range(3))
+    machine = imported(text=f"<system>{hosts}</system>", nodes=None).machine
+    assert (machine.n_ranks, machine["node.rails"], machine["host.bandwidth"]) == (6, 3, 225e9)
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"text": "<system><cpu>\n<pci/></cpu></system>"}, "PCI skeleton"),
+        ({"text": "<graphs/>"}, "topo.xml:1: a topology dump starts with <system>"),
+        ({"text": "<system>\n<cpu>"}, "topo.xml:2: not valid XML"),
+        ({"text": '<!DOCTYPE a [<!ENTITY b "c">]><system/>'}, "entities"),
+        ({"text": "<system>" + "<pci>" * 60}, "nested more than 50"),
+        ({"text": "\tGPU0\tGPU1\nGPU0\t X \tNV18\n"}, "nvidia-smi, which has no speeds"),
+        (
+            {"text": f"<system>{gpu(0, {'s': 'many'})}</system>"},
+            'topo.xml:1: the count of <nvlink> is "many"',
+        ),
+        ({"text": f"<system>{gpu(0, {}, '')}</system>"}, "<gpu> has no sm"),
+        ({"text": f"<system>{SWITCHED[0] * 2}</system>"}, "topo.xml:2: .* a busid of its own"),
+        (
+            {"text": f"<system>{''.join(SWITCHED).replace('90', '80', 1)}</system>"},
+            "topo.xml:2: .* another kind",
+        ),
+        ({"nodes": 0}, "nodes is 0"),
+    ],
+)
+def test_bad_dumps_are_refused(imported, given, cause):
+    with pytest.raises(InputError, match=cause):
+        imported(*SWITCHED, **given)
