@@ -11,6 +11,7 @@ MODULES = (
     "scale",
     "growth",
     "programs",
+    "networks",
     "streaming",
     "refusals",
     "accuracy",

@@ -70,7 +70,6 @@ def assert_walks(net, src, dst, routes):
 
 
 @given(networks())
-@settings(max_examples=80)
 def test_routes_walk_the_listed_links(net):
     src, dst = all_pairs(net)
     routes, listed = net.routes(src, dst), net.wiring().link
@@ -81,7 +80,6 @@ def test_routes_walk_the_listed_links(net):
 
 
 @given(networks(failures=True))
-@settings(max_examples=80)
 def test_routes_go_round_failures_unless_no_way_is_left(net):
     src, dst = all_pairs(net)
     reached = np.isfinite(hops_between(net.wiring(), slice(None))[src, dst])
@@ -95,7 +93,7 @@ def test_routes_go_round_failures_unless_no_way_is_left(net):
 
 
 @given(networks(), st.booleans())
-@settings(max_examples=150)
+@settings(max_examples=3 * settings.default.max_examples)
 def test_a_symmetry_maps_routes_onto_routes(net, swapping):
     src, dst = all_pairs(net)
     routes = net.routes(src, dst)
@@ -130,6 +128,13 @@ def test_which_axes_are_symmetric(topology, shifts, swaps):
         shifts,
         swaps,
     ]
+
+
+def test_a_failed_link_leaves_no_symmetry_on_any_level():
+    """Its detours may cross the other levels."""
+    broken = FatTree((4, 2), (NamedLink(0, SWITCH, 1, True),))
+    net = Network(("gpu", "node", "rack"), (TOPOLOGIES["switch"]((2,)), broken, FatTree((2, 2))), (1, 2, 16))
+    assert not any(net.shifts + net.swaps)
 
 
 @pytest.mark.parametrize(("rails", "symmetric"), [(8, True), (32, True), (1, True), (4, False), (3, False)])

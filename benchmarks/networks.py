@@ -1,0 +1,56 @@
+"""How well a graph's routes are spread, and what tiers and failures add to the work of routing."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import costmodel
+from benchmarks.timing import Row, medians
+from schedules.network import TOPOLOGIES
+
+FIGURES = {"bandwidth": 50e9, "latency": 5e-7}
+FAILED = [{"from": 5, "to": "switch", "rail": 3, "failed": True}]
+CLUSTERS = {
+    "three tiers": {"topology": "fat_tree", "shape": "32x16x4"},
+    "three tiers and a shared spine": {"topology": "fat_tree", "shape": "32x16x4", "spine": "shared"},
+    "a dragonfly": {"topology": "dragonfly", "shape": "8x16x16"},
+    "three tiers and a failed NIC": {"topology": "fat_tree", "shape": "32x16x4", "links": FAILED},
+}
+
+
+def all_to_all(**level: Any) -> float:
+    machine = {"levels": [{"name": "net", **FIGURES, **level}]}
+    study = {"machine": machine, "collective": "all_to_all", "algorithm": "direct", "size": 2**30}
+    return costmodel.sweep(study).time_s[0]
+
+
+def graph_against_mesh(names: np.ndarray) -> float:
+    mesh = TOPOLOGIES["mesh"]((6, 6))
+    ends = zip(*mesh.ends(mesh.links()), strict=True)
+    links = [{"from": int(names[a]), "to": int(names[b])} for a, b in ends if a < b]
+    return all_to_all(topology="graph", shape=36, links=links) / all_to_all(topology="mesh", shape="6x6")
+
+
+def routing(**node: Any) -> partial[object]:
+    """Each of 16,384 ranks sends to 16 others."""
+    gpu = {"name": "gpu", "topology": "switch", "shape": 8, **FIGURES}
+    network = costmodel.load_machine({"levels": [gpu, {"name": "node", **FIGURES, **node}]}).network
+    src = np.arange(network.n_ranks).repeat(16)
+    return partial(network.routes, src, np.random.default_rng(0).permutation(src))
+
+
+def measure() -> list[Row]:
+    in_order, shuffled = map(graph_against_mesh, (np.arange(36), np.random.default_rng(0).permutation(36)))
+    rows = [
+        ("all-to-all on a 6x6 mesh as a graph, over the mesh", f"{in_order:.2f}", "1.05", in_order <= 1.05),
+        ("the same, with its members shuffled", f"{shuffled:.2f}", "none", True),
+    ]
+    plain, *others = medians(
+        routing(topology="switch", shape=2048), *(routing(**node) for node in CLUSTERS.values()), repeats=3
+    )
+    for name, seconds in zip(CLUSTERS, others, strict=True):
+        rows.append((f"time to route with {name}, over one switch", f"{seconds / plain:.1f}", "none", True))
+    return rows
