@@ -95,6 +95,9 @@ REFUSALS = {
         ("optimize", "study.yaml"),
     ),
     "samples": Refusal(lambda: _axes(2, 2000) + "uncertain: {gpu.latency: 30%}\n", "1,000,000,000"),
+    "links crossed": Refusal(
+        lambda: _on("topology: line, shape: 1000000", algorithm="recursive_doubling"), "100,000,000"
+    ),
     "links round a failure": Refusal(
         lambda: (
             _on("topology: torus, shape: 128x128x256, links: [{from: 0, to: 1, failed: true}]") + "ranks: 4\n"
@@ -107,7 +110,17 @@ REFUSALS = {
         ("verify", "a.py:write", "--collective", "all_reduce"),
         file="a.py",
     ),
-    "steps": Refusal(lambda: _on("topology: switch, shape: 100000", algorithm="direct"), "100,000,000"),
+    "pieces to verify": Refusal(
+        str, "20,000,000", ("verify", "ring", "--collective", "all_reduce", "--ranks", "4096")
+    ),
+    "steps": Refusal(
+        str, "100,000,000", ("verify", "ring", "--collective", "all_reduce", "--ranks", "10000")
+    ),
+    "steps for the event engine": Refusal(
+        lambda: _on("topology: switch, shape: 2048"),
+        "5,000,000",
+        ("sweep", "study.yaml", "--engine", "event"),
+    ),
 }
 
 

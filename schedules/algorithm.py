@@ -10,6 +10,7 @@ from schedules.arrays import Ints
 from schedules.collectives import Request
 from schedules.errors import NotApplicable
 from schedules.steps.builder import Builder
+from schedules.steps.pieces import check_pieces
 from schedules.steps.schedule import Schedule
 from schedules.steps.table import StepTable, check_steps
 
@@ -55,7 +56,8 @@ class Algorithm:
         With `follow_data` it also records the pieces that each step touches, for the verifier.
         """
         self.check(request)
-        check_steps(2 * self.count_messages(request))
+        check_steps(steps := 2 * self.count_messages(request))
+        check_pieces(steps * follow_data)  # Each names one or more.
         return self._written(request, follow_data).finish()
 
     def outline(self, request: Request) -> StepTable:

@@ -18,6 +18,7 @@ from schedules.collectives import COLLECTIVES, Request
 from schedules.errors import InputError, NotApplicable
 from schedules.limits import MAX_CHUNKS
 from schedules.network.groups import by_shape
+from schedules.steps.long_routes import routes_on
 from schedules.steps.placing import Frame, Placement
 
 
@@ -58,7 +59,10 @@ class Call:
 
     def outline(self, algorithm: Algorithm, frame: Frame) -> Placement:
         self.check(algorithm)
-        built = [(algorithm.outline(request), members) for request, members in self.groups.items()]
+        built = []
+        for request, members in self.groups.items():
+            with routes_on(self.machine.network, members):
+                built.append((algorithm.outline(request), members))
         for request, (steps, _) in zip(self.groups, built, strict=True):
             if not algorithm.teams:  # A user's algorithm shows its in-network steps only once it is written.
                 self._check_switches(request, list(steps.teams.values()))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any, cast
 
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from costmodel.inputs.expressions import Scope
 from costmodel.inputs.fields import read_choice
+from costmodel.inputs.limits import MAX_EVALUATED_POINTS
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import read_quantity
 from costmodel.jobs.caveats import warn_of
@@ -28,6 +30,8 @@ from costmodel.studies.work import WORK_NUMBERS
 from schedules.errors import InputError, suggest
 
 DEFAULT_SIZE = 2**20
+_RACED_AT_ONCE = 2**24
+_ARRAYS_OF_DETAIL = 16  # About as many arrays of the points as a breakdown holds.
 TIME = "time_s"
 _NOT_FOR_A_MODEL = ("sweep", "points", "samples", "metrics", "constraints", "columns")
 
@@ -127,12 +131,11 @@ class Model:
         points = self._points(point)
         if (result := self._result(of)) != TIME:
             return self._extras.values(result, points)[()]
-        time = self._only.time(points) if self._only else self._choice.fastest(points.values)[0]
-        return time[()]
+        return (self._only.time(points) if self._only else self._fastest(points.values, points.shape))[()]
 
     def error_estimate(self, point: Mapping[str, ArrayLike] | None = None) -> Any:
         """The relative error to expect of `evaluate`, which is 0 where that is exact."""
-        priced, _ = self._choice.price(self._points(point).values, Detail.BOTTLENECK)
+        priced, _ = self._choice.price(self._points(point, _ARRAYS_OF_DETAIL).values, Detail.BOTTLENECK)
         return (priced.error_estimate + np.zeros(priced.time.shape))[()]
 
     def gradient(self, point: Mapping[str, ArrayLike] | None = None, of: str = TIME) -> dict[str, Any]:
@@ -141,7 +144,9 @@ class Model:
         It ignores the rounding of pieces, follows one longest path at a tie, and is NaN where infeasible.
         """
         point = self.defaults if point is None else point
-        points = self._points(point)
+        points = self._points(
+            point, len(point.keys()) * (1 if self._only else 4) if hasattr(point, "keys") else 1
+        )
         if (result := self._result(of)) != TIME:
             slopes = self._extras.gradient(result, points)
         elif self._only:
@@ -162,7 +167,7 @@ class Model:
 
     def breakdown(self, point: Mapping[str, ArrayLike] | None = None) -> dict[str, Any]:
         """The seconds of the longest path that go to each level, memory and so on. They sum to the time."""
-        priced, _ = self._choice.price(self._points(point).values, Detail.BREAKDOWN)
+        priced, _ = self._choice.price(self._points(point, _ARRAYS_OF_DETAIL).values, Detail.BREAKDOWN)
         return {part: share[()] for part, share in (priced.parts or {}).items()}
 
     def __repr__(self) -> str:
@@ -173,7 +178,19 @@ class Model:
     def _result(self, of: str) -> str:
         return of if of == TIME else read_choice(of, "of", self.results)
 
-    def _points(self, point: Mapping[str, ArrayLike] | None) -> Points:
+    def _fastest(self, values: Mapping[str, np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+        """A race among jobs holds several arrays of the points, so a large one is run in slices."""
+        if (size := math.prod(shape)) <= _RACED_AT_ONCE:
+            return self._choice.fastest(values)[0]
+        time, axis = np.empty(shape), int(np.argmax(shape)) - len(shape)
+        step = max(1, shape[axis] * _RACED_AT_ONCE // size)
+        for start in range(0, shape[axis], step):
+            at = (..., slice(start, start + step), *[slice(None)] * ~axis)
+            own = {k: v[at] if v.ndim >= -axis and v.shape[axis] > 1 else v for k, v in values.items()}
+            time[at] = self._fastest(own, time[at].shape)
+        return time
+
+    def _points(self, point: Mapping[str, ArrayLike] | None, n_arrays: int = 1) -> Points:
         if point is not None and not hasattr(point, "keys"):
             raise InputError('a point is a mapping from settings to values, such as {"size": sizes}.')
         values: dict[str, np.ndarray] = {}
@@ -189,7 +206,13 @@ class Model:
             values[name] = array
         for name in () if self._only or self._models else values:
             self._ranges[name].check(values[name], name)
-        return Points(values)
+        points = Points(values)
+        if points.size * n_arrays > MAX_EVALUATED_POINTS:
+            raise InputError(
+                f"the arrays make {points.size:,} points, and this call takes "
+                f"{MAX_EVALUATED_POINTS // n_arrays:,}. Evaluate them in parts."
+            )
+        return points
 
     def _name(self, written: object) -> str:
         name = self._key(written)

@@ -53,6 +53,10 @@ class CompiledEngine:
                 job, _kept(self._jobs, (structure_of(job), job.most_steps), lambda: self._composed(job))
             )
 
+    def forget(self) -> None:
+        """Free what it has compiled."""
+        self._jobs, self._parts = {}, {}
+
     def least(self, job: Job) -> Callable[[Mapping[str, Any]], np.ndarray] | None:
         """A lower bound on the times of a collective, if it is large enough to be worth sparing a compile."""
         if _is_program(job) or structure_of(job) in self._parts:

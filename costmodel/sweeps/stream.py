@@ -15,7 +15,6 @@ from costmodel.inputs.expressions import Expr, name
 from costmodel.inputs.fields import read_whole
 from costmodel.jobs.activity import doing
 from costmodel.jobs.caveats import warn_of
-from costmodel.model.engine import CompiledEngine
 from costmodel.studies.uncertainty import Uncertainty, read_uncertainty
 from costmodel.sweeps.frames import Table, TableBlock, check_rows, joined
 from costmodel.sweeps.grid import BLOCK_POINTS, Box, Boxes
@@ -77,9 +76,14 @@ class Stream:
         step = max(n_points // _STEPS, _LEAST_STEP) if is_one and self.progress else n_points
         return Boxes(self.study.shape, min(self.block_size, step))
 
+    @property
+    def _is_compiled(self) -> bool:
+        from costmodel.model.engine import CompiledEngine
+
+        return isinstance(self.sweeper.engine, CompiledEngine)
+
     def can_sample(self, n_designs: int) -> bool:
-        is_model = isinstance(self.sweeper.engine, CompiledEngine)
-        return bool(self.uncertainty and is_model and self.uncertainty.allows(n_designs))
+        return bool(self.uncertainty and self._is_compiled and self.uncertainty.allows(n_designs))
 
     def sample(self, rows: Ints | None = None, needed_for: Sequence[Expr] | None = None) -> None:
         """Work out the columns of `uncertain`, with all rows or only these as rivals. Blocks then have them.
@@ -93,7 +97,7 @@ class Stream:
             formula.expr for formula in (*study.metrics.values(), *study.constraints, *(study.columns or ()))
         ]
         needed = study.sampled_in([*own, *(needed_for or ())])
-        if not isinstance(self.sweeper.engine, CompiledEngine):
+        if not self._is_compiled:
             if needed:
                 raise InputError(
                     f"only the model samples uncertain figures, so this engine has no {needed[0]}."

@@ -12,7 +12,6 @@ from costmodel.jobs.activity import doing
 from costmodel.jobs.caveats import Caveat, size_caveats
 from costmodel.jobs.choice import Choice
 from costmodel.jobs.job import Detail, Engine
-from costmodel.model.engine import open_engine
 from costmodel.programs.structures import Key, Structures
 from costmodel.studies import Study
 from costmodel.studies.axes import Column, Numbers
@@ -24,6 +23,7 @@ from costmodel.sweeps.pricing import Pricing, Results
 from schedules.arrays import Floats, Ints
 from schedules.errors import located
 
+_MOST_COMPILED = 2048  # Structures held at once. Past that all are let go, and compiled again if needed.
 Progress = Callable[[int], None]  # Told how many more points are done.
 
 
@@ -44,27 +44,34 @@ class Sweeper:
     """Making one checks every design. Each is compiled when a point first needs it."""
 
     def __init__(self, study: Study, engine: Engine | str | None = None, breakdown: bool = False) -> None:
-        self.study, self.engine, self.breakdown = study, open_engine(engine), breakdown
-        self.structures = Structures(study)
+        self.study, self.breakdown, self.structures = study, breakdown, Structures(study)
         self.layout = standard_layout(study, self.structures.designs.values())
         self._pricings: dict[Key, Pricing] = {}
+        self._earlier_caveats: dict[Caveat, None] = {}  # Of the pricings that were let go.
         self._size_caveats: dict[Caveat, None] = {}
+
+        from costmodel.model.engine import open_engine  # Slow to load, so a study is refused before it.
+
+        self.engine = open_engine(engine)
 
     @property
     def caveats(self) -> tuple[Caveat, ...]:
         """Those of the designs compiled, and of the points priced, so far."""
-        compiled = dict.fromkeys(caveat for each in self._pricings.values() for caveat in each.choice.caveats)
-        return (*compiled, *sorted(self._size_caveats))
+        kept = [caveat for each in list(self._pricings.values()) for caveat in each.choice.caveats]
+        return tuple(dict.fromkeys([*self._earlier_caveats, *kept, *sorted(self._size_caveats)]))
 
     def choice(self, key: Key) -> Choice:
         return self.pricing(key).choice
 
     def pricing(self, key: Key) -> Pricing:
-        if key not in self._pricings:
+        if (pricing := self._pricings.get(key)) is None:
+            if len(self._pricings) >= _MOST_COMPILED:
+                self._earlier_caveats, self._pricings = dict.fromkeys(self.caveats), {}
+                getattr(self.engine, "forget", lambda: None)()
             with doing("compiling", self.structures.name(key)):
                 choice = Choice(self.structures.designs[key], self.engine)
-            self._pricings[key] = Pricing(self.study, choice)
-        return self._pricings[key]
+            pricing = self._pricings[key] = Pricing(self.study, choice)
+        return pricing
 
     def price(self, key: Key, values: Mapping[str, Any], detail: Detail = Detail.TIME) -> Results:
         """Every result of one structure at any values of its numeric settings and variables."""

@@ -261,9 +261,9 @@ class Network:
         )
 
 
-def check_hops(hops: int) -> None:
+def check_hops(hops: int, at_least: bool = False) -> None:
     if hops > MAX_HOPS:
         raise TooLarge(
-            f"its routes cross {hops:,} links, and the limit is {MAX_HOPS:,}. "
+            f"its routes cross {'at least ' * at_least}{hops:,} links, and the limit is {MAX_HOPS:,}. "
             "Use an algorithm that talks to neighbours, such as hierarchical."
         )

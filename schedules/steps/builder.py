@@ -13,6 +13,7 @@ from schedules.collectives import COLLECTIVES, Request
 from schedules.errors import InputError
 from schedules.limits import MAX_LANES
 from schedules.site import GroupLinks
+from schedules.steps.long_routes import check_routes
 from schedules.steps.pieces import PieceLog, Pieces, Span, count_of, integers, named, whole
 from schedules.steps.schedule import SIZE, Data, Kind, Schedule
 from schedules.steps.table import StepTable
@@ -343,6 +344,8 @@ class Builder:
         are_turns = self._table.turns.of(rank) is not None and self._table.turns.of(peer) is not None
         if rank[0] == peer[0] if are_turns else (rank == peer).any():
             raise InputError(f"rank {rank[rank == peer][0]} has a message to itself. Use copy() or reduce().")
+        if not are_turns:  # Looking at each of a long ring's rounds would cost more than writing them.
+            check_routes(rank, peer)
         return rank, peer
 
 

@@ -65,6 +65,14 @@ def whole(value: Any, what: str, least: int, most: int) -> int:
     return int(value)
 
 
+def check_pieces(count: float) -> None:
+    if count > MAX_TRACKED_PIECES:
+        raise TooLarge(
+            f"its steps name more than {MAX_TRACKED_PIECES:,} pieces, the most that can be verified. "
+            "Use fewer ranks or chunks."
+        )
+
+
 class PieceLog:
     """The pieces that each step reads and writes, listed one by one."""
 
@@ -89,11 +97,7 @@ class PieceLog:
             return Ragged(np.zeros(n + 1, np.int64), np.zeros(0, np.int64))
         lengths = np.full(n, count_of(pieces))
         self._total += lengths.sum(dtype=float)
-        if self._total > MAX_TRACKED_PIECES:
-            raise TooLarge(
-                f"its steps name more than {MAX_TRACKED_PIECES:,} pieces, the most that can be verified. "
-                "Use fewer ranks or chunks."
-            )
+        check_pieces(self._total)
         if isinstance(pieces, Span):
             step, k = count_up(lengths)
             start, stride = (np.full(n, part)[step] for part in (pieces.start, pieces.stride))

@@ -7,6 +7,7 @@ import pytest
 
 import costmodel
 from costmodel import InputError
+from costmodel.model import compiling
 
 LRAB = {"collective": "all_reduce", "algorithm": "lrab", "over": ["cube", "sip"]}
 
@@ -171,3 +172,18 @@ def test_threads_forks_and_pickles_agree(settings):
     child.join()
     for times in found:
         np.testing.assert_array_equal(times, _times(costmodel.compile("sip6", settings)))
+
+
+def test_a_large_race_is_run_in_slices(monkeypatch):
+    model = costmodel.compile("nvlink8", collective="broadcast", ranks=4)
+    point = {"size": np.geomspace(1, 1e9, 7)[:, None], "gpu.latency": np.geomspace(1e-8, 1e-5, 5)}
+    whole = model.evaluate(point)
+    monkeypatch.setattr(compiling, "_RACED_AT_ONCE", 3)
+    np.testing.assert_array_equal(model.evaluate(point), whole)
+
+
+def test_a_call_that_would_not_fit_in_memory_is_refused():
+    model = costmodel.compile("nvlink8", collective="all_reduce", algorithm="ring")
+    for call, side in ((model.evaluate, 2**15), (model.gradient, 2**15 - 1), (model.breakdown, 2**13)):
+        with pytest.raises(InputError, match="in parts"):
+            call({"size": np.ones((side + 1, 1)), "gpu.latency": np.ones(side)})

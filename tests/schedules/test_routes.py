@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -9,10 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.sparse import csgraph, csr_matrix
 
+from costmodel import load_machine
 from schedules import NotApplicable
 from schedules.errors import TooLarge
 from schedules.network import FREE, SWITCH, TOPOLOGIES, NamedLink, Network
 from schedules.network.switched import FatTree, Switched
+from schedules.steps.long_routes import check_routes, routes_on
 
 N_AXES = {"fat_tree": (2, 3), "dragonfly": (3,), "torus": (1, 2, 3), "mesh": (1, 2)}
 
@@ -167,3 +170,13 @@ def test_long_routes_are_refused_before_they_are_built():
     net = Network(("a",), (TOPOLOGIES["line"]((10**6,)),), (1,))
     with pytest.raises(TooLarge, match="cross 999,999,000 links"):
         net.routes(np.zeros(1000, int), np.full(1000, 999_999))
+
+
+@pytest.mark.parametrize(("topology", "is_refused"), [("line", True), ("ring", False)])
+def test_long_routes_are_refused_as_they_are_written_unless_they_fold(topology, is_refused):
+    level = {"name": "a", "topology": topology, "shape": 2**16, "bandwidth": 1e9, "latency": 0}
+    net, ranks = load_machine({"levels": [level]}).network, np.arange(2**16)
+    refused = pytest.raises(TooLarge, match="at least") if is_refused else nullcontext()
+    with routes_on(net, ranks[None]), refused:
+        check_routes(ranks, ranks ^ 1)
+        check_routes(ranks, (ranks + 2**12) % 2**16)

@@ -10,7 +10,9 @@ import costmodel
 import schedules
 import schedules.algorithms
 from costmodel import Communicator, InputError
+from costmodel.model.engine import CompiledEngine
 from costmodel.programs import structures
+from costmodel.sweeps import sweeper
 from validation import simulate
 from validation.points import design_of
 
@@ -276,3 +278,10 @@ def test_split_groups_sum_their_own_members_on_real_buffers(colors, sums):
 def test_designs_that_are_not_kept_are_made_again(study, full, same, monkeypatch):
     monkeypatch.setattr(structures, "_MOST_KEPT", 1)
     same(costmodel.sweep(study), full)
+
+
+def test_structures_that_are_let_go_are_compiled_again(study, full, same, monkeypatch):
+    monkeypatch.setattr(sweeper, "_MOST_COMPILED", 1)
+    engine = CompiledEngine()
+    same(costmodel.sweep(study, engine=engine), full)
+    assert engine.n_compiled == 1
