@@ -14,7 +14,7 @@ from costmodel.jobs.job import Engine
 from costmodel.search.candidates import ListedGrid
 from costmodel.search.fronts import spread
 from costmodel.search.problem import Designs, Problem
-from costmodel.search.second_opinion import MAX_STEPS, with_second_opinion
+from costmodel.search.second_opinion import MAX_STEPS, with_exact_times, with_second_opinion
 from costmodel.search.variables import spacing_of, variable_of
 from costmodel.studies import StudySource
 from costmodel.studies.uncertainty import read_uncertainty
@@ -51,9 +51,9 @@ def optimize(
     """The `top` designs of each workload, best first, or with several objectives the Pareto front.
 
     Every structure and listed value is tried, and ranges are searched. `per` names the axes whose values are
-    workloads, which do not compete; by default, those such as `size`. Contended designs are run again on the
-    engine `check_with`, such as `validation.EventEngine`, up to `max_steps` steps in all. Raises
-    `NothingFeasible`.
+    workloads, which do not compete; by default, those such as `size`. Estimated times are checked with the
+    exact engine. Contended designs are also run on the engine `check_with`, such as `validation.EventEngine`,
+    up to `max_steps` steps in all; with 0, nothing is checked. Raises `NothingFeasible`.
     """
     return Optimization(study, overrides, per).run(top, seed, check_with, max_steps, progress)
 
@@ -114,6 +114,7 @@ class Optimization:
                 [own[spread(found.scores[own], count)] for own in by_workload(found.workloads)]
             )
         table = table.iloc[kept]
+        table = with_exact_times(sweeper, table, max_steps) if max_steps else table
         if check_with is not None:
             winners_first = np.argsort(found.places[kept], kind="stable")
             table = with_second_opinion(sweeper, table, winners_first, check_with, max_steps)

@@ -130,6 +130,7 @@ RESULTS = (
         needs=("uncertain", "constraints"),
         stage="sampled",
     ),
+    Result("exact_time_s", "in optimize, the exact engine's time", TIME, False, stage="checked"),
     Result("event_time_s", "in optimize, the event engine's time", TIME, False, stage="checked"),
     Result("event_note", "why that was not simulated", "text", False, stage="checked"),
 )

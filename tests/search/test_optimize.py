@@ -168,3 +168,13 @@ def test_too_many_searches_are_refused(split):
     sweep = {"a.bandwidth": LOG, "b.bandwidth": {"from": 1e9, "to": 1e11, "step": 1e6}}
     with pytest.raises(InputError, match="each with a search of its own"):
         optimize(split(sweep=sweep))
+
+
+def test_estimated_winners_are_checked_with_the_exact_engine():
+    found = optimize(CONTENDED).set_index("algorithm")
+    truth = costmodel.sweep(CONTENDED, engine=EventEngine).set_index("algorithm")
+    assert found["error_estimate"].max() > 0
+    assert found["exact_time_s"].to_dict() == pytest.approx(truth["time_s"].to_dict(), rel=1e-6)
+    assert optimize(CONTENDED, max_steps=1).query("error_estimate > 0")["exact_time_s"].isna().all()
+    assert "exact_time_s" not in optimize(CONTENDED, max_steps=0)
+    assert "exact_time_s" not in optimize(SHAPES)

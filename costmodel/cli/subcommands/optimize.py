@@ -107,6 +107,17 @@ def _summary(table: pd.DataFrame, study: Study) -> Iterator[str]:
         )
         each = f" for each {' and '.join(per)}" * bool(per)
         yield f"{study.name}: {what}{each}, {len(table):,} design{'s' * (len(table) != 1)}"
+    if "exact_time_s" in table and "time_s" in table and "exact_time_s" not in study.own:
+        errors = (table["time_s"] / table["exact_time_s"] - 1).abs().dropna()
+        if len(errors):
+            yield f"on {len(errors):,} checked, the model is within {errors.max():.2%} of the exact engine"
+        if (
+            is_one_winner
+            and objectives == ["time_s"]
+            and len(errors)
+            and (k := table["exact_time_s"].idxmin())
+        ):
+            yield f"by the exact engine, design {k + 1} of the table is the fastest"
     if "event_time_s" not in table:
         if "contended" in table and (count := int(table["contended"].sum())):
             yield f"{count:,} contended, with only the model's estimate. To simulate them, raise --max-steps."
@@ -122,4 +133,4 @@ def _summary(table: pd.DataFrame, study: Study) -> Iterator[str]:
             yield f"on {len(simulated):,} contended, the model is within {worst:.2%} of the event engine"
     if "event_note" in table:
         notes = table["event_note"][table["event_note"] != ""]
-        yield f"{len(notes):,} contended, with only the model's estimate: {notes.iloc[0]}. Raise --max-steps."
+        yield f"{len(notes):,} contended and not simulated: {notes.iloc[0]}. Raise --max-steps."
