@@ -15,6 +15,7 @@ from costmodel.comms.logs.records import ROOTED, LoggedCommunicator, Member
 from costmodel.comms.logs.workload import Price
 from costmodel.inputs.units import format_size, format_time
 from costmodel.outputs.escape import terminal_text
+from costmodel.outputs.readable import aligned
 from costmodel.outputs.wording import counted, shortened
 
 
@@ -238,7 +239,5 @@ def _table(
     title: str, header: str, rows: Iterator[Sequence[object]] | Sequence[Sequence[object]]
 ) -> list[str]:
     """Aligned lines, or none if there is no row. Lines never wrap, so that they can be searched."""
-    cells = [header.split(", "), *([str(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-    return [title, *lines] if len(cells) > 1 else []
+    cells = [header.split(", "), *rows]
+    return [title, *aligned(cells).splitlines()] if len(cells) > 1 else []
