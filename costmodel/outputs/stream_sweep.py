@@ -46,7 +46,7 @@ def stream_sweep(
     *,
     where: str | list[str] | None = None,
     breakdown: bool = False,
-    engine: Engine | None = None,
+    engine: Engine | str | None = None,
     scheduler: Any = None,
     threads: int | None = None,
     block_size: int = BLOCK_POINTS,
@@ -112,6 +112,8 @@ def _to_folder(stream: Stream, where: Expr | None, path: Path) -> Streamed:
         "release": release(),
         "uncertain": stream.uncertainty and digest((stream.uncertainty, objectives_of(study)[0])),
     }
+    if (mode := getattr(sweeper.engine, "mode", "model")) != "model":
+        identity["engine"] = mode
     run, n_structures = sweeper.structures.run_length, len(sweeper.structures.designs)
     if run * n_structures == study.n_points and n_structures <= _MOST_SMALL_PARTS:
         block_size = min(block_size, run)  # Each structure's rows are together, and end a part.

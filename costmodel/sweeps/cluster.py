@@ -226,3 +226,11 @@ class _OneAtATime:
     def __call__(self, job: Job) -> Pricer:
         with self._lock:
             return self.engine(job)
+
+    def least(self, job: Job) -> Any:
+        with self._lock:
+            return getattr(self.engine, "least", lambda _: None)(job)
+
+    def forget(self) -> None:
+        with self._lock:
+            getattr(self.engine, "forget", lambda: None)()

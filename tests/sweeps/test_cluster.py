@@ -15,6 +15,7 @@ from costmodel.outputs.stream_sweep import stream_sweep
 from costmodel.studies import load_study
 from costmodel.sweeps import cluster
 from costmodel.sweeps.sweep import reduce_sweep
+from tests.sweeps.test_every_column import STUDY as EVERY_COLUMN
 
 distributed = pytest.importorskip("distributed")
 
@@ -106,3 +107,8 @@ def test_without_dask_the_extra_is_named(study, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(InputError, match=r"collective-costmodel\[cluster\]"):
         reduce_sweep(study, top=1, scheduler="local")
+
+
+def test_every_column_is_the_local_one(client, same):
+    whole, where = costmodel.sweep(EVERY_COLUMN), "win_rate > 0 or not feasible"
+    same(costmodel.reduce_sweep(EVERY_COLUMN, where=where, scheduler=client), whole.query(where))

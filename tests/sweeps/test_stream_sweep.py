@@ -185,3 +185,11 @@ def test_a_folder_keeps_the_columns_that_it_was_started_with(study, full, same, 
         path.unlink()
     assert stream_sweep(study, tmp_path).resumed_points == 60
     same(pd.read_parquet(tmp_path), full.drop(columns="unconstrained_time_s"))
+
+
+def test_a_folder_of_another_compiled_engine_is_refused(tmp_path):
+    study = {"machine": "nvlink8", "collective": "all_reduce", "algorithm": "ring", "size": 4096}
+    costmodel.stream_sweep(study, tmp_path, engine="rough")
+    assert costmodel.stream_sweep(study, tmp_path, engine="rough").resumed_points == 1
+    with pytest.raises(InputError, match="another engine"):
+        costmodel.stream_sweep(study, tmp_path)
