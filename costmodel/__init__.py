@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from costmodel.calibration import Calibration, calibrate
     from costmodel.explanation import Explanation, explain
     from costmodel.explanation.reporting import report
+    from costmodel.export import Synthesized, synthesize
     from costmodel.importing import import_machine
     from costmodel.machines import load_machine
     from costmodel.measurements import read_measurements
@@ -23,14 +24,15 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Calibration", "Communicator", "Explanation", "InputError", "Model", "NothingFeasible", "Problem",
-    "calibrate", "compile", "explain", "import_machine", "load_machine", "optimize", "plot_sweep",
-    "read_measurements", "reduce_sweep", "report", "stream_sweep", "sweep",
+    "Synthesized", "calibrate", "compile", "explain", "import_machine", "load_machine", "optimize",
+    "plot_sweep", "read_measurements", "reduce_sweep", "report", "stream_sweep", "sweep", "synthesize",
 ]  # fmt: skip
 
 # Each name is imported when it is first used, so that `costmodel --help` starts at once.
 _HOMES = {
     "costmodel.calibration": ("Calibration", "calibrate"),
     "costmodel.explanation": ("Explanation", "explain"),
+    "costmodel.export": ("Synthesized", "synthesize"),
     "costmodel.importing": ("import_machine",),
     "costmodel.machines": ("load_machine",),
     "costmodel.measurements": ("read_measurements",),

@@ -10,6 +10,7 @@ from schedules.errors import InputError, NotApplicable
 if TYPE_CHECKING:
     from schedules.checking import VerificationError, run_on_buffers, verify
     from schedules.custom.building import build
+    from schedules.custom.msccl_writer import to_msccl
     from schedules.steps.builder import Builder, Span
     from schedules.steps.printing import format_schedule
     from schedules.steps.schedule import Schedule
@@ -24,6 +25,7 @@ __all__ = [
     "build",
     "format_schedule",
     "run_on_buffers",
+    "to_msccl",
     "verify",
 ]
 
@@ -36,6 +38,7 @@ _HOMES = {
     "build": "custom.building",
     "format_schedule": "steps.printing",
     "run_on_buffers": "checking",
+    "to_msccl": "custom.msccl_writer",
     "verify": "checking",
 }
 

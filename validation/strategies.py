@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from hypothesis import strategies as st
 
+from costmodel.studies.work import read_collective
+from schedules.algorithm import Algorithm
 from schedules.algorithms import built_in
 from schedules.collectives import COLLECTIVES
+from schedules.custom import CustomAlgorithm
+from schedules.custom.building import AnyAlgorithm, algorithm_of, build
+from schedules.errors import InputError, NotApplicable
 from schedules.network import TOPOLOGIES
 
 __all__ = ["groups", "machines", "sizes", "studies"]
 
 _LEVELS = ("inner", "middle", "outer")
 _TIERED = ("fat_tree", "dragonfly")
+_TRIED_RANKS = (2, 3, 4, 8, (2, 2))
 _MEMORIES = ("near", "far")
 
 bandwidths = st.integers(1, 1000).map("{} GB/s".format)
@@ -88,15 +96,28 @@ def groups(draw: st.DrawFn, machine: Mapping[str, Any], sharing: bool = True) ->
 
 @st.composite
 def studies(
-    draw: st.DrawFn, most_ranks: int = 12, sharing: bool = True, algorithm: str | None = None
+    draw: st.DrawFn,
+    most_ranks: int = 12,
+    sharing: bool = True,
+    algorithm: AnyAlgorithm | None = None,
+    collective: str | None = None,
 ) -> dict[str, Any]:
-    """One point of a built-in algorithm, which may not apply or may not fit.
+    """One point of an algorithm, which may not apply or may not fit.
 
+    `algorithm` is anything that a study may name, and by default any built-in that does the `collective`.
     Without `sharing` many more are uncontended, though routes may still meet.
     """
-    chosen = built_in()[algorithm or draw(st.sampled_from(list(built_in())))]
+    if collective is not None:
+        collective = read_collective(collective)
+    able = [name for name, own in built_in().items() if collective in (None, *own.collectives)]
+    chosen = algorithm_of(algorithm or draw(st.sampled_from(able)))
+    is_custom, ranks = isinstance(chosen, CustomAlgorithm), getattr(chosen, "default_ranks", None)
     machine = draw(machines(most_ranks, sharing))
-    study = {"machine": machine, "algorithm": chosen.name, **draw(groups(machine, sharing))}
+    if ranks and (copies := -(-ranks // math.prod(map(_size, machine["levels"])))) > 1:
+        top = {"name": "top", "topology": "switch", "shape": copies}  # An MSCCL file needs all its ranks.
+        machine["levels"].append(top | {"bandwidth": draw(bandwidths), "latency": draw(latencies)})
+    study = {"machine": machine, "algorithm": algorithm if is_custom else chosen.name}
+    study |= {"ranks": ranks} if ranks else draw(groups(machine, sharing))
     if chosen.name == "in_network":  # It would otherwise seldom apply.
         level = draw(st.sampled_from(machine["levels"]))
         if level["topology"] != "fat_tree":
@@ -104,7 +125,7 @@ def studies(
         level |= {"in_network": True, "links": []}
         if "members" not in study and "ranks" not in study:
             study["over"] = [level["name"]]
-    collective = study["collective"] = draw(st.sampled_from(chosen.collectives))
+    collective = study["collective"] = collective or draw(st.sampled_from(_collectives(chosen)))
     study |= {"size": draw(sizes()), "dtype": draw(st.sampled_from(("fp16", "fp32", "int8")))}
     if chosen.pipelined:
         study["chunks"] = draw(st.integers(1, 4))
@@ -112,15 +133,37 @@ def studies(
         study["buffer_kind"] = draw(st.sampled_from(list(machine["memories"])))
 
     group_sizes = _group_sizes(study)
-    if COLLECTIVES[collective].rooted:
+    if COLLECTIVES[collective].rooted and ranks:
+        study["root"] = getattr(chosen, "default_root", 0)
+    elif COLLECTIVES[collective].rooted:
         study["root"] = draw(st.integers(0, min(group_sizes) - 1))
     elif chosen.name == "lrab":
         study["root"] = draw(st.sampled_from(("center", "corner")))
-    if collective == "all_to_all" and chosen.takes_traffic and len(group_sizes) == 1 and draw(st.booleans()):
+    takes_traffic = collective == "all_to_all" and chosen.takes_traffic and not is_custom
+    if takes_traffic and len(group_sizes) == 1 and draw(st.booleans()):
         (n,) = group_sizes
         row = st.lists(st.sampled_from((0.125, 0.0, 0.3, 1.0)), min_size=n, max_size=n)
         study["traffic"] = draw(st.lists(row, min_size=n, max_size=n))
     return study
+
+
+@cache
+def _collectives(algorithm: Algorithm) -> tuple[str, ...]:
+    """Those that a function accepts. One that accepts all may not look, and has those that it gets right."""
+    if not isinstance(algorithm, CustomAlgorithm) or algorithm.default_collective:
+        return algorithm.collectives
+    accepted, right = [], []
+    for collective, ranks in itertools.product(COLLECTIVES, _TRIED_RANKS):
+        try:
+            build(algorithm, collective, ranks)
+        except NotApplicable:
+            continue
+        except InputError:
+            accepted.append(collective)
+        else:
+            accepted.append(collective)
+            right.append(collective)
+    return tuple(dict.fromkeys(right if set(accepted) == set(COLLECTIVES) else accepted)) or ("all_reduce",)
 
 
 @st.composite

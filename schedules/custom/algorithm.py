@@ -47,6 +47,7 @@ class CustomAlgorithm(Algorithm):
     source: Source = field(kw_only=True, repr=False)
     default_collective: str | None = None
     default_ranks: int | None = None
+    default_root: int = 0
 
     def looks_at_links(self, request: Request) -> bool:
         self.source.write(Builder(request))

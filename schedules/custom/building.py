@@ -39,8 +39,16 @@ def build(
     defaults are an MSCCL file's own, or else an all-reduce on 8 ranks. Raises `InputError`.
     """
     found = algorithm_of(algorithm)
-    name = _collective(collective or getattr(found, "default_collective", None) or "all_reduce")
     site = _site(getattr(found, "default_ranks", None) or DEFAULT_RANKS if ranks is None else ranks)
+    return build_on(site, found, collective, root, chunks)
+
+
+def build_on(
+    site: Site, found: Algorithm, collective: str | None, root: int | str | None, chunks: int
+) -> Schedule:
+    """`build`, for ranks that have their places in a machine."""
+    name = _collective(collective or getattr(found, "default_collective", None) or "all_reduce")
+    root = getattr(found, "default_root", 0) or None if root is None else root
     group, chunks = group_of(site.network, site.members), whole(chunks, "chunks", 1, MAX_CHUNKS)
     return found.build(
         Request(name, group, _root(root, name, group.size), chunks, site=site), follow_data=True

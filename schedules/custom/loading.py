@@ -87,4 +87,5 @@ def _load_msccl(name: str, shown: str) -> CustomAlgorithm:
         source=source,
         default_collective=program.collective,
         default_ranks=program.n_ranks,
+        default_root=program.root,
     )

@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from costmodel.outputs.escape import terminal_text
+from costmodel.outputs.wording import counted
 from schedules.errors import InputError
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from schedules import Schedule
+    from schedules.algorithm import Algorithm
+    from schedules.site import Site
 
 
 def run(
@@ -16,6 +24,12 @@ def run(
     collective: Annotated[str | None, typer.Option(help="By default the file's own, or all_reduce.")] = None,
     ranks: Annotated[int | None, typer.Option(help="By default the file's own, or 8.")] = None,
     shape: Annotated[str | None, typer.Option(help="Levels, innermost first, such as 8x4.")] = None,
+    machine: Annotated[
+        str | None, typer.Option("--machine", "-m", help="A preset or a file: check it on those links.")
+    ] = None,
+    over: Annotated[
+        str | None, typer.Option(help="The machine's levels that take part, such as cube,sip.")
+    ] = None,
     chunks: Annotated[int, typer.Option(help="The pipeline's depth.")] = 1,
     root: Annotated[str | None, typer.Option(help="A rank, or for lrab center or corner.")] = None,
     show: Annotated[bool, typer.Option("--print", help="Print every step, even of a wrong one.")] = False,
@@ -24,18 +38,29 @@ def run(
     from costmodel.inputs.units import read_shape
     from schedules import VerificationError, build, format_schedule, verify
     from schedules.custom import CustomAlgorithm
-    from schedules.custom.building import algorithm_of
+    from schedules.custom.building import algorithm_of, build_on
 
     if ranks is not None and shape is not None:
         raise InputError("--ranks and --shape both give the number of ranks. Leave one out.")
+    if machine is not None and shape is not None:
+        raise InputError("--machine and --shape both give the levels. Leave one out.")
+    if machine is None and over is not None:
+        raise InputError("--over names levels of a machine. Give --machine too.")
     found = algorithm_of(algorithm)
     if chunks > 1 and not found.pipelined:
         print(terminal_text(f"warning: {found.name} does not use chunks."), file=sys.stderr)
     group = ranks if shape is None else read_shape(shape, "--shape")
     try:
-        schedule = build(found, collective, group, _root(root), chunks)
-        if not isinstance(found, CustomAlgorithm):  # A user's own is verified as it is built.
-            verify(schedule)
+        for site in [None] if machine is None else _sites(machine, over, ranks, found):
+            if site is None:
+                schedule = build(found, collective, group, _root(root), chunks)
+            else:
+                schedule = build_on(site, found, collective, _root(root), chunks)
+                _check_switches(site, schedule)
+            if not isinstance(found, CustomAlgorithm):  # A user's own is verified as it is built.
+                verify(schedule)
+            if site and not site.was_seen:  # Then the other groups get the same steps.
+                break
     except VerificationError as error:
         if show and error.schedule is not None:
             _print(format_schedule(error.schedule))
@@ -45,10 +70,40 @@ def run(
         _print(format_schedule(schedule))
     assert schedule.request is not None
     _print(
-        f"{found.name} is a correct {schedule.request.collective} on {_count(schedule.n_ranks, 'rank')}: "
-        f"{_count(len(schedule), 'step')}, {_count(schedule.n_messages, 'message')}, "
-        f"{_count(schedule.n_lanes, 'lane')}."
+        f"{found.name} is a correct {schedule.request.collective} on {counted(schedule.n_ranks, 'rank')}"
+        f"{f' of {machine}' * bool(machine)}: {counted(len(schedule), 'step')}, "
+        f"{counted(schedule.n_messages, 'message')}, "
+        f"{counted(schedule.n_lanes, 'lane')}."
     )
+
+
+def _sites(source: str, over: str | None, ranks: int | None, algorithm: Algorithm) -> Iterator[Site]:
+    """The groups, but of those whose links are alike only the first."""
+    from costmodel.jobs.ranks import read_groups
+    from costmodel.jobs.sites import speeds_of
+    from costmodel.machines import load_machine
+    from schedules.site import Site
+
+    machine = load_machine(source)
+    if ranks is None and over is None:
+        ranks = getattr(algorithm, "default_ranks", None)
+    groups = read_groups(machine, {"ranks": ranks, "over": over and over.split(",")})
+    speeds, known = speeds_of(machine, {}, machine.definitions), set()
+    for members in groups:
+        site = Site(machine.network, members, speeds)
+        if not known or site.digest not in known:
+            yield site
+            known.add(site.digest)
+
+
+def _check_switches(site: Site, schedule: Schedule) -> None:
+    from costmodel.jobs.sites import MachineSpeeds
+
+    assert isinstance(site.speeds, MachineSpeeds)
+    for team in set(schedule.peer[schedule.peer < 0].tolist()):
+        level = site.speeds.levels[site.network.switch_of(site.members[schedule.rank[schedule.peer == team]])]
+        if not level.in_network:
+            raise InputError(f"an in-network step needs {level.name}.in_network: true.")
 
 
 def _root(text: str | None) -> int | str | None:
@@ -56,10 +111,6 @@ def _root(text: str | None) -> int | str | None:
         return None if text is None else int(text)
     except ValueError:
         return text
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _print(text: str) -> None:
