@@ -1,100 +1,135 @@
-"""What limits one collective on a machine of one shape, whatever its figures."""
+"""The bound of one collective.
+
+A collective launches, loads its input from `home`, and at the end stores its result. Between those it takes
+at least as long as any cut, the latency between its farthest ranks, and its additions.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+import math
+from collections.abc import Collection, Iterator, Mapping
+from functools import cached_property, reduce
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
 
-from costmodel.bounds.cuts import Cut, binding, narrowest
-from costmodel.bounds.divisions import cuts_of, divisions
-from costmodel.bounds.graph import Graph, is_searched
-from costmodel.bounds.links import UsableLinks
-from costmodel.bounds.needs import pairs_of
-from costmodel.inputs.expressions import Scope, evaluate_number
+from costmodel.bounds.cuts import Cut
+from costmodel.bounds.figures import BestFigures
+from costmodel.bounds.limits import FASTEST, limits_of
+from costmodel.inputs.expressions import Expr, Scope, balanced, evaluate_number, name, number
+from costmodel.inputs.units import format_bandwidth, format_size, format_time
 from costmodel.jobs.collective import Call
-from schedules.arrays import Floats, Ints
+from schedules.arrays import Floats
+from schedules.collectives import COLLECTIVES
+from schedules.steps.schedule import LAUNCH
 
-FASTEST = 1e20  # Stands for an infinite bandwidth in a search.
-
-
-class Distance(NamedTuple):
-    """The fewest links of each level between two ranks that must communicate."""
-
-    hops: Ints
-    ranks: tuple[int, int]
+_USUAL_BANDWIDTH = 1e11  # A bandwidth that varies is searched for many powers of ten either side of this.
 
 
-@dataclass(frozen=True)
-class Limits:
-    """Equal for calls that have the same. `limits_of` shares them, and so what they have found."""
+class Bound(NamedTuple):
+    """Seconds, and what takes them."""
 
-    key: Hashable
-    call: Call = field(compare=False)
-    _searched: dict[bytes, list[Cut]] = field(default_factory=dict, compare=False)
+    time_s: float
+    why: str
 
-    @cached_property
-    def links(self) -> UsableLinks:
-        return UsableLinks(self.call.machine, [self.call])
 
-    @cached_property
-    def plain_cuts(self) -> list[Cut]:
-        """Those that need no search."""
-        return binding(cut for each in divisions(self.links) for cut in cuts_of(self.call, self.links, each))
+class Limit(NamedTuple):
+    """One time that cannot be beaten. In `words`, {size} and {rate} stand for those two."""
 
-    def cuts(self, directions: Floats) -> list[Cut]:
-        """All that can bind while the kinds' bandwidths are any mix of the rows of `directions`."""
-        if self._graph is None or not self.plain_cuts:
-            return self.plain_cuts
-        if self.call.requests[0].collective in ("all_to_all", "send_recv"):
-            return self._sparse_cuts
-        if (key := (directions / directions.max()).astype(np.float32).tobytes()) not in self._searched:
-            self._searched[key] = self._graph.tightest(self.plain_cuts, directions)
-        return self._searched[key]
+    time: Expr
+    words: str
+    size: Expr = number(0)
+    rate: Expr = number(0)
 
-    @cached_property
-    def distances(self) -> list[Distance]:
-        """A route has the fewest hops of each level, so that relaying cannot beat it."""
-        links, found = self.links, []
-        for request, groups in self.call.groups.items():
-            src, dst, _ = pairs_of(request)
-            src, dst = groups[0, src[src != dst]], groups[0, dst[src != dst]]
-            hops = np.zeros((len(src), len(links.machine.levels)), np.int64)
-            for level in filter(links.must_cross, links.levels):
-                fabric = links.network.fabrics[level]
-                a, b = fabric.position(src), fabric.position(dst)
-                hops[a != b, level] = fabric.topology.lengths(a[a != b], b[a != b])
-            for at in narrowest(hops.max(initial=0) + 1.0 - hops):
-                found.append(Distance(hops[at], (min(src[at], dst[at]), max(src[at], dst[at]))))
-        return found
+    @classmethod
+    def of_bytes(cls, size: Expr, rate: Expr, action: str) -> Limit:
+        return cls(size / rate, f"{{size}} must {action} at {{rate}}", size, rate)
+
+    def at(self, scope: Scope) -> Bound:
+        time, size, rate = (evaluate_number(expr, scope) for expr in (self.time, self.size, self.rate))
+        words = self.words.replace("{size}", format_size(round(size)))
+        return Bound(time, words.replace("{rate}", format_bandwidth(rate)))
+
+
+class CollectiveBound:
+    def __init__(
+        self, work: Call, size: Expr, home: str | None, figures: BestFigures, definitions: Mapping[str, Expr]
+    ) -> None:
+        self.work, self.size, self.home, self.figures = work, size, home, figures
+        self.definitions, self._limits = definitions, limits_of(work)
+        self.launch = figures.time(LAUNCH)
 
     @cached_property
-    def _graph(self) -> Graph | None:
-        return Graph(self.call, self.links) if is_searched(self.call, self.links) else None
+    def accesses(self) -> list[Expr]:
+        """The load of an input and the store of a result."""
+        home, request = self.home, max(self.work.requests, key=lambda request: request.group.size)
+        if home is None or request.traffic is not None:
+            return []
+        held = [holding for holding in COLLECTIVES[request.collective][:2] if holding != "nothing"]
+        sizes = [self.size / (request.group.size if holding == "block" else 1) for holding in held]
+        return [name(f"{home}.latency") + size / name(f"{home}.bandwidth") for size in sizes]
 
-    @cached_property
-    def _sparse_cuts(self) -> list[Cut]:
-        """They are sought at the machine's own bandwidths, so that every point has the same."""
-        assert self._graph is not None
-        machine = self.call.machine
-        scope = Scope(machine.definitions, machine.counts)
-        rates = [
-            evaluate_number(kind.bandwidth, scope)
-            if set(kind.bandwidth.names) <= set(machine.definitions)
-            else 0
-            for kind in self.links.kinds
-        ]
-        return binding([*self.plain_cuts, *self._graph.sparse(np.clip(rates, 0, FASTEST))])
+    def limits(self, given: Collection[str], search: bool) -> Iterator[Limit]:
+        found, figures = self._limits, self.figures
+        links, rates = found.links, [figures.rate(kind) for kind in found.links.kinds]
+        yield Limit(number(0), "no message is needed")
+        for cut in found.cuts(self._directions(rates, given)) if search and rates else found.plain_cuts:
+            yield cut_limit(cut, self.size, rates)
+        for hops, ranks in found.distances:
+            waits = (int(count) * figures.latency(level) for level, count in enumerate(hops) if count)
+            time = reduce(add, waits, figures.time("step_latency"))
+            yield Limit(time, "the latency between ranks {} and {}".format(*ranks))
+        if COLLECTIVES[self.work.requests[0].collective].reduces and links.levels and not links.reduces:
+            sums = sum(rows.size - len(rows) for rows in self.work.groups.values()) / len(links.ranks)
+            yield Limit.of_bytes(sums * self.size, name("reduce_bandwidth"), "be added by the average rank")
+
+    def expr(self, given: Collection[str], search: bool) -> Expr:
+        middle = balanced("max", [limit.time for limit in self.limits(given, search)])
+        return reduce(add, self.accesses, self.launch) + middle
+
+    def at(self, scope: Scope) -> Bound:
+        time, why = max((limit.at(scope) for limit in self.limits((), True)), key=lambda bound: bound.time_s)
+        if in_memory := sum(evaluate_number(access, scope) for access in self.accesses):
+            why += f", and {self.home} takes {format_time(in_memory)} to load and store"
+        return Bound(evaluate_number(self.launch, scope) + in_memory + time, why)
+
+    def for_any_rank(self) -> Expr:
+        """From when the first rank starts until the first is done, which must have got its own result."""
+        (request, *others), links = self.work.requests, self._limits.links
+        n, collective = request.group.size, request.collective
+        shares = {"all_reduce": 1, "reduce_scatter": 1 / n} | dict.fromkeys(
+            ("all_gather", "all_to_all"), 1 - 1 / n
+        )
+        if others or n == 1 or request.traffic is not None or collective not in shares:
+            return self.launch
+        widest = Cut(shares[collective], self._limits.widest_rank, "enter a rank")
+        receiving = cut_limit(widest, self.size, [self.figures.rate(kind) for kind in links.kinds])
+        return reduce(add, self.accesses, self.launch) + receiving.time
+
+    def _directions(self, rates: list[Expr], given: Collection[str]) -> Floats:
+        """A row for each kind of link whose bandwidth varies, and one for all the others."""
+        definitions, scope, moves = self.definitions, Scope(self.definitions), dict.fromkeys(given, True)
+
+        def varies(expr: Expr) -> bool:
+            for key in expr.names:
+                moves[key] = moves[key] if key in moves else varies(definitions[key])
+            return any(moves[key] for key in expr.names)
+
+        rows = np.zeros((len(rates) + 1, len(rates)))
+        for k, (kind, rate) in enumerate(zip(self._limits.links.kinds, rates, strict=True)):
+            if not set(rate.names) <= definitions.keys():  # Every link of a graph has a bandwidth of its own.
+                continue
+            if varies(rate):
+                rows[k, k] = _USUAL_BANDWIDTH if kind.bandwidth.names else 1
+            else:
+                rows[-1, k] = min(evaluate_number(rate, scope), FASTEST)
+        return rows[rows.any(axis=1)]
 
 
-def limits_of(call: Call) -> Limits:
-    machine = call.machine
-    return _shared(Limits((machine.levels, tuple(machine.definitions.items()), call.key), call))
-
-
-@lru_cache(maxsize=16)
-def _shared(limits: Limits) -> Limits:
-    return limits
+def cut_limit(cut: Cut, size: Expr, rates: list[Expr]) -> Limit:
+    """`rates` has that of each kind of link."""
+    if not cut.widths.any():
+        return Limit(number(math.inf), f"failed links leave nothing a way to {cut.where.rstrip(',')}")
+    parts = [float(width) * rate for width, rate in zip(cut.widths, rates, strict=True) if width]
+    return Limit.of_bytes(cut.need * size, balanced("+", parts), cut.where)

@@ -36,7 +36,7 @@ class Explanation:
     levels: pd.DataFrame = field(default_factory=pd.DataFrame)
     memories: pd.DataFrame = field(default_factory=pd.DataFrame)
     schedule_bound: Bound | None = None
-    collective_bound: Bound | None = None  # None for a program.
+    collective_bound: Bound | None = None
     gains: pd.DataFrame = field(default_factory=pd.DataFrame)
     algorithms: pd.DataFrame = field(default_factory=pd.DataFrame)  # The fastest first.
     formula: TimeFormula | None = None

@@ -1,6 +1,6 @@
 """Quantities with units, shapes, ratios and flags: read from what people write, and written back.
 
-Values are held in bytes, seconds and bytes a second. `GB` is 1e9 bytes, `GiB` 2^30 and `Gb` 1e9 bits.
+Values are held in bytes, seconds, joules and mm2. `GB` is 1e9 bytes, `GiB` 2^30 and `Gb` 1e9 bits.
 """
 
 from __future__ import annotations
@@ -20,10 +20,12 @@ from schedules.errors import InputError
 
 
 class Dimension(NamedTuple):
-    """The exponents of bytes and of seconds in a quantity."""
+    """The exponents of bytes, seconds, joules and square millimetres in a quantity."""
 
     bytes: int
     seconds: int
+    joules: int = 0
+    area: int = 0
 
 
 NUMBER = Dimension(0, 0)
@@ -31,6 +33,10 @@ SIZE = Dimension(1, 0)
 TIME = Dimension(0, 1)
 BANDWIDTH = Dimension(1, -1)
 RATE = Dimension(0, -1)
+ENERGY = Dimension(0, 0, 1)
+POWER = Dimension(0, -1, 1)
+ENERGY_A_BYTE = Dimension(-1, 0, 1)
+AREA = Dimension(0, 0, 0, 1)
 
 # What to call each dimension in a message, and two likely units.
 _KINDS = {
@@ -39,6 +45,10 @@ _KINDS = {
     TIME: ("a time", "ns", "us"),
     BANDWIDTH: ("a bandwidth", "GB/s", "Gb/s"),
     RATE: ("a rate", "TFLOP/s", "GHz"),
+    ENERGY: ("an energy", "pJ", "J"),
+    POWER: ("a power", "W", "mW"),
+    ENERGY_A_BYTE: ("an energy for each bit or byte", "pJ/bit", "pJ/B"),
+    AREA: ("an area", "mm2", "um2"),
 }
 
 _DECIMAL = {"": 1} | {letter: 1000**power for power, letter in enumerate("kmgtpe", 1)}
@@ -68,6 +78,12 @@ _BASES = {
     **dict.fromkeys(("flops", "ops", "hz"), (Fraction(1), RATE)),
     "bps": (Fraction(1), BANDWIDTH),
 }
+_METRIC = {"": Fraction(1), "k": Fraction(1000)} | {p: Fraction(1, 1000**n) for n, p in enumerate("munpf", 1)}
+_PHYSICAL = {
+    **{f"{prefix}j": (factor, ENERGY) for prefix, factor in _METRIC.items()},
+    **{f"{prefix}w": (factor, POWER) for prefix, factor in _METRIC.items()},
+    **{f"{p}m2": (Fraction(10) ** n, AREA) for p, n in (("u", -6), ("m", 0), ("c", 2), ("", 6))},
+}
 
 
 def _any_of(names: Iterable[str]) -> str:
@@ -75,19 +91,24 @@ def _any_of(names: Iterable[str]) -> str:
 
 
 _PER_TIME = rf"\s*/\s*{_any_of(_SECONDS)}"
+_PHYSICAL_TOP = r"(?:[kmuµμnpf]?[jw]|[uµμmc]?m(?:\^?2|²))"
+_PHYSICAL_UNIT = (
+    rf"{_PHYSICAL_TOP}(?:\s*/\s*(?:{_PHYSICAL_TOP}|{_any_of(_PREFIXES)}{_any_of(_BASES)}|s)(?![\w.]))?"
+)
 _PREFIXED = re.compile(f"({_any_of(_PREFIXES)})({_any_of(_BASES)})")
 
 # One known unit, with no capturing group. "/" belongs to it only before a time, and "%" only where no
 # operand follows, so that `4 GB/lanes` and `n % 2` stay arithmetic.
 UNIT_PATTERN = (
-    rf"(?:(?i:{_any_of(_PREFIXES)}{_any_of(_BASES)}(?:{_PER_TIME}(?![\w.]))?|{_any_of(_TIMES)})(?!\w)"
+    rf"(?:(?i:{_any_of(_PREFIXES)}{_any_of(_BASES)}(?:{_PER_TIME}(?![\w.]))?|{_any_of(_TIMES)}"
+    rf"|{_PHYSICAL_UNIT})(?!\w)"
     r"|%(?!\s*[\w(.]))"
 )
 
 _DIGITS = r"[0-9]+(?:_[0-9]+)*"
 _QUANTITY = re.compile(
     rf"(?P<number>[+-]?(?:(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:e[+-]?[0-9]+)?|(?:inf|nan)\b))"
-    rf"\s*(?P<unit>%|[^\W\d_]+(?:{_PER_TIME})?|/\s*{_any_of(_SECONDS)})?",
+    rf"\s*(?P<unit>%|{_PHYSICAL_UNIT}|[^\W\d_]+(?:{_PER_TIME})?|/\s*{_any_of(_SECONDS)})?",
     re.IGNORECASE,
 )
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -98,6 +119,10 @@ _UNITS_TO_WRITE = {
     TIME: ("s", "ms", "us", "ns"),
     BANDWIDTH: ("TB/s", "GB/s", "MB/s", "KB/s", "B/s"),
     RATE: ("PFLOP/s", "TFLOP/s", "GHz", "MHz", "kHz", "Hz"),
+    ENERGY: ("MJ", "kJ", "J", "mJ", "uJ", "nJ", "pJ"),
+    POWER: ("MW", "kW", "W", "mW", "uW"),
+    ENERGY_A_BYTE: ("nJ/B", "pJ/B"),
+    AREA: ("mm2",),
 }
 
 
@@ -207,11 +232,18 @@ def format_bandwidth(bandwidth: float) -> str:
     return _rounded(bandwidth, _UNITS_TO_WRITE[BANDWIDTH])
 
 
+def format_physical(value: float, dimension: Dimension) -> str:
+    """An energy, a power or an area to four digits, such as "1.5 mJ". That of a byte is given for a bit."""
+    return _rounded(value, ("pJ/bit",) if dimension == ENERGY_A_BYTE else _UNITS_TO_WRITE[dimension])
+
+
 def exact_text(value: float, dimension: Dimension) -> str:
     """Text in a readable unit that `read_quantity` reads back to the very same float."""
     value = float(value)
     if dimension == NUMBER:
         return repr(value).removesuffix(".0")
+    if dimension not in _UNITS_TO_WRITE and (dimension.joules or dimension.area):  # Such as W/mm2.
+        return repr(value)
     units = _SIZE_UNITS if dimension == SIZE and _is_round_binary(value) else _UNITS_TO_WRITE[dimension]
     if units is _SIZE_UNITS:
         unit = next(unit for unit in units if value % _unit(unit)[0] == 0)
@@ -235,6 +267,8 @@ def _unit(unit: str) -> tuple[Fraction, Dimension]:
         return Fraction(1, 100), NUMBER
     if top in _TIMES and not slash:
         return _TIMES[top], TIME
+    if re.fullmatch(_PHYSICAL_UNIT, written, re.IGNORECASE):
+        return _physical(written)
     match = _PREFIXED.fullmatch(top)
     if top and top in _PREFIXES and len(top) <= 2 and not slash:
         letter = top[0].upper()
@@ -258,6 +292,18 @@ def _unit(unit: str) -> tuple[Fraction, Dimension]:
     return factor, dimension
 
 
+def _physical(written: str) -> tuple[Fraction, Dimension]:
+    """A unit of energy, power or area, perhaps for each of something."""
+    top, _, bottom = written.partition("/")
+    key = re.sub("[µμ]", "u", top.lower()).replace("²", "2").replace("^", "")
+    factor, dimension = _PHYSICAL[key]
+    factor *= 10**9 if top in ("MJ", "MW", "Mj", "Mw") else 1
+    if bottom.lower() == "b" and (written.islower() or (written.isupper() and len(top) > 1)):
+        raise InputError(f'"{written}" may be for a bit or a byte. Write "{top}/bit" or "{top}/byte".')
+    each, per = (Fraction(1, 8), SIZE) if bottom == "b" else _unit(bottom)
+    return factor / each, Dimension(*(a - b for a, b in zip(dimension, per, strict=True)))
+
+
 def _means_bits(written: str, prefix: str, per_time: bool) -> bool:
     """Whether the "b" after `prefix` is bits. Where all letters have one case, the case says nothing."""
     is_bandwidth = per_time or written.lower().endswith("ps")
@@ -271,7 +317,7 @@ def _means_bits(written: str, prefix: str, per_time: bool) -> bool:
 
 
 def _is_bare(text: str) -> bool:
-    return text.strip().lower().endswith((*"0123456789.", "inf"))
+    return text.strip().lower().endswith((*"0123456789.", "inf")) and not re.search(r"(?i)m\^?2\s*$", text)
 
 
 def _is_round_binary(size: float) -> bool:

@@ -10,7 +10,17 @@ import numpy as np
 
 from costmodel.inputs import units
 from costmodel.inputs.expressions import Expr, number, parse
-from costmodel.inputs.units import BANDWIDTH, NUMBER, RATE, SIZE, TIME, Dimension
+from costmodel.inputs.units import (
+    BANDWIDTH,
+    ENERGY,
+    ENERGY_A_BYTE,
+    NUMBER,
+    POWER,
+    RATE,
+    SIZE,
+    TIME,
+    Dimension,
+)
 from schedules.errors import InputError
 
 _LARGEST = 1e100  # Within these, no product or quotient of a few settings overflows or vanishes.
@@ -37,7 +47,7 @@ class Range(NamedTuple):
             raise InputError(f"{name} is {shown}. {advice}")
 
 
-_BASE_UNITS = {SIZE: " B", TIME: " s", BANDWIDTH: " B/s"}
+_BASE_UNITS = {SIZE: " B", TIME: " s", BANDWIDTH: " B/s", ENERGY: " J", ENERGY_A_BYTE: " J/B", POWER: " W"}
 A_BANDWIDTH = Range(BANDWIDTH, _SMALLEST, math.inf, "A bandwidth must be above zero.")
 A_RATE = Range(RATE, _SMALLEST, math.inf, "A rate must be above zero.")
 A_TIME = Range(TIME, 0, _LARGEST, "A time must be zero or more.")
@@ -46,6 +56,9 @@ A_CAPACITY = Range(SIZE, 0, math.inf, "A capacity must be zero or more.")
 A_COUNT = Range(NUMBER, 0, _LARGEST, "It must be zero or more.")
 A_FACTOR = Range(NUMBER, _SMALLEST, _LARGEST, "It must be above zero.")
 A_SHARE = Range(NUMBER, _SMALLEST, 1, "It must be above zero, and at most 1.")
+A_BYTES_ENERGY = Range(ENERGY_A_BYTE, 0, _LARGEST, "An energy must be zero or more.")
+AN_ENERGY = Range(ENERGY, 0, _LARGEST, "An energy must be zero or more.")
+A_POWER = Range(POWER, 0, _LARGEST, "A power must be zero or more.")
 A_VARIABLE = Range(NUMBER, -math.inf, math.inf, "It must be a number.")
 
 MACHINE_NUMBERS = {
@@ -54,6 +67,9 @@ MACHINE_NUMBERS = {
     "step_latency": A_TIME,
     "send_overhead": A_TIME,
     "compute_rate": A_RATE,
+    "reduce_energy": A_BYTES_ENERGY,
+    "compute_energy": AN_ENERGY,
+    "idle_power": A_POWER,
 }
 RATIOS = ("oversubscription", "oversubscription_2")  # Of a level's first and second tiers of uplinks.
 LEVEL_NUMBERS = {
@@ -61,6 +77,7 @@ LEVEL_NUMBERS = {
     "latency": A_TIME,
     **dict.fromkeys(RATIOS, A_FACTOR),
     "ramp": A_TIME,
+    "energy": A_BYTES_ENERGY,
 }
 MEMORY_NUMBERS = {
     "bandwidth": A_BANDWIDTH,
@@ -68,8 +85,9 @@ MEMORY_NUMBERS = {
     "slot_bandwidth": A_BANDWIDTH,
     "capacity": A_CAPACITY,
     "reserved": A_SIZE,
+    "energy": A_BYTES_ENERGY,
 }
-HOST_NUMBERS = {"bandwidth": A_BANDWIDTH, "latency": A_TIME}
+HOST_NUMBERS = {"bandwidth": A_BANDWIDTH, "latency": A_TIME, "energy": A_BYTES_ENERGY}
 PROTOCOL_NUMBERS = {
     "efficiency": A_FACTOR,
     "launch_latency": A_TIME,

@@ -105,7 +105,7 @@ class _Reader:
             "compute_rate": math.inf,
             "launch_latency": 0,
             "step_latency": 0,
-            "send_overhead": None,
+            **dict.fromkeys(("send_overhead", "reduce_energy", "compute_energy", "idle_power")),
         }
         self.read_numbers(fields, "", numbers.MACHINE_NUMBERS, defaults)
         machine = Machine(
@@ -146,7 +146,7 @@ class _Reader:
                     value, numbers.A_FACTOR, f"{level}.{key}", True
                 )
 
-        defaults: dict[str, Any] = {"ramp": None}
+        defaults: dict[str, Any] = {"ramp": None, "energy": None}
         if isinstance(found.topology, Graph):  # Its links may carry all their own figures.
             usual = [link for link in found.links if link.rail is None]
             for key in ("bandwidth", "latency"):
@@ -168,7 +168,7 @@ class _Reader:
 
     def memory(self, memory: str, value: object) -> Memory:
         fields = Fields(value, f'memory "{memory}"', (*numbers.MEMORY_NUMBERS, "per", "shared"))
-        defaults = {"latency": 0, "capacity": math.inf, "reserved": 0}
+        defaults = {"latency": 0, "capacity": math.inf, "reserved": 0, "energy": None}
         # A library's kernels read and write while they send, and its efficiencies were measured with that.
         slots = {"slot_bandwidth": math.inf if self.library else name(f"{memory}.bandwidth")}
         self.read_numbers(fields, memory + ".", numbers.MEMORY_NUMBERS, defaults | slots)
@@ -180,7 +180,7 @@ class _Reader:
 
     def host(self, value: object) -> Memory:
         fields = Fields(value, "the host link", (*numbers.HOST_NUMBERS, "per"))
-        self.read_numbers(fields, HOST + ".", numbers.HOST_NUMBERS, {"latency": 0})
+        self.read_numbers(fields, HOST + ".", numbers.HOST_NUMBERS, {"latency": 0, "energy": None})
         self.document[HOST] = _plain(fields)
         return Memory(HOST, self.per(fields, HOST, None), True)
 

@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from costmodel.inputs.expressions import Scope
+from costmodel.inputs.expressions import Scope, evaluate
 from costmodel.inputs.fields import read_choice
 from costmodel.inputs.limits import MAX_EVALUATED_POINTS
 from costmodel.inputs.text import excerpt
@@ -19,12 +19,14 @@ from costmodel.jobs.choice import Choice
 from costmodel.jobs.design import Design
 from costmodel.jobs.job import Detail
 from costmodel.machines import MachineSource
+from costmodel.machines.energy import ENERGY_J, energy_settings
 from costmodel.model.engine import CompiledEngine, open_engine
 from costmodel.model.extras import BOUND, Extras
 from costmodel.model.job_model import JobModel
 from costmodel.model.kernels.points import Points
 from costmodel.programs.structures import Structures
 from costmodel.studies import Study, load_study
+from costmodel.studies.results import energy_of
 from costmodel.studies.settings import STRUCTURAL
 from costmodel.studies.work import WORK_NUMBERS
 from schedules.errors import InputError, suggest
@@ -95,7 +97,8 @@ class Model:
     @property
     def results(self) -> tuple[str, ...]:
         """What `evaluate` and `gradient` take as `of`."""
-        return TIME, BOUND
+        used = [amount for _, amount in energy_settings(self._design.machine).values() if amount != TIME]
+        return TIME, BOUND, *["energy_J"] * bool(energy_of(self._design)), *used
 
     @property
     def n_ranks(self) -> int:
@@ -126,11 +129,16 @@ class Model:
     def evaluate(self, point: Mapping[str, ArrayLike] | None = None, of: str = TIME) -> Any:
         """Seconds, as an array of the broadcast shape or one float; infinite where a point is infeasible.
 
-        `of` asks for another result instead: `bound_s`.
+        `of` asks for another of `results` instead. Energies and bytes are NaN where a point is infeasible.
         """
         points = self._points(point)
-        if (result := self._result(of)) != TIME:
-            return self._extras.values(result, points)[()]
+        if (result := self._result(of)) == BOUND:
+            return self._extras.bound(points)[()]
+        if result == ENERGY_J:
+            return sum(self.breakdown(point, of).values())
+        if result != TIME:
+            winner = self._winners(self._points(point, _ARRAYS_OF_DETAIL))[1]
+            return self._extras.used(result, points.values, winner)[()]
         return (self._only.time(points) if self._only else self._fastest(points.values, points.shape))[()]
 
     def error_estimate(self, point: Mapping[str, ArrayLike] | None = None) -> Any:
@@ -147,26 +155,21 @@ class Model:
         points = self._points(
             point, len(point.keys()) * (1 if self._only else 4) if hasattr(point, "keys") else 1
         )
-        if (result := self._result(of)) != TIME:
-            slopes = self._extras.gradient(result, points)
-        elif self._only:
-            slopes = self._only.gradient(points)[1]
-        else:
-            winner = self._choice.fastest(points.values)[1]
-            slopes = {name: np.full(points.shape, np.nan) for name in points.values}
-            for place in np.unique(winner[winner >= 0]):
-                won = winner == place
-                chosen = Points(
-                    {name: np.broadcast_to(a, points.shape)[won] for name, a in points.values.items()}
-                )
-                for name, slope in self._models[place].gradient(chosen)[1].items():
-                    slopes[name][won] = slope
+        slopes = self._slopes(self._result(of), points)
         factors = [self._twins.get(str(name).strip().lower(), ("", 1.0))[1] for name, _ in point.items()]
         named = zip(point.keys(), slopes.values(), factors, strict=True)
         return {name: (slope if factor == 1 else slope * factor)[()] for name, slope, factor in named}
 
-    def breakdown(self, point: Mapping[str, ArrayLike] | None = None) -> dict[str, Any]:
-        """The seconds of the longest path that go to each level, memory and so on. They sum to the time."""
+    def breakdown(self, point: Mapping[str, ArrayLike] | None = None, of: str = TIME) -> dict[str, Any]:
+        """The seconds of the longest path that go to each level, memory and so on. They sum to the time.
+
+        With `of="energy_J"`, the joules of each part that has a figure.
+        """
+        if (result := self._result(of)) == ENERGY_J:
+            amounts = self._amounts(self._points(point, _ARRAYS_OF_DETAIL))
+            return {part: evaluate(expr, amounts)[()] for part, expr in energy_of(self._design).items()}
+        if result != TIME:
+            raise InputError(f"{of} has no breakdown. Only time_s and energy_J have.")
         priced, _ = self._choice.price(self._points(point, _ARRAYS_OF_DETAIL).values, Detail.BREAKDOWN)
         return {part: share[()] for part, share in (priced.parts or {}).items()}
 
@@ -176,7 +179,54 @@ class Model:
         return f"<Model of {what} on {self.n_ranks} ranks of {labels['machine']}>"
 
     def _result(self, of: str) -> str:
-        return of if of == TIME else read_choice(of, "of", self.results)
+        return of if of == TIME else read_choice(of, "of", [result.lower() for result in self.results])
+
+    def _winners(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
+        """The time, which is NaN where infeasible, and the place of the job that takes it."""
+        priced, winner = self._choice.price(points.values, Detail.TIME)
+        return np.where(winner < 0, np.nan, priced.time), winner
+
+    def _amounts(self, points: Points) -> Scope:
+        """The settings, and all that the design's figures for energy are multiplied by."""
+        (time, winner), parts = self._winners(points), energy_of(self._design)
+        keys = [
+            amount for part, (_, amount) in energy_settings(self._design.machine).items() if part in parts
+        ]
+        used = {key: time if key == TIME else self._extras.used(key, points.values, winner) for key in keys}
+        return Scope(self._design.definitions, {**points.values, **used})
+
+    def _slopes(self, result: str, points: Points) -> dict[str, np.ndarray]:
+        if result == BOUND:
+            return self._extras.bound_gradient(points)
+        if result == ENERGY_J:
+            return self._energy_slopes(points)
+        if result != TIME:
+            return self._extras.used_gradient(result, points, self._winners(points)[1])
+        if self._only:
+            return self._only.gradient(points)[1]
+        winner = self._choice.fastest(points.values)[1]
+        slopes = {name: np.full(points.shape, np.nan) for name in points.values}
+        for place in np.unique(winner[winner >= 0]):
+            won = winner == place
+            chosen = Points(
+                {name: np.broadcast_to(a, points.shape)[won] for name, a in points.values.items()}
+            )
+            for name, slope in self._models[place].gradient(chosen)[1].items():
+                slopes[name][won] = slope
+        return slopes
+
+    def _energy_slopes(self, points: Points) -> dict[str, np.ndarray]:
+        """Each part is a figure times an amount, and either may move."""
+        amounts, slopes = self._amounts(points), dict.fromkeys(points.values, np.zeros(points.shape))
+        settings = energy_settings(self._design.machine)
+        for part, expr in energy_of(self._design).items():
+            figure, amount = settings[part]
+            factor = evaluate(expr, Scope({}, {figure: 1.0, amount: 1.0}))
+            of_figure, of_amount = self._extras.setting_gradient(figure, points), self._slopes(amount, points)
+            for name in slopes:
+                own = of_figure[name] * amounts[amount] + amounts[figure] * of_amount[name]
+                slopes[name] = slopes[name] + factor * own
+        return slopes
 
     def _fastest(self, values: Mapping[str, np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
         """A race among jobs holds several arrays of the points, so a large one is run in slices."""

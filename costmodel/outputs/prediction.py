@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from costmodel.inputs.units import format_size, format_time
+from costmodel.inputs.units import ENERGY, format_physical, format_size, format_time
 from costmodel.outputs.escape import terminal_text
 from costmodel.outputs.readable import aligned
 
@@ -30,6 +30,8 @@ def prediction_text(point: Mapping[str, Any]) -> str:
     chooser = f"as {point['library']} would choose" if "library" in point else "the fastest tried"
     rows = [
         ["time", format_time(time) + " (an estimate: links or memories are shared)" * point["contended"]],
+        ["bound", format_time(point["bound_s"]) if "bound_s" in point else ""],
+        ["energy", format_physical(point["energy_J"], ENERGY) if "energy_J" in point else ""],
         ["algorithm", f"{point['chosen']} ({chooser})" if automatic else point["algorithm"]],
         ["protocol", point.get("chosen_protocol", "")],
         ["algbw", f"{point['algbw_GBps']:.4g} GB/s" if size else ""],

@@ -33,6 +33,8 @@ def value_text(value: Any, dimension: Dimension = NUMBER) -> str:
         return "" if math.isnan(number) else str(number)
     if dimension == RATE:
         return units.exact_text(float(f"{number:.4g}"), RATE)
+    if dimension in (units.ENERGY, units.POWER, units.ENERGY_A_BYTE, units.AREA):
+        return units.format_physical(number, dimension)
     if write := {SIZE: units.format_size, TIME: units.format_time, BANDWIDTH: units.format_bandwidth}.get(
         dimension
     ):

@@ -163,10 +163,10 @@ class _Ways:
             call, size = read_call(machine, "all_to_all", [self.program.ranks], dtype, {}), number(0)
         else:
             call, named, size = operation.call, operation.algorithm, self.quantities[operation.quantity].value
-        return candidates(call, named, self.design.settings, self.design.definitions, _own_names(call, size))
+        return candidates(call, named, self.design.settings, self.design.definitions, own_names(call, size))
 
 
-def _own_names(call: Call, size: Expr) -> dict[str, Expr]:
+def own_names(call: Call, size: Expr) -> dict[str, Expr]:
     """What a protocol's figures may use, as they would be if the operation were a study's one collective."""
     largest, itemsize = max((rows[0] for rows in call.groups.values()), key=len), dtype_itemsize(call.dtype)
     counts = {"n_ranks": len(largest), "n_nodes": count_nodes(call.machine, largest), "itemsize": itemsize}

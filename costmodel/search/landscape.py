@@ -16,6 +16,7 @@ from costmodel.search.derivatives import Derivatives, has_jumps
 from costmodel.search.variables import Variable
 from costmodel.studies.conditions import Condition
 from costmodel.studies.objectives import Objective
+from costmodel.studies.results import PART_PREFIX
 from costmodel.sweeps.sweeper import Sweeper
 from costmodel.sweeps.unconstrained import Unconstrained, indexed
 from schedules.arrays import Floats
@@ -167,7 +168,18 @@ class Landscape:
         model = Model(self._sweeper.study, self._pricer.design, cast(CompiledEngine, self._sweeper.engine))
         return model, frozenset(map(self._sweeper.study.key, model.defaults))
 
+    def _differences(self, result: str, values: Mapping[str, Any], count: int) -> Floats:
+        """A part of the time has no derivative of its own on the tape, so it takes a small step down."""
+        here, slopes = self._pricer.price(values)[result], np.empty((count, len(self._names)))
+        for k, name in enumerate(self._names):
+            step = 1e-6 * values[name]
+            below = self._pricer.price({**values, name: values[name] - step})[result]
+            slopes[:, k] = np.where(step == 0, 0, (here - below) / step)
+        return slopes
+
     def _slopes(self, result: str, values: Mapping[str, Any], timed: np.ndarray) -> Floats | None:
+        if result.startswith(PART_PREFIX):
+            return self._differences(result, values, len(timed))
         if result not in self._model[0].results:
             return None
         slopes = np.full((len(timed), len(self._names)), np.nan)

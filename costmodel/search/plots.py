@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _MOST_ROWS = 30
 _MOST_SERIES = 10
 _MOST_PANELS = 6
+_MOST_LABELLED = 16
 
 
 def plot_designs(table: pd.DataFrame, study: StudySource) -> Figure:
@@ -74,11 +75,22 @@ def _front(table: pd.DataFrame, study: Study) -> Figure:
     figure = new_figure(max(8, 4.2 * across), 1.5 + 3.9 * down)
     by = _series(table)
     names = np.array(design_names(table, study, by))
+    unnamed = [title for title in table.attrs["axes"] if title not in (*by, *table.attrs["searched"])]
+    along = [title for title in unnamed if table[title].nunique() > 1]
+    fronts = [own for _, own in table.groupby(per, observed=True)] if (per := table.attrs["per"]) else [table]
     for k, (y, x) in enumerate(pairs):
         axes = figure.add_subplot(down, across, k + 1)
         marks: dict[str, Any] = {}
+        for own in fronts if len(objectives) == 2 else ():
+            axes.plot(
+                *own.sort_values([x, y])[[x, y]].to_numpy(float).T, color="0.55", linewidth=1.2, zorder=1
+            )
         for name, marker in zip(dict.fromkeys(names), itertools.cycle("os^Dv")):
             (marks[name],) = axes.plot(table[x][names == name], table[y][names == name], marker, markersize=5)
+        if len(objectives) == 2 and len(table) <= _MOST_LABELLED and along:
+            for label, *place in zip(design_names(table, study, along), table[x], table[y], strict=True):
+                axes.annotate(label, place, (5, 4), textcoords="offset points", fontsize=7, color="0.3")
+            axes.margins(0.15)
         if y == "time_s" and "time_p5_s" in table:
             spans = table[x], table["time_p5_s"], table["time_p95_s"]
             marks["5th to 95th percentile"] = axes.vlines(*spans, color="0.6", linewidth=1, zorder=1)
@@ -101,8 +113,9 @@ def _front(table: pd.DataFrame, study: Study) -> Figure:
 
 
 def _series(table: pd.DataFrame) -> list[str]:
-    """As many of the listed axes as a legend can tell apart."""
+    """As many of the listed axes as a legend can tell apart. Numbers along one front make no series."""
     listed = [title for title in table.attrs["axes"] if title not in table.attrs["searched"]]
+    listed = [title for title in listed if table[title].dtype.kind not in "fiu"]
     by: list[str] = []
     for title in dict.fromkeys([*table.attrs["per"], *listed, *({"chosen"} & set(table))]):
         if table[title].nunique() > 1 and len(table.drop_duplicates([*by, title])) <= _MOST_SERIES:
@@ -116,4 +129,4 @@ def _spans_far(values: np.ndarray, factor: float = 50) -> bool:
 
 def _label(title: str, direction: str) -> str:
     better = "more" if direction == "maximize" else "less"
-    return f"{'time' if title == 'time_s' else title} ({better} is better)"
+    return f"{ {'time_s': 'time', 'energy_J': 'energy'}.get(title, title) } ({better} is better)"

@@ -14,7 +14,7 @@ from costmodel.inputs.expressions import Expr, Scope, dimension_of, evaluate_num
 from costmodel.inputs.fields import Fields, read_list, read_whole
 from costmodel.inputs.limits import MAX_AXIS_VALUES, MAX_DRAWN_RANGES, MAX_DRAWN_VALUES
 from costmodel.inputs.text import excerpt
-from costmodel.inputs.units import NUMBER
+from costmodel.inputs.units import NUMBER, SIZE
 from costmodel.machines.numbers import A_VARIABLE
 from costmodel.studies.axes import Bounds, Choices, Column, Numbers, SweepAxis, check_structures
 from costmodel.studies.points import Label, PointTable, check_whole_as_typed, linked_column, with_labels
@@ -106,7 +106,11 @@ class AxisReader:
             values = values if _is_numeric_array(values) else with_labels(values, key)
         if allowed is not None or not is_setting:
             plain = _is_numeric_array(values) or all(type(value) in (int, float) for value in values)
-            if plain and (bare or allowed is None or allowed.dimension.seconds == 0) and np.ndim(values) == 1:
+            if (
+                plain
+                and (bare or allowed is None or allowed.dimension in (NUMBER, SIZE))
+                and np.ndim(values) == 1
+            ):
                 array = _floats(values, key)
                 if (wrong := np.flatnonzero(~(allowed or A_VARIABLE).allows(array))).size:
                     with located(places[wrong[0]] if places else ""):

@@ -11,6 +11,7 @@ from costmodel.inputs.expressions.tree import COMPARISONS
 from costmodel.inputs.limits import MAX_DEFINITION_DEPTH
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import NUMBER, SIZE, Dimension
+from costmodel.machines.energy import ENERGY_J, energy_parts
 from costmodel.studies.axes import Choices, Numbers
 from costmodel.studies.program_names import count_variables, names_in, text_variables
 from costmodel.studies.results import PERCENTILES, RESULTS, results_on
@@ -175,6 +176,15 @@ def _group_names(study: Study) -> set[str]:
 
 
 def _check_known(expr: Expr, owner: str, known: Collection[str], study: Study) -> None:
+    if ENERGY_J in known and any(name.partition(".")[0] == ENERGY_J for name in expr.names):
+        given = {*study.numbers, *(column.name for _, column in study.swept())}
+        if not any(
+            energy_parts(machine, given | machine.definitions.keys(), 1) for machine in study.machines
+        ):
+            raise InputError(
+                f"{owner} uses energy_J, but the machine has no figure for energy. Give it one, such as "
+                f"{study.machines[0].levels[0].name}.energy: 5 pJ/bit."
+            )
     for name in (name for name in expr.names if name not in known):
         if name in study.names:
             raise InputError(f"{owner} uses {name}, which only metrics, constraints and columns can.")

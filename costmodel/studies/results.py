@@ -8,12 +8,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Literal, NamedTuple, Protocol
 
-from costmodel.inputs.expressions import Expr, call, name, number
+import numpy as np
+
+from costmodel.inputs.expressions import Expr, balanced, call, name, number
 from costmodel.inputs.fields import Fields
-from costmodel.inputs.units import NUMBER, TIME, Dimension
+from costmodel.inputs.units import ENERGY, NUMBER, SIZE, TIME, Dimension
 from costmodel.machines import Machine
+from costmodel.machines.energy import IDLE_POWER, OPERATIONS, REDUCED, energy_parts, energy_settings, movers
+from schedules.arrays import Ints
 
 PART_PREFIX = "time_s."  # Before the name of each part of a breakdown.
 PERCENTILES = {"time_p5_s": 0.05, "time_p50_s": 0.5, "time_p95_s": 0.95}
@@ -33,6 +38,8 @@ class Subject(Protocol):
     @property
     def n_ranks(self) -> int: ...
     @property
+    def groups(self) -> Sequence[Ints]: ...
+    @property
     def chooses(self) -> bool: ...
 
 
@@ -42,7 +49,7 @@ class Result(NamedTuple):
     kind: Dimension | Literal["text", "flag"] = NUMBER
     shown: bool | Callable[[Subject], bool] = True  # Whether the table has it unasked, for any one design.
     needs: tuple[str, ...] = ()  # The keys without which a study does not have it.
-    formula: Callable[[Subject], Expr] | None = None  # In the design's settings and other results.
+    formula: Callable[..., Expr] | None = None  # Of a design, and a family's member, in its names.
     detail: int = 0  # The `Detail` to ask the engine for.
     each: Callable[[Machine], Iterable[str]] | None = None  # A family: what stands for the title's capitals.
     # "sampled" ones come from the samples of `uncertain`, and "checked" ones after a search has ended.
@@ -82,6 +89,20 @@ def _busbw(design: Subject) -> Expr:
     return name("algbw_gbps") * factor if factor else 0 * _size(design)
 
 
+def energy_of(design: Subject) -> dict[str, Expr]:
+    """The parts that the design has figures for. Every rank that takes part draws idle power."""
+    is_idle = IDLE_POWER in design.definitions
+    n_ranks = int(np.count_nonzero(np.bincount(np.concatenate(design.groups)))) if is_idle else 0
+    return energy_parts(design.machine, design.definitions, n_ranks)
+
+
+def _energy(design: Subject, part: str | None = None) -> Expr:
+    """It is undefined where a point is infeasible, or the machine has no figure at all."""
+    parts = energy_of(design)
+    own = [expr for key, expr in parts.items() if part in (None, key)]
+    return balanced("+", [*own, 0 * name("time_s")]) if parts else number(math.nan)
+
+
 # In the order of the table's columns.
 RESULTS = (
     Result("time_s", "seconds; infinite where the point is infeasible", TIME),
@@ -93,6 +114,7 @@ RESULTS = (
         TIME,
         lambda d: "synthesized" in d.labels.get("algorithm", ""),
     ),
+    Result("energy_J", "joules", ENERGY, lambda d: bool(energy_of(d)), formula=_energy),
     Result("bottleneck", "what takes most of the longest path", "text", detail=1),
     Result("contended", "whether a link or a memory is shared", "flag"),
     Result(
@@ -119,6 +141,10 @@ RESULTS = (
         lambda d: bool(d.machine.measured),
     ),
     Result(PART_PREFIX + "PART", "one part of the longest path", TIME, False, detail=2, each=parts_of_time),
+    Result("energy_J.PART", "one part of the energy", ENERGY, False, formula=_energy, each=energy_settings),
+    Result("OWNER.bytes", "all that crossed its links, or was read and written", SIZE, False, each=movers),
+    Result(REDUCED, "all the bytes that ranks added", SIZE, False),
+    Result(OPERATIONS, "all the operations of a program's kernels", shown=False),
     *(
         Result(title, f"the time's {share:.0%} quantile", TIME, needs=("uncertain",), stage="sampled")
         for title, share in PERCENTILES.items()
@@ -148,4 +174,5 @@ def results_on(machines: Sequence[Machine], fields: Fields) -> dict[str, Result]
 def _entry(title: str, member: str) -> Result:
     result = next(result for result in RESULTS if result.title == title)
     own = ".".join(member if word.isupper() else word for word in title.split("."))
-    return result._replace(title=own, member=(title, member)) if member else result
+    formula = result.formula and partial(result.formula, part=member)
+    return result._replace(title=own, member=(title, member), formula=formula) if member else result

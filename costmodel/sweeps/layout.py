@@ -8,8 +8,10 @@ from typing import NamedTuple
 from costmodel.inputs.expressions import Expr, name
 from costmodel.inputs.units import NUMBER, SIZE
 from costmodel.jobs.design import Design
+from costmodel.machines.energy import ENERGY_J
 from costmodel.studies import Study
 from costmodel.studies.axes import Choices, Numbers
+from costmodel.studies.results import energy_of
 
 _KEEP_WHOLE = ("+", "-", "*", "neg", "min", "max", "abs")
 
@@ -40,6 +42,13 @@ def standard_layout(study: Study, designs: Iterable[Design]) -> list[Output]:
         outputs = [o._replace(whole=False) if o.whole and not check.is_whole(o.expr) else o for o in outputs]
         unseen = {title: is_shown for title, is_shown in unseen.items() if not is_shown(design)}
     return [output for output in outputs if output.title not in unseen]
+
+
+def energy_layout(study: Study, designs: Iterable[Design], layout: Iterable[Output]) -> list[Output]:
+    """The columns that a breakdown adds for the parts of the energy, unless the study has placed them."""
+    keys = {f"{ENERGY_J}.{part}" for design in designs for part in energy_of(design)}
+    keys -= {output.title.lower() for output in layout}
+    return [Output(result.title, name(key)) for key, result in study.results.items() if key in keys]
 
 
 def sampled_layout(study: Study, layout: Iterable[Output]) -> list[Output]:

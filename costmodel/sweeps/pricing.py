@@ -11,6 +11,7 @@ from costmodel.inputs.expressions import Expr, Labels, Scope, evaluate, name
 from costmodel.jobs.choice import Choice
 from costmodel.jobs.design import Design
 from costmodel.jobs.job import Detail, Priced
+from costmodel.machines.energy import OPERATIONS, REDUCED
 from costmodel.model.extras import BOUND, Extras
 from costmodel.model.kernels.points import Points
 from costmodel.studies import Study
@@ -57,11 +58,20 @@ def _part(outcome: Outcome, _: Scope, part: str) -> Any:
     return parts[part] if part in parts else np.where(np.isinf(outcome.priced.time), np.nan, 0.0)
 
 
+def _used(outcome: Outcome, key: str) -> Any:
+    return outcome.extras.used(
+        key, outcome.numbers, np.where(np.isinf(outcome.priced.time), -1, outcome.winner)
+    )
+
+
 # By the title in `studies.results`. Each is called only when it is asked for, with its family's member.
 FROM_THE_ENGINE: dict[str, Callable[[Outcome, Scope, str], Any]] = {
     "time_s": lambda outcome, *_: outcome.priced.time,
     "unconstrained_time_s": lambda outcome, *_: outcome.unconstrained_time,
-    BOUND: lambda outcome, *_: outcome.extras.values(BOUND, Points(outcome.numbers)),
+    BOUND: lambda outcome, *_: outcome.extras.bound(Points(outcome.numbers)),
+    "OWNER.bytes": lambda outcome, _, owner: _used(outcome, f"{owner}.bytes"),
+    REDUCED: lambda outcome, *_: _used(outcome, REDUCED),
+    OPERATIONS: lambda outcome, *_: _used(outcome, OPERATIONS),
     "bottleneck": lambda outcome, *_: outcome.priced.bottleneck or Labels.of(""),
     "chosen": lambda outcome, *_: _of_winner(outcome, (job.algorithm for job in outcome.choice.jobs)),
     "chosen_protocol": lambda outcome, *_: _of_winner(

@@ -18,7 +18,7 @@ from costmodel.studies.axes import Column, Numbers
 from costmodel.studies.results import PART_PREFIX
 from costmodel.sweeps.frames import Columns, put
 from costmodel.sweeps.grid import Box, Part, parts_of_box, parts_of_rows, rows_of
-from costmodel.sweeps.layout import Output, standard_layout
+from costmodel.sweeps.layout import Output, energy_layout, standard_layout
 from costmodel.sweeps.pricing import Pricing, Results
 from schedules.arrays import Floats, Ints
 from schedules.errors import located
@@ -46,6 +46,8 @@ class Sweeper:
     def __init__(self, study: Study, engine: Engine | str | None = None, breakdown: bool = False) -> None:
         self.study, self.breakdown, self.structures = study, breakdown, Structures(study)
         self.layout = standard_layout(study, self.structures.designs.values())
+        if breakdown:
+            self.layout += energy_layout(study, self.structures.designs.values(), self.layout)
         self._pricings: dict[Key, Pricing] = {}
         self._earlier_caveats: dict[Caveat, None] = {}  # Of the pricings that were let go.
         self._size_caveats: dict[Caveat, None] = {}

@@ -192,7 +192,7 @@ def test_a_program():
     )
     assert found.time_s == pytest.approx(2 * TIME) == found.breakdown.time_s.sum()
     assert found.links["bytes"].tolist() == [12 * MIB] * 4
-    assert found.collective_bound is None and "any algorithm" not in str(found)
+    assert 0 < found.collective_bound.time_s <= found.time_s and "any algorithm" in str(found)
     formula = found.formula
     assert formula.settings["rows"] == 1024 and "program." not in str(formula)
     scope = Scope({name: parse(text) for name, text in formula.definitions.items()}, formula.settings)

@@ -15,6 +15,7 @@ from validation.engine.figures import Figures
 from validation.engine.layout import Layout
 from validation.engine.simulation import Simulation
 from validation.engine.timeline import Interval, add_parts, bottleneck, critical_path
+from validation.engine.usage import count_usage
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,14 @@ class EventEngine:
         timeline = simulation.timeline
         path = list(critical_path(timeline, last))[::-1]
         return Simulated(timeline[last].end, self.layout.contended, "", timeline, path)
+
+    def used(self, key: str, values: Mapping[str, Any]) -> np.ndarray:
+        """One of the counts of `count_usage`, at each point of `values`."""
+        found = np.empty(np.broadcast_shapes(*map(np.shape, values.values())))
+        for index in np.ndindex(found.shape):
+            point = {name: float(np.broadcast_to(own, found.shape)[index]) for name, own in values.items()}
+            found[index] = count_usage(self.layout, Figures(self.layout, point))[key]
+        return found
 
     def price(self, values: Mapping[str, Any], detail: Detail = Detail.TIME) -> Priced:
         """Simulate each point of `values`, whose arrays broadcast together."""

@@ -5,10 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from costmodel.inputs.expressions.tree import COMPARISONS, Expr
-from costmodel.inputs.units import BANDWIDTH, NUMBER, RATE, SIZE, TIME, Dimension
+from costmodel.inputs.units import (
+    AREA,
+    BANDWIDTH,
+    ENERGY,
+    ENERGY_A_BYTE,
+    NUMBER,
+    POWER,
+    RATE,
+    SIZE,
+    TIME,
+    Dimension,
+)
 from schedules.errors import InputError
 
 _WORDS = {NUMBER: "a plain number", SIZE: "a size", TIME: "a time", BANDWIDTH: "a bandwidth", RATE: "a rate"}
+_WORDS |= {ENERGY: "an energy", POWER: "a power", ENERGY_A_BYTE: "an energy for each byte", AREA: "an area"}
 
 
 def dimension_of(expr: Expr, of_name: Callable[[str], Dimension]) -> Dimension:
@@ -19,7 +31,7 @@ def dimension_of(expr: Expr, of_name: Callable[[str], Dimension]) -> Dimension:
     first, last = dimensions[0], dimensions[-1]
     if expr.op in ("*", "/", "//"):
         sign = 1 if expr.op == "*" else -1
-        return Dimension(first.bytes + sign * last.bytes, first.seconds + sign * last.seconds)
+        return Dimension(*(a + sign * b for a, b in zip(first, last, strict=True)))
     if expr.op in ("**", "sqrt"):
         power = 0.5 if expr.op == "sqrt" else float(expr.args[1].value) if expr.args[1].op == "number" else 0
         exponents = [power * part for part in first]
@@ -32,4 +44,5 @@ def dimension_of(expr: Expr, of_name: Callable[[str], Dimension]) -> Dimension:
 
 
 def in_words(dimension: Dimension) -> str:
-    return _WORDS.get(dimension, f"a quantity in bytes^{dimension.bytes} seconds^{dimension.seconds}")
+    others = "".join(f" {unit}^{n}" for unit, n in zip(("joules", "mm2"), dimension[2:], strict=True) if n)
+    return _WORDS.get(dimension, f"a quantity in bytes^{dimension.bytes} seconds^{dimension.seconds}{others}")

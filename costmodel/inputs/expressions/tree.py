@@ -67,6 +67,7 @@ class Expr:
     def __str__(self) -> str:
         if self.op == "number":
             has_unit = self.dimension in (SIZE, TIME, BANDWIDTH) and self.value not in (0, 1)
+            has_unit |= any(self.dimension[2:])
             return exact_text(float(self.value), self.dimension) if has_unit else f"{self.value:.12g}"
         if not self.args:
             return str(self.value) if self.op == "name" else f'"{self.value}"'
