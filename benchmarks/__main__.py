@@ -15,6 +15,7 @@ MODULES = (
     "streaming",
     "refusals",
     "accuracy",
+    "synthesis",
     "calibration",
     "log_reading",
 )

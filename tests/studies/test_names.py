@@ -24,7 +24,7 @@ def test_where_knows_the_nodes():
 
 
 def test_each_result_and_count_works_in_metrics_columns_and_where():
-    base = {**RING, "constraints": ["ranks > 0"]}
+    base = {**RING, "constraints": ["ranks > 0"], "idle_power": "1 W"}
     study = load_study(base)
     keys = [key for key in study.names if key in study.results or key.startswith("n_") or "size" in key]
     assert {"time_s.gpu.latency", "n_nodes", "chosen", "unconstrained_time_s"} <= set(keys)

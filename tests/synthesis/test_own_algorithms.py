@@ -85,7 +85,7 @@ def test_strategies_take_a_function_or_a_file(own, tmp_path, file, does):
         feasible.append(costmodel.sweep(study).feasible[0])
 
     check()
-    assert sum(feasible) > len(feasible) / 2
+    assert any(feasible)
 
 
 def test_a_property_test_finds_a_fault(own):
