@@ -1,11 +1,12 @@
 # Every target sets up .venv itself. They need only Python 3.11 or later, and make.
 PYTHON ?= python3
 BIN := .venv/bin
+OLDEST := .venv-oldest
 DEMO := out/AllReduce_LRAB_2Dtorus_6SiP_2x3_with_TCM_SRAM_HBM
 # pip does this for a wheel, but not for an editable install.
 PRECOMPILE := $(BIN)/python -m compileall -q costmodel schedules validation
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-oldest lint bench
 .NOTPARALLEL:
 
 demo: .venv/installed
@@ -16,6 +17,10 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/costmodel sweep rank-mapping --breakdown > /dev/null
 	$(BIN)/pytest -n auto --dist worksteal $(TESTS)
+
+test-oldest: $(OLDEST)/installed
+	$(OLDEST)/bin/costmodel sweep rank-mapping --breakdown > /dev/null
+	$(OLDEST)/bin/pytest $(or $(TESTS),-n auto --dist worksteal)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -38,3 +43,10 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[test,lint]'
 	$(PRECOMPILE)
 	touch .venv/installed $@
+
+# Each "name>=version" in pyproject.toml becomes name==version. Some of those have no wheels past Python 3.12.
+$(OLDEST)/installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(OLDEST)
+	grep -oE '"[^" ]+>=[0-9.]+' $< | sed -E 's/"|\[.*\]//g; s/>=/==/' > $(OLDEST)/bounds.txt
+	$(OLDEST)/bin/pip install --quiet --disable-pip-version-check --constraint $(OLDEST)/bounds.txt --editable '.[test]'
+	touch $@
