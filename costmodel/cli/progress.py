@@ -36,7 +36,7 @@ class _Status:
         now, marks = time.monotonic(), self._marks
         if len(marks) == 1 and marks[0][0] - self._start > 1:
             marks = [(self._start, 0), *marks]
-        if not self.total or len(marks) < 2 or marks[1][1] == marks[0][1]:
+        if not self.total or self.done >= self.total or len(marks) < 2 or marks[1][1] == marks[0][1]:
             return f"{_roughly(now - self._start)} so far"
         (began, before), (latest, done) = marks
         # Work that is overdue slows the pace, and until then the time left counts down.

@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from costmodel.cli.progress import progress_bar
 from schedules.errors import InputError
 
 
@@ -73,7 +74,8 @@ def _read(paths: list[Path], as_json: bool, machine: str | None, study: Path | N
     inputs = [*paths, Path(machine)] if machine else paths
     if study and any(os.path.realpath(study) == os.path.realpath(path) for path in inputs):
         raise InputError(f"--study {study} would replace an input. Name a new file, such as job.yaml.")
-    log = read_logs(paths)
+    with progress_bar(None, "Reading the logs"):
+        log = read_logs(paths)
     price = price_job(log, machine) if machine else None
     if study:
         save_study(log, study, machine)

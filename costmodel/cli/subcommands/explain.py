@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from costmodel.cli.options import SET, STUDY, open_study
+from costmodel.cli.progress import progress_bar
 
 
 def run(
@@ -21,5 +22,6 @@ def run(
     """Explain one point: where its time goes, its links, its bounds, what would help, and its formula."""
     from costmodel.explanation import explain
 
-    found = explain(open_study(study, assignments), row=row)
+    with progress_bar(None, "Explaining"):
+        found = explain(open_study(study, assignments), row=row)
     print(json.dumps(found.to_dict(), indent=2, allow_nan=False) if as_json else found, flush=True)

@@ -17,6 +17,7 @@ from costmodel.cli.options import SET, STUDY, read_overrides
 from costmodel.cli.progress import progress_bar
 from costmodel.inputs.limits import MAX_AXIS_VALUES, MAX_TABLE_ROWS
 from costmodel.inputs.shipped import find_file
+from costmodel.jobs.activity import doing
 from costmodel.outputs.escape import terminal_text
 from costmodel.outputs.tables import check_table_path, is_folder, print_table, write_table
 from schedules.errors import InputError
@@ -137,13 +138,14 @@ def run(
     selection = read_selection(loaded, where=where or None, **ranking)
     with progress_bar(loaded.n_points, loaded.name) as advance:
         table = tabulate(loaded, selection, progress=advance, **common)
-
-    # Files come first, so that a reader who closes the pipe early still gets them.
-    if output:
-        write_table(table, output)
-    if plot:
-        drawn = _with_front_plot(loaded, ranking["pareto"], list(table.columns)) if pareto else loaded
-        save_figure(_figure(table.frame, drawn), plot)
+        # Files come first, so that a reader who closes the pipe early still gets them.
+        if output:
+            with doing("writing", output):
+                write_table(table, output)
+        if plot:
+            drawn = _with_front_plot(loaded, ranking["pareto"], list(table.columns)) if pareto else loaded
+            with doing("drawing", str(plot)):
+                save_figure(_figure(table.frame, drawn), plot)
     if form or not output:
         print_table(table.frame, loaded, form.value if form else None)
     summary = summary_line(table, loaded) + f"; chosen from {loaded.n_points:,}" * bool(is_ranked or where)

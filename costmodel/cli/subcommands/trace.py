@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from costmodel.cli.options import SET, STUDY, open_study
+from costmodel.cli.progress import progress_bar
 from costmodel.outputs.escape import terminal_text
 from schedules.errors import InputError
 
@@ -33,7 +34,8 @@ def run(
 
     if plot:
         check_picture_name(plot)
-    found = trace(open_study(study, assignments))
+    with progress_bar(None, "Simulating"):
+        found = trace(open_study(study, assignments))
     messages = [f"{found.title}: {format_time(found.run.time)}"]
     if output:
         write_chrome_trace(found, output)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from costmodel.cli.progress import progress_bar
 from costmodel.outputs.escape import terminal_text
 from costmodel.outputs.wording import counted
 from schedules.errors import InputError
@@ -51,16 +52,17 @@ def run(
         print(terminal_text(f"warning: {found.name} does not use chunks."), file=sys.stderr)
     group = ranks if shape is None else read_shape(shape, "--shape")
     try:
-        for site in [None] if machine is None else _sites(machine, over, ranks, found):
-            if site is None:
-                schedule = build(found, collective, group, _root(root), chunks)
-            else:
-                schedule = build_on(site, found, collective, _root(root), chunks)
-                _check_switches(site, schedule)
-            if not isinstance(found, CustomAlgorithm):  # A user's own is verified as it is built.
-                verify(schedule)
-            if site and not site.was_seen:  # Then the other groups get the same steps.
-                break
+        with progress_bar(None, "Verifying"):
+            for site in [None] if machine is None else _sites(machine, over, ranks, found):
+                if site is None:
+                    schedule = build(found, collective, group, _root(root), chunks)
+                else:
+                    schedule = build_on(site, found, collective, _root(root), chunks)
+                    _check_switches(site, schedule)
+                if not isinstance(found, CustomAlgorithm):  # A user's own is verified as it is built.
+                    verify(schedule)
+                if site and not site.was_seen:  # Then the other groups get the same steps.
+                    break
     except VerificationError as error:
         if show and error.schedule is not None:
             _print(format_schedule(error.schedule))
