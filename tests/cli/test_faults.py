@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 import resource
 import shutil
 import signal
@@ -165,8 +166,8 @@ def test_only_a_long_run_says_what_it_is_doing(monkeypatch, terminal, delay, swi
         deadline = time.monotonic() + (20 if shows else 0.1)
         while "50%" not in screen.getvalue() and time.monotonic() < deadline:
             time.sleep(0.02)
-    said = "[/name]: 50% done, about 1 s left; compiling this"
-    assert said in screen.getvalue() if shows else not screen.getvalue()
+    said = r"\[/name\]: 50% done, about \d+ s left; compiling this"  # The next test has the estimate.
+    assert re.search(said, screen.getvalue()) if shows else not screen.getvalue()
 
 
 def test_the_time_left_follows_the_pace_of_this_run(monkeypatch):
@@ -179,3 +180,5 @@ def test_the_time_left_follows_the_pace_of_this_run(monkeypatch):
     status.advance(10)
     clock[0] = 25
     assert status.line("s") == "s: 60% done, about 75 s left"
+    status.advance(40)  # All that is left is to write the table.
+    assert status.line("s") == "s: 100% done, 25 s so far"
