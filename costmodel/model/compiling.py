@@ -235,7 +235,7 @@ class Model:
         time, axis = np.empty(shape), int(np.argmax(shape)) - len(shape)
         step = max(1, shape[axis] * _RACED_AT_ONCE // size)
         for start in range(0, shape[axis], step):
-            at = (..., slice(start, start + step), *[slice(None)] * ~axis)
+            at: Any = (..., slice(start, start + step), *[slice(None)] * ~axis)
             own = {k: v[at] if v.ndim >= -axis and v.shape[axis] > 1 else v for k, v in values.items()}
             time[at] = self._fastest(own, time[at].shape)
         return time

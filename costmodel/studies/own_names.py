@@ -17,7 +17,7 @@ import numpy as np
 
 from costmodel.inputs.expressions import Expr
 from costmodel.inputs.fields import Fields
-from costmodel.inputs.units import BANDWIDTH, NUMBER, RATE, SIZE, TIME
+from costmodel.inputs.units import BANDWIDTH, NUMBER, RATE, SIZE, TIME, parse_quantity
 from costmodel.studies.axes import Choices, Column, SweepAxis
 from costmodel.studies.points import PointTable
 from costmodel.studies.program_names import words_in
@@ -52,7 +52,7 @@ def own_names(top: Fields, sweep: Fields, points: PointTable | None, settings: S
             own |= (
                 {key} if key not in of_machines or not stands_alone or _is_used(key, top, settings) else set()
             )
-        elif not _fits(key, values, fields.bare, settings):
+        elif not _fits(key, values, fields.bare, settings) or (not stands_alone and _has_counts(values)):
             own |= {key} if not stands_alone or _is_used(key, top, settings) else set()
         elif _is_used(key, top, settings) and not _is_newer(key, values, top, settings):
             own.add(key)
@@ -121,17 +121,20 @@ def _ends(values: Any) -> list[Any]:
 
 
 def _fits(key: str, values: Any, bare: bool, settings: Settings) -> bool:
-    """Whether they could be meant for the setting. A count is no time, nor is a word a number."""
+    """Whether they could be meant for the setting. A word is no number."""
     try:
         found = [settings.read(key, value, bare) for value in _ends(values)]
     except InputError:
         return False
-    if (allowed := settings.range_of(key)) is None:
+    if settings.range_of(key) is None:
         return "." in key
-    return not any(
-        expr.op in ("name", "text") or (allowed.dimension == TIME and float(expr.value) >= 1)
-        for expr in found
-    )
+    return not any(expr.op in ("name", "text") for expr in found)
+
+
+def _has_counts(values: Any) -> bool:
+    """Numbers from 1 up with no unit, which are seldom seconds or joules."""
+    quantities = [parse_quantity(str(value)) for value in _ends(values)]
+    return any(quantity and quantity[0] >= 1 and quantity[1] == NUMBER for quantity in quantities)
 
 
 def _is_used(key: str, top: Fields, settings: Settings) -> bool:

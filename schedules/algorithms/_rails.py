@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ _HEAD, _UP, _DOWN, _RESULT, _INSIDE = 0, 1, 3, 5, 6  # Lanes. There are two up a
 
 def on_every_rail(name: str, summary: str, switch_inside: bool, switch_across: bool) -> Algorithm:
     """`switch_inside` and `switch_across` say where the switches do the sums."""
-    where = {"switch_inside": switch_inside, "switch_across": switch_across}
+    where: dict[str, Any] = {"switch_inside": switch_inside, "switch_across": switch_across}
     write, messages, teams = partial(_write, **where), partial(_messages, **where), partial(_teams, **where)
     return Algorithm(name, summary, write, ("all_reduce",), messages, True, teams=teams, repeats=_repeats)
 

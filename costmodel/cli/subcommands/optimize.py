@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from costmodel.cli.choices import FORMAT, EngineName, open_engine
+from costmodel.cli.choices import FORMAT
 from costmodel.cli.options import PER, SET, STUDY, open_study
 from costmodel.cli.progress import progress_bar
 from costmodel.outputs.escape import terminal_text
@@ -56,6 +56,7 @@ def run(
     from costmodel.search.second_opinion import MAX_STEPS
     from costmodel.search.winners import map_axes
     from costmodel.uncertainty.labels import effects_text
+    from validation.engine import EventEngine
 
     if pictures := [(path, draw) for path, draw in ((plot, plot_designs), (winners, plot_winners)) if path]:
         from costmodel.outputs.figures import check_figure_path, save_figure
@@ -71,10 +72,9 @@ def run(
         )
     if max_steps is None:  # A map has a winner in each of its many cells, and shows only their names.
         max_steps = 0 if winners else MAX_STEPS
-    engine = None if max_steps == 0 else open_engine(EngineName.event)
     try:
         with progress_bar(search.size, loaded.name) as advance:
-            table = search.run(top, seed, engine, max_steps, advance)
+            table = search.run(top, seed, EventEngine if max_steps else None, max_steps, advance)
     except NothingFeasible as error:
         print(terminal_text(f"{loaded.name}: {error}"), file=sys.stderr)
         raise typer.Exit(1) from None
