@@ -62,7 +62,9 @@ OF_USE = (
 )
 OF_USE_WITHOUT_IDS = rf"{OF_USE}|^(?:Channel|Ring) "
 OF_USE_ANYWHERE = "CCL version|Init COMPLETE|opCount |GPU detected|the same GPU"
-UNSEEN = _pattern("\x1b\\[[0-9;]{0,24}[mK]|[\\0\ufeff]+")  # Colours, and what joining files leaves.
+_COLOR = _pattern(r"\x1b\[[0-9;]{0,24}[mK]")
+# What joining files leaves behind, and what a web page or a word processor puts in.
+_STRAYS = {"\0": "", "\ufeff": "", "\xa0": " ", "\u2013": "-", "\u2014": "-"}
 
 DATATYPES = (
     "int8", "uint8", "int32", "uint32", "int64", "uint64", "fp16", "fp32", "fp64", "bf16", "fp8", "fp8",
@@ -106,6 +108,14 @@ class Printer(NamedTuple):
     pid: int
     tid: int
     device: int
+
+
+def as_printed(text: str) -> str:
+    """Text without what a terminal or copying added."""
+    for stray, meant in _STRAYS.items():
+        if stray in text:
+            text = text.replace(stray, meant)
+    return _COLOR.sub("", text) if "\x1b" in text else text
 
 
 def collective_named(name: str) -> str | None:

@@ -68,8 +68,7 @@ class Mender:
     def whole(self, texts: Iterable[str]) -> Iterator[LogBlock]:
         """One file's blocks, with a line for each message, and torn lines joined where their ends came."""
         for text in texts:
-            is_marked = "\x1b" in text or "\0" in text or "\ufeff" in text
-            block = LogBlock(formats.UNSEEN.sub("", text) if is_marked else text)
+            block = LogBlock(formats.as_printed(text))
             self._inspect(block)
             if self._misnamed or self._waiting or len(block.shared_lines):
                 block = LogBlock("".join(self._mended(block)))
