@@ -25,6 +25,7 @@ RANKS = 64
 MANY_RANKS = 2048
 ROOT = Path(__file__).resolve().parents[1]
 
+Row = tuple[str, str, str, bool]
 # Each shape gives, without end, the lines of a step of every rank and the operations that they stand for.
 Step = tuple[list[list[str]], int]
 
@@ -155,9 +156,12 @@ def write_logs(folder: Path, shape: Shape, size: int) -> tuple[list[Path], int]:
     return paths, total
 
 
-def measure(size: int = LOG_BYTES, against: Path | None = None) -> list[tuple[str, str, str, bool]]:
+def measure() -> list[Row]:
+    return list(_rows(LOG_BYTES, None))
+
+
+def _rows(size: int, against: Path | None) -> Iterator[Row]:
     """The CPU time and peak resident memory of the whole command, which must also have counted every call."""
-    rows = []
     for place, (name, shape) in enumerate(SHAPES.items()):
         own_size = size // 5 if place else size
         with tempfile.TemporaryDirectory() as folder:
@@ -165,12 +169,16 @@ def measure(size: int = LOG_BYTES, against: Path | None = None) -> list[tuple[st
             seconds, peak_mib, text = _run(ROOT, logs)
             other = f"; {_run(against, logs)[0] / seconds:.1f} times as fast as {against}" if against else ""
         found = json.loads(text)
-        counted = sum(row["calls"] for row in found["communicators"][0]["calls"])
+        # The reader gathers equal sends to every rank into an all-to-all.
+        counted = sum(
+            row["calls"] * (shape.ranks - 1 if row["collective"] == "all_to_all" else 1)
+            for row in found["communicators"][0]["calls"]
+        )
         if (counted, found["hosts"], found["mismatches"]) != (operations, shape.ranks // 8, []):
             raise RuntimeError(f"The log {name} was misread: {counted} calls of {operations}.")
         what, rate = f"a {own_size / 1e9:g} GB NCCL log {name}", own_size / 1e6 / seconds
         target = ("none", True) if place else (f"{TARGET_MBPS} or more", rate >= TARGET_MBPS)
-        rows += [
+        yield from [
             (f"Reading {what}", f"{rate:.0f} MB a CPU second{other}", *target),
             (
                 f"Peak memory on {what}",
@@ -179,7 +187,6 @@ def measure(size: int = LOG_BYTES, against: Path | None = None) -> list[tuple[st
                 peak_mib < TARGET_MIB,
             ),
         ]
-    return rows
 
 
 def _run(checkout: Path, logs: list[Path]) -> tuple[float, float, str]:
@@ -208,5 +215,5 @@ if __name__ == "__main__":
     if options.usage:
         print(json.dumps(_usage(options.usage)))
     else:
-        for what, measured, *_ in measure(int(options.size), options.against):
-            print(f"{what}: {measured}")
+        for what, measured, *_ in _rows(int(options.size), options.against):
+            print(f"{what}: {measured}", flush=True)

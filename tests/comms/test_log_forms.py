@@ -1,5 +1,6 @@
 """The forms of line that NCCL and RCCL print. The logs in `files` are made up, in the layout of real ones."""
 
+import random
 from pathlib import Path
 
 import pytest
@@ -127,6 +128,15 @@ def test_scatters_and_gathers_beside_an_all_to_all(read, collective, there, back
     ]
 
 
+def test_sizes_that_coincide_in_an_uneven_all_to_all_make_no_scatter(read):
+    generator, n = random.Random(0), 16
+    lines = [init(r, size=n) for r in range(n)]
+    for source, target in [(source, target) for source in range(n) for target in range(n)] * 12:
+        count = generator.choice((8, 9))
+        lines += [call(source, "Send", count, target, size=n), call(target, "Recv", count, source, size=n)]
+    assert {collective for collective, *_ in calls(log_json(read(lines)))} == {"all_to_all", "send_recv"}
+
+
 def test_a_grown_communicator_is_one(read):
     assert sizes(found("grow.log")) == [(6, True), (4, True)]
     lines = [line for line in (FILES / "grow.log").read_text().splitlines() if "START" not in line]
@@ -167,6 +177,7 @@ def test_the_length_of_a_block_changes_nothing(read, monkeypatch, length):
         lambda text: text.replace("\n", "\n50% █▌ é\r").encode(),
         lambda text: text.replace("\n", "\n\ufeff\0\0").encode(),
         lambda text: text.replace("INFO", "\x1b[1;31m\x1b[KINFO\x1b[m\x1b[K").encode(),
+        lambda text: text.replace(" - ", " \u2013 ").replace(" ", "\xa0").encode(),
         lambda text: text.replace("\n", "  \n\n\t").encode(),
         lambda text: text.replace("\n", "\n" + "x" * 2**22 + "\n", 1).encode(),
     ],

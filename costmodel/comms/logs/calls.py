@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from statistics import median_low
 from typing import NamedTuple
 
 from costmodel.comms.logs.records import ROOTED, TRANSFERS, LoggedCommunicator, Member
@@ -86,25 +85,38 @@ def _rounds(peers: _Peers, rank: int, n: int) -> int:
     return min(times for peer, times in peers.items() if peer != rank)
 
 
+def _usual(peers: _Peers, rank: int, n: int) -> int:
+    """How often a member dealt with a typical other, leaving aside the one that it dealt with most."""
+    if n <= 3:
+        return _rounds(peers, rank, n)
+    counts = sorted((times for peer, times in peers.items() if peer != rank), reverse=True)
+    return counts[(n + 1) // 2] if (n + 1) // 2 < len(counts) else 0
+
+
 def _fans(at_root: _Transfers, at_others: _Transfers, n: int) -> dict[tuple[int, tuple[int, str]], int]:
-    """How often a root reached all the others while these dealt with it alone, by root and message."""
-    whole = {
-        (rank, message): rounds
+    """How often a root reached all the others while these dealt with it alone, by root and message.
+
+    In an uneven all-to-all, sizes also coincide by chance. So the root must stand out to most of the others.
+    """
+    usual = {
+        (rank, message): times
         for rank, messages in at_others.items()
         for message, peers in messages.items()
-        if (rounds := _rounds(peers, rank, n))
+        if (times := _usual(peers, rank, n))
     }
     fans = {}
     for root, messages in at_root.items():
         for message, peers in messages.items():
             if rounds := _rounds(peers, root, n):
-                alone = [
-                    own.get(message, {}).get(root, 0) - whole.get((rank, message), 0)
+                alone = sorted(
+                    own.get(message, {}).get(root, 0) - usual.get((rank, message), 0)
                     for rank, own in at_others.items()
                     if rank != root
-                ]
+                )
                 # In the log of the root alone, only its other direction tells a fan from an all-to-all.
-                times = min(rounds, median_low(alone)) if alone else rounds - whole.get((root, message), 0)
+                times = (
+                    min(rounds, alone[len(alone) // 8]) if alone else rounds - usual.get((root, message), 0)
+                )
                 if times > 0:
                     fans[root, message] = times
     return fans

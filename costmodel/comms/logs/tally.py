@@ -55,7 +55,7 @@ class CallTally:
         self._batch: list[Ints] = []  # Rows of callers, opCounts, kinds and elements.
         self._collectives: list[Ints] = []  # Likewise.
         self._waiting = 0
-        self._calls = np.zeros((2, 0), np.int64)  # Rows of kinds and elements, a column for each call.
+        self._calls: Ints = np.zeros((2, 0), np.int64)  # A column for each call: its kind and elements.
         self._keys = np.zeros(0, np.int64)  # Sorted. Each has a caller above a call's column.
         self._times = np.zeros(0, np.int64)
 
