@@ -8,11 +8,12 @@ from typing import Any
 
 from schedules.algorithm import Algorithm
 from schedules.algorithms import built_in
-from schedules.errors import NotApplicable
+from schedules.errors import NotApplicable, TooLarge
 from validation.engine import EventEngine
 from validation.points import design_of
 
-_MOST_RANKS = 32
+_FEW_RANKS = 32
+_MOST_STEPS = 250_000  # Some seconds of simulation.
 _LEVELS = ("inner", "middle", "outer")
 _LINES = (2, 3, 4, 5, 6, 8, 12, 16, 24, 32)
 _GRIDS = ((2, 2), (3, 2), (2, 4), (3, 3), (4, 2), (4, 3), (4, 4), (6, 4), (8, 4))
@@ -21,31 +22,39 @@ _SHAPES: dict[str, tuple[tuple[int, ...], ...]] = {
     **dict.fromkeys(("mesh", "torus"), (*_GRIDS, (2, 2, 2), (4, 2, 2), (3, 3, 3), (4, 4, 2))),
     "fat_tree": _GRIDS,
 }
+_WIDE_LINES = tuple((size,) for size in (48, 64, 100, 128, 256))
+_WIDE_GRIDS = ((8, 8), (9, 7), (11, 11), (16, 8), (16, 16), (32, 8), (32, 32))
+_WIDE_SHAPES = {
+    **dict.fromkeys(("switch", "ring"), _WIDE_LINES),
+    **dict.fromkeys(("mesh", "torus"), (*_WIDE_GRIDS, (4, 4, 4), (8, 8, 4))),
+    "fat_tree": (*_WIDE_GRIDS, (8, 4, 2), (8, 4, 4)),
+}
 _TOPOLOGIES = ("switch", "switch", "ring", "ring", "line", "full", "mesh", "torus", "fat_tree")
 
 
-def contended_cases(n: int, seed: int = 0) -> list[dict[str, Any]]:
+def contended_cases(n: int, seed: int = 0, ranks: tuple[int, int] = (4, _FEW_RANKS)) -> list[dict[str, Any]]:
     """`n` one-point studies that the event engine calls contended, taking the built-in algorithms in turn.
 
-    They have 1 to 3 unequal levels, 4 to 32 ranks and 1 KiB to 1 GiB. No time is looked at in choosing
-    them, and a longer list starts with the shorter one.
+    They have 1 to 3 unequal levels, 1 KiB to 1 GiB, machines with a number of `ranks` between two bounds, and
+    up to 250,000 steps. No time is looked at in choosing them, and a longer list starts with the shorter one.
     """
     algorithms = list(built_in().values())
-    return [_contended(Random(f"{seed}/{k}"), algorithms[k % len(algorithms)]) for k in range(n)]
+    return [_contended(Random(f"{seed}/{k}"), algorithms[k % len(algorithms)], ranks) for k in range(n)]
 
 
-def _contended(random: Random, algorithm: Algorithm) -> dict[str, Any]:
+def _contended(random: Random, algorithm: Algorithm, ranks: tuple[int, int]) -> dict[str, Any]:
     while True:
-        study = _study(random, algorithm)
+        study = _study(random, algorithm, ranks)
         try:
-            if any(EventEngine(job).layout.contended for job in design_of(study).jobs):
+            jobs = [job for job in design_of(study).jobs if job.outline().count() <= _MOST_STEPS]
+            if any(EventEngine(job).layout.contended for job in jobs):
                 return study
-        except NotApplicable:
+        except (NotApplicable, TooLarge):
             continue
 
 
-def _study(random: Random, algorithm: Algorithm) -> dict[str, Any]:
-    shapes = _shapes(random)
+def _study(random: Random, algorithm: Algorithm, ranks: tuple[int, int]) -> dict[str, Any]:
+    shapes = _shapes(random, *ranks)
     sizes = {name: math.prod(shape) for name, (_, shape) in zip(_LEVELS, shapes, strict=False)}
     study = {
         "machine": _machine(random, shapes),
@@ -60,11 +69,12 @@ def _study(random: Random, algorithm: Algorithm) -> dict[str, Any]:
     return study
 
 
-def _shapes(random: Random) -> list[tuple[str, tuple[int, ...]]]:
-    n_levels = random.randint(1, len(_LEVELS))
+def _shapes(random: Random, least: int, most: int) -> list[tuple[str, tuple[int, ...]]]:
+    n_levels, wide = random.randint(1, len(_LEVELS)), _WIDE_SHAPES if most > _FEW_RANKS else {}
     while True:
-        shapes = [(name, random.choice(_SHAPES[name])) for name in random.choices(_TOPOLOGIES, k=n_levels)]
-        if 4 <= math.prod(math.prod(shape) for _, shape in shapes) <= _MOST_RANKS:
+        names = random.choices(_TOPOLOGIES, k=n_levels)
+        shapes = [(name, random.choice(_SHAPES[name] + wide.get(name, ()))) for name in names]
+        if least <= math.prod(math.prod(shape) for _, shape in shapes) <= most:
             return shapes
 
 
@@ -82,7 +92,8 @@ def _machine(random: Random, shapes: list[tuple[str, tuple[int, ...]]]) -> dict[
         if inner > 1 and random.random() < 0.6:
             level["rails"] = random.choice((1, 1, 2, max(1, inner // 2)))
         if topology == "fat_tree":
-            level["oversubscription"] = random.choice((1, 2, 4))
+            ratios = [random.choice((1, 2, 4)) for _ in shape[1:]]
+            level["oversubscription"] = ratios if len(ratios) > 1 else ratios[0]
         if topology == "switch":
             level["in_network"] = True
         levels.append(level)
@@ -117,7 +128,7 @@ def _groups(random: Random, sizes: dict[str, int]) -> dict[str, Any]:
     if style == "shuffled":
         return {"members": [shuffled]}
     if style == "first":
-        return {"ranks": random.randint(3, n_ranks)}
+        return {"ranks": random.randint(3 if n_ranks <= _FEW_RANKS else n_ranks // 2, n_ranks)}
     if style == "concurrent" and len(sizes) > 1:
         return {"over": random.sample(list(sizes), random.randint(1, len(sizes) - 1)), "concurrent": True}
     if style in ("concurrent", "split"):

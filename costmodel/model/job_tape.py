@@ -10,6 +10,7 @@ import numpy as np
 
 from costmodel.inputs.expressions import name
 from costmodel.jobs.job import Job
+from costmodel.model.compiler.corners import formula_along
 from costmodel.model.compiler.correction import Contention
 from costmodel.model.compiler.features import Term
 from costmodel.model.compiler.paths import Paths
@@ -89,8 +90,8 @@ class JobTape:
                 self.terms[term] = [tape.term(tape.write(term_value(job, term)))]
             columns.append((self.terms[term][0], tape.write(unit_value(job, unit, term)) if unit else -1))
         paths = compiled.formula
-        if compiled.finder:
-            paths = compiled.finder.formula_along(directions(job, part.features, self._given))
+        if compiled.graph:
+            paths = formula_along(compiled.graph, directions(job, part.features, self._given))
         total = partial(self._sum, columns)
         floor = tape.largest([total(row) for row in compiled.floors])
         time = self._stages(paths or compiled.paths, total)

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import assume, given
 
 import costmodel
+from costmodel.model.compiler.corners import formula_along
 from costmodel.model.compiler.correction import classes
 from costmodel.model.compiler.graph import build_graph
-from costmodel.model.compiler.paths import PathFinder, drop_covered
+from costmodel.model.compiler.paths import drop_covered, formula_of, stages_of
 from costmodel.model.compiler.shortening import ShortForm
 from costmodel.model.engine import CompiledEngine
 from validation import simulate, strategies
@@ -24,16 +25,16 @@ LRAB = {
 }
 
 
-def finder_of(study):
-    return PathFinder(build_graph(ShortForm(design_of(study).jobs[0]).classified()))
+def graph_of(study):
+    return build_graph(ShortForm(design_of(study).jobs[0]).classified())
 
 
 def compiled(study):
     return CompiledEngine()(design_of(study).jobs[0]).whole.parts[0].compiled
 
 
-def walked(finder, features):
-    return finder.graph.times(features)[-1]
+def walked(graph, features):
+    return graph.times(features)[-1]
 
 
 def longest(paths, features):
@@ -46,24 +47,24 @@ def longest(paths, features):
 
 @given(strategies.studies())
 def test_pruning_loses_no_longest_path(study):
-    assume(design_of(study).jobs)
-    finder, rng = finder_of(study), np.random.default_rng(0)
-    n = finder.class_vectors.shape[1]
-    scale = 1 / finder.class_vectors.max(axis=0)
-    directions = scale * rng.uniform(0, 1, (3, n)) * (rng.uniform(size=(3, n)) < 0.6)
-    general, along = [finder.stages(), finder.formula()], finder.formula_along(directions)
+    assume(costmodel.compile(**study, engine="rough").reason == "")
+    graph, rng = graph_of(study), np.random.default_rng(0)
+    n = graph.classes.vectors.shape[1]
+    scale = 1 / graph.classes.vectors.max(axis=0)
+    directions = scale * rng.uniform(0, 1, (5, n)) * (rng.uniform(size=(5, n)) < 0.6)
+    general, along = [stages_of(graph), formula_of(graph)], formula_along(graph, directions)
     for _ in range(10):
         features = scale * 10 ** rng.uniform(-2, 2, n)
         for paths in filter(None, general):
-            assert longest(paths, features) == pytest.approx(walked(finder, features), rel=1e-10)
-        features = 10 ** rng.uniform(-2, 2, 3) @ directions
-        assert along is None or longest(along, features) == pytest.approx(walked(finder, features), rel=1e-10)
+            assert longest(paths, features) == pytest.approx(walked(graph, features), rel=1e-10)
+        features = 10 ** rng.uniform(-2, 2, 5) @ directions
+        assert longest(along, features) == pytest.approx(walked(graph, features), rel=1e-10)
 
 
 def test_symmetry_keeps_the_graph_and_the_formula_small():
-    small, large = (finder_of({**LRAB, "sip.shape": shape}) for shape in ("3x2", "16x16"))
-    assert len(small.formula().base) == len(large.formula().base) == 1
-    assert len(large.graph.left) < 1000  # For 15,360 messages.
+    small, large = (graph_of({**LRAB, "sip.shape": shape}) for shape in ("3x2", "16x16"))
+    assert len(formula_of(small).base) == len(formula_of(large).base) == 1
+    assert len(large.left) < 1000  # For 15,360 messages.
 
 
 def test_a_path_that_only_a_mix_covers_is_dropped():
@@ -71,18 +72,18 @@ def test_a_path_that_only_a_mix_covers_is_dropped():
         {"name": "gpu", "topology": "switch", "shape": 8, "bandwidth": 4e11, "latency": 1e-6},
         {"name": "node", "topology": "switch", "shape": 16, "bandwidth": 5e10, "latency": 2e-6},
     ]
-    finder = finder_of(
+    graph = graph_of(
         {"machine": {"levels": levels}, "collective": "all_reduce", "algorithm": "ring", "size": 1}
     )
-    assert len(finder.formula().base) <= 10
+    assert len(formula_of(graph).base) <= 10
 
 
 def test_a_model_with_no_formula_is_still_exact(monkeypatch):
     one = {**LRAB, "chunks": 8, "reduce_bandwidth": "inf"}  # Its lanes then share nothing.
     study = {**one, "sweep": {"sip.bandwidth": [1e9, 1e11, 1e13], "cube.latency": [0, 1e-6]}}
     truth = simulate(study)
-    for limit in ("ANY_POINT", "SOME_POINTS"):
-        monkeypatch.setattr(f"costmodel.model.compiler.paths.{limit}", (1, 1))
+    for limit, value in (("paths.ANY_POINT", (1, 1)), ("corners.MOST_PATHS", 0)):
+        monkeypatch.setattr(f"costmodel.model.compiler.{limit}", value)
         assert compiled(one).formula is None
         table = costmodel.sweep(study)
         np.testing.assert_allclose(table.time_s, truth.time_s, rtol=1e-12)

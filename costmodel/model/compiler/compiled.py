@@ -12,7 +12,7 @@ from costmodel.model.compiler.correction import Contention, Correction, Mode, fi
 from costmodel.model.compiler.costs import Costs
 from costmodel.model.compiler.features import Feature, Unit
 from costmodel.model.compiler.graph import TimingGraph, build_graph
-from costmodel.model.compiler.paths import IF_QUICK, PathFinder, Paths, drop_covered
+from costmodel.model.compiler.paths import IF_QUICK, Paths, drop_covered, formula_of, stages_of
 from costmodel.model.compiler.room import SlotRoom, slot_room
 from costmodel.model.compiler.sampling import reach_of, sampled_paths
 from costmodel.model.compiler.usage import usage_of
@@ -26,7 +26,7 @@ class Compiled:
 
     features: list[Feature]
     formula: Paths | None  # None where too many paths could be the longest.
-    finder: PathFinder | None = None  # Kept where there is no formula.
+    graph: TimingGraph | None = None  # Kept where there is no formula.
     loads: dict[str, Floats] = field(default_factory=dict)  # For each level and so on, its busiest resources.
     usage: dict[str, dict[Unit, float]] = field(default_factory=dict)
     room: SlotRoom | None = None
@@ -40,7 +40,7 @@ class Compiled:
     @cached_property
     def paths(self) -> Paths:
         """Paths that hold at any point."""
-        return self.formula or cast(PathFinder, self.finder).stages()
+        return self.formula or stages_of(cast(TimingGraph, self.graph))
 
     @property
     def floors(self) -> Floats:
@@ -53,18 +53,18 @@ class Compiled:
 
 def compile_costs(costs: Costs, mode: Mode) -> Compiled:
     graph, n_steps = build_graph(costs), len(costs.schedule)
-    finder, loads, n_busy = PathFinder(graph), _loads(costs), np.count_nonzero(graph.exits) * costs.fold.order
+    loads, n_busy = _loads(costs), int(np.count_nonzero(graph.exits)) * costs.fold.order
     plain = Compiled(
-        costs.features, None, finder, loads, usage_of(costs), slot_room(costs), _skew(graph), n_busy, n_steps
+        costs.features, None, graph, loads, usage_of(costs), slot_room(costs), _skew(graph), n_busy, n_steps
     )
     if not costs.contended:
-        formula = finder.formula()
-        return replace(plain, formula=formula, finder=None) if formula else plain
-    reach, whole = reach_of(graph), finder.formula(IF_QUICK)
+        formula = formula_of(graph)
+        return replace(plain, formula=formula, graph=None) if formula else plain
+    reach, whole = reach_of(graph), formula_of(graph, IF_QUICK)
     formula = whole or sampled_paths(graph, reach)
     floors = _floors(costs, loads, formula)
     sharing = find_sharing(costs, reach, formula.vectors, floors, whole is not None, mode)
-    return replace(plain, formula=formula, finder=None, contended=True, bounds=floors, sharing=sharing)
+    return replace(plain, formula=formula, graph=None, contended=True, bounds=floors, sharing=sharing)
 
 
 def _loads(costs: Costs) -> dict[str, Floats]:

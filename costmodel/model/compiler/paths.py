@@ -6,7 +6,6 @@ mix of others, has at least as much of every feature. Nothing is approximated.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +16,9 @@ from schedules.arrays import Floats, Ints
 from schedules.errors import TooLarge
 
 # The search for one formula is given up past so many paths at a node, or so much arithmetic in all.
-ANY_POINT = (32, 300_000_000)
+ANY_POINT = (32, 30_000_000)
 IF_QUICK = (12, 3_000_000)
-SOME_POINTS = (96, 2_000_000_000)
+_EACH_NODE = 8
 # Failing that, a node with more paths than this becomes a stage. A larger cap repeats more than it saves.
 STAGE_PATHS = 1
 _MOST_VALUES = 2**27
@@ -43,49 +42,34 @@ class Paths(NamedTuple):
         return cls(np.array([0, len(vectors)]), np.full(len(vectors), -1), vectors)
 
 
-@dataclass(frozen=True, eq=False)
-class PathFinder:
-    graph: TimingGraph
+def formula_of(graph: TimingGraph, limits: tuple[int, int] | None = None) -> Paths | None:
+    """Paths that hold at any point, if they are few enough."""
+    most, budget = limits or ANY_POINT
+    return _find(graph, most, budget) if _EACH_NODE * len(graph.left) <= budget else None
 
-    @property
-    def class_vectors(self) -> Floats:
-        return self.graph.classes.vectors
 
-    def formula(self, limits: tuple[int, int] | None = None) -> Paths | None:
-        """Paths that hold at any point, if they are few enough."""
-        return self._find(self.class_vectors, 0, *(limits or ANY_POINT))
+def stages_of(graph: TimingGraph) -> Paths:
+    """Paths that hold at any point, in as many stages as it takes: at worst a walk of the graph."""
+    if (paths := _find(graph, STAGE_PATHS, 0)) is None:
+        raise TooLarge("its paths take more than 1 GiB, which is the limit. Use fewer ranks or chunks.")
+    return paths
 
-    def formula_along(self, directions: Floats) -> Paths | None:
-        """Paths that hold wherever the features are a sum of non-negative multiples of the rows given.
 
-        When most settings are fixed there are few such rows, and far fewer paths can be the longest.
-        """
-        projected = np.stack([(self.class_vectors * row).sum(axis=1) for row in directions], axis=1)
-        return self._find(np.hstack((projected, self.class_vectors)), len(directions), *SOME_POINTS)
-
-    def stages(self) -> Paths:
-        """Paths that hold at any point, in as many stages as it takes: at worst a walk of the graph."""
-        paths = self._find(self.class_vectors, 0, STAGE_PATHS, 0)
-        if paths is None:
-            raise TooLarge("its paths take more than 1 GiB, which is the limit. Use fewer ranks or chunks.")
-        return paths
-
-    def _find(self, vectors: Floats, n_projected: int, most: int, budget: int) -> Paths | None:
-        """Paths are compared by their first `n_projected` multiples, or by all if that is 0."""
-        left, right, class_starts = self.graph.left, self.graph.right, self.graph.classes.starts
-        width, widest = vectors.shape[1] + 1, max(2, int(np.diff(class_starts).max(initial=1)))
-        # Each row is a path: its vector, and then its base. Pages that are never reached cost nothing.
-        rows = min(len(left) * widest * most, _MOST_VALUES // width) + 4 * widest * most
-        pool, out = np.empty((rows, width)), np.empty((most if budget else rows, width))
-        starts = np.zeros(len(left) + 2, np.int64)
-        limits = n_projected or width - 1, most, widest, budget
-        n_stages = _collect(left, right, class_starts, vectors, *limits, pool, out, starts)
-        if not n_stages:
-            return None
-        out = out[: starts[n_stages]]
-        return Paths(
-            starts[: n_stages + 1].copy(), out[:, -1].astype(np.int64), out[:, n_projected:-1].copy()
-        )
+def _find(graph: TimingGraph, most: int, budget: int) -> Paths | None:
+    left, right, (class_starts, vectors) = graph.left, graph.right, graph.classes
+    width, widest = vectors.shape[1] + 1, max(2, int(np.diff(class_starts).max(initial=1)))
+    # Each row is a path: its vector, and then its base. Pages that are never reached cost nothing.
+    rows = min(len(left) * widest * most, _MOST_VALUES // width) + 4 * widest * most
+    pool, out = np.empty((rows, width)), np.empty((most if budget else rows, width))
+    starts, state = np.zeros(len(left) + 2, np.int64), np.zeros((5, len(left)), np.int64)
+    simplex = np.empty((width, widest * most + 1)), np.empty(width + widest * most, np.int64)
+    n_stages = _collect(
+        left, right, class_starts, vectors, most, widest, budget, pool, out, starts, state, *simplex
+    )
+    if not n_stages:
+        return None
+    out = out[: starts[n_stages]]
+    return Paths(starts[: n_stages + 1].copy(), out[:, -1].astype(np.int64), out[:, :-1].copy())
 
 
 def drop_covered(vectors: Floats) -> Floats:
@@ -99,9 +83,9 @@ def drop_covered(vectors: Floats) -> Floats:
 
 
 @helper
-def _covers(pool: Array, compared: int, a: int, b: int) -> bool:
+def _covers(pool: Array, a: int, b: int) -> bool:
     last = pool.shape[1] - 1
-    for f in range(compared):
+    for f in range(last):
         if pool[a, f] < pool[b, f] * (1 - _ROUNDING):
             return False
     return pool[a, last] == pool[b, last]
@@ -114,14 +98,14 @@ def _copy(to: Array, i: int, source: Array, j: int) -> None:
 
 
 @helper
-def _insert(pool: Array, compared: int, first: int, count: int) -> int:
+def _insert(pool: Array, first: int, count: int) -> int:
     """Take the row after a set into it, unless it is covered, and drop those that it covers."""
     new, kept = first + count, first
     for row in range(first, new):
-        if _covers(pool, compared, row, new):
+        if _covers(pool, row, new):
             return count
     for row in range(first, new + 1):
-        if row == new or not _covers(pool, compared, new, row):
+        if row == new or not _covers(pool, new, row):
             if kept < row:
                 _copy(pool, kept, pool, row)
             kept += 1
@@ -129,9 +113,7 @@ def _insert(pool: Array, compared: int, first: int, count: int) -> int:
 
 
 @helper
-def _mix_covers(
-    pool: Array, compared: int, first: int, count: int, row: int, tableau: Array, labels: Array
-) -> bool:
+def _mix_covers(pool: Array, first: int, count: int, row: int, tableau: Array, labels: Array) -> bool:
     """Whether a mix of a set's other rows covers `row`.
 
     It does if the game with the payoffs `other - row` is worth at least 0 to whoever picks the other. With
@@ -139,7 +121,7 @@ def _mix_covers(
     the game is worth 1 / sum(y) - 2.
     """
     m, n = count - 1, wide(0)
-    for f in range(compared):
+    for f in range(pool.shape[1] - 1):
         low = high = 0.0
         for j in range(first, first + count):
             low, high = min(low, pool[j, f] - pool[row, f]), max(high, pool[j, f] - pool[row, f])
@@ -158,7 +140,7 @@ def _mix_covers(
             if tableau[c, m] < (-1e-14 if column < 0 else tableau[column, m]):
                 column = c
         if column < 0:
-            return _mix_is_enough(pool, compared, first, row, tableau, labels, m, n)
+            return _mix_is_enough(pool, first, row, tableau, labels, m, n)
         ratio = np.inf
         for j in range(m):
             if tableau[column, j] > 1e-9 and tableau[n, j] < ratio * tableau[column, j]:
@@ -182,11 +164,9 @@ def _mix_covers(
 
 
 @helper
-def _mix_is_enough(
-    pool: Array, compared: int, first: int, row: int, tableau: Array, labels: Array, m: int, n: int
-) -> bool:
+def _mix_is_enough(pool: Array, first: int, row: int, tableau: Array, labels: Array, m: int, n: int) -> bool:
     """Check the mix that the dual solution gives against the rows themselves, so no pivot is trusted."""
-    for f in range(compared):
+    for f in range(pool.shape[1] - 1):
         mixed = weights = 0.0
         for c in range(n):
             if labels[c] >= 0 and tableau[c, m] > 0:
@@ -215,19 +195,15 @@ def _compact(
 @kernel
 def _collect(
     left: Array, right: Array, class_starts: Array, class_vectors: Array,
-    compared: int, most: int, widest: int, budget: int, pool: Array, out: Array, starts: Array,
+    most: int, widest: int, budget: int, pool: Array, out: Array, starts: Array,
+    state: Array, tableau: Array, labels: Array,
 ) -> int:  # fmt: skip
     """Fill `out` and `starts`, and return the number of stages, or 0 on giving up.
 
     With a `budget`, mixes are tried and no stage is made before the end. Without, stages are made as needed.
     """
     n_nodes, n_features = len(left), class_vectors.shape[1]
-    state = np.zeros((5, n_nodes), np.int64)
     first, count, uses, live, pruned = state[0], state[1], state[2], state[3], state[4]
-    tableau, labels = (
-        np.empty((n_features + 1, widest * most + 1)),
-        np.empty(n_features + widest * most, np.int64),
-    )
     for node in range(1, n_nodes):
         uses[left[node]] += 1
         uses[max(right[node], 0)] += 1
@@ -253,7 +229,7 @@ def _collect(
                 _copy(pool, used + row, pool, first[a] + row)
             for row in range(first[b], first[b] + count[b]):
                 _copy(pool, used + size, pool, row)
-                size = _insert(pool, compared, used, size)
+                size = _insert(pool, used, size)
             work += count[a] * count[b] * 8
         else:
             several = class_starts[~b + 1] - class_starts[~b] > 1
@@ -262,7 +238,7 @@ def _collect(
                     _copy(pool, used + size, pool, row)
                     for f in range(n_features):
                         pool[used + size, f] += class_vectors[vector, f]
-                    size = _insert(pool, compared, used, size) if several else size + 1
+                    size = _insert(pool, used, size) if several else size + 1
         if node:
             uses[a] -= 1
             uses[max(b, 0)] -= 1
@@ -272,9 +248,9 @@ def _collect(
         # Mixes are slow to try, so that waits until a set has grown by half since they last were.
         pruned[node] = max(pruned[a], pruned[max(b, 0)])
         if budget and size > 2 and (2 * size > 3 * pruned[node] or size > most or node == n_nodes - 1):
-            work += 8 * size * size * compared
+            work += 8 * size * size * n_features
             for row in range(used + size - 1, used - 1, -1):
-                if size > 2 and _mix_covers(pool, compared, used, size, row, tableau, labels):
+                if size > 2 and _mix_covers(pool, used, size, row, tableau, labels):
                     size -= 1
                     _copy(pool, row, pool, used + size)
             pruned[node] = size

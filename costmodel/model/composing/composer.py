@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from costmodel.model.compiler.paths import PathFinder, Paths, drop_covered
+from costmodel.model.compiler.paths import Paths, drop_covered, formula_of, stages_of
 from costmodel.model.compiler.sampling import reach_of, sampled_paths
 from costmodel.model.composing.account import Account
 from costmodel.model.composing.composition import Composition
@@ -68,8 +68,8 @@ class Composer:
             return Composition([only], [1], only.room)
 
         floors, doubts = account.allowances(parts)
-        finder, width = PathFinder(graph.ending(end, len(parts.found))), len(parts.found)
-        starts, base, vectors = (width <= _MOST_PARTS_IN_A_FORMULA and finder.formula()) or finder.stages()
+        timed, width = graph.ending(end, len(parts.found)), len(parts.found)
+        starts, base, vectors = (width <= _MOST_PARTS_IN_A_FORMULA and formula_of(timed)) or stages_of(timed)
         rows = drop_covered(vectors_of(floors, width))
         starts[-1], vectors = starts[-1] + len(rows), np.concatenate((vectors, rows))
         used = sorted(
@@ -198,7 +198,7 @@ class Composer:
                 return trend
             end, body = self._follow(graph := OperationGraph(), pieces, True)
         whole = graph.ending(end, len(self._parts.found))
-        formula = PathFinder(whole).formula()
+        formula = formula_of(whole)
         account = Account(
             is_exact=formula is not None and (body.is_even or block.times == 1), is_even=body.is_even
         )

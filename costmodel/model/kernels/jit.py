@@ -13,9 +13,12 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba import types
 from numba.core.runtime import rtsys
+from numba.extending import intrinsic
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _LOADS_ALONE = ((0, 68),)  # The releases of numba on which the tests pass with `load_alone`.
 
@@ -49,6 +52,27 @@ def _adapt(cache: Any) -> None:
     cache.save_overload = save_if_possible
     if tuple(numba.version_info[:2]) in _LOADS_ALONE:
         cache.load_overload = load_alone
+
+
+@intrinsic
+def _pointers(context: Any, arrays: Any) -> Any:
+    found = types.BaseTuple.from_types(
+        [types.CPointer(array.dtype) for array in arrays], arrays.instance_class
+    )
+
+    def write(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        each = (
+            context.make_array(a)(context, builder, builder.extract_value(args[0], k))
+            for k, a in enumerate(arrays)
+        )
+        return context.make_tuple(builder, found, [array.data for array in each])
+
+    return found(arrays), write
+
+
+# Turns a named tuple of contiguous arrays into one of pointers, inside a kernel. They have no length and take no
+# negative index, and so are quicker to index, to pass and to compile.
+pointers = cast("Callable[[T], T]", _pointers)
 
 
 def helper(function: F) -> F:

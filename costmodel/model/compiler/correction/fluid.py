@@ -2,286 +2,320 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from costmodel.model.compiler.correction.classes import FlowGraph
-from costmodel.model.kernels.jit import helper, kernel, wide
+from costmodel.model.kernels.jit import helper, inlined, kernel, pointers, wide
 from costmodel.model.kernels.threads import spread, thread_count
-from schedules.arrays import Floats, Ragged
+from schedules.arrays import Floats
 
 _TOGETHER = 1 + 1e-11  # Events this close are one, or rounding would break the ties of a symmetric schedule.
 _TASK_WORK = 20_000_000  # About a twentieth of a second.
-_SHARED_WORK = 200_000  # Below this, waking another thread does not pay.
+_SHARED_WORK = 100_000  # Below this, waking another thread does not pay.
+_WAITING = _UNFIXED = -1.0
 Array = np.ndarray
 
-# Columns of a flow's numbers and its places, and of a resource's.
-_LEFT, _RATE, _SINCE, _MOST, _NEW = range(5)
-_NODE, _PLACE, _FOUND = range(3)
-_SPARE, _WEIGHT, _SHARE, _LOAD = range(4)
-_FIRST, _COUNT, _OPEN, _SEEN = range(4)
-_WAITING, _UNFIXED = -1.0, -2.0
+
+class _State(NamedTuple):
+    """A hop is one flow's use of one resource."""
+
+    # For each node: its `right`, where those that follow it start in `following`, and its time.
+    right: Array
+    followers: Array
+    following: Array
+    reached: Array
+    # For each flow: where its hops start, its node, its place in the heap, and when `_gather` last met it.
+    hops: Array
+    node: Array
+    place: Array
+    met: Array
+    # Its bytes left at the time `since`, its rate from then on, its rate alone, and the rate being found.
+    left: Array
+    since: Array
+    rate: Array
+    alone: Array
+    new: Array
+    # For each hop: its flow, its resource, and the seconds that a byte takes there.
+    flow: Array
+    resource: Array
+    use: Array
+    # For each resource: where its hops start in `users`, how many are there, and the sum of their `use`.
+    first: Array
+    count: Array
+    users: Array
+    load: Array
+    # While rates are found: when it was last met, its time to spare, its unfixed hops, their use and share.
+    seen: Array
+    spare: Array
+    unfixed: Array
+    weight: Array
+    share: Array
+    # The heap of flows by their next event; lists of nodes, flows and resources; each class's cost.
+    times: Array
+    heap: Array
+    stack: Array
+    batch: Array
+    found: Array
+    costs: Array
+
+
+_NUMBERS = ("reached", "left", "since", "rate", "alone", "new", "use", "load", "spare", "weight", "share")
 
 
 class Fluid:
     """`work` is what one point has been seen to take, in units of a few nanoseconds."""
 
     def __init__(self, graph: FlowGraph) -> None:
-        self.graph, self.work = graph, 8 * len(graph.left)
-        nodes = np.arange(1, len(graph.left), dtype=np.int32)
+        self.graph, self.work = graph, 4 * len(graph.left)
+        nodes = np.arange(1, len(graph.left))
         joins = nodes[graph.right[1:] >= 0]
-        inputs = np.concatenate((graph.left[nodes], graph.right[joins]))
-        following = np.concatenate((nodes, joins))[np.argsort(inputs, kind="stable")]
-        following = Ragged.from_lengths(np.bincount(inputs, minlength=len(graph.left)), following)
-        users = np.bincount(graph.crossed.values)
-        self._fixed = (
-            graph.right, *following, *graph.classes, graph.unit, graph.count, graph.limit, *graph.crossed,
-            graph.crossed.owners.astype(np.int32), graph.weight, graph.term, np.cumsum(users) - users,
-        )  # fmt: skip
+        inputs, users = (
+            np.concatenate((graph.left[nodes], graph.right[joins])),
+            np.bincount(graph.crossed.values),
+        )
+        fixed = {
+            "right": graph.right,
+            "followers": np.append(0, np.cumsum(np.bincount(inputs, minlength=len(graph.left)))),
+            "following": np.concatenate((nodes, joins))[np.argsort(inputs, kind="stable")],
+            "hops": graph.crossed.starts,
+            "flow": graph.crossed.owners,
+            "resource": graph.crossed.values,
+            "first": np.cumsum(users) - users,
+        }
+        self._fixed = {name: array.astype(np.int32) for name, array in fixed.items()}
 
     def solve(self, features: Floats, sizes: Floats, per_byte: Floats, budget: int) -> tuple[Floats, Floats]:
         """For each row of features, of the graph's units and of its terms: the time, and the work done.
 
         The time is NaN once the work is past the `budget`.
         """
-        n, found = len(features), np.empty((2, len(features)))
+        graph, n, found = self.graph, len(features), np.empty((2, len(features)))
         rows = [np.ascontiguousarray(table) for table in (features, sizes, per_byte)]
+        args = *graph.classes, graph.unit, graph.count, graph.limit, graph.weight, graph.term, *rows
         threads = thread_count() if n * self.work > _SHARED_WORK else 1
         step = max(1, min(_TASK_WORK // self.work, -(-n // (4 * threads - 3))))
-        spread(lambda k: self._solve(rows, found, k, min(k + step, n), budget), range(0, n, step))
+        spread(lambda k: _solve(self._state(), k, min(k + step, n), budget, found, *args), range(0, n, step))
         return found[0], found[1]
 
-    def _solve(self, rows: list[Floats], found: Floats, first: int, end: int, budget: int) -> None:
-        graph, n_resources = self.graph, len(self._fixed[-1])
-        n_nodes, n_flows, n_hops = len(graph.left), len(graph.unit), len(graph.weight)
-        numbers = len(graph.classes.starts), n_nodes, (n_flows, 5), (n_resources, 4), n_hops, n_flows + 1
-        places = n_nodes, (n_flows, 3), (n_resources, 4), n_hops, n_flows + 1, n_flows, n_resources
-        memory = *map(np.empty, numbers), *(np.empty(shape, np.int64) for shape in places)
-        _solve(*self._fixed, *rows, *memory, first, end, budget, found)
+    def _state(self) -> _State:
+        graph, n_resources = self.graph, len(self._fixed["first"])
+        lengths = {
+            **dict.fromkeys(("reached", "stack"), len(graph.left) + 1),
+            **dict.fromkeys(("use", "users"), len(graph.weight)),
+            **dict.fromkeys(
+                ("count", "load", "seen", "spare", "unfixed", "weight", "share", "found"), n_resources
+            ),
+            "costs": len(graph.classes.starts),
+        }
+        own = {
+            name: np.empty(
+                lengths.get(name, len(graph.unit) + 1),
+                float if name in (*_NUMBERS, "times", "costs") else np.int32,
+            )
+            for name in _State._fields
+            if name not in self._fixed
+        }
+        return _State(**self._fixed, **own)
 
 
-@helper
-def _put(times: Array, heap: Array, places: Array, size: int, at: int, flow: int, time: float) -> None:
+@inlined
+def _put(s: _State, size: int, at: int, flow: int, time: float) -> None:
     """Settle a flow in a heap of `size` events, from a place that is free or its own."""
-    while at and times[(at - 1) >> 1] > time:
-        times[at], heap[at] = times[(at - 1) >> 1], heap[(at - 1) >> 1]
-        places[heap[at], _PLACE], at = at, (at - 1) >> 1
+    while at and s.times[(at - 1) >> 1] > time:
+        s.times[at], s.heap[at] = s.times[(at - 1) >> 1], s.heap[(at - 1) >> 1]
+        s.place[s.heap[at]], at = at, (at - 1) >> 1
     while 2 * at + 1 < size:
         child = 2 * at + 1
-        child += child + 1 < size and times[child + 1] < times[child]
-        if times[child] >= time:
+        child += (child + 1 < size) & (s.times[child + 1] < s.times[child])
+        if s.times[child] >= time:
             break
-        times[at], heap[at] = times[child], heap[child]
-        places[heap[at], _PLACE], at = at, child
-    times[at], heap[at], places[flow, _PLACE] = time, flow, at
+        s.times[at], s.heap[at] = s.times[child], s.heap[child]
+        s.place[s.heap[at]], at = at, child
+    s.times[at], s.heap[at], s.place[flow] = time, flow, at
 
 
-@helper
-def _gather(
-    found: Array, n_found: int, batch: Array, stamp: int, least: float, state: Array, places: Array,
-    loads: Array, held: Array, users: Array, starts: Array, crossed: Array, owner: Array, use: Array,
-) -> tuple[int, int, int]:  # fmt: skip
-    """Grow some resources into all that flows tie to them, and list those flows in `batch`.
+@inlined
+def _gather(s: _State, n_found: int, stamp: int, least: float) -> tuple[int, int, int]:
+    """Grow the resources in `found` into all that flows tie to them, and list those flows in `batch`.
 
     A flow that is slower than `least` keeps its rate, since nothing changes until the filling has passed it.
     """
     at = n_batch = work = 0
     while at < n_found:
-        r, at = found[at], at + 1
-        spare, weight, n_open = 1.0, 0.0, 0
-        for place in range(held[r, _FIRST], held[r, _FIRST] + held[r, _COUNT]):
-            hop = users[place]
-            flow = owner[hop]
-            if places[flow, _FOUND] != stamp:
-                if 0 < state[flow, _RATE] < least:
-                    spare -= use[hop] * state[flow, _RATE]
+        r, at = s.found[at], at + 1
+        spare, weight, unfixed = 1.0, 0.0, 0
+        for user in range(s.first[r], s.first[r] + s.count[r]):
+            hop = s.users[user]
+            flow = s.flow[hop]
+            if s.met[flow] != stamp:
+                if 0 < s.rate[flow] < least:
+                    spare -= s.use[hop] * s.rate[flow]
                     continue
-                places[flow, _FOUND], batch[n_batch], state[flow, _NEW] = stamp, flow, _UNFIXED
-                n_batch += 1
-                for k in range(starts[flow], starts[flow + 1]):
-                    if held[crossed[k], _SEEN] != stamp and held[crossed[k], _COUNT] > 1:
-                        held[crossed[k], _SEEN], found[n_found] = stamp, crossed[k]
+                s.met[flow], s.batch[n_batch], s.new[flow] = stamp, flow, _UNFIXED
+                n_batch, work = n_batch + 1, work + 3 * (s.hops[flow + 1] - s.hops[flow])
+                for k in range(s.hops[flow], s.hops[flow + 1]):
+                    other = s.resource[k]
+                    if s.seen[other] != stamp and s.count[other] > 1:
+                        s.seen[other], s.found[n_found] = stamp, other
                         n_found += 1
-            weight, n_open = weight + use[hop], n_open + 1
-        loads[r, _SPARE], loads[r, _WEIGHT], held[r, _OPEN] = spare, weight, n_open
-        loads[r, _SHARE] = spare / weight if n_open else np.inf
-        work += 2 * held[r, _COUNT] + 2
+            weight, unfixed = weight + s.use[hop], unfixed + 1
+        s.spare[r], s.weight[r], s.unfixed[r], s.share[r] = spare, weight, unfixed, spare / weight
+        work += 2 * s.count[r] + 2
     return n_found, n_batch, work
 
 
-@helper
-def _fix(
-    flow: int, rate: float, stamp: int, state: Array,
-    loads: Array, held: Array, starts: Array, crossed: Array, use: Array,
-) -> None:  # fmt: skip
-    state[flow, _NEW] = rate
-    for k in range(starts[flow], starts[flow + 1]):
-        r = crossed[k]
-        if held[r, _SEEN] == stamp and use[k] > 0:
-            loads[r, _SPARE] -= use[k] * rate
-            loads[r, _WEIGHT] -= use[k]
-            held[r, _OPEN] -= 1
-            loads[r, _SHARE] = max(loads[r, _SPARE] / loads[r, _WEIGHT], rate) if held[r, _OPEN] else np.inf
+@inlined
+def _fix(s: _State, flow: int, rate: float, stamp: int) -> None:
+    s.new[flow] = rate
+    for hop in range(s.hops[flow], s.hops[flow + 1]):
+        r = s.resource[hop]
+        if s.seen[r] == stamp and s.use[hop] > 0:
+            s.spare[r] -= s.use[hop] * rate
+            s.weight[r] -= s.use[hop]
+            s.unfixed[r] -= 1
+            s.share[r] = max(s.spare[r] / s.weight[r], rate)
 
 
-@helper
-def _fill(
-    found: Array, n_found: int, batch: Array, n_batch: int, stamp: int, state: Array,
-    loads: Array, held: Array, users: Array, starts: Array, crossed: Array, owner: Array, use: Array,
-) -> int:  # fmt: skip
-    """Progressive filling. A flow's `_MOST` stands for the resources that it has to itself."""
-    work, n_open = 0, n_batch
-    while n_open:
-        level, kept, most = np.inf, 0, np.inf
-        for at in range(n_open):
-            flow = batch[at]
-            if state[flow, _NEW] == _UNFIXED:
-                batch[at], batch[kept], most = batch[kept], flow, min(most, state[flow, _MOST])
+@inlined
+def _fill(s: _State, n_found: int, n_batch: int, stamp: int) -> int:
+    """Progressive filling. A flow's rate `alone` stands for the resources that it has to itself."""
+    work, alone = 0, 0.0
+    while True:
+        level, kept = np.inf, 0
+        for at in range(n_found):
+            if s.unfixed[s.found[at]]:
+                level, s.found[kept] = min(level, s.share[s.found[at]]), s.found[at]
                 kept += 1
-        n_open, work = kept, work + n_open
-        while (n_open and level <= most) or level == np.inf:
-            level, kept = np.inf, 0
-            for at in range(n_found):
-                if held[found[at], _OPEN]:
-                    level, found[kept] = min(level, loads[found[at], _SHARE]), found[at]
+        if not kept:
+            return work
+        n_found, work = kept, work + kept
+        if alone < level:
+            # No share falls as flows are fixed, so all that are held below this level are held for good.
+            kept, alone, is_changed = 0, np.inf, False
+            for at in range(n_batch):
+                flow = s.batch[at]
+                if s.new[flow] == _UNFIXED and s.alone[flow] < level:
+                    is_changed = True
+                    _fix(s, wide(flow), s.alone[flow], stamp)
+                elif s.new[flow] == _UNFIXED:
+                    s.batch[at], s.batch[kept], alone = s.batch[kept], flow, min(alone, s.alone[flow])
                     kept += 1
-            n_found, work = kept, work + n_found
-            if level > most or not kept:
-                break
-            for at in range(n_found):
-                r = found[at]
-                for place in range(
-                    held[r, _FIRST],
-                    held[r, _FIRST] + held[r, _COUNT] * (loads[r, _SHARE] <= level * _TOGETHER),
-                ):
-                    if state[owner[users[place]], _NEW] == _UNFIXED:
-                        _fix(
-                            wide(owner[users[place]]), level, stamp, state, loads, held, starts, crossed, use
-                        )
-        for at in range(n_open):
-            if state[batch[at], _NEW] == _UNFIXED and state[batch[at], _MOST] <= most * _TOGETHER:
-                _fix(batch[at], state[batch[at], _MOST], stamp, state, loads, held, starts, crossed, use)
-    return work
+            n_batch, work = kept, work + n_batch
+            if is_changed:
+                continue
+        for at in range(n_found):
+            r = s.found[at]
+            if s.unfixed[r] and s.share[r] <= level * _TOGETHER:
+                for user in range(s.first[r], s.first[r] + s.count[r]):
+                    if s.new[s.flow[s.users[user]]] == _UNFIXED:
+                        _fix(s, wide(s.flow[s.users[user]]), level, stamp)
 
 
 @helper
-def _run(
-    right: Array, next_starts: Array, next_nodes: Array,
-    costs: Array, starts: Array, crossed: Array, owner: Array,
-    reached: Array, state: Array, loads: Array, use: Array, times: Array,
-    stack: Array, places: Array, held: Array, users: Array,
-    heap: Array, batch: Array, found: Array, budget: int,
-) -> tuple[float, int]:  # fmt: skip
+def _run(s: _State, n_nodes: int, n_classes: int, budget: int) -> tuple[float, int]:
     """A node is timed as soon as its inputs are, which may be ahead of the clock. Only flows are events."""
-    n_classes, size, n_found, stamp, work = len(costs) - 1, wide(0), wide(0), wide(1), 8 * len(right)
-    now, least, reached[0], stack[0], depth = 0.0, np.inf, 0.0, 0, 1
+    size, n_found, stamp, work = wide(0), wide(0), wide(1), 4 * n_nodes
+    now, least, s.reached[0], s.stack[0], depth = 0.0, np.inf, 0.0, 0, 1
     while work <= budget:
         while depth:
             depth -= 1
-            node = stack[depth]
-            for k in range(next_starts[node], next_starts[node + 1]):
-                later, cost = next_nodes[k], ~right[next_nodes[k]]
-                if cost >= n_classes and state[cost - n_classes, _LEFT] > 0:
-                    places[cost - n_classes, _NODE], size = later, size + 1
-                    _put(times, heap, places, size, size - 1, wide(cost - n_classes), reached[node])
+            node = s.stack[depth]
+            for k in range(s.followers[node], s.followers[node + 1]):
+                later = s.following[k]
+                cost = wide(~s.right[later])
+                if cost >= n_classes and s.left[cost - n_classes] > 0:
+                    s.node[cost - n_classes], size = later, size + 1
+                    _put(s, size, size - 1, cost - n_classes, s.reached[node])
                     continue
-                is_ready = cost >= 0 or reached[later] >= 0
-                reached[later] = max(
-                    reached[later], reached[node] + (costs[cost] if 0 <= cost < n_classes else 0.0)
-                )
-                stack[depth], depth = later, depth + is_ready
+                is_ready = cost >= 0 or s.reached[later] >= 0
+                time = s.reached[node] + (s.costs[cost] if 0 <= cost < n_classes else 0.0)
+                s.reached[later], s.stack[depth], depth = max(s.reached[later], time), later, depth + is_ready
 
-        if size and (not n_found or times[0] <= now * _TOGETHER):
-            flow, now, size = heap[0], now if n_found else max(now, times[0]), size - 1
-            _put(times, heap, places, size, wide(0), heap[size], times[size])
-            rate, is_shared = state[flow, _RATE], False
-            for hop in range(starts[flow], starts[flow + 1]):
-                r = crossed[hop]
-                if use[hop] == 0:
+        if size and (not n_found or s.times[0] <= now * _TOGETHER):
+            flow, now = wide(s.heap[0]), now if n_found else max(now, s.times[0])
+            rate, is_shared = s.rate[flow], False
+            for hop in range(s.hops[flow], s.hops[flow + 1]):
+                r = s.resource[hop]
+                if s.use[hop] == 0:
                     continue
-                end = held[r, _FIRST] + held[r, _COUNT]
+                at = s.first[r]
                 if rate == _WAITING:
-                    users[end], held[r, _COUNT] = hop, held[r, _COUNT] + 1
-                    loads[r, _LOAD] += use[hop]
-                else:
-                    at = held[r, _FIRST]
-                    while users[at] != hop:
-                        at += 1
-                    users[at], held[r, _COUNT] = users[end - 1], held[r, _COUNT] - 1
-                    loads[r, _LOAD] = loads[r, _LOAD] - use[hop] if held[r, _COUNT] else 0.0
-                if held[r, _COUNT] > (rate == _WAITING):
-                    is_shared, least = True, min(least, 1 / loads[r, _LOAD] if rate == _WAITING else rate)
-                    if held[r, _SEEN] != stamp:
-                        held[r, _SEEN], found[n_found] = stamp, r
-                        n_found += 1
-            work += 12 + 2 * (starts[flow + 1] - starts[flow])
-            if rate == _WAITING:
-                state[flow, _RATE], state[flow, _SINCE], size = (
-                    0.0 if is_shared else state[flow, _MOST],
-                    now,
-                    size + 1,
-                )
-                least = min(least, state[flow, _MOST]) if is_shared else least
-                _put(times, heap, places, size, size - 1, flow, now + state[flow, _LEFT] / state[flow, _RATE])
-            else:
-                stack[0], depth, reached[places[flow, _NODE]] = places[flow, _NODE], 1, now
-        elif n_found:
-            n_found, n_batch, done = _gather(
-                found, n_found, batch, stamp, least * (1 - 1e-9), state, places,
-                loads, held, users, starts, crossed, owner, use,
-            )  # fmt: skip
-            work += done + _fill(
-                found, n_found, batch, n_batch, stamp, state, loads, held, users, starts, crossed, owner, use
-            )
-            for at in range(n_batch):
-                flow = batch[at]
-                if state[flow, _NEW] != state[flow, _RATE]:
-                    left = max(state[flow, _LEFT] - state[flow, _RATE] * (now - state[flow, _SINCE]), 0.0)
-                    state[flow, _LEFT], state[flow, _RATE], state[flow, _SINCE] = left, state[flow, _NEW], now
-                    _put(
-                        times, heap, places, size, places[flow, _PLACE], flow, now + left / state[flow, _NEW]
+                    s.users[at + s.count[r]], s.count[r], s.load[r] = (
+                        hop,
+                        s.count[r] + 1,
+                        s.load[r] + s.use[hop],
                     )
-                    work += 6
+                else:
+                    while s.users[at] != hop:
+                        at += 1
+                    s.count[r] -= 1
+                    s.users[at], s.load[r] = (
+                        s.users[s.first[r] + s.count[r]],
+                        (s.load[r] - s.use[hop]) * (s.count[r] > 0),
+                    )
+                if s.count[r] > (rate == _WAITING):
+                    is_shared, least = (
+                        True,
+                        min(least, min(1 / s.load[r], s.alone[flow]) if rate == _WAITING else rate),
+                    )
+                    if s.seen[r] != stamp:
+                        s.seen[r], s.found[n_found] = stamp, r
+                        n_found += 1
+            work += 14 + 2 * (s.hops[flow + 1] - s.hops[flow])
+            if rate == _WAITING:
+                s.rate[flow], s.since[flow] = 0.0 if is_shared else s.alone[flow], now
+                time = now + s.left[flow] / s.alone[flow]
+            else:
+                s.stack[0], s.reached[s.node[flow]], depth, size = s.node[flow], now, 1, size - 1
+                flow, time = wide(s.heap[size]), s.times[size]
+            _put(
+                s,
+                size,
+                wide(0),
+                flow,
+                np.inf if rate == _WAITING and is_shared and time <= now * _TOGETHER else time,
+            )
+        elif n_found:
+            n_found, n_batch, gathering = _gather(s, n_found, stamp, least * (1 - 1e-9))
+            work += gathering + _fill(s, n_found, n_batch, stamp)
+            for at in range(n_batch):
+                flow = wide(s.batch[at])
+                if s.new[flow] != s.rate[flow]:
+                    left = max(s.left[flow] - s.rate[flow] * (now - s.since[flow]), 0.0)
+                    s.left[flow], s.rate[flow], s.since[flow], work = left, s.new[flow], now, work + 6
+                    _put(s, size, wide(s.place[flow]), flow, now + left / s.new[flow])
             n_found, stamp, least = wide(0), stamp + 1, np.inf
         else:
-            return reached[len(right) - 1], work
+            return s.reached[n_nodes - 1], work
     return np.nan, work
 
 
 @kernel
 def _solve(
-    right: Array, next_starts: Array, next_nodes: Array, class_starts: Array, vectors: Array,
-    unit: Array, count: Array, limit: Array, starts: Array,
-    crossed: Array, owner: Array, weight: Array, term: Array,
-    first_user: Array, features: Array, sizes: Array, per_byte: Array,
-    costs: Array, reached: Array, state: Array, loads: Array, use: Array, times: Array,
-    stack: Array, places: Array, held: Array, users: Array, heap: Array, batch: Array, found: Array,
-    first: int, end: int, budget: int, out: Array,
+    state: _State, first: int, end: int, budget: int, out: Array, class_starts: Array, vectors: Array,
+    unit: Array, count: Array, limit: Array, weight: Array, term: Array,
+    features: Array, sizes: Array, per_byte: Array,
 ) -> None:  # fmt: skip
+    s, n_classes = pointers(state), len(class_starts) - 1
     for point in range(first, end):
-        for c in range(len(costs) - 1):
-            costs[c] = 0.0
+        for c in range(n_classes):
+            s.costs[c] = 0.0
             for row in range(class_starts[c], class_starts[c + 1]):
                 cost = 0.0
                 for f in range(vectors.shape[1]):
                     cost += vectors[row, f] * features[point, f]
-                costs[c] = max(costs[c], cost)
+                s.costs[c] = max(s.costs[c], cost)
         for flow in range(len(unit)):
             slowest = per_byte[point, limit[flow]] if limit[flow] >= 0 else 0.0
-            for hop in range(starts[flow], starts[flow + 1]):
-                use[hop] = weight[hop] * per_byte[point, term[hop]]
-                slowest = max(slowest, use[hop])
-            state[flow, _LEFT] = count[flow] * sizes[point, unit[flow]] if slowest > 0 else 0.0
-            state[flow, _RATE], state[flow, _MOST], state[flow, _NEW], places[flow, _FOUND] = (
-                _WAITING,
-                1 / slowest,
-                0.0,
-                0,
-            )
-        for r in range(len(first_user)):
-            held[r, _FIRST], held[r, _COUNT], held[r, _SEEN], loads[r, _LOAD] = first_user[r], 0, 0, 0.0
-        for node in range(len(reached)):
-            reached[node] = -1.0
-        out[0, point], out[1, point] = _run(
-            right, next_starts, next_nodes, costs, starts, crossed, owner, reached, state, loads, use, times,
-            stack, places, held, users, heap, batch, found, budget,
-        )  # fmt: skip
+            for hop in range(s.hops[flow], s.hops[flow + 1]):
+                s.use[hop] = weight[hop] * per_byte[point, term[hop]]
+                slowest = max(slowest, s.use[hop])
+            s.left[flow] = count[flow] * sizes[point, unit[flow]] if slowest > 0 else 0.0
+            s.rate[flow], s.alone[flow], s.new[flow], s.met[flow] = _WAITING, 1 / slowest, 0.0, 0
+        for r in range(len(state.first)):
+            s.count[r], s.seen[r], s.load[r] = 0, 0, 0.0
+        for node in range(len(state.right)):
+            s.reached[node] = -1.0
+        out[0, point], out[1, point] = _run(s, len(state.right), n_classes, budget)

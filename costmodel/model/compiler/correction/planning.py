@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -20,10 +21,12 @@ UNKNOWN = 0.5  # The same, in a schedule that is too large for the solver.
 MOST_WORK = 400_000_000  # For one probe: about a second.
 MOST_DIRECTIONS = 48
 _UNSEEN = 0.001  # The error to expect where no trial found any.
+_BETWEEN_CORNERS = 0.004  # What a correction may miss although two lattices agree.
 _SHORTENED = 0.005  # What leaving out passes of a loop adds to that.
 _TRIALS, _TRIAL_WORK = 48, 8_000_000
-_SWEEP_WORK = 2_000_000_000  # That a sweep of several settings may take, at worst.
-_SWEPT = 4
+_AGREED = 0.004  # Two lattices agree if they give times this close.
+_SWEPT, _SWEEP_WORK = 4, 250_000_000  # A lattice is cheap if filling so many of its directions takes this.
+_DEAREST = 12  # Times that.
 
 
 class Contention(NamedTuple):
@@ -62,8 +65,16 @@ def find_sharing(
         and not probe.excess(places[2:], MOST_WORK)[0].any()
     ):
         return Contention(fluid, None, doubt)
-    n = probe.n_directions
-    levels = [
-        k for k in range(2, FINEST + 1) if fluid.work * n * (2**k + 1) ** min(n - 1, _SWEPT) < _SWEEP_WORK
-    ]
-    return Contention(fluid, Correction(probe, max(levels, default=1), 4 * MOST_WORK), doubt)
+    correction = Correction(probe, _enough(fluid.work, probe.n_directions), 4 * MOST_WORK)
+    return Contention(fluid, correction, doubt + _BETWEEN_CORNERS)
+
+
+def _enough(work: int, n_directions: int) -> list[float]:
+    """The dearer the next lattice would be for a sweep, the more a point must have changed to go on to it."""
+    enough = [-1.0]
+    for finer in range(2, FINEST + 1):
+        cost = work * n_directions * (2**finer + 1) ** min(n_directions - 1, _SWEPT) / _SWEEP_WORK
+        enough.append(
+            -1 if finer == 2 and cost < 1 else _AGREED * max(cost, 1) if cost < _DEAREST else math.inf
+        )
+    return [*enough, math.inf]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable
+from collections.abc import Hashable
 
 import numpy as np
 
@@ -18,7 +18,7 @@ _ROUNDING = 1e-10
 
 
 class Probe:
-    """A direction is a group of features. Its weight at a point, a row of `weights` times the features, is
+    """A direction is a group of features that always come together. Its weight at a point, a row of `weights` times the features, is
     the most time that the group could take. Only the ratios between weights matter, and, where flows are
     parts of several quantities, the ratios between those `sizes`.
 
@@ -33,8 +33,16 @@ class Probe:
         self._reaches = [reach, reach_of(self._short)] if self._short else [reach]
         self._is_flow = np.array([feature.term in graph.terms for feature in features])
 
-        is_lone, levels = any(unit.quantity == SIZE for unit in graph.units), costs.machine.network.names
-        groups = [f.term if f.term in graph.terms else _group(f, levels, is_lone) for f in features]
+        is_lone = any(unit.quantity == SIZE for unit in graph.units)
+        columns = costs.classes.vectors / costs.classes.vectors.max(axis=0)
+        groups: list[Hashable] = [
+            f.term
+            if f.term in graph.terms
+            else None
+            if is_lone and _is_at_an_end(f)
+            else column.round(12).tobytes()
+            for f, column in zip(features, columns.T, strict=True)
+        ]
         directions = list(dict.fromkeys([*graph.terms, *filter(None, groups)]))
         sizes = list(dict.fromkeys(unit.family for unit in graph.units))
         self.sizes = sizes if len(sizes) > 1 else []
@@ -74,22 +82,10 @@ class Probe:
         return nominal * _dot(scale[:, None], self._members.T), scale[:, : len(self.fluid.graph.terms)]
 
 
-def _group(feature: Feature, levels: Collection[str], is_lone: bool) -> Hashable:
-    """Each level's latency; all other latencies; late starts; computing; all other work on bytes.
-
-    A program's operations stay apart, since their lengths decide which of them overlap.
-    """
-    term, unit = feature
-    # The launch, the load and the store of a lone collective come before or after all that is shared.
-    if is_lone and (term.owner == "launch" or (term.kind == "bandwidth" and term.owner != "reduce")):
-        return None
-    owner = term.owner if term.owner in (*levels, "late", "compute") else ""
-    return (
-        term.is_latency,
-        term.kind == "overhead",
-        owner,
-        unit.family if unit and not term.is_latency else "",
-    )
+def _is_at_an_end(feature: Feature) -> bool:
+    """The launch, the load and the store of a lone collective come before or after all that is shared."""
+    term = feature.term
+    return term.owner == "launch" or (term.kind == "bandwidth" and term.owner != "reduce")
 
 
 def _dot(a: Floats, b: Floats) -> Floats:
