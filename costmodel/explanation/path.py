@@ -13,7 +13,7 @@ from costmodel.model.compiler.features import Feature
 from costmodel.model.compiler.graph import TimingGraph, build_graph
 from costmodel.model.compiler.shortening import ShortForm
 from costmodel.model.composing.composition import Component
-from costmodel.model.excess import find_excess
+from costmodel.model.excess import with_excess
 from costmodel.model.job_model import JobModel
 from costmodel.model.job_tape import SHARING
 from costmodel.model.kernels.points import Points
@@ -36,11 +36,9 @@ class Decider(NamedTuple):
 
 def find_decider(model: JobModel) -> Decider:
     whole, tape, figures = model.whole, model.tape(), PointValues(model.job)
-    points, columns = find_excess(tape, Points({})).points, whole.features
+    points, columns = with_excess(tape, Points({})), whole.features
     times = tape.tape.play(points, tuple(tape.times))
-    shares = (
-        tape.tape.play_back(points, (tape.time,), None, [[k] for k in tape.times]) if whole.paths else times
-    )
+    shares = tape.tape.play(points, tape.shares([[k] for k in tape.times])) if whole.paths else times
     phases, sharing, floor, excesses = dict[str, Floats](), 0.0, "", list[float | None]()
     for place, (part, time, share) in enumerate(
         zip(whole.parts, times.tolist(), shares.tolist(), strict=True)

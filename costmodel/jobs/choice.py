@@ -45,6 +45,9 @@ class Choice:
                 elif pricer := self._tried(engine, job):
                     self.prepared[place] = pricer
             self.jobs += [job] * (job not in self._failures)
+        plain = {k: p for k, p in self.prepared.items() if not getattr(p, "is_corrected", True)}
+        self._contest = engine.contest(plain) if plain and hasattr(engine, "contest") else None
+        self._others = sorted(self.prepared.keys() - (plain.keys() if self._contest else set()))
 
     @property
     def pricers(self) -> list[Pricer]:
@@ -120,15 +123,17 @@ class Choice:
             pieces.append((won, priced._replace(contended=priced.contended & (place >= 0))))
         return joined(time.shape, pieces)._replace(time=time), winner.clip(min=-1)
 
-    def fastest(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
+    def fastest(self, values: Values, with_winner: bool = True) -> tuple[np.ndarray, Any]:
         """The time at each point, and the first job that gives it; where none can, ~ one that says why."""
-        race = _Race(values)
+        if self._contest and not self._others and not self._bounds:
+            return self._contest.fastest(values, with_winner)
+        race = _Race(values, self._contest and self._contest.fastest(values, True))
         if self.options:
             self._combined(race)
         elif self._by_estimates:
             self._estimated(race)
         else:
-            self._enter(race, [place for place in range(len(self.jobs)) if place not in self._bounds])
+            self._enter(race, self._others)
             for place, bound in self._bounds.items():
                 if (could_win := bound(values) <= race.best).any() and self.pricer(place):
                     self._enter(race, [place], could_win)
@@ -199,9 +204,9 @@ class Choice:
 class _Race:
     """The best time so far at each point, and whose it is."""
 
-    def __init__(self, values: Values) -> None:
+    def __init__(self, values: Values, so_far: tuple[np.ndarray, np.ndarray] | None) -> None:
         self.values, shape = values, np.broadcast_shapes(*map(np.shape, values.values()))
-        self.best, self.winner = np.full(shape, np.inf), np.full(shape, -1, np.int16)
+        self.best, self.winner = so_far or (np.full(shape, np.inf), np.full(shape, -1, np.int16))
 
     def enter(self, place: int, index: Any, time: np.ndarray) -> None:
         best, winner = self.best[index], self.winner[index]

@@ -203,7 +203,7 @@ class Model:
         if result != TIME:
             return self._extras.used_gradient(result, points, self._winners(points)[1])
         if self._only:
-            return self._only.gradient(points)[1]
+            return self._only.gradient(points)
         winner = self._choice.fastest(points.values)[1]
         slopes = {name: np.full(points.shape, np.nan) for name in points.values}
         for place in np.unique(winner[winner >= 0]):
@@ -211,7 +211,7 @@ class Model:
             chosen = Points(
                 {name: np.broadcast_to(a, points.shape)[won] for name, a in points.values.items()}
             )
-            for name, slope in self._models[place].gradient(chosen)[1].items():
+            for name, slope in self._models[place].gradient(chosen).items():
                 slopes[name][won] = slope
         return slopes
 
@@ -231,7 +231,7 @@ class Model:
     def _fastest(self, values: Mapping[str, np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
         """A race among jobs holds several arrays of the points, so a large one is run in slices."""
         if (size := math.prod(shape)) <= _RACED_AT_ONCE:
-            return self._choice.fastest(values)[0]
+            return self._choice.fastest(values, False)[0]
         time, axis = np.empty(shape), int(np.argmax(shape)) - len(shape)
         step = max(1, shape[axis] * _RACED_AT_ONCE // size)
         for start in range(0, shape[axis], step):

@@ -16,7 +16,7 @@ from costmodel.model.compiler.compiled import Compiled, compile_costs
 from costmodel.model.compiler.correction import Mode
 from costmodel.model.compiler.shortening import ShortForm, check_size, structure_of
 from costmodel.model.composing.composition import Composition
-from costmodel.model.job_model import JobModel
+from costmodel.model.job_model import Contest, JobModel
 from costmodel.model.kernels.points import Points
 from costmodel.model.kernels.tape import Tape
 from costmodel.model.least import least_time
@@ -33,6 +33,8 @@ class CompiledEngine:
     Where links are shared, "model" corrects the formula by interpolation, "exact" runs the fluid solver at
     every point, and "rough" does neither.
     """
+
+    contest = Contest
 
     def __init__(self, mode: Mode = "model") -> None:
         self.mode = mode

@@ -57,7 +57,7 @@ class Extras:
 
     def _gradient(self, result: str, job: int, points: Points) -> dict[str, np.ndarray]:
         tape, place = self._tape(result, job, frozenset(points.values))
-        slopes = tape.play_back(points, (place,), None, [[tape.named(setting)] for setting in points.values])
+        slopes = tape.play(points, tape.slopes([(place, None)], [[tape.named(key)] for key in points.values]))
         return dict(zip(points.values, slopes, strict=True))
 
     def _tape(self, result: str, job: int, given: frozenset[str]) -> tuple[Tape, int]:

@@ -11,9 +11,11 @@ from costmodel.inputs.expressions import Expr, Labels
 from costmodel.jobs.job import Detail, Job, Priced, joined
 from costmodel.model.compiler.correction import UNKNOWN
 from costmodel.model.composing.composition import Composition
-from costmodel.model.excess import find_excess
-from costmodel.model.job_tape import SHARING, JobTape
+from costmodel.model.excess import with_excess
+from costmodel.model.job_tape import JobTape
+from costmodel.model.kernels import player
 from costmodel.model.kernels.points import Points
+from costmodel.model.kernels.tape import Tape
 from costmodel.model.terms import balanced, part_of, unit_value
 
 _CORRECTED_AT_ONCE = 2**24  # Values that a correction holds for all the points. Larger calls go in parts.
@@ -65,7 +67,7 @@ class JobModel:
         if not tape.shared:
             return tape.tape.play(points, (tape.time,))[0, ...]
         if not self._is_too_much(tape, points):
-            return tape.tape.play(find_excess(tape, points, bar).points, (tape.time,))[0, ...]
+            return tape.tape.play(with_excess(tape, points, bar), (tape.time,))[0, ...]
         time = np.empty(points.shape)
         for index, part in points.halves():
             time[index] = self.time(part, None if bar is None else bar[index])
@@ -86,58 +88,34 @@ class JobModel:
             return joined(
                 points.shape, [(index, self.price(p.values, detail)) for index, p in points.halves()]
             )
-        error: Any = 0.0
-        if detail and self.contended:
-            points = find_excess(tape, points).points
-            played = tape.tape.play(points, (tape.time, tape.error))
-            time = played[0, ...]
-            error = np.divide(played[1], time, out=np.zeros(time.shape), where=(time > 0) & (time < np.inf))
-        else:
-            time = self.time(points)
-        infeasible, reason = np.isinf(time), Labels.of("")
-        if infeasible.any():
-            lacking = tape.tape.play(points, tuple(tape.lacks.values())) > 0
-            codes = np.where(infeasible, lacking.argmax(axis=0) + 1, 0)
-            reason = Labels(codes.astype(np.int16), ("", *tape.lacks))
         if not detail:
-            return Priced(time, self.contended, reason)
-
+            time = self.time(points)
+            return Priced(time, self.contended, _reason(tape, points, time))
         groups: dict[str, list[int]] = {}
-        for term, places in tape.terms.items():
-            if detail == Detail.BREAKDOWN or term != SHARING:
-                groups.setdefault(part_of(term) if detail == Detail.BREAKDOWN else term.owner, []).extend(
-                    places
-                )
-        titles = tape.titles if detail == Detail.BREAKDOWN and "" not in tape.titles else {}
-        rows = tape.tape.play_back(points, (tape.time,), None, [*groups.values(), *titles.values()])
-        shares = dict(zip(groups, rows, strict=False))
-        bottleneck = _largest_owner(tape, shares, detail, ~infeasible & (time > 0))
+        for term, places in tape.terms.items() if detail == Detail.BREAKDOWN else ():
+            groups.setdefault(part_of(term), []).extend(places)
+        titles = tape.titles if groups and "" not in tape.titles else {}
+        shares = tape.shares([*groups.values(), *titles.values()]) if groups else ()
+        results = tape.time, tape.bottleneck, *[tape.error] * self.contended, *shares
+        played = tape.tape.play(with_excess(tape, points), results)
+        time, error = played[0, ...], played[2, ...] if self.contended else 0.0
+        bottleneck = Labels(played[1, ...].astype(np.int16), ("", *tape.owners))
+        priced = Priced(time, self.contended, _reason(tape, points, time), bottleneck, None, error)
         if detail < Detail.BREAKDOWN:
-            return Priced(time, self.contended, reason, bottleneck, None, error)
-        parts, operations = (
-            {key: np.where(infeasible, np.nan, share) for key, share in zip(keys, own, strict=False)}
-            for keys, own in ((groups, rows), (titles, rows[len(groups) :]))
-        )
-        return Priced(time, self.contended, reason, bottleneck, parts, error, operations or None)
+            return priced
+        rows = np.where(np.isinf(time), np.nan, played[len(results) - len(shares) :])
+        parts = {key: rows[k, ...] for k, key in enumerate(groups)}
+        operations = {key: rows[k, ...] for k, key in enumerate(titles, len(groups))}
+        return priced._replace(parts=parts, operations=operations or None)
 
-    def gradient(self, points: Points) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """The time, and its derivative by each of the points' settings."""
+    def gradient(self, points: Points) -> dict[str, np.ndarray]:
+        """The time's derivative by each of the points' settings."""
         tape = self.tape(points.values)
-        excess = find_excess(tape, points, with_slopes=True)
-        time = tape.tape.play(excess.points, (tape.time,))[0, ...]
-        wanted = [[tape.tape.named(name)] for name in points.values]
-        extras = [[tape.tape.extra(shared.excess)] for shared in tape.shared]
-        slopes = tape.tape.play_back(excess.points, (tape.time,), None, wanted + extras)
-        found = slopes[: len(wanted)]
-        if extras:
-            places = tuple(place for shared in tape.shared for place in shared.places)
-            seeds = np.concatenate(
-                [own * by for own, by in zip(excess.slopes, slopes[len(wanted) :], strict=True)]
-            )
-            found += tape.tape.play_back(points, places, seeds, wanted)
-        if tape.lacks:
-            found[:, np.isinf(time)] = np.nan
-        return time, {name: found[k, ...] for k, name in enumerate(points.values)}
+        results = *tape.gradient(points.values), *[tape.time] * bool(tape.lacks)
+        found = tape.tape.play(with_excess(tape, points, slopes=True), results)
+        if tape.lacks and (infeasible := np.isinf(found[-1])).any():
+            found[:, infeasible] = np.nan
+        return {name: found[k, ...] for k, name in enumerate(points.values)}
 
     def _is_too_much(self, tape: JobTape, points: Points) -> bool:
         return (
@@ -145,18 +123,34 @@ class JobModel:
         )
 
 
-def _largest_owner(
-    tape: JobTape, shares: dict[str, np.ndarray], detail: Detail, has_one: np.ndarray
-) -> Labels:
-    by_owner = shares
-    if detail == Detail.BREAKDOWN:
-        by_owner = {}
-        for owner, part in dict.fromkeys(
-            (term.owner, part_of(term)) for term in tape.terms if term != SHARING
-        ):
-            by_owner[owner] = by_owner.get(owner, 0) + shares[part]
-    codes, most = np.zeros(has_one.shape, np.int16), np.zeros(has_one.shape)
-    for code, share in enumerate(by_owner.values(), 1):
-        np.maximum(codes, (share > most) * np.int16(code), out=codes)
-        np.maximum(most, share, out=most)
-    return Labels(codes * has_one, ("", *by_owner))
+def _reason(tape: JobTape, points: Points, time: np.ndarray) -> Labels:
+    if not tape.lacks or not (infeasible := np.isinf(time)).any():
+        return Labels.of("")
+    lacking = tape.tape.play(points, tuple(tape.lacks.values())) > 0
+    return Labels(np.where(infeasible, lacking.argmax(axis=0) + 1, 0).astype(np.int16), ("", *tape.lacks))
+
+
+class Contest:
+    """The least time of some models of one design that need no correction, found in one pass."""
+
+    def __init__(self, models: Mapping[int, JobModel]) -> None:
+        self._models = models
+        self._tapes: dict[frozenset[str], tuple[Tape, int, int]] = {}
+
+    def fastest(self, values: Mapping[str, Any], with_winner: bool) -> tuple[np.ndarray, np.ndarray | None]:
+        """The time, and the key of the first model that gives it, or -1 where none is feasible."""
+        if (given := frozenset(values)) not in self._tapes:
+            self._tapes[given] = self._written(given)
+        tape, time, winner = self._tapes[given]
+        played = tape.play(Points(values), (time, winner)[: 1 + with_winner])
+        return played[0, ...], played[1, ...].astype(np.int16) if with_winner else None
+
+    def _written(self, given: frozenset[str]) -> tuple[Tape, int, int]:
+        job = next(iter(self._models.values())).job
+        tape = Tape(job.definitions, job.ranges, given)
+        best, winner = tape.constant(np.inf), tape.zero
+        for key, model in sorted(self._models.items()):
+            time = JobTape(model.job, model.whole, given, tape).time
+            winner = tape.add(player.MAX, winner, tape.plus(None, tape.add(player.LESS, time, best), key + 1))
+            best = tape.add(player.MIN, best, time)
+        return tape, best, tape.plus(winner, tape.constant(1), -1)

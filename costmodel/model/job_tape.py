@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
@@ -37,6 +37,10 @@ class Shared(NamedTuple):
     excess: str
     error: str
 
+    def slope(self, k: int) -> str:
+        """The input that has the slope of the excess by one of `places`."""
+        return f"{self.excess} by {k}"
+
 
 class JobTape:
     """The attributes are places on `tape`. `time` is infinite where one of `lacks` is above zero.
@@ -44,8 +48,8 @@ class JobTape:
     `times` are the parts'. `terms` and `titles` have the copies whose shares of the time add up to it.
     """
 
-    def __init__(self, job: Job, whole: Composition, given: frozenset[str]) -> None:
-        self.tape = tape = Tape(job.definitions, job.ranges, given)
+    def __init__(self, job: Job, whole: Composition, given: frozenset[str], tape: Tape | None = None) -> None:
+        self.tape = tape = tape or Tape(job.definitions, job.ranges, given)
         self._job, self._whole, self._given = job, whole, given
         self.terms: dict[Term, list[int]] = {}
         self.titles: dict[str, list[int]] = {}
@@ -67,7 +71,7 @@ class JobTape:
 
     @cached_property
     def error(self) -> int:
-        """The seconds of error to expect."""
+        """The relative error to expect, or 0 where the time is nothing or infinite."""
         tape, errors, times = self.tape, dict(self._errors), self.times
         for place, part in enumerate(self._whole.parts):
             if doubt := part.compiled.sharing.doubt:
@@ -76,11 +80,42 @@ class JobTape:
         if errors and not found:
             worst = [tape.plus(errors.get(place), time) for place, time in enumerate(times)]
             found.append(tape.add(player.ABS, tape.plus(self._composed(worst), self._unguarded, -1)))
-        for doubt in self._whole.doubts:
+        for multiples in self._whole.doubts:
             found.append(
-                reduce(partial(tape.add, player.MIN), [tape.plus(None, times[k], n) for k, n in doubt])
+                reduce(partial(tape.add, player.MIN), [tape.plus(None, times[k], n) for k, n in multiples])
             )
-        return reduce(tape.plus, found) if found else tape.zero
+        seconds = reduce(tape.plus, found) if found else tape.zero
+        return tape.add(player.DIV, seconds, tape.add(player.MAX, self.time, tape.constant(1e-300)))
+
+    @cached_property
+    def owners(self) -> list[str]:
+        return list(dict.fromkeys(term.owner for term in self.terms if term != SHARING))
+
+    @cached_property
+    def bottleneck(self) -> int:
+        """The owner with the largest share, counted from 1, or 0 where the time is nothing or infinite."""
+        tape, code, most = self.tape, self.tape.zero, self.tape.zero
+        groups = [
+            [k for term, own in self.terms.items() if term.owner == owner for k in own]
+            for owner in self.owners
+        ]
+        for number, share in enumerate(self.shares(groups), 1):
+            code = tape.add(player.MAX, code, tape.plus(None, tape.add(player.LESS, most, share), number))
+            most = tape.add(player.MAX, share, most)
+        return tape.add(player.MUL, code, tape.add(player.LESS, self.time, tape.constant(np.inf)))
+
+    def shares(self, groups: Sequence[Sequence[int]]) -> tuple[int, ...]:
+        """What each group of copies makes of the time."""
+        return self.tape.slopes([(self.time, None)], groups)
+
+    def gradient(self, names: Iterable[str]) -> tuple[int, ...]:
+        """It takes the slopes of each excess as inputs."""
+        tape, results = self.tape, list[tuple[int, int | None]]([(self.time, None)])
+        weights = self.shares([[tape.extra(shared.excess)] for shared in self.shared])
+        for shared, weight in zip(self.shared, weights, strict=True):
+            for k, place in enumerate(shared.places):
+                results.append((place, tape.add(player.MUL, weight, tape.extra(shared.slope(k)))))
+        return tape.slopes(results, [[tape.named(name)] for name in names])
 
     def _part(self, place: int, part: Component) -> int:
         tape, job, compiled = self.tape, self._job, part.compiled

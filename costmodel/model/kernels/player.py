@@ -1,4 +1,4 @@
-"""The two kernels that play a tape over a table of points: forward for values, backward for derivatives.
+"""The kernel that plays any tape over a table of points.
 
 A tape is an array of instructions (operation, a, b), with a constant k each; `a` and `b` are earlier
 instructions. Any model is a tape, so no new model starts a new JIT compile. An instruction runs on a block
@@ -20,10 +20,10 @@ from costmodel.model.kernels.jit import helper, inlined, kernel, wide
 
 # INPUT reads source b, and OUTPUT writes a to output b. CHECK fails unless k <= a <= b. AXPY is a + k * b.
 # GUARD is a, or infinity where b > 0. TERM is a, under a name of its own. WHOLE is a ceiling of slope 1.
-(CONST, INPUT, OUTPUT, CHECK, TERM, AXPY, MUL, DIV, MAX, MIN, WHOLE, GUARD, SQRT) = range(13)
-(FLOOR, ROUND, ABS, POW, EXP, LOG, LOG2, LOG10, FLOOR_DIV, MOD, LESS, LESS_EQUAL, EQUAL) = range(13, 26)
+(CONST, INPUT, OUTPUT, CHECK, TERM, AXPY, MUL, DIV, MAX, MIN, WHOLE, GUARD, SQRT, LESS, EQUAL) = range(15)
+(LESS_EQUAL, FLOOR, ROUND, ABS, POW, EXP, LOG, LOG2, LOG10, FLOOR_DIV, MOD) = range(15, 26)
 
-_BY_ROW, _BY_COLUMN = 1, 2
+BY_ROW, BY_COLUMN = 1, 2
 _BLOCK = 512  # Points at a time, so that a few registers stay in the first-level cache.
 _SCRATCH = 2**17  # Values in all registers together, unless the block would get shorter than 16.
 _LONG_TAPE = 1000
@@ -57,15 +57,17 @@ def _common(op: int, x: float, y: float, k: float) -> float:
         return np.inf if y > 0 else x
     if op == SQRT:
         return np.sqrt(x)
+    if op >= LESS:
+        return 1.0 if (x < y if op == LESS else x == y) else 0.0
     return x
 
 
 @helper
 def _any(op: int, x: float, y: float, k: float) -> float:
-    if op < FLOOR:
+    if op < LESS_EQUAL:
         return _common(op, x, y, k)
-    if op >= LESS:
-        return 1.0 if (x < y and op != EQUAL) or (x == y and op != LESS) else 0.0
+    if op == LESS_EQUAL:
+        return 1.0 if x <= y else 0.0
     if op >= FLOOR_DIV:
         return x // y if op == FLOOR_DIV else x % y
     if op >= LOG:
@@ -104,8 +106,8 @@ def _block(op: int, to: int, a: int, b: int, x: float, y: float, k: float, n: in
         _loop(wide(WHOLE), to, a, b, x, y, k, n)
     elif op == GUARD:
         _loop(wide(GUARD), to, a, b, x, y, k, n)
-    elif op == SQRT:
-        _loop(wide(SQRT), to, a, b, x, y, k, n)
+    elif op == EQUAL:
+        _loop(wide(EQUAL), to, a, b, x, y, k, n)
     elif op <= TERM:  # A copy, as for OUTPUT.
         _loop(wide(TERM), to, a, b, x, y, k, n)
     else:
@@ -168,19 +170,19 @@ def _plan(code: Array, sources: Array, varies: Array, last_use: Array, register:
         if op == CONST:
             varies[i] = 0
         elif op == INPUT:
-            varies[i] = _BY_ROW * (sources[b, 1] != 0) + _BY_COLUMN * (sources[b, 2] != 0)
-            if varies[i] == _BY_COLUMN and len(code) > _LONG_TAPE:  # Too many values to keep between rows.
-                varies[i] += _BY_ROW
+            varies[i] = BY_ROW * (sources[b, 1] != 0) + BY_COLUMN * (sources[b, 2] != 0)
+            if varies[i] == BY_COLUMN and len(code) > _LONG_TAPE:  # Too many values to keep between rows.
+                varies[i] += BY_ROW
         elif op == OUTPUT:
-            varies[i], last_use[a] = _BY_ROW + _BY_COLUMN, i
+            varies[i], last_use[a] = BY_ROW + BY_COLUMN, i
         else:
             varies[i], last_use[a], last_use[b] = varies[a] | varies[b], i, i
     n_free = n_registers = 0
     for i in range(len(code)):
         op, a, b = code[i, 0], code[i, 1], code[i, 2]
         register[i] = -1
-        if op > CHECK and varies[i] & _BY_COLUMN:
-            if n_free and varies[i] & _BY_ROW:  # What varies by column alone must last for all rows.
+        if op > CHECK and varies[i] & BY_COLUMN:
+            if n_free and varies[i] & BY_ROW:  # What varies by column alone must last for all rows.
                 n_free -= 1
                 register[i] = free[n_free]
             else:
@@ -188,7 +190,7 @@ def _plan(code: Array, sources: Array, varies: Array, last_use: Array, register:
                 n_registers += 1
         for side in range(0 if op < OUTPUT else 1 if op == OUTPUT or a == b else 2):
             used = b if side else a
-            if last_use[used] == i and register[used] >= 0 and varies[used] & _BY_ROW:
+            if last_use[used] == i and register[used] >= 0 and varies[used] & BY_ROW:
                 free[n_free] = register[used]
                 n_free += 1
     return n_registers
@@ -230,101 +232,9 @@ def forward(
         todo, n = order[ends[stage] : ends[stage + 1]], min(block, end_column - column)
         failed = _play(todo, code, ks, sources, outputs, width, scratch, address, row, column, n)
         if stage < 3:
-            stage = _BY_COLUMN if stage == 0 else _BY_ROW if stage == _BY_COLUMN else 3
+            stage = BY_COLUMN if stage == 0 else BY_ROW if stage == BY_COLUMN else 3
         elif row + 1 < end_row:
-            row, stage = row + 1, _BY_ROW
+            row, stage = row + 1, BY_ROW
         else:
-            row, column, stage = first_row, column + block, _BY_COLUMN
+            row, column, stage = first_row, column + block, BY_COLUMN
     return failed
-
-
-@helper
-def _slopes(op: int, x: float, y: float, z: float) -> tuple[float, float]:
-    """The derivatives of z by x and by y, for the operations that `_pass_back` has no loop for."""
-    if op == SQRT:
-        return (0.5 / z if z > 0 else 0.0), 0.0
-    if op == ABS:
-        return (1.0 if x >= 0 else -1.0), 0.0
-    if op == POW:
-        return y * x ** (y - 1), (z * np.log(x) if x > 0 else 0.0)
-    if op == EXP:
-        return z, 0.0
-    if LOG <= op <= LOG10:
-        return 1 / (x * (1.0 if op == LOG else np.log(2.0 if op == LOG2 else 10.0))), 0.0
-    return (1.0, -(x // y)) if op == MOD else (0.0, 0.0)
-
-
-@helper
-def _pass_back(op: int, k: float, i: int, a: int, b: int, apart: int, n: int) -> None:
-    """Add to the operands' adjoints, which lie `apart` bytes after the values at `a` and `b`."""
-    z, x, y, dz, dx, dy = _at(i), _at(a), _at(b), _at(i + apart), _at(a + apart), _at(b + apart)
-    if op == AXPY:
-        for j in range(n):
-            dx[j] += dz[j]
-            dy[j] += k * dz[j]
-    elif op == MUL:
-        for j in range(n):
-            dx[j] += y[j] * dz[j]
-            dy[j] += x[j] * dz[j]
-    elif op == DIV:
-        for j in range(n):
-            dx[j] += dz[j] / y[j]
-            dy[j] -= z[j] * (dz[j] / y[j])
-    elif op == MAX or op == MIN:  # noqa: SIM109
-        for j in range(n):
-            first = dz[j] if z[j] == x[j] else 0.0
-            dx[j] += first
-            dy[j] += dz[j] - first
-    elif op == TERM or op == WHOLE or op == GUARD:  # noqa: SIM109
-        for j in range(n):
-            dx[j] += dz[j]
-    else:
-        for j in range(n):
-            by_x, by_y = _slopes(op, x[j], y[j], z[j])
-            dx[j] += by_x * dz[j]
-            dy[j] += by_y * dz[j]
-
-
-@kernel
-def backward(
-    code: Array, ks: Array, sources: Array, seeds: Array, wanted: Array, out: Array, width: int,
-    first: int, end: int,
-) -> None:  # fmt: skip
-    """Differentiate the sum of the outputs, each weighted by its row of `seeds`, for points `first` to `end`.
-
-    Each row of `wanted` is an instruction and the row of `out` that gets it: for an INPUT the derivative by
-    it, and for a TERM the derivative times the term, which is its share of the sum. A `seeds` of no columns
-    weights every output by 1.
-    """
-    size = len(code)
-    block = min(128, max(8, _SCRATCH // size // 8 * 8))
-    values = np.empty((2 * size, block))
-    base, step = wide(values.ctypes.data), 8 * block
-    for start in range(first, end, block):
-        n = min(block, end - start)
-        _fill(base + step * size, 0.0, size * block)
-        for i in range(size):
-            op, a, b, k = code[i, 0], code[i, 1], code[i, 2], ks[i]
-            if op == INPUT and sources[b, 0]:
-                source, row, column = _at(sources[b, 0]), start // width, start % width
-                for j in range(n):
-                    values[i, j] = source[row * sources[b, 1] + column * sources[b, 2]]
-                    column += 1
-                    if column == width:
-                        row, column = row + 1, 0
-            elif op <= INPUT:
-                if start == first:
-                    _fill(base + step * i, k, block)
-            elif op == OUTPUT:
-                for j in range(n):
-                    values[size + a, j] += seeds[b, start + j] if seeds.shape[1] else 1.0
-            else:
-                _block(op, base + step * i, base + step * a, base + step * b, k, k, k, n)
-        for i in range(size - 1, -1, -1):
-            if code[i, 0] > CHECK:
-                at_a, at_b = base + step * code[i, 1], base + step * code[i, 2]
-                _pass_back(code[i, 0], ks[i], base + step * i, at_a, at_b, step * size, n)
-        for w in range(len(wanted)):
-            i, to = wanted[w, 0], out[wanted[w, 1], start : start + n]
-            for j in range(n):
-                to[j] += values[size + i, j] * (values[i, j] if code[i, 0] == TERM else 1.0)

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Hashable, Mapping, Sequence
 from functools import reduce
-from typing import NamedTuple
 
 import numpy as np
 
 from costmodel.inputs.expressions import Expr, Scope
 from costmodel.machines.numbers import Range
 from costmodel.model.kernels import player as op
-from costmodel.model.kernels.points import Points, address_of
-from costmodel.model.kernels.threads import spread
+from costmodel.model.kernels.derivatives import Adjoint, adjoints, times, written
+from costmodel.model.kernels.excerpt import Excerpt
+from costmodel.model.kernels.points import Points
 from schedules.errors import InputError
 
 _DIRECT = {
@@ -21,22 +22,14 @@ _DIRECT = {
     "abs": op.ABS, "whole": op.WHOLE, "floor": op.FLOOR, "round": op.ROUND, "sqrt": op.SQRT, "exp": op.EXP,
     "log": op.LOG, "log2": op.LOG2, "log10": op.LOG10, "<": op.LESS, "<=": op.LESS_EQUAL, "==": op.EQUAL,
 }  # fmt: skip
-_NO_SEEDS = np.zeros((0, 0))
-
-
-class _Excerpt(NamedTuple):
-    """Part of a tape, renumbered, with the place in it of each instruction of the whole (or -1)."""
-
-    code: np.ndarray
-    ks: np.ndarray
-    places: np.ndarray
+_writing = threading.RLock()  # Threads that share a tape may each add to it.
 
 
 class Tape:
     """Instructions, each named by its place. The same instruction is written only once.
 
     A name of `ranges` is an input if it is `given` or defined as a number; the rest follow from their
-    definitions. Playing forward checks every one against its range.
+    definitions. Playing checks every one against its range.
     """
 
     def __init__(
@@ -47,23 +40,25 @@ class Tape:
         self._places: dict[tuple[int, int, int, float], int] = {}
         self._named: dict[str, int] = {}
         self._checks: dict[int, str] = {}
-        self._excerpts: dict[tuple[tuple[int, ...], bool], _Excerpt] = {}
+        self._excerpts: dict[tuple[int, ...], Excerpt] = {}
+        self._slopes: dict[Hashable, tuple[int, ...]] = {}
         self.zero = self.constant(0)
         for name in definitions:
             if name in ranges:
                 self.named(name)
 
     def add(self, operation: int, a: int, b: int | None = None, k: float = 0.0) -> int:
-        return self._places.setdefault((operation, a, a if b is None else b, k), len(self._places))
+        with _writing:
+            return self._places.setdefault((operation, a, a if b is None else b, k), len(self._places))
 
     def constant(self, value: float) -> int:
         return self.add(op.CONST, 0, 0, value)
 
-    def plus(self, a: int | None, b: int, times: float = 1.0) -> int:
-        """`a + times * b`, where None is nothing."""
-        if a is None and times == 1:
+    def plus(self, a: int | None, b: int, factor: float = 1.0) -> int:
+        """`a + factor * b`, where None is nothing."""
+        if a is None and factor == 1:
             return b
-        return self.add(op.AXPY, self.zero if a is None else a, b, times)
+        return self.add(op.AXPY, self.zero if a is None else a, b, factor)
 
     def term(self, a: int) -> int:
         """A copy of `a` that no other instruction shares, so that its share of a sum can be asked for."""
@@ -71,7 +66,8 @@ class Tape:
 
     def extra(self, name: str) -> int:
         """An input that is no setting. It is 0 unless the points give it."""
-        return self.add(op.INPUT, 0, self.inputs.setdefault(name, len(self.inputs)), 0.0)
+        with _writing:
+            return self.add(op.INPUT, 0, self.inputs.setdefault(name, len(self.inputs)), 0.0)
 
     def largest(self, places: Sequence[int]) -> int:
         return reduce(lambda a, b: self.add(op.MAX, a, b), places) if places else self.zero
@@ -122,68 +118,31 @@ class Tape:
                 return self.add(op.MIN if name == "and" else op.MAX, a, b)
         return self.add(_DIRECT[name], a, b)
 
+    def slopes(
+        self, results: Sequence[tuple[int, int | None]], wanted: Sequence[Sequence[int]]
+    ) -> tuple[int, ...]:
+        """A place for each list of `wanted`: the derivative by some values or, for terms, their share of it all.
+
+        What is differentiated is the sum of `results`, each times the value at the place beside it, if any.
+        """
+        key = tuple(results), *map(tuple, wanted)
+        if key not in self._slopes:
+            code, seeds = list(self._places), [(place, Adjoint(1.0, weight)) for place, weight in results]
+            found = adjoints(self.add, code, seeds, [place for group in wanted for place in group])
+            found |= {k: times(self.add, own, k) for k, own in found.items() if code[k][0] == op.TERM}
+            self._slopes[key] = tuple(
+                written(self.add, [found[k] for k in own if k in found]) for own in wanted
+            )
+        return self._slopes[key]
+
     def play(self, points: Points, results: tuple[int, ...]) -> np.ndarray:
         """The values of some instructions: a row for each, of the points' shape."""
-        code, ks, _ = self._excerpt(results, True)
+        if results not in self._excerpts:
+            self._excerpts[results] = Excerpt(list(self._places), results, list(self._checks))
         out = np.empty((len(results), *points.shape))
-        if points.size:
-            sources, width = points.sources(self.inputs), points.width
-            start = address_of(out)
-            outputs = np.arange(start, start + out.nbytes, 8 * points.size)
-            failed = spread(
-                lambda box: op.forward(code, ks, sources, outputs, width, *box), points.boxes(len(code))
-            )
-            if max(failed) >= 0:
-                self._refuse(points)
+        if out.size and not self._excerpts[results].play(points, self.inputs, out):
+            self._refuse(points)
         return out
-
-    def play_back(
-        self,
-        points: Points,
-        results: tuple[int, ...],
-        seeds: np.ndarray | None,
-        wanted: Sequence[Sequence[int]],
-    ) -> np.ndarray:
-        """A row for each list of `wanted`: the derivative by an input, or the share of some terms.
-
-        What is differentiated is the sum of `results`, weighted by the rows of `seeds`.
-        """
-        code, ks, places = self._excerpt(results, False)
-        pairs = [
-            (places[place], row) for row, group in enumerate(wanted) for place in group if places[place] >= 0
-        ]
-        out = np.zeros((len(wanted), points.size))
-        weights = _NO_SEEDS if seeds is None else np.ascontiguousarray(seeds).reshape(len(results), -1)
-        args = code, ks, points.sources(self.inputs), weights, np.array(pairs, np.int64).reshape(-1, 2), out
-        spread(lambda part: op.backward(*args, points.width, *part), points.ranges(5 * len(code)))
-        return out.reshape(len(wanted), *points.shape)
-
-    def _excerpt(self, results: tuple[int, ...], checked: bool) -> _Excerpt:
-        if (results, checked) not in self._excerpts:
-            whole = list(self._places)
-            needed = [False] * len(whole)
-            for place in (*results, *(self._checks if checked else ())):
-                needed[place] = True
-            for place in range(len(whole) - 1, -1, -1):
-                operation, a, b, _ = whole[place]
-                if needed[place] and operation > op.INPUT:
-                    needed[a] = needed[b] = True
-            copies = [
-                (place, a) for place, (kind, a, _, _) in enumerate(whole) if checked and kind == op.TERM
-            ]
-            for place, _ in copies:  # Only playing back needs a term to be a value of its own.
-                needed[place] = False
-            places = np.where(needed, np.cumsum(needed) - 1, -1)
-            for place, a in copies:
-                places[place] = places[a]
-            table = np.array(whole + [(op.OUTPUT, place, row, 0) for row, place in enumerate(results)])
-            table = table[np.array(needed + [True] * len(results))]
-            code = table[:, :3].astype(np.int64, order="C")
-            for column, least in ((1, op.OUTPUT), (2, op.CHECK)):
-                refers = code[:, 0] >= least
-                code[refers, column] = places[code[refers, column]]
-            self._excerpts[results, checked] = _Excerpt(code, table[:, 3].copy(), places)
-        return self._excerpts[results, checked]
 
     def _refuse(self, points: Points) -> None:
         scope = Scope(self.definitions, points.values)
