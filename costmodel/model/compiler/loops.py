@@ -28,6 +28,8 @@ from costmodel.model.compiler.numbering import number_rows
 from schedules.arrays import Floats, Ints
 from schedules.steps.schedule import Kind
 
+_FEW, _LAYER = 64, 5000  # Pairs of a kind and a class; and the steps that could be written out for one.
+
 
 class Compounds:
     """A schedule's classes, and sums of multiples of them as further ones."""
@@ -43,10 +45,9 @@ class Compounds:
 
     def sums(self, parts: Ints, multiples: Floats) -> list[Ints]:
         """For each row of multiples of the classes `parts`, a few classes that add up to them."""
-        vectors = [self._own.of(part) for part in parts.tolist()]
-        plain = [k for k, own in enumerate(vectors) if len(own) == 1]
-        found = []
-        for columns in [plain] * bool(plain) + [[k] for k, own in enumerate(vectors) if len(own) > 1]:
+        vectors = {k: self._own.of(parts[k]) for k in np.flatnonzero(multiples.any(axis=0)).tolist()}
+        plain, found = [k for k, own in vectors.items() if len(own) == 1], list[Ints]()
+        for columns in [plain] * bool(plain) + [[k] for k, own in vectors.items() if len(own) > 1]:
             kinds, first = number_rows(np.ascontiguousarray(multiples[:, columns].T))
             sums = np.tensordot(multiples[first][:, columns], np.array([vectors[k] for k in columns]), 1)
             found.append(np.array([self._place(own) for own in sums], np.int32)[kinds])
@@ -96,6 +97,9 @@ def skip_passes(nodes: Nodes, compounds: Compounds, rows: Ints, times: int) -> N
 
     kinds, first = number_rows(np.concatenate((ring.in_lane, ring.in_channel)).T.copy())
     stays = np.concatenate((ring.in_lane, ring.in_channel))[first]
+    # Each kind of stay takes a layer for each jump and class, which a short loop does not repay.
+    if len(stays) * len(ring.parts) > _FEW and len(stays) * len(ring.parts) * _LAYER > times * len(rows):
+        raise Unfoldable
     is_lane, is_channel = (own[:, None] == np.arange(len(first)) for own in (kinds[:n], kinds[n:]))
     arrival = (ring.in_channel + ring.in_flight)[before]
     move = _Jump(before, arrival + ring.in_lane, is_lane | is_channel)

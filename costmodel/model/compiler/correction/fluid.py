@@ -12,9 +12,10 @@ from costmodel.model.kernels.threads import spread, thread_count
 from schedules.arrays import Floats
 
 _TOGETHER = 1 + 1e-11  # Events this close are one, or rounding would break the ties of a symmetric schedule.
+_CLEARLY = 1 + 1e-10
 _TASK_WORK = 20_000_000  # About a twentieth of a second.
 _SHARED_WORK = 100_000  # Below this, waking another thread does not pay.
-_WAITING = _UNFIXED = -1.0
+_WAITING = _UNFIXED = _ENDED = -1
 Array = np.ndarray
 
 
@@ -31,6 +32,7 @@ class _State(NamedTuple):
     node: Array
     place: Array
     met: Array
+    holder: Array  # The resource that sets its rate, or the one after the last if none does.
     # Its bytes left at the time `since`, its rate from then on, its rate alone, and the rate being found.
     left: Array
     since: Array
@@ -46,6 +48,8 @@ class _State(NamedTuple):
     count: Array
     users: Array
     load: Array
+    used: Array  # The share of its time that they take.
+    n_held: Array  # How many flows it is the `holder` of.
     # While rates are found: when it was last met, its time to spare, its unfixed hops, their use and share.
     seen: Array
     spare: Array
@@ -61,7 +65,7 @@ class _State(NamedTuple):
     costs: Array
 
 
-_NUMBERS = ("reached", "left", "since", "rate", "alone", "new", "use", "load", "spare", "weight", "share")
+_NUMBERS = "reached left since rate alone new use load used spare weight share times costs".split()  # noqa: SIM905
 
 
 class Fluid:
@@ -96,23 +100,27 @@ class Fluid:
         args = *graph.classes, graph.unit, graph.count, graph.limit, graph.weight, graph.term, *rows
         threads = thread_count() if n * self.work > _SHARED_WORK else 1
         step = max(1, min(_TASK_WORK // self.work, -(-n // (4 * threads - 3))))
-        spread(lambda k: _solve(self._state(), k, min(k + step, n), budget, found, *args), range(0, n, step))
+        spread(
+            lambda k: _solve(self._state(), k, min(k + step, n), budget, found, *args),
+            range(0, n, step),
+        )
         return found[0], found[1]
 
     def _state(self) -> _State:
-        graph, n_resources = self.graph, len(self._fixed["first"])
+        graph, n_resources = self.graph, len(self._fixed["first"]) + 1
         lengths = {
             **dict.fromkeys(("reached", "stack"), len(graph.left) + 1),
             **dict.fromkeys(("use", "users"), len(graph.weight)),
             **dict.fromkeys(
-                ("count", "load", "seen", "spare", "unfixed", "weight", "share", "found"), n_resources
+                ("count", "load", "used", "n_held", "seen", "spare", "unfixed", "weight", "share", "found"),
+                n_resources,
             ),
             "costs": len(graph.classes.starts),
         }
         own = {
             name: np.empty(
                 lengths.get(name, len(graph.unit) + 1),
-                float if name in (*_NUMBERS, "times", "costs") else np.int32,
+                float if name in _NUMBERS else np.int32,
             )
             for name in _State._fields
             if name not in self._fixed
@@ -137,38 +145,48 @@ def _put(s: _State, size: int, at: int, flow: int, time: float) -> None:
 
 
 @inlined
-def _gather(s: _State, n_found: int, stamp: int, least: float) -> tuple[int, int, int]:
-    """Grow the resources in `found` into all that flows tie to them, and list those flows in `batch`.
+def _gather(s: _State, n_found: int, n_batch: int, stamp: int, least: float) -> tuple[int, int, int]:
+    """Grow `found` by the resources of the flows in `batch`, and that by the flows that those resources hold.
 
     A flow that is slower than `least` keeps its rate, since nothing changes until the filling has passed it.
     """
-    at = n_batch = work = 0
-    while at < n_found:
-        r, at = s.found[at], at + 1
-        spare, weight, unfixed = 1.0, 0.0, 0
-        for user in range(s.first[r], s.first[r] + s.count[r]):
-            hop = s.users[user]
-            flow = s.flow[hop]
-            if s.met[flow] != stamp:
-                if 0 < s.rate[flow] < least:
-                    spare -= s.use[hop] * s.rate[flow]
-                    continue
-                s.met[flow], s.batch[n_batch], s.new[flow] = stamp, flow, _UNFIXED
-                n_batch, work = n_batch + 1, work + 3 * (s.hops[flow + 1] - s.hops[flow])
-                for k in range(s.hops[flow], s.hops[flow + 1]):
-                    other = s.resource[k]
-                    if s.seen[other] != stamp and s.count[other] > 1:
-                        s.seen[other], s.found[n_found] = stamp, other
-                        n_found += 1
-            weight, unfixed = weight + s.use[hop], unfixed + 1
-        s.spare[r], s.weight[r], s.unfixed[r], s.share[r] = spare, weight, unfixed, spare / weight
-        work += 2 * s.count[r] + 2
-    return n_found, n_batch, work
+    n_met = n_scanned = work = 0
+    while n_met < n_batch or n_scanned < n_found:
+        if n_scanned < n_found:
+            r, n_scanned = s.found[n_scanned], n_scanned + 1
+            s.spare[r], s.weight[r], s.unfixed[r] = 1 - s.used[r], 0.0, 0
+            fair = 1 / s.load[r] if s.used[r] > _TOGETHER else np.inf
+            for user in range(s.first[r], s.first[r] + s.count[r] * (s.n_held[r] > 0 or fair < np.inf)):
+                flow, work = s.flow[s.users[user]], work + 1
+                if (
+                    s.met[flow] != stamp
+                    and s.rate[flow] >= least
+                    and (s.holder[flow] == r or s.rate[flow] > fair)
+                ):
+                    s.met[flow], s.batch[n_batch], n_batch = stamp, flow, n_batch + 1
+            continue
+        flow, n_met = s.batch[n_met], n_met + 1
+        for hop in range(s.hops[flow], s.hops[flow + 1]):
+            r = s.resource[hop]
+            if s.seen[r] != stamp and s.count[r] > 1:
+                s.seen[r], s.found[n_found], n_found = stamp, r, n_found + 1
+    for at in range(n_batch):
+        flow = s.batch[at]
+        s.new[flow], work = _UNFIXED, work + 3 * (s.hops[flow + 1] - s.hops[flow])
+        for hop in range(s.hops[flow], s.hops[flow + 1]):
+            r = s.resource[hop]
+            if s.seen[r] == stamp and s.use[hop] > 0:
+                s.spare[r] += s.use[hop] * s.rate[flow]
+                s.weight[r], s.unfixed[r] = s.weight[r] + s.use[hop], s.unfixed[r] + 1
+    for at in range(n_found):
+        s.share[s.found[at]] = s.spare[s.found[at]] / s.weight[s.found[at]]
+    return n_found, n_batch, work + 2 * n_found
 
 
 @inlined
-def _fix(s: _State, flow: int, rate: float, stamp: int) -> None:
-    s.new[flow] = rate
+def _fix(s: _State, flow: int, rate: float, holder: int, stamp: int) -> None:
+    s.n_held[s.holder[flow]] -= 1
+    s.new[flow], s.holder[flow], s.n_held[holder] = rate, holder, s.n_held[holder] + 1
     for hop in range(s.hops[flow], s.hops[flow + 1]):
         r = s.resource[hop]
         if s.seen[r] == stamp and s.use[hop] > 0:
@@ -179,44 +197,51 @@ def _fix(s: _State, flow: int, rate: float, stamp: int) -> None:
 
 
 @inlined
-def _fill(s: _State, n_found: int, n_batch: int, stamp: int) -> int:
-    """Progressive filling. A flow's rate `alone` stands for the resources that it has to itself."""
-    work, alone = 0, 0.0
+def _fill(s: _State, n_found: int, n_batch: int, stamp: int, nobody: int) -> tuple[int, int]:
+    """Progressive filling. A flow's rate `alone` stands for the resources that it has to itself.
+
+    A flow outside the batch that would be faster than those that its resource holds joins the batch.
+    """
+    work, alone, n_unfixed = 0, 0.0, n_batch
     while True:
         level, kept = np.inf, 0
         for at in range(n_found):
-            if s.unfixed[s.found[at]]:
-                level, s.found[kept] = min(level, s.share[s.found[at]]), s.found[at]
-                kept += 1
-        if not kept:
-            return work
+            r = s.found[at]
+            if s.unfixed[r]:
+                level, s.found[at], s.found[kept], kept = min(level, s.share[r]), s.found[kept], r, kept + 1
         n_found, work = kept, work + kept
         if alone < level:
             # No share falls as flows are fixed, so all that are held below this level are held for good.
             kept, alone, is_changed = 0, np.inf, False
-            for at in range(n_batch):
+            for at in range(n_unfixed):
                 flow = s.batch[at]
                 if s.new[flow] == _UNFIXED and s.alone[flow] < level:
                     is_changed = True
-                    _fix(s, wide(flow), s.alone[flow], stamp)
+                    _fix(s, wide(flow), s.alone[flow], nobody, stamp)
                 elif s.new[flow] == _UNFIXED:
                     s.batch[at], s.batch[kept], alone = s.batch[kept], flow, min(alone, s.alone[flow])
                     kept += 1
-            n_batch, work = kept, work + n_batch
+            n_unfixed, work = kept, work + n_unfixed
             if is_changed:
                 continue
+        if not n_found:
+            return n_batch, work
         for at in range(n_found):
-            r = s.found[at]
-            if s.unfixed[r] and s.share[r] <= level * _TOGETHER:
-                for user in range(s.first[r], s.first[r] + s.count[r]):
-                    if s.new[s.flow[s.users[user]]] == _UNFIXED:
-                        _fix(s, wide(s.flow[s.users[user]]), level, stamp)
+            r = wide(s.found[at])
+            for user in range(
+                s.first[r], s.first[r] + s.count[r] * (s.unfixed[r] > 0 and s.share[r] <= level * _TOGETHER)
+            ):
+                flow, work = wide(s.flow[s.users[user]]), work + 1
+                if s.new[flow] == _UNFIXED:
+                    _fix(s, flow, max(level, 0.0), r, stamp)
+                elif s.met[flow] != stamp and s.rate[flow] > level * _CLEARLY:
+                    s.met[flow], s.batch[n_batch], n_batch = stamp, flow, n_batch + 1
 
 
 @helper
-def _run(s: _State, n_nodes: int, n_classes: int, budget: int) -> tuple[float, int]:
+def _run(s: _State, n_nodes: int, n_classes: int, nobody: int, budget: int) -> tuple[float, int]:
     """A node is timed as soon as its inputs are, which may be ahead of the clock. Only flows are events."""
-    size, n_found, stamp, work = wide(0), wide(0), wide(1), 4 * n_nodes
+    size, n_found, n_batch, stamp, work = wide(0), wide(0), wide(0), wide(1), 4 * n_nodes
     now, least, s.reached[0], s.stack[0], depth = 0.0, np.inf, 0.0, 0, 1
     while work <= budget:
         while depth:
@@ -234,59 +259,62 @@ def _run(s: _State, n_nodes: int, n_classes: int, budget: int) -> tuple[float, i
                 s.reached[later], s.stack[depth], depth = max(s.reached[later], time), later, depth + is_ready
 
         if size and (not n_found or s.times[0] <= now * _TOGETHER):
-            flow, now = wide(s.heap[0]), now if n_found else max(now, s.times[0])
-            rate, is_shared = s.rate[flow], False
+            flow, now = wide(s.heap[0]), s.times[0] if s.times[0] > now * _TOGETHER else now
+            is_new, is_shared, rate = s.rate[flow] == _WAITING, False, s.alone[flow]
             for hop in range(s.hops[flow], s.hops[flow + 1]):
-                r = s.resource[hop]
+                r, at = s.resource[hop], s.first[s.resource[hop]]
                 if s.use[hop] == 0:
                     continue
-                at = s.first[r]
-                if rate == _WAITING:
+                if is_new:
                     s.users[at + s.count[r]], s.count[r], s.load[r] = (
                         hop,
                         s.count[r] + 1,
                         s.load[r] + s.use[hop],
                     )
+                    rate = min(rate, 1 / s.load[r])
                 else:
                     while s.users[at] != hop:
                         at += 1
                     s.count[r] -= 1
-                    s.users[at], s.load[r] = (
-                        s.users[s.first[r] + s.count[r]],
-                        (s.load[r] - s.use[hop]) * (s.count[r] > 0),
-                    )
-                if s.count[r] > (rate == _WAITING):
-                    is_shared, least = (
-                        True,
-                        min(least, min(1 / s.load[r], s.alone[flow]) if rate == _WAITING else rate),
-                    )
+                    s.users[at] = s.users[s.first[r] + s.count[r]]
+                    s.load[r] = (s.load[r] - s.use[hop]) * (s.count[r] > 0)
+                    s.used[r] = (s.used[r] - s.use[hop] * s.rate[flow]) * (s.count[r] > 0)
+                if s.count[r] > 1 if is_new else s.n_held[r] > (s.holder[flow] == r):
+                    is_shared = True
                     if s.seen[r] != stamp:
-                        s.seen[r], s.found[n_found] = stamp, r
-                        n_found += 1
+                        s.seen[r], s.found[n_found], n_found = stamp, r, n_found + 1
             work += 14 + 2 * (s.hops[flow + 1] - s.hops[flow])
-            if rate == _WAITING:
-                s.rate[flow], s.since[flow] = 0.0 if is_shared else s.alone[flow], now
-                time = now + s.left[flow] / s.alone[flow]
-            else:
+            s.n_held[s.holder[flow]] += 1 if is_new else -1
+            if is_new:  # It has an equal share until rates are found again, and that is the least it can get.
+                s.rate[flow], s.since[flow] = rate, now
+                for hop in range(s.hops[flow], s.hops[flow + 1]):
+                    s.used[s.resource[hop]] += s.use[hop] * rate
+                if is_shared:
+                    s.met[flow], s.batch[n_batch], n_batch = stamp, flow, n_batch + 1
+            least, time = min(least, s.rate[flow]) if is_shared else least, now + s.left[flow] / rate
+            if not is_new:
+                s.met[flow] = _ENDED
                 s.stack[0], s.reached[s.node[flow]], depth, size = s.node[flow], now, 1, size - 1
                 flow, time = wide(s.heap[size]), s.times[size]
-            _put(
-                s,
-                size,
-                wide(0),
-                flow,
-                np.inf if rate == _WAITING and is_shared and time <= now * _TOGETHER else time,
-            )
+            _put(s, size, wide(0), flow, time)
         elif n_found:
-            n_found, n_batch, gathering = _gather(s, n_found, stamp, least * (1 - 1e-9))
-            work += gathering + _fill(s, n_found, n_batch, stamp)
+            kept = 0
+            for at in range(n_batch):
+                s.batch[kept], kept = s.batch[at], kept + (s.met[s.batch[at]] == stamp)
+            n_batch, n_filled = kept, wide(-1)
+            while n_batch > n_filled:
+                n_found, n_filled, gathering = _gather(s, n_found, n_batch, stamp, least / _CLEARLY)
+                n_batch, filling = _fill(s, n_found, n_filled, stamp, nobody)
+                work += gathering + filling
             for at in range(n_batch):
                 flow = wide(s.batch[at])
                 if s.new[flow] != s.rate[flow]:
+                    for hop in range(s.hops[flow], s.hops[flow + 1]):
+                        s.used[s.resource[hop]] += s.use[hop] * (s.new[flow] - s.rate[flow])
                     left = max(s.left[flow] - s.rate[flow] * (now - s.since[flow]), 0.0)
-                    s.left[flow], s.rate[flow], s.since[flow], work = left, s.new[flow], now, work + 6
+                    s.left[flow], s.rate[flow], s.since[flow], work = left, s.new[flow], now, work + 8
                     _put(s, size, wide(s.place[flow]), flow, now + left / s.new[flow])
-            n_found, stamp, least = wide(0), stamp + 1, np.inf
+            n_found, n_batch, stamp, least = wide(0), wide(0), stamp + 1, np.inf
         else:
             return s.reached[n_nodes - 1], work
     return np.nan, work
@@ -314,8 +342,9 @@ def _solve(
                 slowest = max(slowest, s.use[hop])
             s.left[flow] = count[flow] * sizes[point, unit[flow]] if slowest > 0 else 0.0
             s.rate[flow], s.alone[flow], s.new[flow], s.met[flow] = _WAITING, 1 / slowest, 0.0, 0
-        for r in range(len(state.first)):
-            s.count[r], s.seen[r], s.load[r] = 0, 0, 0.0
+            s.holder[flow] = len(state.first)
+        for r in range(len(state.first) + 1):
+            s.count[r], s.seen[r], s.n_held[r], s.load[r], s.used[r] = 0, 0, 0, 0.0, 0.0
         for node in range(len(state.right)):
             s.reached[node] = -1.0
-        out[0, point], out[1, point] = _run(s, len(state.right), n_classes, budget)
+        out[0, point], out[1, point] = _run(s, len(state.right), n_classes, len(state.first), budget)
