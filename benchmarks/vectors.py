@@ -7,6 +7,8 @@ import re
 import sys
 import tempfile
 
+import numpy as np
+
 from benchmarks.timing import Row, run_process
 
 # What each hot operation becomes when it works on several doubles at once.
@@ -39,14 +41,14 @@ def _widths() -> dict[str, dict[str, int]]:
     import costmodel
     from costmodel.model.kernels import player
 
-    costmodel.compile("sip6", collective="all_reduce", algorithm="lrab").gradient({"size": [1, 2]})
-    widths = {}
-    for kernel in (player.forward, player.backward):
-        code = kernel.inspect_llvm(kernel.signatures[0])
-        widths[f"the {kernel.__name__} kernel"] = {
-            name: max(map(int, re.findall(pattern, code)), default=1) for name, pattern in _OPERATIONS.items()
-        }
-    return widths
+    model = costmodel.compile("sip6", collective="all_reduce", algorithm="lrab")
+    model.evaluate({"size": np.arange(10**5)})
+    kernel = player.forward.compiled
+    code = kernel.inspect_llvm(kernel.signatures[0])
+    widths = {
+        name: max(map(int, re.findall(pattern, code)), default=1) for name, pattern in _OPERATIONS.items()
+    }
+    return {"the player": widths}
 
 
 if __name__ == "__main__":

@@ -77,7 +77,7 @@ def _latest(nodes: Nodes, rows: Ints) -> Ints:
     return rows[0]
 
 
-@kernel
+@kernel(lambda nodes, _: 2 * len(nodes))
 def _mark(nodes: Array, needed: Array) -> None:
     needed[0] = needed[-1] = True
     for i in range(len(nodes) - 1, 0, -1):
@@ -85,7 +85,7 @@ def _mark(nodes: Array, needed: Array) -> None:
             needed[nodes[i, 0]] = needed[max(nodes[i, 1], 0)] = True
 
 
-@kernel
+@kernel(lambda left, _, __, vectors, features, *rest: len(features) * (3 * len(left) + vectors.size))
 def _time(
     left: Array, right: Array, starts: Array, vectors: Array, features: Array,
     costs: Array, chosen: Array, times: Array, paths: Array,

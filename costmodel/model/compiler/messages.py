@@ -70,7 +70,7 @@ def match_messages(schedule: Schedule, slots: int | None, fold: Fold) -> Message
     return Messages(of_step, *table[:4].copy(), repeats, src, dst, leader, teams)  # type: ignore[call-arg]
 
 
-@kernel
+@kernel(lambda kind, *_: 15 * len(kind))
 def _pair(
     kind: Array, rank: Array, lane: Array, amount: Array, waits: Array, leader: Array, slots: int,
     of_step: Array, table: Array, step_round: Array, lane_round: Array, state: Array,

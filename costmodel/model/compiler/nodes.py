@@ -93,7 +93,7 @@ class Nodes:
 @helper
 def _node(nodes: Array, table: Array, left: int, right: int, step: int) -> int:
     mask = len(table) - 1
-    slot = ((left * 0x2545F4914F6CDD1D + right) * 0x2545F4914F6CDD1D >> 32) & mask
+    slot = ((wide(left) * 0x2545F4914F6CDD1D + right) * 0x2545F4914F6CDD1D >> 32) & mask
     while table[slot]:
         found = table[slot]
         if nodes[found, 0] == left and nodes[found, 1] == right:
@@ -124,7 +124,7 @@ def _later(nodes: Array, table: Array, a: int, b: int, step: int) -> int:
     return _node(nodes, table, early, late, step)
 
 
-@kernel
+@kernel(lambda rows, *_: 20 * len(rows))
 def _join(rows: Array, nodes: Array, table: Array) -> None:
     """Put in place of each row's `left` the node that the row describes."""
     for i in range(len(rows)):
@@ -134,7 +134,7 @@ def _join(rows: Array, nodes: Array, table: Array) -> None:
         )
 
 
-@kernel
+@kernel(lambda first, end, *_: 40 * (end - first))
 def _walk(
     first: int, end: int, wait: int, room: int,
     kind: Array, rank: Array, lane: Array, waits: Array, of_step: Array,

@@ -32,7 +32,7 @@ def number_rows(columns: Iterable[np.ndarray]) -> tuple[Ints, Ints]:
     return numbers, first
 
 
-@kernel
+@kernel(lambda keys, *_: 4 * len(keys))
 def _number(keys: np.ndarray, table: np.ndarray, numbers: np.ndarray, first: np.ndarray) -> int:
     """Returns the count of distinct keys, or -1 once the hash table is half full."""
     mask, count = len(table) - 1, 0

@@ -192,7 +192,7 @@ def _compact(
     return used, kept
 
 
-@kernel
+@kernel(lambda left, _, __, vectors, *rest: 12 * len(left) * (2 + vectors.shape[1]), compiling=5)
 def _collect(
     left: Array, right: Array, class_starts: Array, class_vectors: Array,
     most: int, widest: int, budget: int, pool: Array, out: Array, starts: Array,

@@ -31,7 +31,7 @@ def count_loads(flows: Flows, resources: Resources, amounts: Amounts, shared: bo
     return loads, totals
 
 
-@kernel
+@kernel(lambda order, *_: 60 * len(order))
 def _count(
     order: Array, batch: Array, route: Array, weight: Array, repeats: Array, unit: Array,
     starts: Array, crossed: Array, uses: Array, term: Array, scale: Array, loads: Array, totals: Array,

@@ -1,85 +1,96 @@
-"""The one place that says how kernels are compiled.
+"""Kernels: plain loops, which numba compiles once there is enough for them to do.
 
-Kernels are serial and release the GIL: numba's own thread layers do not survive a fork or a second thread.
-There is no fast-math, so a result is the same to the last bit however the points are batched. A kernel's
-helpers stay in its file, since numba's cache does not notice edits to another.
+Compiling them all takes many seconds, and even loading them takes one. A small question needs neither, so
+Python itself runs a kernel until that would cost more. Both do the same arithmetic in the same order.
+A kernel's helpers stay in its file, since numba's cache does not notice edits to another.
 """
 
 from __future__ import annotations
 
+import ctypes
+import threading
+import time
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, TypeVar, cast
+from functools import update_wrapper
+from typing import Any, ClassVar, TypeVar, cast
 
-import numba
 import numpy as np
-from numba import types
-from numba.core.runtime import rtsys
-from numba.extending import intrinsic
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-_LOADS_ALONE = ((0, 68),)  # The releases of numba on which the tests pass with `load_alone`.
+
+# Python's share of what it would take to load the kernels, or to compile one that is not in the cache.
+PATIENCE = 0.7
+_LOADING, _A_LINE = 0.8, 3e-7  # Seconds.
+_ANY_LENGTH = ctypes.c_double * 2**27
 
 # Widens an integer inside a kernel. A helper is compiled again for each width, and each literal, it is given.
 wide = cast("Callable[[Any], int]", np.int64)
 
 
-def kernel(function: F) -> F:
-    """Compile a function that Python calls. It is cached on disk if anywhere is writable."""
-    try:
-        compiled = numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:
-        return numba.njit(**_OPTIONS)(function)
-    _adapt(compiled._cache)
-    return compiled
+class Kernel:
+    """`lines` says, from the arguments of a call, about how many lines of Python it would run.
 
+    `compiling` is about the seconds that numba takes over it.
+    """
 
-def _adapt(cache: Any) -> None:
-    save = cache.save_overload
+    is_cached: ClassVar[bool | None] = None  # Whether the latest to be needed was found on disk.
+    spent_in_all: ClassVar[float] = 0
+    helpers: ClassVar[list[tuple[Callable[..., Any], bool]]] = []  # Not yet known to numba; whether inlined.
+    _lock: ClassVar[Any] = threading.Lock()
 
-    def save_if_possible(*args: Any) -> None:
-        with suppress(OSError):  # A full disk costs the cache, not the run.
-            save(*args)
+    def __init__(self, function: Callable[..., Any], lines: Callable[..., float], compiling: float) -> None:
+        self.function, self.lines, self.compiling, self.spent = function, lines, compiling, 0.0
+        self.compiled: Any = None
+        update_wrapper(self, function)
 
-    def load_alone(signature: Any, context: Any) -> Any:
-        """Before it loads a kernel, numba imports all that compiling one would need: a quarter of a run."""
-        rtsys.initialize(context)
-        with suppress(OSError):
-            return cache._load_overload(signature, context)
-
-    cache.save_overload = save_if_possible
-    if tuple(numba.version_info[:2]) in _LOADS_ALONE:
-        cache.load_overload = load_alone
-
-
-@intrinsic
-def _pointers(context: Any, arrays: Any) -> Any:
-    found = types.BaseTuple.from_types(
-        [types.CPointer(array.dtype) for array in arrays], arrays.instance_class
-    )
-
-    def write(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        each = (
-            context.make_array(a)(context, builder, builder.extract_value(args[0], k))
-            for k, a in enumerate(arrays)
+    def __call__(self, *args: Any) -> Any:
+        if self.compiled is not None:
+            return self.compiled(*args)
+        cost, spent = (
+            (_LOADING, Kernel.spent_in_all) if Kernel.is_cached is None else (self.compiling, self.spent)
         )
-        return context.make_tuple(builder, found, [array.data for array in each])
+        if not Kernel.is_cached and spent + _A_LINE * self.lines(*args) < PATIENCE * cost:
+            start = time.thread_time()
+            with np.errstate(all="ignore"):
+                found = self.function(*args)
+            self.spent += (taken := time.thread_time() - start)
+            Kernel.spent_in_all += taken
+            return found
+        from costmodel.model.kernels.lowering import compiled
 
-    return found(arrays), write
+        with Kernel._lock:
+            self.compiled = self.compiled or compiled(self.function, Kernel.helpers, (pointers, doubles_at))
+        found = self.compiled(*args)
+        Kernel.is_cached = bool(self.compiled.stats.cache_hits)
+        return found
 
 
-# Turns a named tuple of contiguous arrays into one of pointers, inside a kernel. They have no length and take no
-# negative index, and so are quicker to index, to pass and to compile.
-pointers = cast("Callable[[T], T]", _pointers)
+def kernel(lines: Callable[..., float], compiling: float = 1.0) -> Callable[[F], F]:
+    """For a function that Python calls."""
+    return lambda function: cast(F, Kernel(function, lines, compiling))
 
 
 def helper(function: F) -> F:
-    """Compile a function that only kernels call. It may not allocate, and so counts no references."""
-    return numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS)(function)
+    """For a function that only kernels call. It may not allocate, and so counts no references."""
+    Kernel.helpers.append((function, False))
+    return function
 
 
 def inlined(function: F) -> F:
-    """A helper that is compiled into each caller, where constant arguments fold away."""
-    return numba.njit(_nrt=False, no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    """A helper that is compiled into each caller."""
+    Kernel.helpers.append((function, True))
+    return function
+
+
+def pointers(arrays: T) -> T:
+    """A named tuple of contiguous arrays, each as a flat one that has no length and takes no negative index.
+
+    Those are quicker to index, to pass and to compile.
+    """
+    return type(arrays)(*(array.reshape(-1) for array in arrays))  # type: ignore[attr-defined]
+
+
+def doubles_at(address: int) -> np.ndarray:
+    """The same for the numbers at an address."""
+    return np.frombuffer(_ANY_LENGTH.from_address(int(address)))

@@ -10,13 +10,9 @@ the steps, in values, from one row and from one column of points to the next. Th
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 
-from costmodel.model.kernels.jit import helper, inlined, kernel, wide
+from costmodel.model.kernels.jit import doubles_at, helper, inlined, kernel, wide
 
 # INPUT reads source b, and OUTPUT writes a to output b. CHECK fails unless k <= a <= b. AXPY is a + k * b.
 # GUARD is a, or infinity where b > 0. TERM is a, under a name of its own. WHOLE is a ceiling of slope 1.
@@ -31,43 +27,16 @@ _LONG_TAPE = 1000
 Array = np.ndarray
 
 
-@intrinsic
-def _at(context: Any, address: Any) -> Any:
-    pointer = types.CPointer(types.float64)
-    return pointer(address), lambda context, builder, _, args: builder.inttoptr(
-        args[0], context.get_value_type(pointer)
-    )
-
-
-@inlined
-def _common(op: int, x: float, y: float, k: float) -> float:
-    if op == AXPY:
-        return x + k * y
-    if op == MUL:
-        return x * y
-    if op == DIV:
-        return x / y
-    if op == MAX:
-        return x if x >= y else y
-    if op == MIN:
-        return x if x <= y else y
-    if op == WHOLE:
-        return np.ceil(x)
-    if op == GUARD:
-        return np.inf if y > 0 else x
-    if op == SQRT:
-        return np.sqrt(x)
-    if op >= LESS:
-        return 1.0 if (x < y if op == LESS else x == y) else 0.0
-    return x
-
-
 @helper
-def _any(op: int, x: float, y: float, k: float) -> float:
-    if op < LESS_EQUAL:
-        return _common(op, x, y, k)
-    if op == LESS_EQUAL:
-        return 1.0 if x <= y else 0.0
+def _one(op: int, x: float, y: float, k: float) -> float:
+    if op <= DIV:
+        return x + k * y if op == AXPY else x * y if op == MUL else x / y
+    if op <= MIN:
+        return x if (x >= y if op == MAX else x <= y) else y
+    if op <= SQRT:
+        return np.ceil(x) if op == WHOLE else np.sqrt(x) if op == SQRT else np.inf if y > 0 else x
+    if op <= LESS_EQUAL:
+        return 1.0 if (x < y and op != EQUAL) or (x == y and op != LESS) else 0.0
     if op >= FLOOR_DIV:
         return x // y if op == FLOOR_DIV else x % y
     if op >= LOG:
@@ -78,86 +47,67 @@ def _any(op: int, x: float, y: float, k: float) -> float:
 
 
 @inlined
-def _loop(op: int, to: int, a: int, b: int, x: float, y: float, k: float, n: int) -> None:
-    """An operand is the `n` values at an address or, where that is 0, one number."""
-    out, left, right = _at(to), _at(a), _at(b)
-    if a == 0:
-        for i in range(n):
-            out[i] = _common(op, x, right[i], k)
-    elif b == 0:
-        for i in range(n):
-            out[i] = _common(op, left[i], y, k)
-    else:
-        for i in range(n):
-            out[i] = _common(op, left[i], right[i], k)
-
-
-@helper
-def _block(op: int, to: int, a: int, b: int, x: float, y: float, k: float, n: int) -> None:
+def _block(op: int, out: Array, x: Array, y: Array, k: float, n: int) -> None:
+    """The commonest operations have loops of their own, which become vector instructions."""
     if op == AXPY:
-        _loop(wide(AXPY), to, a, b, x, y, k, n)
-    elif op == MUL:
-        _loop(wide(MUL), to, a, b, x, y, k, n)
-    elif op == MAX:
-        _loop(wide(MAX), to, a, b, x, y, k, n)
-    elif op == DIV:
-        _loop(wide(DIV), to, a, b, x, y, k, n)
-    elif op == WHOLE:
-        _loop(wide(WHOLE), to, a, b, x, y, k, n)
-    elif op == GUARD:
-        _loop(wide(GUARD), to, a, b, x, y, k, n)
-    elif op == EQUAL:
-        _loop(wide(EQUAL), to, a, b, x, y, k, n)
-    elif op <= TERM:  # A copy, as for OUTPUT.
-        _loop(wide(TERM), to, a, b, x, y, k, n)
-    else:
-        out, left, right = _at(to), _at(a), _at(b)
         for i in range(n):
-            out[i] = _any(op, left[i] if a else x, right[i] if b else y, k)
+            out[i] = x[i] + k * y[i]
+    elif op == MUL:
+        for i in range(n):
+            out[i] = x[i] * y[i]
+    elif op == MAX:
+        for i in range(n):
+            out[i] = x[i] if x[i] >= y[i] else y[i]
+    elif op == DIV:
+        for i in range(n):
+            out[i] = x[i] / y[i]
+    elif op == WHOLE:
+        for i in range(n):
+            out[i] = np.ceil(x[i])
+    elif op == EQUAL or op == LESS:  # noqa: SIM109
+        for i in range(n):
+            out[i] = 1.0 if (x[i] == y[i] if op == EQUAL else x[i] < y[i]) else 0.0
+    elif op == GUARD or op == OUTPUT:  # noqa: SIM109
+        for i in range(n):
+            out[i] = np.inf if y[i] > k else x[i]
+    else:
+        for i in range(n):
+            out[i] = _one(op, x[i], y[i], k)
 
 
-@helper
-def _fill(to: int, value: float, n: int) -> None:
-    out = _at(to)
-    for i in range(n):
-        out[i] = value
-
-
-@helper
+@inlined
 def _play(
     todo: Array, code: Array, ks: Array, sources: Array, outputs: Array, width: int,
-    value: Array, address: Array, row: int, column: int, n: int,
+    value: Array, address: Array, spare: int, row: int, column: int, n: int,
 ) -> int:  # fmt: skip
-    """Run some instructions on `n` points of a row. One with an address has a value for each point."""
-    for i in todo:
+    """Run some instructions on `n` points of a row. One with an address has a value for each point.
+
+    An operand that is one number is spread over the register `spare`.
+    """
+    for at in range(len(todo)):
+        i = todo[at]
         op, a, b, k = code[i, 0], code[i, 1], code[i, 2], ks[i]
         if op == CONST or (op == INPUT and sources[b, 0] == 0):
             value[i] = k
         elif op == INPUT:
             start = sources[b, 0] + 8 * (row * sources[b, 1] + column * sources[b, 2])
-            if sources[b, 2]:
-                address[i] = start
-            else:
-                value[i] = _at(start)[0]
-        elif op == OUTPUT:
-            to = outputs[b] + 8 * (row * width + column)
-            if address[a]:
-                _block(op, to, address[a], address[a], k, k, k, n)
-            else:
-                _fill(to, value[a], n)
+            address[i], value[i] = start * sources[b, 2], doubles_at(start)[0]
         elif op == CHECK:
-            values, most, good = _at(address[a]), value[b], 0
-            if address[a] == 0:
-                good = n if k <= value[a] <= most else 0
-            else:
-                for j in range(n):
-                    good += (values[j] >= k) & (values[j] <= most)
+            good = n * (address[a] == 0 and k <= value[a] <= value[b])
+            for j in range(n if address[a] else 0):
+                good += (doubles_at(address[a])[j] >= k) & (doubles_at(address[a])[j] <= value[b])
             if good < n:
                 return i
-        elif address[i]:
-            _block(op, address[i], address[a], address[b], value[a], value[b], k, n)
+        elif op == OUTPUT or address[i]:
+            to = address[i]
+            if op == OUTPUT:
+                to, b, k = outputs[b] + 8 * (row * width + column), a, np.inf
+            number, filled = value[b if address[a] else a], doubles_at(spare)
+            for j in range(0 if address[a] and address[b] else n):
+                filled[j] = number
+            _block(op, doubles_at(to), doubles_at(address[a] or spare), doubles_at(address[b] or spare), k, n)
         else:
-            value[i] = _any(op, value[a], value[b], k)
+            value[i] = _one(op, value[a], value[b], k)
     return -1
 
 
@@ -196,7 +146,14 @@ def _plan(code: Array, sources: Array, varies: Array, last_use: Array, register:
     return n_registers
 
 
-@kernel
+def _lines(code: Array, *args: int) -> float:
+    """NumPy's logarithms and powers may differ from the compiled ones in the last bit."""
+    first_row, end_row, first_column, end_column = args[-4:]
+    points = (end_row - first_row) * (end_column - first_column)
+    return np.inf if code[:, 0].max() > ABS else len(code) * (25 + 3 * points)
+
+
+@kernel(_lines, compiling=4)
 def forward(
     code: Array, ks: Array, sources: Array, outputs: Array, width: int,
     first_row: int, end_row: int, first_column: int, end_column: int,
@@ -213,7 +170,7 @@ def forward(
         _BLOCK, max(16, _SCRATCH // (n_registers + 1) // 8 * 8), (end_column - first_column + 7) // 8 * 8
     )
     stride = block + 8  # Registers a multiple of 4 KiB apart would share cache sets.
-    scratch = np.empty(size + n_registers * stride + 8)
+    scratch = np.empty(size + (n_registers + 1) * stride + 8)
     aligned = (wide(scratch.ctypes.data) + 8 * size + 63) // 64 * 64
     for i in range(size):
         address[i] = aligned + 8 * stride * register[i] if register[i] >= 0 else 0
@@ -230,7 +187,20 @@ def forward(
     failed, column, row, stage = -1, first_column, first_row, 0
     while failed < 0 and column < end_column:
         todo, n = order[ends[stage] : ends[stage + 1]], min(block, end_column - column)
-        failed = _play(todo, code, ks, sources, outputs, width, scratch, address, row, column, n)
+        failed = _play(
+            todo,
+            code,
+            ks,
+            sources,
+            outputs,
+            width,
+            scratch,
+            address,
+            aligned + 8 * stride * n_registers,
+            row,
+            column,
+            n,
+        )
         if stage < 3:
             stage = BY_COLUMN if stage == 0 else BY_ROW if stage == BY_COLUMN else 3
         elif row + 1 < end_row:

@@ -143,7 +143,7 @@ def _mixed(a: int, b: int) -> int:
     return (mixed ^ (mixed >> 32 & 0xFFFFFFFF)) * 0x14D049BB133111EB
 
 
-@kernel
+@kernel(lambda left, *_: 12 * len(left))
 def _recolour(
     left: Array, right: Array, n_classes: int, sizes: Array, route: Array,
     starts: Array, crossed: Array, uses: Array, routes: Array, colours: Array, of_resource: Array,
@@ -171,7 +171,7 @@ def _recolour(
             of_resource[crossed[k]] += routes[1, r] * uses[k]
 
 
-@kernel
+@kernel(lambda _, __, pairs, *rest: 30 * len(pairs))
 def _follow(left: Array, right: Array, pairs: Array, seen: Array, stack: Array) -> bool:
     """Whether a short search finds a path from the first node of each pair to the second."""
     for k in range(len(pairs)):

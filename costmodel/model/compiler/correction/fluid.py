@@ -320,7 +320,9 @@ def _run(s: _State, n_nodes: int, n_classes: int, nobody: int, budget: int) -> t
     return np.nan, work
 
 
-@kernel
+@kernel(
+    lambda state, first, end, *_: (end - first) * (8 * len(state.right) + 60 * len(state.use)), compiling=6
+)
 def _solve(
     state: _State, first: int, end: int, budget: int, out: Array, class_starts: Array, vectors: Array,
     unit: Array, count: Array, limit: Array, weight: Array, term: Array,
@@ -336,7 +338,7 @@ def _solve(
                     cost += vectors[row, f] * features[point, f]
                 s.costs[c] = max(s.costs[c], cost)
         for flow in range(len(unit)):
-            slowest = per_byte[point, limit[flow]] if limit[flow] >= 0 else 0.0
+            slowest = per_byte[point, limit[flow]] if limit[flow] >= 0 else np.float64(0)
             for hop in range(s.hops[flow], s.hops[flow + 1]):
                 s.use[hop] = weight[hop] * per_byte[point, term[hop]]
                 slowest = max(slowest, s.use[hop])

@@ -10,7 +10,7 @@ import numpy as np
 
 from costmodel.model.compiler.correction.probe import Probe
 from costmodel.model.compiler.numbering import number_keys
-from costmodel.model.kernels.jit import inlined, kernel, pointers
+from costmodel.model.kernels.jit import inlined, kernel, pointers, wide
 from costmodel.model.kernels.threads import spread
 from schedules.arrays import Floats
 
@@ -133,7 +133,7 @@ def _slot(keys: Array, mask: int, key: int) -> int:
     return slot
 
 
-@kernel
+@kernel(lambda tables, _, first, end: 60 * (end - first) * len(tables.places))
 def _interpolate(tables: _Tables, n_weights: int, first: int, end: int) -> int:
     """Linear interpolation on simplices, which needs d + 1 of a cell's 2^d corners.
 
@@ -168,7 +168,7 @@ def _interpolate(tables: _Tables, n_weights: int, first: int, end: int) -> int:
                 n_moving += 1
 
         while t.level[point] < _DONE and n_missing < _MISSING:
-            level = t.level[point]
+            level = wide(t.level[point])
             stride, key = _KNOTS >> level, leading
             for k in range(n_moving):
                 d, at = t.moving[k], k

@@ -24,7 +24,7 @@ _UNSEEN = 0.001  # The error to expect where no trial found any.
 _BETWEEN_CORNERS = 0.004  # What a correction may miss although two lattices agree.
 _SHORTENED = 0.005  # What leaving out passes of a loop adds to that.
 _TRIALS, _TRIAL_WORK = 48, 8_000_000
-_AGREED = 0.004  # Two lattices agree if they give times this close.
+_AGREED = 0.001  # Two lattices agree if they give times this close.
 _SWEPT, _SWEEP_WORK = 4, 250_000_000  # A lattice is cheap if filling so many of its directions takes this.
 _DEAREST = 12  # Times that.
 
