@@ -8,7 +8,15 @@ from typing import cast
 
 import numpy as np
 
-from costmodel.model.compiler.correction import Contention, Correction, Mode, find_sharing
+from costmodel.model.compiler.correction import (
+    Contention,
+    Correction,
+    Fluid,
+    Mode,
+    Probe,
+    find_sharing,
+    flow_graph,
+)
 from costmodel.model.compiler.costs import Costs
 from costmodel.model.compiler.features import Feature, Unit
 from costmodel.model.compiler.graph import TimingGraph, build_graph
@@ -60,10 +68,12 @@ def compile_costs(costs: Costs, mode: Mode) -> Compiled:
     if not costs.contended:
         formula = formula_of(graph)
         return replace(plain, formula=formula, graph=None) if formula else plain
-    reach, whole = reach_of(graph), formula_of(graph, IF_QUICK)
-    formula = whole or sampled_paths(graph, reach)
+    flows, reach = None if mode == "rough" else flow_graph(costs), reach_of(graph)
+    in_turn = formula_of(graph, IF_QUICK) if flows and flows.is_in_turn else None
+    formula = in_turn or sampled_paths(graph, reach)
     floors = _floors(costs, loads, formula)
-    sharing = find_sharing(costs, reach, formula.vectors, floors, whole is not None, mode)
+    probe = flows and Probe(costs, Fluid(flows), reach, formula.vectors, floors)
+    sharing = find_sharing(probe, in_turn is not None, mode)
     return replace(plain, formula=formula, graph=None, contended=True, bounds=floors, sharing=sharing)
 
 

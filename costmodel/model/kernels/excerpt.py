@@ -9,7 +9,7 @@ import numpy as np
 from costmodel.model.kernels import player as op
 from costmodel.model.kernels.derivatives import Instruction
 from costmodel.model.kernels.player import BY_COLUMN, BY_ROW
-from costmodel.model.kernels.points import Points, Table, address_of
+from costmodel.model.kernels.points import Points, Sheet, address_of
 from costmodel.model.kernels.threads import spread
 
 FUSED_AFTER = 1_500_000  # Points played so far. A compile takes about as long as the player does for these.
@@ -58,7 +58,7 @@ class Excerpt:
             < 0
         )
 
-    def _play_fused(self, table: Table, inputs: dict[str, int], outputs: np.ndarray) -> bool | None:
+    def _play_fused(self, table: Sheet, inputs: dict[str, int], outputs: np.ndarray) -> bool | None:
         """None if something that varies has no vector instruction."""
         from costmodel.model.kernels.fusing import Step, fused, kept_by_column
 

@@ -2,7 +2,8 @@
 
 The player makes a pass over a block for each instruction. This loop keeps values in vector registers instead.
 It does the same operations in the same order, with no fused multiply-add, and so gives the player's bits.
-What is the same at all points comes from the player as numbers, so tapes that differ only in those share a loop.
+What is the same at all points comes from the player as numbers, so tapes that differ only in those share a
+loop.
 """
 
 from __future__ import annotations

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 # Python's share of what it would take to load the kernels, or to compile one that is not in the cache.
 PATIENCE = 0.7
-_LOADING, _A_LINE = 0.8, 3e-7  # Seconds.
+_LOADING, _A_LINE = 0.8, 6e-7  # Seconds.
 _ANY_LENGTH = ctypes.c_double * 2**27
 
 # Widens an integer inside a kernel. A helper is compiled again for each width, and each literal, it is given.

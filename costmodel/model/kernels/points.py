@@ -36,9 +36,9 @@ class Points:
                 f"the arrays make {self.size:,} points, and one call takes {MAX_EVALUATED_POINTS:,}. "
                 "Evaluate them in parts, or use a sweep with top."
             )
-        self._tables: dict[bool, Table] = {}
+        self._tables: dict[bool, Sheet] = {}
 
-    def table(self, is_fused: bool = False) -> Table:
+    def table(self, is_fused: bool = False) -> Sheet:
         """The player pays for each row, and so takes wide ones. A fused loop takes any that spare a large copy."""
         if is_fused not in self._tables:
             split, width = len(self.shape), 1
@@ -48,7 +48,7 @@ class Points:
                     break
                 split -= 1
                 width *= self.shape[split]
-            self._tables[is_fused] = Table(self, split)
+            self._tables[is_fused] = Sheet(self, split)
         return self._tables[is_fused]
 
     def halves(self) -> Iterator[tuple[tuple[slice, ...], Points]]:
@@ -60,7 +60,7 @@ class Points:
             yield index, Points(self.values | cut)  # type: ignore[misc]
 
 
-class Table:
+class Sheet:
     """The axes from `split` on are the columns, and the others the rows.
 
     An array that is the same along the rows or the columns is not expanded along them.

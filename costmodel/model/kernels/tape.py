@@ -121,7 +121,8 @@ class Tape:
     def slopes(
         self, results: Sequence[tuple[int, int | None]], wanted: Sequence[Sequence[int]]
     ) -> tuple[int, ...]:
-        """A place for each list of `wanted`: the derivative by some values or, for terms, their share of it all.
+        """A place for each list of `wanted`: the derivative by some values or, for terms, their share of it
+        all.
 
         What is differentiated is the sum of `results`, each times the value at the place beside it, if any.
         """

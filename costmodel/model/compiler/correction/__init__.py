@@ -6,7 +6,10 @@ agree. A corner is solved when a point first needs it, but its value depends onl
 order of points changes no result.
 """
 
+from costmodel.model.compiler.correction.classes import flow_graph
+from costmodel.model.compiler.correction.fluid import Fluid
 from costmodel.model.compiler.correction.lattice import Correction
 from costmodel.model.compiler.correction.planning import UNKNOWN, Contention, Mode, find_sharing
+from costmodel.model.compiler.correction.probe import Probe
 
-__all__ = ["UNKNOWN", "Contention", "Correction", "Mode", "find_sharing"]
+__all__ = ["UNKNOWN", "Contention", "Correction", "Fluid", "Mode", "Probe", "find_sharing", "flow_graph"]

@@ -321,7 +321,7 @@ def _run(s: _State, n_nodes: int, n_classes: int, nobody: int, budget: int) -> t
 
 
 @kernel(
-    lambda state, first, end, *_: (end - first) * (8 * len(state.right) + 60 * len(state.use)), compiling=6
+    lambda state, first, end, *_: (end - first) * (20 * len(state.right) + 150 * len(state.use)), compiling=6
 )
 def _solve(
     state: _State, first: int, end: int, budget: int, out: Array, class_starts: Array, vectors: Array,

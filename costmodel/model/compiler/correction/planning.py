@@ -7,13 +7,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from costmodel.model.compiler.correction.classes import flow_graph
 from costmodel.model.compiler.correction.fluid import Fluid
 from costmodel.model.compiler.correction.lattice import FINEST, Correction
 from costmodel.model.compiler.correction.probe import Probe
-from costmodel.model.compiler.costs import Costs
 from costmodel.model.compiler.sampling import scattered
-from schedules.arrays import Floats
 
 Mode = Literal["model", "exact", "rough"]
 _ROUGH = 0.25  # The error to expect of bytes that are only counted round by round.
@@ -26,7 +23,8 @@ _SHORTENED = 0.005  # What leaving out passes of a loop adds to that.
 _TRIALS, _TRIAL_WORK = 48, 8_000_000
 _AGREED = 0.001  # Two lattices agree if they give times this close.
 _SWEPT, _SWEEP_WORK = 4, 250_000_000  # A lattice is cheap if filling so many of its directions takes this.
-_DEAREST = 12  # Times that.
+_USUAL = 7  # Directions. With more, a sweep crosses more simplices in each cell.
+_DEAREST = 24  # Times that.
 
 
 class Contention(NamedTuple):
@@ -38,18 +36,13 @@ class Contention(NamedTuple):
     is_solved: bool = False  # Whether the solver runs at every point.
 
 
-def find_sharing(
-    costs: Costs, reach: Floats, paths: Floats, floors: Floats, is_whole: bool, mode: Mode
-) -> Contention:
-    """`paths` are those of the counted time, and `is_whole` says that none of them is missing."""
-    if mode == "rough":
-        return Contention(doubt=_ROUGH)
-    if (flows := flow_graph(costs)) is None:
-        return Contention(doubt=UNKNOWN)
-    fluid = Fluid(flows)
-    probe = Probe(costs, fluid, reach, paths, floors)
+def find_sharing(probe: Probe | None, is_in_turn: bool, mode: Mode) -> Contention:
+    """`is_in_turn` says that each resource carries one class of flows at a time, and no counted path is missing."""
+    if probe is None:
+        return Contention(doubt=_ROUGH if mode == "rough" else UNKNOWN)
+    fluid = probe.fluid
     places, doubt = scattered(_TRIALS, probe.n_directions), _UNSEEN + _SHORTENED * probe.is_shortened
-    if is_whole and flows.is_in_turn and not probe.excess(places[:2], MOST_WORK)[0].any():
+    if is_in_turn and not probe.excess(places[:2], MOST_WORK)[0].any():
         return Contention()
     if mode == "exact" and not probe.is_shortened:
         return Contention(fluid, is_solved=True)
@@ -73,7 +66,13 @@ def _enough(work: int, n_directions: int) -> list[float]:
     """The dearer the next lattice would be for a sweep, the more a point must have changed to go on to it."""
     enough = [-1.0]
     for finer in range(2, FINEST + 1):
-        cost = work * n_directions * (2**finer + 1) ** min(n_directions - 1, _SWEPT) / _SWEEP_WORK
+        cost = (
+            work
+            * n_directions
+            * max(1, n_directions / _USUAL) ** 2
+            * (2**finer + 1) ** min(n_directions - 1, _SWEPT)
+            / _SWEEP_WORK
+        )
         enough.append(
             -1 if finer == 2 and cost < 1 else _AGREED * max(cost, 1) if cost < _DEAREST else math.inf
         )

@@ -18,9 +18,9 @@ _ROUNDING = 1e-10
 
 
 class Probe:
-    """A direction is a group of features that always come together. Its weight at a point, a row of `weights` times the features, is
-    the most time that the group could take. Only the ratios between weights matter, and, where flows are
-    parts of several quantities, the ratios between those `sizes`.
+    """A direction is a group of features that always come together. Its weight at a point, a row of `weights`
+    times the features, is the most time that the group could take. Only the ratios between weights matter,
+    and, where flows are parts of several quantities, the ratios between those `sizes`.
 
     Where passes of a loop are left out, the solver runs the rest at the same weights. That stretches the time
     by as much as sharing stretches the whole.
