@@ -94,7 +94,7 @@ def test_a_fused_loop_checks_every_value(shape, wrong):
     values = {"a": np.ones(shape), "b": np.ones(13), "c": np.ones((2000, 1))}
     values["a"].flat[-1] = wrong
     tape, place = tape_of(parse("a + b * c"))
-    with fusing(), pytest.raises(InputError, match="^a is"):
+    with fusing(), pytest.raises(InputError, match=r"^a is"):
         tape.play(Points(values), (place,))
 
 

@@ -1,4 +1,4 @@
-"""The instructions that some results need, played by the player or, once that pays, by a loop of their own."""
+"""The instructions that some results need, run by the player or, once that pays, by a loop of their own."""
 
 from __future__ import annotations
 

@@ -21,8 +21,8 @@ from llvmlite import ir
 from costmodel.model.kernels import player as op
 from costmodel.model.kernels.player import BY_COLUMN, BY_ROW
 
-# An operation, two operands, how it varies, and its k: 1, -1, or 0 where that is among the numbers. An OUTPUT has
-# its row there.
+# An operation, two operands, how it varies, and its k: 1, -1, or 0 where that is among the numbers.
+# An OUTPUT has its row there.
 Step = tuple[int, int, int, int, int]
 Loop = Callable[..., int]
 _DOUBLE, _WHOLE, _FLAG = ir.DoubleType(), ir.IntType(64), ir.IntType(1)

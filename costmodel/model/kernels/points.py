@@ -39,7 +39,7 @@ class Points:
         self._tables: dict[bool, Sheet] = {}
 
     def table(self, is_fused: bool = False) -> Sheet:
-        """The player pays for each row, and so takes wide ones. A fused loop takes any that spare a large copy."""
+        """The player pays for each row, and so takes wide ones. A fused loop takes any that spare a copy."""
         if is_fused not in self._tables:
             split, width = len(self.shape), 1
             is_dense = all(array.size in (1, self.size) for array in self.values.values())

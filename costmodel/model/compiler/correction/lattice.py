@@ -25,7 +25,7 @@ Array = np.ndarray
 
 
 class _Tables(NamedTuple):
-    # For each point: its places, a row for each direction; its time; its bar; the lattice that it has come to.
+    # For each point: its places, a row for each direction; its time and bar; the lattice that it is at.
     places: Array
     base: Array
     bar: Array
@@ -111,7 +111,7 @@ class Correction:
 
 
 def _hashed(keys: Array, values: Array) -> tuple[Array, Array]:
-    """Open addressing, as `_slot` searches it. Of the keys that want one free slot, one gets it each round."""
+    """Open addressing, as `_slot` searches it. Each round, a free slot goes to one that wants it."""
     table, found = np.zeros(4 << len(keys).bit_length(), np.int64), np.zeros(4 << len(keys).bit_length())
     slots = keys >> 24
     while len(keys):

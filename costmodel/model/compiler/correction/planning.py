@@ -37,7 +37,7 @@ class Contention(NamedTuple):
 
 
 def find_sharing(probe: Probe | None, is_in_turn: bool, mode: Mode) -> Contention:
-    """`is_in_turn` says that each resource carries one class of flows at a time, and no counted path is missing."""
+    """With `is_in_turn`, each resource carries one class of flows at a time, and no path is missing."""
     if probe is None:
         return Contention(doubt=_ROUGH if mode == "rough" else UNKNOWN)
     fluid = probe.fluid
