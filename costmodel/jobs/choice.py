@@ -34,11 +34,11 @@ class Choice:
         self.jobs: list[Job] = []
         self.prepared: dict[int, Pricer] = {}  # By the place in `jobs`.
         self._failures: dict[Job, Exception] = {}
-        self._bounds: dict[int, Callable[[Values], np.ndarray]] = {}
+        self._bounds: dict[int, Any] = {}
         self._combinations: dict[tuple[int, ...], Job] = {}
         self._by_estimates = any(job.estimate is not None for job in design.jobs)
         for job in design.jobs:
-            place, least = len(self.jobs), getattr(engine, "least", None) if len(design.jobs) > 1 else None
+            place, least = len(self.jobs), getattr(engine, "bound", None) if len(design.jobs) > 1 else None
             if not self._by_estimates:
                 if least and (bound := self._tried(least, job)):
                     self._bounds[place] = bound
@@ -134,8 +134,9 @@ class Choice:
             self._estimated(race)
         else:
             self._enter(race, self._others)
-            for place, bound in self._bounds.items():
-                if (could_win := bound(values) <= race.best).any() and self.pricer(place):
+            for place, bound in sorted(self._bounds.items(), key=lambda item: item[1].n_steps):
+                could_win = self._tried(lambda _: bound(values, race.best), self.jobs[place])  # noqa: B023
+                if could_win is not None and could_win.any() and self.pricer(place):
                     self._enter(race, [place], could_win)
         return race.best, race.winner
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar, cast, get_args
 
@@ -19,10 +20,11 @@ from costmodel.model.composing.composition import Composition
 from costmodel.model.job_model import Contest, JobModel
 from costmodel.model.kernels.points import Points
 from costmodel.model.kernels.tape import Tape
-from costmodel.model.least import least_time
+from costmodel.model.least import least_by_bytes, least_by_rounds
 from schedules.errors import NotApplicable, TooLarge
 
 SMALL_STEPS = 30_000  # A candidate with more that differ is compiled only where a bound lets it win.
+_MANY_ROUNDS = 500  # And so is one with this many messages in a row.
 EXACT_STEPS = 8_000_000  # Up to so many, the exact engine writes out every pass of every loop and repeat.
 T = TypeVar("T")
 
@@ -59,13 +61,17 @@ class CompiledEngine:
         """Free what it has compiled."""
         self._jobs, self._parts = {}, {}
 
-    def least(self, job: Job) -> Callable[[Mapping[str, Any]], np.ndarray] | None:
-        """A lower bound on the times of a collective, if it is large enough to be worth sparing a compile."""
+    def bound(self, job: Job) -> _Bound | None:
+        """None for a job that is small enough to compile unasked."""
         if _is_program(job) or structure_of(job) in self._parts:
             return None
+        if job.rounds >= _MANY_ROUNDS:
+            return _Bound(self, job, math.inf)
         with job.naming_itself():
             form = self._short_form(job)
-            return partial(_evaluated, job, least_time(form)) if form.n_steps > SMALL_STEPS else None
+            return (
+                _Bound(self, job, form.n_steps, least_by_bytes(form)) if form.n_steps > SMALL_STEPS else None
+            )
 
     def _composed(self, job: Job) -> Composition:
         if not _is_program(job):
@@ -94,6 +100,24 @@ class CompiledEngine:
             if self.mode == "exact":
                 form.write_loops(EXACT_STEPS)
         return form
+
+
+@dataclass
+class _Bound:
+    """Says where a collective could be as fast as some times. It writes its steps only if it must."""
+
+    engine: CompiledEngine
+    job: Job
+    n_steps: float
+    by_bytes: Expr | None = None
+
+    def __call__(self, values: Mapping[str, Any], times: np.ndarray) -> np.ndarray:
+        could_win = _evaluated(self.job, least_by_rounds(self.job), values) <= times
+        if not could_win.any():
+            return could_win
+        with self.job.naming_itself():
+            self.by_bytes = self.by_bytes or least_by_bytes(self.engine._short_form(self.job))
+        return could_win & (_evaluated(self.job, self.by_bytes, values) <= times)
 
 
 def open_engine(engine: Engine | str | None) -> Engine:

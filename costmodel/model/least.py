@@ -1,10 +1,11 @@
-"""A time that a large schedule cannot beat, from the messages of a few of its ranks."""
+"""Times that a large schedule cannot beat, found without compiling it."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from costmodel.inputs.expressions import Expr, number
+from costmodel.jobs.job import Job
 from costmodel.model.compiler.features import Amounts, Term, Unit
 from costmodel.model.compiler.flows import link_term
 from costmodel.model.compiler.numbering import number_keys, number_rows
@@ -17,8 +18,18 @@ from schedules.steps.schedule import LAUNCH, Kind
 _RANKS = 8
 
 
-def least_time(form: ShortForm) -> Expr:
-    """For a lone collective: the launch, and the longer of its rounds' latencies and one link's bytes."""
+def least_by_rounds(job: Job) -> Expr:
+    """For a lone collective: the launch, and the least latency for each message that follows another."""
+    levels = [level for level in job.machine.levels if level.size > 1]
+    named = [level.name for level in levels if f"{level.name}.latency" in job.definitions]
+    own = {link.latency for level in levels for link in level.links if link.latency is not None}
+    latencies = [*(term_value(job, Term(name, "latency")) for name in named), *map(number, own)]
+    each = term_value(job, Term("step", "latency")) + balanced("min", latencies or [number(0)])
+    return _launch(job) + job.rounds * each
+
+
+def least_by_bytes(form: ShortForm) -> Expr:
+    """For a lone collective: the launch, and the bytes on the busiest link of the first few ranks."""
     job, network = form.job, form.job.machine.network
     ranks = np.arange(min(_RANKS, network.n_ranks))
     s = form.outline.expand(Extent(ranks, 0))
@@ -33,7 +44,7 @@ def least_time(form: ShortForm) -> Expr:
     link, first = number_keys(routes.values)
     carried, kinds = np.zeros((len(first), len(amounts.units))), network.classify(routes.values[first])
     np.add.at(carried, link, sent[routes.owners])
-    times = [job.rounds * _least_latency(form)]
+    times = [number(0)]
     kind, examples = number_rows(kinds[:3])
     for k, at in enumerate(examples):
         term, scale = link_term(job.machine, *(int(column[at]) for column in kinds[:3]))
@@ -42,17 +53,8 @@ def least_time(form: ShortForm) -> Expr:
                 float(n) * unit_value(job, unit) for n, unit in zip(row, amounts.units, strict=True) if n
             ]
             times += [balanced("+", sizes) * term_value(job, term)] if sizes else []
-    return unit_value(job, Unit(LAUNCH, 0), Term("launch", "delay")) + balanced("max", times)
+    return _launch(job) + balanced("max", times)
 
 
-def _least_latency(form: ShortForm) -> Expr:
-    job, levels = form.job, [level for level in form.job.machine.levels if level.size > 1]
-    usual = [
-        term_value(job, Term(level.name, "latency"))
-        for level in levels
-        if f"{level.name}.latency" in job.definitions
-    ]
-    own = {link.latency for level in levels for link in level.links if link.latency is not None}
-    return term_value(job, Term("step", "latency")) + balanced(
-        "min", [*usual, *map(number, own)] or [number(0)]
-    )
+def _launch(job: Job) -> Expr:
+    return unit_value(job, Unit(LAUNCH, 0), Term("launch", "delay"))

@@ -204,10 +204,14 @@ class Builder:
         """Hold a lane of each rank until a step of that rank has ended. Without `steps`, mark a place."""
         rows = self._add(Kind.WAIT, self._ranks(rank), lane, None, None)
         if steps is not None:
-            awaited = integers(steps, "steps").ravel()
-            if len(awaited) != len(rows) or (awaited < 0).any():
+            awaited = steps if isinstance(steps, range) else integers(steps, "steps").ravel()
+            if (
+                len(awaited) != len(rows)
+                or np.min([*awaited[:1], *awaited[-1:]] if isinstance(awaited, range) else awaited, initial=0)
+                < 0
+            ):
                 raise InputError("wait() takes one step for each rank, as another method returned them.")
-            self._table.wait(np.arange(rows.start, rows.stop), awaited)
+            self._table.wait(rows, awaited)
         return rows
 
     def stream(

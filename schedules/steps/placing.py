@@ -128,9 +128,8 @@ def _place(
     ranks, lane = members[copy, position], lanes[copy]
     collective = COLLECTIVES[schedule.request.collective]
 
-    def add(kind: Kind, phase: str, amount: Ints | int = 0, offset: int = 0) -> Ints:
-        rows = table.add(kind, ranks, lane + offset, table.phase(frame.prefix + phase), amount)
-        return np.arange(rows.start, rows.stop)
+    def add(kind: Kind, phase: str, amount: Ints | int = 0, offset: int = 0) -> range:
+        return table.add(kind, ranks, lane + offset, table.phase(frame.prefix + phase), amount)
 
     def access(kind: Kind, phase: str, holding: Holding) -> None:
         if frame.home is not None and holding != "nothing":

@@ -41,6 +41,8 @@ class StepTable:
         self._batches: list[Batch] = []
         self._loops: dict[int, _Loop] = {}  # By the first batch.
         self._waits: list[Ints] = [np.zeros((0, 2), np.int64)]
+        self._in_step: list[tuple[Batch, Batch]] = []  # Further waits: each step for that at its place.
+        self._by_row: dict[int, Batch] = {}
         self._amounts = {Amount(SIZE, 0, 0): 0}
         self._phases: dict[str, int] = {}
         self._memories: dict[str, int] = {}
@@ -75,6 +77,7 @@ class StepTable:
 
     @property
     def waits(self) -> Ints:
+        """Those that are not plainly between steps of one rank."""
         return np.concatenate(self._waits)
 
     @property
@@ -123,6 +126,8 @@ class StepTable:
             check_steps(self._n_stored)
         check_batches(len(self._batches) + 1)
         self._batches.append(Batch(first, (kind, rank, lane, peer, channel, amount, phase), turn, peers_turn))
+        if len(rank):
+            self._by_row[first] = self._batches[-1]
         return range(first, self.n_steps)
 
     def repeat(self, first_batch: int, times: int, lag: int) -> None:
@@ -131,6 +136,12 @@ class StepTable:
         self.n_steps += (times - 1) * (self.n_steps - self._batches[first_batch].first_row)
 
     def wait(self, steps: ArrayLike, for_steps: ArrayLike) -> None:
+        if isinstance(steps, range) and isinstance(for_steps, range) and steps.step == for_steps.step == 1:
+            one, other = self._by_row.get(steps.start), self._by_row.get(for_steps.start)
+            is_whole = one and other and len(steps) == len(for_steps) == len(one.rank)
+            if one and other and is_whole and np.array_equal(one.rank, other.rank):
+                self._in_step.append((one, other))
+                return
         self._waits.append(np.column_stack((steps, for_steps)).astype(np.int64))
 
     def copy(self, block: Schedule, lane: int = 0, channel: int = 0, via: int | None = None) -> range:
@@ -187,7 +198,8 @@ class StepTable:
         for run, times, skipped in runs:
             first = end
             for batch, places in run:
-                written[batch.first_row] = end, places
+                if len(batch.rank):
+                    written[batch.first_row] = end, places
                 end = batch.write(columns.values(), end, places)
             if times > 1:
                 for column in columns.values():
@@ -195,6 +207,11 @@ class StepTable:
                 first, end = end + (times - 2) * (end - first), first + times * (end - first)
             skips += [(first, end, skipped)] if skipped and end > first else []
         waits = self.waits if total == self.n_steps else self._rows_written(self.waits, written)
+        pairs = [waits]
+        for one, other in self._in_step:
+            (first, places), awaited = written[one.first_row], written[other.first_row][0]
+            pairs.append(np.arange(len(one.rank if places is None else places))[:, None] + [first, awaited])
+        waits = np.concatenate(pairs)
         names = np.unique(columns["peer"][columns["peer"] < 0]).tolist() if self.teams else []
         return Schedule(
             self.n_ranks,

@@ -173,7 +173,9 @@ def test_a_model_of_a_program_has_gradients_and_can_be_pickled(bare):
     per_row = (MULTIPLY_S + 2e5 / 1e10) / 1000
     assert model.evaluate({"m": [1000, 3000]}) == approx(1e-5 + per_row * np.array([1000, 3000]))
     assert model.gradient()["m"] == approx(per_row)
-    assert model.gradient({"compute_rate": 1e13})["compute_rate"] == approx(-MULTIPLY_S / 1e13, abs=0)
+    assert model.gradient({"compute_rate": 1e13})["compute_rate"] == approx(
+        -MULTIPLY_S / 1e13, rel=1e-12, abs=0
+    )
     with pytest.raises(costmodel.InputError, match=r"shape\[0\] is 0. A dimension must be 1 or more"):
         model.evaluate({"m": [5, 0]})
 

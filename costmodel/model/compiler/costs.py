@@ -171,6 +171,7 @@ class Costs:
             resources.routes.values[: starts[-1]],
         )
         streams = np.flatnonzero(leader == np.arange(len(leader)))
+        held = np.flatnonzero(leader[owners] >= 0)
         found: dict[Term, np.ndarray] = {}
         for k in np.unique(resources.kinds.level).tolist():
             name, own = self.machine.levels[k].name, resources.own_latency(k)
@@ -181,10 +182,11 @@ class Costs:
             for term, multiples in per_link.items():
                 found[term] = np.bincount(owners, multiples[links], len(leader))
                 # An in-network step waits for each tier's slowest link up and then down, not for all of them.
-                for c in streams:
-                    held = links[starts[c] : starts[c + 1]]
-                    tiers = resources.kinds.tier[held]
-                    found[term][c] = 2 * sum(multiples[held[tiers == t]].max() for t in np.unique(tiers))
+                slowest = np.zeros((len(leader), resources.kinds.tier.max() + 1))
+                np.maximum.at(
+                    slowest, (owners[held], resources.kinds.tier[links[held]]), multiples[links[held]]
+                )
+                found[term][streams] = 2 * slowest[streams].sum(axis=1)
             if name in self._traits.ramps:
                 found[Term(name, "ramp")] = np.bincount(
                     owners, resources.kinds.level[links] == k, len(leader)

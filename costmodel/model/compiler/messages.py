@@ -56,8 +56,11 @@ def match_messages(schedule: Schedule, slots: int | None, fold: Fold) -> Message
     stream, first_member = number_keys(names[streams])
     leader[streams], dst[streams] = streams[first_member][stream], src[streams]
     teams = {c: s.teams[int(names[c])] for c in streams[first_member].tolist()}
-    if fold.creases and not all(np.isin(fold.first(team), team).all() for team in teams.values()):
-        raise Unfoldable
+    if fold.creases and teams:
+        ranks = np.concatenate([*teams.values()])
+        of_team = np.repeat(np.arange(len(teams)) << 32, [*map(len, teams.values())])
+        if not np.isin(of_team + fold.first(ranks), of_team + ranks).all():
+            raise Unfoldable
 
     table = np.empty((6, np.count_nonzero(is_send)), np.int32)
     step_round = np.zeros(len(s) if len(s.waits) else 0, np.int32)
