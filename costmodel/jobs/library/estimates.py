@@ -52,7 +52,7 @@ class Estimates:
             latency *= c["ring_plateau"][wire]
         cap = (c["ll_cap"][self.scale], self.paths * c["ring_ll128_cap"], math.inf)[wire]
         bus = call("min", self.inside, self.rail * s.rails) * c["ring_share"][wire]
-        return latency, call("min", bus, cap) * (s.n / steps)
+        return latency, call("min", bus, cap) * (s.n / max(steps, 1))
 
     def _tree(self, wire: int) -> tuple[float, Expr]:
         s, c = self.s, self.c
