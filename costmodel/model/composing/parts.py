@@ -51,10 +51,16 @@ class Parts:
         rank, kind = (handover.receivers[:1], Kind.STORE) if receiving else (handover.senders[:1], Kind.LOAD)
         access = Work(kind, rank, (Amount(handover.quantity, 1, 1),), memory=handover.memory)
         own = Transfer(handover.title, [launching(rank), access][: 1 + bool(handover.memory)])
-        key = handover.title, handover.quantity, handover.memory
-        return self._compiled(
-            key, own.title, lambda: Program(self._program.network, [rank], [own], (Run(0, ()),))
+        source, via = (
+            Program(self._program.network, [rank], [own], (Run(0, ()),)),
+            self._program.via(handover),
         )
+
+        def part() -> Component:  # Its launch is that of the handover's protocol.
+            job = job_within(self._job, source, (handover.transport,))
+            return Component(own.title, self._compile(job, math.inf), source, (via,))
+
+        return self._place((handover.title, handover.quantity, handover.memory, via), part)
 
     def joint(self, source: Program, most_steps: float) -> int:
         return self._compiled(source.key, "", lambda: source, most_steps)
