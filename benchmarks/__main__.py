@@ -11,6 +11,7 @@ MODULES = (
     "scale",
     "growth",
     "programs",
+    "traces",
     "networks",
     "streaming",
     "refusals",

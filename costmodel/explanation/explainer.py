@@ -130,6 +130,7 @@ def _cautions(point: Point, model: JobModel, decider: Decider) -> Iterator[str]:
         yield f"The schedule was made for {speeds_of(design.machine, design.settings, design.definitions)}."
     for sentence, algorithm in size_caveats(point.design, point.results):
         yield sentence.format(algorithm)
+    yield from point.design.notes
     if memories := ", ".join(unshared_memories(point.design, [model.job])):
         yield UNSHARED.format(memories)
 

@@ -24,6 +24,7 @@ _IMPLEMENTATIONS = {
 }
 _SPLITS, _ACTIVE = "preferred-dataset-splits", "active-chunks-per-dimension"
 SYSTEM_KEYS = (*_IMPLEMENTATIONS, "endpoint-delay", "local-mem-bw", "peak-perf", _SPLITS, _ACTIVE)
+_ROOFLINE = "roofline-enabled"
 # What an implementation is here, in a network of one dimension and in every dimension of several.
 _ALGORITHMS = {
     "ring": ("ring", "hierarchical"),
@@ -44,10 +45,12 @@ def astra_draft(network: Fields, system: Fields | None, remote: Fields | None, h
     if system:
         draft.machine |= _figures(system)
         _choose_algorithm(draft, system, has_trace)
+        if has_trace and str(system.get(_ROOFLINE) or 0).lower() not in _OFF:
+            draft.study["compute_time"] = read("roofline", _ROOFLINE)
     else:
         draft.notes.append("no system file was given, so endpoints add no delay and reductions are free.")
     for fields in filter(None, (network, system, remote)):
-        known = NETWORK_KEYS if fields is network else (*SYSTEM_KEYS, *_ONLY_OUTPUT)
+        known = NETWORK_KEYS if fields is network else (*SYSTEM_KEYS, *_ONLY_OUTPUT, _ROOFLINE)
         for key in fields.written:
             if key not in known and str(fields.get(key)).lower() not in (*_OFF, _FOLLOWED.get(key)):
                 draft.notes.append(f"{_option(fields, key)} is not modelled.")

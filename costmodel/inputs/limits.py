@@ -11,6 +11,10 @@ MAX_YAML_VALUES = 1_500_000  # With aliases written out. A traffic matrix for 1,
 MAX_NESTING = 50  # Lists and mappings inside one another.
 MAX_NUMBER_LENGTH = 100  # Characters in one number.
 MAX_MEASUREMENTS = 1_000_000  # Rows of timings in one file.
+MAX_TRACE_FILE_BYTES = 256 * 2**20  # One rank's file of a Chakra trace, unpacked.
+MAX_TRACE_RANKS = 65_536
+MAX_TRACE_NODES = 4_000_000  # In all its files that differ.
+MAX_TRACE_OPERATIONS = 2_000  # Its distinct collectives, sends and rooflines.
 
 # Machines and studies.
 MAX_EXPRESSION_PARTS = 200  # Numbers, names and signs in one expression.

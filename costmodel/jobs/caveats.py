@@ -29,6 +29,7 @@ OUT_OF_SIZES = (
 UNSHARED = (
     "{}: each rank gets the memory's whole bandwidth. Give the memory shared: true to divide it among them."
 )
+NOTE = "{}"  # One of a design's own.
 
 Caveat = tuple[str, str]  # One of the sentences above, and an algorithm or a memory that it holds for.
 
@@ -60,4 +61,5 @@ def warn_of(caveats: Iterable[Caveat]) -> None:
     for sentence, algorithm in caveats:
         names.setdefault(sentence, {})[algorithm] = None
     for sentence, algorithms in names.items():
-        warnings.warn(sentence.format(", ".join(algorithms)), stacklevel=3)
+        for text in algorithms if sentence == NOTE else [sentence.format(", ".join(algorithms))]:
+            warnings.warn(text, stacklevel=3)

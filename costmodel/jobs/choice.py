@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from costmodel.inputs.expressions import Labels, Scope, evaluate
-from costmodel.jobs.caveats import BORROWED, SKIPPED, UNCORRECTED, UNSHARED, Caveat, unshared_memories
+from costmodel.jobs.caveats import BORROWED, NOTE, SKIPPED, UNCORRECTED, UNSHARED, Caveat, unshared_memories
 from costmodel.jobs.design import Design
 from costmodel.jobs.job import Detail, Engine, Job, Priced, Pricer, joined
 from schedules.errors import NotApplicable, TooLarge
@@ -89,6 +89,7 @@ class Choice:
                 self.jobs[k].algorithm for k, pricer in pairs if getattr(pricer, "uncorrected", False)
             ],
             BORROWED: self.design.borrowed * bool(pairs),
+            NOTE: self.design.notes,
             UNSHARED: list(unshared_memories(self.design, self.jobs)),
         }
         return tuple((sentence, name) for sentence, names in found.items() for name in names)

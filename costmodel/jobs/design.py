@@ -51,6 +51,7 @@ class Design:
     skipped: tuple[str, ...] = ()  # Algorithms that `auto` left out for their size.
     reason: str = ""
     borrowed: tuple[str, ...] = ()  # Algorithms that run on protocols that were meant for others.
+    notes: tuple[str, ...] = ()  # What else a user should know about its results.
     options: tuple[tuple[Job, ...], ...] = ()
     combine: Callable[[tuple[int, ...]], Job] | None = None
     named: tuple[tuple[Algorithm, Expr], ...] = ()  # The algorithms asked for by name, each with its bytes.

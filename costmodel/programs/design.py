@@ -28,6 +28,8 @@ from schedules.errors import InputError
 from schedules.steps.placing import Frame
 from schedules.steps.schedule import LAUNCH, SIZE
 
+_MOST_IN_A_TITLE = 6
+
 
 def program_design(design: Design, study: Study) -> Design:
     """A started design, with the study's `tensors` and `program`."""
@@ -186,7 +188,8 @@ def _run_by(operation: Operation, candidate: Candidate) -> Operation:
 
 
 def _title(operations: Sequence[Operation]) -> str:
-    """The algorithm of each distinct collective, in order of appearance."""
+    """The algorithm of each distinct collective, in order of appearance. Of many, each algorithm once."""
     collectives = [op for op in operations if isinstance(op, CollectiveOperation)]
     used = dict.fromkeys((op.call.key, op.algorithm.name) for op in collectives if op.algorithm)
-    return "+".join(name for _, name in used) or "program"
+    names = [name for _, name in used]
+    return "+".join(names if len(names) <= _MOST_IN_A_TITLE else dict.fromkeys(names)) or "program"

@@ -163,6 +163,12 @@ def _design(study: Study, entries: list[int], misfits: list[InputError]) -> Desi
         return design
     swept = frozenset(column.name for _, column in study.swept() if isinstance(column, Numbers))
     design = replace(design, settings={**design.settings, SWEPT: swept - study.structural})
+    if "chakra" in design.settings:
+        from costmodel.programs.traces.design import trace_design
+
+        return trace_design(design, study)
+    for key in (key for key in ("comm_groups", "compute_time") if key in design.settings):
+        raise InputError(f"{key} is for a trace, and the study has none. Add chakra: PREFIX.")
     if "program" in study.fields or "tensors" in study.fields:
         from costmodel.programs.design import program_design
 

@@ -21,6 +21,7 @@ from costmodel.machines.energy import IDLE_POWER, OPERATIONS, REDUCED, energy_pa
 from schedules.arrays import Ints
 
 PART_PREFIX = "time_s."  # Before the name of each part of a breakdown.
+COMPUTE_TIME = "compute time"  # A design that knows how long its busiest rank computes defines this.
 PERCENTILES = {"time_p5_s": 0.05, "time_p50_s": 0.5, "time_p95_s": 0.95}
 
 
@@ -103,9 +104,25 @@ def _energy(design: Subject, part: str | None = None) -> Expr:
     return balanced("+", [*own, 0 * name("time_s")]) if parts else number(math.nan)
 
 
+def _computes(design: Subject) -> bool:
+    return COMPUTE_TIME in design.definitions
+
+
+def _compute(design: Subject) -> Expr:
+    return name(COMPUTE_TIME) if _computes(design) else number(math.nan, TIME)
+
+
 # In the order of the table's columns.
 RESULTS = (
     Result("time_s", "seconds; infinite where the point is infeasible", TIME),
+    Result("compute_s", "how long the busiest rank computes", TIME, _computes, formula=_compute),
+    Result(
+        "exposed_s",
+        "the rest of the time: communication that computing does not hide, and waiting",
+        TIME,
+        _computes,
+        formula=lambda d: call("max", name("time_s") - _compute(d), number(0, TIME)),
+    ),
     Result("algbw_GBps", "size over time", formula=_algbw),
     Result("busbw_GBps", "that times nccl-tests' factor", formula=_busbw),
     Result(

@@ -8,15 +8,17 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from costmodel.inputs.chakra.files import read_trace
+from costmodel.inputs.chakra.groups import read_comm_groups
 from costmodel.inputs.expressions import Expr, number, parse
-from costmodel.inputs.fields import Fields, read_list, read_name
+from costmodel.inputs.fields import Fields, read_choice, read_list, read_name
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import NUMBER, parse_quantity, read_quantity, read_shape
 from costmodel.machines import Machine, load_machine
 from costmodel.machines.numbers import A_TIME, Range, read_number
 from costmodel.studies.released_names import released_names
 from costmodel.studies.traffic import read_traffic
-from costmodel.studies.work import WORK_NUMBERS, read_algorithm, read_collective
+from costmodel.studies.work import RECORDED, ROOFLINE, WORK_NUMBERS, read_algorithm, read_collective
 from schedules.errors import InputError
 from schedules.network import topology_name
 
@@ -39,11 +41,14 @@ STRUCTURAL = {
     "mapping": "the device of each rank, as a list or a CUDA_VISIBLE_DEVICES string",
     "late": "start delays by machine rank, such as {3: 100 us}",
     "traffic": "for all_to_all: the fraction of size that each rank sends to each; rows, or a CSV file",
+    "chakra": "a Chakra trace to run: the path of its files, less the .0.et",
+    "comm_groups": "the groups that the trace names: ASTRA-sim's JSON file",
+    "compute_time": "of the trace's compute nodes: recorded (the default) or roofline",
     "max_messages": "auto skips algorithms that send more messages than this",
 }
 _COUNTS = ("chunks", "ranks", "nodes", "slots", "rails", "max_messages")
 _TAKE_LISTS = ("over", "members", "mapping", "traffic", "split", "links", "in_network")
-_TAKE_MAPPINGS = ("machine", "groups", "late", "split", "members")
+_TAKE_MAPPINGS = ("machine", "groups", "late", "split", "members", "comm_groups")
 _NAMES = ("buffer_kind", "dtype", "protocol", "home", "per", "spine")
 
 
@@ -117,6 +122,12 @@ class Settings:
             return read_algorithm(value, self.folder) or "auto"
         if key == "traffic":
             return read_traffic(value, self.folder)
+        if key == "chakra":
+            return read_trace(value, self.folder)
+        if key == "comm_groups":
+            return read_comm_groups(value, self.folder)
+        if key == "compute_time":
+            return read_choice(value, key, (RECORDED, ROOFLINE))
         if key == "collective":
             return read_collective(value)
         if key in ("groups", "late"):

@@ -13,6 +13,7 @@ from schedules.collectives import COLLECTIVES
 from schedules.steps.schedule import SIZE
 
 AUTO = "auto"
+RECORDED, ROOFLINE = "recorded", "roofline"  # What a trace's compute nodes may take.
 WORK_NUMBERS = {SIZE: A_SIZE, "n_elem": A_COUNT}
 
 

@@ -18,7 +18,19 @@ from costmodel.studies.settings import expressions_in
 from schedules.arrays import Ints
 from schedules.errors import InputError, suggest
 
-_WORK = ("collective", "size", "n_elem", "dtype", "ranks", "nodes", "over", "members", "traffic", "late")
+_WORK = (
+    "collective",
+    "size",
+    "n_elem",
+    "dtype",
+    "ranks",
+    "nodes",
+    "over",
+    "members",
+    "traffic",
+    "late",
+    "chakra",
+)
 
 
 def objectives_of(study: Study) -> tuple[Objective, ...]:

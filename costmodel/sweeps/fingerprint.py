@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from costmodel.inputs.chakra.files import ChakraTrace
+from costmodel.inputs.chakra.groups import CommGroups
 from costmodel.inputs.expressions import Expr
 from costmodel.machines import Machine
 from costmodel.studies import Study
@@ -85,7 +87,9 @@ def _parts(value: Any) -> Any:
             return value.name, getattr(value, "source", None)
         case FileFunction():
             return value.name, value.text
-        case MscclFile():
+        case CommGroups():
+            return value.members
+        case MscclFile() | ChakraTrace():
             return (value.digest,)
         case Mapping():
             return value.items()

@@ -1,0 +1,172 @@
+"""What the nodes of each rank do, apart from whom they do it with."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+from costmodel.inputs.chakra.records import Attributes, RankFile
+from costmodel.inputs.chakra.schema import COMM_TYPES, NodeType
+from schedules.errors import InputError
+
+CPU, GPU, NETWORK, NO_UNIT = range(4)  # Each of the first three does one thing at a time on a rank.
+SEND, RECEIVE = "send", "receive"
+CONTROL, ON_CPU, NO_ROOFLINE, HAS_ROOFLINE = "control", "on the CPU", "no roofline", "has a roofline"
+Roofline = tuple[int, int]  # Operations and bytes, in lowest terms.
+_UNPRICED: dict[int, str] = {
+    NodeType.MEM_LOAD: "loads from remote memory",
+    NodeType.MEM_STORE: "stores to remote memory",
+    NodeType.COMM_COLL: "collectives with no known comm_type, or no comm_size",
+}
+
+
+class Task(NamedTuple):
+    """A node that computes takes `count` times its `roofline` or, with none, its recorded time.
+
+    One that communicates has a collective, `SEND` or `RECEIVE` as its `action`, and `count` bytes.
+    """
+
+    unit: int
+    count: int = 0
+    roofline: Roofline | None = None
+    action: str = ""
+    port: int = -1
+
+
+class Port(NamedTuple):
+    """Whom some nodes communicate with: a group by its name or its levels, or a peer under a tag."""
+
+    action: str  # `SEND`, `RECEIVE`, or empty for collectives.
+    group: str = ""
+    levels: tuple[bool, ...] = ()
+    peer: int = 0
+    tag: int = 0
+
+
+class Dependencies(NamedTuple):
+    """Nodes are numbered so that each comes after those that it `needs`. `places` are theirs in the file."""
+
+    places: Sequence[int]
+    needs: tuple[tuple[int, ...], ...]
+    followers: list[list[int]]
+
+
+class RankGraph(NamedTuple):
+    """Ranks with the same `shape` differ at most in their `ports`. `nodes_of` is by port."""
+
+    shape: int
+    wiring: Dependencies
+    tasks: tuple[Task, ...]
+    micros: tuple[int, ...]
+    ports: list[Port]
+    nodes_of: list[list[int]]
+    remarks: Counter[str]  # How many nodes, or links between them, are not priced as such, and why.
+
+
+class GraphReader:
+    def __init__(self, by_roofline: bool) -> None:
+        self._by_roofline, self._task = by_roofline, cache(self._new_task)
+        self._wirings: dict[object, tuple[int, Dependencies]] = {}
+        self._needs: dict[object, int] = {}
+        self._shapes: dict[object, tuple[int, tuple[Task, ...], tuple[int, ...]]] = {}
+
+    def read(self, file: RankFile) -> RankGraph:
+        if (key := (id(file.ids), id(file.data_deps))) not in self._wirings:  # Equal columns are one object.
+            wiring = _wiring(file)
+            self._wirings[key] = self._needs.setdefault(wiring.needs, len(self._needs)), wiring
+        number, wiring = self._wirings[key]
+        remarks = Counter({CONTROL: file.n_ctrl_deps})
+        ports, nodes_of, tasks, micros = dict[Port, int](), list[list[int]](), list[Task](), list[int]()
+        for node, place in enumerate(wiring.places):
+            try:
+                task, port, remark = self._task(file.types[place], file.attributes[place])
+            except InputError as error:
+                raise InputError(f"{file.node(place)} {error}") from None
+            if port:
+                task = Task(*task[:-1], ports.setdefault(port, len(ports)))
+                if task.port == len(nodes_of):
+                    nodes_of.append([])
+                nodes_of[task.port].append(node)
+            elif remark and not (remark == HAS_ROOFLINE and file.micros[place]):
+                remarks[remark] += 1
+            tasks.append(task)
+            micros.append(file.micros[place] if task.unit < NETWORK and not task.roofline else 0)
+        own = tuple(tasks), tuple(micros)
+        shape, *shared = self._shapes.setdefault((number, *own), (len(self._shapes), *own))
+        return RankGraph(shape, wiring, shared[0], shared[1], list(ports), nodes_of, remarks)  # type: ignore[arg-type]
+
+    def _new_task(self, kind: int, has: Attributes) -> tuple[Task, Port | None, str]:
+        if kind == NodeType.METADATA:
+            return Task(NO_UNIT), None, ""
+        if has.is_cpu_op:  # Such as the call that launches a collective.
+            is_whole = kind == NodeType.COMM_COLL and has.comm_type is not None
+            return Task(CPU), None, ON_CPU * (is_whole or kind in (NodeType.COMM_SEND, NodeType.COMM_RECV))
+        if kind == NodeType.COMP:
+            common = math.gcd(has.num_ops, has.tensor_size)
+            if self._by_roofline and common:
+                return Task(GPU, common, (has.num_ops // common, has.tensor_size // common)), None, ""
+            return Task(GPU), None, NO_ROOFLINE if self._by_roofline else HAS_ROOFLINE * bool(common)
+        if kind in (NodeType.COMM_SEND, NodeType.COMM_RECV):
+            unit, action, key = (
+                (NETWORK, SEND, "comm_dst") if kind == NodeType.COMM_SEND else (NO_UNIT, RECEIVE, "comm_src")
+            )
+            if (peer := getattr(has, key)) is None or has.comm_size is None:
+                raise InputError(f"is a {action} with no {key if peer is None else 'comm_size'}.")
+            return Task(unit, has.comm_size, None, action), Port(action, peer=peer, tag=has.comm_tag), ""
+        if kind == NodeType.COMM_COLL and has.comm_type is not None and has.comm_type < len(COMM_TYPES):
+            action, group = COMM_TYPES[has.comm_type], "" if has.pg_name == "0" else has.pg_name
+            if has.comm_size is not None or action == "barrier":
+                levels = () if group or all(has.involved_dim) else has.involved_dim
+                size = 0 if action == "barrier" else has.comm_size or 0
+                return Task(NETWORK, size, None, action), Port("", group, levels), ""
+        return Task(NO_UNIT), None, _UNPRICED.get(kind, "nodes of no known type")
+
+
+def _wiring(file: RankFile) -> Dependencies:
+    """Of the nodes that could come next, the one with the lowest id does."""
+    place_of = {number: place for place, number in enumerate(file.ids)}
+    if len(place_of) < len(file.ids):
+        twice = next(place for place, number in enumerate(file.ids) if place_of[number] != place)
+        raise InputError(f"{file.node(twice)} has the id of a later node. Each needs its own.")
+    needs: list[set[int]] = []
+    try:
+        for numbers in file.data_deps:
+            needs.append(set(map(place_of.__getitem__, numbers)))
+    except KeyError as error:
+        raise InputError(
+            f"{file.node(len(needs))} depends on node {error}, which is not in the file. It may be cut off."
+        ) from None
+    followers: list[list[int]] = [[] for _ in needs]
+    for place, own in enumerate(needs):
+        for earlier in own:
+            followers[earlier].append(place)
+    left, order = list(map(len, needs)), list[int]()
+    ready = sorted(number for number, count in zip(file.ids, left, strict=True) if not count)
+    while ready:
+        order.append(place := place_of[heapq.heappop(ready)])
+        for later in followers[place]:
+            left[later] -= 1
+            if not left[later]:
+                heapq.heappush(ready, file.ids[later])
+    if len(order) < len(needs):
+        raise InputError(_cycle(file, needs, left))
+    moved = dict(zip(order, range(len(order)), strict=True)).__getitem__
+    return Dependencies(
+        order,
+        tuple(tuple(sorted(map(moved, needs[place]))) for place in order),
+        [list(map(moved, followers[place])) for place in order],
+    )
+
+
+def _cycle(file: RankFile, needs: list[set[int]], left: list[int]) -> str:
+    place, seen = next(place for place, count in enumerate(left) if count), dict[int, int]()
+    while place not in seen:
+        seen[place] = len(seen)
+        place = min(earlier for earlier in needs[place] if left[earlier])
+    ids = [str(file.ids[k]) for k in (*list(seen)[seen[place] :], place)]
+    shown = ids if len(ids) < 10 else [*ids[:6], "...", *ids[-2:]]
+    return f"{file.node(place)} depends on itself, in the cycle {' -> '.join(shown)}."
