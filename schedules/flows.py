@@ -29,7 +29,7 @@ def tighter_cuts(
     from scipy.sparse import csgraph, csr_matrix
 
     # Node n holds the data, and gets it from node n + 1, which keeps every flow within 32 bits.
-    n, total, found = len(supply), supply.sum(), []
+    n, total, found = len(supply), supply.sum(), list[Flags]()
     ends = np.concatenate((tail, np.full(n, n), [n + 1])), np.concatenate((head, np.arange(n), [n]))
     arcs = csr_matrix(
         (np.concatenate((capacity.clip(1e-200, 1e200), np.ones(n + 1))), ends), shape=(n + 2, n + 2)

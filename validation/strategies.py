@@ -23,7 +23,7 @@ __all__ = ["groups", "machines", "sizes", "studies"]
 
 _LEVELS = ("inner", "middle", "outer")
 _TIERED = ("fat_tree", "dragonfly")
-_TRIED_RANKS = (2, 3, 4, 8, (2, 2))
+_TRIED_RANKS: tuple[int | tuple[int, ...], ...] = (2, 3, 4, 8, (2, 2))
 _MEMORIES = ("near", "far")
 
 bandwidths = st.integers(1, 1000).map("{} GB/s".format)
@@ -116,7 +116,7 @@ def studies(
     if ranks and (copies := -(-ranks // math.prod(map(_size, machine["levels"])))) > 1:
         top = {"name": "top", "topology": "switch", "shape": copies}  # An MSCCL file needs all its ranks.
         machine["levels"].append(top | {"bandwidth": draw(bandwidths), "latency": draw(latencies)})
-    study = {"machine": machine, "algorithm": algorithm if is_custom else chosen.name}
+    study: dict[str, Any] = {"machine": machine, "algorithm": algorithm if is_custom else chosen.name}
     study |= {"ranks": ranks} if ranks else draw(groups(machine, sharing))
     if chosen.name == "in_network":  # It would otherwise seldom apply.
         level = draw(st.sampled_from(machine["levels"]))

@@ -128,7 +128,8 @@ class Graph:
         from scipy.linalg import eigh
 
         n = self.n_nodes
-        wires = np.bincount(self.start * n + self.end, capacity / capacity.max(), n * n).reshape(n, n)
+        wires: Floats = np.zeros((n, n))
+        np.add.at(wires, (self.start, self.end), capacity / capacity.max())
         wires = wires + wires.T
         joined = np.flatnonzero(wires.any(axis=0))
         wires, demand = (matrix[np.ix_(joined, joined)] for matrix in (wires, demand + demand.T))

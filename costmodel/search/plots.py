@@ -76,7 +76,7 @@ def _front(table: pd.DataFrame, study: Study) -> Figure:
     by = _series(table)
     names = np.array(design_names(table, study, by))
     unnamed = [title for title in table.attrs["axes"] if title not in (*by, *table.attrs["searched"])]
-    along = [title for title in unnamed if table[title].nunique() > 1]
+    along = [title for title in unnamed if len(set(zip(names, table[title], strict=True))) > len(set(names))]
     fronts = [own for _, own in table.groupby(per, observed=True)] if (per := table.attrs["per"]) else [table]
     for k, (y, x) in enumerate(pairs):
         axes = figure.add_subplot(down, across, k + 1)
@@ -88,9 +88,11 @@ def _front(table: pd.DataFrame, study: Study) -> Figure:
         for name, marker in zip(dict.fromkeys(names), itertools.cycle("os^Dv")):
             (marks[name],) = axes.plot(table[x][names == name], table[y][names == name], marker, markersize=5)
         if len(objectives) == 2 and len(table) <= _MOST_LABELLED and along:
-            for label, *place in zip(design_names(table, study, along), table[x], table[y], strict=True):
-                axes.annotate(label, place, (5, 4), textcoords="offset points", fontsize=7, color="0.3")
-            axes.margins(0.15)
+            for label, at_x, at_y in zip(design_names(table, study, along), table[x], table[y], strict=True):
+                axes.annotate(
+                    label, (at_x, at_y), (5, 4), textcoords="offset points", fontsize=7, color="0.3"
+                )
+            axes.margins(0.2, 0.1)
         if y == "time_s" and "time_p5_s" in table:
             spans = table[x], table["time_p5_s"], table["time_p95_s"]
             marks["5th to 95th percentile"] = axes.vlines(*spans, color="0.6", linewidth=1, zorder=1)

@@ -85,7 +85,7 @@ class _Gpu:
             by_lane[step[2]].append(step)
         whole = {lane: _one_block(own) for lane, own in by_lane.items()}
         following = {a[0]: b for own in by_lane.values() for a, b in pairwise(own)}
-        first, last = np.searchsorted(schedule.waits[:, 0], [rows, np.add(rows, 1)]).tolist()
+        first, last = np.searchsorted(schedule.waits[:, 0], np.add([[0], [1]], rows)).tolist()
         ended: dict[int, dict[int, int]] = {}
         for (row, kind, lane, peer, channel), low, high in zip(steps, first, last, strict=True):
             for awaited in schedule.waits[low:high, 1].tolist():

@@ -90,7 +90,7 @@ def _waits(rank: Ints, lane: Ints, reads: Ragged, writes: Ragged) -> tuple[Ints,
     order = np.argsort(cell * len(rank) + step, kind="stable")
     step, cell, is_write = step[order], cell[order], order >= len(reads.values)
     written, uses = np.flatnonzero(is_write), np.arange(len(step))
-    following = np.cumsum(is_write) - is_write  # Of the writes, the first that is not before each use.
+    following: Ints = np.cumsum(is_write) - is_write  # Of the writes, the first not before each use.
     after, before = following > 0, ~is_write & (following < len(written))
     later = np.concatenate((uses[after], written[following[before]]))
     earlier = np.concatenate((written[following[after] - 1], uses[before]))

@@ -110,6 +110,12 @@ def errors(study):
     return np.abs(model.time_s[ok] / truth.time_s[ok] - 1).to_numpy(), model.contended[ok].to_numpy()
 
 
+@given(studies(["full", "ring", "switch"], "inner", overlap=True))
+def test_no_drawn_program_beats_its_bound(study):
+    table = costmodel.sweep(study | {"metrics": {"least": "bound_s"}}, engine=EventEngine)
+    assert (table.least <= table.time_s * (1 + 1e-9))[table.feasible].all()
+
+
 @given(studies(["full", "full", "ring", "switch"], "inner", overlap=True))
 def test_the_engines_agree_on_drawn_programs(study):
     error, contended = errors(study)

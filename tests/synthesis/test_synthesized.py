@@ -4,6 +4,7 @@ import pytest
 import costmodel
 import schedules
 from schedules.synthesis import SYNTHESIZED
+from validation import simulate
 
 
 def machine(topology, shape, **more):
@@ -44,3 +45,41 @@ def test_too_many_ranks_or_chunks_are_refused_before_any_work():
         costmodel.sweep(study(machine("torus", "100x100")))
     with pytest.raises(costmodel.InputError, match="Leave chunks out"):
         costmodel.sweep(study(machine("torus", "16x16"), chunks=1000))
+
+
+UNEQUAL = [
+    (0, 1, 400),
+    (1, 2, 25),
+    (2, 3, 200),
+    (3, 4, 50),
+    (4, 5, 400),
+    (5, 0, 50),
+    (1, 4, 100),
+    (0, 2, 200),
+]
+
+
+@pytest.mark.parametrize(
+    "on",
+    [
+        machine("torus", "3x3"),
+        machine("mesh", "4x3", links=[{"from": 5, "to": 6, "failed": True}]),
+        machine(
+            "graph", 6, links=[{"from": a, "to": b, "bandwidth": f"{rate} GB/s"} for a, b, rate in UNEQUAL]
+        ),
+    ],
+)
+def test_large_messages_come_within_a_tenth_of_the_bound(on):
+    gather, scatter, both = (
+        simulate(study(on, collective)).iloc[0]
+        for collective in ("all_gather", "reduce_scatter", "all_reduce")
+    )
+    assert gather.bound_s <= gather.time_s <= 1.1 * gather.bound_s
+    assert scatter.bound_s <= scatter.time_s <= 1.1 * scatter.bound_s
+    assert both.time_s <= 1.1 * (gather.bound_s + scatter.bound_s)
+
+
+def test_a_small_message_takes_the_latency_of_the_farthest_pair_and_explain_names_the_bandwidths():
+    found = costmodel.explain(study(machine("mesh", "3x3"), size=18))
+    assert found.time_s == pytest.approx(4e-6, rel=1e-3)
+    assert "The schedule was made for net.bandwidth 100 GB/s." in found.notes

@@ -90,7 +90,7 @@ def _sites(source: str, over: str | None, ranks: int | None, algorithm: Algorith
     if ranks is None and over is None:
         ranks = getattr(algorithm, "default_ranks", None)
     groups = read_groups(machine, {"ranks": ranks, "over": over and over.split(",")})
-    speeds, known = speeds_of(machine, {}, machine.definitions), set()
+    speeds, known = speeds_of(machine, {}, machine.definitions), set[bytes]()
     for members in groups:
         site = Site(machine.network, members, speeds)
         if not known or site.digest not in known:
