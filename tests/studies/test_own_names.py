@@ -9,6 +9,7 @@ import pytest
 import costmodel
 from costmodel import InputError
 from costmodel.inputs.shipped import shipped
+from costmodel.model.engine import CompiledEngine
 from costmodel.studies import load_study
 from costmodel.studies.settings import Settings
 
@@ -56,8 +57,21 @@ def same_but_for_the_name(table, plain, key):
     pd.testing.assert_frame_equal(table, plain)
 
 
+@pytest.fixture(scope="module")
+def kept():
+    """`reduce_sweep`, with each structure compiled and each study run once."""
+    engine, tables = CompiledEngine(), {}
+
+    def run(study, where):
+        if (mark := repr((study, where))) not in tables:
+            tables[mark] = costmodel.reduce_sweep(study, where=where, engine=engine)
+        return tables[mark]
+
+    return run
+
+
 @pytest.mark.parametrize(("key", "machine"), LATER)
-def test_a_study_gives_what_it_would_under_any_other_name(key, machine):
+def test_a_study_gives_what_it_would_under_any_other_name(key, machine, kept):
     def studies(own):
         used = {"launch_latency": f"{own} * 1 us", "metrics": {"twice": f"2 * {own}"}}
         yield {"let": {own: 3}, **used}, f"{own} == 3"
@@ -70,9 +84,9 @@ def test_a_study_gives_what_it_would_under_any_other_name(key, machine):
 
     base = {**RING, "machine": machine}
     for (study, where), (plain, plain_where) in zip(studies(key), studies("mine"), strict=True):
-        table = costmodel.reduce_sweep(base | study, where=where)
+        table = kept(base | study, where)
         assert len(table) == 1
-        same_but_for_the_name(table, costmodel.reduce_sweep(base | plain, where=plain_where), key)
+        same_but_for_the_name(table, kept(base | plain, plain_where), key)
 
 
 @pytest.mark.parametrize("key", ["send_overhead", "unconstrained_time_s"])
