@@ -88,7 +88,9 @@ class AxisReader:
     ) -> Column:
         """Beside settings, a table may have variables and labels, but not what looks like a slip."""
         with located(place or (places[0] if places else "")):
-            released = filter(self.settings.was_released, self.settings.names)
+            released = (
+                () if key in self.settings.own else filter(self.settings.was_released, self.settings.names)
+            )
             if key not in self.settings and (
                 "." in key or difflib.get_close_matches(key, released, cutoff=0.8)
             ):

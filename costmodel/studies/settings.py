@@ -70,7 +70,7 @@ class Settings:
             if key not in first.ranges and all(key in m.counts or key in m.definitions for m in machines)
         ]
         self._released = {key for machine in machines for key in released_names(machine)}
-        self._hidden: Collection[str] = ()
+        self.own: Collection[str] = ()
 
     def was_released(self, key: str) -> bool:
         return key in self._released or key.startswith(("late.", "groups."))
@@ -79,12 +79,12 @@ class Settings:
         """As a study sees them that takes some later names for its own."""
         seen = copy.copy(self)
         seen.ranges = {key: allowed for key, allowed in self.ranges.items() if key not in own}
-        seen.structural, seen._hidden = [key for key in self.structural if key not in own], own
+        seen.structural, seen.own = [key for key in self.structural if key not in own], own
         return seen
 
     def refuse_if_of_some(self, key: str) -> None:
         """For a name that is not among the settings: say so if that is because only some machines have it."""
-        for machine in () if key in self._hidden else self.machines:
+        for machine in () if key in self.own else self.machines:
             if key in machine.ranges or key in machine.structural_settings:
                 raise InputError(
                     f"{key} is a setting of {machine.name}, but not of every machine in the study."
