@@ -116,8 +116,14 @@ class StepReader:
             size = Quantity(
                 fields.required("size", lambda value: self._number(value, A_SIZE, "size of send"))
             )
-        memory = tensor.memory if tensor else self.machine.home
-        return Handover(title, senders, receivers, self.quantities.named(size, f"{title} bytes"), memory)
+        quantity = self.quantities.named(size, f"{title} bytes")
+        return Handover(title, senders, receivers, quantity, self._sent_from(tensor))
+
+    def _sent_from(self, tensor: Tensor | None) -> str | None:
+        """The memory to load and store. A library's figures already hold its reading and writing of HBM."""
+        if tensor is None or (self.machine.library and tensor.memory == "hbm"):
+            return self.machine.home
+        return tensor.memory
 
     def _tensor(self, value: object) -> Tensor:
         if not self.tensors:
@@ -267,9 +273,7 @@ class StepReader:
             named = values.word(fields.get("algorithm") or "algorithm")
             algorithm = read_algorithm(None if named == "algorithm" else named, values.study.folder)
         call = read_call(self.machine, collective, groups, dtype, settings)
-        return CollectiveOperation(
-            title, call, algorithm, quantity, tensor.memory if tensor else self.machine.home
-        )
+        return CollectiveOperation(title, call, algorithm, quantity, self._sent_from(tensor))
 
     def _over(self, value: object) -> list[Direction]:
         names = [self.values.word(name) for name in one_or_more(value, "over")]
