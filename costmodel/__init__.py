@@ -20,12 +20,14 @@ if TYPE_CHECKING:
     from costmodel.outputs.stream_sweep import stream_sweep
     from costmodel.search import NothingFeasible, Problem, optimize
     from costmodel.sweeps.sweep import reduce_sweep, sweep
+    from costmodel.tuning import Tuning, tuner
     from schedules.communicator import Communicator
 
 __all__ = [
     "Calibration", "Communicator", "Explanation", "InputError", "Model", "NothingFeasible", "Problem",
-    "Synthesized", "calibrate", "compile", "explain", "import_machine", "load_machine", "optimize",
+    "Synthesized", "Tuning", "calibrate", "compile", "explain", "import_machine", "load_machine", "optimize",
     "plot_sweep", "read_measurements", "reduce_sweep", "report", "stream_sweep", "sweep", "synthesize",
+    "tuner",
 ]  # fmt: skip
 
 # Each name is imported when it is first used, so that `costmodel --help` starts at once.
@@ -42,6 +44,7 @@ _HOMES = {
     "costmodel.search": ("NothingFeasible", "Problem", "optimize"),
     "costmodel.outputs.stream_sweep": ("stream_sweep",),
     "costmodel.sweeps.sweep": ("reduce_sweep", "sweep"),
+    "costmodel.tuning": ("Tuning", "tuner"),
     "schedules.communicator": ("Communicator",),
 }
 _PUBLIC_PACKAGES = ("commands", "comms", "placement", "search", "uncertainty")

@@ -1,0 +1,66 @@
+"""What `tuner` returns, and the file that the plugin reads."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from costmodel.inputs.units import format_size
+from costmodel.jobs.library.ways import RING_COLLECTIVES
+from costmodel.outputs.files import write_text
+from costmodel.outputs.readable import aligned
+
+ANY = -1
+LARGEST = 2**63 - 1
+_OWN_CHANNELS = 0  # With -1, the plugin would leave NCCL one channel.
+
+
+@dataclass(frozen=True, eq=False)
+class Tuning:
+    """`table` has a row for each range of sizes of each collective and count of ranks.
+
+    Its `algorithm` and `protocol` are what to run, and `own_algorithm` and `own_protocol` what NCCL is
+    expected to choose by itself. `gain` is the largest share of NCCL's time that is saved in the range.
+    """
+
+    table: pd.DataFrame = field(repr=False)
+    notes: tuple[str, ...]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the plugin's file."""
+        write_text(path, self.to_conf())
+
+    def to_conf(self) -> str:
+        """The plugin runs a call that no rule takes on one channel, so the last rules take every call."""
+        rules: list[list] = []
+        for row in self.table.itertuples():
+            way = [row.algorithm, row.protocol, _OWN_CHANNELS, row.nodes, row.ranks]
+            if row.min_bytes and rules[-1][3:] == way:
+                rules[-1][2] = row.max_bytes
+            else:
+                rules.append([row.collective, row.min_bytes, row.max_bytes, *way])
+        rules += [[name, 0, LARGEST, "ring", "simple", _OWN_CHANNELS, ANY, ANY] for name in RING_COLLECTIVES]
+        return "".join(",".join(map(str, [name.replace("_", ""), *rest])) + "\n" for name, *rest in rules)
+
+    def __str__(self) -> str:
+        changed = self.table[self.table["gain"] > 0]
+        if changed.empty:
+            return "No gain is expected beyond the model's error, so the file keeps NCCL's own choices."
+        rows = [["collective", "ranks", "from", "to", "NCCL's own", "in the file", "time saved"]]
+        rows += [
+            [
+                str(row.collective),
+                str(row.ranks),
+                format_size(float(f"{row.min_bytes}")),
+                "any size" if row.max_bytes == LARGEST else format_size(float(f"{row.max_bytes}") + 1),
+                f"{row.own_algorithm}/{row.own_protocol}",
+                f"{row.algorithm}/{row.protocol}",
+                f"up to {row.gain:.0%}",
+            ]
+            for row in changed.itertuples()
+        ]
+        return (
+            aligned(rows) + "Elsewhere any gain is within the model's error, and NCCL's own choice is kept."
+        )

@@ -1,0 +1,132 @@
+"""`tuner`: price every way that NCCL has at every size, and keep the clear winners."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from costmodel.inputs.expressions import Scope, evaluate, number
+from costmodel.inputs.fields import Fields, one_or_more, read_whole
+from costmodel.inputs.units import NUMBER, SIZE, read_quantity
+from costmodel.jobs.design import Design, collective_design, start_design
+from costmodel.jobs.job import Detail, Engine, Job
+from costmodel.jobs.library.ways import NCCL_NAMES, RING_COLLECTIVES
+from costmodel.machines import Machine, MachineSource, change_machine, load_machine
+from costmodel.machines.library import ESTIMATE, WIRES
+from costmodel.model.engine import CompiledEngine
+from costmodel.tuning.result import ANY, LARGEST, Tuning
+from schedules.errors import InputError
+
+DATA_SHEET_ERROR = 0.3  # About that of the median system over all sizes: see docs/libraries.md.
+MOST_COUNTS = 64
+_SIZES = np.concatenate([2**power * np.arange(4, 8) for power in range(34)])  # Four to a doubling, to 56 GiB.
+_LARGEST_HOST = 8  # A larger NVLink domain spans hosts, and NCCL counts its nodes in its own way.
+
+
+def tuner(
+    machine: MachineSource,
+    ranks: int | Iterable[int | str] | None = None,
+    *,
+    nodes: int | None = None,
+    dtype: str = "bf16",
+    error: float | str | None = None,
+) -> Tuning:
+    """The fastest of NCCL's algorithms and protocols for each collective and range of sizes.
+
+    `ranks` is the size of the job's communicator, or of each of them; by default the whole machine. They
+    fill one node after another, unless `nodes` spreads them. NCCL's own choice is kept unless it takes longer
+    by more than the share `error`, which by default is the model's. Raises `InputError` for a machine that
+    has neither a library nor a calibration of NCCL's protocols.
+    """
+    found, notes = load_machine(machine), []
+    if found.library:
+        found = change_machine(found, {"library.choice": ESTIMATE})
+    elif found.has_first_fit and found.protocols:
+        notes.append(
+            "the machine was fitted without a library, so its fastest way is taken for NCCL's own. "
+            "Calibrate it again to see gains."
+        )
+    else:
+        raise InputError(
+            f"{found.name} has no library, so NCCL's protocols are unknown on it. Add one, such as "
+            "library: {name: nccl, gpu: hopper}, or run costmodel calibrate without --free."
+        )
+    margin = None if error is None else read_quantity(error, NUMBER, "error")
+    if margin is not None and not 0 <= margin < np.inf:
+        raise InputError(f"error is {error}. Write a share of zero or more, such as 10%.")
+    given = [found.n_ranks] if ranks is None else one_or_more(ranks, "ranks")
+    counts = list(dict.fromkeys(read_whole(count, "ranks", 2) for count in given))
+    if not 1 <= len(counts) <= MOST_COUNTS:
+        raise InputError(f"ranks has {len(counts)} counts. Give from 1 to {MOST_COUNTS}.")
+
+    engine, rows = CompiledEngine(), []
+    for count in counts:
+        for collective in RING_COLLECTIVES:
+            settings = {"collective": collective, "ranks": count, "nodes": nodes, "dtype": dtype}
+            design = collective_design(
+                start_design({"machine": found, **settings}, {"size": number(1, SIZE)})
+            )
+            rows += _ranges(design, engine, _model_error(design) if margin is None else margin)
+    return Tuning(pd.DataFrame(rows), tuple(notes))
+
+
+def _ranges(design: Design, engine: Engine, margin: Any) -> Iterator[dict[str, Any]]:
+    jobs = [job for job in design.jobs if job.algorithm in NCCL_NAMES]
+    values = {"size": _SIZES.astype(float)}
+    times = np.array([engine(job).price(values, Detail.TIME).time for job in jobs]).reshape(-1, len(_SIZES))
+    if not np.isfinite(times).any(axis=0)[0]:
+        raise InputError(f"none of NCCL's algorithms can run a {design.collective} on this machine.")
+    scope = Scope(design.definitions, values)
+    estimates = [
+        t if job.estimate is None else evaluate(job.estimate, scope)
+        for job, t in zip(jobs, times, strict=True)
+    ]
+    own, best = np.argmin(np.where(np.isinf(times), np.inf, estimates), axis=0), times.argmin(axis=0)
+    own_time = np.take_along_axis(times, own[None], 0)[0]
+    is_clear = own_time > times.min(axis=0) * (1 + margin)
+    gain = 1 - np.divide(times.min(axis=0), own_time, out=np.ones(len(_SIZES)), where=is_clear)
+
+    machine = design.machine
+    knows_nodes = len(machine.levels) > 1 and machine.levels[0].size <= _LARGEST_HOST
+    common = {"collective": design.collective, "ranks": design.n_ranks}
+    common["nodes"] = design.n_nodes if knows_nodes else ANY
+    ways = [
+        (*_names(jobs[a]), *_names(jobs[b])) for a, b in zip(np.where(is_clear, best, own), own, strict=True)
+    ]
+    starts = [k for k in range(len(ways)) if not k or ways[k] != ways[k - 1]]
+    for start, end in zip(starts, [*starts[1:], len(ways)], strict=True):
+        yield {
+            **common,
+            "min_bytes": int(_SIZES[start]) if start else 0,
+            "max_bytes": int(_SIZES[end]) - 1 if end < len(ways) else LARGEST,
+            **dict(zip(("algorithm", "protocol", "own_algorithm", "own_protocol"), ways[start], strict=True)),
+            "gain": float(gain[start:end].max()),
+        }
+
+
+def _names(job: Job) -> tuple[str, str]:
+    """The first release's protocols have names such as `tree_ll128`, `chain_ll1` and `switch_nvls`."""
+    ending = str(job.protocol).rpartition("_")[2]
+    return NCCL_NAMES[job.algorithm], ending if ending in WIRES else "ll" if ending == "ll1" else "simple"
+
+
+def _model_error(design: Design) -> Any:
+    """At each size: what the calibration states, or where nothing was measured a data sheet's."""
+    machine = design.machine
+    if machine.measured is None or (stated := _stated_error(machine)) is None:
+        return DATA_SHEET_ERROR
+    nodes = design.n_nodes if len(machine.levels) > 1 else None
+    outside = machine.measured.excludes(design.collective, design.n_ranks, nodes, _SIZES)
+    return np.where(outside, max(stated, DATA_SHEET_ERROR), stated)
+
+
+def _stated_error(machine: Machine) -> float | None:
+    """The 90th percentile, since a way that NCCL did not choose was not measured."""
+    record = Fields(machine.document["calibration"], "calibration")
+    held_out = record.get("held_out")
+    entries = [record.get("error"), *(held_out.values() if isinstance(held_out, Mapping) else ())]
+    stated = [entry["p90"] for entry in entries if isinstance(entry, Mapping) and "p90" in entry]
+    return max((read_quantity(p90, NUMBER, "the calibration's p90") for p90 in stated), default=None)
