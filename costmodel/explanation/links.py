@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -17,14 +19,16 @@ _UNFOLDED_STEPS = 3_000_000
 def link_table(model: JobModel, time: float) -> pd.DataFrame:
     """A row for each one-way link, shared memory and host link in use, the busiest first.
 
-    In a very large job a row stands for all the links that are `alike`.
+    A link has its physical rate, whatever share of that a protocol reaches. In a very large job a row
+    stands for all the links that are `alike`.
     """
     tables = []
     for part, count in zip(model.whole.parts, model.whole.counts, strict=True):
         if count and part.compiled.loads and (part.source or model.whole.paths is None):
             form = ShortForm(job := part.job_in(model.job), folds=False)
             costs = (form if form.n_steps <= _UNFOLDED_STEPS else ShortForm(job)).classified()
-            tables.append(_carried(costs, PointValues(job), count))
+            physical = replace(job, transports=(None,) * len(job.transports))
+            tables.append(_carried(costs, PointValues(physical), count))
     columns = {"bytes": "sum", "bandwidth": "max", "busy_s": "sum", "alike": "min"}
     table = pd.concat(tables) if tables else pd.DataFrame(columns=["link", "level", *columns])
     table = (
