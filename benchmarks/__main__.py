@@ -19,6 +19,7 @@ MODULES = (
     "synthesis",
     "calibration",
     "log_reading",
+    "data_sheets",
 )
 
 

@@ -1,6 +1,6 @@
 """The error of calibrated machines on measurements that their fits did not see, and the time for one fit.
 
-Polaris's timings may not be carried here: give their path, or that row is left out.
+Timings that state no licence are read from the folder `--more`, and their systems are left out without it.
 """
 
 from __future__ import annotations
@@ -9,54 +9,78 @@ import argparse
 import time
 from pathlib import Path
 
+import pandas as pd
+
 from costmodel.calibration import calibrate
-from costmodel.calibration.holdout import RANKS, SIZES
+from costmodel.calibration.holdout import RANKS, SIZES, Error
+from costmodel.calibration.rows import price, usable_rows
+from costmodel.model.engine import CompiledEngine
+from measured.systems import ELSEWHERE, data_sheet, timings
 
-ROOT = Path(__file__).resolve().parents[1]
-POLARIS = ROOT.parent / "shared" / "measured" / "polaris_a100.csv"
 MOST_SECONDS = 60
-
 _NODE = {SIZES: 0.04, RANKS: 0.07}
-# By machine: its timings, and the targets for the median error. On Polaris each rank count is a node count.
+# The targets for the median error. On Polaris each rank count is a node count.
 SYSTEMS = {
-    "a100": ("a100_sxm.csv", _NODE),
-    "h100": ("h100_sxm.csv", _NODE),
-    "b200": ("b200_sxm.csv", _NODE),
-    "gb200_nvl72": ("gb200_nvl72.csv", {RANKS: 0.05}),
-    "h100_cluster": ("h100_cluster.csv", {}),
-    "polaris": (POLARIS.name, {RANKS: 0.13}),
+    "a100_sxm": _NODE,
+    "h100_sxm": _NODE,
+    "b200_sxm": _NODE,
+    "gb200_nvl72": {RANKS: 0.05},
+    "h100_cluster": {},
+    "polaris_a100": {RANKS: 0.13},
 }
+SCALED_UP = ("polaris_a100", "abci_a100")
+FEW_NODES, MANY_NODES, SCALED_UP_ERROR = 4, 256, 0.12
+
+Row = tuple[str, str, str, bool]
 
 
-def measure(
-    polaris: Path = POLARIS, seed: int = 0, systems: tuple[str, ...] = tuple(SYSTEMS)
-) -> list[tuple[str, str, str, bool]]:
+def measure(more: Path = ELSEWHERE, seed: int = 0, systems: list[str] | None = None) -> list[Row]:
     rows = []
-    for name in systems:
-        file, targets = SYSTEMS[name]
-        path = polaris if name == "polaris" else ROOT / "measured" / file
-        if path == POLARIS and not path.exists():
-            continue
-        started = time.perf_counter()
-        result = calibrate(path, ROOT / "measured" / "machines" / f"{name}.yaml", seed=seed)
-        seconds = time.perf_counter() - started
-        for scheme, (error, plain) in result.held_out.items():
-            target = targets.get(scheme)
-            found = f"{error}; interpolation: {plain}"
-            met = target is None or error.median <= target
-            rows.append((f"{name}, {scheme}", found, f"median {target:.0%}" if target else "none", met))
-        what = f"{name}, the fit with all its held-out fits"
-        rows.append((what, f"{seconds:.1f} s", f"{MOST_SECONDS} s", seconds <= MOST_SECONDS))
+    for name, table in timings(more).items():
+        if name in (systems or [name]):
+            rows += _held_out(name, table, seed) if name in SYSTEMS else []
+            rows += _scaled_up(name, table, seed) if name in SCALED_UP else []
+    return rows
+
+
+def _held_out(name: str, table: pd.DataFrame, seed: int) -> list[Row]:
+    started, rows = time.process_time(), []
+    result = calibrate(table, data_sheet(name, table["nodes"].max()), seed=seed)
+    seconds = time.process_time() - started
+    for scheme, (error, plain) in result.held_out.items():
+        target = SYSTEMS[name].get(scheme)
+        found, met = f"{error}; interpolation: {plain}", target is None or error.median <= target
+        rows.append((f"{name}, {scheme}", found, f"median {target:.0%}" if target else "none", met))
+    what = f"{name}, the fit with all its held-out fits"
+    return [*rows, (what, f"{seconds:.1f} CPU s", f"{MOST_SECONDS} s", seconds <= MOST_SECONDS)]
+
+
+def _scaled_up(name: str, table: pd.DataFrame, seed: int) -> list[Row]:
+    few, engine = table["nodes"] <= FEW_NODES, CompiledEngine()
+    fitted = calibrate(table[few], data_sheet(name, table["nodes"].max()), held_out=False, seed=seed).machine
+    larger = usable_rows(table[~few & (table["nodes"] <= MANY_NODES)], fitted, None, engine)
+    found = larger.table.assign(predicted_us=price(larger.cases(fitted, {}, engine), {}) * 1e6)
+    what, error = (
+        f"{name}, from {FEW_NODES} nodes or fewer",
+        Error.of(found["predicted_us"], found["time_us"]),
+    )
+    assert error is not None
+    rows = [(what, str(error), f"median {SCALED_UP_ERROR:.0%}", error.median <= SCALED_UP_ERROR)]
+    for collective, own in found.groupby("collective"):
+        rows.append(
+            (f"{what}, {collective}", str(Error.of(own["predicted_us"], own["time_us"])), "none", True)
+        )
     return rows
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--polaris", type=Path, default=POLARIS, help="the CSV file of Polaris's timings")
+    parser.add_argument("--more", type=Path, default=ELSEWHERE, help="a folder of further timings")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--system", action="append", choices=SYSTEMS, help="only this one; may be repeated")
+    names = sorted({*SYSTEMS, *SCALED_UP})
+    parser.add_argument("--system", action="append", choices=names, help="only this one; may be repeated")
     options = parser.parse_args()
-    rows = measure(options.polaris, options.seed, tuple(options.system or SYSTEMS))
+    rows = measure(options.more, options.seed, options.system)
     for what, measured, target, met in rows:
         print(f"{what:50} {measured}  target: {target}{'' if met else '  MISSED'}")
     raise SystemExit(not all(met for *_, met in rows))

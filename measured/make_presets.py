@@ -1,4 +1,7 @@
-"""Make the calibrated presets from the timings and the starting machines in this folder."""
+"""Make the calibrated presets from the timings and the starting machines in this folder.
+
+Run it as `python -m measured.make_presets`, after any change to costmodel/data/libraries.yaml.
+"""
 
 from __future__ import annotations
 

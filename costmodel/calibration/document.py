@@ -55,18 +55,22 @@ def fitted_document(
 
 
 def to_yaml(document: Mapping[str, Any]) -> str:
-    return yaml.dump(document, Dumper=_MachineDumper, sort_keys=False, width=110, allow_unicode=True)
+    """A level, a memory, a protocol or an error goes on one line, and the library's figures on one each."""
+    root = yaml.SafeDumper(None, sort_keys=False).represent_data(document)
+    for key, part in root.value:
+        if isinstance(part, yaml.CollectionNode):
+            for entry in part.value:
+                _on_one_line(entry[1] if isinstance(entry, tuple) else entry, key.value == "calibration")
+    return yaml.serialize(root, Dumper=yaml.SafeDumper, width=116, allow_unicode=True)
 
 
-class _MachineDumper(yaml.SafeDumper):
-    """Lists of plain values go on one line."""
-
-    def represent_list(self, data: Any) -> yaml.SequenceNode:
-        is_flat = not any(isinstance(item, dict | list) for item in data)
-        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=is_flat)
-
-
-_MachineDumper.add_representer(list, _MachineDumper.represent_list)
+def _on_one_line(node: yaml.Node, unless_nested: bool) -> None:
+    parts = [part for _, part in node.value] if isinstance(node, yaml.MappingNode) else []
+    if unless_nested and any(isinstance(part, yaml.MappingNode) for part in parts):
+        for part in parts:
+            _on_one_line(part, False)
+    elif isinstance(node, yaml.CollectionNode):
+        node.flow_style = True
 
 
 def _with_units(machine: Machine) -> dict[str, Any]:

@@ -20,13 +20,8 @@ from schedules.errors import InputError
 _DIGITS = 4
 _NAMED_SPREAD = 3.0  # Next to no belief: a factor of 20 either way.
 _REFIT_SPREAD = 0.7
-_LIBRARY_SPREADS = {
-    "efficiency": 0.3,
-    "proxy": 1.0,
-    "hop": 0.5,
-    "launch": 0.5,
-    "": 1.5,
-}  # By the ending of a figure's name.
+_LIBRARY_SPREADS = {"efficiency": 0.3, "hop": 0.6, "launch": 0.6, "proxy": 1.0, "": 1.2}
+MOST_FIGURES = 20
 # A logarithm cannot start from zero or infinity.
 _STARTS = {TIME: 1e-6, BANDWIDTH: 1e12, RATE: 1e14, NUMBER: 1.0}
 
@@ -53,6 +48,7 @@ class FitPlan:
     base: Machine
     parameters: list[Parameter] = field(default_factory=list)
     formulas: dict[str, str] = field(default_factory=dict)
+    most_moved: int | None = None  # The others stay at their starts.
 
     def add(self, parameter: Parameter) -> str:
         """Returns what stands for it in a formula."""
@@ -131,17 +127,17 @@ def protocols_plan(machine: Machine) -> FitPlan:
 
 
 def library_plan(machine: Machine) -> FitPlan:
-    """Fit the library's figures. Like latencies are tied, so one that was not measured follows the others."""
-    names = [f"{LIBRARY}.{key}" for key in FIGURES if len(machine.levels) > 1 or key not in NETWORK_FIGURES]
-    plan = named_plan(machine, names)
-    for k, parameter in enumerate(plan.parameters):
-        key = parameter.name.removeprefix(f"{LIBRARY}.")
-        spread = next(spread for ending, spread in _LIBRARY_SPREADS.items() if key.endswith(ending))
-        ties: dict[Hashable, float] = (
-            {key in NETWORK_FIGURES: spread} if key.endswith(("hop", "launch")) else {}
-        )
-        plan.parameters[k] = parameter._replace(spread=spread, ties=ties)
+    """Fit those of the library's figures that do most for the rows."""
+    keys = [key for key in FIGURES if len(machine.levels) > 1 or key not in NETWORK_FIGURES]
+    plan = named_plan(machine, [f"{LIBRARY}.{key}" for key in keys])
+    plan.parameters = [p._replace(spread=spread_of(p.name)) for p in plan.parameters]
+    plan.most_moved = MOST_FIGURES
     return plan
+
+
+def spread_of(figure: str) -> float:
+    """How much the logarithm of a library's figure differs from one system to the next."""
+    return next(spread for ending, spread in _LIBRARY_SPREADS.items() if figure.endswith(ending))
 
 
 def written_settings(machine: Machine) -> dict[str, object]:

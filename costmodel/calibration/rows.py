@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,12 +17,14 @@ from costmodel.jobs.choice import Choice
 from costmodel.jobs.design import Design, collective_design, start_design
 from costmodel.jobs.job import Engine
 from costmodel.jobs.ranks import node_size, read_groups
-from costmodel.machines import Machine
+from costmodel.machines import Machine, change_machine
 from costmodel.studies.work import read_collective
 from schedules.arrays import Floats, Ints
 from schedules.errors import InputError
+from schedules.network import TOPOLOGIES
 
 COLUMNS = ("collective", "ranks", "nodes", "dtype", "bytes", "time_us")
+_MANY_NODES = 4
 _CASE = ["collective", "ranks", "nodes", "dtype"]
 
 
@@ -55,19 +57,10 @@ class Rows:
 
 
 def _case(design: Design, moving: Mapping[str, Expr], engine: Engine, rows: Ints, sizes: Floats) -> Case:
-    """Only the jobs that some row can take are compiled."""
-    estimates = [job.estimate for job in design.jobs if job.estimate is not None]
-    scope = Scope(design.definitions, {"size": sizes})
-    guessed = [np.broadcast_to(evaluate(estimate, scope), sizes.shape) for estimate in estimates]
-    if not estimates or design.machine.slots or not moving.keys().isdisjoint(scope.values):
-        return Case(Choice(design, engine), rows, sizes)
-    taken, picks = np.unique(np.argmin(guessed, axis=0), return_inverse=True)
-    choice = Choice(replace(design, jobs=tuple(design.jobs[k] for k in taken)), engine)
-    return (
-        Case(choice, rows, sizes, picks)
-        if len(choice.jobs) == len(taken)
-        else Case(Choice(design, engine), rows, sizes)
-    )
+    choice, scope = Choice(design, engine), Scope(design.definitions, {"size": sizes})
+    estimates = [evaluate(job.estimate, scope) for job in design.jobs if job.estimate is not None]
+    is_settled = estimates and moving.keys().isdisjoint(scope.values)
+    return Case(choice, rows, sizes, choice.fastest({"size": sizes})[1] if is_settled else None)
 
 
 def price(cases: list[Case], values: Mapping[str, Any]) -> Floats:
@@ -154,13 +147,30 @@ def _whole(value: float | None) -> float | None:
 def _design(machine: Machine, key: Any, settings: Mapping[str, Any], numbers: Mapping[str, Expr]) -> Design:
     collective, ranks, nodes, dtype = key
     case = {"collective": collective, "ranks": int(ranks), "nodes": int(nodes), "dtype": dtype}
+    machine = _without_idle_nodes(machine, int(nodes))
     started = start_design({"machine": machine, **settings, **case}, {**numbers, "size": number(1, SIZE)})
     return collective_design(started)
 
 
+def _without_idle_nodes(machine: Machine, nodes: int) -> Machine:
+    """On one switch they change no time, and without them all ranks are alike, which compiles far sooner."""
+    outer = machine.levels[-1]
+    if (
+        len(machine.levels) != 2
+        or type(outer.topology) is not TOPOLOGIES["switch"]
+        or outer.links
+        or nodes < _MANY_NODES
+    ):
+        return machine
+    used = {name for expr in machine.definitions.values() for name in expr.names}
+    return (
+        change_machine(machine, {f"{outer.name}.shape": nodes})
+        if used.isdisjoint(machine.counts)
+        else machine
+    )
+
+
 def _feasible(case: Case) -> tuple[np.ndarray, str]:
     """Only a lack of memory makes a job fail at some sizes and not at others."""
-    choice = case.choice
-    if not choice.jobs or not choice.design.machine.slots:
-        return np.full(len(case.rows), bool(choice.jobs)), choice.reason
-    return np.isfinite(choice.fastest({"size": case.sizes})[0]), "the slots do not fit in their memory"
+    feasible = np.isfinite(case.choice.fastest({"size": case.sizes})[0])
+    return feasible, case.choice.reason if case.choice.is_void else "the slots do not fit in their memory"

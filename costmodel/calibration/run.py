@@ -70,9 +70,9 @@ def calibrate(
     engine = CompiledEngine()
     rows = usable_rows(table, plan.machine(), algorithm, engine)
     fitter = Fitter(plan, rows, engine, seed)
-    fit = fitter.fit()
-    # A setting that no row depends on stays as it was, even at zero.
-    idle = [p.name for p, column in zip(plan.parameters, fit.slopes.T, strict=True) if not column.any()]
+    fit, moving = fitter.fit()
+    # A setting that was not fitted stays as it was, even at zero.
+    idle = [p.name for p, moves in zip(plan.parameters, moving, strict=True) if not moves]
     fitted = plan.machine(np.exp(fit.x), keep=idle)
     if names is None and fitted.library and WIRE_LATENCY not in written_settings(fitted):
         fitted = change_machine(fitted, {WIRE_LATENCY: rounded_text(fitted[WIRE_LATENCY], TIME)})
@@ -80,7 +80,7 @@ def calibrate(
     table = rows.table.assign(predicted_us=price(rows.cases(fitted, {}, engine), {}) * 1e6)
     error = Error.of(table["predicted_us"], table["time_us"])
     assert error is not None
-    shown = np.ones(len(fit.x), bool) if names else fit.slopes.any(axis=0)
+    shown = np.ones(len(fit.x), bool) if names else moving
     moved = [p.name for p, show in zip(plan.parameters, shown, strict=True) if show]
     errors = np.log(table["predicted_us"] / table["time_us"]).to_numpy()
     unpinned = find_unpinned(moved, fit.slopes[:, shown], errors)

@@ -51,21 +51,56 @@ class LeastSquares:
     ) -> None:
         self._times, self._targets, self._weights = times, targets, _WEIGHT * weights
         self._mean, self._root, self._precision, self._most = prior
+        self.moving = np.ones(len(self._mean), bool)
 
-    def run(self, seed: int, scale: float = SCALE, starts: int = _STARTS) -> Fit:
-        draws = np.random.default_rng(seed).standard_normal((starts - 1, len(self._mean)))
-        found = []
-        for x in (self._mean, *(self._mean + 0.5 * draws @ self._root.T)):
-            for softness, wider in _STAGES:
-                fit = self._descend(np.minimum(x, self._most), softness, wider * scale)
+    def run(self, seed: int, most_moved: int | None = None) -> Fit:
+        """Afterwards `moving` marks the parameters that were fitted. The others are at their means.
+
+        With `most_moved`, one is fitted only if a usual change in it would show in some row.
+        """
+        slopes = np.abs(self._times(np.minimum(self._mean, self._most)).slopes[:, self._weights > 0])
+        if most_moved:
+            self.moving = slopes.max(axis=(1, 2)) * np.linalg.norm(self._root, axis=1) > SCALE
+        # Where no jobs compete, the loss has few hollows to be caught in.
+        starts, stages = (_STARTS, _STAGES) if slopes.shape[2] > 1 else (1, _STAGES[1:])
+        draws, found = np.random.default_rng(seed).standard_normal((starts - 1, len(self._mean))), []
+        for x in (self._mean, *(self._mean + 0.5 * draws @ self._root.T * self.moving)):
+            for softness, wider in stages:
+                fit = self.descend(np.minimum(x, self._most), softness, wider * SCALE)
                 x = fit.x
             found.append(fit)
-        return self._sharpen(min(found, key=lambda fit: fit.loss), scale)
+        fit = min(found, key=lambda fit: fit.loss)
+        is_felt = fit.slopes[self._weights > 0].any(axis=0)
+        if self._at(np.where(is_felt, fit.x, self._mean), 0.0, SCALE).loss > fit.loss:
+            is_felt |= np.abs(fit.x - self._mean) > SCALE / 4  # These keep a job from winning.
+        self.moving &= is_felt
+        if most_moved and self.moving.sum() > most_moved:
+            fit = self.descend(self._without_the_least(fit, most_moved), 0.0, SCALE)
+        return self._sharpen(self._at(np.where(self.moving, fit.x, self._mean), 0.0, SCALE), SCALE)
+
+    def _without_the_least(self, fit: Fit, kept: int) -> Floats:
+        """Send parameters back to their means, each time the one for which the others can best make up."""
+        x, curvature = fit.x.copy(), self._normal_equations(fit, SCALE)[0]
+        while self.moving.sum() > kept:
+            places = np.flatnonzero(self.moving)
+            covariance = np.linalg.inv(curvature[np.ix_(places, places)])
+            away = (x - self._mean)[places]
+            least = np.argmin(away**2 / np.diag(covariance))
+            x[places] -= covariance[least] * away[least] / covariance[least, least]
+            self.moving[places[least]] = False
+        return np.minimum(np.where(self.moving, x, self._mean), self._most)
+
+    def _normal_equations(self, fit: Fit, scale: float) -> tuple[Floats, Floats]:
+        """The loss's curvature and gradient."""
+        errors = fit.logs - self._targets
+        weighted = fit.slopes.T * (2 * self._weights / (scale**2 + errors**2))
+        curvature = np.einsum("ir,rj->ij", weighted, fit.slopes) + self._precision
+        return curvature, weighted @ errors + self._precision @ (fit.x - self._mean)
 
     def _sharpen(self, fit: Fit, scale: float) -> Fit:
         """Rows that the model follows far more closely than `scale` outweigh the prior by that much more."""
         closer = 3 * float(np.median(np.abs(fit.logs - self._targets)[self._weights > 0]))
-        return self._descend(fit.x, 0.0, max(closer, scale / 40)) if closer < scale / 4 else fit
+        return self.descend(fit.x, 0.0, max(closer, scale / 40)) if closer < scale / 4 else fit
 
     def _at(self, x: Floats, softness: float, scale: float) -> Fit:
         priced = self._times(x)
@@ -77,7 +112,7 @@ class LeastSquares:
         )
         return Fit(x, float(loss), logs, (priced.slopes * shares).sum(axis=2).T)
 
-    def _descend(self, x: Floats, softness: float, scale: float) -> Fit:
+    def descend(self, x: Floats, softness: float, scale: float) -> Fit:
         """Levenberg-Marquardt on Cauchy's loss. A parameter that presses on its limit stays there.
 
         SciPy's takes several times as long a step, since it factors the whole Jacobian; here the prior keeps
@@ -85,11 +120,8 @@ class LeastSquares:
         """
         fit, damping = self._at(x, softness, scale), 1.0
         for _ in range(_STEPS):
-            errors = fit.logs - self._targets
-            weighted = fit.slopes.T * (2 * self._weights / (scale**2 + errors**2))
-            curvature = np.einsum("ir,rj->ij", weighted, fit.slopes) + self._precision
-            gradient = weighted @ errors + self._precision @ (fit.x - self._mean)
-            free = (fit.x < self._most) | (gradient > 0)
+            curvature, gradient = self._normal_equations(fit, scale)
+            free = self.moving & ((fit.x < self._most) | (gradient > 0))
             while free.any():
                 step = np.zeros(len(x))
                 step[free] = _solve(

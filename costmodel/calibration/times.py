@@ -30,8 +30,9 @@ class Times:
         self._cells = [
             (pricer, case.rows[own], case.sizes[own], 0 if case.picks is not None else place)
             for case in cases
-            for place, pricer in enumerate(case.choice.pricers)
+            for place in range(len(case.choice.jobs))
             if (own := np.ones(len(case.rows), bool) if case.picks is None else case.picks == place).any()
+            and (pricer := case.choice.pricer(place))
         ]
         self._shape = sum(len(case.rows) for case in cases), 1 + max(cell[-1] for cell in self._cells)
 

@@ -2,42 +2,68 @@
 #
 # A GPU takes `all`, and then its own entries.
 
-# How long things take. Fitted to measured timings by measured/fit_library.py, which rewrites this block. A machine
-# may set any of them, and `costmodel calibrate` does.
+# How long things take. Fitted to the timings in measured/ by measured/fit_library.py, which rewrites this block and
+# gives the source of each starting value. A machine may set any of them, and `costmodel calibrate` does.
 figures:
   all:
-    launch: 6.6 us
-    ll_hop: 0.9 us
-    ll128_hop: 1.9 us
-    simple_hop: 7 us
-    ll_efficiency: 0.35
+    network_hop: 2.39 us
+    proxy: 2.45 us
+    simple_proxy: 23.3 us
+    network_efficiency: 0.942
+    tree_efficiency: 0.921
+    byte_sum_efficiency: 0.96
+    local_copy: 0.369
+    local_sum: 0.35
+    ll_channels: 16.6
+    nvls_ramp: 10.5 us
+    pair_launch: 4.23 us
+    pair_local_copy: 0.208
+    peer_overhead: 474 ns
+    cluster_efficiency: 0.837
+    tree_ramp: 753 us
+    send_efficiency: 0.51
+    pair_network_efficiency: 0.883
+    remote_peer_overhead: 11.9 us
+  ampere:
+    launch: 8.58 us
+    ll_hop: 775 ns
+    ll128_hop: 2.58 us
+    simple_hop: 9.05 us
+    nvls_launch: 38.3 us
+    ll_efficiency: 0.302
+    ll128_efficiency: 0.593
+    simple_efficiency: 0.767
+    nvls_efficiency: 0.568
+    pair_efficiency: 0.731
+    channel_launch: 1.04 us
+    ramp: 10.9 us
+  hopper: &hopper
+    launch: 4.54 us
+    ll_hop: 749 ns
+    ll128_hop: 2.05 us
+    simple_hop: 6.35 us
+    nvls_launch: 35.6 us
+    ll_efficiency: 0.368
     ll128_efficiency: 0.68
-    simple_efficiency: 0.8
-    local_copy: 0.45
-    channel_launch: 0.7 us
-    ll_channels: 10
-    ramp: 1 us
-    nvls_launch: 25 us
-    nvls_efficiency: 0.6
-    nvls_ramp: 8 us
-    pair_launch: 6 us
-    pair_efficiency: 0.72
-    pair_local_copy: 0.2
-    peer_overhead: 0.4 us
-    network_hop: 3 us
-    proxy: 2 us
-    simple_proxy: 14 us
-    cluster_efficiency: 0.88
-    network_efficiency: 0.95
-    tree_efficiency: 0.95
-    tree_ramp: 2 us
-    send_efficiency: 0.5
-    pair_network_efficiency: 0.88
-    remote_peer_overhead: 3 us
-  ampere: {}
-  hopper: {}
-  blackwell: {}
-  cdna3: {}
+    simple_efficiency: 0.854
+    nvls_efficiency: 0.615
+    pair_efficiency: 0.809
+    channel_launch: 818 ns
+    ramp: 6.67 us
+  blackwell:
+    launch: 7.32 us
+    ll_hop: 1.32 us
+    ll128_hop: 2.02 us
+    simple_hop: 8.04 us
+    nvls_launch: 44 us
+    ll_efficiency: 0.337
+    ll128_efficiency: 0.68
+    simple_efficiency: 0.798
+    nvls_efficiency: 0.513
+    pair_efficiency: 0.709
+    channel_launch: 892 ns
+    ramp: 8.01 us
+  cdna3: *hopper
 
 # How the library chooses. Read from NCCL 2.30.7 (src/graph/tuning.cc unless another file is named), in microseconds
 # and GB/s. Three values are for LL, LL128 and Simple, or else for one node, two, and more.
@@ -73,7 +99,7 @@ choosing:
     paths: [12, 18]  # Assumed, from where measured curves change protocol: inside up to 8 GPUs, and more.
     channels: 32  # graph/connect.cc, for 8 GPUs with 8 NICs.
     ll_channel_bytes: 4096  # enqueue.cc: an LL call drops channels until each has this much.
-    pair_channel_bytes: 65536  # init.cc: half a network chunk. Past it a send takes more channels.
+    pair_channel_bytes: 32768  # Assumed, from measured curves: past this a send takes more channels.
     pair_ll_bytes: 16384  # enqueue.cc: a send uses LL up to this size.
   ampere:
     link_share: 0.8

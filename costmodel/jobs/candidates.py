@@ -129,7 +129,7 @@ class _Asked:
         )
         for way in meant:
             call = self.work if self.has_chunks else _in_chunks(self.work, way.chunks)
-            estimate = estimates and estimates.of(way.kernel, way.wire)
+            estimate = estimates.of(way.kernel, way.wire) if estimates else None
             yield Candidate(way.algorithm, call, self._transport(way, spread, library), False, estimate)
         if self.named and not meant:
             for way in (way for way in ways if way.kernel == ways[0].kernel):

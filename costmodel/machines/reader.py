@@ -198,7 +198,9 @@ class _Reader:
                 key, lambda v: tuple(read_choice(c, setting, known) for c in one_or_more(v, setting))
             )
 
-        adjusts = fields.optional("adjusts", lambda value: read_choice(value, f"{protocol}.adjusts", WIRES))
+        adjusts: str | None = fields.optional(
+            "adjusts", lambda value: read_choice(value, f"{protocol}.adjusts", WIRES)
+        )
         if adjusts and not self.library:
             raise InputError(f"{protocol} adjusts {adjusts}, but the machine has no library.")
         adjusts = adjusts or (protocol if protocol in WIRES else None)

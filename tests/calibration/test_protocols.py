@@ -8,9 +8,12 @@ import pytest
 import costmodel
 from costmodel.calibration import calibrate
 from costmodel.calibration.holdout import RANKS, SIZES, folds, interpolate
+from costmodel.inputs.shipped import find_file
+from costmodel.machines.library import FIGURES
 from validation.engine import EventEngine
 
 MEASURED = Path(__file__).parents[2] / "measured"
+FIRST_RELEASE = Path(__file__).with_name("files") / "first_release.yaml"  # Its h100_cluster.
 
 
 def swept(machine, table):
@@ -69,6 +72,7 @@ def test_a_wrong_bandwidth_draws_a_warning(node, timings):
         ("b200", "b200_sxm.csv"),
         ("h100_cluster", "h100_cluster.csv"),
         ("gb200_nvl72", "gb200_nvl72.csv"),
+        pytest.param(FIRST_RELEASE, "h100_cluster.csv", id="first_release"),
     ],
 )
 def test_a_preset_has_the_error_that_it_states(preset, file):
@@ -83,13 +87,44 @@ def test_a_preset_has_the_error_that_it_states(preset, file):
     assert stated["error"] == {"median": f"{errors.median():.1%}", "p90": f"{errors.quantile(0.9):.1%}"}
 
 
+@pytest.mark.parametrize("preset", ["a100", "h100", "b200", "h100_cluster", "gb200_nvl72"])
+def test_a_fitted_preset_is_short_and_whole(preset):
+    machine = costmodel.load_machine(preset)
+    assert len(find_file(preset, "machines").read_text().splitlines()) < 100
+    assert len(set(machine.document["library"]) & set(FIGURES)) <= 20
+    assert machine["hbm.capacity"] < 2**38 and machine["compute_rate"] < 1e16
+    assert "fp8" not in machine.levels[0].in_network
+
+
+def test_the_first_releases_settings_still_act_on_its_presets():
+    assert (
+        costmodel.load_machine(FIRST_RELEASE).ranges.keys()
+        <= costmodel.load_machine("h100_cluster").ranges.keys()
+    )
+    study = {"machine": "h100", "collective": "all_gather", "size": "8 GiB", "protocol": "all_gather_simple"}
+    sweep = {"all_gather_simple.nvlink.efficiency": [1, 0.5], "nvlink.latency": ["100 ns", "200 ns"]}
+    times = costmodel.sweep(study | {"sweep": sweep}).time_s
+    assert times[2] / times[0] == pytest.approx(2, rel=0.03)
+    small = costmodel.sweep(study | {"size": 64, "sweep": sweep}).time_s
+    assert small[1] - small[0] == pytest.approx(7 * 2 * 100e-9)  # Seven hops, of two links each.
+
+
+def test_figures_are_recovered_and_the_rest_are_left_alone(timings):
+    true = {"launch": 11e-6, "ll_hop": 1.3e-6, "simple_efficiency": 0.6}
+    node = {"extends": "dgx_a100", "node.shape": 1}
+    made = timings(node | {"library": true}, collective="all_gather", engine=EventEngine)
+    result = calibrate(made, node, held_out=False)
+    assert {key: result.machine[f"library.{key}"] for key in true} == pytest.approx(true, rel=0.03)
+    assert not {"library.network_hop", "library.nvls_launch", "library.pair_launch"} & set(result.fitted)
+
+
 def test_the_engines_agree_on_protocols_ramps_and_reduction_in_the_switch():
     sweep = {"dtype": ["fp16", "int8"], "size": [2**10, 2**20, 2**24, 2**32]}
     study = {"machine": "h100", "collective": "all_reduce", "sweep": sweep}
     compiled, events = costmodel.sweep(study), costmodel.sweep(study, engine=EventEngine)
     assert compiled["time_s"].to_numpy() == pytest.approx(events["time_s"].to_numpy(), rel=1e-9)
     assert list(compiled["chosen_protocol"]) == list(events["chosen_protocol"])
-    assert compiled["chosen_protocol"].nunique() >= 3
+    assert compiled["chosen_protocol"].nunique() == 3
     assert list(compiled["chosen"][[3, 7]]) == ["in_network", "ring"]
 
 
@@ -131,6 +166,8 @@ def test_a_ring_across_nodes_uses_the_rails_that_its_ranks_reach():
         ({"size": "1 MiB"}, True),
         ({"ranks": 2, "nodes": 1}, True),
         ({"ranks": 12, "nodes": 12}, True),
+        ({"ranks": 16, "nodes": 2}, True),  # Between 1 and 10, which are far apart.
+        ({"collective": "all_to_all", "ranks": 16, "nodes": 2}, False),
         ({"collective": "broadcast"}, True),
         ({"algorithm": "ring"}, False),
         ({"algorithm": "hierarchical"}, True),
@@ -138,7 +175,7 @@ def test_a_ring_across_nodes_uses_the_rails_that_its_ranks_reach():
 )
 @pytest.mark.filterwarnings("ignore:.*no one protocol")
 def test_points_outside_the_measured_range_are_marked(change, outside):
-    study = {"machine": "h100_cluster", "collective": "all_gather", "ranks": 16, "nodes": 2, "size": "1 GiB"}
+    study = {"machine": "h100_cluster", "collective": "all_gather", "ranks": 20, "nodes": 10, "size": "1 GiB"}
     assert list(costmodel.sweep(study | change)["extrapolated"]) == [outside]
 
 

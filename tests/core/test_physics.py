@@ -1,5 +1,7 @@
 """What a rank can do at once, by arithmetic, in both engines."""
 
+from pathlib import Path
+
 import pytest
 
 import costmodel
@@ -31,7 +33,8 @@ def test_each_send_holds_its_sender(engine):
 
 @each_engine
 def test_each_operation_of_a_program_has_its_own_protocol(engine):
-    study = {"machine": "h100_cluster", "ranks": 32, "algorithm": "ring"}
+    fitted = Path(__file__).parents[1] / "calibration" / "files" / "first_release.yaml"
+    study = {"machine": fitted, "ranks": 32, "algorithm": "ring"}
     steps = [{"collective": name, "size": "256 MiB"} for name in ("reduce_scatter", "all_gather")]
     apart = sum(costmodel.sweep(study | step, engine=engine).time_s[0] for step in steps)
     assert costmodel.sweep(study | {"program": steps}, engine=engine).time_s[0] == pytest.approx(

@@ -12,7 +12,6 @@ compute_rate: 312 TFLOP/s
 library: {name: nccl, gpu: ampere, wire_latency: 100 ns}
 figures:
   published: >-
-    NVIDIA's data sheets for the DGX A100 640GB and the A100 SXM 80GB. Rates are one way, and compute_rate is
-    for dense 16-bit products.
+    The maker's nominal figures: gpu.shape, the bandwidths (one way), hbm.capacity and compute_rate (dense 16-bit).
   assumed: >-
     node.shape, a network with no oversubscription, and the latencies of the links and the host.

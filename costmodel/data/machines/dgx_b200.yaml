@@ -13,7 +13,7 @@ compute_rate: 2250 TFLOP/s
 library: {name: nccl, gpu: blackwell, wire_latency: 100 ns}
 figures:
   published: >-
-    NVIDIA's data sheet for the DGX B200. NCCL 2.30.7: the types summed in the switch. Rates are one way, and
-    compute_rate is for dense 16-bit products.
+    The maker's nominal figures: gpu.shape, the bandwidths (one way), hbm.capacity and compute_rate (dense 16-bit).
+    NCCL 2.30.7 (include/device.h): the types summed in the switch.
   assumed: >-
     node.shape, a network with no oversubscription, and the latencies of the links and the host.

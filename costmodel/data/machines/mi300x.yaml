@@ -12,7 +12,7 @@ compute_rate: 1307 TFLOP/s
 library: {name: rccl, gpu: cdna3, wire_latency: 100 ns}
 figures:
   published: >-
-    AMD's data sheet for the MI300X platform. Rates are one way, and compute_rate is for dense 16-bit products.
+    The maker's nominal figures: gpu.shape, the bandwidths (one way), hbm.capacity and compute_rate (dense 16-bit).
   assumed: >-
     node.shape, a network with no oversubscription, and the latencies of the links and the host. The NICs, which
     are the builder's choice.

@@ -8,6 +8,7 @@ from typing import Any
 from costmodel.inputs.expressions import Expr, call, name, number
 from costmodel.jobs.library.spread import Spread
 from costmodel.machines.library import LIBRARY, WIRE_LATENCY
+from schedules.collectives import COLLECTIVES
 
 _PATTERNS = {"ring": "ring", "tree": "tree", "nvls_tree": "tree"}
 _PAYLOAD = {"ll": 1 / 2, "ll128": 120 / 128, "simple": 1}  # The rest of each line is flags.
@@ -22,7 +23,7 @@ def figures_of(s: Spread, kernel: str, wire: str, constants: Mapping[str, Any]) 
     if kernel == "pairs":
         remote = (s.n - s.per_node) / max(s.n - 1, 1)
         found["send_overhead"] = _mix(_figure("peer_overhead"), _figure("remote_peer_overhead"), remote)
-    if wire == "simple" and kernel in ("ring", "pairs", "nvls") and s.per_node > 1:
+    if (kernel in ("pairs", "nvls") or (kernel, wire) == ("ring", "simple")) and s.per_node > 1:
         # Filling the pipeline, whose chunks grow with the size.
         ramp = _figure("nvls_ramp" if kernel == "nvls" else "ramp")
         found["launch_latency"] += call("sqrt", ramp * s.size / s.inside)
@@ -47,12 +48,12 @@ def figures_of(s: Spread, kernel: str, wire: str, constants: Mapping[str, Any]) 
 
 
 def _set_up(s: Spread, kernel: str, filled: Expr, constants: Mapping[str, Any]) -> Expr:
-    """What a kernel adds to the launch. It grows until the first channel is full."""
+    """What a kernel adds to the launch. It grows until a second channel is in use."""
     if kernel.startswith("nvls"):
         return _figure("nvls_launch")
     if kernel == "pairs":
         return _figure("pair_launch") * call("min", s.to_a_peer / constants["pair_channel_bytes"], 1)
-    return _figure("channel_launch") * call("min", filled, 1)
+    return _figure("channel_launch") * call("min", call("max", filled - 1 / 2, 0) / (3 / 2), 1)
 
 
 def _proxy(s: Spread, kernel: str, wire: str, filled: Expr) -> Expr:
@@ -78,7 +79,10 @@ def _inside(s: Spread, kernel: str, wire: str, filled: Expr) -> Expr:
         )
         return _figure("pair_efficiency") * share * _PAYLOAD[wire]
     steps = max(s.n - 1, 1) * (2 if s.collective == "all_reduce" else 1)
-    efficiency = _figure(f"{wire}_efficiency") * steps / (steps + _figure("local_copy"))
+    own = _figure("local_sum" if COLLECTIVES[s.collective].reduces else "local_copy")
+    efficiency = _figure(f"{wire}_efficiency") * steps / (steps + own)
+    if COLLECTIVES[s.collective].reduces and s.itemsize == 1:
+        efficiency *= _figure("byte_sum_efficiency")
     if wire == "ll":
         efficiency *= call("min", call("max", filled, 1) / _figure("ll_channels"), 1)
     return efficiency * (_figure("cluster_efficiency") if s.nodes > 1 else 1)

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from costmodel.inputs.dtypes import dtype_itemsize
 from costmodel.inputs.expressions import Expr, name, number
 from costmodel.jobs.collective import Call
 from costmodel.machines import Level, Machine
@@ -23,11 +24,13 @@ class Spread:
     group: Group
     members: Ints
     size: Expr
+    itemsize: int
 
     @classmethod
     def of(cls, call: Call, size: Expr) -> Spread:
         request = max(call.requests, key=lambda request: request.group.size)
-        return cls(call.machine, request.collective, request.group, call.groups[request][0], size)
+        members = call.groups[request][0]
+        return cls(call.machine, request.collective, request.group, members, size, dtype_itemsize(call.dtype))
 
     @property
     def n(self) -> int:

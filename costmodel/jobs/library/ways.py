@@ -12,13 +12,18 @@ from schedules.algorithm import Algorithm
 from schedules.algorithms import built_in
 from schedules.algorithms.multi_ring import count_rings
 
-_RING_COLLECTIVES = ("all_reduce", "reduce_scatter", "all_gather", "broadcast", "reduce")
+RING_COLLECTIVES = ("all_reduce", "reduce_scatter", "all_gather", "broadcast", "reduce")
 SUMMED_IN_SWITCH = ("fp16", "bf16", "fp32", "fp64", "int32", "uint32", "int64", "uint64")
 _SLICES = (
     2  # Simple has two slices of each step of a ring in flight, so one's latency hides behind the other.
 )
 _DEEPEST = 32
 _MESSAGES = 500_000  # A pipeline has no more chunks than keep one rail within about this many messages.
+
+NCCL_NAMES = {
+    "ring": "ring", "multi_ring": "ring", "multi_tree": "tree", "double_binary_tree": "tree",
+    "in_network": "nvls", "nvls_sharp": "nvls", "nvls_tree": "nvls_tree", "sharp": "collnet_chain",
+}  # fmt: skip
 
 
 class Way(NamedTuple):
@@ -33,7 +38,7 @@ class Way(NamedTuple):
 def ways_of(library: Library, s: Spread, dtype: str) -> Iterator[Way]:
     """Some may need a switch that the machine does not have."""
     algorithms = built_in()
-    if s.collective not in _RING_COLLECTIVES:
+    if s.collective not in RING_COLLECTIVES:
         yield from (Way("pairs", wire, algorithms["direct"]) for wire in ("ll", "simple"))
         return
     ring = algorithms["multi_ring" if count_rings(s.group) > 1 else "ring"]

@@ -1,0 +1,124 @@
+"""Fit the figures in costmodel/data/libraries.yaml to all the measured systems at once, and rewrite them.
+
+Run it as `python -m measured.fit_library`.
+"""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from costmodel.calibration.fitter import Fitter, weights_of
+from costmodel.calibration.plan import Parameter, named_plan, prior_of, rounded_text, spread_of
+from costmodel.calibration.rows import usable_rows
+from costmodel.calibration.search import LeastSquares
+from costmodel.calibration.times import LogTimes
+from costmodel.inputs.units import TIME
+from costmodel.jobs.job import Engine
+from costmodel.machines import load_machine
+from costmodel.machines.library import DATA, FIGURES, GPUS, LIBRARY, NETWORK_FIGURES
+from costmodel.model.engine import CompiledEngine
+from costmodel.outputs.files import write_text
+from measured.systems import SHEETS, data_sheet, timings
+from schedules.arrays import Floats
+
+MOST_NODES = 16  # Larger runs are left to test the figures.
+_ROWS_A_SYSTEM = 100  # A system counts as at most this many rows, in one node and across nodes.
+_SCALES = (0.4, 0.15)  # Systems differ, so an error counts in full up to a larger size than in one fit.
+_BETWEEN_GPUS = 0.4  # Of a figure's spread between systems.
+
+# Where the fit starts, in microseconds for a time. From NCCL 2.30.7 (src/graph/tuning.cc), unless assumed.
+_OF_EACH_GPU = {
+    "launch": 6.6, "ll_hop": 0.6, "ll128_hop": 1.9, "simple_hop": 3.4, "nvls_launch": 25,
+    "ll_efficiency": 0.41, "ll128_efficiency": 0.75, "simple_efficiency": 0.82, "nvls_efficiency": 0.65,
+    "pair_efficiency": 0.8, "channel_launch": 1, "ramp": 2,  # Assumed.
+}  # fmt: skip
+_OF_ALL = {
+    "network_hop": 2.7, "proxy": 1, "simple_proxy": 14, "network_efficiency": 0.96, "tree_efficiency": 0.92,
+    # Assumed:
+    "byte_sum_efficiency": 0.95, "local_copy": 0.5, "local_sum": 0.5, "ll_channels": 10, "nvls_ramp": 8,
+    "pair_launch": 5, "pair_local_copy": 0.3, "peer_overhead": 0.5, "cluster_efficiency": 0.9, "tree_ramp": 2,
+    "send_efficiency": 0.7, "pair_network_efficiency": 0.9, "remote_peer_overhead": 3,
+}  # fmt: skip
+
+
+class JointFit:
+    """RCCL has one small file of timings, so it takes Hopper's figures."""
+
+    def __init__(self, tables: dict[str, pd.DataFrame], engine: Engine) -> None:
+        self.keys = [("all", key) for key in _OF_ALL]
+        self.keys += [(gpu, key) for gpu in GPUS["nccl"] for key in _OF_EACH_GPU]
+        self._prior = prior_of([_parameter(*key) for key in self.keys])
+        self._fitters: dict[bool, dict[str, Fitter]] = {False: {}, True: {}}  # By whether a NIC is used.
+        for name, table in tables.items():
+            machine = load_machine(data_sheet(name, min(table["nodes"].max(), MOST_NODES)))
+            plan = named_plan(machine, [f"{LIBRARY}.{key}" for key in FIGURES])
+            across = (table["nodes"] > 1) & (len(machine.levels) > 1)
+            for uses_nics, own in table[~across | (table["nodes"] <= MOST_NODES)].groupby(across):
+                rows = usable_rows(own, machine, None, engine)
+                self._fitters[bool(uses_nics)][name] = Fitter(plan, rows, engine)
+
+    def fit(self, without: str = "", start: Floats | None = None) -> Floats:
+        """The logarithms of the figures, in the order of `keys`. A `start` near them saves time.
+
+        A node's figures come from runs in one node, so that a slow network cannot bend them.
+        """
+        x = self._prior.mean if start is None else start
+        for uses_nics, fitters in self._fitters.items():
+            search = self._search({name: fitter for name, fitter in fitters.items() if name != without})
+            search.moving = np.array([(key in NETWORK_FIGURES) == uses_nics for _, key in self.keys])
+            for scale in _SCALES if start is None else _SCALES[-1:]:
+                x = search.descend(x, 0.0, scale).x
+        return x
+
+    def _search(self, fitters: dict[str, Fitter]) -> LeastSquares:
+        def times(x: Floats) -> LogTimes:
+            logs, slopes = [], []
+            for name, fitter in fitters.items():
+                own = fitter.times(x[self._places(name)])
+                logs.append(own.logs)
+                slopes.append(np.zeros((len(x), *own.logs.shape)))
+                slopes[-1][self._places(name)] = own.slopes
+            return LogTimes(np.concatenate(logs), np.concatenate(slopes, axis=1))
+
+        targets = np.concatenate([fitter.targets for fitter in fitters.values()])
+        weights = [weights_of(fitter.table) for fitter in fitters.values()]
+        shares = np.concatenate([own * min(_ROWS_A_SYSTEM / own.sum(), 1) for own in weights])
+        return LeastSquares(times, targets, shares, self._prior)
+
+    def figures(self, x: Floats, system: str) -> dict[str, float]:
+        """As a study's settings."""
+        return {
+            f"{LIBRARY}.{key}": v for key, v in zip(FIGURES, np.exp(x[self._places(system)]), strict=True)
+        }
+
+    def _places(self, system: str) -> list[int]:
+        gpu = SHEETS.gpu[system] if SHEETS.library[system] == "nccl" else "hopper"
+        return [self.keys.index(("all" if key in _OF_ALL else gpu, key)) for key in FIGURES]
+
+
+def _parameter(owner: str, key: str) -> Parameter:
+    dimension, spread = FIGURES[key].dimension, spread_of(key)
+    start = (_OF_ALL | _OF_EACH_GPU)[key] * (1e-6 if dimension == TIME else 1)
+    own, ties = (spread, {}) if owner == "all" else (_BETWEEN_GPUS * spread, {key: spread})
+    return Parameter(key, dimension, start, own, ties, FIGURES[key].most)
+
+
+def main() -> None:
+    joint = JointFit(timings(), CompiledEngine())
+    lines: dict[str, list[str]] = {}
+    for (owner, key), value in zip(joint.keys, np.exp(joint.fit()), strict=True):
+        text = rounded_text(float(f"{value:.3g}"), FIGURES[key].dimension)
+        lines.setdefault(owner, []).append(f"    {key}: {text}\n")
+    block = "".join(
+        f"  {owner}:{' &hopper' * (owner == 'hopper')}\n{''.join(own)}" for owner, own in lines.items()
+    )
+    block = f"\nfigures:\n{block}  cdna3: *hopper\n"
+    write_text(DATA, re.sub(r"\nfigures:\n(?:  .*\n)+", block, DATA.read_text(encoding="utf-8")))
+    print(block)
+
+
+if __name__ == "__main__":
+    main()

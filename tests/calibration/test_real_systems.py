@@ -1,0 +1,64 @@
+"""Answers that real systems have measured."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import costmodel
+from benchmarks.data_sheets import LARGE
+from costmodel.calibration.rows import price, usable_rows
+from costmodel.model.engine import CompiledEngine
+from measured.systems import HERE, data_sheet
+
+
+def level(name, shape, bandwidth, topology="switch", **more):
+    return {
+        "name": name,
+        "topology": topology,
+        "shape": shape,
+        "bandwidth": bandwidth,
+        "latency": 5e-7,
+        **more,
+    }
+
+
+@pytest.mark.parametrize("system", ["aws_p4de", "aws_p5", "gcp_a3_ultra", "lambda_b200"])
+def test_large_sizes_from_the_data_sheet(system):
+    table = costmodel.read_measurements(HERE / f"{system}.csv").table
+    machine, engine = costmodel.load_machine(data_sheet(system, 2)), CompiledEngine()
+    rows = usable_rows(table[table["bytes"] >= LARGE], machine, None, engine)
+    errors = price(rows.cases(machine, {}, engine), {}) * 1e6 / rows.table["time_us"] - 1
+    assert errors.abs().median() < 0.2
+
+
+@pytest.mark.parametrize("more", [{}, {"library": {"name": "nccl", "gpu": "ampere"}}])
+def test_four_dgx_a100_use_all_their_nics(more):
+    machine = {"levels": [level("gpu", 8, "300 GB/s"), level("net", 4, "200 Gb/s", rails=8)], **more}
+    (busbw,) = costmodel.sweep({"machine": machine, "collective": "all_reduce", "size": "8 GiB"}).busbw_GBps
+    assert (180 if more else 192) <= round(busbw, 6) <= 8 * 25  # NVIDIA/nccl#1576 measures 192.
+
+
+def test_two_nodes_of_h100():
+    study = {"machine": "h100_cluster", "collective": "all_reduce", "dtype": "float", "size": "8 GiB"}
+    row = costmodel.sweep(study | {"ranks": 16}).iloc[0]
+    assert row.time_s == pytest.approx(34e-3, rel=0.1) and row.extrapolated
+
+
+def test_a_full_mesh_is_fitted_on_all_its_links():
+    sizes = 2048 * 4 ** np.arange(12)
+    case = {"collective": "all_reduce", "ranks": 8, "nodes": 1, "dtype": "float"}
+    table = pd.DataFrame({**case, "bytes": sizes, "time_us": 25 + sizes * 1.75 / 320e3})
+    fit = costmodel.calibrate(table, {"levels": [level("gpu", 8, "64 GB/s", "full")]}, held_out=False)
+    assert fit.table.predicted_us.iloc[-1] == pytest.approx(47e3, rel=0.02) and fit.error.median < 0.03
+    assert len(fit.notes) == 1
+
+
+def test_weights_must_fit_on_a_released_preset():
+    tensors = {
+        "w": {"shape": [405000, 1000000]},
+        "x": {"shape": [8192, 405000]},
+        "y": {"shape": [8192, 10**6]},
+    }
+    program = [{"launch": "gemm", "inputs": ["x", "w"], "output": "y"}]
+    row = costmodel.sweep({"machine": "h100_cluster", "tensors": tensors, "program": program}).iloc[0]
+    assert not row.feasible and "do not fit in hbm" in row.reason
