@@ -101,6 +101,8 @@ def explain_row(study: Study, row: int, engine: Engine) -> Explanation:
 def _what(point: Point) -> str:
     design = point.design
     work = design.collective or design.settings.get("collective") or "a program"
+    if "training.model" in design.settings:
+        work = f"a training step of {design.settings['training.model']}"
     if design.collective not in (None, "barrier"):
         work += f" of {format_size(float(point.results['size']))}"
     groups = f"{len(design.groups):,} groups of " * (len(design.groups) > 1)

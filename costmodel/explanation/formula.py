@@ -55,7 +55,13 @@ class TimeFormula:
         def addends(row: Floats) -> list[str]:
             return [names[k] if row[k] == 1 else f"{row[k]:.12g} * {names[k]}" for k in np.flatnonzero(row)]
 
-        return lines.ending(_timed(lines, whole.paths, addends, ""))
+        starts, _, vectors = whole.paths
+        if vectors.shape[1] == len(names):
+            return lines.ending(_timed(lines, whole.paths, addends, ""))
+        for k, rows in enumerate(np.split(vectors, starts[1:-1]), 1):
+            options = [" + ".join(addends(row)) or "0" for row in rows]
+            names.append(lines.add(f"stage_{k}", [lines.largest(f"stage_{k}", options)]))
+        return lines.ending(names[-1:])
 
     def _part(self, lines: _Lines, place: int, prefix: str) -> list[str]:
         sums, part, excess = self._sums, self._whole.parts[place], self._decider.excesses[place]

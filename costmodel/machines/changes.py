@@ -46,7 +46,9 @@ def with_settings(
         if isinstance(result.get(key), Mapping):
             result[key] = _copy(result[key])
             owners |= {str(part).strip().lower(): (result[key], part) for part in result[key]}
-    owners |= {key: (result, key) for key in (HOST, "library") if key in result}
+    if any(setting.startswith("compute.") for setting in settings):
+        result.setdefault("compute", {})
+    owners |= {key: (result, key) for key in (HOST, "library", "compute") if key in result}
 
     changes: dict[str, dict[str, Any]] = {}
     for setting, value in settings.items():

@@ -12,6 +12,7 @@ from costmodel.inputs.expressions import Expr, Scope, call, evaluate_number, nam
 from costmodel.inputs.units import BANDWIDTH
 from costmodel.machines import numbers
 from costmodel.machines.calibration import Measured
+from costmodel.machines.compute import COMPUTE, COMPUTE_NUMBERS
 from costmodel.machines.library import LIBRARY, LIBRARY_NUMBERS, Library
 from costmodel.machines.numbers import Range
 from schedules.network import SWITCH, Network, Topology
@@ -134,6 +135,7 @@ class Machine:
         owners += [(memory, numbers.MEMORY_NUMBERS) for memory in self.memories]
         owners += [(HOST, numbers.HOST_NUMBERS)] if self.host else []
         owners += [(LIBRARY, LIBRARY_NUMBERS)] if self.library else []
+        owners += [(COMPUTE, COMPUTE_NUMBERS)]
         for protocol in self.protocols:
             owners.append((protocol, numbers.PROTOCOL_NUMBERS))
             owners += [(f"{protocol}.{level.name}", numbers.PROTOCOL_LEVEL_NUMBERS) for level in self.levels]

@@ -26,6 +26,7 @@ from costmodel.inputs.yaml_files import load_yaml
 from costmodel.machines import numbers
 from costmodel.machines.calibration import read_measured
 from costmodel.machines.changes import extended, with_settings
+from costmodel.machines.compute import COMPUTE, COMPUTE_NUMBERS
 from costmodel.machines.inventory import inventory
 from costmodel.machines.levels import read_level, read_ratios
 from costmodel.machines.library import LIBRARY, WIRE_LATENCY, WIRES, Library, read_library
@@ -40,7 +41,18 @@ from schedules.steps.schedule import HOST
 MachineSource = Machine | Mapping[str, Any] | str | os.PathLike[str]
 
 _ABOUT = ("format", "extends", "name", "description", "figures", "calibration")
-_KEYS = (*_ABOUT, "levels", "memories", HOST, LIBRARY, "protocols", "home", "slots", *numbers.MACHINE_NUMBERS)
+_KEYS = (
+    *_ABOUT,
+    "levels",
+    "memories",
+    HOST,
+    LIBRARY,
+    COMPUTE,
+    "protocols",
+    "home",
+    "slots",
+    *numbers.MACHINE_NUMBERS,
+)
 _LEVEL_KEYS = ("name", *STRUCTURE_KEYS, *numbers.LEVEL_NUMBERS)
 _TAKEN_NAMES = (HOST, "late", "groups", "launch", "reduce", "compute")
 
@@ -99,6 +111,7 @@ class _Reader:
         self.library: Library | None = fields.optional(LIBRARY, self.read_library)
         memories = fields.optional("memories", lambda v: self.each(v, "memories", self.memory), {})
         host = fields.optional(HOST, self.host)
+        fields.optional(COMPUTE, self.compute)
         protocols = fields.optional("protocols", lambda v: self.each(v, "protocols", self.protocol), {})
         defaults = {
             "reduce_bandwidth": math.inf,
@@ -183,6 +196,11 @@ class _Reader:
         self.read_numbers(fields, HOST + ".", numbers.HOST_NUMBERS, {"latency": 0, "energy": None})
         self.document[HOST] = _plain(fields)
         return Memory(HOST, self.per(fields, HOST, None), True)
+
+    def compute(self, value: object) -> None:
+        fields = Fields(value, COMPUTE, COMPUTE_NUMBERS)
+        self.read_numbers(fields, COMPUTE + ".", COMPUTE_NUMBERS, dict.fromkeys(COMPUTE_NUMBERS))
+        self.document[COMPUTE] = _plain(fields)
 
     def protocol(self, protocol: str, value: object) -> Protocol:
         table = dict(numbers.PROTOCOL_NUMBERS)

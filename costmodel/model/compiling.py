@@ -51,7 +51,7 @@ def compile(
     given = {str(key).lower() for key in document}
     for key in given.intersection(_NOT_FOR_A_MODEL):
         raise InputError(f"compile does not take {key}. Pass arrays to evaluate, or use costmodel.sweep.")
-    if not given & {"size", "n_elem", "program", "chakra"}:
+    if not given & {"size", "n_elem", "program", "chakra", "training", "training.model"}:
         document["size"] = DEFAULT_SIZE
     study = load_study(document)
     model = Model(study, Structures(study).designs[()], cast(CompiledEngine, open_engine(str(engine))))

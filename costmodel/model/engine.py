@@ -26,6 +26,7 @@ from schedules.errors import NotApplicable, TooLarge
 SMALL_STEPS = 30_000  # A candidate with more that differ is compiled only where a bound lets it win.
 _MANY_ROUNDS = 500  # And so is one with this many messages in a row.
 EXACT_STEPS = 8_000_000  # Up to so many, the exact engine writes out every pass of every loop and repeat.
+EXACT_RUNS = 20_000  # The same for the operations of a program that has a formula of its own.
 T = TypeVar("T")
 
 
@@ -78,8 +79,13 @@ class CompiledEngine:
             return Composition.of(self._compiled(job, job.most_steps))
         from costmodel.model.composing.composer import Composer
         from costmodel.model.composing.parts import Parts
+        from costmodel.model.composing.summary import summed
+        from costmodel.programs.summary import Summary
 
-        program = job.outline().program  # type: ignore[attr-defined]
+        outline = job.outline()
+        if isinstance(outline, Summary) and (self.mode != "exact" or outline.n_runs > EXACT_RUNS):
+            return summed(outline, Parts(job, outline.parts, self._compiled))
+        program = outline.program  # type: ignore[attr-defined]
         if self.mode == "exact" and self._short_form(job).n_steps <= EXACT_STEPS:
             return Composition.of(self._compiled(job, math.inf))
         return Composer(program, Parts(job, program, self._compiled)).compose()

@@ -43,7 +43,8 @@ class JobModel:
     def usage(self) -> dict[str, Expr]:
         """In the whole machine: "LEVEL.bytes", "MEMORY.bytes", "reduce.bytes" and "compute.operations"."""
         found: dict[str, list[Expr]] = {}
-        for part, count in zip(self.whole.parts, self.whole.counts, strict=True):
+        counts = np.multiply(self.whole.counts, self.whole.copies or 1).tolist()
+        for part, count in zip(self.whole.parts, counts, strict=True):
             for key, units in part.compiled.usage.items() if count else ():
                 found.setdefault(key, []).extend(
                     count * n * unit_value(self.job, part.unit(u)) for u, n in units.items()
@@ -72,6 +73,12 @@ class JobModel:
         for index, part in points.halves():
             time[index] = self.time(part, None if bar is None else bar[index])
         return time
+
+    def times_of_parts(self, values: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """The seconds of one run of each part, by its title."""
+        tape = self.tape(values)
+        times = tape.tape.play(with_excess(tape, Points(values)), tuple(tape.times))
+        return {part.title: time for part, time in zip(self.whole.parts, times, strict=True)}
 
     def time_below(self, values: Mapping[str, Any], bar: np.ndarray) -> np.ndarray:
         return self.time(Points(values), bar)

@@ -162,15 +162,16 @@ class JobTape:
         )
 
     def _composed(self, times: Sequence[int]) -> int:
-        paths = self._whole.paths
-        return (
-            times[0] if paths is None else self._stages(paths, partial(self._sum, [(t, -1) for t in times]))
-        )
+        paths, columns = self._whole.paths, [(time, -1) for time in times]
+        return times[0] if paths is None else self._stages(paths, partial(self._sum, columns), columns)
 
     def _guarded(self, time: int) -> int:
         return reduce(partial(self.tape.add, player.GUARD), self.lacks.values(), time)
 
-    def _stages(self, kept: Paths, total: Callable[[Floats], int]) -> int:
+    def _stages(
+        self, kept: Paths, total: Callable[[Floats], int], columns: list[tuple[int, int]] | None = None
+    ) -> int:
+        """Each stage is added to the `columns`, for later ones to take multiples of."""
         (starts, base, vectors), tape = kept, self.tape
         sums: dict[bytes, int] = {}
         stages: list[int] = []
@@ -188,6 +189,8 @@ class JobTape:
                     else tape.plus(stages[earlier], own)
                 )
             stages.append(tape.largest(options))
+            if columns is not None:
+                columns.append((stages[-1], -1))
         return stages[-1]
 
     def _sum(self, columns: _Columns, vector: Floats) -> int:

@@ -21,6 +21,7 @@ from costmodel.machines import change_machine
 from costmodel.studies.axes import Choices, Column, Numbers, SweepAxis, check_structures
 from costmodel.studies.settings import expressions_in, is_count, shown
 from costmodel.studies.study import Study
+from costmodel.studies.training import TRAINING
 from schedules.arrays import Ints
 from schedules.errors import InputError, located
 
@@ -163,6 +164,12 @@ def _design(study: Study, entries: list[int], misfits: list[InputError]) -> Desi
         return design
     swept = frozenset(column.name for _, column in study.swept() if isinstance(column, Numbers))
     design = replace(design, settings={**design.settings, SWEPT: swept - study.structural})
+    if TRAINING in study.fields:
+        from costmodel.programs.training.design import training_design
+
+        if "program" in study.fields or "tensors" in study.fields or "chakra" in design.settings:
+            raise InputError("training writes the program, so leave out program, tensors and chakra.")
+        return training_design(design, numbers)
     if "chakra" in design.settings:
         from costmodel.programs.traces.design import trace_design
 

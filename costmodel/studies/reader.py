@@ -23,13 +23,14 @@ from costmodel.studies.own_names import own_names, set_apart
 from costmodel.studies.points import PointTable, check_whole_as_typed, read_points
 from costmodel.studies.settings import Settings, read_variable, takes_list
 from costmodel.studies.study import Formula, Study
+from costmodel.studies.training import TRAINING, spread_out
 from schedules.errors import InputError, located, suggest
 
 StudySource = Study | Mapping[str, Any] | str | os.PathLike[str]
 
 _BLOCKS = (
     "format", "name", "description", "sweep", "points", "samples", "let", "metrics", "constraints", "columns",
-    "plot", "objectives", "uncertain", "tensors", "program",
+    "plot", "objectives", "uncertain", "tensors", "program", TRAINING,
 )  # fmt: skip
 
 
@@ -54,7 +55,7 @@ def load_study(
         raise InputError(f'the study is "{excerpt(source)}". Give a path, a shipped study\'s name or a dict.')
     with located(str(path or "")):
         Fields(document, "the study").optional("format", check_format)
-        document = overridden(document, overrides) if overrides else document
+        document = spread_out(overridden(spread_out(document), overrides) if overrides else document)
         if to_search and "objectives" not in Fields(document, "the study"):
             document = overridden(document, {"objectives": "time_s"})
         return _read(Fields(document, "the study"), path)
@@ -65,7 +66,7 @@ def _read(top: Fields, path: Path | None) -> Study:
     sweep = top.optional("sweep", lambda value: Fields(value, "sweep"), Fields({}, "sweep"))
     beside = path.parent if path else None  # As the user wrote it, for messages.
     points = top.optional("points", lambda value: read_points(value, beside))
-    every_setting = Settings(_machines(top, sweep, points, beside), beside)
+    every_setting = Settings(_machines(top, sweep, points, beside), beside, TRAINING in top)
     settings = every_setting.without(own := own_names(top, sweep, points, every_setting))
     places = {key: top.place(key) for key in top.written}
 

@@ -15,13 +15,17 @@ import numpy as np
 
 from costmodel.inputs.expressions import Expr, balanced, call, name, number
 from costmodel.inputs.fields import Fields
-from costmodel.inputs.units import ENERGY, NUMBER, SIZE, TIME, Dimension
+from costmodel.inputs.units import ENERGY, NUMBER, RATE, SIZE, TIME, Dimension
 from costmodel.machines import Machine
 from costmodel.machines.energy import IDLE_POWER, OPERATIONS, REDUCED, energy_parts, energy_settings, movers
 from schedules.arrays import Ints
 
 PART_PREFIX = "time_s."  # Before the name of each part of a breakdown.
 COMPUTE_TIME = "compute time"  # A design that knows how long its busiest rank computes defines this.
+PARALLELISMS = ("tp", "cp", "ep", "pp", "dp")
+# What a training step's design defines.
+STEP_PARAMETERS, STEP_OPERATIONS, STEP_BYTES = "step parameters", "operations a token", "bytes held"
+_TRAINS = ("training",)
 PERCENTILES = {"time_p5_s": 0.05, "time_p50_s": 0.5, "time_p95_s": 0.95}
 
 
@@ -50,7 +54,7 @@ class Result(NamedTuple):
     kind: Dimension | Literal["text", "flag"] = NUMBER
     shown: bool | Callable[[Subject], bool] = True  # Whether the table has it unasked, for any one design.
     needs: tuple[str, ...] = ()  # The keys without which a study does not have it.
-    formula: Callable[..., Expr] | None = None  # Of a design, and a family's member, in its names.
+    formula: Callable[..., Expr | None] | None = None  # Of a design and a member, if that design has one.
     detail: int = 0  # The `Detail` to ask the engine for.
     each: Callable[[Machine], Iterable[str]] | None = None  # A family: what stands for the title's capitals.
     # "sampled" ones come from the samples of `uncertain`, and "checked" ones after a search has ended.
@@ -105,26 +109,52 @@ def _energy(design: Subject, part: str | None = None) -> Expr:
 
 
 def _computes(design: Subject) -> bool:
-    return COMPUTE_TIME in design.definitions
+    return COMPUTE_TIME in design.definitions or not _is_no_step(design)
 
 
-def _compute(design: Subject) -> Expr:
+def _compute(design: Subject) -> Expr | None:
+    if not _is_no_step(design):
+        return None
     return name(COMPUTE_TIME) if _computes(design) else number(math.nan, TIME)
+
+
+def _exposed(design: Subject) -> Expr:
+    rest = name("time_s") - (_compute(design) or name("compute_s") + name("bubble_s"))
+    return call("max", rest, number(0, TIME))
+
+
+def _tokens_per_s(_: Subject) -> Expr:
+    return name("training.seq") * name("training.global_batch") / name("time_s")
+
+
+def _mfu(design: Subject) -> Expr:
+    return _tokens_per_s(design) * name(STEP_OPERATIONS) / (name("training.gpus") * name("compute_rate"))
+
+
+def _is_no_step(design: Subject) -> bool:
+    return STEP_BYTES not in design.definitions
 
 
 # In the order of the table's columns.
 RESULTS = (
     Result("time_s", "seconds; infinite where the point is infeasible", TIME),
+    Result("algbw_GBps", "size over time", shown=_is_no_step, formula=_algbw),
+    Result("busbw_GBps", "that times nccl-tests' factor", shown=_is_no_step, formula=_busbw),
+    Result("parameters", "the model's count", needs=_TRAINS, formula=lambda _: name(STEP_PARAMETERS)),
+    Result("tokens_per_s", "of the whole job", RATE, needs=_TRAINS, formula=_tokens_per_s),
+    Result("mfu", "the model's operations, as a share of compute_rate", needs=_TRAINS, formula=_mfu),
+    Result("memory_bytes", "on the fullest rank", SIZE, needs=_TRAINS, formula=lambda _: name(STEP_BYTES)),
     Result("compute_s", "how long the busiest rank computes", TIME, _computes, formula=_compute),
+    Result("bubble_s", "how long it would wait if sending took no time", TIME, needs=_TRAINS),
+    Result("exposed_s", "the rest of the time, which communication adds", TIME, _computes, formula=_exposed),
     Result(
-        "exposed_s",
-        "the rest of the time: communication that computing does not hide, and waiting",
+        "exposed_s.KIND",
+        "its part for tp, cp, ep, pp or dp",
         TIME,
-        _computes,
-        formula=lambda d: call("max", name("time_s") - _compute(d), number(0, TIME)),
+        False,
+        _TRAINS,
+        each=lambda _: PARALLELISMS,
     ),
-    Result("algbw_GBps", "size over time", formula=_algbw),
-    Result("busbw_GBps", "that times nccl-tests' factor", formula=_busbw),
     Result(
         "bound_s",
         "a time that no algorithm can beat",
@@ -143,12 +173,17 @@ RESULTS = (
     Result("reason", "why it is infeasible", "text"),
     Result("error_estimate", "the relative error to expect; 0 where the time is exact", detail=1),
     Result("unconstrained_time_s", "the time, also where a constraint fails", TIME, needs=("constraints",)),
-    Result("chosen", "the algorithm that won", "text", lambda d: d.labels.get("algorithm") == "auto"),
+    Result(
+        "chosen",
+        "the algorithm that won",
+        "text",
+        lambda d: d.labels.get("algorithm") == "auto" and _is_no_step(d),
+    ),
     Result(
         "chosen_protocol",
         "its protocol",
         "text",
-        lambda d: d.chooses and bool(d.machine.protocols or d.machine.library),
+        lambda d: d.chooses and _is_no_step(d) and bool(d.machine.protocols or d.machine.library),
     ),
     Result("chosen_chunks", "the pipeline depth at which `auto` found it fastest", shown=False),
     Result(

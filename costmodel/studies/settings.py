@@ -18,6 +18,13 @@ from costmodel.machines import Machine, load_machine
 from costmodel.machines.numbers import A_TIME, Range, read_number
 from costmodel.studies.released_names import released_names
 from costmodel.studies.traffic import read_traffic
+from costmodel.studies.training import (
+    MODEL,
+    TRAINING_COUNTS,
+    TRAINING_NUMBERS,
+    TRAINING_STRUCTURE,
+    read_training_setting,
+)
 from costmodel.studies.work import RECORDED, ROOFLINE, WORK_NUMBERS, read_algorithm, read_collective
 from schedules.errors import InputError
 from schedules.network import topology_name
@@ -48,22 +55,22 @@ STRUCTURAL = {
 }
 _COUNTS = ("chunks", "ranks", "nodes", "slots", "rails", "max_messages")
 _TAKE_LISTS = ("over", "members", "mapping", "traffic", "split", "links", "in_network")
-_TAKE_MAPPINGS = ("machine", "groups", "late", "split", "members", "comm_groups")
+_TAKE_MAPPINGS = (MODEL, "machine", "groups", "late", "split", "members", "comm_groups")
 _NAMES = ("buffer_kind", "dtype", "protocol", "home", "per", "spine")
 
 
 class Settings:
     """The settings of a study's machines. Where `machine` is swept, those that all of them have."""
 
-    def __init__(self, machines: Sequence[Machine], folder: Path | None) -> None:
+    def __init__(self, machines: Sequence[Machine], folder: Path | None, trains: bool = False) -> None:
         self.machines, self.folder = machines, folder
         first = machines[0]
         self.ranges = {key: r for key, r in first.ranges.items() if all(key in m.ranges for m in machines)}
-        self.ranges |= WORK_NUMBERS
+        self.ranges |= WORK_NUMBERS | (TRAINING_NUMBERS if trains else {})
         shared = [
             key for key in first.structural_settings if all(key in m.structural_settings for m in machines)
         ]
-        self.structural = [*STRUCTURAL, *shared]
+        self.structural = [*STRUCTURAL, *shared, *(TRAINING_STRUCTURE if trains else ())]
         self.counts = [
             key
             for key in (*first.counts, *first.definitions)
@@ -110,6 +117,8 @@ class Settings:
             raise InputError(f"{key} is empty. Give it a value, or leave it out.")
         if is_count(key):
             return _count(value, key)
+        if key in TRAINING_STRUCTURE:
+            return read_training_setting(key, value, self.folder)
         if key == "root":
             return (
                 value.strip().lower()
@@ -142,7 +151,7 @@ class Settings:
 
 def is_count(key: str) -> bool:
     """Whether a structural setting is a whole number."""
-    return key.rpartition(".")[2] in _COUNTS or key.startswith("groups.")
+    return key.rpartition(".")[2] in _COUNTS or key.startswith("groups.") or key in TRAINING_COUNTS
 
 
 def takes_list(key: str) -> bool:
@@ -180,7 +189,7 @@ def shown(key: str, value: Any) -> Any:
     """A structural value as a table has it: a whole number, a flag or text."""
     if key.endswith(".shape") and isinstance(value, tuple):
         return "x".join(map(str, value)) if len(value) > 1 or isinstance(value[0], Expr) else value[0]
-    if key in ("machine", "algorithm") and hasattr(value, "name"):
+    if key in ("machine", "algorithm", MODEL) and hasattr(value, "name"):
         return value.name
     return value if isinstance(value, int | str) else "" if value is None else _text(value)
 

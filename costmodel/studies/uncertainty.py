@@ -12,11 +12,13 @@ from costmodel.inputs.fields import Fields, read_choice, read_whole
 from costmodel.inputs.limits import MAX_TABLE_ROWS
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import read_quantity
+from costmodel.machines.compute import COMPUTE, COMPUTE_NUMBERS
 from costmodel.machines.numbers import A_TIME, A_VARIABLE, Range
 from costmodel.studies import Study, load_study
 from costmodel.studies.axes import Bounds
 from costmodel.studies.axis_reader import between, sobol
 from costmodel.studies.settings import STRUCTURAL
+from costmodel.studies.training import TRAINING, TRAINING_NUMBERS
 from costmodel.studies.work import WORK_NUMBERS
 from costmodel.studies.workloads import workload_names
 from schedules.arrays import Floats
@@ -157,7 +159,10 @@ def _range_of(study: Study, key: str) -> Range:
     known |= {
         name: r for m in study.machines for name, r in m.ranges.items() if name in (*own, *m.definitions)
     }
-    known |= {} if "program" in study.fields else WORK_NUMBERS
+    if TRAINING in study.fields:
+        known |= TRAINING_NUMBERS | {f"{COMPUTE}.{name}": r for name, r in COMPUTE_NUMBERS.items()}
+    elif "program" not in study.fields:
+        known |= WORK_NUMBERS
     if key in study.metrics:
         raise InputError(f"{key} is a metric. Make a variable in its formula uncertain instead.")
     if key not in known:

@@ -23,8 +23,11 @@ class Output(NamedTuple):
     place: str = ""
 
 
-def standard_layout(study: Study, designs: Iterable[Design]) -> list[Output]:
-    """The study's `columns`, or else the axes, the results and the metrics."""
+def standard_layout(study: Study, designs: Iterable[Design], breakdown: bool = False) -> list[Output]:
+    """The study's `columns`, or else the axes, the results and the metrics.
+
+    The `breakdown` of a training step adds its exposed time by kind.
+    """
     outputs = [Output(column.title, column.expr, True, column.place) for column in study.columns or ()]
     unseen: dict[str, Callable[[Design], bool]] = {}  # Results that only some designs call for, by title.
     if not outputs:
@@ -35,6 +38,9 @@ def standard_layout(study: Study, designs: Iterable[Design]) -> list[Output]:
         outputs += [Output(result.title, name(key), True) for key, result in results.items()]
         outputs += [Output(m.title, name(key), True, m.place) for key, m in study.metrics.items()]
         unseen = {result.title: result.shown for result in results.values() if callable(result.shown)}
+    taken = {output.title for output in outputs}
+    kinds = [(k, r.title) for k, r in study.results.items() if breakdown and r.member[0] == "exposed_s.KIND"]
+    outputs += [Output(title, name(key)) for key, title in kinds if title not in taken]
     swept = {c.name: c.is_whole for _, c in study.swept() if isinstance(c, Numbers)}
     swept |= {c.name: False for _, c in study.swept() if isinstance(c, Choices) and c.is_label}
     for design in designs:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,9 @@ from costmodel.model.kernels.points import Points
 from costmodel.studies import Study
 from costmodel.studies.study import Formula
 from schedules.errors import InputError, located
+
+if TYPE_CHECKING:
+    from costmodel.sweeps.training import StepSplit
 
 
 class Outcome(NamedTuple):
@@ -65,7 +69,7 @@ def _used(outcome: Outcome, key: str) -> Any:
 
 
 # By the title in `studies.results`. Each is called only when it is asked for, with its family's member.
-FROM_THE_ENGINE: dict[str, Callable[[Outcome, Scope, str], Any]] = {
+FROM_THE_ENGINE: dict[str, Callable[[Outcome, Results, str], Any]] = {
     "time_s": lambda outcome, *_: outcome.priced.time,
     "unconstrained_time_s": lambda outcome, *_: outcome.unconstrained_time,
     BOUND: lambda outcome, *_: outcome.extras.bound(Points(outcome.numbers)),
@@ -80,6 +84,9 @@ FROM_THE_ENGINE: dict[str, Callable[[Outcome, Scope, str], Any]] = {
     "chosen_chunks": _chosen_chunks,
     "extrapolated": _extrapolated,
     "time_s.PART": _part,
+    "compute_s": lambda _, results, __: results.step.without_network(0),
+    "bubble_s": lambda _, results, __: results.step.without_network(1),
+    "exposed_s.KIND": lambda _, results, kind: results.step.exposed(kind),
 }
 
 
@@ -89,6 +96,13 @@ class Results(Scope):
     def __init__(self, pricing: Pricing, values: Mapping[str, Any], outcome: Outcome) -> None:
         super().__init__(pricing.definitions, values)
         self.outcome, self._results = outcome, pricing.study.results
+
+    @cached_property
+    def step(self) -> StepSplit:
+        from costmodel.sweeps.training import StepSplit
+
+        outcome = self.outcome
+        return StepSplit(outcome.choice, outcome.numbers, outcome.priced.time, outcome.winner)
 
     def __getitem__(self, key: str) -> Any:
         if key not in self.values and key not in self.definitions and (result := self._results.get(key)):
@@ -111,7 +125,7 @@ class Pricing:
         self.study, self.choice, design = study, choice, choice.design
         self.definitions = {
             **design.definitions,
-            **{key: r.formula(design) for key, r in study.results.items() if r.formula},
+            **{key: own for key, r in study.results.items() if r.formula and (own := r.formula(design))},
             **{key: metric.expr for key, metric in study.metrics.items()},
         }
         self._extras = Extras(choice)

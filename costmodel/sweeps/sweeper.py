@@ -45,7 +45,7 @@ class Sweeper:
 
     def __init__(self, study: Study, engine: Engine | str | None = None, breakdown: bool = False) -> None:
         self.study, self.breakdown, self.structures = study, breakdown, Structures(study)
-        self.layout = standard_layout(study, self.structures.designs.values())
+        self.layout = standard_layout(study, self.structures.designs.values(), breakdown)
         if breakdown:
             self.layout += energy_layout(study, self.structures.designs.values(), self.layout)
         self._pricings: dict[Key, Pricing] = {}

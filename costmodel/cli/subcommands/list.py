@@ -74,6 +74,10 @@ def _study_settings() -> Rows:
         ["size", "the larger of one rank's input and output, as in nccl-tests; 64 KB is 64,000 bytes"],
         ["n_elem", "the size in elements, in place of size"],
         *map(list, STRUCTURAL.items()),
+        [
+            "training.KEY",
+            "a training step in place of a collective: model, seq, global_batch, tp, pp and so on",
+        ],
     ]
 
 

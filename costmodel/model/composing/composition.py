@@ -65,7 +65,9 @@ Multiple = tuple[int, float]  # A part, by its place, and a factor.
 
 
 class Composition(NamedTuple):
-    """`paths` are multiples of the parts' times. A lone part has none.
+    """`paths` are multiples of the parts' times and, in any further columns, of earlier stages.
+
+    A lone part has none.
 
     `counts` says how often each part runs. Where the paths only approximate the whole, the seconds of error
     to expect are the sum, over `doubts`, of the least of some multiples.
@@ -76,6 +78,7 @@ class Composition(NamedTuple):
     room: SlotRoom | None
     paths: Paths | None = None
     doubts: Sequence[Sequence[Multiple]] = ()
+    copies: Sequence[float] = ()  # Where each part is a sample of the ranks: how many such make the job.
 
     @classmethod
     def of(cls, compiled: Compiled) -> Composition:

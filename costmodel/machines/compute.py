@@ -1,0 +1,38 @@
+"""A machine's `compute` figures: how near a training step's kernels come to the data sheet."""
+
+from __future__ import annotations
+
+from functools import cache
+from pathlib import Path
+
+from costmodel.inputs.expressions import Expr
+from costmodel.inputs.fields import Fields
+from costmodel.inputs.units import NUMBER
+from costmodel.inputs.yaml_files import load_yaml
+from costmodel.machines.numbers import A_SHARE, A_TIME, Range, read_number
+
+COMPUTE = "compute"
+COMPUTE_DATA = Path(__file__).parents[1] / "data" / "compute.yaml"
+_A_PART = Range(NUMBER, 0, 1, "It must be from 0 to 1.")
+COMPUTE_NUMBERS = {
+    "matmul_efficiency": A_SHARE,
+    "attention_efficiency": A_SHARE,
+    "memory_efficiency": A_SHARE,
+    "fp8_efficiency": A_SHARE,
+    "unhidden_traffic": _A_PART,
+    "tp_overlap": _A_PART,
+    "kernel_latency": A_TIME,
+    "kernel_launch": A_TIME,
+    "step_overhead": A_TIME,
+}
+
+
+@cache
+def shipped_compute(gpu: str | None) -> dict[str, Expr]:
+    """The settings `compute.FIGURE` of a generation. Without one, those that all generations start from."""
+    data = load_yaml(COMPUTE_DATA)
+    return {
+        f"{COMPUTE}.{key}": read_number(value, COMPUTE_NUMBERS[key], key, False)
+        for part in ("all", gpu)
+        for key, value in Fields(data.get(part) or {}, COMPUTE, COMPUTE_NUMBERS).mapping.items()
+    }
