@@ -20,14 +20,17 @@ if TYPE_CHECKING:
     from costmodel.outputs.stream_sweep import stream_sweep
     from costmodel.search import NothingFeasible, Problem, optimize
     from costmodel.sweeps.sweep import reduce_sweep, sweep
+    from costmodel.training.calibrating import StepCalibration, calibrate_steps
+    from costmodel.training.pictures import plot_step
+    from costmodel.training.planning import TrainingPlan, plan
     from costmodel.tuning import Tuning, tuner
     from schedules.communicator import Communicator
 
 __all__ = [
     "Calibration", "Communicator", "Explanation", "InputError", "Model", "NothingFeasible", "Problem",
-    "Synthesized", "Tuning", "calibrate", "compile", "explain", "import_machine", "load_machine", "optimize",
-    "plot_sweep", "read_measurements", "reduce_sweep", "report", "stream_sweep", "sweep", "synthesize",
-    "tuner",
+    "StepCalibration", "Synthesized", "TrainingPlan", "Tuning", "calibrate", "calibrate_steps", "compile",
+    "explain", "import_machine", "load_machine", "optimize", "plan", "plot_step", "plot_sweep",
+    "read_measurements", "reduce_sweep", "report", "stream_sweep", "sweep", "synthesize", "tuner",
 ]  # fmt: skip
 
 # Each name is imported when it is first used, so that `costmodel --help` starts at once.
@@ -44,6 +47,9 @@ _HOMES = {
     "costmodel.search": ("NothingFeasible", "Problem", "optimize"),
     "costmodel.outputs.stream_sweep": ("stream_sweep",),
     "costmodel.sweeps.sweep": ("reduce_sweep", "sweep"),
+    "costmodel.training.calibrating": ("StepCalibration", "calibrate_steps"),
+    "costmodel.training.pictures": ("plot_step",),
+    "costmodel.training.planning": ("TrainingPlan", "plan"),
     "costmodel.tuning": ("Tuning", "tuner"),
     "schedules.communicator": ("Communicator",),
 }

@@ -54,6 +54,11 @@ def fitted_document(
     return _plain({key: document[key] for key in keys if key in document})
 
 
+def machine_yaml(machine: Machine) -> str:
+    document = _with_units(machine) | {"format": 1}
+    return to_yaml(_plain({key: document[key] for key in (*_ORDER, *document) if key in document}))
+
+
 def to_yaml(document: Mapping[str, Any]) -> str:
     """A level, a memory, a protocol or an error goes on one line, and the library's figures on one each."""
     root = yaml.SafeDumper(None, sort_keys=False).represent_data(document)

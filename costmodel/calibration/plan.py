@@ -144,7 +144,7 @@ def written_settings(machine: Machine) -> dict[str, object]:
     """The numeric settings that the machine's document gives, as they stand there."""
     document = machine.document
     owners = {level["name"]: level for level in document["levels"]} | {
-        key: document.get(key, {}) for key in ("host", LIBRARY)
+        key: document.get(key, {}) for key in ("host", "compute", LIBRARY)
     }
     owners |= {**document.get("memories", {}), **document.get("protocols", {})}
     found = dict(document) | {f"{o}.{key}": v for o, entry in owners.items() for key, v in entry.items()}

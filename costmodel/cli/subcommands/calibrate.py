@@ -29,11 +29,13 @@ def run(
     held_out: Annotated[bool, typer.Option(help="Also measure the error on rows left out.")] = True,
     seed: Annotated[int, typer.Option(help="For the fit's random starts.")] = 0,
 ) -> None:
-    """Fit a machine to nccl-tests, rccl-tests or OSU output, and say how well it predicts."""
-    from costmodel.calibration import calibrate
+    """Fit a machine to nccl-tests, rccl-tests or OSU output or to training steps, and give its error."""
+    from costmodel.calibration import Calibration, calibrate
     from costmodel.cli.reading_report import reading_report
     from costmodel.measurements import read_measurements
     from costmodel.outputs.figures import check_figure_path, save_figure
+    from costmodel.training.calibrating import StepCalibration, calibrate_steps
+    from costmodel.training.steps import holds_steps
 
     if output:
         check_output(output, (".yaml", ".yml"), "a machine")
@@ -41,19 +43,26 @@ def run(
             raise InputError(f"{output} is also one of the files to read. Give the output another name.")
     if plot:
         check_figure_path(plot)
-    found = read_measurements(files, collective, ranks, nodes)
-    _say(reading_report(found))
     names = [name for given in free for name in given.split(",")] if free else None
-    result = calibrate(
-        found,
-        machine,
-        names,
-        algorithm=algorithm,
-        held_out=held_out,
-        sources=files,
-        name=output.stem if output else None,
-        seed=seed,
-    )
+    title = output.stem if output else None
+    result: Calibration | StepCalibration
+    if any(map(holds_steps, files)):
+        if algorithm or collective or ranks or nodes:
+            raise InputError("--algorithm, --collective, --ranks and --nodes do not go with training steps.")
+        result = calibrate_steps(files, machine, names, held_out=held_out, name=title)
+    else:
+        found = read_measurements(files, collective, ranks, nodes)
+        _say(reading_report(found))
+        result = calibrate(
+            found,
+            machine,
+            names,
+            algorithm=algorithm,
+            held_out=held_out,
+            sources=files,
+            name=title,
+            seed=seed,
+        )
     if output:
         result.save(output)
     else:

@@ -1,0 +1,59 @@
+"""`costmodel plan`: rank every layout of a training job."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from costmodel.cli.options import SET, read_overrides
+from costmodel.outputs.escape import terminal_text
+
+_SHOWN = 15  # Rows, on a terminal.
+
+
+def run(
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL", help="A config.json, or a name such as llama3-70b.")
+    ],
+    machine: Annotated[str, typer.Option("--machine", "-m", help="A preset or a file. It grows to --gpus.")],
+    gpus: Annotated[int, typer.Option(min=1, help="The GPUs of the job.")],
+    seq: Annotated[int, typer.Option(min=1, help="Tokens in a sequence.")],
+    global_batch: Annotated[int, typer.Option(min=1, help="Sequences in a step.")],
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="A .csv or .parquet file.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="Draw the best layout's timeline and memory.")] = None,
+    assignments: SET = None,
+    top: Annotated[int | None, typer.Option(min=1, help=f"Keep so many. A terminal shows {_SHOWN}.")] = None,
+    form: Annotated[
+        Literal["table", "csv"] | None,
+        typer.Option("--format", help="By default a table only on a terminal."),
+    ] = None,
+) -> None:
+    """Rank every layout of a training job, and say what limits the best. Exits with 1 if none fits."""
+    from costmodel.outputs.tables import check_table_path, print_table, write_table
+    from costmodel.studies import load_study
+    from costmodel.training.planning import plan
+
+    if output:
+        check_table_path(output)
+    if plot:
+        from costmodel.outputs.figures import check_figure_path, save_figure
+
+        check_figure_path(plot)
+    found = plan(model, machine, gpus, seq, global_batch, read_overrides(assignments))
+    table = found.table[:top]
+    if len(table) and output:
+        write_table(table, output)
+    elif len(table) and (form == "table" or (form is None and sys.stdout.isatty())):
+        narrow = table[: top or _SHOWN].drop(columns=["parameters", *table.filter(like="exposed_s.")])
+        print_table(narrow, load_study(found.study()), "table")
+    elif len(table):
+        print_table(table, form="csv")
+    sys.stdout.flush()
+    print("\n".join(map(terminal_text, found.verdict.split("\n"))), file=sys.stderr)
+    if not len(table):
+        raise typer.Exit(1)
+    if plot:
+        save_figure(found.plot(), plot)

@@ -1,0 +1,77 @@
+"""A plan, against the study of each of its layouts."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import costmodel
+from costmodel.outputs.figures import save_figure
+from costmodel.programs.training.layout import JobLayout
+from costmodel.studies.architecture_reader import read_model
+from costmodel.training.layouts import every_layout
+from schedules.errors import InputError
+from tests.training.jobs import EXPERTS, MODEL, row
+
+JOB = ["--machine", "dgx_h100", "--gpus", "8", "--seq", "1024", "--global-batch", "8"]
+
+
+@pytest.mark.parametrize(
+    ("model", "settings"), [(MODEL, {}), (EXPERTS, {"training.skew": 1.3, "node.bandwidth": 1e10})]
+)
+def test_each_row_is_what_its_study_gives(model, settings):
+    found = costmodel.plan(model, "dgx_h100", 16, 2048, 8, settings | {"training.tp": [1, 8]})
+    assert found.table.time_s.is_monotonic_increasing and set(found.table.tp) == {1, 8}
+    for k in np.linspace(0, len(found.table) - 1, 4).astype(int):
+        alone, own = row(found.study(k), breakdown=True), found.table.iloc[k]["time_s":]
+        assert alone[own.index].tolist() == pytest.approx(own.tolist(), rel=1e-8, abs=1e-12)
+
+
+def test_the_search_has_every_layout_that_keeps_the_rules():
+    model, keys = read_model(EXPERTS), ("tp", "pp", "dp", "cp", "ep", "micro_batch", "interleave")
+    found = every_layout(JobLayout(model, "bf16", 2048, 4), 4, {"zero": [1], "recompute": [0]})
+    tried = (dict(zip(keys, own, strict=True)) for own in itertools.product((1, 2, 4), repeat=len(keys)))
+    layouts = [JobLayout(model, "bf16", 2048, 4, **own) for own in tried if own["cp"] < 4]
+    expected = [
+        tuple(getattr(own, key) for key in keys) for own in layouts if own.gpus == 4 and not own.fault
+    ]
+    assert sorted(zip(*(getattr(found, key).tolist() for key in keys), strict=True)) == sorted(expected)
+
+
+def test_the_command_writes_the_table_and_says_what_limits_the_best(cli, tmp_path):
+    done = cli("plan", "gpt2", *JOB, "-o", "plan.csv", "--set", "training.zero=1")
+    table = pd.read_csv(tmp_path / "plan.csv")
+    assert done.returncode == 0 and "It is limited by" in done.stderr
+    assert (table.tp * table.pp * table.dp * table.cp == 8).all() and table.parameters[0] == 124_439_808
+
+
+def test_where_nothing_fits_it_says_by_how_much():
+    found = costmodel.plan("llama3-405b", "dgx_h100", 8, 1024, 8)
+    assert found.table.empty and "more than the 80 GiB" in found.verdict
+    with pytest.raises(InputError, match="has no row 0"):
+        found.study()
+
+
+@pytest.mark.parametrize(
+    ("gpus", "settings", "message"),
+    [
+        (97, {}, "no layout of gpt2 makes 97 GPUs"),
+        (64, {"node.shape": 2}, "takes 64 ranks, and dgx_h100 has 16"),
+        (8, {"node.bandwidth": [1e9, 2e9]}, "a plan takes one value of node.bandwidth"),
+        (8, {"training.tp": [0, 1]}, "training.tp is 0"),
+    ],
+)
+def test_a_plan_that_cannot_be_made_says_why(gpus, settings, message):
+    with pytest.raises(InputError, match=message):
+        costmodel.plan("gpt2", "dgx_h100", gpus, 1024, 8, settings)
+
+
+def test_the_picture_shows_the_rows_time_and_memory(tmp_path):
+    found = costmodel.plan(MODEL, "dgx_h100", 4, 1024, 8, {"training.pp": 4, "training.interleave": 1})
+    passes, bars = (figure := found.plot()).axes
+    assert passes.dataLim.x1 == pytest.approx(found.table.time_s[0], rel=0.01)
+    assert max(bar.get_x() + bar.get_width() for bar in bars.patches) == pytest.approx(
+        found.table.memory_bytes[0] / 2**30
+    )
+    save_figure(figure, tmp_path / "step.svg")

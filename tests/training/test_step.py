@@ -1,0 +1,165 @@
+"""A study's training step, against arithmetic and against the event engine."""
+
+import math
+
+import numpy as np
+import pytest
+
+import costmodel
+from costmodel.programs.training.layout import JobLayout
+from costmodel.programs.training.step import TrainingStep
+from costmodel.studies.architecture_reader import read_model
+from costmodel.training.timeline import timeline
+from schedules.errors import InputError
+from tests.training.jobs import EXPERTS, MACHINE, MODEL, job, row
+from validation import simulate
+
+FIGURES = {
+    **{f"compute.{key}_efficiency": 0.7 for key in ("matmul", "attention", "memory", "fp8")},
+    **{f"compute.{key}": 0 for key in ("kernel_latency", "kernel_launch", "step_overhead")},
+    **{"compute.unhidden_traffic": 0, "compute.tp_overlap": 0, "training.skew": 1},
+    **{"rate": 1e14, "bandwidth": 2e12},
+}
+SPLIT = {"sequence_parallel": True}
+
+
+def step_of(model=MODEL, global_batch=8, **keys):
+    return TrainingStep(JobLayout(read_model(model), "bf16", 2048, global_batch, **keys), FIGURES)
+
+
+@pytest.mark.parametrize(
+    ("keys", "bound"),
+    [
+        ({"tp": 2, "recompute": "full", "flash": False, "global_batch": 1}, 1e-9),
+        ({"pp": 4, "global_batch": 6, "model": MODEL | {"layers": 4}}, 0.005),
+        ({"pp": 2, "dp": 2, "interleave": 2, "zero": 1, "global_batch": 4}, 0.02),
+        ({"pp": 3, "dp": 2, "global_batch": 6, "model": MODEL | {"layers": 4}}, 0.02),
+        ({"zero": 3, "cp": 2, "recompute": "selective", "dtype": "fp8", "global_batch": 1}, 0.05),
+        ({"model": EXPERTS, "dp": 2, "ep": 2, "tp": 2, "zero": 2, "skew": 1.5, **SPLIT}, 0.05),
+    ],
+)
+def test_the_event_engine_agrees_on_the_flat_program(keys, bound):
+    study = job({"columns": ["time_s"]}, **{"model": MODEL | {"layers": 2}, "global_batch": 2} | keys)
+    assert row(study).time_s == pytest.approx(simulate(study).time_s[0], rel=bound)
+
+
+@pytest.mark.parametrize(
+    ("pp", "interleave", "batches"), [(1, 1, 3), (4, 1, 1), (4, 1, 9), (4, 2, 8), (2, 4, 2)]
+)
+def test_the_bubble_of_equal_stages_is_the_textbooks(pp, interleave, batches):
+    step = step_of(global_batch=batches, pp=pp, interleave=interleave)
+    step.kernels = {"forward layer": 1.0, "backward layer": 2.0, "step overhead": 0.0}
+    compute, bubble = step.without_network()
+    assert compute == batches * 3 * 8 / pp
+    assert bubble / compute == pytest.approx((pp - 1) / (interleave * batches))
+
+
+def test_the_formula_is_near_a_walk_of_every_pass():
+    random, errors = np.random.default_rng(0), []
+    for _ in range(100):
+        pp, interleave = int(random.choice([2, 3, 4, 8])), int(random.choice([1, 1, 2, 4]))
+        batches = int(pp * random.integers(1, 5) if interleave > 1 else random.integers(1, 30))
+        layers = int(random.integers(max(pp * interleave - 2, 1), 4 * pp * interleave))
+        model = MODEL | {"layers": layers, "vocab": int(random.choice([4096, 32768]))}
+        step = step_of(model, batches, pp=pp, interleave=interleave)
+        layer = step.kernels["forward layer"]
+        sending = {
+            "pp send": layer * random.uniform(0, 0.5),
+            "dp all_reduce layer": layer * random.uniform(0, 6),
+        }
+        errors.append(step.time(sending) / max(own.end for own in timeline(step, sending)) - 1)
+    assert np.median(np.abs(errors)) < 1e-9 and np.quantile(np.abs(errors), 0.9) < 0.02
+    assert np.abs(errors).max() < 0.06
+
+
+def test_the_bytes_are_those_of_the_papers():
+    step = step_of(tp=2, pp=2, dp=2, micro_batch=2)
+    sent = {
+        title: n * step.exchanges[title].size for title, n in step.counts().items() if title in step.exchanges
+    }
+    activations, batches = 2 * 2 * 2048 * 2048, 2
+    # Four sums for each of a stage's four layers, and one for the embedding or the loss.
+    assert sent["tp all_reduce"] == batches * (4 * 4 + 1) * activations
+    assert sent["pp send"] == batches * activations / 2
+    layer = (2048 * (16 + 2 * 4 + 16) * 128 + 3 * 2048 * 4096) / 2 + 2 * 2048
+    assert sent["dp all_reduce layer"] == 4 * 4 * layer  # In fp32.
+
+
+@pytest.mark.parametrize(("zero", "each"), [(0, 18), (1, 6 + 12 / 4), (2, 2 + 16 / 4)])
+def test_zero_shards_the_state(zero, each):
+    found = row(job(dp=4, zero=zero, seq=1))
+    assert found.memory_bytes == pytest.approx(each * found.parameters, rel=1e-3)
+
+
+def test_layers_that_do_not_divide_spare_the_two_ends():
+    layout = JobLayout(read_model("llama3-405b"), "bf16", 8192, 16, pp=16, interleave=8)
+    assert layout.stage_layers(np.arange(16)).tolist() == [7, *[8] * 14, 7]
+    assert layout.chunk_layers(np.arange(128)).tolist() == [0, *[1] * 126, 0]
+
+
+def test_the_parts_add_up_and_each_kind_answers_to_its_own_links():
+    study = job({"sweep": {"node.bandwidth": [5e9, 50e9]}}, tp=4, pp=2, dp=2, zero=1)
+    table = costmodel.sweep(study, breakdown=True)
+    assert np.allclose(table.compute_s + table.bubble_s + table.exposed_s, table.time_s)
+    assert np.allclose(table.filter(like="exposed_s.").sum(axis=1), table.exposed_s)
+    assert np.allclose(table.filter(like="time_s.").sum(axis=1), table.time_s)
+    assert np.allclose(table.tokens_per_s, 8 * 2048 / table.time_s)
+    slow, fast = table.iloc[0], table.iloc[1]
+    assert slow["exposed_s.tp"] == fast["exposed_s.tp"] > 0 == slow["exposed_s.cp"]
+    assert slow["exposed_s.dp"] > 2 * fast["exposed_s.dp"] and slow["exposed_s.pp"] > fast["exposed_s.pp"]
+
+
+def test_a_layout_that_cannot_run_keeps_its_row():
+    sweep = {"training.tp": [1, 3], "training.micro_batch": [1, 5, 64]}
+    table = costmodel.sweep(job({"sweep": sweep}, global_batch=64))
+    assert table.feasible.tolist() == [True] + [False] * 5
+    assert table.reason[1] == "dp 1 x micro_batch 5 does not divide global_batch 64"
+    assert table.reason[2] == "the tensors do not fit in hbm" and table.memory_bytes[2] > 16 * 2**30
+    assert table.reason[3] == "tp 3 does not divide the 16 heads" and math.isnan(table.compute_s[3])
+
+
+def test_skew_and_a_machines_own_figures_are_numbers_with_gradients():
+    study = job(model=EXPERTS, dp=4, ep=4)
+    model = costmodel.compile(
+        MACHINE | {"compute": {"matmul_efficiency": 0.5}}, training=study["training"], chunks=1
+    )
+    point = {"training.skew": 1.5, "compute.matmul_efficiency": 0.5, "gpu.bandwidth": 2e11}
+    assert model.evaluate({"training.skew": 1.5}) == pytest.approx(row(study | point).time_s)
+    for key, slope in model.gradient(point).items():
+        rise = model.evaluate(point | {key: point[key] * 1.0001}) - model.evaluate(point)
+        assert rise != 0 and slope == pytest.approx(rise / (point[key] * 1e-4), rel=0.01)
+
+
+def test_explain_report_optimize_and_uncertain_take_a_step():
+    study = job({"sweep": {"training.pp": [1, 2]}}, gpus=4, zero=1)
+    table, explained = costmodel.sweep(study), costmodel.explain(study, row=1)
+    assert explained.breakdown.time_s.sum() == pytest.approx(table.time_s[1])
+    assert "a training step" in str(explained) and "tokens_per_s" in costmodel.report(study)
+    assert costmodel.optimize(study).time_s[0] == table.time_s.min()
+    doubted = costmodel.sweep(study | {"uncertain": {"compute.matmul_efficiency": "10%", "samples": 32}})
+    assert (doubted.time_p5_s < table.time_s).all() and (table.time_s < doubted.time_p95_s).all()
+
+
+def test_a_preset_grows_unless_the_study_gives_its_size():
+    study = job({"machine": "dgx_h100"}, pp=8, dp=8, tp=8, global_batch=8, zero=1)
+    assert row(study).feasible
+    assert row(study | {"node.shape": 2}).reason == "the job takes 512 ranks, and dgx_h100 has 16"
+
+
+@pytest.mark.parametrize(
+    ("study", "message"),
+    [
+        (job(tpp=2), '"tpp" is not a key of training'),
+        (job(zero=4), "training.zero is 4. Write a whole number from 0 to 3"),
+        (job(recompute="some"), "training.recompute is"),
+        (job(skew=0.5), "training.skew is 0.5"),
+        (job({"collective": "all_reduce"}), "collective does not go with training"),
+        (job({"training.tp": 2}, tp=2), "set twice"),
+        (job({"machine": {**MACHINE, "compute_rate": None}}), "training needs compute_rate"),
+        (job({"machine": {**MACHINE, "memories": None}}), "training needs a memory"),
+        ({"machine": MACHINE, "training": {"model": "gpt2"}}, 'training needs "seq"'),
+    ],
+)
+def test_bad_input_is_named(study, message):
+    with pytest.raises(InputError, match=message):
+        costmodel.sweep(study)
