@@ -13,6 +13,8 @@ MODULES = (
     "programs",
     "traces",
     "networks",
+    "planning",
+    "training_accuracy",
     "streaming",
     "refusals",
     "accuracy",

@@ -1,0 +1,53 @@
+"""The speed of a plan for Llama 405B on 16,384 GPUs, and of sweeping the hardware under one layout."""
+
+from __future__ import annotations
+
+import sys
+import tempfile
+import time
+
+import numpy as np
+
+import costmodel
+from benchmarks.timing import Row, run_process
+from costmodel.model.engine import CompiledEngine
+
+JOB = "llama3-405b", "dgx_h100", 16384, 8192, 2048
+CALCULON = 280  # Layouts a second on one core.
+
+
+def measure() -> list[Row]:
+    costmodel.plan("gpt2", "dgx_h100", 64, 1024, 64)  # So that the kernels' JIT is not timed.
+    options = zip(("--machine", "--gpus", "--seq", "--global-batch"), map(str, JOB[1:]), strict=True)
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "costmodel", "plan", JOB[0], "-o", f"{folder}/plan.csv"]
+        process = run_process([*command, *(word for option in options for word in option)])
+
+    engine, start = CompiledEngine(), time.perf_counter()
+    found = costmodel.plan(*JOB, engine=engine)
+    cold, start = time.perf_counter() - start, time.perf_counter()
+    costmodel.plan(*JOB, engine=engine)
+    warm = time.perf_counter() - start
+
+    axes = {"node.bandwidth": np.linspace(10e9, 200e9, 100), "gpu.bandwidth": np.linspace(2e11, 2e12, 100)}
+    axes["compute_rate"] = np.linspace(5e14, 3e15, 100)
+    start = time.perf_counter()
+    points = len(costmodel.sweep(found.study() | {"sweep": axes}))
+    swept = time.perf_counter() - start
+
+    def rate(seconds: float) -> tuple[str, str, bool]:
+        times = found.n_layouts / seconds / CALCULON
+        return (
+            f"{found.n_layouts / seconds:,.0f} a second, {times:.0f} times Calculon's",
+            "100 times",
+            times >= 100,
+        )
+
+    what = f"plan of {found.n_layouts:,} layouts, of which {len(found.table):,} fit"
+    return [
+        (f"{what}: the whole command", f"{process.seconds:.1f} s", "10 s", process.seconds <= 10),
+        ("its peak memory", f"{process.peak_mib:.0f} MiB", "1 GiB", process.peak_mib <= 1024),
+        ("layouts, with compiling the collectives", *rate(cold)),
+        ("layouts, with an engine that has compiled them", *rate(warm)),
+        (f"{points:,} hardware points of the best layout", f"{swept:.1f} s", "5 s", swept <= 5),
+    ]
