@@ -7,6 +7,8 @@ import sys
 
 MODULES = (
     "main_job",
+    "first_answer",
+    "hard_studies",
     "vectors",
     "scale",
     "growth",

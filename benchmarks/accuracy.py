@@ -4,62 +4,108 @@ from __future__ import annotations
 
 import argparse
 import json
-from collections import defaultdict
+import multiprocessing
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-import costmodel
-from validation import contended_cases, simulate
+from benchmarks.timing import Row
+from costmodel.jobs.job import Detail
+from costmodel.model.engine import CompiledEngine
+from costmodel.model.kernels.threads import using_threads
+from validation import EventEngine, contended_cases
+from validation.points import design_of
 
-CASES = 600
-MEDIAN, P95, P95_EACH = 0.005, 0.05, 0.08
-
-
-def errors(cases: list[dict]) -> np.ndarray:
-    """The model's time over the event engine's, less one, for each study."""
-    return np.array([costmodel.sweep(c)["time_s"].item() / simulate(c)["time_s"].item() - 1 for c in cases])
-
-
-def measure(n: int = CASES, seed: int = 0) -> list[tuple[str, str, str, bool]]:
-    cases = contended_cases(n, seed)
-    return summarize(cases, errors(cases))
+CASES = {(4, 32): 340, (64, 128): 102, (129, 256): 68, (257, 512): 51, (513, 1024): 34}
+P95, WORST, COVERED, TYPICAL_ESTIMATE, SAME = 0.02, 0.1, 0.9, 0.02, 1e-6
 
 
-def summarize(cases: list[dict], signed: np.ndarray) -> list[tuple[str, str, str, bool]]:
-    def row(what: str, found: float, target: float) -> tuple[str, str, str, bool]:
-        return f"shared links: {what}", f"{found:.2%}", f"at most {target:.1%}", bool(found <= target)
+class Case(NamedTuple):
+    """Each engine's time over the event engine's, less one."""
 
-    sizes, by_algorithm = np.abs(signed), defaultdict(list)
-    for case, size in zip(cases, sizes, strict=True):
-        by_algorithm[case["algorithm"]].append(size)
-    worst = int(np.argmax(sizes))
-    which = f"case {worst}, {cases[worst]['algorithm']} {cases[worst]['collective']}"
-    return [
-        row(f"median error of {len(cases)} cases", np.median(sizes), MEDIAN),
-        row("95th percentile", np.percentile(sizes, 95), P95),
-        ("shared links: worst", f"{signed[worst]:+.2%} ({which})", "none", True),
-        *(
-            row(f"95th percentile, {name}", np.percentile(found, 95), P95_EACH)
-            for name, found in by_algorithm.items()
-        ),
-    ]
+    study: dict
+    model: float
+    estimate: float
+    rough: float
+    exact: float
+    speedup: float  # Of the exact engine, for one point on one thread.
+
+
+def compare(study: dict) -> Case:
+    job = design_of(study).jobs[0]
+    event, model, rough, exact = (
+        EventEngine(job),
+        *(CompiledEngine(m)(job) for m in ("model", "rough", "exact")),
+    )
+    start = time.process_time()
+    truth, simulating = float(event.price({}, Detail.TIME).time), time.process_time() - start
+    with using_threads(1):
+        priced = [engine.price({}, Detail.BOTTLENECK) for engine in (model, rough, exact)]
+        start, sizes = time.process_time(), np.full(4 if simulating > 1 else 64, float(study["size"]))
+        exact.price({"size": sizes}, Detail.TIME)
+    errors, each = [float(own.time) / truth - 1 for own in priced], (time.process_time() - start) / len(sizes)
+    return Case(study, errors[0], float(priced[0].error_estimate), errors[1], errors[2], simulating / each)
+
+
+def run(seed: int = 0, share: float = 1) -> dict[tuple[int, int], list[Case]]:
+    with multiprocessing.Pool() as pool:
+        drawn = pool.starmap(
+            contended_cases, [(max(1, round(share * n)), seed, ranks) for ranks, n in CASES.items()], 1
+        )
+        return {ranks: pool.map(compare, studies, 1) for ranks, studies in zip(CASES, drawn, strict=True)}
+
+
+def measure() -> list[Row]:
+    return list(summary(run()))
+
+
+def summary(found: dict[tuple[int, int], list[Case]]) -> Iterator[Row]:
+    large = [case for (least, _), cases in found.items() if least >= 64 for case in cases]
+    for ranks, cases in (*found.items(), ((64, 1024), large)):
+        median, p95, worst = np.percentile([abs(case.model) for case in cases], [50, 95, 100])
+        measured = f"median {median:.2%}, 95th percentile {p95:.2%}, worst {worst:.2%}"
+        target = f"{P95:.0%} and {WORST:.0%}" if cases is large else "none"
+        is_met = cases is not large or (p95 <= P95 and worst <= WORST)
+        yield "{} cases on {} to {:,} ranks".format(len(cases), *ranks), measured, target, is_met
+
+    every = [case for cases in found.values() for case in cases]
+    model, estimate, rough, exact, speedup = np.abs([case[1:] for case in every]).T
+    covered, typical = np.mean(model <= estimate + 1e-9), np.median(estimate)
+    yield "errors within error_estimate", f"{covered:.1%}", f"at least {COVERED:.0%}", covered >= COVERED
+    yield "its median", f"{typical:.2%}", f"under {TYPICAL_ESTIMATE:.0%}", typical < TYPICAL_ESTIMATE
+    yield (
+        "the rough engine",
+        "95th percentile {:.1%}, worst {:.1%}".format(*np.percentile(rough, [95, 100])),
+        "none",
+        True,
+    )
+    differing = exact[exact > SAME]
+    measured = (
+        f"{len(every) - len(differing)} of {len(every)} within {SAME:g}; the worst is {exact.max():.2g} off"
+    )
+    yield "the exact engine", measured, "all but erratic ones", len(differing) <= 0.05 * len(every)
+    least, median = np.percentile(speedup, [5, 50])
+    measured = f"{median:,.0f} times faster at the median, {least:,.0f} at the 5th percentile"
+    yield "its speed against the event engine", measured, "at least 100", median >= 100
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=int, default=CASES)
+    parser.add_argument("--share", type=float, default=1, help="of the usual number of cases")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument(
         "--worst", type=int, default=0, help="also print the studies of this many worst cases"
     )
     options = parser.parse_args()
-    cases = contended_cases(options.cases, options.seed)
-    signed = errors(cases)
-    rows = summarize(cases, signed)
+    found = run(options.seed, options.share)
+    rows = list(summary(found))
     for what, measured, target, met in rows:
-        print(f"{what:52} {measured:>8}  target: {target}{'' if met else '  MISSED'}")
-    for index in np.argsort(-np.abs(signed))[: options.worst]:
-        print(f"case {index}: {signed[index]:+.2%} {json.dumps(cases[index])}")
+        print(f"{what}: {measured}  target: {target}{'' if met else '  MISSED'}")
+    every = [case for cases in found.values() for case in cases]
+    for case in sorted(every, key=lambda case: -abs(case.model))[: options.worst]:
+        print(f"{case.model:+.2%}, exact {case.exact:+.1e}: {json.dumps(case.study)}")
     raise SystemExit(not all(met for *_, met in rows))
 
 

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 import sys
 import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
 import costmodel
 from benchmarks.timing import Row, medians, run_process
 from costmodel.jobs.job import Detail
+from costmodel.model.kernels import excerpt
+from costmodel.model.kernels.threads import using_threads
 from validation.engine import EventEngine
 from validation.points import design_of
 
@@ -43,45 +49,84 @@ def measure() -> list[Row]:
     return _evaluate() + _whole_process()
 
 
+def _grid(columns: int) -> dict[str, np.ndarray]:
+    return {
+        "size": np.geomspace(256, 2**21, columns),
+        "sip.bandwidth": np.linspace(32e9, 512e9, POINTS // columns)[:, None],
+    }
+
+
+def _on_one_thread(function: Callable[[], object]) -> Callable[[], object]:
+    return using_threads(1)(function)
+
+
+def _by_the_player(function: Callable[[], object]) -> Callable[[], object]:
+    return patch.object(excerpt, "FUSED_AFTER", math.inf)(function)
+
+
+def _grids(model: costmodel.Model) -> Iterator[Row]:
+    for columns, least in ((10_000, 0.75), (100, 0.75), (10, 0.5)):
+        grid = _grid(columns)
+        turned = {
+            "size": np.geomspace(256, 2**21, POINTS // columns)[:, None],
+            "sip.bandwidth": np.linspace(32e9, 512e9, columns),
+        }
+        both = [partial(model.evaluate, own) for own in (grid, turned)]
+        fill, *times = medians(lambda: np.full(POINTS, 1.0), *map(_on_one_thread, both), *both)
+        one, every = fill / max(times[:2]), fill / max(times[2:])
+        measured = f"{one:.2f} of np.full's rate on one thread, {every:.2f} on all cores"
+        yield (
+            f"1e7 points in rows of {columns:,}, the slower way round",
+            measured,
+            f"at least {least}",
+            one >= least,
+        )
+
+
+def _fusing(model: costmodel.Model) -> Iterator[Row]:
+    ring = {"levels": [{"name": "sip", "topology": "full", "shape": 8, "bandwidth": 5e10, "latency": 1e-6}]}
+    auto, grid = costmodel.compile(ring, collective="all_reduce", chunks=1), _grid(100)
+    for what, function in (
+        ("auto", partial(auto.evaluate, grid)),
+        ("a gradient", partial(model.gradient, grid)),
+    ):
+        fused, played = medians(_on_one_thread(function), _on_one_thread(_by_the_player(function)), repeats=5)
+        yield (
+            f"{what}, fused against played",
+            f"{played / fused:.1f} times as fast",
+            "more than 1",
+            fused < played,
+        )
+
+
 def _evaluate() -> list[Row]:
     model = costmodel.compile("sip6", **LRAB)
     large = costmodel.compile("sip6", {"sip.shape": "16x16"}, **LRAB)
-    grid = {
-        "size": np.geomspace(256, 2**21, 1000)[None, :],
-        "sip.bandwidth": np.linspace(32e9, 512e9, 10_000)[:, None],
-    }
-    turned = {name: values.T.copy() for name, values in grid.items()}
     point, few, fixed = scattered(POINTS), scattered(64), model.defaults
     np.testing.assert_allclose(model.evaluate(point), in_numpy(point, fixed), rtol=1e-12)
     oracle = EventEngine(design_of({"machine": "sip6", "size": 1, **LRAB}).jobs[0])
-
-    fill, *on_grid = medians(
-        lambda: np.full(POINTS, 1.0), lambda: model.evaluate(grid), lambda: model.evaluate(turned)
-    )
-    ours, on_large, numpy, simulated = medians(
+    ours, on_large, on_all, numpy, simulated = medians(
+        _on_one_thread(lambda: model.evaluate(point)),
+        _on_one_thread(lambda: large.evaluate(point)),
         lambda: model.evaluate(point),
-        lambda: large.evaluate(point),
         lambda: in_numpy(point, fixed),
         lambda: oracle.price(few, Detail.TIME),
         repeats=7,
     )
     (call,) = medians(lambda: model.evaluate(few), repeats=2000)
-    grid_ratio, speedup = fill / max(on_grid), simulated / 64 / (ours / POINTS)
+    speedup = simulated / 64 / (ours / POINTS)
     return [
-        (
-            "a grid of 1e7 points, the slower way round",
-            f"{grid_ratio:.2f} of np.full's rate ({POINTS / max(on_grid):.2g} points/s)",
-            "at least 1/3",
-            grid_ratio >= 1 / 3,
-        ),
+        *_grids(model),
         (
             "1e7 scattered points, five settings",
-            f"{numpy / ours:.1f} times as fast as NumPy ({POINTS / ours:.2g} points/s)",
-            "at least 1.5",
-            numpy / ours >= 1.5,
+            f"{numpy / ours:.1f} times as fast as NumPy on one thread ({POINTS / ours:.2g} points/s), "
+            f"{numpy / on_all:.1f} on all cores",
+            "at least 2",
+            numpy / ours >= 2,
         ),
+        *_fusing(model),
         (
-            "a scattered point against the event engine",
+            "a scattered point against the event engine, on one thread",
             f"{speedup:,.0f} times faster ({simulated / 64 * 1e3:.1f} ms a simulation)",
             "at least 1,000,000",
             speedup >= 1e6,

@@ -27,36 +27,43 @@ def cluster(topology: str, shape: str | int) -> dict:
     return {"levels": levels, "reduce_bandwidth": "1500 GB/s", "launch_latency": "5 us"}
 
 
+def _with_a_slow_link(machine: dict) -> dict:
+    machine["levels"][-1]["links"] = [{"from": 5, "to": "switch", "bandwidth": "10 GB/s"}]
+    return machine
+
+
 def measure() -> list[Row]:
-    _compiled(cluster("torus", "4x4x4"), "hierarchical")  # Warms the JIT cache.
-    rows = []
-    for what, machine, algorithm, most in (
-        ("a flat ring of 1,024 ranks, 8 a node", cluster("switch", 128), "ring", 3),
-        ("hierarchical on 16,384 ranks", cluster("torus", "16x16x8"), "hierarchical", 5),
-        ("hierarchical on 131,072 ranks", cluster("torus", "32x32x16"), "hierarchical", 30),
+    ring, direct = {"algorithm": "ring"}, {"algorithm": "direct", "collective": "all_to_all"}
+    rows: list[Row] = []
+    for what, machine, settings, most in (
+        ("a flat ring on 32,768 ranks", cluster("switch", 4096), ring, 1),
+        ("the same on a fat tree", cluster("fat_tree", "32x128"), ring, 1),
+        ("hierarchical on 1,048,576 ranks", cluster("torus", "64x64x32"), {"algorithm": "hierarchical"}, 2),
+        ("direct all-to-all on 4,096 ranks", cluster("switch", 512), direct, 3),
+        ("the same on a fat tree", cluster("fat_tree", "32x16"), direct, 3),
+        ("a ring on 4,096 ranks with a slow link", _with_a_slow_link(cluster("switch", 512)), ring, 5),
+        ("the same with a late rank", cluster("switch", 512), ring | {"late": {"43": "5 ms"}}, 5),
     ):
-        process = run_process([sys.executable, "-m", "benchmarks.scale", json.dumps([machine, algorithm])])
-        seconds, ratio = json.loads(process.output)
-        met = seconds <= most and process.peak_mib <= 4096
+        process = run_process([sys.executable, "-m", "benchmarks.scale", json.dumps([machine, settings])])
+        seconds = float(process.output)
+        met = seconds <= most and process.peak_mib <= 1024
         rows.append(
-            (f"compiling {what}", f"{seconds:.2f} s, {process.peak_mib:,.0f} MiB", f"{most} s, 4 GiB", met)
+            (f"compiling {what}", f"{seconds:.2f} s, {process.peak_mib:,.0f} MiB", f"{most} s, 1 GiB", met)
         )
-        if algorithm == "hierarchical":
-            rows.append(
-                (
-                    "a point of it against a 4x4x4 torus",
-                    f"{ratio:.2f} times the cost",
-                    "at most 3",
-                    ratio <= 3,
-                )
-            )
-    return [*rows, _many_structures(), _against_simgrid()]
+    _warm()
+    return [*rows, _a_large_point(), _changing_structures(), _many_structures(), _against_simgrid()]
 
 
-def _compiled(machine: dict, algorithm: str) -> costmodel.Model:
-    model = costmodel.compile(machine, collective="all_reduce", algorithm=algorithm)
+def _compiled(machine: dict | str, settings: dict) -> costmodel.Model:
+    model = costmodel.compile(machine, {"collective": "all_reduce", **settings})
     model.evaluate()
     return model
+
+
+def _warm() -> None:
+    """Load the kernels."""
+    for algorithm in ("ring", "pairwise"):
+        _compiled(cluster("ring", 9), {"algorithm": algorithm})
 
 
 def _points(*bandwidths: str) -> dict[str, np.ndarray]:
@@ -64,14 +71,24 @@ def _points(*bandwidths: str) -> dict[str, np.ndarray]:
     return {"size": uniform(1e3, 1e9, POINTS), **{name: uniform(25e9, 900e9, POINTS) for name in bandwidths}}
 
 
-def _compile_and_price(machine: dict, algorithm: str) -> tuple[float, float]:
-    small = _compiled(cluster("torus", "4x4x4"), "hierarchical")
-    start = time.perf_counter()
-    model = _compiled(machine, algorithm)
-    seconds = time.perf_counter() - start
+def _a_large_point() -> Row:
+    large, small = (
+        _compiled(cluster("torus", s), {"algorithm": "hierarchical"}) for s in ("32x32x16", "4x4x4")
+    )
     points = _points("gpu.bandwidth", "node.bandwidth")
-    large_cost, small_cost = medians(lambda: model.evaluate(points), lambda: small.evaluate(points))
-    return seconds, large_cost / small_cost
+    large_cost, small_cost = medians(lambda: large.evaluate(points), lambda: small.evaluate(points))
+    ratio = large_cost / small_cost
+    return "a point on 131,072 ranks against 512", f"{ratio:.2f} times the cost", "at most 3", ratio <= 3
+
+
+def _changing_structures() -> Row:
+    """Every evaluation is of a structure that has not been seen."""
+    sweep = {"cube.shape": ["4x4", "8x2", "2x8", "16x1"], "sip.shape": ["3x2", "2x3", "6x1"]}
+    sweep |= {"cube.rails": [1, 2, 4, 8], "buffer_kind": ["tcm", "sram"]}  # type: ignore[dict-item]
+    study = {"machine": "sip6", "collective": "all_reduce", "algorithm": "hierarchical", "size": "1 MiB"}
+    start = time.perf_counter()
+    rate = len(costmodel.sweep(study | {"sweep": sweep})) / (time.perf_counter() - start)
+    return "new structures of sip6's 768 ranks", f"{rate:.0f} a second", "at least 30", rate >= 30
 
 
 def _many_structures() -> Row:
@@ -120,7 +137,7 @@ def _against_simgrid() -> Row:
                 {"name": "net", "topology": "ring", "shape": n, "bandwidth": bandwidth, "latency": latency}
             ]
         },
-        "ring",
+        {"algorithm": "ring"},
     )
     np.testing.assert_allclose(model.evaluate({"size": size}), runs[0]["time_s"], rtol=1e-5)
     points = _points("net.bandwidth")
@@ -138,4 +155,7 @@ def _against_simgrid() -> Row:
 
 
 if __name__ == "__main__":
-    print(json.dumps(_compile_and_price(*json.loads(sys.argv[1]))))
+    _warm()
+    start = time.perf_counter()
+    _compiled(*json.loads(sys.argv[1]))
+    print(time.perf_counter() - start)

@@ -73,7 +73,7 @@ class TimeFormula:
             return addends
         counted = lines.add(f"{prefix}longest_path", addends)
         names = [lines.add(f"{prefix}floor_{k}", sums.addends(row)) for k, row in enumerate(floors, 1)]
-        if not compiled.correction:
+        if not compiled.is_corrected:
             return [lines.largest(f"{prefix}floors", [counted, *names])]
         if (
             excess is not None

@@ -94,7 +94,7 @@ def affordable_points(sweeper: Sweeper) -> float:
             p.compiled.n_steps
             for m in cast(list[JobModel], own)
             for p in m.whole.parts
-            if p.compiled.correction
+            if p.compiled.is_corrected
         )
         for own in models
     ]

@@ -8,8 +8,9 @@ from costmodel.model.compiler.correction import Contention
 from costmodel.model.job_tape import JobTape
 from costmodel.model.kernels.points import Points
 from schedules.arrays import Floats
-from schedules.errors import InputError, TooLarge
+from schedules.errors import TooLarge
 
+_STEP = 1e-6
 _EXACT_WORK = 20_000_000_000  # For one point: about a minute.
 
 
@@ -22,10 +23,8 @@ def with_excess(tape: JobTape, points: Points, bar: np.ndarray | None = None, sl
         own = np.zeros(played[1:].shape) if slopes else None
         if correction := shared.sharing.correction:
             found = correction.excess(played[1:], played[0], bars, own)
-        elif slopes:
-            raise InputError("the exact engine has no gradient. Use the model's.")
         else:
-            found = _solved(shared.sharing, played[1:], played[0])
+            found = _solved(shared.sharing, played[1:], played[0], own)
         values[shared.excess], values[shared.error] = found.reshape(2, *points.shape)
         values |= {
             shared.slope(k): row.reshape(points.shape) for k, row in enumerate(() if own is None else own)
@@ -33,12 +32,23 @@ def with_excess(tape: JobTape, points: Points, bar: np.ndarray | None = None, sl
     return Points(values) if tape.shared else points
 
 
-def _solved(sharing: Contention, places: Floats, base: Floats) -> Floats:
-    assert sharing.fluid is not None
-    graph, found, feasible = sharing.fluid.graph, np.zeros((2, len(base))), base < np.inf
-    widths = np.cumsum([graph.classes.vectors.shape[1], len(graph.units)])
-    features, sizes, per_byte = np.hsplit(places.T[feasible], widths)
-    found[0, feasible] = sharing.fluid.solve(features, sizes, per_byte, _EXACT_WORK)[0] - base[feasible]
-    if np.isnan(found).any():
-        raise TooLarge("the exact engine would take minutes for one point here, which is past its limit.")
+def _solved(sharing: Contention, places: Floats, base: Floats, slopes: Floats | None) -> Floats:
+    """The time is linear between its kinks, so a small step gives a slope. The last place is the base."""
+    fluid, found, feasible = sharing.fluid, np.zeros((2, len(base))), base < np.inf
+    assert fluid is not None
+    table = places[:-1].T[feasible]
+    widths = np.cumsum([fluid.graph.classes.vectors.shape[1], len(fluid.graph.units)])
+
+    def times(rows: Floats) -> Floats:
+        features, sizes, per_byte = np.hsplit(rows, widths)
+        if np.isnan(time := fluid.solve(features, sizes, per_byte, _EXACT_WORK)[0]).any():
+            raise TooLarge("the exact engine would take minutes for one point here, which is past its limit.")
+        return time
+
+    found[0, feasible] = (time := times(table)) - base[feasible]
+    if slopes is not None:
+        scales = [own.clip(min=own.max(axis=1, keepdims=True) / 1000) for own in np.hsplit(table, widths)]
+        steps, slopes[-1] = _STEP * np.hstack(scales).clip(min=1e-30), -1
+        for k, unit in enumerate(np.eye(table.shape[1])):
+            slopes[k, feasible] = (times(table + steps * unit) - time) / steps[:, k]
     return found

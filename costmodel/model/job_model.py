@@ -32,8 +32,7 @@ class JobModel:
 
     @property
     def is_corrected(self) -> bool:
-        """Whether a time takes more than a formula."""
-        return any(part.compiled.correction or part.compiled.sharing.is_solved for part in self.whole.parts)
+        return any(part.compiled.is_corrected for part in self.whole.parts)
 
     @property
     def uncorrected(self) -> bool:

@@ -28,7 +28,7 @@ class Shared(NamedTuple):
     """A part whose time is `base` plus an input named `excess`, with an input `error` of seconds in doubt.
 
     `places` are what those are found from: a correction's weights and sizes, or the fluid solver's features,
-    units and terms.
+    units and terms, and the base.
     """
 
     sharing: Contention
@@ -132,7 +132,7 @@ class JobTape:
         time = self._stages(paths or compiled.paths, total)
         time = tape.add(player.MAX, time, floor) if compiled.contended else time
         self._floors.append(floor)
-        if places := self._places(part, columns):
+        if places := self._places(part, columns, time):
             shared = Shared(
                 compiled.sharing, self._guarded(time), places, f"excess {place}", f"error {place}"
             )
@@ -146,7 +146,7 @@ class JobTape:
             self.titles.setdefault(part.title, []).append(time := tape.term(time))
         return time
 
-    def _places(self, part: Component, columns: _Columns) -> tuple[int, ...]:
+    def _places(self, part: Component, columns: _Columns, base: int) -> tuple[int, ...]:
         tape, job, (fluid, correction, _, is_solved) = self.tape, self._job, part.compiled.sharing
         if correction:
             sizes = [
@@ -159,6 +159,7 @@ class JobTape:
             *(self._sum(columns, row) for row in np.eye(len(columns))),
             *(tape.write(unit_value(job, part.unit(unit))) for unit in fluid.graph.units),
             *(tape.write(term_value(job, part.term(term))) for term in fluid.graph.terms),
+            base,
         )
 
     def _composed(self, times: Sequence[int]) -> int:

@@ -135,3 +135,12 @@ def test_symmetric_sharing_needs_no_correction():
     study = {"machine": machine, "collective": "all_to_all", "algorithm": "direct", "size": 1}
     found = compiled(study)
     assert (found.contended, found.correction, found.sharing.doubt) == (True, None, 0)
+
+
+def test_the_exact_engine_has_the_gradient_of_its_own_times():
+    model = costmodel.compile("sip6", **TREES, engine="exact")
+    point = {"size": 3.3e5, "cube.bandwidth": 1.1e11, "cube.latency": 7.3e-8}
+    for name, slope in model.gradient(point).items():
+        if name != "size":  # Its pieces are rounded.
+            rise = model.evaluate(point | {name: point[name] * 1.00001}) - model.evaluate(point)
+            assert slope == pytest.approx(rise / (point[name] * 0.00001), rel=1e-3)

@@ -120,7 +120,7 @@ def test_no_drawn_program_beats_its_bound(study):
 def test_the_engines_agree_on_drawn_programs(study):
     error, contended = errors(study)
     assert (error[~contended] < 1e-9).all()
-    assert (error[contended] < 0.25).all()
+    assert (error[contended] < 0.1).all()
 
 
 @pytest.mark.parametrize("hidden, tokens", [(2048, 512), (8192, 16384)])

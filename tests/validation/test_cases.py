@@ -27,15 +27,15 @@ def test_cases_are_contended_and_varied(cases):
     assert {"memories", "slots"} <= {key for case in cases for key in case["machine"]}
 
 
-def test_the_estimate_is_close_on_a_small_sample(cases):
-    errors = np.abs(accuracy.errors(cases))
-    assert np.median(errors) <= accuracy.MEDIAN
-    assert (errors > accuracy.P95).sum() <= math.ceil(0.05 * len(cases))
+def test_the_estimate_is_close_on_a_small_sample_and_says_how_close(cases):
+    model, estimate, _, exact, _ = np.abs([accuracy.compare(case)[1:] for case in cases]).T
+    assert np.median(model) <= 0.005 and model.max() <= accuracy.WORST
+    assert (model > accuracy.P95).sum() <= math.ceil(0.05 * len(cases))
+    assert (model > estimate + 1e-9).sum() <= math.ceil(0.1 * len(cases))
+    assert (exact > accuracy.SAME).sum() <= 1
 
 
-def test_the_benchmark_fails_an_algorithm_that_the_whole_hides():
-    cases = [{"algorithm": name, "collective": "gather"} for name in ["good"] * 98 + ["bad"] * 2]
-    rows = accuracy.summarize(cases, np.array([0.001] * 98 + [-0.2] * 2))
-    assert [(what, measured) for what, measured, _, met in rows if not met] == [
-        ("shared links: 95th percentile, bad", "20.00%")
-    ]
+def test_the_benchmark_fails_one_large_case_that_is_far_off():
+    cases = [accuracy.Case({}, error, 0.005, 0.1, 0.0, 1000) for error in [0.001] * 99 + [-0.2]]
+    missed = [what for what, *_, met in accuracy.summary({(64, 128): cases}) if not met]
+    assert missed == ["100 cases on 64 to 1,024 ranks"]

@@ -55,6 +55,11 @@ class Compiled:
         return np.zeros((0, len(self.features))) if self.bounds is None else self.bounds
 
     @property
+    def is_corrected(self) -> bool:
+        """Whether a time takes more than a formula."""
+        return self.sharing.correction is not None or self.sharing.is_solved
+
+    @property
     def correction(self) -> Correction | None:
         return self.sharing.correction
 

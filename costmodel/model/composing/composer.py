@@ -33,6 +33,7 @@ from schedules.errors import TooLarge
 
 JOINT_STEPS = 200_000  # That are compiled together, unless that is little more than the operations alone.
 _LITTLE_REPETITION = 3
+_JOINT_RUNS = 1000  # The same limit, on the runs written out.
 _PASSES = (
     8,
     2,
@@ -228,6 +229,8 @@ class Composer:
         """Some runs compiled together, or None if they are too large."""
         try:
             most = most or (math.inf if Sequenced(source).repetition <= _LITTLE_REPETITION else JOINT_STEPS)
+            if most < math.inf and sum(source.counts(source.runs).values()) > _JOINT_RUNS:
+                return None
             return self._once(
                 self._parts.joint(source, most), frozenset().union(*map(source.cells, source.runs))
             )

@@ -17,6 +17,8 @@ _ROUGH = 0.25  # The error to expect of bytes that are only counted round by rou
 UNKNOWN = 0.5  # The same, in a schedule that is too large for the solver.
 MOST_WORK = 400_000_000  # For one probe: about a second.
 MOST_DIRECTIONS = 48
+# A lattice of more than so many directions is worse than solving each point, if that takes only so much work.
+_SOLVED_AT_ONCE = ((14, 2500), (36, 50_000), (MOST_DIRECTIONS, 2_000_000))
 _UNSEEN = 0.001  # The error to expect where no trial found any.
 _BETWEEN_CORNERS = 0.004  # What a correction may miss although two lattices agree.
 _SHORTENED = 0.005  # What leaving out passes of a loop adds to that.
@@ -46,12 +48,14 @@ def find_sharing(probe: Probe | None, is_in_turn: bool, mode: Mode) -> Contentio
         return Contention()
     if mode == "exact" and not probe.is_shortened:
         return Contention(fluid, is_solved=True)
-    if probe.n_directions > MOST_DIRECTIONS:
-        return Contention(fluid, None, UNKNOWN)
     excess, work = probe.excess(places[:2], MOST_WORK)
     if np.isnan(excess).any():
         return Contention(fluid, None, UNKNOWN)
-    fluid.work = int(work.mean())
+    fluid.work, n = int(work.mean()), probe.n_directions
+    if not probe.is_shortened and any(n > most and fluid.work <= quick for most, quick in _SOLVED_AT_ONCE):
+        return Contention(fluid, is_solved=True)
+    if n > MOST_DIRECTIONS:
+        return Contention(fluid, None, UNKNOWN)
     if (
         not excess.any()
         and fluid.work * _TRIALS < _TRIAL_WORK
