@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from functools import reduce
 from operator import mul
 
-from costmodel.bounds.links import Kind
+from costmodel.bounds.links import LinkClass
 from costmodel.inputs.expressions import Expr, call, name, number
 from costmodel.jobs.job import Transport
 from costmodel.machines import Machine
@@ -32,7 +32,7 @@ class BestFigures:
             options.append(name(f"{owner.name}.latency"))
         return self._with_least_added(call("min", *options), f"{owner.name}.latency")
 
-    def rate(self, kind: Kind) -> Expr:
+    def rate(self, kind: LinkClass) -> Expr:
         """Bytes a second for each unit of width."""
         keys = ("efficiency", f"{self.machine.levels[kind.level].name}.efficiency")
         factors = [reduce(mul, (own.get(key, 1) for key in keys), number(1)) for own in self._protocols]

@@ -38,7 +38,7 @@ def is_searched(call: Call, links: UsableLinks) -> bool:
     )
 
 
-class Graph:
+class LinkGraph:
     """The usable links. Each is as wide both ways, so what holds for entering a set holds for leaving it."""
 
     def __init__(self, call: Call, links: UsableLinks) -> None:

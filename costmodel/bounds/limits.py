@@ -11,7 +11,7 @@ import numpy as np
 
 from costmodel.bounds.cuts import Cut, binding, narrowest
 from costmodel.bounds.divisions import cuts_of, divisions
-from costmodel.bounds.graph import Graph, is_searched
+from costmodel.bounds.graph import LinkGraph, is_searched
 from costmodel.bounds.links import UsableLinks
 from costmodel.bounds.needs import pairs_of
 from costmodel.inputs.expressions import Scope, evaluate_number
@@ -78,8 +78,8 @@ class Limits:
         return found
 
     @cached_property
-    def _graph(self) -> Graph | None:
-        return Graph(self.call, self.links) if is_searched(self.call, self.links) else None
+    def _graph(self) -> LinkGraph | None:
+        return LinkGraph(self.call, self.links) if is_searched(self.call, self.links) else None
 
     @cached_property
     def _sparse_cuts(self) -> list[Cut]:

@@ -13,7 +13,7 @@ from costmodel.machines import Machine
 from schedules.arrays import Floats, Ints
 
 
-class Kind(NamedTuple):
+class LinkClass(NamedTuple):
     """A link carries its width times this. Those whose bandwidth is a plain number have it as their width."""
 
     level: int
@@ -43,7 +43,7 @@ class UsableLinks:
         self.copies = [
             np.bincount(reached // (f.inner * f.topology.size), minlength=f.outer) > 0 for f in fabrics
         ]
-        kinds: dict[Kind, int] = {}
+        kinds: dict[LinkClass, int] = {}
         self._tables = {k: self._table(k, kinds) for k in self.levels}
         self.kinds = list(kinds)
 
@@ -76,13 +76,13 @@ class UsableLinks:
         outer = [self.network.fabrics[k] for k in self.levels if k > level]
         return not any(f.joins_rails or (self.detours and f.planes < f.inner) for f in outer)
 
-    def _table(self, level: int, kinds: dict[Kind, int]) -> tuple[Ints, Floats]:
+    def _table(self, level: int, kinds: dict[LinkClass, int]) -> tuple[Ints, Floats]:
         """A kind and a factor for each named link, and then for each tier, counted from the end."""
         machine, owner = self.machine, self.machine.levels[level]
         rates = [machine.link_bandwidth(level, entry) for entry in range(len(owner.links))]
         rates += [machine.link_bandwidth(level, -1, tier) for tier in range(owner.topology.n_tiers, -1, -1)]
         places = [
-            kinds.setdefault(Kind(level, number(1) if rate.op == "number" else rate), len(kinds))
+            kinds.setdefault(LinkClass(level, number(1) if rate.op == "number" else rate), len(kinds))
             for rate in rates
         ]
         return np.array(places), np.array([rate.value if rate.op == "number" else 1.0 for rate in rates])

@@ -23,7 +23,7 @@ _MOST_LINKS = 4
 _MOST_ROWS = 8
 
 
-class Table(NamedTuple):
+class SectionTable(NamedTuple):
     """`align` has "<" or ">" for each column."""
 
     titles: Sequence[str]
@@ -33,7 +33,7 @@ class Table(NamedTuple):
 
 class Section(NamedTuple):
     title: str
-    tables: Sequence[Table] = ()
+    tables: Sequence[SectionTable] = ()
     code: str = ""
     notes: Sequence[str] = ()
 
@@ -94,7 +94,7 @@ def _wrapped(text: str, first: str, later: str = "") -> list[str]:
     return textwrap.wrap(text, _WIDTH, break_long_words=False, break_on_hyphens=False, **indents)  # type: ignore[arg-type]
 
 
-def _table_lines(table: Table) -> list[str]:
+def _table_lines(table: SectionTable) -> list[str]:
     right = [k for k, side in enumerate(table.align) if side == ">"]
     return aligned([table.titles, *table.rows], right, "  ").splitlines()
 
@@ -115,7 +115,7 @@ def _time(found: Explanation) -> Iterator[Section]:
     titles = ["latency", "bandwidth", "time", "share"]
     parts, phases = found.parts.set_index("part"), found.phases.set_index("phase")
     rows = [*(row(*item) for item in parts.iterrows()), row("total", parts.sum())]
-    yield Section("Time by level and memory", [Table(["part", *titles], "<>>>>", rows)])
+    yield Section("Time by level and memory", [SectionTable(["part", *titles], "<>>>>", rows)])
 
     by_size = found.breakdown.sort_values("time_s", ascending=False, kind="stable")
     shown = phases.index.isin(phases.time_s.abs().nlargest(_MOST_PHASES).index)
@@ -125,7 +125,7 @@ def _time(found: Explanation) -> Iterator[Section]:
     ]
     if not shown.all():
         rows.append([*row(counted(int((~shown).sum()), "other phase"), phases[~shown].sum()), ""])
-    yield Section("Time by phase", [Table(["phase", *titles, "parts, largest first"], "<>>>><", rows)])
+    yield Section("Time by phase", [SectionTable(["phase", *titles, "parts, largest first"], "<>>>><", rows)])
 
 
 def _links(found: Explanation) -> Iterator[Section]:
@@ -141,8 +141,8 @@ def _links(found: Explanation) -> Iterator[Section]:
     equals = int((links.busy_s >= links.busy_s[0] * (1 - 1e-9)).sum()) - 1
     note = f"The busiest is {links.link[0]}" + (f", tied with {counted(equals, 'other')}." if equals else ".")
     tables = [
-        Table(("level", "one-way links used", "bytes", "mean utilisation", "peak"), "<>>>>", levels),
-        Table(("busiest links", "bytes", "bandwidth", "busy", "utilisation"), "<>>>>", busiest),
+        SectionTable(("level", "one-way links used", "bytes", "mean utilisation", "peak"), "<>>>>", levels),
+        SectionTable(("busiest links", "bytes", "bandwidth", "busy", "utilisation"), "<>>>>", busiest),
     ]
     yield Section("Links", tables, notes=[note])
 
@@ -156,7 +156,7 @@ def _bounds(found: Explanation) -> Section:
         )
         if bound is not None
     ]
-    return Section("Lower bounds", [Table(("for", "bound", "time / bound", "set by"), "<>><", rows)])
+    return Section("Lower bounds", [SectionTable(("for", "bound", "time / bound", "set by"), "<>><", rows)])
 
 
 def _gains(found: Explanation) -> Section:
@@ -174,7 +174,7 @@ def _gains(found: Explanation) -> Section:
         for setting, change, time, saved, winner in matters.itertuples(index=False)
     ]
     width = 3 + any(row[3] for row in rows)
-    table = Table(
+    table = SectionTable(
         ("change", "time", "saved", "new winner")[:width], "<>><"[:width], [r[:width] for r in rows]
     )
     idle = gains.setting.drop(matters.index)
@@ -191,7 +191,7 @@ def _algorithms(found: Explanation) -> Section:
     rest = table.algorithm[_MOST_ROWS:]
     notes = [f"Then: {shortened(rest)}."] if len(rest) else []
     return Section(
-        "Algorithms", [Table(("algorithm", "time", "against best", ""), "<>><", rows)], notes=notes
+        "Algorithms", [SectionTable(("algorithm", "time", "against best", ""), "<>><", rows)], notes=notes
     )
 
 

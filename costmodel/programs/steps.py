@@ -74,7 +74,7 @@ class StepReader:
         if kind != "reshard":
             return self._collective(kind, fields, ranks)
         whole = self._reshard(fields)
-        if not np.array_equal(*(np.isin(end, ranks) for end in whole.pairs)):
+        if not np.array_equal(np.isin(whole.pairs[0], ranks), np.isin(whole.pairs[1], ranks)):
             raise InputError(
                 f'{whole.title} needs ranks that "at" leaves out. Use send between sets of ranks.'
             )

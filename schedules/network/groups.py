@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -91,7 +91,7 @@ def by_shape(network: Network, groups: Sequence[Ints]) -> dict[Group, Ints]:
     found: dict[Group, Ints] = {}
     for size in dict.fromkeys(map(len, groups)):
         rows = np.array([group for group in groups if len(group) == size])
-        signs = [np.zeros((len(rows), 1), np.int32)]
+        signs: list[Any] = [np.zeros((len(rows), 1), np.int32)]
         if len(rows) > 1:
             signs.append(sum(np.diff(rows // int(covered)) != 0 for covered in np.cumprod(network.axes)))
             for fabric in network.fabrics:

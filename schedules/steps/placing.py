@@ -56,7 +56,7 @@ class Placement:
 
     def count(self, extent: Extent = FLAT) -> int:
         return sum(
-            (steps.count(own) + 4 * len(own.ranks)) * np.count_nonzero(kept) // len(own.ranks)
+            (steps.count(own) + 4 * len(own.ranks)) * int(np.count_nonzero(kept)) // len(own.ranks)
             for steps, _, kept, own in self._parts(extent)
             if own.ranks is not None
         )

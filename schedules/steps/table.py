@@ -95,7 +95,10 @@ class StepTable:
         return int(found[0]) if len(found) == 1 else found[places]
 
     def phase(self, name: str) -> int:
-        if len(self._phases) >= np.iinfo(STEP_COLUMNS["phase"]).max and name not in self._phases:
+        if (
+            len(self._phases) >= np.iinfo(np.dtype(STEP_COLUMNS["phase"]).name).max
+            and name not in self._phases
+        ):
             raise TooLarge(f"the schedule has more than {len(self._phases):,} named phases, the limit.")
         return _place_of(name, self._phases)
 
@@ -178,7 +181,7 @@ class StepTable:
         moved = np.empty(waits.shape, np.int64)
         for batch, chosen, places in self._by_batch(waits.ravel()):
             moved.flat[chosen] = batch.first_row + batch.images(move)[places]
-        return np.array_equal(*(pairs[np.lexsort(pairs.T)] for pairs in (waits, moved)))
+        return np.array_equal(waits[np.lexsort(waits.T)], moved[np.lexsort(moved.T)])
 
     def count(self, extent: Extent = FLAT) -> int:
         share = 1 if extent.ranks is None else len(extent.ranks) / self.n_ranks
@@ -207,7 +210,7 @@ class StepTable:
                 first, end = end + (times - 2) * (end - first), first + times * (end - first)
             skips += [(first, end, skipped)] if skipped and end > first else []
         waits = self.waits if total == self.n_steps else self._rows_written(self.waits, written)
-        pairs = [waits]
+        pairs: list[np.ndarray] = [waits]
         for one, other in self._in_step:
             (first, places), awaited = written[one.first_row], written[other.first_row][0]
             pairs.append(np.arange(len(one.rank if places is None else places))[:, None] + [first, awaited])

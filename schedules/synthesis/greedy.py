@@ -20,7 +20,7 @@ from schedules.flows import Flags
 _DRAWS = 3  # A channel takes the rarest of this many chunks.
 
 
-class Timing(NamedTuple):
+class ChunkTiming(NamedTuple):
     """A chunk takes a channel for `hold` seconds and arrives `delay` later. None starts after it `closes`.
 
     Before that it takes its sender for `handling`, one chunk at a time: a reduction, with time running back.
@@ -40,7 +40,7 @@ class Trees(NamedTuple):
     time: float
 
 
-def grow_trees(src: Ints, dst: Ints, timing: Timing, roots: Ints, narrow: Sequence[Flags]) -> Trees:
+def grow_trees(src: Ints, dst: Ints, timing: ChunkTiming, roots: Ints, narrow: Sequence[Flags]) -> Trees:
     """Bring each chunk from its root to every rank."""
     n, width, handling = int(dst.max()) + 1, len(roots), timing.handling
     order = np.argsort(timing.hold + timing.delay, kind="stable")  # At a tie, the quicker chooses first.

@@ -11,7 +11,7 @@ from schedules.arrays import Floats, Ints
 from schedules.flows import Flags, tighter_cuts
 from schedules.site import Speeds
 from schedules.synthesis.channels import Channels
-from schedules.synthesis.greedy import Timing, Trees, grow_trees
+from schedules.synthesis.greedy import ChunkTiming, Trees, grow_trees
 
 SIZE = 2**30  # The bytes that the trees are made for, which weighs latencies against bandwidths.
 LEAN_MESSAGES = 150_000  # In one pass over the trees. Twice as many are allowed while the time is `_POOR`.
@@ -52,7 +52,7 @@ class Packer:
         hold, delay = size / channels.rate, channels.latency + 2 * size / self.speeds.slot_bandwidth
         # A slow channel must not start what faster ones would bring sooner.
         closes = np.where(self._spare, self.least - hold, math.inf)
-        timing = Timing(hold, delay, closes, self._adding / len(roots))
+        timing = ChunkTiming(hold, delay, closes, self._adding / len(roots))
         return grow_trees(channels.src, channels.dst, timing, roots, list(self._narrow.values()))
 
 

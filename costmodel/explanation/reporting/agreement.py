@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from costmodel.explanation.text import Section, Table
+from costmodel.explanation.text import Section, SectionTable
 from costmodel.inputs.units import format_time
 from costmodel.outputs.wording import counted
 
@@ -53,8 +53,10 @@ def agreement_section(found: Checked) -> Section:
         for c in differing[:_MOST_POINTS]
     ]
     tables = [
-        Table(("points", "count", "median error", "95th percentile", "worst", "bound"), "<>>>><", summary),
-        Table(("row", "furthest apart", "model", "event engine", "error"), "><>>>", worst),
+        SectionTable(
+            ("points", "count", "median error", "95th percentile", "worst", "bound"), "<>>>><", summary
+        ),
+        SectionTable(("row", "furthest apart", "model", "event engine", "error"), "><>>>", worst),
     ]
     notes = [f"Failed: {failure}" for failure in found.failures]
     if found.infeasible:

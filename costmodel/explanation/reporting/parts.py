@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pandas as pd
 from matplotlib.figure import Figure
 
-from costmodel.explanation.text import Table
+from costmodel.explanation.text import SectionTable
 from costmodel.outputs.columns import meaning_of
 from costmodel.outputs.readable import value_text
 from costmodel.studies import Study
@@ -29,12 +29,12 @@ def picture_of(figure: Figure, description: str) -> Picture:
     return Picture(source, description, round(100 * figure.get_figwidth()))
 
 
-def table_of(rows: pd.DataFrame, study: Study) -> Table:
+def table_of(rows: pd.DataFrame, study: Study) -> SectionTable:
     """Rows of a study's table, with units. Columns that would only say that all is well are left out."""
     titles = [title for title in rows.columns if meaning_of(title, study).name not in ("feasible", "reason")]
     columns = [[_cell(value, title, study) for value in rows[title].tolist()] for title in titles]
     align = "".join(">" if rows[title].dtype.kind in "fiu" else "<" for title in titles)
-    return Table(titles, align, list(zip(*columns, strict=True)))
+    return SectionTable(titles, align, list(zip(*columns, strict=True)))
 
 
 def _cell(value: object, title: str, study: Study) -> str:

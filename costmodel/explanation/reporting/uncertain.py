@@ -6,7 +6,7 @@ import numpy as np
 
 from costmodel.explanation.reporting.designs import MOST_DESIGNS, Best
 from costmodel.explanation.reporting.parts import Picture, picture_of, table_of
-from costmodel.explanation.text import Section, Table
+from costmodel.explanation.text import Section, SectionTable
 from costmodel.studies.results import PERCENTILES
 from costmodel.sweeps.stream import Stream
 from costmodel.sweeps.sweeper import Sweeper
@@ -33,7 +33,9 @@ def uncertainty_section(sweeper: Sweeper, best: Best) -> tuple[Section | None, l
             (e["setting"], e["range"], f"{e['effect']:.1%}", f"{e['at_low']:+.1%}", f"{e['at_high']:+.1%}")
             for e in effects
         ]
-        tables.append(Table(("figure", "range", "effect on the time", "at low", "at high"), "<<>>>", rows))
+        tables.append(
+            SectionTable(("figure", "range", "effect on the time", "at low", "at high"), "<<>>>", rows)
+        )
     each = f", for each {' and '.join(table.attrs['per'])}" * bool(table.attrs["per"])
     title = f"Every design is priced on the same samples. Wins are counted among {among}{each}."
     picture = picture_of(

@@ -31,8 +31,8 @@ class Flows:
 
     @classmethod
     def of(cls, route: Ints, amount: Ints, round_: Ints, repeats: Floats | Ints, is_slot: bool) -> Flows:
-        whole = (np.asarray(column, np.int32) for column in (route, amount, round_))
-        return cls(*whole, np.asarray(repeats, float), np.broadcast_to(is_slot, len(route)))  # type: ignore[call-arg]
+        route, amount, round_ = (np.asarray(column, np.int32) for column in (route, amount, round_))
+        return cls(route, amount, round_, np.asarray(repeats, float), np.broadcast_to(is_slot, len(route)))
 
     @classmethod
     def joined(cls, parts: list[Flows]) -> Flows:

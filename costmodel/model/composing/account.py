@@ -52,7 +52,7 @@ class Account:
         for *pair, _, owner in sorted(self.overlaps):
             if all(owner in parts.found[k].compiled.loads for k in pair):
                 doubts.add(tuple((parts.load(k, owner), _OF_OVERLAP * most[k]) for k in pair))
-        floors = [
+        floors: list[list[Multiple]] = [
             [
                 (parts.load(k, owner), n)
                 for k, n in in_cell.get(cell, {}).items()

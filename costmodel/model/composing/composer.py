@@ -55,9 +55,8 @@ class Composer:
 
     def __init__(self, program: Program, parts: Parts) -> None:
         self._program, self._parts = program, parts
-        self._timed, self._uses, self._joins_cells = map(
-            cache, (self._time, self._used_by, self._crosses_cells)
-        )
+        self._timed, self._uses = cache(self._time), cache(self._used_by)
+        self._joins_cells = cache(self._crosses_cells)
 
     def compose(self) -> Composition:
         program, parts, graph = self._program, self._parts, OperationGraph()

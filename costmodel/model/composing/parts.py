@@ -120,10 +120,10 @@ class Parts:
                 job_within(self._job, program, program.transports),
                 program.operations[program.runs[0].operation],
             )
-            is_lone = isinstance(first, CollectiveOperation) and job.quantities is not self._job.quantities
-            return Component(
-                title, self._compile(job, most), program, vias, first.quantity if is_lone else SIZE
-            )  # type: ignore[union-attr]
+            size = SIZE
+            if isinstance(first, CollectiveOperation) and job.quantities is not self._job.quantities:
+                size = first.quantity
+            return Component(title, self._compile(job, most), program, vias, size)
 
         return self._place(key, part)
 

@@ -48,7 +48,7 @@ def fused(steps: tuple[Step, ...], lanes: int) -> Loop:
     outputs; and room for `kept_by_column`. Then come the table's width, the columns in that room, and the
     first and the end of the rows and of the columns. There must be at least `lanes` columns.
     """
-    text = str(_Writer(steps, lanes).module)
+    text = str(_LoopWriter(steps, lanes).module)
     with _lock:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
@@ -63,7 +63,7 @@ def fused(steps: tuple[Step, ...], lanes: int) -> Loop:
     return loop
 
 
-class _Writer:
+class _LoopWriter:
     def __init__(self, steps: tuple[Step, ...], lanes: int) -> None:
         self.steps, self.lanes, self.module = steps, lanes, ir.Module()
         self.vector = ir.VectorType(_DOUBLE, lanes)

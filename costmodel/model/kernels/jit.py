@@ -68,7 +68,7 @@ class Kernel:
 
 def kernel(lines: Callable[..., float], compiling: float = 1.0) -> Callable[[F], F]:
     """For a function that Python calls."""
-    return lambda function: cast(F, Kernel(function, lines, compiling))
+    return lambda function: cast(Any, Kernel(function, lines, compiling))
 
 
 def helper(function: F) -> F:
@@ -93,4 +93,4 @@ def pointers(arrays: T) -> T:
 
 def doubles_at(address: int) -> np.ndarray:
     """The same for the numbers at an address."""
-    return np.frombuffer(_ANY_LENGTH.from_address(int(address)))
+    return np.frombuffer(memoryview(_ANY_LENGTH.from_address(int(address))))

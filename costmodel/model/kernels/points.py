@@ -55,9 +55,9 @@ class Points:
         """The points cut in two along their longest axis, each half with its index."""
         axis = int(np.argmax(self.shape)) - len(self.shape)
         for first, end in _cut(self.shape[axis], 2):
-            index = (..., slice(first, end), *(slice(None),) * ~axis)
+            index: Any = (..., slice(first, end), *(slice(None),) * ~axis)
             cut = {k: a[index] for k, a in self.values.items() if a.ndim >= -axis and a.shape[axis] > 1}
-            yield index, Points(self.values | cut)  # type: ignore[misc]
+            yield index, Points(self.values | cut)
 
 
 class Sheet:

@@ -31,7 +31,7 @@ class Task(NamedTuple):
     """
 
     unit: int
-    count: int = 0
+    count: int = 0  # type: ignore[assignment]
     roofline: Roofline | None = None
     action: str = ""
     port: int = -1

@@ -113,7 +113,7 @@ class Matcher:
                 )
         if len(of_a) > len(of_b):
             action = tasks_a[node := of_a[len(of_b)]].action
-            what = {SEND: f"receives from rank {a}", RECEIVE: f"sends to rank {a}"}.get(action)
+            what = {SEND: f"receives from rank {a}", RECEIVE: f"sends to rank {a}"}.get(action, "")
             what = f"{what} with the tag {port.tag}" if what else f"collectives in {group}"
             raise InputError(
                 f"{self._at(a, node)}: this {action} has no match in {self._trace.paths[b]}, which has "

@@ -45,7 +45,7 @@ class _State(NamedTuple):
     use: Array
     # For each resource: where its hops start in `users`, how many are there, and the sum of their `use`.
     first: Array
-    count: Array
+    count: Array  # type: ignore[assignment]
     users: Array
     load: Array
     used: Array  # The share of its time that they take.

@@ -77,7 +77,7 @@ class Correction:
         `slopes`, of the shape of `places`, is filled with the derivatives.
         """
         (n, size), found = places.shape, np.zeros((2, len(base)))
-        points = (
+        points: tuple[Array, ...] = (
             places,
             base,
             bar,
