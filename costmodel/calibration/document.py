@@ -61,7 +61,7 @@ def machine_yaml(machine: Machine) -> str:
 
 def to_yaml(document: Mapping[str, Any]) -> str:
     """A level, a memory, a protocol or an error goes on one line, and the library's figures on one each."""
-    root = yaml.SafeDumper(None, sort_keys=False).represent_data(document)
+    root = yaml.representer.SafeRepresenter(sort_keys=False).represent_data(document)
     for key, part in root.value:
         if isinstance(part, yaml.CollectionNode):
             for entry in part.value:

@@ -17,14 +17,12 @@ from costmodel.jobs.choice import Choice
 from costmodel.jobs.design import Design, collective_design, start_design
 from costmodel.jobs.job import Engine
 from costmodel.jobs.ranks import node_size, read_groups
-from costmodel.machines import Machine, change_machine
+from costmodel.machines import Machine
 from costmodel.studies.work import read_collective
 from schedules.arrays import Floats, Ints
 from schedules.errors import InputError
-from schedules.network import TOPOLOGIES
 
 COLUMNS = ("collective", "ranks", "nodes", "dtype", "bytes", "time_us")
-_MANY_NODES = 4
 _CASE = ["collective", "ranks", "nodes", "dtype"]
 
 
@@ -147,27 +145,8 @@ def _whole(value: float | None) -> float | None:
 def _design(machine: Machine, key: Any, settings: Mapping[str, Any], numbers: Mapping[str, Expr]) -> Design:
     collective, ranks, nodes, dtype = key
     case = {"collective": collective, "ranks": int(ranks), "nodes": int(nodes), "dtype": dtype}
-    machine = _without_idle_nodes(machine, int(nodes))
     started = start_design({"machine": machine, **settings, **case}, {**numbers, "size": number(1, SIZE)})
     return collective_design(started)
-
-
-def _without_idle_nodes(machine: Machine, nodes: int) -> Machine:
-    """On one switch they change no time, and without them all ranks are alike, which compiles far sooner."""
-    outer = machine.levels[-1]
-    if (
-        len(machine.levels) != 2
-        or type(outer.topology) is not TOPOLOGIES["switch"]
-        or outer.links
-        or nodes < _MANY_NODES
-    ):
-        return machine
-    used = {name for expr in machine.definitions.values() for name in expr.names}
-    return (
-        change_machine(machine, {f"{outer.name}.shape": nodes})
-        if used.isdisjoint(machine.counts)
-        else machine
-    )
 
 
 def _feasible(case: Case) -> tuple[np.ndarray, str]:

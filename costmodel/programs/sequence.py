@@ -36,6 +36,10 @@ class Sequenced:
         """Its steps, over those that it would have if each operation ran once."""
         return self.count() / max(1, self._count(FLAT, dict.fromkeys(self._counts, 1)))
 
+    @property
+    def reach(self) -> int:
+        return 1 + int(self.program.ranks.max())
+
     def is_kept_by(self, move: Ints) -> bool:
         late, cells = self.program.late, self.program.cell_of
         if (cells[move] != cells).any() or any(late.get(int(move[rank])) != d for rank, d in late.items()):

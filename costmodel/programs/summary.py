@@ -46,6 +46,10 @@ class Summary:
     def width(self) -> int:
         return self._whole.width
 
+    @property
+    def reach(self) -> int:
+        return self._whole.reach
+
     def is_kept_by(self, move: Ints) -> bool:
         return self._whole.is_kept_by(move)
 

@@ -62,7 +62,8 @@ def tuner(
     if not 1 <= len(counts) <= MOST_COUNTS:
         raise InputError(f"ranks has {len(counts)} counts. Give from 1 to {MOST_COUNTS}.")
 
-    engine, rows = CompiledEngine(), []
+    engine = CompiledEngine()
+    rows: list[dict[str, Any]] = []
     for count in counts:
         for collective in RING_COLLECTIVES:
             settings = {"collective": collective, "ranks": count, "nodes": nodes, "dtype": dtype}

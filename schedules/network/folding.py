@@ -12,12 +12,14 @@ import numpy as np
 
 from schedules.arrays import Floats, Ints
 from schedules.network.network import Network
+from schedules.network.switched import Switch
 
 
 class Crease(NamedTuple):
     """Ranks `period` places apart along a direction, going round, are alike.
 
-    The direction is the network's axis `axis`, or if `is_bit` one bit of the position along it.
+    The direction is the network's axis `axis`, or if `is_bit` one bit of the position along it. Under
+    the outermost switch it may be only the first `size` places, where the others are idle.
     """
 
     size: int
@@ -60,6 +62,8 @@ class Fold:
         for crease in self.creases:
             between = np.arange(crease.period * crease.stride // covered) * covered
             ranks, covered = (between[:, None] + ranks).ravel(), crease.stride * crease.size
+        if crease.axis == len(self.network.axes) - 1 and not crease.is_bit:
+            return ranks
         return (np.arange(0, self.network.n_ranks, covered)[:, None] + ranks).ravel()
 
     def first(self, ranks: Ints) -> Ints:
@@ -93,19 +97,27 @@ class Fold:
         return port * network.n_ranks + self.first(rank), weights
 
 
-def find_fold(network: Network, is_kept_by: Callable[[Ints], bool]) -> Fold:
-    """Along each level, shifts by as few places as keep the work, or else flips of bits if they fold more."""
+def find_fold(network: Network, is_kept_by: Callable[[Ints], bool], reach: int | None = None) -> Fold:
+    """Along each level, shifts by as few places as keep the work, or else flips of bits if they fold more.
+
+    The ranks from `reach` on have no work.
+    """
     ranks, stride = np.arange(network.n_ranks), 1
     by_level: dict[int, tuple[list[Crease], list[Crease]]] = {}
 
     def holds(crease: Crease) -> bool:
-        grid = ranks.reshape(-1, crease.size, crease.stride)
-        return is_kept_by(np.roll(grid, -crease.period, axis=1).ravel())
+        is_outermost = crease.axis == len(network.axes) - 1 and not crease.is_bit
+        moved, idle = np.split(ranks, [crease.size * crease.stride if is_outermost else len(ranks)])
+        grid = moved.reshape(-1, crease.size, crease.stride)
+        return is_kept_by(np.concatenate((np.roll(grid, -crease.period, axis=1).ravel(), idle)))
 
     for axis, size in enumerate(network.axes):
         shifts, flips = by_level.setdefault(_level_of(network, axis), ([], []))
-        crease = Crease(size, stride, size, axis)
-        if network.shifts[axis] and size > 1:
+        used = size
+        if reach and axis == len(network.axes) - 1 and isinstance(network.topologies[-1], Switch):
+            used = -(-reach // stride)  # A switch treats all its ports alike, so any few may go round.
+        crease = Crease(used, stride, used, axis)
+        if network.shifts[axis] and used > 1:
             crease = _finest(crease, holds)
             shifts += [crease] * (crease.order > 1)
         if network.swaps[axis] and size > 1:

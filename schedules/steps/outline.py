@@ -26,6 +26,10 @@ class Outline(Protocol):
     def width(self) -> int:
         """How many lanes and channel numbers it takes."""
 
+    @property
+    def reach(self) -> int:
+        """One more than the last rank that has a step."""
+
     def is_kept_by(self, move: Ints) -> bool:
         """Whether each rank `r` does what rank `move[r]` does, step for step, with its peers moved alike."""
 

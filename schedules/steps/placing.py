@@ -41,6 +41,10 @@ class Placement:
         """How many lanes and channel numbers it takes, if no rank is in two groups."""
         return max(steps.width for steps, _ in self.groups)
 
+    @property
+    def reach(self) -> int:
+        return 1 + max(int(members.max()) for _, members in self.groups)
+
     def is_kept_by(self, move: Ints) -> bool:
         late = self.frame.late
         if self._overlap or any(late.get(int(move[rank])) != delay for rank, delay in late.items()):

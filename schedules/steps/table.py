@@ -76,6 +76,10 @@ class StepTable:
         return max(self.n_lanes, 1 + max((batch.most(CHANNEL) for batch in self._batches), default=0))
 
     @property
+    def reach(self) -> int:
+        return self.n_ranks
+
+    @property
     def waits(self) -> Ints:
         """Those that are not plainly between steps of one rank."""
         return np.concatenate(self._waits)

@@ -118,3 +118,17 @@ def test_large_symmetric_schedules_stay_short_and_match_their_textbook_times(
     table = costmodel.sweep(study)
     assert table.time_s[0] == pytest.approx(rounds * 2 * latency + sent * size * (n - 1) / n / rate)
     assert table.error_estimate[0] == 0
+
+
+@pytest.mark.parametrize(
+    "network", [("switch", 7), ("switch", 16), ("fat_tree", "2x7"), ("fat_tree", "1x2x5")]
+)
+@pytest.mark.parametrize("work", [("multi_ring", "all_gather"), ("direct", "all_to_all")])
+def test_idle_nodes_under_a_switch_do_not_keep_the_others_from_folding(network, work):
+    levels = [level("gpu", "switch", 2, 2e11), level("node", *network, rails=2)]
+    study = {"machine": {"levels": levels}, "algorithm": work[0], "collective": work[1]}
+    study |= {"ranks": 12, "size": 10**6}
+    with shortest():
+        fold, exact = ShortForm(design_of(study).jobs[0]).fold, costmodel.sweep(study, engine="exact")
+    assert fold.order * len(fold.ranks) == 12 and fold.order % 3 == 0
+    assert exact.time_s[0] == pytest.approx(simulate(study).time_s[0], rel=1e-6)

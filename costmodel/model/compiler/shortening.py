@@ -51,10 +51,11 @@ class ShortForm:
     def __init__(self, job: Job, folds: bool = True) -> None:
         self.job, network = job, job.machine.network
         self.outline: Outline = job.outline()
+        outline = self.outline
         # A message that waits for a slot ties a pass to the station after it, which no skip allows for.
         self.loop_steps = math.inf if job.machine.slots else LOOP_STEPS
-        folds = folds and self.outline.count(FLAT) > WORTH_FOLDING
-        self.fold = find_fold(network, self.outline.is_kept_by) if folds else Fold(network)
+        folds = folds and outline.count(FLAT) > WORTH_FOLDING
+        self.fold = find_fold(network, outline.is_kept_by, outline.reach) if folds else Fold(network)
 
     @property
     def n_steps(self) -> int:
