@@ -10,6 +10,7 @@ from schedules.arrays import Ints, Ragged
 from schedules.errors import TooLarge
 from schedules.limits import MAX_DETOUR_WORK
 from schedules.network.fabric import Fabric
+from schedules.network.topology import NamedLink
 from schedules.network.wiring import FREE, Wiring, wiring_of
 
 _OUTWARD = 8.0  # A link of the next level out counts for this many, so detours stay inside where they can.
@@ -20,8 +21,9 @@ def on_own_rails(routes: Ragged, fabric: Fabric) -> Ragged:
 
     No other rail would be better, and so each keeps its own load.
     """
-    named = tuple(link for link in fabric.topology.named_links if link.rail is None)
-    failed = [fabric.topology.between(link.a, link.b) for link in named if link.failed]
+    on_one = [link for link in fabric.topology.named_links if link.rail is not None]
+    on_all = [link for link in fabric.topology.named_links if link.rail is None]
+    failed = [fabric.topology.between(link.a, link.b) for link in on_all if link.failed]
     if not failed:
         return routes
     owners, links = routes.owners, routes.values
@@ -32,6 +34,7 @@ def on_own_rails(routes: Ragged, fabric: Fabric) -> Ragged:
         return routes
     first, after = (np.searchsorted(owners[inside], broken, side) for side in ("left", "right"))
     src, dst = fabric.topology.ends(local[first])[0], fabric.topology.ends(local[after - 1])[1]
+    named = (*(NamedLink(link.a, link.b) for link in on_one), *on_all)  # A graph has only those it names.
     alone = Fabric(replace(fabric.topology, named_links=named), 1, 1, 1, 0)
     wiring = wiring_of([alone], fabric.topology.size)
     ways = detours(wiring, src, dst, np.ones(len(src), bool), src + dst + plane[first])

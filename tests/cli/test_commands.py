@@ -30,7 +30,7 @@ def test_help_imports_nothing_heavy(cli):
 
 def test_a_sweep_to_a_file_imports_nothing_needless(cli):
     modules = imported_by(cli, "sweep", "buffer-kinds", "-o", "out.parquet")
-    assert "numba" in modules
+    assert "pyarrow" in modules
     assert not modules & {"matplotlib", "rich", "simpy", "hypothesis", "dask", "jinja2", "scipy.stats"}
 
 

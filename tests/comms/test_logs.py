@@ -130,7 +130,6 @@ def test_the_command_prints_json_and_saves_a_study(read, cli, tmp_path):
     assert "would replace an input" in cli("comms", "job.log", "--study", "job.log").stderr
 
 
-@pytest.mark.skipif(not hasattr(costmodel, "sweep"), reason="needs costmodel.sweep")
 def test_the_price_is_calls_times_the_time_of_each(read, tmp_path):
     level = {"name": "gpu", "topology": "switch", "shape": 4, "bandwidth": "1 GB/s", "latency": "1 us"}
     machine = tmp_path / "four.yaml"

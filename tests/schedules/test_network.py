@@ -121,3 +121,10 @@ def test_groups_over_dimensions():
     assert groups_over([2, 3], [0]).tolist() == [[0, 1], [2, 3], [4, 5]]
     assert groups_over([2, 3], [1]).tolist() == [[0, 2, 4], [1, 3, 5]]
     assert groups_over([2, 2, 2], [0, 2]).tolist() == [[0, 1, 4, 5], [2, 3, 6, 7]]
+
+
+def test_a_graph_keeps_a_link_that_is_named_on_one_rail_when_another_fails():
+    links = [(0, 1), (0, 2, None, True), (0, 3, 0)]
+    with pytest.raises(NotApplicable):
+        route(network(level("graph", 4, links=links)), 0, 2)
+    assert len(route(network(level("graph", 4, links=[*links, (1, 2)])), 3, 2)) == 3

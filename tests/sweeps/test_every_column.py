@@ -11,6 +11,7 @@ from costmodel.studies import load_study
 pytestmark = pytest.mark.filterwarnings("ignore:no row")
 
 LEVEL = {"name": "chip", "topology": "mesh", "shape": "2x3", "bandwidth": 5e10, "latency": 1e-7}
+LEVEL["energy"] = "5 pJ/bit"
 PLAIN = {
     "machine": {"levels": [LEVEL]},
     "collective": "all_to_all",
@@ -24,8 +25,16 @@ PLAIN = {
     "uncertain": {"chip.latency": "30%", "samples": 4},
 }
 RESULTS = {key: r for key, r in load_study(PLAIN).results.items() if r.stage != "checked"}
-NUMBERS = [key for key, result in RESULTS.items() if not isinstance(result.kind, str)]
+OF_STEPS = ["compute_s", "exposed_s", "bubble_s", "exposed_s.tp", "mfu", "memory_bytes", "tokens_per_s"]
+NUMBERS = [key for key, result in RESULTS.items() if not isinstance(result.kind, str) and key not in OF_STEPS]
 STUDY = PLAIN | {"columns": [*PLAIN["sweep"], *RESULTS]}
+MODEL = {"layers": 4, "hidden": 512, "heads": 8, "ffn": 2048, "vocab": 1024}
+STEP = {
+    "machine": {"levels": [LEVEL | {"topology": "switch", "shape": 4}], "compute_rate": 1e14},
+    "training": {"model": MODEL, "seq": 256, "global_batch": 8, "tp": 2, "pp": 2},
+    "sweep": {"training.micro_batch": [1, 2], "chip.latency": [1e-8, 1e-6], "compute_rate": [1e14, 3e14]},
+    "columns": ["chip.latency", "feasible", *OF_STEPS],
+}
 
 
 @pytest.fixture(scope="module")
@@ -42,8 +51,17 @@ def whole(engine):
 
 @pytest.mark.parametrize("key", NUMBERS)
 def test_top_pareto_and_where(whole, engine, same, key):
+    check_selections(STUDY, whole, engine, same, key)
+
+
+@pytest.mark.parametrize("key", OF_STEPS)
+def test_those_of_a_training_step(engine, same, key):
+    check_selections(STEP, costmodel.sweep(STEP, engine=engine), engine, same, key)
+
+
+def check_selections(study, whole, engine, same, key):
     def kept(**options):
-        return costmodel.reduce_sweep(STUDY, engine=engine, **options)
+        return costmodel.reduce_sweep(study, engine=engine, **options)
 
     rivals = whole[whole.feasible & whole[key].notna()]
     middle = float(rivals[key].median())

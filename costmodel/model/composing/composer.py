@@ -181,7 +181,7 @@ class Composer:
         if not isinstance(operation, Handover):
             return whole
         account = Account(Counter() if run.sent >= 0 else whole.account.counts, is_exact=False)
-        return _Timed(cost_of(self._parts.end(operation, run.sent >= 0)), account)
+        return _Timed(cost_of(self._parts.end(run)), account)
 
     def _once(self, part: int, cells: Cells) -> _Timed:
         compiled, n_ranks = self._parts.found[part].compiled, self._program.n_ranks(cells)

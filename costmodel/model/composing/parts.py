@@ -21,13 +21,10 @@ from costmodel.programs.operations import (
     Handover,
     Repeat,
     Run,
-    Transfer,
-    Work,
-    launching,
 )
 from costmodel.programs.program import Program
 from schedules.errors import TooLarge
-from schedules.steps.schedule import SIZE, Amount, Kind
+from schedules.steps.schedule import SIZE
 
 _ROOM_STEPS = 4_000_000
 Compile = Callable[[Job, float], Compiled]  # Raises `TooLarge` past the steps that it is given.
@@ -46,21 +43,21 @@ class Parts:
         operation = self._program.operations[run.operation]
         return self._compiled(run.operation, operation.title, lambda: self._program.of_one(operation, run.on))
 
-    def end(self, handover: Handover, receiving: bool) -> int:
+    def end(self, run: Run) -> int:
         """What a handover takes of a sender, or of a receiver that comes after its message."""
-        rank, kind = (handover.receivers[:1], Kind.STORE) if receiving else (handover.senders[:1], Kind.LOAD)
-        access = Work(kind, rank, (Amount(handover.quantity, 1, 1),), memory=handover.memory)
-        own = Transfer(handover.title, [launching(rank), access][: 1 + bool(handover.memory)])
-        source, via = (
-            Program(self._program.network, [rank], [own], (Run(0, ()),)),
-            self._program.via(handover),
-        )
-
-        def part() -> Component:  # Its launch is that of the handover's protocol.
-            job = job_within(self._job, source, (handover.transport,))
-            return Component(own.title, self._compile(job, math.inf), source, (via,))
-
-        return self._place((handover.title, handover.quantity, handover.memory, via), part)
+        handover, place = self._program.operations[run.operation], self.operation(run)
+        assert isinstance(handover, Handover)
+        whole, buffer, receives = self.found[place], self._job.buffer_kind, run.sent >= 0
+        terms = [Term("launch", "delay")]
+        if handover.memory:
+            terms += [Term(handover.memory, "latency"), Term(handover.memory, "bandwidth")]
+        if not receives:
+            terms.append(Term("step", "overhead"))
+        elif buffer:
+            terms += [Term(buffer, "latency"), Term(buffer, "slot bandwidth")]
+        features = whole.compiled.features
+        own = Compiled(features, Paths.of(np.array([[terms.count(f.term.plain) for f in features]], float)))
+        return self._place((place, receives), lambda: replace(whole, compiled=own, source=None))
 
     def joint(self, source: Program, most_steps: float) -> int:
         return self._compiled(source.key, "", lambda: source, most_steps)
