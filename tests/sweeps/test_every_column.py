@@ -30,7 +30,11 @@ NUMBERS = [key for key, result in RESULTS.items() if not isinstance(result.kind,
 STUDY = PLAIN | {"columns": [*PLAIN["sweep"], *RESULTS]}
 MODEL = {"layers": 4, "hidden": 512, "heads": 8, "ffn": 2048, "vocab": 1024}
 STEP = {
-    "machine": {"levels": [LEVEL | {"topology": "switch", "shape": 4}], "compute_rate": 1e14},
+    "machine": {
+        "levels": [LEVEL | {"topology": "switch", "shape": 4}],
+        "memories": {"hbm": {"bandwidth": 3e12, "per": "chip"}},
+        "compute_rate": 1e14,
+    },
     "training": {"model": MODEL, "seq": 256, "global_batch": 8, "tp": 2, "pp": 2},
     "sweep": {"training.micro_batch": [1, 2], "chip.latency": [1e-8, 1e-6], "compute_rate": [1e14, 3e14]},
     "columns": ["chip.latency", "feasible", *OF_STEPS],
