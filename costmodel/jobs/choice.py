@@ -14,7 +14,6 @@ from costmodel.jobs.design import Design
 from costmodel.jobs.job import Detail, Engine, Job, Priced, Pricer, joined
 from schedules.errors import NotApplicable, TooLarge
 
-_MOST_SAVED = 0.5  # Of a rough time, by its correction. A job that needs more to win is not corrected.
 Values = Mapping[str, Any]
 
 
@@ -110,9 +109,7 @@ class Choice:
             np.flatnonzero(np.bincount(winner.ravel() + len(self.jobs) + 1)) - len(self.jobs) - 1
         ).tolist():
             won = winner == place
-            pricer = self.prepared.get(place if place >= 0 else ~place) or next(
-                iter(self.prepared.values()), None
-            )
+            pricer = self.prepared.get(place if place >= 0 else ~place) or self._any_pricer()
             if pricer is None:
                 priced = Priced(time[won], False, Labels.of(self.reason))
             elif place >= 0 and not detail and (known := getattr(pricer, "contended", None)) is not None:
@@ -141,6 +138,10 @@ class Choice:
                     self._enter(race, [place], could_win)
         return race.best, race.winner
 
+    def _any_pricer(self) -> Pricer | None:
+        """To say why no job is feasible."""
+        return next(filter(None, map(self.pricer, [*self.prepared, *self._bounds])), None)
+
     def _tried(self, use: Callable[[Job], Any], job: Job) -> Any:
         try:
             return None if job in self._failures else use(job)
@@ -161,7 +162,7 @@ class Choice:
         least = np.minimum.reduce([time for time, _ in rough.values()]) if rough else np.inf
         for is_leading in (True, False):
             for place, (time, floor) in rough.items():
-                could_win = (np.maximum(floor, _MOST_SAVED * time) <= race.best) & (time < np.inf) & among
+                could_win = (floor <= race.best) & (time < np.inf) & among
                 if (own := np.asarray(could_win & ((time == least) == is_leading))).any():
                     race.enter(place, own, pricers[place].time_below(_at(race.values, own), race.best[own]))
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, TypeVar, cast, get_args
 
 import numpy as np
@@ -13,7 +12,7 @@ import numpy as np
 from costmodel.inputs.expressions import Expr
 from costmodel.inputs.fields import read_choice
 from costmodel.jobs.job import Engine, Job
-from costmodel.model.compiler.compiled import Compiled, compile_costs
+from costmodel.model.compiler.compiled import Compiled, Draft
 from costmodel.model.compiler.correction import Mode
 from costmodel.model.compiler.shortening import ShortForm, check_size, structure_of
 from costmodel.model.composing.composition import Composition
@@ -22,6 +21,7 @@ from costmodel.model.kernels.points import Points
 from costmodel.model.kernels.tape import Tape
 from costmodel.model.least import least_by_bytes, least_by_rounds
 from schedules.errors import NotApplicable, TooLarge
+from schedules.network.folding import Fold
 
 SMALL_STEPS = 30_000  # A candidate with more that differ is compiled only where a bound lets it win.
 _MANY_ROUNDS = 500  # And so is one with this many messages in a row.
@@ -43,10 +43,12 @@ class CompiledEngine:
         self.mode = mode
         self._jobs: dict[Hashable, Any] = {}
         self._parts: dict[Hashable, Any] = {}
-        self._form: ShortForm | None = None  # The latest, which a bound and then a compile may both need.
+        # The latest of each, which a bound and then a compile may both need.
+        self._form: ShortForm | None = None
+        self._draft: tuple[Job, Draft] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_form": None}
+        return vars(self) | {"_form": None, "_draft": None}
 
     @property
     def n_compiled(self) -> int:
@@ -70,9 +72,9 @@ class CompiledEngine:
             return _Bound(self, job, math.inf)
         with job.naming_itself():
             form = self._short_form(job)
-            return (
-                _Bound(self, job, form.n_steps, least_by_bytes(form)) if form.n_steps > SMALL_STEPS else None
-            )
+            if (n_steps := form.n_steps) <= SMALL_STEPS:
+                return None
+            return _Bound(self, job, n_steps, least_by_bytes(form), form.fold)
 
     def _composed(self, job: Job) -> Composition:
         if not _is_program(job):
@@ -93,16 +95,26 @@ class CompiledEngine:
     def _compiled(self, job: Job, most_steps: float) -> Compiled:
         key = structure_of(job)
         if key not in self._parts:
-            form, self._form = self._short_form(job), None
-            self._parts[key] = form.compiled(partial(compile_costs, mode=self.mode), most_steps), form.n_steps
+            draft, n_steps = self._drafted(job, most_steps), self._short_form(job).n_steps
+            self._form = self._draft = None
+            self._parts[key] = draft.finished(self.mode), n_steps
         compiled, n_steps = self._parts[key]
         check_size(n_steps, most_steps)  # So that nothing depends on what was compiled before.
         return cast(Compiled, compiled)
 
-    def _short_form(self, job: Job) -> ShortForm:
+    def _drafted(self, job: Job, most_steps: float) -> Draft:
+        if self._draft is None or self._draft[0] is not job:
+            self._draft = None  # Freed before the next is made.
+            self._draft = job, self._short_form(job).compiled(Draft, most_steps)
+        return self._draft[1]
+
+    def _short_form(self, job: Job, fold: Fold | None = None) -> ShortForm:
         form = self._form
         if form is None or form.job is not job:
+            self._form = None
             form = self._form = ShortForm(job)
+            if fold:
+                form.fold = fold
             if self.mode == "exact":
                 form.write_loops(EXACT_STEPS)
         return form
@@ -110,20 +122,35 @@ class CompiledEngine:
 
 @dataclass
 class _Bound:
-    """Says where a collective could be as fast as some times. It writes its steps only if it must."""
+    """Says where a collective could be as fast as some times. It tries the cheaper bounds first."""
 
     engine: CompiledEngine
     job: Job
     n_steps: float
     by_bytes: Expr | None = None
+    fold: Fold | None = None
+    counted: JobModel | None = None
 
     def __call__(self, values: Mapping[str, Any], times: np.ndarray) -> np.ndarray:
-        could_win = _evaluated(self.job, least_by_rounds(self.job), values) <= times
+        engine, job = self.engine, self.job
+        could_win = _evaluated(job, least_by_rounds(job), values) <= times
         if not could_win.any():
             return could_win
-        with self.job.naming_itself():
-            self.by_bytes = self.by_bytes or least_by_bytes(self.engine._short_form(self.job))
-        return could_win & (_evaluated(self.job, self.by_bytes, values) <= times)
+        with job.naming_itself():
+            self.by_bytes = self.by_bytes or least_by_bytes(engine._short_form(job))
+            could_win &= _evaluated(job, self.by_bytes, values) <= times
+            if not could_win.any() or structure_of(job) in engine._parts:
+                return could_win
+            if not self.counted:
+                check_size(engine._short_form(job, self.fold).n_steps, job.most_steps)
+                if not (draft := engine._drafted(job, job.most_steps)).contended:
+                    return could_win
+                self.counted = JobModel(job, Composition.of(draft.finished("rough")))
+        least = self.counted.rough(values)[1]
+        could_win &= (least <= times) & (least < np.inf)
+        if not could_win.any():
+            engine._form = engine._draft = None
+        return could_win
 
 
 def open_engine(engine: Engine | str | None) -> Engine:

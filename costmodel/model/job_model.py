@@ -18,6 +18,7 @@ from costmodel.model.kernels.points import Points
 from costmodel.model.kernels.tape import Tape
 from costmodel.model.terms import balanced, part_of, unit_value
 
+_MOST_SAVED = 0.5  # Of a rough time, by its correction. A job that needs more to win is not corrected.
 _CORRECTED_AT_ONCE = 2**24  # Values that a correction holds for all the points. Larger calls go in parts.
 
 
@@ -83,10 +84,10 @@ class JobModel:
         return self.time(Points(values), bar)
 
     def rough(self, values: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-        """The time without its correction, and a floor that it keeps with it."""
+        """The time without its correction, and the least that it may be with it."""
         tape = self.tape(values)
         played = tape.tape.play(Points(values), (tape.time, tape.floor))
-        return played[0, ...], played[1, ...]
+        return played[0, ...], np.maximum(played[1, ...], _MOST_SAVED * played[0, ...])
 
     def price(self, values: Mapping[str, Any], detail: Detail) -> Priced:
         points, tape = Points(values), self.tape(values)

@@ -16,7 +16,9 @@ HALVES = {
 
 def round_of_ranks(request: Request) -> int:
     """The messages in a row, at least, of an algorithm that takes a round for each other rank."""
-    return 0 if request.traffic or request.collective == "send_recv" else request.group.size - 1
+    if request.traffic or request.collective == "send_recv":
+        return 0
+    return (2 if request.collective == "all_reduce" else 1) * (request.group.size - 1)
 
 
 def stage_by_distance(b: Builder) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from schedules.algorithm import Algorithm
-from schedules.algorithms._blocks import HALVES
+from schedules.algorithms._blocks import HALVES, round_of_ranks
 from schedules.algorithms._rings import RingRounds
 from schedules.algorithms._trees import chain, tree_messages, write_chunk
 from schedules.collectives import Request
@@ -36,4 +36,5 @@ ALGORITHM = Algorithm(
     ("all_reduce", "reduce_scatter", "all_gather", "broadcast", "reduce"),
     messages,
     pipelined=True,
+    rounds=round_of_ranks,
 )

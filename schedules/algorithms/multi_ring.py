@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from schedules.algorithm import Algorithm
-from schedules.algorithms._blocks import HALVES
+from schedules.algorithms._blocks import HALVES, round_of_ranks
 from schedules.algorithms._paths import cycles_through, paths_through
 from schedules.algorithms._trees import Tree, root_of, tree_messages, write_chunk
 from schedules.arrays import Ints
@@ -154,5 +154,6 @@ ALGORITHM = Algorithm(
     ("all_reduce", "reduce_scatter", "all_gather", "broadcast", "reduce"),
     messages,
     pipelined=True,
+    rounds=round_of_ranks,
     repeats=_is_one_ring,
 )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,6 +61,19 @@ class Batch(NamedTuple):
             return False
         return n_arrays == 1 if kind > Kind.RECEIVE else n_arrays == 2 and self.peers_turn is not None
 
+    def is_like(self, other: Batch) -> bool:
+        """Whether the same moves keep both. One value for all ranks matters only as a kind or a peer."""
+        return all(
+            a is b or np.array_equal(a, b) or not (k in (_KIND, _PEER) or np.ndim(a) or np.ndim(b))
+            for k, (a, b) in enumerate(zip(self.columns, other.columns, strict=True))
+        )
+
+    @property
+    def likeness(self) -> Hashable:
+        """Equal for batches that are alike, and quick to find."""
+        peer, step = self.columns[_PEER], 1 + len(self.rank) // 16
+        return len(self.rank), self.rank[::step].tobytes(), peer[::step].tobytes() if np.ndim(peer) else peer
+
     def most(self, column: int) -> int:
         values = self.columns[column]
         return int(values.max(initial=0)) if isinstance(values, np.ndarray) else values
@@ -85,6 +98,11 @@ class Batch(NamedTuple):
         """For each step, the place of the same step of its moved rank. Empty if the counts differ."""
         if self.turn is not None:
             return (move[self.rank] - self.turn) % len(move) if self.turn else move
+        places, steps = np.full(len(move), -1), np.arange(len(self.rank))
+        places[self.rank] = steps
+        if (places[self.rank] == steps).all():  # No rank has two steps.
+            images = places[move[self.rank]]
+            return images if images.min(initial=0) >= 0 else images[:0]
         own, moved = (np.argsort(ranks, kind="stable") for ranks in (self.rank, move[self.rank]))
         if (self.rank[own] != move[self.rank[moved]]).any():
             return own[:0]
@@ -92,20 +110,7 @@ class Batch(NamedTuple):
         images[moved] = own
         return images
 
-    def is_kept_by(self, move: Ints, known: dict[Any, bool]) -> bool:
-        """`known` has the answers so far for this move, since many batches have the same arrays."""
-        kind, arrays = self.columns[_KIND], [c for c in self.columns if isinstance(c, np.ndarray)]
-        has_peers = np.any(kind <= Kind.RECEIVE)
-        if self.turn is not None and len(arrays) == 1 and not has_peers:
-            return True
-        ranks = id(self.rank) if self.turn is None else ~self.turn
-        key = ranks, *(id(c) if isinstance(c, np.ndarray) else None for c in self.columns[_RANK + 1 :])
-        key += (id(kind), None if isinstance(self.columns[_PEER], np.ndarray) else self.columns[_PEER])
-        if key not in known:
-            known[key] = self._is_kept_by(move)
-        return known[key]
-
-    def _is_kept_by(self, move: Ints) -> bool:
+    def is_kept_by(self, move: Ints) -> bool:
         images = self.images(move)
         if len(images) < len(self.rank):
             return False

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -18,6 +18,7 @@ from schedules.steps.batch import CHANNEL, LANE, Batch, Turns
 from schedules.steps.outline import FLAT, Extent
 from schedules.steps.schedule import SIZE, STEP_COLUMNS, Amount, Kind, Schedule
 
+_COMPARED = 8  # Earlier batches that look like a new one.
 T = TypeVar("T")
 
 
@@ -42,6 +43,7 @@ class StepTable:
         self._loops: dict[int, _Loop] = {}  # By the first batch.
         self._waits: list[Ints] = [np.zeros((0, 2), np.int64)]
         self._in_step: list[tuple[Batch, Batch]] = []  # Further waits: each step for that at its place.
+        self._kinds: dict[Hashable, list[Batch]] = {}
         self._by_row: dict[int, Batch] = {}
         self._amounts = {Amount(SIZE, 0, 0): 0}
         self._phases: dict[str, int] = {}
@@ -177,9 +179,12 @@ class StepTable:
         return found
 
     def is_kept_by(self, move: Ints) -> bool:
-        is_turn, known = self.turns.of(self.turns.interned(move)) is not None, dict[Any, bool]()
-        for batch in self._batches:
-            if not (is_turn and batch.is_uniform) and not batch.is_kept_by(move, known):
+        if not all(batch.is_kept_by(move) for batch in self._batches[:1]):  # Most moves fail at once.
+            return False
+        batches = self._unlike(self.turns.of(self.turns.interned(move)) is not None)
+        for place, batch in enumerate(batches):
+            if not batch.is_kept_by(move):
+                batches.insert(0, batches.pop(place))  # It is the likeliest to rule out the next move too.
                 return False
         waits = self.waits
         moved = np.empty(waits.shape, np.int64)
@@ -232,6 +237,17 @@ class StepTable:
             **columns,
             **more,
         )
+
+    def _unlike(self, is_turn: bool) -> list[Batch]:
+        """One of each kind of batch that a move could change. Chunks and rounds repeat a few kinds."""
+        if (key := (is_turn, len(self._batches))) not in self._kinds:
+            found: dict[Hashable, list[Batch]] = {}
+            for batch in self._batches:
+                if not (is_turn and batch.is_uniform):
+                    alike = found.setdefault(batch.likeness, [])
+                    alike += [batch] * (not any(map(batch.is_like, alike[-_COMPARED:])))
+            self._kinds[key] = [batch for alike in found.values() for batch in alike]
+        return self._kinds[key]
 
     def _passes(self, extent: Extent) -> Iterator[tuple[list[Batch], int, int]]:
         """Runs of batches, each with the passes that are written and those that are skipped."""

@@ -4,6 +4,7 @@ import pytest
 
 import costmodel
 from schedules.algorithms import built_in
+from validation.points import design_of
 
 SIZE, LATENCY, BANDWIDTH, REDUCE_BANDWIDTH = 2 * 8 * 7 * 9 * 5 * 1024, 1e-6, 50e9, 400e9
 N, LOG = 8, 3
@@ -140,3 +141,12 @@ def test_in_network_streams_the_buffer_once_over_two_links(collective):
 )
 def test_odd_sizes_axes_and_chunks(algorithm, collective, settings, wanted):
     assert price(algorithm, collective, **settings) == pytest.approx(wanted, rel=1e-9)
+
+
+@pytest.mark.parametrize("n", [2, 5, 6])
+@pytest.mark.parametrize("name", [name for name, algorithm in built_in().items() if algorithm.rounds])
+def test_the_rounds_by_which_auto_rules_an_algorithm_out_are_really_taken(name, n):
+    for collective in built_in()[name].collectives:
+        level = {"name": "net", "topology": "full", "shape": n, "bandwidth": 1e30, "latency": LATENCY}
+        study = {"machine": {"levels": [level]}, "collective": collective, "algorithm": name, "size": SIZE}
+        assert costmodel.sweep(study).time_s[0] >= 0.999 * LATENCY * design_of(study).jobs[0].rounds

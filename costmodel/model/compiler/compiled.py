@@ -64,22 +64,36 @@ class Compiled:
         return self.sharing.correction
 
 
-def compile_costs(costs: Costs, mode: Mode) -> Compiled:
-    graph, n_steps = build_graph(costs), len(costs.schedule)
-    loads, n_busy = _loads(costs), int(np.count_nonzero(graph.exits)) * costs.fold.order
-    plain = Compiled(
-        costs.features, None, graph, loads, usage_of(costs), slot_room(costs), _skew(graph), n_busy, n_steps
-    )
-    if not costs.contended:
-        formula = formula_of(graph)
-        return replace(plain, formula=formula, graph=None) if formula else plain
-    flows, reach = None if mode == "rough" else flow_graph(costs), reach_of(graph)
-    in_turn = formula_of(graph, IF_QUICK) if flows and flows.is_in_turn else None
-    formula = in_turn or sampled_paths(graph, reach)
-    floors = _floors(costs, loads, formula)
-    probe = flows and Probe(costs, Fluid(flows), reach, formula.vectors, floors)
-    sharing = find_sharing(probe, in_turn is not None, mode)
-    return replace(plain, formula=formula, graph=None, contended=True, bounds=floors, sharing=sharing)
+class Draft:
+    """All but the correction, which is the dearest stage and of no use to a job that loses anyway."""
+
+    def __init__(self, costs: Costs) -> None:
+        self._costs, self._graph, loads = costs, (graph := build_graph(costs)), _loads(costs)
+        n_busy, room = int(np.count_nonzero(graph.exits)) * costs.fold.order, slot_room(costs)
+        found = loads, usage_of(costs), room, _skew(graph), n_busy, len(costs.schedule)
+        self._plain = Compiled(costs.features, None, graph, *found)
+        self.contended = costs.contended
+
+    def finished(self, mode: Mode) -> Compiled:
+        costs, graph, plain = self._costs, self._graph, self._plain
+        if not costs.contended:
+            formula = formula_of(graph)
+            return replace(plain, formula=formula, graph=None) if formula else plain
+        flows = None if mode == "rough" else flow_graph(costs)
+        in_turn = formula_of(graph, IF_QUICK) if flows and flows.is_in_turn else None
+        formula = in_turn or self._sampled
+        floors = _floors(costs, plain.loads, formula)
+        probe = flows and Probe(costs, Fluid(flows), self._reach, formula.vectors, floors)
+        sharing = find_sharing(probe, in_turn is not None, mode)
+        return replace(plain, formula=formula, graph=None, contended=True, bounds=floors, sharing=sharing)
+
+    @cached_property
+    def _reach(self) -> Floats:
+        return reach_of(self._graph)
+
+    @cached_property
+    def _sampled(self) -> Paths:
+        return sampled_paths(self._graph, self._reach)
 
 
 def _loads(costs: Costs) -> dict[str, Floats]:

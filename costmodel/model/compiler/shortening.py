@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable
+from functools import cached_property
 from typing import TypeVar
 
 from costmodel.jobs.job import Job
@@ -49,13 +50,16 @@ class ShortForm:
     """A job's outline, and the classes of its ranks."""
 
     def __init__(self, job: Job, folds: bool = True) -> None:
-        self.job, network = job, job.machine.network
+        self.job, self._folds = job, folds
         self.outline: Outline = job.outline()
-        outline = self.outline
         # A message that waits for a slot ties a pass to the station after it, which no skip allows for.
         self.loop_steps = math.inf if job.machine.slots else LOOP_STEPS
-        folds = folds and outline.count(FLAT) > WORTH_FOLDING
-        self.fold = find_fold(network, outline.is_kept_by, outline.reach) if folds else Fold(network)
+
+    @cached_property
+    def fold(self) -> Fold:
+        network, outline = self.job.machine.network, self.outline
+        folds = self._folds and outline.count(FLAT) > WORTH_FOLDING
+        return find_fold(network, outline.is_kept_by, outline.reach) if folds else Fold(network)
 
     @property
     def n_steps(self) -> int:

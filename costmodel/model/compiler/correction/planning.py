@@ -15,7 +15,7 @@ from costmodel.model.compiler.sampling import scattered
 Mode = Literal["model", "exact", "rough"]
 _ROUGH = 0.25  # The error to expect of bytes that are only counted round by round.
 UNKNOWN = 0.5  # The same, in a schedule that is too large for the solver.
-MOST_WORK = 400_000_000  # For one probe: about a second.
+MOST_WORK = 400_000_000  # For one probe: a few seconds.
 MOST_DIRECTIONS = 48
 # A lattice of more than so many directions is worse than solving each point, if that takes only so much work.
 _SOLVED_AT_ONCE = ((14, 2500), (36, 50_000), (MOST_DIRECTIONS, 2_000_000))
