@@ -57,11 +57,12 @@ class Resources:
         firsts = np.arange(machine.n_ranks) if fold.ranks is None else fold.ranks
         self._copies = cache(lambda sharing: np.unique(firsts // sharing))
         crossed, shares = _channel_routes(machine, messages)
-        keys, self.uses = fold.links(crossed.values)
-        self.uses *= shares.repeat(crossed.lengths)
+        link, first = number_keys(crossed.values)
+        keys, uses = fold.links(links := crossed.values[first])
+        self.uses = uses[link] * shares.repeat(crossed.lengths) if messages.teams else uses[link]
         resource, first = number_keys(keys)
-        self.links = crossed.values[first]
-        self.routes = Ragged(crossed.starts, resource)
+        self.links = links[first]
+        self.routes = Ragged(crossed.starts, resource := resource[link])
         self.kinds = machine.network.classify(self.links)
         self.shares_links = np.bincount(resource, self.uses).max(initial=0) > 1 + 1e-9
         # How many resources of the machine each stands for.
