@@ -24,25 +24,27 @@ from schedules.arrays import Floats
 FILES = sorted((Path(__file__).parent / "training").glob("*.csv"))
 PRESETS = {"ampere": "dgx_a100", "hopper": "dgx_h100", "blackwell": "dgx_b200"}
 
-# Where the fit starts. docs/training.md gives the source of each.
-COMMON = {
-    "matmul_efficiency": Belief(0.8, 0.2, 1),
-    "attention_efficiency": Belief(0.5, 0.15, 1),
-    "memory_efficiency": Belief(0.8, 0.2, 1),
-    "unhidden_traffic": Belief(0.3, 1, 1),
-    "tp_overlap": Belief(0.05, 1, 1),
-    "kernel_latency": Belief(5e-6, 0.7),
-    "kernel_launch": Belief(50e-6, 0.7),
-    "step_overhead": Belief(0.02, 1),
+# Lone kernels as shares of the data sheet, and where the fit starts. docs/training.md has the sources.
+KERNELS = {
+    "matmul_efficiency": {"ampere": 0.84, "hopper": 0.765, "blackwell": 0.655},
+    "attention_efficiency": {"ampere": 0.53, "hopper": 0.54, "blackwell": 0.455},
 }
-OF_A_GENERATION = {
-    "matmul_efficiency": 0.1,
-    "attention_efficiency": 0.15,
-    "memory_efficiency": 0.1,
-}  # Spreads.
-_OWN = [(gpu, key) for gpu in list(PRESETS)[1:] for key in OF_A_GENERATION]
+COMMON = {
+    "matmul_efficiency": Belief(0.95, 0.1),  # These two are what a whole step keeps of a lone kernel's share.
+    "attention_efficiency": Belief(0.8, 0.2),
+    "memory_efficiency": Belief(0.8, 0.15, 1),
+    "unhidden_traffic": Belief(0.3, 0.7, 1),
+    "tp_overlap": Belief(0.01, 1, 1),
+    "replica_spread": Belief(0.02, 0.7, 1),
+    "unhidden_launches": Belief(0.1, 0.5, 1),
+    "kernel_launch": Belief(50e-6, 0.7),
+    "step_overhead": Belief(0.01, 0.7),
+}
+FP8_EFFICIENCY = 0.73
+_SPREADS = {"matmul_efficiency": 0.04, "attention_efficiency": 0.15}  # Of a generation's own factors.
+_OWN = [(gpu, key) for gpu in list(PRESETS)[1:] for key in KERNELS]
 _NOISE = 0.07  # Between frameworks.
-_RUNS_IN_A_SOURCE = 10  # Each source counts as so many independent runs, however many it has.
+_RUNS_IN_A_SOURCE = 5  # Each source counts as so many independent runs, however many it has.
 
 
 def machine_of(hardware: Mapping[str, Any], gpus: int) -> Machine:
@@ -96,17 +98,15 @@ class Sources:
         """A row of figures for each source to leave out."""
         counts = (self.source == self.source[:, None]).sum(axis=1)
         weights = np.array([(self.source != name) * _RUNS_IN_A_SOURCE / counts for name in left_out])
-        beliefs = [*COMMON.values(), *(Belief(1, OF_A_GENERATION[key]) for _, key in _OWN)]
+        beliefs = [*COMMON.values(), *(Belief(1, _SPREADS[key]) for _, key in _OWN)]
         return fit(self.times, beliefs, self.seconds, weights, _NOISE)
 
 
 def figures_on(gpu: str, figures: Floats) -> dict[str, Floats]:
-    """Each generation starts from the one before it."""
-    earlier = list(PRESETS)[: list(PRESETS).index(gpu) + 1] if gpu in PRESETS else list(PRESETS)[:2]
-    found = dict(zip(COMMON, figures.T, strict=False))
-    for (owner, key), factor in zip(_OWN, figures.T[len(COMMON) :], strict=True):
-        found[key] = np.minimum(found[key] * factor, 1) if owner in earlier else found[key]
-    return found
+    """A GPU that was not measured takes Hopper's."""
+    gpu, found = gpu if gpu in PRESETS else "hopper", dict(zip(COMMON, figures.T, strict=False))
+    own = dict(zip(_OWN, figures.T[len(COMMON) :], strict=True))
+    return found | {key: found[key] * lone[gpu] * own.get((gpu, key), 1) for key, lone in KERNELS.items()}
 
 
 def main(more: Sequence[str]) -> None:
@@ -115,13 +115,13 @@ def main(more: Sequence[str]) -> None:
         "# A machine's `compute` figures, by its `library.gpu`. A GPU takes `all`, and then its own entries.",
         "# measured/steps.py fits them and writes this file. docs/training.md says what each does.",
     ]
-    for gpu, keys in {"all": COMMON, **dict.fromkeys(PRESETS, OF_A_GENERATION)}.items():
+    for gpu, keys in {"all": COMMON, **dict.fromkeys(PRESETS, KERNELS)}.items():
         own = figures_on(gpu, figures)
         texts = {
             k: format_time(v) if COMPUTE_NUMBERS[k].dimension == TIME else f"{v:.3g}" for k, v in own.items()
         }
         lines += [f"{gpu}:", *(f"  {key}: {texts[key].replace('µ', 'u')}" for key in keys)]
-        lines += ["  fp8_efficiency: 0.75  # Assumed: no measured run is in fp8."] * (gpu == "all")
+        lines += [f"  fp8_efficiency: {FP8_EFFICIENCY}  # Not fitted to steps."] * (gpu == "all")
     COMPUTE_DATA.write_text("\n".join(lines) + "\n")
 
 

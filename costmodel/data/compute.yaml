@@ -1,24 +1,22 @@
 # A machine's `compute` figures, by its `library.gpu`. A GPU takes `all`, and then its own entries.
 # measured/steps.py fits them and writes this file. docs/training.md says what each does.
 all:
-  matmul_efficiency: 0.593
-  attention_efficiency: 0.328
-  memory_efficiency: 0.738
-  unhidden_traffic: 0.376
-  tp_overlap: 0.0796
-  kernel_latency: 5.29 us
-  kernel_launch: 87.65 us
-  step_overhead: 57.24 ms
-  fp8_efficiency: 0.75  # Assumed: no measured run is in fp8.
+  matmul_efficiency: 0.704
+  attention_efficiency: 0.311
+  memory_efficiency: 0.796
+  unhidden_traffic: 0.38
+  tp_overlap: 0.0106
+  replica_spread: 0.0313
+  unhidden_launches: 0.109
+  kernel_launch: 82.22 us
+  step_overhead: 22.1 ms
+  fp8_efficiency: 0.73  # Of lone kernels: no run is in fp8.
 ampere:
-  matmul_efficiency: 0.709
-  attention_efficiency: 0.382
-  memory_efficiency: 0.776
+  matmul_efficiency: 0.78
+  attention_efficiency: 0.342
 hopper:
-  matmul_efficiency: 0.593
-  attention_efficiency: 0.328
-  memory_efficiency: 0.738
+  matmul_efficiency: 0.704
+  attention_efficiency: 0.311
 blackwell:
-  matmul_efficiency: 0.493
-  attention_efficiency: 0.335
-  memory_efficiency: 0.725
+  matmul_efficiency: 0.594
+  attention_efficiency: 0.294

@@ -21,7 +21,8 @@ COMPUTE_NUMBERS = {
     "fp8_efficiency": A_SHARE,
     "unhidden_traffic": _A_PART,
     "tp_overlap": _A_PART,
-    "kernel_latency": A_TIME,
+    "replica_spread": _A_PART,
+    "unhidden_launches": _A_PART,
     "kernel_launch": A_TIME,
     "step_overhead": A_TIME,
 }

@@ -33,18 +33,19 @@ FilePath = str | os.PathLike[str]
 PROTOCOL = "framework"  # It holds the share of the library's rates that a training framework reaches.
 # The logarithm of the factor by which each figure may well differ between two training frameworks.
 _SPREADS = {
-    "matmul_efficiency": 0.15,
+    "matmul_efficiency": 0.3,
     "attention_efficiency": 0.4,
     "memory_efficiency": 0.4,
     "fp8_efficiency": 0.2,
     "unhidden_traffic": 0.7,
-    "tp_overlap": 1.5,
-    "kernel_latency": 1.0,
+    "tp_overlap": 2.0,
+    "replica_spread": 0.5,
+    "unhidden_launches": 0.7,
     "kernel_launch": 0.5,
     "step_overhead": 1.5,
 }
-_NOISE = 0.02  # Between runs of one framework on one machine.
-_NETWORK_SPREAD, _FOLDS, _LEAST = 0.6, 5, 1e-9
+_NOISE = 0.03  # Between runs of one framework on one machine.
+_NETWORK_SPREAD, _FOLDS, _LEAST = 0.5, 5, 1e-9
 
 
 @dataclass(frozen=True, eq=False)

@@ -52,14 +52,6 @@ def every_layout(job: JobLayout, gpus: int, given: Mapping[str, Sequence[int]]) 
     widen("dp", _divisors(gpus), lambda tp, cp, pp, dp: tp * cp * pp * dp == gpus)
     widen("ep", _divisors(model.experts), lambda dp, ep, **_: dp % ep == 0)
     widen("micro_batch", _divisors(job.global_batch), lambda **own: batches(**own) % 1 == 0)
-    widen(
-        "interleave",
-        range(1, model.layers // 2 + 2),
-        lambda pp, interleave, **own: (
-            (pp * interleave <= model.layers + 2)
-            & ((interleave == 1) | ((pp > 1) & (batches(**own) % pp == 0)))
-        ),
-    )
     # Splitting the sequence too costs no more bytes and saves memory, so it is on wherever it can be.
     widen(
         "sequence_parallel",
@@ -68,8 +60,16 @@ def every_layout(job: JobLayout, gpus: int, given: Mapping[str, Sequence[int]]) 
             ("sequence_parallel" in given) | (sequence_parallel == ((tp > 1) & (job.seq % (tp * cp) == 0)))
         ),
     )
-    widen("recompute", range(3))
     widen("zero", range(4), lambda zero, dp, cp, **_: ("zero" in given) | (zero == 0) | (dp * cp > 1))
+    widen(
+        "interleave",
+        range(1, model.layers // 2 + 2),
+        lambda pp, interleave, **own: (
+            (pp * interleave <= model.layers + 2)
+            & ((interleave == 1) | ((pp > 1) & (batches(**own) % pp == 0)))
+        ),
+    )
+    widen("recompute", range(3))
     columns: dict[str, Any] = {**table, "sequence_parallel": table["sequence_parallel"] > 0}
     layouts = replace(job, **columns)
     return layouts.take(~np.logical_or.reduce([is_broken for is_broken, _ in layouts.faults()]))

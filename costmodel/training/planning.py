@@ -28,7 +28,8 @@ from schedules.errors import InputError
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_AT_ONCE = 2**15  # Layouts.
+_AT_ONCE = 2**14  # Layouts.
+_SEND_THE_SAME = ("interleave", "recompute")
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +93,7 @@ def plan(
     figures = figures_of(design.machine, scope.__getitem__)
     sharing = design.machine.ranks_sharing(design.machine.memories[memory])
     room = float(scope[f"{memory}.capacity"] - scope[f"{memory}.reserved"]) / sharing
-    held = np.concatenate([TrainingStep(some, figures).memory for some in _batches(layouts)])
+    held = np.concatenate([TrainingStep(layouts.take(rows), figures).memory for rows in _batches(layouts)])
     table = _priced(layouts.take(held <= room), design, figures, open_engine(engine))
     if len(table):
         verdict = of_the_best(table, len(held), room)
@@ -120,8 +121,8 @@ def _given(study: Study) -> dict[str, list[int]]:
     }
 
 
-def _batches(layouts: JobLayout) -> list[JobLayout]:
-    return [layouts.take(slice(k, k + _AT_ONCE)) for k in range(0, len(layouts.tp) or 1, _AT_ONCE)]
+def _batches(layouts: JobLayout) -> list[slice]:
+    return [slice(k, k + _AT_ONCE) for k in range(0, len(layouts.tp) or 1, _AT_ONCE)]
 
 
 def _named(layouts: JobLayout) -> pd.DataFrame:
@@ -132,10 +133,14 @@ def _named(layouts: JobLayout) -> pd.DataFrame:
 
 
 def _priced(layouts: JobLayout, design: Design, figures: Mapping[str, Any], engine: Engine) -> pd.DataFrame:
-    prices, model, tables = ExchangePrices(design, engine), layouts.model, []
-    for some in _batches(layouts):
-        step = TrainingStep(some, figures)
-        exchanges = prices.times(step)
+    # Layouts come in runs that differ only in keys that change no collective.
+    keys = np.array([getattr(layouts, key) for key in SEARCHED if key not in _SEND_THE_SAME])
+    is_first = np.diff(keys, prepend=-1).any(axis=0)
+    prices = ExchangePrices(design, engine).times(TrainingStep(layouts.take(is_first), figures))
+    model, tables, priced_as = layouts.model, [], np.cumsum(is_first) - 1
+    for rows in _batches(layouts):
+        step = TrainingStep(some := layouts.take(rows), figures)
+        exchanges = {title: times[priced_as[rows]] for title, times in prices.items()}
         with np.errstate(invalid="ignore"):  # A collective that cannot run takes for ever.
             time, (compute, bubble), exposed = (
                 step.time(exchanges),

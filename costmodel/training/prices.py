@@ -37,7 +37,7 @@ class ExchangePrices:
         """By title, for an array of layouts. `values` are columns of settings, which add a leading axis."""
         gpus, values = step.layout.gpus, values or {}
         shape = np.broadcast_shapes(gpus.shape, *map(np.shape, values.values()))
-        found, asked = dict[str, Floats](), dict[tuple[Any, ...], list[tuple[str, Any, Floats]]]()
+        found, asked = dict[str, Floats](), dict[Choice, list[tuple[str, Any, Floats]]]()
         for title, (collective, grid, size, is_used, itemsize) in step.exchanges.items():
             if not len(rows := np.flatnonzero(np.broadcast_to(is_used, gpus.shape))):
                 continue
@@ -45,11 +45,11 @@ class ExchangePrices:
             order = np.lexsort(keys)
             found[title], sizes = np.zeros(shape), np.broadcast_to(size, gpus.shape)
             for own in np.split(order, np.flatnonzero(np.diff(keys[:, order]).any(axis=0)) + 1):
-                key = collective, *keys[:, own[0]].tolist()
-                asked.setdefault(key, []).append((title, rows[own], sizes[rows[own]]))
-        for key, users in asked.items():
+                choice = self._choice(collective, *keys[:, own[0]].tolist())
+                asked.setdefault(choice, []).append((title, rows[own], sizes[rows[own]]))
+        for choice, users in asked.items():
             sizes = np.unique(np.concatenate([wanted for *_, wanted in users]))
-            times = self._choice(*key).fastest({**values, _BYTES: sizes})[0]
+            times = choice.fastest({**values, _BYTES: sizes})[0]
             for title, rows, wanted in users:
                 found[title][..., rows] = times[..., np.searchsorted(sizes, wanted)]
         return found

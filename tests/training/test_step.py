@@ -6,9 +6,13 @@ import numpy as np
 import pytest
 
 import costmodel
+from costmodel.jobs.design import start_design
+from costmodel.model.engine import CompiledEngine
+from costmodel.programs.training.design import ready_to_train
 from costmodel.programs.training.layout import JobLayout
 from costmodel.programs.training.step import TrainingStep
 from costmodel.studies.architecture_reader import read_model
+from costmodel.training.prices import ExchangePrices
 from costmodel.training.timeline import timeline
 from schedules.errors import InputError
 from tests.training.jobs import EXPERTS, MACHINE, MODEL, job, row
@@ -16,7 +20,10 @@ from validation import simulate
 
 FIGURES = {
     **{f"compute.{key}_efficiency": 0.7 for key in ("matmul", "attention", "memory", "fp8")},
-    **{f"compute.{key}": 0 for key in ("kernel_latency", "kernel_launch", "step_overhead")},
+    **{
+        f"compute.{key}": 0
+        for key in ("replica_spread", "unhidden_launches", "kernel_launch", "step_overhead")
+    },
     **{"compute.unhidden_traffic": 0, "compute.tp_overlap": 0, "training.skew": 1},
     **{"rate": 1e14, "bandwidth": 2e12},
 }
@@ -83,6 +90,34 @@ def test_the_bytes_are_those_of_the_papers():
     assert sent["pp send"] == batches * activations / 2
     layer = (2048 * (16 + 2 * 4 + 16) * 128 + 3 * 2048 * 4096) / 2 + 2 * 2048
     assert sent["dp all_reduce layer"] == 4 * 4 * layer  # In fp32.
+
+
+def test_sharded_weights_and_split_sequences_cost_the_gpu_their_traffic():
+    rate, weights = 0.7 * 2e12, 2048 * (16 + 2 * 4 + 16) * 128 + 3 * 2048 * 4096 + 2 * 2048
+    compute = [step_of(dp=2, zero=zero).without_network()[0] for zero in (1, 2, 3)]
+    assert np.diff(compute) == pytest.approx([4 * 8 * each * weights / rate for each in (12, 2 * 8)])
+    whole, split = (step_of(cp=cp).kernels["forward attention"] for cp in (1, 4))
+    assert split - whole / 4 == pytest.approx(3 * 12 * 512 * 2048 / rate)
+
+
+def test_a_step_waits_for_the_slowest_replica_and_the_longest_pause():
+    figures = FIGURES | {"compute.replica_spread": 0.03, "compute.step_overhead": 0.01}
+    step, random = TrainingStep(step_of(global_batch=64, dp=64).layout, figures), np.random.default_rng(0)
+    slower = step.kernels["forward layer"] / step_of().kernels["forward layer"] - 1
+    assert slower == pytest.approx(random.normal(0, 0.03, (4000, 64)).max(axis=1).mean(), rel=0.02)
+    longest = random.exponential(0.01, (4000, 64)).max(axis=1).mean()
+    assert step.kernels["step overhead"] == pytest.approx(longest, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("zero", "collective", "dtype"), [(0, "all_reduce", "fp32"), (1, "all_gather", "bf16")]
+)
+def test_groups_that_skip_nodes_take_what_the_collective_takes_on_them(zero, collective, dtype):
+    design = ready_to_train(start_design({"machine": costmodel.load_machine("dgx_h100")}, {}), {}, 64)
+    step, title = step_of(tp=np.array([16]), dp=4, zero=zero), f"dp {collective} layer"
+    alone = {"machine": "dgx_h100", "collective": collective, "size": step.exchanges[title].size[0]}
+    expected = row(alone | {"groups": {"tp": 16, "dp": 4}, "over": "dp", "dtype": dtype}).time_s
+    assert ExchangePrices(design, CompiledEngine()).times(step)[title] == pytest.approx(expected, rel=1e-6)
 
 
 @pytest.mark.parametrize(("zero", "each"), [(0, 18), (1, 6 + 12 / 4), (2, 2 + 16 / 4)])

@@ -13,6 +13,7 @@ from costmodel.programs.training.shard import Shard
 from schedules.arrays import Ints
 from schedules.network import Network
 from schedules.network.groups import groups_over
+from schedules.network.switched import Switch
 
 SEND = "pp send"
 HANDOVER = "send_recv"
@@ -34,7 +35,12 @@ class Spacing(NamedTuple):
         return groups_over([*self, n_ranks // math.prod(self)], (1, 3))
 
     def sample(self, network: Network, gpus: int) -> Ints:
-        """The first groups, up to where they and the machine's axes end together. The rest repeat those."""
+        """The first groups, up to where they and the machine's axes end together. The rest repeat those.
+
+        Groups that skip members of one switch are like those that do not.
+        """
+        if self.inside > (member := network.strides[-2]) and self.inside % member == 0 and _is_even(network):
+            return self._replace(inside=member).sample(network, gpus * member // self.inside)
         span, units = math.prod(self), np.cumprod([1, *network.axes[:-1]]).tolist()
         unit = next((unit for unit in units[1:] if unit % span == 0), units[-1])
         return self.groups(min(math.lcm(span, unit), gpus))
@@ -45,6 +51,11 @@ class Spacing(NamedTuple):
         crossed = sum(np.diff(ends // unit, axis=0).any(axis=1) for unit in np.cumprod(network.axes))
         senders = np.argmax(crossed) * self.inside + np.arange(self.inside)
         return np.stack((senders, senders + self.inside), axis=1)
+
+
+def _is_even(network: Network) -> bool:
+    """Whether the outermost level is one switch and no link is set apart, so that members are alike."""
+    return type(network.topologies[-1]) is Switch and not any(own.named_links for own in network.topologies)
 
 
 class Exchange(NamedTuple):

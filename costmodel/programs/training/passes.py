@@ -63,14 +63,15 @@ def passes_of(layout: JobLayout) -> Passes:
     )
     # Sharded weights are fetched a layer ahead, and sharded gradients leave a layer behind.
     fetch, scatter = of_weights(zero == 3, "all_gather"), of_weights(zero >= 2, "reduce_scatter")
+    weights, gradients = Repeated(zero == 3, "copied weights"), Repeated(zero >= 2, "copied gradients")
     return Passes(
         Pieces(
-            beside(forward, fetch.layer),
+            beside(in_turn(weights, forward), fetch.layer),
             in_turn(fetch.embedding, "forward embedding", "tp reduce_scatter", "tp all_reduce"),
             in_turn("tp all_gather", beside("forward loss", fetch.loss)),
         ),
         Pieces(
-            beside(backward, in_turn(fetch.layer, scatter.layer)),
+            beside(in_turn(weights, backward, gradients), in_turn(fetch.layer, scatter.layer)),
             in_turn("tp all_gather", "backward embedding", scatter.embedding),
             in_turn(beside("backward loss", scatter.loss), "tp reduce_scatter", "tp all_reduce"),
         ),

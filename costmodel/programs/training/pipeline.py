@@ -7,6 +7,7 @@ it is the longest path of the flat program, and otherwise it is close to it.
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ class Pipeline:
         self._both, self._closing = _added(own.forward, own.backward), _added(own.update, own.gather)
         self._last, self._before = layout.pp - 1, np.maximum(layout.pp - 2, 0)
 
-    @property
+    @cached_property
     def time(self) -> Any:
         stages = 0, self._layout.first_full_stage, self._last
         return self._passes() + larger(*map(self._overhang, stages)) + self._overhead

@@ -17,8 +17,11 @@ from costmodel.studies.architecture import Matrix
 
 _FLASH_BLOCK = 256  # Tokens. The blocks on the diagonal are computed whole.
 _FLASH_BACKWARD = 2.5  # Five products to the forward pass's two.
-_SCORE_BYTES = 13, 19  # For each score without flash, forward and backward: products, softmax and dropout.
-_LOGIT_BYTES = 18, 14  # For each logit: a copy in fp32, its maximum, exponential and sum; and its gradient.
+_SCORE_BYTES = 12, 17  # For each score without flash, in each pass: products, a causal softmax and dropout.
+_LOGIT_BYTES = 10, 8  # For each logit: a copy in fp32 and its softmax; and its gradient, back in 16 bits.
+_MERGE_BYTES = 12  # For each output of attention to another rank's keys: written, and added in fp32.
+_GATHER_BYTES = 8  # For each sharded weight: it is received, passed on, and copied out of the buffer.
+_SCATTER_BYTES = 12  # For each sharded gradient: it is copied into the buffer, received, added and passed on.
 _ADAM_BYTES = 38  # For each parameter: the gradient's norm, the update in fp32, a 16-bit copy, and zeroing.
 _KERNELS, _ROUTING_KERNELS = 14, 10  # In a layer's forward pass. The backward pass has twice as many.
 
@@ -28,34 +31,40 @@ class Roofline:
 
     def __init__(self, layout: JobLayout, shard: Shard, figures: Mapping[str, Any]) -> None:
         self._layout, self._shard, self._figures = layout, shard, figures
-        self._rate = figures["rate"] * figures["compute.matmul_efficiency"]
-        self._bandwidth = figures["bandwidth"] * figures["compute.memory_efficiency"]
+        slowness = 1 + figures["compute.replica_spread"] * _most_of(shard.copies)  # All wait for the slowest.
+        self._peak = figures["rate"] / slowness
+        self._rate = self._peak * figures["compute.matmul_efficiency"]
+        self._bandwidth = figures["bandwidth"] * figures["compute.memory_efficiency"] / slowness
 
     def times(self) -> dict[str, Any]:
         """Seconds, by title. Those of a layer and of the tables are for one micro-batch."""
         layout, shard, figures, found = self._layout, self._shard, self._figures, dict[str, Any]()
         overlap, logits = figures["compute.tp_overlap"], layout.tokens * shard.vocab
+        unhidden = figures["compute.unhidden_launches"]  # The host cannot always run ahead of the GPU.
         for passes, way in ((1, "forward"), (2, "backward")):
-            products, kernels = self._layer_products(passes), passes * self._kernels()
-            rest = (
-                passes * self._elementwise() / self._bandwidth + figures["compute.kernel_latency"] * kernels
-            )
+            products, attention = self._layer_products(passes), self._attention(passes)
+            rest = passes * self._elementwise() / self._bandwidth
+            launches = figures["compute.kernel_launch"] * (passes * self._kernels())
             output = self._products(layout.tokens, [(layout.model.hidden, shard.vocab)], passes, self._rate)
             looked_up = 4 * layout.tokens * layout.model.hidden + (passes - 1) * 12 * shard.table
             found |= {
                 f"{way} products beside tp": products * overlap,
-                f"{way} layer": products * (1 - overlap) + rest,
-                f"{way} attention": self._attention(passes),
-                f"{way} launches": figures["compute.kernel_launch"] * kernels,
+                f"{way} layer": products * (1 - overlap) + rest + unhidden * launches,
+                f"{way} attention": attention,
+                f"{way} launches": launches + unhidden * (products + attention + rest),
                 f"{way} embedding": looked_up / self._bandwidth,
                 f"{way} loss": output + _LOGIT_BYTES[passes - 1] * logits / self._bandwidth,
             }
         found["recomputed activations"] = self._elementwise() / self._bandwidth * (1.0 * layout.flash)
         dense, routed = (np.where(layout.zero > 0, n, 1) for n in (shard.copies, shard.expert_copies))
+        sharded = shard.layer * (shard.copies > 1) + shard.experts * (shard.expert_copies > 1)
         return found | {
+            "copied weights": _GATHER_BYTES * sharded / self._bandwidth,
+            "copied gradients": _SCATTER_BYTES * sharded / self._bandwidth,
             "update layer": _ADAM_BYTES * (shard.layer / dense + shard.experts / routed) / self._bandwidth,
             "update table": _ADAM_BYTES * shard.table / dense / self._bandwidth,
-            "step overhead": figures["compute.step_overhead"],
+            # All wait for the longest of the ranks' pauses.
+            "step overhead": figures["compute.step_overhead"] * _harmonic(layout.gpus),
         }
 
     def _kernels(self) -> Any:
@@ -88,10 +97,11 @@ class Roofline:
         layout, shard, figures = self._layout, self._shard, self._figures
         each = 2 * layout.tokens * (shard.queries + shard.attended)  # Operations for each key.
         causal = each * (layout.seq + _FLASH_BLOCK) / 2 * (1 if passes == 1 else _FLASH_BACKWARD)
-        flash = causal / (figures["rate"] * figures["compute.attention_efficiency"])
+        flash = causal / (self._peak * figures["compute.attention_efficiency"])
         scores = _SCORE_BYTES[passes - 1] * layout.tokens * layout.seq * shard.heads
         plain = passes * each * layout.seq / self._rate + scores / self._bandwidth
-        return flash * (1.0 * layout.flash) + plain * (1.0 - layout.flash)
+        merged = _MERGE_BYTES * (layout.cp - 1) * layout.tokens * shard.attended / self._bandwidth
+        return flash * (1.0 * layout.flash) + plain * (1.0 - layout.flash) + merged
 
     def _elementwise(self) -> Any:
         """Bytes, forward: two norms and two residual sums, positions, the activation, and routing."""
@@ -106,3 +116,17 @@ class Roofline:
             layout.tokens * model.top_k * (activation * shard.expert_width + 8 * shard.routed * model.hidden)
         )
         return self._figures["training.skew"] * routed + dense
+
+
+def _most_of(count: Any) -> Any:
+    """The mean of the largest of so many draws from a standard normal distribution, by Blom's formula."""
+    from scipy.special import ndtri
+
+    return ndtri((count - 0.375) / (count + 0.25))
+
+
+def _harmonic(count: Any) -> Any:
+    """The same for an exponential distribution of mean 1."""
+    from scipy.special import digamma
+
+    return digamma(count + 1) + np.euler_gamma

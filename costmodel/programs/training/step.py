@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -68,15 +69,18 @@ class TrainingStep:
 
     def without_network(self) -> tuple[Any, Any]:
         """If sending took no time: the busiest stage's work, and the time for which that stage is idle."""
-        pipeline = Pipeline(self.layout, self.passes, self.kernels)
-        busiest = pipeline.busiest
-        return busiest, np.maximum(pipeline.time - busiest, 0)
+        busiest = self._alone.busiest
+        return busiest, np.maximum(self._alone.time - busiest, 0)
 
     def exposed(self, exchanges: Mapping[str, Any]) -> dict[str, Any]:
         """What each kind of parallelism adds to the time, as they are given their collectives in turn."""
-        found, given, before = {}, dict[str, Any](), self.time({})
+        found, given, before = {}, dict[str, Any](), self._alone.time
         for kind in PARALLELISMS:
             own = {title: time for title, time in exchanges.items() if title.startswith(kind)}
             after = self.time(given := given | own) if own else before
             found[kind], before = after - before, after
         return found
+
+    @cached_property
+    def _alone(self) -> Pipeline:
+        return Pipeline(self.layout, self.passes, self.kernels)
