@@ -30,11 +30,11 @@ def predict(more: Path = ELSEWHERE) -> dict[str, pd.DataFrame]:
     """Each system's timings, with `predicted_us` from figures that were fitted to the others."""
     tables, engine = timings(more), CompiledEngine()
     joint = JointFit(tables, engine)
-    start, found = joint.fit(), {}
+    found = {}
     for name, table in tables.items():
         machine = load_machine(data_sheet(name, table["nodes"].max()))
         rows = usable_rows(table, machine, None, engine)
-        figures = joint.figures(joint.fit(name, start), name)
+        figures = joint.figures(joint.fit(name), name)
         found[name] = rows.table.assign(predicted_us=price(rows.cases(machine, {}, engine), figures) * 1e6)
     return found
 

@@ -18,16 +18,17 @@ from costmodel.calibration.times import LogTimes
 from costmodel.inputs.units import TIME
 from costmodel.jobs.job import Engine
 from costmodel.machines import load_machine
-from costmodel.machines.library import DATA, FIGURES, GPUS, LIBRARY, NETWORK_FIGURES
+from costmodel.machines.library import DATA, FIGURES, GPUS, LIBRARY, NODE_FIGURES
 from costmodel.model.engine import CompiledEngine
 from costmodel.outputs.files import write_text
 from measured.systems import SHEETS, data_sheet, timings
 from schedules.arrays import Floats
 
 MOST_NODES = 16  # Larger runs are left to test the figures.
-_ROWS_A_SYSTEM = 100  # A system counts as at most this many rows, in one node and across nodes.
+# A system counts as at most this many rows: in one node, and across nodes, where systems differ far more.
+_MOST_ROWS = {False: 100, True: 25}
 _SCALES = (0.4, 0.15)  # Systems differ, so an error counts in full up to a larger size than in one fit.
-_BETWEEN_GPUS = 0.4  # Of a figure's spread between systems.
+_OF_THE_TYPICAL = 0.6  # The typical system is nearer the start than any one is: this share of their spread.
 
 # Where the fit starts, in microseconds for a time. From NCCL 2.30.7 (src/graph/tuning.cc), unless assumed.
 _OF_EACH_GPU = {
@@ -37,9 +38,11 @@ _OF_EACH_GPU = {
 }  # fmt: skip
 _OF_ALL = {
     "network_hop": 2.7, "proxy": 1, "simple_proxy": 14, "network_efficiency": 0.96, "tree_efficiency": 0.92,
+    "tree_chunk": 2**21,  # Four channels on a NIC, each with steps of 512 KiB.
     # Assumed:
     "byte_sum_efficiency": 0.95, "local_copy": 0.5, "local_sum": 0.5, "ll_channels": 10, "nvls_ramp": 8,
-    "pair_launch": 5, "pair_local_copy": 0.3, "peer_overhead": 0.5, "cluster_efficiency": 0.9, "tree_ramp": 2,
+    "pair_launch": 5, "pair_local_copy": 0.3, "peer_overhead": 0.5, "cluster_efficiency": 0.9,
+    "channel_proxy": 1,
     "send_efficiency": 0.7, "pair_network_efficiency": 0.9, "remote_peer_overhead": 3,
 }  # fmt: skip
 
@@ -51,29 +54,37 @@ class JointFit:
         self.keys = [("all", key) for key in _OF_ALL]
         self.keys += [(gpu, key) for gpu in GPUS["nccl"] for key in _OF_EACH_GPU]
         self._prior = prior_of([_parameter(*key) for key in self.keys])
-        self._fitters: dict[bool, dict[str, Fitter]] = {False: {}, True: {}}  # By whether a NIC is used.
+        self._fitters: dict[bool, dict[str, Fitter]] = {False: {}, True: {}}  # By whether they cross hosts.
         for name, table in tables.items():
             machine = load_machine(data_sheet(name, min(table["nodes"].max(), MOST_NODES)))
             plan = named_plan(machine, [f"{LIBRARY}.{key}" for key in FIGURES])
-            across = (table["nodes"] > 1) & (len(machine.levels) > 1)
-            for uses_nics, own in table[~across | (table["nodes"] <= MOST_NODES)].groupby(across):
-                rows = usable_rows(own, machine, None, engine)
-                self._fitters[bool(uses_nics)][name] = Fitter(plan, rows, engine)
+            table = table[table["nodes"] <= MOST_NODES]
+            remote, has_nics = table["nodes"] > 1, len(machine.levels) > 1
+            # Of a rack's runs across hosts, only the sends show a figure of the network.
+            parts = {
+                False: table[~(remote & has_nics)],
+                True: table[remote & (has_nics | (table["collective"] == "all_to_all"))],
+            }
+            for across, own in parts.items():
+                if len(own):
+                    self._fitters[across][name] = Fitter(
+                        plan, usable_rows(own, machine, None, engine), engine
+                    )
 
-    def fit(self, without: str = "", start: Floats | None = None) -> Floats:
-        """The logarithms of the figures, in the order of `keys`. A `start` near them saves time.
+    def fit(self, without: str = "") -> Floats:
+        """The logarithms of the figures, in the order of `keys`.
 
         A node's figures come from runs in one node, so that a slow network cannot bend them.
         """
-        x = self._prior.mean if start is None else start
-        for uses_nics, fitters in self._fitters.items():
-            search = self._search({name: fitter for name, fitter in fitters.items() if name != without})
-            search.moving = np.array([(key in NETWORK_FIGURES) == uses_nics for _, key in self.keys])
-            for scale in _SCALES if start is None else _SCALES[-1:]:
+        x = self._prior.mean
+        for across, fitters in self._fitters.items():
+            search = self._search({n: f for n, f in fitters.items() if n != without}, _MOST_ROWS[across])
+            search.moving = np.array([(key not in NODE_FIGURES) == across for _, key in self.keys])
+            for scale in _SCALES:
                 x = search.descend(x, 0.0, scale).x
         return x
 
-    def _search(self, fitters: dict[str, Fitter]) -> LeastSquares:
+    def _search(self, fitters: dict[str, Fitter], most_rows: int) -> LeastSquares:
         def times(x: Floats) -> LogTimes:
             logs, slopes = [], []
             for name, fitter in fitters.items():
@@ -85,7 +96,7 @@ class JointFit:
 
         targets = np.concatenate([fitter.targets for fitter in fitters.values()])
         weights = [weights_of(fitter.table) for fitter in fitters.values()]
-        shares = np.concatenate([own * min(_ROWS_A_SYSTEM / own.sum(), 1) for own in weights])
+        shares = np.concatenate([own * min(most_rows / own.sum(), 1) for own in weights])
         return LeastSquares(times, targets, shares, self._prior)
 
     def figures(self, x: Floats, system: str) -> dict[str, float]:
@@ -100,9 +111,9 @@ class JointFit:
 
 
 def _parameter(owner: str, key: str) -> Parameter:
-    dimension, spread = FIGURES[key].dimension, spread_of(key)
+    dimension, spread = FIGURES[key].dimension, _OF_THE_TYPICAL * spread_of(key)
     start = (_OF_ALL | _OF_EACH_GPU)[key] * (1e-6 if dimension == TIME else 1)
-    own, ties = (spread, {}) if owner == "all" else (_BETWEEN_GPUS * spread, {key: spread})
+    own, ties = (spread, {}) if owner == "all" else (spread, {key: spread})
     return Parameter(key, dimension, start, own, ties, FIGURES[key].most)
 
 

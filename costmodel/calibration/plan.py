@@ -103,13 +103,13 @@ def named_plan(machine: Machine, names: Iterable[str], spread: float = _NAMED_SP
             )
         setting = read_choice(written, "a setting to fit", machine.ranges)
         dimension, present = machine.ranges[setting].dimension, machine.definitions.get(setting, number(0))
-        if dimension not in _STARTS:
+        if dimension not in _STARTS and not setting.startswith(f"{LIBRARY}."):
             raise InputError(f"{setting} says what fits, not how long it takes, so it cannot be fitted.")
         if setting in plan.formulas:
             continue
         if present.op == "number":
             value = float(present.value)
-            start = value if 0 < value < math.inf else _STARTS[dimension]
+            start = value if 0 < value < math.inf else _STARTS.get(dimension, 1.0)
             most = 1.0 if setting.endswith("efficiency") else math.inf
             plan.fit(Parameter(setting, dimension, min(start, most), spread, most=most))
         else:

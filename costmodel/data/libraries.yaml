@@ -6,63 +6,64 @@
 # gives the source of each starting value. A machine may set any of them, and `costmodel calibrate` does.
 figures:
   all:
-    network_hop: 2.39 us
-    proxy: 2.45 us
-    simple_proxy: 23.3 us
-    network_efficiency: 0.942
-    tree_efficiency: 0.921
-    byte_sum_efficiency: 0.96
-    local_copy: 0.369
-    local_sum: 0.35
-    ll_channels: 16.6
-    nvls_ramp: 10.5 us
-    pair_launch: 4.23 us
-    pair_local_copy: 0.208
-    peer_overhead: 474 ns
-    cluster_efficiency: 0.837
-    tree_ramp: 753 us
-    send_efficiency: 0.51
-    pair_network_efficiency: 0.883
-    remote_peer_overhead: 11.9 us
+    network_hop: 3.17 us
+    proxy: 2.47 us
+    simple_proxy: 18 us
+    network_efficiency: 0.923
+    tree_efficiency: 0.933
+    tree_chunk: 2.68 MB
+    byte_sum_efficiency: 0.962
+    local_copy: 0.414
+    local_sum: 0.359
+    ll_channels: 16.1
+    nvls_ramp: 9.94 us
+    pair_launch: 4.6 us
+    pair_local_copy: 0.234
+    peer_overhead: 386 ns
+    cluster_efficiency: 0.865
+    channel_proxy: 570 ns
+    send_efficiency: 0.543
+    pair_network_efficiency: 0.892
+    remote_peer_overhead: 10.4 us
   ampere:
-    launch: 8.58 us
-    ll_hop: 775 ns
-    ll128_hop: 2.58 us
-    simple_hop: 9.05 us
-    nvls_launch: 38.3 us
-    ll_efficiency: 0.302
-    ll128_efficiency: 0.593
-    simple_efficiency: 0.767
-    nvls_efficiency: 0.568
-    pair_efficiency: 0.731
-    channel_launch: 1.04 us
-    ramp: 10.9 us
+    launch: 8.67 us
+    ll_hop: 746 ns
+    ll128_hop: 2.74 us
+    simple_hop: 8.68 us
+    nvls_launch: 32.1 us
+    ll_efficiency: 0.295
+    ll128_efficiency: 0.583
+    simple_efficiency: 0.781
+    nvls_efficiency: 0.584
+    pair_efficiency: 0.736
+    channel_launch: 1.19 us
+    ramp: 10.7 us
   hopper: &hopper
-    launch: 4.54 us
-    ll_hop: 749 ns
-    ll128_hop: 2.05 us
-    simple_hop: 6.35 us
-    nvls_launch: 35.6 us
-    ll_efficiency: 0.368
-    ll128_efficiency: 0.68
-    simple_efficiency: 0.854
-    nvls_efficiency: 0.615
-    pair_efficiency: 0.809
-    channel_launch: 818 ns
-    ramp: 6.67 us
+    launch: 4.59 us
+    ll_hop: 744 ns
+    ll128_hop: 2 us
+    simple_hop: 5.35 us
+    nvls_launch: 30 us
+    ll_efficiency: 0.386
+    ll128_efficiency: 0.702
+    simple_efficiency: 0.858
+    nvls_efficiency: 0.616
+    pair_efficiency: 0.813
+    channel_launch: 807 ns
+    ramp: 6.16 us
   blackwell:
-    launch: 7.32 us
-    ll_hop: 1.32 us
-    ll128_hop: 2.02 us
-    simple_hop: 8.04 us
-    nvls_launch: 44 us
-    ll_efficiency: 0.337
-    ll128_efficiency: 0.68
-    simple_efficiency: 0.798
-    nvls_efficiency: 0.513
-    pair_efficiency: 0.709
-    channel_launch: 892 ns
-    ramp: 8.01 us
+    launch: 7.37 us
+    ll_hop: 1.33 us
+    ll128_hop: 1.98 us
+    simple_hop: 7.76 us
+    nvls_launch: 43.9 us
+    ll_efficiency: 0.345
+    ll128_efficiency: 0.69
+    simple_efficiency: 0.8
+    nvls_efficiency: 0.498
+    pair_efficiency: 0.702
+    channel_launch: 894 ns
+    ramp: 6.56 us
   cdna3: *hopper
 
 # How the library chooses. Read from NCCL 2.30.7 (src/graph/tuning.cc unless another file is named), in microseconds
@@ -89,6 +90,7 @@ choosing:
     nvls_tree_network_hop: 20.9
     nvls_share: 0.85
     nvls_least_ranks: 5  # Measured: one node's sums of int8 and fp16 take the same time on 4 ranks, and not on 8.
+    nvls_tree_least_ranks: 3  # In each node. Measured: with 2 a node, the H100 cluster keeps the rate of a ring.
     nvls_tree_cap: [0, 57.7, 45.5]
     ll_cap: [141, 39, 20.4]
     ring_ll128_cap: 36.7  # This and the tree's caps are for one path of the search.
@@ -99,6 +101,9 @@ choosing:
     paths: [12, 18]  # Assumed, from where measured curves change protocol: inside up to 8 GPUs, and more.
     channels: 32  # graph/connect.cc, for 8 GPUs with 8 NICs.
     ll_channel_bytes: 4096  # enqueue.cc: an LL call drops channels until each has this much.
+    chunk_share: [0.0625, 0.25, 1]  # Assumed: a tree's largest chunk, as a share of Simple's.
+    largest_host: 16  # Assumed: a first level of more GPUs is a rack,
+    rack_host: 4  # and its hosts have this many, as those of the measured NVL72 do.
     pair_channel_bytes: 32768  # Assumed, from measured curves: past this a send takes more channels.
     pair_ll_bytes: 16384  # enqueue.cc: a send uses LL up to this size.
   ampere:

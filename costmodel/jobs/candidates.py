@@ -122,7 +122,8 @@ class _Asked:
         size = self.own.get("size", name("size"))
         spread = Spread.of(self.work, size)
         ways = [way for way in ways_of(library, spread, self.work.dtype) if self._is_asked(way)]
-        meant = [way for way in ways if self._names(way, library) and self.work.can_run(way.algorithm)]
+        meant = [way for way in ways if self._names(way) and self.work.can_run(way.algorithm)]
+        meant = [way for way in meant if way.is_usual] or meant
         # The bytes of a reshard are not known here, so its protocol is the faster one.
         estimates = (
             Estimates(spread, library.constants) if library.choice == ESTIMATE and size != number(0) else None
@@ -132,15 +133,17 @@ class _Asked:
             estimate = estimates.of(way.kernel, way.wire) if estimates else None
             yield Candidate(way.algorithm, call, self._transport(way, spread, library), False, estimate)
         if self.named and not meant:
-            for way in (way for way in ways if way.kernel == ways[0].kernel):
-                yield Candidate(self.named, self.work, self._transport(way, spread, library), True)
+            for way in ways:
+                if way.kernel == ways[0].kernel and (way.is_usual or self.protocol):
+                    yield Candidate(self.named, self.work, self._transport(way, spread, library), True)
 
-    def _names(self, way: Way, library: Library) -> bool:
+    def _names(self, way: Way) -> bool:
+        """A plain ring or tree means the library's own, on every rail."""
         if self.named is None or self.named is way.algorithm:
             return True
         if way.algorithm.name == "ring":  # The group has one rail.
             return self.named.name == "multi_ring"
-        return library.every_rail and self.named.name == _ON_ONE_RAIL.get(way.algorithm.name)
+        return self.named.name == _ON_ONE_RAIL.get(way.algorithm.name)
 
     def _is_asked(self, way: Way) -> bool:
         """A protocol of the machine's own stands for the one that it adjusts, on its algorithms if any is."""

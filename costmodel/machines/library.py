@@ -11,7 +11,7 @@ from costmodel.inputs.expressions import Expr
 from costmodel.inputs.fields import Fields, read_choice
 from costmodel.inputs.units import read_flag
 from costmodel.inputs.yaml_files import load_yaml
-from costmodel.machines.numbers import A_COUNT, A_FACTOR, A_SHARE, A_TIME, read_number
+from costmodel.machines.numbers import A_COUNT, A_FACTOR, A_SHARE, A_SIZE, A_TIME, read_number
 from schedules.errors import InputError
 
 LIBRARY = "library"
@@ -41,27 +41,27 @@ NODE_FIGURES = {
 NETWORK_FIGURES = {
     "network_hop": A_TIME,
     "proxy": A_TIME,
+    "channel_proxy": A_TIME,
     "simple_proxy": A_TIME,
     "cluster_efficiency": A_SHARE,
     "network_efficiency": A_SHARE,
     "tree_efficiency": A_SHARE,
-    "tree_ramp": A_TIME,
+    "tree_chunk": A_SIZE,
     "send_efficiency": A_SHARE,
     "pair_network_efficiency": A_SHARE,
-    "remote_peer_overhead": A_TIME,
 }
-FIGURES = NODE_FIGURES | NETWORK_FIGURES
+FIGURES = NODE_FIGURES | NETWORK_FIGURES | {"remote_peer_overhead": A_TIME}  # A rack has remote peers too.
 LIBRARY_NUMBERS = FIGURES | {"wire_latency": A_TIME}
 WIRE_LATENCY = f"{LIBRARY}.wire_latency"  # How much of a link's latency in a node the hops already hold.
 
 
 class Library(NamedTuple):
-    """`choice` is `ESTIMATE` or `FASTEST`. With `every_rail`, a plain ring or tree means its own."""
+    """`choice` is `ESTIMATE` or `FASTEST`. `near_nics` is whether they share a PCIe switch with the GPUs."""
 
     name: str
     gpu: str
     choice: str = ESTIMATE
-    every_rail: bool = False
+    near_nics: bool | None = None
 
     @property
     def constants(self) -> Mapping[str, Any]:
@@ -79,7 +79,7 @@ def read_library(value: object) -> tuple[Library, dict[str, Expr]]:
         name,
         fields.required("gpu", lambda found: read_choice(found, f"library.gpu for {name}", GPUS[name])),
         fields.optional("choice", lambda v: read_choice(v, "library.choice", (ESTIMATE, FASTEST)), ESTIMATE),
-        fields.optional("every_rail", lambda found: read_flag(found, "library.every_rail"), False),
+        fields.optional("near_nics", lambda found: read_flag(found, "library.near_nics"), None),
     )
     return library, _shipped_figures(library.gpu) | _figures(fields)
 

@@ -6,7 +6,7 @@ levels:
 memories:
   hbm: {bandwidth: 2039 GB/s, capacity: 80 GiB, per: nvlink}
 compute_rate: 312 TFLOP/s
-library: {name: nccl, gpu: ampere, every_rail: true}
+library: {name: nccl, gpu: ampere}
 figures:
   published: The maker's nominal figures for nvlink.shape, the bandwidths (one GPU, one way), hbm and compute_rate.
   assumed: The latencies of the links.

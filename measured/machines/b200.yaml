@@ -7,7 +7,7 @@ levels:
 memories:
   hbm: {bandwidth: 8000 GB/s, capacity: 180 GiB, per: nvlink}
 compute_rate: 2250 TFLOP/s
-library: {name: nccl, gpu: blackwell, every_rail: true}
+library: {name: nccl, gpu: blackwell}
 figures:
   published: The maker's nominal figures for nvlink.shape, the bandwidths (one GPU, one way), hbm and compute_rate.
   assumed: The latencies of the links.

@@ -8,7 +8,7 @@ levels:
 memories:
   hbm: {bandwidth: 3350 GB/s, capacity: 80 GiB, per: nvlink}
 compute_rate: 989 TFLOP/s
-library: {name: nccl, gpu: hopper, every_rail: true}
+library: {name: nccl, gpu: hopper}
 figures:
   published: The maker's nominal figures for nvlink.shape, the bandwidths (one GPU, one way), hbm and compute_rate.
   assumed: The latencies of the links, and a network of 32 nodes without oversubscription.

@@ -10,24 +10,23 @@ compute_rate: 312 TFLOP/s
 library:
   name: nccl
   gpu: ampere
-  every_rail: true
-  launch: 8.205 us
-  ll_hop: 927.9 ns
-  ll128_hop: 2.563 us
-  simple_hop: 8.339 us
-  ll_efficiency: 0.3749
-  ll128_efficiency: 0.5803
-  simple_efficiency: 0.7741
-  byte_sum_efficiency: 0.9502
-  local_copy: 0.3557
-  local_sum: 0.1697
-  channel_launch: 2.526 us
-  ll_channels: 8.059
-  ramp: 16.1 us
-  pair_launch: 2.11 us
-  pair_efficiency: 0.7399
-  pair_local_copy: 0.1713
-  peer_overhead: 506.5 ns
+  launch: 8.203 us
+  ll_hop: 926.9 ns
+  ll128_hop: 2.59 us
+  simple_hop: 8.195 us
+  ll_efficiency: 0.3722
+  ll128_efficiency: 0.5829
+  simple_efficiency: 0.7843
+  byte_sum_efficiency: 0.9505
+  local_copy: 0.3896
+  local_sum: 0.1457
+  channel_launch: 2.512 us
+  ll_channels: 8.147
+  ramp: 15.22 us
+  pair_launch: 2.241 us
+  pair_efficiency: 0.7366
+  pair_local_copy: 0.1745
+  peer_overhead: 504.1 ns
   wire_latency: 100 ns
 figures:
   published: The maker's nominal figures for nvlink.shape, the bandwidths (one GPU, one way), hbm and compute_rate.
@@ -42,10 +41,10 @@ calibration:
     nodes: [1, 1]
     collectives: [all_reduce, reduce_scatter, all_gather, all_to_all]
     node_counts: {all_gather: [1], all_reduce: [1], all_to_all: [1], reduce_scatter: [1]}
-  error: {median: 3.1%, p90: 10.0%}
+  error: {median: 3.0%, p90: 10.0%}
   held_out:
-    every other size: {median: 3.3%, p90: 10.3%}
-    one rank count at a time: {median: 4.0%, p90: 13.2%}
+    every other size: {median: 3.2%, p90: 10.4%}
+    one rank count at a time: {median: 4.1%, p90: 13.1%}
 protocols:
   all_reduce_ll1: {adjusts: ll, algorithms: [ring], collectives: [all_reduce]}
   all_reduce_ll: {adjusts: ll, algorithms: [ring], collectives: [all_reduce]}

@@ -11,25 +11,24 @@ compute_rate: 2250 TFLOP/s
 library:
   name: nccl
   gpu: blackwell
-  every_rail: true
-  launch: 7.531 us
-  ll_hop: 1.237 us
-  simple_hop: 10.24 us
-  ll_efficiency: 0.3453
-  simple_efficiency: 0.7906
-  byte_sum_efficiency: 0.9515
-  local_copy: 0.5127
-  local_sum: 0.5939
-  channel_launch: 642.6 ns
-  ll_channels: 17.63
-  ramp: 892.1 ns
-  nvls_launch: 29.62 us
-  nvls_efficiency: 0.5041
-  nvls_ramp: 27.77 us
-  pair_launch: 6.207 us
-  pair_efficiency: 0.693
-  pair_local_copy: 0.8019
-  peer_overhead: 307.6 ns
+  launch: 7.534 us
+  ll_hop: 1.236 us
+  simple_hop: 10.25 us
+  ll_efficiency: 0.3429
+  simple_efficiency: 0.7883
+  byte_sum_efficiency: 0.9572
+  local_copy: 0.5216
+  local_sum: 0.5782
+  channel_launch: 642.5 ns
+  ll_channels: 17.61
+  ramp: 698.4 ns
+  nvls_launch: 30.12 us
+  nvls_efficiency: 0.5016
+  nvls_ramp: 25.87 us
+  pair_launch: 6.303 us
+  pair_efficiency: 0.6866
+  pair_local_copy: 0.7928
+  peer_overhead: 306.4 ns
   wire_latency: 100 ns
 figures:
   published: The maker's nominal figures for nvlink.shape, the bandwidths (one GPU, one way), hbm and compute_rate.
@@ -44,10 +43,10 @@ calibration:
     nodes: [1, 1]
     collectives: [all_reduce, reduce_scatter, all_gather, all_to_all]
     node_counts: {all_gather: [1], all_reduce: [1], all_to_all: [1], reduce_scatter: [1]}
-  error: {median: 2.1%, p90: 9.2%}
+  error: {median: 2.2%, p90: 9.3%}
   held_out:
-    every other size: {median: 2.4%, p90: 9.7%}
-    one rank count at a time: {median: 2.7%, p90: 11.0%}
+    every other size: {median: 2.5%, p90: 9.6%}
+    one rank count at a time: {median: 2.7%, p90: 11.3%}
   pinned_only_together: [[library.nvls_launch, library.nvls_ramp]]
 protocols:
   all_reduce_ll1: {adjusts: ll, algorithms: [ring], collectives: [all_reduce]}

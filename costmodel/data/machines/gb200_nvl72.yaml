@@ -11,25 +11,24 @@ compute_rate: 2500 TFLOP/s
 library:
   name: nccl
   gpu: blackwell
-  every_rail: true
-  launch: 8.367 us
-  ll_hop: 1.33 us
-  ll128_hop: 1.841 us
-  simple_hop: 3.601 us
-  ll_efficiency: 0.3596
-  ll128_efficiency: 0.6785
-  simple_efficiency: 0.7848
-  byte_sum_efficiency: 0.9658
-  local_copy: 0.3996
-  local_sum: 0.3714
-  ll_channels: 13.25
-  ramp: 4.071 us
-  nvls_launch: 41.86 us
-  nvls_efficiency: 0.5238
-  nvls_ramp: 88.98 us
-  pair_launch: 2.066 us
-  pair_efficiency: 0.7322
-  peer_overhead: 9.681 us
+  launch: 8.461 us
+  ll_hop: 1.326 us
+  ll128_hop: 1.838 us
+  simple_hop: 3.376 us
+  ll_efficiency: 0.3611
+  ll128_efficiency: 0.6737
+  simple_efficiency: 0.7861
+  byte_sum_efficiency: 0.973
+  local_copy: 0.3899
+  local_sum: 0.3374
+  ll_channels: 13.27
+  ramp: 4.633 us
+  nvls_launch: 41.78 us
+  nvls_efficiency: 0.5234
+  nvls_ramp: 87.74 us
+  pair_launch: 3.456 us
+  pair_efficiency: 0.7346
+  remote_peer_overhead: 10.4 us
   wire_latency: 100 ns
 figures:
   published: The maker's nominal figures for nvlink.shape, the bandwidths (one GPU, one way), hbm and compute_rate.
@@ -45,11 +44,10 @@ calibration:
     collectives: [all_reduce, reduce_scatter, all_gather, all_to_all]
     node_counts: {all_gather: [2, 4, 8, 12, 16], all_reduce: [2, 4, 8, 12, 16], all_to_all: [2, 4, 8, 12, 16], reduce_scatter: [
         2, 4, 8, 12, 16]}
-  error: {median: 3.0%, p90: 21.9%}
+  error: {median: 2.8%, p90: 19.5%}
   held_out:
-    every other size: {median: 3.1%, p90: 23.5%}
-    one rank count at a time: {median: 3.8%, p90: 24.4%}
-  unpinned: [library.pair_launch]
+    every other size: {median: 3.0%, p90: 20.0%}
+    one rank count at a time: {median: 3.3%, p90: 21.1%}
 protocols:
   all_reduce_ll1: {adjusts: ll, algorithms: [ring], collectives: [all_reduce]}
   all_reduce_ll: {adjusts: ll, algorithms: [ring], collectives: [all_reduce]}

@@ -11,27 +11,26 @@ compute_rate: 989 TFLOP/s
 library:
   name: nccl
   gpu: hopper
-  every_rail: true
-  launch: 4.73 us
-  ll_hop: 780.7 ns
-  ll128_hop: 2.019 us
-  simple_hop: 6.456 us
-  ll_efficiency: 0.3771
-  ll128_efficiency: 0.708
-  simple_efficiency: 0.8357
-  byte_sum_efficiency: 0.9665
-  local_copy: 0.4092
-  local_sum: 0.4565
-  channel_launch: 588 ns
-  ll_channels: 9.267
-  ramp: 3.966 us
-  nvls_launch: 18.3 us
-  nvls_efficiency: 0.6312
-  nvls_ramp: 30.14 us
-  pair_launch: 4.947 us
-  pair_efficiency: 0.7253
-  pair_local_copy: 0.06221
-  peer_overhead: 281.1 ns
+  launch: 4.731 us
+  ll_hop: 780.6 ns
+  ll128_hop: 2.024 us
+  simple_hop: 6.349 us
+  ll_efficiency: 0.3777
+  ll128_efficiency: 0.7103
+  simple_efficiency: 0.8402
+  byte_sum_efficiency: 0.9692
+  local_copy: 0.4506
+  local_sum: 0.4606
+  channel_launch: 577.8 ns
+  ll_channels: 9.279
+  ramp: 3.419 us
+  nvls_launch: 14.85 us
+  nvls_efficiency: 0.6305
+  nvls_ramp: 32.04 us
+  pair_launch: 5.082 us
+  pair_efficiency: 0.7195
+  pair_local_copy: 0.06435
+  peer_overhead: 279.1 ns
   wire_latency: 100 ns
 figures:
   published: The maker's nominal figures for nvlink.shape, the bandwidths (one GPU, one way), hbm and compute_rate.
@@ -46,10 +45,10 @@ calibration:
     nodes: [1, 1]
     collectives: [all_reduce, reduce_scatter, all_gather, all_to_all]
     node_counts: {all_gather: [1], all_reduce: [1], all_to_all: [1], reduce_scatter: [1]}
-  error: {median: 2.8%, p90: 10.3%}
+  error: {median: 3.1%, p90: 10.1%}
   held_out:
-    every other size: {median: 3.1%, p90: 10.3%}
-    one rank count at a time: {median: 4.3%, p90: 14.3%}
+    every other size: {median: 3.2%, p90: 10.0%}
+    one rank count at a time: {median: 4.3%, p90: 14.9%}
   pinned_only_together: [[library.nvls_launch, library.nvls_ramp], [library.pair_efficiency, library.pair_local_copy]]
 protocols:
   all_reduce_ll1: {adjusts: ll, algorithms: [ring], collectives: [all_reduce]}

@@ -12,27 +12,26 @@ compute_rate: 989 TFLOP/s
 library:
   name: nccl
   gpu: hopper
-  every_rail: true
-  simple_hop: 4.719 us
-  ll128_efficiency: 0.5018
-  simple_efficiency: 0.8583
-  local_copy: 0.3023
-  local_sum: 0.2956
-  ramp: 10.14 us
-  nvls_launch: 31.38 us
-  nvls_efficiency: 0.6207
-  nvls_ramp: 9.615 us
-  pair_efficiency: 0.8281
-  pair_local_copy: 0.138
-  proxy: 1.474 us
-  simple_proxy: 21.78 us
-  cluster_efficiency: 0.8367
-  network_efficiency: 0.9781
+  ll128_efficiency: 0.4956
+  simple_efficiency: 0.8613
+  local_copy: 0.3434
+  local_sum: 0.3072
+  ramp: 8.538 us
+  nvls_efficiency: 0.6209
+  nvls_ramp: 10.27 us
+  pair_efficiency: 0.8266
+  pair_local_copy: 0.158
+  network_hop: 1.738 us
+  proxy: 3.303 us
+  channel_proxy: 682.2 ns
+  simple_proxy: 21.7 us
+  cluster_efficiency: 0.8339
+  network_efficiency: 0.9922
   tree_efficiency: 1.0
-  tree_ramp: 311.3 us
-  send_efficiency: 0.509
-  pair_network_efficiency: 0.9049
-  remote_peer_overhead: 11.99 us
+  tree_chunk: 2.861 MB
+  send_efficiency: 0.5153
+  pair_network_efficiency: 0.9153
+  remote_peer_overhead: 12.01 us
   wire_latency: 100 ns
 figures:
   published: The maker's nominal figures for nvlink.shape, the bandwidths (one GPU, one way), hbm and compute_rate.
@@ -48,11 +47,11 @@ calibration:
     collectives: [all_reduce, reduce_scatter, all_gather, all_to_all, send_recv]
     node_counts: {all_gather: [1, 10], all_reduce: [1, 10], all_to_all: [1, 2, 10], reduce_scatter: [1, 10], send_recv: [
         1, 2, 10]}
-  error: {median: 1.8%, p90: 13.1%}
+  error: {median: 1.7%, p90: 9.6%}
   held_out:
-    every other size: {median: 1.8%, p90: 22.8%}
-    one rank count at a time: {median: 2.9%, p90: 18.5%}
-  pinned_only_together: [[library.simple_hop, library.ramp], [library.nvls_launch, library.nvls_ramp]]
+    every other size: {median: 1.8%, p90: 15.6%}
+    one rank count at a time: {median: 2.7%, p90: 18.6%}
+  pinned_only_together: [[library.ll128_efficiency, library.network_hop], [library.proxy, library.channel_proxy]]
 protocols:
   all_reduce_ll1: {adjusts: ll, algorithms: [ring], collectives: [all_reduce]}
   all_reduce_ll: {adjusts: ll, algorithms: [ring], collectives: [all_reduce]}

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from costmodel.inputs.expressions import Expr, call, name, number
 from costmodel.jobs.library.spread import Spread
-from costmodel.machines.library import LIBRARY, WIRE_LATENCY
+from costmodel.machines.library import LIBRARY, WIRE_LATENCY, WIRES
 from schedules.collectives import COLLECTIVES
 
 _PATTERNS = {"ring": "ring", "tree": "tree", "nvls_tree": "tree"}
@@ -21,12 +23,13 @@ def figures_of(s: Spread, kernel: str, wire: str, constants: Mapping[str, Any]) 
     filled = s.size / (constants["ll_channel_bytes"] * (1 if kernel == "tree" else s.n))
     found = {"launch_latency": _figure("launch") + _set_up(s, kernel, filled, constants)}
     if kernel == "pairs":
-        remote = (s.n - s.per_node) / max(s.n - 1, 1)
+        remote = (s.n - _on_a_host(s, constants)) / max(s.n - 1, 1)
         found["send_overhead"] = _mix(_figure("peer_overhead"), _figure("remote_peer_overhead"), remote)
-    if (kernel in ("pairs", "nvls") or (kernel, wire) == ("ring", "simple")) and s.per_node > 1:
+    if (kernel in ("pairs", "nvls") or (kernel, wire) == ("ring", "simple")) and s.n > 1:
         # Filling the pipeline, whose chunks grow with the size.
         ramp = _figure("nvls_ramp" if kernel == "nvls" else "ramp")
-        found["launch_latency"] += call("sqrt", ramp * s.size / s.inside)
+        passes = 2 if (kernel, s.collective) == ("ring", "all_reduce") else 1
+        found["launch_latency"] += call("sqrt", ramp * passes * s.size / s.slowest)
     proxy = _proxy(s, kernel, wire, filled)
     for k in s.levels:
         level, links = s.machine.levels[k].name, s.links_a_hop(k, _PATTERNS.get(kernel, "far"))
@@ -42,9 +45,18 @@ def figures_of(s: Spread, kernel: str, wire: str, constants: Mapping[str, Any]) 
             if kernel == "ring" and s.nodes > 1:  # Every step of a ring waits for a proxy somewhere.
                 hop = call("max", hop, proxy)
             latency = call("max", hop / links - name(WIRE_LATENCY), 0)
+        if kernel == "tree" or (k and kernel not in ("ring", "pairs")):
+            rail = s.across if k else s.inside / s.rails
+            latency += _chunk(s, wire, constants) / (rail * efficiency * links)
         found |= {f"{level}.latency": latency, f"{level}.efficiency": efficiency}
-        found |= {f"{level}.ramp": _figure("tree_ramp")} if k and kernel not in ("ring", "pairs") else {}
     return found
+
+
+def _on_a_host(s: Spread, constants: Mapping[str, Any]) -> int:
+    """The most ranks that share one. A node as large as a rack is several hosts."""
+    if s.machine.levels[0].size <= constants["largest_host"]:
+        return s.per_node
+    return int(np.bincount(s.members // int(constants["rack_host"])).max())
 
 
 def _set_up(s: Spread, kernel: str, filled: Expr, constants: Mapping[str, Any]) -> Expr:
@@ -62,9 +74,15 @@ def _proxy(s: Spread, kernel: str, wire: str, filled: Expr) -> Expr:
         return _figure("simple_proxy")
     if kernel == "pairs":
         return _figure("proxy")
-    if wire == "ll128":
-        return _figure("proxy") * _SERVED
-    return _figure("proxy") * call("min", call("max", filled * 2 / max(s.rails, 2), 1), _SERVED)
+    served = (
+        _SERVED if wire == "ll128" else call("min", call("max", filled * 2 / max(s.rails, 2), 1), _SERVED)
+    )
+    return _figure("proxy") + _figure("channel_proxy") * (served - 1)
+
+
+def _chunk(s: Spread, wire: str, constants: Mapping[str, Any]) -> Expr:
+    """The bytes on one rail that each hop of a tree takes in whole before it passes them on."""
+    return call("min", _figure("tree_chunk") * constants["chunk_share"][WIRES.index(wire)], s.size / s.rails)
 
 
 def _inside(s: Spread, kernel: str, wire: str, filled: Expr) -> Expr:

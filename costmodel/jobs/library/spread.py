@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from costmodel.inputs.dtypes import dtype_itemsize
-from costmodel.inputs.expressions import Expr, name, number
+from costmodel.inputs.expressions import Expr, call, name, number
 from costmodel.jobs.collective import Call
 from costmodel.machines import Level, Machine
 from schedules.arrays import Ints
@@ -27,10 +27,10 @@ class Spread:
     itemsize: int
 
     @classmethod
-    def of(cls, call: Call, size: Expr) -> Spread:
-        request = max(call.requests, key=lambda request: request.group.size)
-        members = call.groups[request][0]
-        return cls(call.machine, request.collective, request.group, members, size, dtype_itemsize(call.dtype))
+    def of(cls, work: Call, size: Expr) -> Spread:
+        request = max(work.requests, key=lambda request: request.group.size)
+        members = work.groups[request][0]
+        return cls(work.machine, request.collective, request.group, members, size, dtype_itemsize(work.dtype))
 
     @property
     def n(self) -> int:
@@ -77,6 +77,14 @@ class Spread:
         level = next(k for k in self.levels if k)
         pooled = max(1.0, self.machine.levels[level].rails / self.machine.network.strides[level])
         return _bandwidth(self.machine, level) * pooled
+
+    @property
+    def slowest(self) -> Expr:
+        """The lesser of a GPU's links in its node and all the NICs that the node uses."""
+        if self.nodes == 1:
+            return self.inside
+        out = self.across * self.rails
+        return call("min", self.inside, out) if self.per_node > 1 else out
 
     def links_a_hop(self, level: int, pattern: str) -> float:
         """The links of a level that a message crosses, on average along the longest path of a pattern."""

@@ -11,6 +11,7 @@ from costmodel.machines.library import WIRES, Library
 from schedules.algorithm import Algorithm
 from schedules.algorithms import built_in
 from schedules.algorithms.multi_ring import count_rings
+from schedules.network import TOPOLOGIES
 
 RING_COLLECTIVES = ("all_reduce", "reduce_scatter", "all_gather", "broadcast", "reduce")
 SUMMED_IN_SWITCH = ("fp16", "bf16", "fp32", "fp64", "int32", "uint32", "int64", "uint64")
@@ -27,39 +28,50 @@ NCCL_NAMES = {
 
 
 class Way(NamedTuple):
-    """`kernel` is NCCL's kind of algorithm, and `wire` its protocol."""
+    """`kernel` is NCCL's kind of algorithm, and `wire` its protocol. An unusual one runs only if named."""
 
     kernel: str
     wire: str
     algorithm: Algorithm
     chunks: int = 1
+    is_usual: bool = True
 
 
 def ways_of(library: Library, s: Spread, dtype: str) -> Iterator[Way]:
     """Some may need a switch that the machine does not have."""
-    algorithms = built_in()
+    algorithms, constants = built_in(), library.constants
     if s.collective not in RING_COLLECTIVES:
         yield from (Way("pairs", wire, algorithms["direct"]) for wire in ("ll", "simple"))
         return
+    usual = {wire: wire != "ll128" or s.nodes == 1 or _has_near_nics(library, s) for wire in WIRES}
     ring = algorithms["multi_ring" if count_rings(s.group) > 1 else "ring"]
     for wire in WIRES:
         if s.collective in ("broadcast", "reduce"):
-            yield Way("ring", wire, ring, _chunks(s.n - 1, s.n, 2 * _DEEPEST))
+            yield Way("ring", wire, ring, _chunks(s.n - 1, s.n, 2 * _DEEPEST), usual[wire])
         else:
-            yield Way("ring", wire, ring, _SLICES if wire == "simple" else 1)
+            yield Way("ring", wire, ring, _SLICES if wire == "simple" else 1, usual[wire])
     if s.collective != "all_reduce":
         return
+    chunks = _chunks(2 + int(math.log2(s.nodes)), 4 * s.nodes, _DEEPEST)
+    for wire in WIRES:
+        yield Way("tree", wire, algorithms["multi_tree"], chunks, usual[wire] and s.nodes > 1)
     has_nvls = library.gpu in ("hopper", "blackwell") and dtype in SUMMED_IN_SWITCH and s.per_node > 1
     if s.nodes == 1:
-        if has_nvls and s.n >= library.constants["nvls_least_ranks"]:
-            yield Way("nvls", "simple", algorithms["in_network"])
+        if has_nvls:
+            yield Way("nvls", "simple", algorithms["in_network"], 1, s.n >= constants["nvls_least_ranks"])
         return
-    chunks = _chunks(2 + int(math.log2(s.nodes)), 4 * s.nodes, _DEEPEST)
-    yield from (Way("tree", wire, algorithms["multi_tree"], chunks) for wire in WIRES)
     yield Way("sharp", "simple", algorithms["sharp"], _chunks(3, s.nodes, _DEEPEST))
     if has_nvls:
-        yield Way("nvls_tree", "simple", algorithms["nvls_tree"], chunks)
-        yield Way("nvls_sharp", "simple", algorithms["nvls_sharp"], _chunks(3, s.nodes, _DEEPEST))
+        is_usual = s.per_node >= constants["nvls_tree_least_ranks"]
+        yield Way("nvls_tree", "simple", algorithms["nvls_tree"], chunks, is_usual)
+        yield Way("nvls_sharp", "simple", algorithms["nvls_sharp"], _chunks(3, s.nodes, _DEEPEST), is_usual)
+
+
+def _has_near_nics(library: Library, s: Spread) -> bool:
+    """NCCL needs them for LL128. Its boards with no NVLink switch are taken to have no PCIe switch either."""
+    if library.near_nics is not None:
+        return library.near_nics
+    return library.name != "nccl" or type(s.machine.levels[0].topology) is not TOPOLOGIES["full"]
 
 
 def _chunks(stages: int, messages: int, most: int) -> int:
