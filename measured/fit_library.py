@@ -38,6 +38,7 @@ _OF_EACH_GPU = {
 }  # fmt: skip
 _OF_ALL = {
     "network_hop": 2.7, "proxy": 1, "simple_proxy": 14, "network_efficiency": 0.96, "tree_efficiency": 0.92,
+    "nvls_tree_efficiency": 0.9,  # Its cap on two Hopper nodes, over what NVLS reaches in one.
     "tree_chunk": 2**21,  # Four channels on a NIC, each with steps of 512 KiB.
     # Assumed:
     "byte_sum_efficiency": 0.95, "local_copy": 0.5, "local_sum": 0.5, "ll_channels": 10, "nvls_ramp": 8,

@@ -46,6 +46,7 @@ NETWORK_FIGURES = {
     "cluster_efficiency": A_SHARE,
     "network_efficiency": A_SHARE,
     "tree_efficiency": A_SHARE,
+    "nvls_tree_efficiency": A_SHARE,
     "tree_chunk": A_SIZE,
     "send_efficiency": A_SHARE,
     "pair_network_efficiency": A_SHARE,

@@ -13,24 +13,24 @@ library:
   name: nccl
   gpu: hopper
   ll128_efficiency: 0.4956
-  simple_efficiency: 0.8613
-  local_copy: 0.3434
-  local_sum: 0.3072
-  ramp: 8.538 us
-  nvls_efficiency: 0.6209
-  nvls_ramp: 10.27 us
-  pair_efficiency: 0.8266
-  pair_local_copy: 0.158
-  network_hop: 1.738 us
-  proxy: 3.303 us
-  channel_proxy: 682.2 ns
+  simple_efficiency: 0.8614
+  local_copy: 0.3429
+  local_sum: 0.3075
+  ramp: 8.567 us
+  nvls_efficiency: 0.6207
+  nvls_ramp: 10.23 us
+  pair_efficiency: 0.8264
+  pair_local_copy: 0.1588
+  network_hop: 1.735 us
+  proxy: 3.321 us
+  channel_proxy: 690 ns
   simple_proxy: 21.7 us
   cluster_efficiency: 0.8339
   network_efficiency: 0.9922
   tree_efficiency: 1.0
-  tree_chunk: 2.861 MB
-  send_efficiency: 0.5153
-  pair_network_efficiency: 0.9153
+  tree_chunk: 2.856 MB
+  send_efficiency: 0.5152
+  pair_network_efficiency: 0.9154
   remote_peer_overhead: 12.01 us
   wire_latency: 100 ns
 figures:
@@ -47,10 +47,10 @@ calibration:
     collectives: [all_reduce, reduce_scatter, all_gather, all_to_all, send_recv]
     node_counts: {all_gather: [1, 10], all_reduce: [1, 10], all_to_all: [1, 2, 10], reduce_scatter: [1, 10], send_recv: [
         1, 2, 10]}
-  error: {median: 1.7%, p90: 9.6%}
+  error: {median: 1.6%, p90: 9.7%}
   held_out:
     every other size: {median: 1.8%, p90: 15.6%}
-    one rank count at a time: {median: 2.7%, p90: 18.6%}
+    one rank count at a time: {median: 2.6%, p90: 18.6%}
   pinned_only_together: [[library.ll128_efficiency, library.network_hop], [library.proxy, library.channel_proxy]]
 protocols:
   all_reduce_ll1: {adjusts: ll, algorithms: [ring], collectives: [all_reduce]}

@@ -90,7 +90,7 @@ def _inside(s: Spread, kernel: str, wire: str, filled: Expr) -> Expr:
     if kernel.startswith("nvls"):  # A rank's own slice also goes up to the switch and back.
         carried = 1 + 1 / s.per_node
         efficiency = call("min", _figure("nvls_efficiency") * carried, 1)
-        return efficiency / carried if kernel == "nvls" else efficiency
+        return efficiency / carried if kernel == "nvls" else efficiency * _figure("nvls_tree_efficiency")
     if kernel == "pairs":
         share = (
             number(1) if s.collective == "send_recv" else (s.n - 1) / (s.n - 1 + _figure("pair_local_copy"))
