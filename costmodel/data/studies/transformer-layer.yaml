@@ -8,7 +8,7 @@ machine: sip6
 over: [cube, sip]          # One PE in each cube.
 groups: {tp: 16, dp: 6}
 cube.topology: torus
-sip.rails: 16              # With a rail for each cube no link is shared, so every time is exact.
+sip.rails: 16              # With a rail for each cube no link is shared. All-reduces that overlap share a PE's adder.
 algorithm: hierarchical
 buffer_kind: hbm
 let: {ffn: 4 * hidden}

@@ -320,9 +320,12 @@ def _run(s: _State, n_nodes: int, n_classes: int, nobody: int, budget: int) -> t
     return np.nan, work
 
 
-@kernel(
-    lambda state, first, end, *_: (end - first) * (20 * len(state.right) + 150 * len(state.use)), compiling=6
-)
+def _lines(state: _State, first: int, end: int, *_: object) -> int:
+    """A correction takes a dozen solves or more, so a first one stands for that many."""
+    return max(end - first, 12) * (20 * len(state.right) + 150 * len(state.use))
+
+
+@kernel(_lines, compiling=6)
 def _solve(
     state: _State, first: int, end: int, budget: int, out: Array, class_starts: Array, vectors: Array,
     unit: Array, count: Array, limit: Array, weight: Array, term: Array,
