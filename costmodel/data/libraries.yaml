@@ -77,6 +77,8 @@ choosing:
     ring_proxy: [1, 1, 3]  # The least that a hop costs in a ring across nodes.
     ring_plateau: [1, 1, 1.4]  # A factor on the latency of an all-reduce across nodes.
     ring_share: [0.5, 0.92, 1]
+    fp8_ring_ranks: 8  # enqueue.cc: a longer ring rounds fp8 too often, so its estimate is multiplied
+    fp8_ring_penalty: 1024  # by this.
     tree_base: [6.8, 14, 8.4]
     tree_hop: [0.6, 1.25, 4]
     tree_network_hop: [5, 8.5, 14]
@@ -100,7 +102,6 @@ choosing:
     link_share: 0.824  # graph/topo.h: the rate that it assumes of an NVLink, over the nominal one.
     nic_share: 0.96  # graph/search.cc: paths of 24 and 48 on NICs of 25 and 50.
     paths: [12, 18]  # Assumed, from where measured curves change protocol: inside up to 8 GPUs, and more.
-    channels: 32  # graph/connect.cc, for 8 GPUs with 8 NICs.
     ll_channel_bytes: 4096  # enqueue.cc: an LL call drops channels until each has this much.
     chunk_share: [0.0625, 0.25, 1]  # Assumed: a tree's largest chunk, as a share of Simple's.
     largest_host: 16  # Assumed: a first level of more GPUs is a rack,

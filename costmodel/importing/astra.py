@@ -23,8 +23,8 @@ _IMPLEMENTATIONS = {
     for name in ("all_reduce", "all_gather", "reduce_scatter", "all_to_all")
 }
 _SPLITS, _ACTIVE = "preferred-dataset-splits", "active-chunks-per-dimension"
-SYSTEM_KEYS = (*_IMPLEMENTATIONS, "endpoint-delay", "local-mem-bw", "peak-perf", _SPLITS, _ACTIVE)
 _ROOFLINE = "roofline-enabled"
+SYSTEM_KEYS = (*_IMPLEMENTATIONS, "endpoint-delay", "local-mem-bw", "peak-perf", _SPLITS, _ACTIVE, _ROOFLINE)
 # What an implementation is here, in a network of one dimension and in every dimension of several.
 _ALGORITHMS = {
     "ring": ("ring", "hierarchical"),
@@ -46,11 +46,13 @@ def astra_draft(network: Fields, system: Fields | None, remote: Fields | None, h
         draft.machine |= _figures(system)
         _choose_algorithm(draft, system, has_trace)
         if has_trace and str(system.get(_ROOFLINE) or 0).lower() not in _OFF:
+            if "compute_rate" not in draft.machine:
+                raise InputError(f"{system.place(_ROOFLINE)}: {_ROOFLINE} needs peak-perf, in TFLOP/s.")
             draft.study["compute_time"] = read("roofline", _ROOFLINE)
     else:
         draft.notes.append("no system file was given, so endpoints add no delay and reductions are free.")
     for fields in filter(None, (network, system, remote)):
-        known = NETWORK_KEYS if fields is network else (*SYSTEM_KEYS, *_ONLY_OUTPUT, _ROOFLINE)
+        known = NETWORK_KEYS if fields is network else (*SYSTEM_KEYS, *_ONLY_OUTPUT)
         for key in fields.written:
             if key not in known and str(fields.get(key)).lower() not in (*_OFF, _FOLLOWED.get(key)):
                 draft.notes.append(f"{_option(fields, key)} is not modelled.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,7 +59,9 @@ def cluster_draft(dump: Dump, nodes: int | None) -> Draft:
         "shape": read(nodes, "--nodes") if nodes else assumed(1, "a dump is of one node; see --nodes"),
         "latency": assumed("500 ns", _NOT_GIVEN),
         "topology": assumed("switch", "no oversubscription; a dump says nothing of the fabric"),
-    } | _between_nodes(dump, generation, draft.notes)
+    }
+    nics = _data_nics(dump, draft.notes)
+    node |= _between_nodes(dump, nics, generation, draft.notes)
     origin = f"gcn {first.gcn}" if first.gcn else f"sm {first.sm}"
     is_known = first.gcn or first.sm in (80, 90, 100, 103)
     model = (
@@ -73,6 +76,10 @@ def cluster_draft(dump: Dump, nodes: int | None) -> Draft:
         },
         "host": {"bandwidth": _host_link(dump.gpus), "latency": assumed("2 us", _NOT_GIVEN), "per": "gpu"},
     }
+    if nics and generation.library == "nccl" and not first.c2c:
+        are_near = all(nic.is_direct and _is_near(nic, dump) for nic in nics)
+        reason = "whether each has gdr and shares a PCI switch with a GPU, as LL128 needs"
+        draft.machine["library"]["near_nics"] = read(str(are_near).lower(), reason)
     if first.slot.model in _MODELS:
         name, capacity, bandwidth, rate = _MODELS[first.slot.model]
         sheet = f"the data sheet of the {name}, which is device {first.slot.model}"
@@ -153,8 +160,9 @@ def _host_link(gpus: list[DumpedGpu]) -> Sourced:
     return read(f"{least / 1e9:g} GB/s", "<c2c>") if least else _pcie_link(gpus)
 
 
-def _between_nodes(dump: Dump, generation: _Generation, notes: list[str]) -> dict[str, Any]:
-    nics = _data_nics(dump, notes)
+def _between_nodes(
+    dump: Dump, nics: list[DumpedNic], generation: _Generation, notes: list[str]
+) -> dict[str, Any]:
     if not nics:
         notes.append(
             f"the dump has no data NIC, so one of {generation.nic_gbits} Gb/s for each GPU is assumed. NCCL "
@@ -184,21 +192,22 @@ def _between_nodes(dump: Dump, generation: _Generation, notes: list[str]) -> dic
 
 def _data_nics(dump: Dump, notes: list[str]) -> list[DumpedNic]:
     """The fastest of those that are nearest to the GPUs, as NCCL prefers them."""
-    nics, branches = dump.nics, {gpu.slot.branch for gpu in dump.gpus}
+    nics, is_near = dump.nics, partial(_is_near, dump=dump)
 
     def keep(is_kept: Callable[[DumpedNic], bool], reason: str) -> list[DumpedNic]:
         if left_out := [nic for nic in nics if not is_kept(nic)]:
             notes.append(f"left out, {reason}: {_named(left_out)}.")
         return [nic for nic in nics if is_kept(nic)]
 
-    def is_near(nic: DumpedNic) -> bool:
-        return nic.slot is not None and nic.slot.branch in branches
-
     nics = keep(lambda nic: nic.is_direct or nic.megabits > _MANAGEMENT_MEGABITS, "as management NICs")
     if any(map(is_near, nics)):
         nics = keep(is_near, "as sharing no PCI switch with a GPU")
     fastest = max((nic.megabits for nic in nics), default=0)
     return keep(lambda nic: nic.megabits == fastest, "as slower than the data NICs")
+
+
+def _is_near(nic: DumpedNic, dump: Dump) -> bool:
+    return nic.slot is not None and any(nic.slot.branch == gpu.slot.branch for gpu in dump.gpus)
 
 
 def _named(nics: list[DumpedNic]) -> str:

@@ -119,9 +119,9 @@ class _Asked:
 
     def of_library(self, library: Library) -> Iterator[Candidate]:
         """The library's own kernels. Any other algorithm borrows the protocols of its first."""
-        size = self.own.get("size", name("size"))
+        size = number(0) if self.collective == "barrier" else self.own.get("size", name("size"))
         spread = Spread.of(self.work, size)
-        ways = [way for way in ways_of(library, spread, self.work.dtype) if self._is_asked(way)]
+        ways = [way for way in ways_of(library, spread) if self._is_asked(way)]
         meant = [way for way in ways if self._names(way) and self.work.can_run(way.algorithm)]
         meant = [way for way in meant if way.is_usual] or meant
         # The bytes of a reshard are not known here, so its protocol is the faster one.
@@ -141,6 +141,8 @@ class _Asked:
         """A plain ring or tree means the library's own, on every rail."""
         if self.named is None or self.named is way.algorithm:
             return True
+        if way.kernel == "nvls":  # The group has one node.
+            return self.named.name in ("nvls_tree", "nvls_sharp")
         if way.algorithm.name == "ring":  # The group has one rail.
             return self.named.name == "multi_ring"
         return self.named.name == _ON_ONE_RAIL.get(way.algorithm.name)

@@ -20,7 +20,8 @@ from costmodel.model.engine import CompiledEngine
 from costmodel.tuning.result import ANY, LARGEST, Tuning
 from schedules.errors import InputError
 
-DATA_SHEET_ERROR = 0.3  # About that of the median system over all sizes: see docs/libraries.md.
+# One time in ten is off by a factor of 1.55 on the median system (docs/libraries.md), or by this share of it.
+DATA_SHEET_ERROR = 0.35
 MOST_COUNTS = 64
 _SIZES = np.concatenate([2**power * np.arange(4, 8) for power in range(34)])  # Four to a doubling, to 56 GiB.
 _LARGEST_HOST = 8  # A larger NVLink domain spans hosts, and NCCL counts its nodes in its own way.
@@ -37,9 +38,9 @@ def tuner(
     """The fastest of NCCL's algorithms and protocols for each collective and range of sizes.
 
     `ranks` is the size of the job's communicator, or of each of them; by default the whole machine. They
-    fill one node after another, unless `nodes` spreads them. NCCL's own choice is kept unless it takes longer
-    by more than the share `error`, which by default is the model's. Raises `InputError` for a machine that
-    has neither a library nor a calibration of NCCL's protocols.
+    fill one node after another, unless `nodes` spreads them. NCCL's own choice is kept unless another saves
+    more than the share `error` of its time, which by default is the model's. Raises `InputError` for a
+    machine that has neither a library nor a calibration of NCCL's protocols.
     """
     found, notes = load_machine(machine), []
     if found.library:
@@ -87,7 +88,7 @@ def _ranges(design: Design, engine: Engine, margin: Any) -> Iterator[dict[str, A
     ]
     own, best = np.argmin(np.where(np.isinf(times), np.inf, estimates), axis=0), times.argmin(axis=0)
     own_time = np.take_along_axis(times, own[None], 0)[0]
-    is_clear = own_time > times.min(axis=0) * (1 + margin)
+    is_clear = times.min(axis=0) < own_time * (1 - margin)
     gain = 1 - np.divide(times.min(axis=0), own_time, out=np.ones(len(_SIZES)), where=is_clear)
 
     machine = design.machine

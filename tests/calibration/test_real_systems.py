@@ -38,6 +38,15 @@ def test_four_dgx_a100_use_all_their_nics(more):
     assert (180 if more else 192) <= round(busbw, 6) <= 8 * 25  # NVIDIA/nccl#1576 measures 192.
 
 
+def test_a_fit_on_four_nodes_predicts_sixteen():
+    table = costmodel.read_measurements(HERE / "abci_a100.csv").table.query("collective == 'all_reduce'")
+    fit = costmodel.calibrate(table[table["nodes"] <= 4], data_sheet("abci_a100", 16), held_out=False)
+    engine = CompiledEngine()
+    rows = usable_rows(table[table["nodes"] > 4], fit.machine, None, engine)
+    errors = price(rows.cases(fit.machine, {}, engine), {}) * 1e6 / rows.table["time_us"] - 1
+    assert errors.abs().median() < 0.12
+
+
 def test_two_nodes_of_h100():
     study = {"machine": "h100_cluster", "collective": "all_reduce", "dtype": "float", "size": "8 GiB"}
     row = costmodel.sweep(study | {"ranks": 16}).iloc[0]

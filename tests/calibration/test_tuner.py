@@ -46,7 +46,7 @@ def test_the_file_has_the_fastest_only_where_the_gain_is_clear(tuning):
     sizes = [2**power for power in range(8, 32)]
     study = {"machine": MACHINE, "collective": "all_gather", "dtype": "bf16", "sweep": {"size": sizes}}
     own, best = (costmodel.sweep(study | {"library.choice": choice}) for choice in ("estimate", "fastest"))
-    is_clear = own.time_s > 1.3 * best.time_s
+    is_clear = 1 - best.time_s / own.time_s > 0.35
     assert is_clear.any() and not is_clear.all()
     expected = best.chosen_protocol.astype(str).where(is_clear, own.chosen_protocol.astype(str))
     assert [plugin(tuning.to_conf(), "allgather", size, 2, 4)[1] for size in sizes] == list(expected)

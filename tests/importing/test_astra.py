@@ -133,3 +133,14 @@ def test_every_sample_network_is_read(samples):
             continue
         machine = import_machine([network, system] if system.exists() else network).machine
         assert [level.size for level in machine.levels] == load_yaml(network)["npus_count"]
+
+
+def test_roofline_enabled_becomes_the_traces_compute_time(files, tmp_path):
+    (tmp_path / "job.0.et").touch()
+    for enabled, wanted in ((1, "roofline"), (0, None)):
+        system = SYSTEM | {"roofline-enabled": enabled, "peak-perf": 900}
+        found = import_machine([*files(system=system), tmp_path / "job"])
+        found.write(tmp_path / "m.yaml", tmp_path / "s.yaml")
+        assert load_yaml(tmp_path / "s.yaml").get("compute_time") == wanted and not found.notes
+    with pytest.raises(InputError, match=r"system.json:2: roofline-enabled needs peak-perf"):
+        import_machine([*files(system={"roofline-enabled": 1}), tmp_path / "job"])

@@ -58,6 +58,19 @@ def test_real_dumps(samples, name, gpus, topology, nvlink, nics, gbps, generatio
     figures = [machine[key] for key in ("gpu.bandwidth", "node.rails", "node.bandwidth")]
     assert figures == [nvlink * 1e9, nics, gbps * 1e9 / 8] and machine.library.gpu == generation
     assert any("no data NIC" in note for note in found.notes) == (name == "hgx_h200")
+    assert machine.library.near_nics == {"dgx_a100": True, "hgx_h200": None}.get(name, False)
+
+
+@pytest.mark.parametrize(
+    ("devices", "near"),
+    [
+        ([branch(*SWITCHED, nic("a"))], True),
+        ([branch(*SWITCHED), nic("a")], False),
+        ([branch(*SWITCHED, nic("a", more='gdr="0"'))], False),
+    ],
+)
+def test_the_dump_says_whether_the_nics_are_near(imported, devices, near):
+    assert imported(*devices).machine.library.near_nics is near
 
 
 @pytest.mark.parametrize("name", ["aws_p5", "azure_ndv5"])

@@ -46,3 +46,62 @@ def test_without_a_library_auto_tries_a_few_depths():
     # Down a chain of 7 links, 16 chunks of 1 ms each.
     assert depth == 16 and 16e-3 < time <= (6 + 16) * 1e-3
     assert costmodel.sweep(study | {"chunks": 1}).time_s[0] > 2 * time
+
+
+def chosen(machine="dgx_h100", **study):
+    study = {"machine": machine, "collective": "all_reduce", "size": "1 GiB", **study}
+    return costmodel.sweep(study | {"columns": ["chosen", "chosen_protocol", "time_s"]}).iloc[0]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("named", "ranks", "runs"),
+    [
+        ("ring", 32, "multi_ring"),
+        ("double_binary_tree", 32, "multi_tree"),
+        ("double_binary_tree", 8, "multi_tree"),
+        ("in_network", 4, "in_network"),
+        ("nvls_tree", 8, "in_network"),
+    ],
+)
+def test_a_named_algorithm_runs_as_the_library_runs_it(named, ranks, runs):
+    row = chosen(algorithm=named, ranks=ranks)
+    assert row.chosen == runs and row.time_s < 2 * 2**30 / (4 * 50e9)  # Beyond what half the NICs carry.
+
+
+def test_an_algorithm_that_the_library_lacks_is_marked():
+    with pytest.warns(UserWarning, match="halving_doubling.*borrows"):
+        chosen(algorithm="halving_doubling", ranks=8)
+
+
+def test_ll128_crosses_nodes_only_on_near_nics_or_by_name():
+    study = {"collective": "all_gather", "ranks": 16, "size": "8 MiB"}
+    far = {"extends": "dgx_h100", "library": {"near_nics": False}}
+    assert chosen(**study).chosen_protocol == "ll128" != chosen(far, **study).chosen_protocol
+    assert chosen(far, protocol="ll128", **study).time_s == chosen(**study).time_s
+    assert chosen(far, **study | {"ranks": 8}).chosen_protocol == "ll128"
+
+
+def test_fp8_keeps_off_long_rings():
+    rows = [chosen("dgx_a100", ranks=32, size="8 GiB", dtype=dtype) for dtype in ("int8", "fp8")]
+    assert [row.chosen for row in rows] == ["multi_ring", "multi_tree"]
+
+
+def test_a_trees_chunks_delay_it_by_the_same_time_at_any_large_size():
+    study = {"algorithm": "double_binary_tree", "protocol": "simple", "ranks": 2, "nodes": 2}
+    study |= {"library.tree_efficiency": 1, "chunks": 1}
+    for size in ("1 GiB", "8 GiB"):
+        less, more = (chosen(size=size, **study, **{"library.tree_chunk": c}).time_s for c in (1e6, 2e6))
+        assert more - less == pytest.approx(2 * 1e6 / 50e9, rel=0.01)  # One hop up, and one down.
+
+
+def test_a_racks_peers_on_other_hosts_cost_more_to_post_to():
+    study = {"collective": "all_to_all", "size": "1 KiB", "library.remote_peer_overhead": "1 ms"}
+    assert chosen("nvl72_racks", ranks=4, **study).time_s < 1e-4
+    assert chosen("nvl72_racks", ranks=16, **study).time_s == pytest.approx(12e-3, rel=0.1)
+
+
+def test_a_barrier_has_no_size():
+    assert (
+        chosen(collective="barrier", ranks=8).time_s == chosen(collective="barrier", ranks=8, size=1).time_s
+    )

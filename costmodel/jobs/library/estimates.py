@@ -35,7 +35,11 @@ class Estimates:
         if kernel == "pairs":  # There is no model of these, only a threshold.
             return self.s.to_a_peer / self.c["pair_ll_bytes"] if wire == "ll" else number(1)
         latency, bandwidth = getattr(self, f"_{kernel}")(WIRES.index(wire))
-        return latency + self.s.size / (1000 * bandwidth)
+        time = latency + self.s.size / (1000 * bandwidth)
+        loses_digits = (
+            kernel == "ring" and self.s.dtype.startswith("fp8") and self.s.n > self.c["fp8_ring_ranks"]
+        )
+        return time * self.c["fp8_ring_penalty"] if loses_digits else time
 
     def _ring(self, wire: int) -> tuple[float, Expr]:
         s, c = self.s, self.c

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from costmodel.inputs.dtypes import dtype_itemsize
 from costmodel.inputs.expressions import Expr, call, name, number
 from costmodel.jobs.library.spread import Spread
 from costmodel.machines.library import LIBRARY, WIRE_LATENCY, WIRES
@@ -99,7 +100,7 @@ def _inside(s: Spread, kernel: str, wire: str, filled: Expr) -> Expr:
     steps = max(s.n - 1, 1) * (2 if s.collective == "all_reduce" else 1)
     own = _figure("local_sum" if COLLECTIVES[s.collective].reduces else "local_copy")
     efficiency = _figure(f"{wire}_efficiency") * steps / (steps + own)
-    if COLLECTIVES[s.collective].reduces and s.itemsize == 1:
+    if COLLECTIVES[s.collective].reduces and dtype_itemsize(s.dtype) == 1:
         efficiency *= _figure("byte_sum_efficiency")
     if wire == "ll":
         efficiency *= call("min", call("max", filled, 1) / _figure("ll_channels"), 1)

@@ -7,7 +7,6 @@ from functools import cached_property
 
 import numpy as np
 
-from costmodel.inputs.dtypes import dtype_itemsize
 from costmodel.inputs.expressions import Expr, call, name, number
 from costmodel.jobs.collective import Call
 from costmodel.machines import Level, Machine
@@ -24,13 +23,13 @@ class Spread:
     group: Group
     members: Ints
     size: Expr
-    itemsize: int
+    dtype: str
 
     @classmethod
     def of(cls, work: Call, size: Expr) -> Spread:
         request = max(work.requests, key=lambda request: request.group.size)
         members = work.groups[request][0]
-        return cls(work.machine, request.collective, request.group, members, size, dtype_itemsize(work.dtype))
+        return cls(work.machine, request.collective, request.group, members, size, work.dtype)
 
     @property
     def n(self) -> int:

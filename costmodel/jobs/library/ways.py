@@ -37,7 +37,7 @@ class Way(NamedTuple):
     is_usual: bool = True
 
 
-def ways_of(library: Library, s: Spread, dtype: str) -> Iterator[Way]:
+def ways_of(library: Library, s: Spread) -> Iterator[Way]:
     """Some may need a switch that the machine does not have."""
     algorithms, constants = built_in(), library.constants
     if s.collective not in RING_COLLECTIVES:
@@ -55,7 +55,7 @@ def ways_of(library: Library, s: Spread, dtype: str) -> Iterator[Way]:
     chunks = _chunks(2 + int(math.log2(s.nodes)), 4 * s.nodes, _DEEPEST)
     for wire in WIRES:
         yield Way("tree", wire, algorithms["multi_tree"], chunks, usual[wire] and s.nodes > 1)
-    has_nvls = library.gpu in ("hopper", "blackwell") and dtype in SUMMED_IN_SWITCH and s.per_node > 1
+    has_nvls = library.gpu in ("hopper", "blackwell") and s.dtype in SUMMED_IN_SWITCH and s.per_node > 1
     if s.nodes == 1:
         if has_nvls:
             yield Way("nvls", "simple", algorithms["in_network"], 1, s.n >= constants["nvls_least_ranks"])
