@@ -22,7 +22,7 @@ from costmodel.explanation.sums import Sums
 from costmodel.explanation.text import as_text
 from costmodel.inputs.expressions import Labels, name
 from costmodel.inputs.fields import read_whole
-from costmodel.inputs.units import format_size
+from costmodel.inputs.units import format_size, format_time
 from costmodel.jobs.caveats import UNSHARED, size_caveats, unshared_memories
 from costmodel.jobs.job import Engine
 from costmodel.jobs.sites import speeds_of
@@ -31,6 +31,7 @@ from costmodel.model.job_model import JobModel
 from costmodel.model.terms import room_needed
 from costmodel.outputs.wording import counted, shortened
 from costmodel.studies import Study, StudySource, load_study
+from costmodel.studies.results import PARALLELISMS
 from costmodel.studies.study import axis_values
 from schedules.synthesis import SYNTHESIZED
 
@@ -83,7 +84,7 @@ def explain_row(study: Study, row: int, engine: Engine) -> Explanation:
     busy, why = (links.busy_s[0], f"the bytes on {links.link[0]}") if len(links) else (0, "no link is used")
     return replace(
         found,
-        notes=(*_cautions(point, model, decider), *notes),
+        notes=(*_of_a_step(point), *_cautions(point, model, decider), *notes),
         contended=model.contended,
         bottleneck=point.text("bottleneck"),
         breakdown=time_table(decider, columns, figures.features(columns)),
@@ -107,6 +108,22 @@ def _what(point: Point) -> str:
         work += f" of {format_size(float(point.results['size']))}"
     groups = f"{len(design.groups):,} groups of " * (len(design.groups) > 1)
     return f"{work} on {groups}{counted(design.n_ranks, 'rank')} of {design.machine.name}"
+
+
+def _of_a_step(point: Point) -> Iterator[str]:
+    """The results of a training step, whatever names the study has taken for itself."""
+    split = point.results.step
+    if (step := split.step) is None:
+        return
+    compute, bubble = (float(time) for time in step.without_network())
+    kinds = {kind: time for kind in PARALLELISMS if (time := float(split.exposed(kind))) > 0}
+    each = ", ".join(f"{kind} {format_time(time)}" for kind, time in kinds.items())
+    yield (
+        f"Computing takes {format_time(compute)}, the pipeline's bubble {format_time(bubble)}, and exposed "
+        f"communication {format_time(sum(kinds.values()))}{f' ({each})' * bool(each)}. That is "
+        f"{step.layout.seq * step.layout.global_batch / point.time:,.0f} tokens a second. "
+        f"The fullest rank holds {format_size(float(step.memory))}."
+    )
 
 
 def _cautions(point: Point, model: JobModel, decider: Decider) -> Iterator[str]:

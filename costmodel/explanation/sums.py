@@ -14,6 +14,7 @@ from costmodel.inputs.limits import MAX_EXPRESSION_PARTS
 from costmodel.inputs.units import BANDWIDTH, RATE, TIME, Dimension, exact_text
 from costmodel.model.compiler.features import Feature, Term, Unit
 from costmodel.model.terms import term_value, unit_value
+from costmodel.studies.results import STEP_PREFIX
 from schedules.arrays import Floats
 
 _PLAIN_NAME = re.compile(r"[^\W\d]\w*(\.\w+)*")
@@ -131,6 +132,11 @@ class Sums:
         definition, allowed = self._job.definitions[setting], self._job.machine.ranges.get(setting)
         if setting.startswith(_PROGRAM_COUNT):
             return self._count(setting, definition)
+        if setting.startswith(STEP_PREFIX):
+            title = self.fresh(setting.removeprefix(STEP_PREFIX).replace(" ", "_"))
+            if (found := self._simplified(definition)) != _ZERO:
+                self.pieces[title] = found
+            return name(title) if title in self.pieces else _ZERO
         if allowed is not None and setting not in self._given:
             if definition.op == "name" and setting.endswith(".slot_bandwidth"):
                 return self._setting(str(definition.value))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from costmodel.inputs.expressions import Expr, dimension_of, name
-from costmodel.inputs.units import NUMBER, TIME, Dimension
+from costmodel.inputs.units import NUMBER, RATE, TIME, Dimension
 from costmodel.studies import Study
 from costmodel.studies.results import PART_PREFIX
 
@@ -33,10 +33,10 @@ def meaning_of(title: str, study: Study | None) -> Meaning:
     )
     swept = {column.name: k for k, column in study.swept()}
     names = _rests_on(expr, study)
+    dimension = dimension_of(expr, lambda key: study.dimensions.get(key, NUMBER))
+    counts_tokens = dimension == RATE and "tokens_per_s" in names  # Which are neither hertz nor operations.
     return Meaning(
-        NUMBER
-        if _is_rescaled(expr, study)
-        else dimension_of(expr, lambda key: study.dimensions.get(key, NUMBER)),
+        NUMBER if counts_tokens or _is_rescaled(expr, study) else dimension,
         frozenset(swept[key] for key in names if key in swept),
         frozenset(names.intersection(study.results)),
         str(expr.value) if expr.op == "name" else "",

@@ -43,6 +43,7 @@ def standard_layout(study: Study, designs: Iterable[Design], breakdown: bool = F
     outputs += [Output(title, name(key)) for key, title in kinds if title not in taken]
     swept = {c.name: c.is_whole for _, c in study.swept() if isinstance(c, Numbers)}
     swept |= {c.name: False for _, c in study.swept() if isinstance(c, Choices) and c.is_label}
+    swept |= {"parameters": True} if "parameters" in study.results.keys() - study.own else {}
     for design in designs:
         check = _WholeNumbers(study, design, swept)
         outputs = [o._replace(whole=False) if o.whole and not check.is_whole(o.expr) else o for o in outputs]

@@ -14,10 +14,8 @@ from costmodel.programs.training.memory import held
 from costmodel.programs.training.step import TrainingStep, memory_of
 from costmodel.studies import load_study
 from costmodel.studies.reader import StudySource
-from costmodel.studies.training import SKEW, TRAINING
-from costmodel.sweeps.sweeper import Sweeper
-from costmodel.training.timeline import timeline
-from schedules.errors import InputError
+from costmodel.studies.training import SKEW
+from costmodel.training.timeline import priced_step, timeline
 
 _COLOURS = {"forward": "#3b75af", "backward": "#e1812c", "gradients": "#8e6bb8", "update": "#519e3e"}
 _HELD_COLOURS = ("#555555", "#8e6bb8", "#519e3e", "#3b75af")
@@ -26,15 +24,7 @@ _MOST_OUTLINED, _GIB = 200, 2**30
 
 def plot_step(study: StudySource, overrides: Mapping[str, Any] | None = None) -> Figure:
     """The timeline of each stage of a training study's first point, and each stage's memory."""
-    opened = load_study(study, overrides).point(0)
-    if TRAINING not in opened.fields:
-        raise InputError(f"{opened.name} has no training block.")
-    sweeper = Sweeper(opened)
-    (key,) = sweeper.structures.designs
-    results = sweeper.price(key, {})
-    step, design = results.step.step, sweeper.structures.designs[key]
-    if step is None:
-        raise InputError(f"{design.reason}.")
+    results, design, step = priced_step(load_study(study, overrides))
     layout, memory = step.layout, memory_of(design.machine)
     figure = new_figure(12, min(2.5 + 0.3 * layout.pp, 9))
     passes, bars = figure.subplots(1, 2, sharey=True, width_ratios=(3, 1))
@@ -58,7 +48,7 @@ def _draw_timeline(axes: Axes, step: TrainingStep, exchanges: Mapping[str, Any])
     spans = timeline(step, exchanges)
     outline = 0.4 if len(spans) <= _MOST_OUTLINED * step.layout.pp else 0
     rows: dict[tuple[str, int], list[tuple[float, float]]] = {}
-    for kind, stage, start, end in spans:
+    for kind, stage, start, end, _ in spans:
         rows.setdefault((kind, stage), []).append((start, end - start))
     labelled = set[str]()
     for (kind, stage), own in rows.items():

@@ -5,11 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from costmodel.jobs.design import Design
 from costmodel.programs.training.exchanges import SEND
 from costmodel.programs.training.flat import Pass, awaited, every_pass, of_chunk
 from costmodel.programs.training.passes import Passes, Pieces
 from costmodel.programs.training.step import TrainingStep
 from costmodel.programs.training.tasks import seconds
+from costmodel.studies import Study
+from costmodel.studies.training import TRAINING
+from costmodel.sweeps.pricing import Results
+from costmodel.sweeps.sweeper import Sweeper
+from schedules.errors import InputError
 
 
 class Busy(NamedTuple):
@@ -17,6 +23,19 @@ class Busy(NamedTuple):
     stage: int
     start: float
     end: float
+    about: dict[str, int]  # A pass's chunk and micro-batch.
+
+
+def priced_step(study: Study) -> tuple[Results, Design, TrainingStep]:
+    """Of a study's first point. Raises `InputError` if it has no step, or one that does not divide."""
+    if TRAINING not in (point := study.point(0)).fields:
+        raise InputError(f"{point.name} has no training block.")
+    sweeper = Sweeper(point)
+    ((key, design),) = sweeper.structures.designs.items()
+    results = sweeper.price(key, {})
+    if results.step.step is None:
+        raise InputError(f"{design.reason}.")
+    return results, design, results.step.step
 
 
 def timeline(step: TrainingStep, exchanges: Mapping[str, Any]) -> list[Busy]:
@@ -35,13 +54,14 @@ def timeline(step: TrainingStep, exchanges: Mapping[str, Any]) -> list[Busy]:
             if bucket and is_backward and batch == layout.micro_batches - 1:
                 sent = max(now[stage], queue[stage])
                 queue[stage] = sent + bucket
-                found.append(Busy("gradients", stage, sent, queue[stage]))
+                found.append(Busy("gradients", stage, sent, queue[stage], {"chunk": chunk}))
         arrival[own] = now[stage] + float(times.get(SEND, 0))
-        found.append(Busy("backward" if is_backward else "forward", stage, start, now[stage]))
+        about = {"chunk": chunk, "micro_batch": batch}
+        found.append(Busy("backward" if is_backward else "forward", stage, start, now[stage], about))
     for stage in range(layout.pp):
         start, chunks = max(now[stage], queue[stage]), range(stage, layout.chunks, layout.pp)
         closing = sum(
             sum(of_chunk(layout, own, chunk)) for own in (took.update, took.gather) for chunk in chunks
         )
-        found.append(Busy("update", stage, start, start + closing))
+        found.append(Busy("update", stage, start, start + closing, {}))
     return found

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from costmodel.outputs.files import replacing
-from validation.traces.tracks import Slice, Trace
+from validation.traces.records import Slice, Trace
 
 
 def write_chrome_trace(trace: Trace, path: str | os.PathLike[str]) -> None:

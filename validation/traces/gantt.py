@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from costmodel.inputs.units import format_time
 from costmodel.outputs.files import replacing
 from schedules.errors import InputError
-from validation.traces.tracks import Trace
+from validation.traces.records import Trace
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,6 +29,10 @@ _COLOURS = {
     "slot read": "#ff7f0e",
     "reduce": "#2ca02c",
     "compute": "#bcbd22",
+    "forward": "#3b75af",
+    "backward": "#e1812c",
+    "gradients": "#8e6bb8",
+    "update": "#519e3e",
 }
 _LEVEL_COLOURS = ("#1f77b4", "#9467bd", "#17becf", "#e377c2")
 _MOST_LABELS = 48
@@ -68,6 +72,7 @@ def gantt(trace: Trace) -> Figure:
             axes.add_collection(bars)
     if path:
         axes.plot(*zip(*path, strict=True), color="#d62728", linewidth=0.9, label="critical path")
+    if boxes or path:
         figure.legend(loc="outside right upper", frameon=False)
 
     every = -(-len(ranks) // _MOST_LABELS) or 1

@@ -2,70 +2,51 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from costmodel.jobs.job import Job
 from costmodel.studies import Study, StudySource, load_study
+from costmodel.studies.training import TRAINING
 from costmodel.sweeps.sweeper import Sweeper
-from schedules.errors import InputError
+from schedules.errors import InputError, TooLarge
 from validation.engine import EventEngine, Interval, Simulated
 from validation.engine.figures import Figures
 from validation.engine.layout import Channel
 from validation.points import chosen_job, design_of, point_name
+from validation.traces.passes import trace_of_passes
+from validation.traces.records import Slice, Trace, Track
 
 _LANE, _CHANNEL, _WRITES = range(3)
-
-
-class Slice(NamedTuple):
-    """A span on a track. A drain lasts until `end`, and its message then flies until `arrival`."""
-
-    name: str
-    category: str
-    start: float
-    end: float
-    critical: bool  # Whether it is on the critical path.
-    details: dict[str, Any]
-    arrival: float | None = None
-    sends: int | None = None  # A number for the message, which is its receive's step.
-    receives: int | None = None
-
-
-class Track(NamedTuple):
-    """Slices in the order of time, no two of which overlap."""
-
-    rank: int
-    name: str
-    slices: list[Slice]
-
-
-@dataclass(frozen=True)
-class Trace:
-    """One simulated point. Tracks come rank by rank."""
-
-    title: str
-    run: Simulated
-    tracks: list[Track] = field(repr=False)
 
 
 def trace(study: StudySource, overrides: Mapping[str, Any] | None = None) -> Trace:
     """Simulate a study of one point; with `auto`, the job that the model chooses.
 
+    A training step that is too large for that gets the model's passes, with a warning.
     Raises `InputError` if the study has several points, or if its point is infeasible.
     """
     study = load_study(study, overrides)
     design = design_of(study)
-    engine = EventEngine(design.jobs[0] if len(design.jobs) == 1 else _models_choice(study))
+    where = f"on {design.machine.name}" + (f" ({point_name(study)})" if study.axes else "")
+    is_step = TRAINING in design.settings  # Then only the model can say that it does not fit, if it is large.
+    job = design.jobs[0] if len(design.jobs) == 1 and not is_step else _models_choice(study)
+    try:
+        engine = EventEngine(job)
+    except TooLarge:
+        if not is_step:
+            raise
+        warnings.warn("the step is too large to simulate, so these are the model's passes.", stacklevel=2)
+        return trace_of_passes(study, f"{study.name} {where}")
     run = engine.run()
     if run.reason:
         raise InputError(f"there is nothing to trace: {run.reason}.")
     what = f"{engine.job.label} {design.collective}" if design.collective else study.name
-    title = f"{what} on {design.machine.name}" + (f" ({point_name(study)})" if study.axes else "")
-    return Trace(title, run, _Sorter(engine, run).tracks())
+    return Trace(f"{what} {where}", run, _Sorter(engine, run).tracks())
 
 
 def _models_choice(study: Study) -> Job:

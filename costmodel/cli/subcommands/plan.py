@@ -12,6 +12,7 @@ from costmodel.cli.options import SET, read_overrides
 from costmodel.outputs.escape import terminal_text
 
 _SHOWN = 15  # Rows, on a terminal.
+_SPLIT = ["tp", "pp", "dp", "cp", "ep"]
 
 
 def run(
@@ -25,7 +26,7 @@ def run(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="A .csv or .parquet file.")] = None,
     plot: Annotated[Path | None, typer.Option(help="Draw the best layout's timeline and memory.")] = None,
     assignments: SET = None,
-    top: Annotated[int | None, typer.Option(min=1, help=f"Keep so many. A terminal shows {_SHOWN}.")] = None,
+    top: Annotated[int | None, typer.Option(min=1, help="Keep so many of the fastest.")] = None,
     form: Annotated[
         Literal["table", "csv"] | None,
         typer.Option("--format", help="By default a table only on a terminal."),
@@ -47,8 +48,11 @@ def run(
     if len(table) and output:
         write_table(table, output)
     elif len(table) and (form == "table" or (form is None and sys.stdout.isatty())):
-        narrow = table[: top or _SHOWN].drop(columns=["parameters", *table.filter(like="exposed_s.")])
+        shown = table if top else table.drop_duplicates(_SPLIT)[:_SHOWN]
+        narrow = shown.drop(columns=["parameters", *table.filter(like="exposed_s.")])
         print_table(narrow, load_study(found.study()), "table")
+        if not top:
+            print(f"Each row is the fastest of its {', '.join(_SPLIT)}. For all, give -o FILE or --top N.")
     elif len(table):
         print_table(table, form="csv")
     sys.stdout.flush()

@@ -30,10 +30,11 @@ from costmodel.programs.training.flat import FlatWriter
 from costmodel.programs.training.layout import JobLayout
 from costmodel.programs.training.pipeline import Pipeline
 from costmodel.programs.training.step import TrainingStep, figures_of, memory_of
-from costmodel.studies.results import STEP_BYTES, STEP_OPERATIONS, STEP_PARAMETERS
+from costmodel.studies.results import STEP_BYTES, STEP_OPERATIONS, STEP_PARAMETERS, STEP_PREFIX
 from costmodel.studies.training import COUNTS, FLAGS, MODEL, RECOMPUTE, SKEW, TRAINING, TRAINING_NUMBERS
 from schedules.arrays import Ints
 from schedules.errors import InputError
+from schedules.network.switched import FatTree
 from schedules.steps.schedule import LAUNCH, Amount
 
 _NOT_WITH_TRAINING = ("collective", "algorithm", "traffic", "late", "groups", "dtype", *RANK_SETTINGS)
@@ -63,7 +64,14 @@ def training_design(design: Design, numbers: Mapping[str, Expr]) -> Design:
         return replace(design, reason=f"tp x pp x dp x cp cannot make {gpus:,} GPUs")
     if reason := layout.fault or unfit(design.machine, layout.dtype, gpus):
         return replace(design, reason=reason)
-    return _with_step(design, TrainingStep(layout, figures_of(design.machine, name)))
+    definitions = dict(design.definitions)
+
+    def named(title: str, value: Expr) -> Expr:
+        definitions[STEP_PREFIX + title] = value
+        return name(STEP_PREFIX + title)
+
+    step = TrainingStep(layout, figures_of(design.machine, name), named)
+    return _with_step(replace(design, definitions=definitions), step)
 
 
 def read_layout(settings: Mapping[str, Any]) -> JobLayout:
@@ -91,25 +99,37 @@ def ready_to_train(design: Design, numbers: Mapping[str, Expr], gpus: int) -> De
     rate, shape = design.definitions["compute_rate"], f"{outer.name}.shape"
     if rate.op == "number" and rate.value == math.inf:
         raise InputError(f"training needs compute_rate, such as 989 TFLOP/s, and {machine.name} has none.")
-    is_switch = str(machine.document["levels"][-1]["topology"]).lower() == "switch"
-    can_grow = len(machine.levels) > 1 and is_switch and len(outer.topology.shape) == 1
-    if gpus > machine.n_ranks and can_grow and shape not in design.settings:
-        count = -(-gpus // (machine.n_ranks // outer.size))
+    if gpus > machine.n_ranks and shape not in design.settings and (larger := _grown(machine, gpus)):
+        count = "x".join(map(str, larger))
         if machine.name not in shipped("machines"):
-            warnings.warn(f"{machine.name} is too small, so {shape} is taken to be {count:,}.", stacklevel=2)
-        grown = start_design({**design.settings, shape: (count,)}, numbers)
+            warnings.warn(f"{machine.name} is too small, so {shape} is taken to be {count}.", stacklevel=2)
+        grown = start_design({**design.settings, shape: larger}, numbers)
         definitions = {**design.definitions, **grown.definitions, "ranks": number(grown.machine.n_ranks)}
-        design = replace(grown, definitions=definitions, labels={**design.labels, shape: str(count)})
+        design = replace(grown, definitions=definitions, labels={**design.labels, shape: count})
     defaults = {SKEW: number(1), **shipped_compute(machine.library.gpu if machine.library else None)}
     return replace(
         design, definitions={**defaults, **design.definitions}, ranges={**design.ranges, **TRAINING_NUMBERS}
     )
 
 
+def _grown(machine: Machine, gpus: int) -> tuple[int, ...]:
+    """A shape for the outermost level that makes room, or none. A lone switch is a node, and cannot grow."""
+    outer, kind = machine.levels[-1], str(machine.document["levels"][-1]["topology"]).lower()
+    shape, members = list(outer.topology.shape), -(-gpus * outer.size // machine.n_ranks)
+    if kind == "torus":
+        while math.prod(shape) < members:
+            shape[shape.index(min(shape))] *= 2
+        return tuple(shape)
+    if isinstance(outer.topology, FatTree) or (kind == "switch" and len(machine.levels) > 1):
+        return (*shape[:-1], -(-members // math.prod(shape[:-1])))
+    return ()
+
+
 def unfit(machine: Machine, dtype: str, gpus: int) -> str:
     """Why a machine cannot run a job, whatever its layout."""
     if gpus > machine.n_ranks:
-        return f"the job takes {gpus:,} ranks, and {machine.name} has {machine.n_ranks:,}"
+        lacking = f"the job takes {gpus:,} ranks, and {machine.name} has {machine.n_ranks:,}"
+        return lacking + " and no network of nodes to grow, as dgx_h100 has" * (not _grown(machine, gpus))
     if dtype == "fp8" and machine.library and machine.library.gpu == "ampere":
         return "ampere has no fp8 products"
     return ""

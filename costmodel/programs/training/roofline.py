@@ -5,7 +5,7 @@ Activations take 2 bytes. The counts of bytes are the reads and writes of each k
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from costmodel.programs.training.layout import JobLayout
 from costmodel.programs.training.shard import Shard
 from costmodel.programs.training.tasks import larger
 from costmodel.studies.architecture import Matrix
+
+Namer = Callable[[str, Any], Any]
 
 _FLASH_BLOCK = 256  # Tokens. The blocks on the diagonal are computed whole.
 _FLASH_BACKWARD = 2.5  # Five products to the forward pass's two.
@@ -27,14 +29,18 @@ _KERNELS, _ROUTING_KERNELS = 14, 10  # In a layer's forward pass. The backward p
 
 
 class Roofline:
-    """`figures` has the `compute.*` settings, `training.skew`, and the GPU's `rate` and `bandwidth`."""
+    """`figures` has the `compute.*` settings, `training.skew`, and the GPU's `rate` and `bandwidth`.
 
-    def __init__(self, layout: JobLayout, shard: Shard, figures: Mapping[str, Any]) -> None:
-        self._layout, self._shard, self._figures = layout, shard, figures
+    `named` is given each value that others rest on, with a title, and returns what stands for it.
+    """
+
+    def __init__(self, layout: JobLayout, shard: Shard, figures: Mapping[str, Any], named: Namer) -> None:
+        self._layout, self._shard, self._figures, self._named = layout, shard, figures, named
         slowness = 1 + figures["compute.replica_spread"] * _most_of(shard.copies)  # All wait for the slowest.
-        self._peak = figures["rate"] / slowness
-        self._rate = self._peak * figures["compute.matmul_efficiency"]
-        self._bandwidth = figures["bandwidth"] * figures["compute.memory_efficiency"] / slowness
+        self._rate, self._flash_rate, self._bandwidth = (
+            named(f"{what} rate", figures[peak] * figures[f"compute.{what}_efficiency"] / slowness)
+            for what, peak in (("matmul", "rate"), ("attention", "rate"), ("memory", "bandwidth"))
+        )
 
     def times(self) -> dict[str, Any]:
         """Seconds, by title. Those of a layer and of the tables are for one micro-batch."""
@@ -42,7 +48,8 @@ class Roofline:
         overlap, logits = figures["compute.tp_overlap"], layout.tokens * shard.vocab
         unhidden = figures["compute.unhidden_launches"]  # The host cannot always run ahead of the GPU.
         for passes, way in ((1, "forward"), (2, "backward")):
-            products, attention = self._layer_products(passes), self._attention(passes)
+            products = self._named(f"{way} products s", self._layer_products(passes))
+            attention = self._attention(passes)
             rest = passes * self._elementwise() / self._bandwidth
             launches = figures["compute.kernel_launch"] * (passes * self._kernels())
             output = self._products(layout.tokens, [(layout.model.hidden, shard.vocab)], passes, self._rate)
@@ -94,10 +101,10 @@ class Roofline:
         return larger(arithmetic + unhidden * traffic, traffic + unhidden * arithmetic)
 
     def _attention(self, passes: int) -> Any:
-        layout, shard, figures = self._layout, self._shard, self._figures
+        layout, shard = self._layout, self._shard
         each = 2 * layout.tokens * (shard.queries + shard.attended)  # Operations for each key.
         causal = each * (layout.seq + _FLASH_BLOCK) / 2 * (1 if passes == 1 else _FLASH_BACKWARD)
-        flash = causal / (self._peak * figures["compute.attention_efficiency"])
+        flash = causal / self._flash_rate
         scores = _SCORE_BYTES[passes - 1] * layout.tokens * layout.seq * shard.heads
         plain = passes * each * layout.seq / self._rate + scores / self._bandwidth
         merged = _MERGE_BYTES * (layout.cp - 1) * layout.tokens * shard.attended / self._bandwidth

@@ -16,7 +16,7 @@ from costmodel.programs.training.layout import JobLayout
 from costmodel.programs.training.memory import fullest
 from costmodel.programs.training.passes import passes_of
 from costmodel.programs.training.pipeline import Pipeline
-from costmodel.programs.training.roofline import Roofline
+from costmodel.programs.training.roofline import Namer, Roofline
 from costmodel.programs.training.shard import Shard
 from costmodel.programs.training.tasks import runs_in
 from costmodel.studies.results import PARALLELISMS
@@ -45,10 +45,13 @@ def figures_of(machine: Machine, value_of: Callable[[str], Any]) -> dict[str, An
 class TrainingStep:
     """`kernels` has seconds by title. Where a method takes the `exchanges`' seconds, any may be left out."""
 
-    def __init__(self, layout: JobLayout, figures: Mapping[str, Any]) -> None:
+    def __init__(
+        self, layout: JobLayout, figures: Mapping[str, Any], named: Namer = lambda _, value: value
+    ) -> None:
         self.layout, self.shard, self.passes = layout, Shard(layout), passes_of(layout)
         self._skew = figures[SKEW]
-        self.kernels = Roofline(layout, self.shard, figures).times()
+        kernels = Roofline(layout, self.shard, figures, named).times()
+        self.kernels = {title: named(f"{title} s", time) for title, time in kernels.items()}
         self.exchanges = exchanges_of(layout, self.shard, self._skew)
 
     @property

@@ -1,0 +1,21 @@
+"""A training step that is too large to simulate, as the model's times for each stage's passes."""
+
+from __future__ import annotations
+
+from costmodel.studies import Study
+from costmodel.training.timeline import priced_step, timeline
+from validation.engine import Simulated
+from validation.traces.records import Slice, Trace, Track
+
+
+def trace_of_passes(study: Study, title: str) -> Trace:
+    """The first rank of each stage stands for it, with a track of passes and one of gradients."""
+    results, _, step = priced_step(study)
+    layout, tracks = step.layout, dict[tuple[int, bool], Track]()
+    spans = timeline(step, results.step.exchanges or {})
+    for span in spans:
+        rank, is_sent = span.stage * (layout.gpus // layout.pp), span.kind == "gradients"
+        details = {"stage": span.stage} | span.about
+        track = tracks.setdefault((rank, is_sent), Track(rank, "gradients" if is_sent else "passes", []))
+        track.slices.append(Slice(span.kind, span.kind, span.start, span.end, False, details))
+    return Trace(title, Simulated(max(span.end for span in spans), True), [tracks[k] for k in sorted(tracks)])
