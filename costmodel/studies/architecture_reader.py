@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from costmodel.inputs.fields import Fields, read_whole
+from costmodel.inputs.fields import Fields, one_or_more, read_whole
 from costmodel.inputs.text import excerpt, read_text
 from costmodel.inputs.units import read_flag
 from costmodel.inputs.yaml_files import load_yaml
@@ -17,6 +17,7 @@ from costmodel.studies.architecture import Architecture, Latent
 from schedules.errors import InputError, located, suggest
 
 SIZES = ("layers", "hidden", "heads", "kv_heads", "ffn", "gated", "vocab", "experts", "top_k")
+_EXPERT_COUNTS = ("num_local_experts", "num_experts", "n_routed_experts")
 _MOST_LAYERS, _WIDEST = 10_000, 2**24
 
 
@@ -99,7 +100,14 @@ def _of_config(fields: Fields, title: str) -> Architecture:
             f"{found}. Those that are understood: {', '.join(_FAMILIES)}. "
             f"For another, write its sizes in a study: {', '.join(SIZES)}."
         )
-    return _checked(_FAMILIES[kind](_Sizes(fields))._replace(name=title))
+    classes = ["gpt2lmheadmodel", *(f"{own.replace('_', '')}forcausallm" for own in _FAMILIES)]
+    for own in one_or_more(fields.get("architectures") or classes, "architectures"):
+        if str(own).lower() not in classes:
+            raise InputError(f'the architecture "{excerpt(own)}" is not understood as a causal {kind}.')
+    model = _FAMILIES[kind](sizes := _Sizes(fields))
+    for key in _EXPERT_COUNTS * (model.experts == 1):
+        sizes.only(key, 0, 1)
+    return _checked(model._replace(name=title))
 
 
 def _checked(model: Architecture) -> Architecture:
@@ -121,10 +129,10 @@ def _gpt2(sizes: _Sizes) -> Architecture:
     )  # fmt: skip
 
 
-def _llama(sizes: _Sizes) -> Architecture:
+def _llama(sizes: _Sizes, width: int | None = None) -> Architecture:
     hidden, heads = sizes.whole("hidden_size"), sizes.whole("num_attention_heads")
     kv_heads, ffn = sizes.whole("num_key_value_heads", heads), sizes.whole("intermediate_size")
-    width = sizes.whole("v_head_dim") if "v_head_dim" in sizes.fields else sizes.head_dim(hidden, heads)
+    width = width or sizes.head_dim(hidden, heads)
     biases = sizes.flag("attention_bias") * ((heads + 2 * kv_heads) * width + hidden)
     biases += sizes.flag("mlp_bias") * (2 * ffn + hidden)
     return Architecture(
@@ -134,18 +142,24 @@ def _llama(sizes: _Sizes) -> Architecture:
     )  # fmt: skip
 
 
+def _grouped(sizes: _Sizes, width: int | None = None) -> Architecture:
+    """In these families a count of heads of keys and values that is left out is not that of the heads."""
+    sizes.whole("num_key_value_heads")
+    return _llama(sizes, width)
+
+
 def _qwen2(sizes: _Sizes) -> Architecture:
-    model = _llama(sizes)
+    model = _grouped(sizes)
     return model._replace(vectors=2 * model.hidden + (model.heads + 2 * model.kv_heads) * model.head_dim)
 
 
 def _qwen3(sizes: _Sizes) -> Architecture:
-    model = _llama(sizes)
+    model = _grouped(sizes, sizes.whole("head_dim"))
     return model._replace(vectors=model.vectors + 2 * model.head_dim)  # Norms on queries and keys.
 
 
 def _mixtral(sizes: _Sizes) -> Architecture:
-    return _llama(sizes)._replace(
+    return _grouped(sizes)._replace(
         experts=sizes.whole("num_local_experts", least=2), top_k=sizes.whole("num_experts_per_tok")
     )
 
@@ -153,9 +167,10 @@ def _mixtral(sizes: _Sizes) -> Architecture:
 def _qwen3_moe(sizes: _Sizes) -> Architecture:
     sizes.only("decoder_sparse_step", 1)
     sizes.only("mlp_only_layers", [])
+    experts = "num_local_experts" if "num_local_experts" in sizes.fields else "num_experts"
     return _qwen3(sizes)._replace(
         ffn=sizes.whole("moe_intermediate_size"),
-        experts=sizes.whole("num_experts", least=2),
+        experts=sizes.whole(experts, least=2),
         top_k=sizes.whole("num_experts_per_tok"),
     )
 
@@ -164,7 +179,7 @@ def _deepseek_v3(sizes: _Sizes) -> Architecture:
     """Without its layer for predicting further tokens."""
     sizes.only("moe_layer_freq", 1)
     sizes.only("attention_bias", False)
-    model, experts = _llama(sizes), sizes.whole("n_routed_experts", least=2)
+    model, experts = _llama(sizes, sizes.whole("v_head_dim")), sizes.whole("n_routed_experts", least=2)
     latent = Latent(*map(sizes.whole, ("q_lora_rank", "kv_lora_rank", "qk_rope_head_dim")))
     return model._replace(
         head_dim=sizes.whole("qk_nope_head_dim") + latent.rotary,
@@ -172,9 +187,9 @@ def _deepseek_v3(sizes: _Sizes) -> Architecture:
         ffn=sizes.whole("moe_intermediate_size"),
         experts=experts,
         top_k=sizes.whole("num_experts_per_tok"),
-        shared_experts=sizes.whole("n_shared_experts", 0, least=0),
+        shared_experts=sizes.whole("n_shared_experts", least=0),
         router_vectors=experts,
-        dense_layers=sizes.whole("first_k_dense_replace", 0, 0, model.layers),
+        dense_layers=sizes.whole("first_k_dense_replace", None, 0, model.layers),
         dense_ffn=model.ffn,
         latent=latent,
     )
@@ -182,7 +197,7 @@ def _deepseek_v3(sizes: _Sizes) -> Architecture:
 
 _FAMILIES: dict[str, Callable[[_Sizes], Architecture]] = {
     "llama": _llama,
-    "mistral": _llama,
+    "mistral": _grouped,
     "mixtral": _mixtral,
     "qwen2": _qwen2,
     "qwen3": _qwen3,

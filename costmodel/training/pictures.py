@@ -14,7 +14,6 @@ from costmodel.programs.training.memory import held
 from costmodel.programs.training.step import TrainingStep, memory_of
 from costmodel.studies import load_study
 from costmodel.studies.reader import StudySource
-from costmodel.studies.training import SKEW
 from costmodel.training.timeline import priced_step, timeline
 
 _COLOURS = {"forward": "#3b75af", "backward": "#e1812c", "gradients": "#8e6bb8", "update": "#519e3e"}
@@ -33,9 +32,7 @@ def plot_step(study: StudySource, overrides: Mapping[str, Any] | None = None) ->
     else:
         passes.text(0.5, 0.5, "It does not fit.", ha="center", transform=passes.transAxes)
     room = results[f"{memory}.capacity"] - results[f"{memory}.reserved"]
-    _draw_memory(
-        bars, step, results[SKEW], room / design.machine.ranks_sharing(design.machine.memories[memory])
-    )
+    _draw_memory(bars, step, room / design.machine.ranks_sharing(design.machine.memories[memory]))
     passes.set(ylabel="stage", ylim=(layout.pp - 0.5, -0.5), yticks=range(0, layout.pp, -(-layout.pp // 16)))
     shown = ("tp", "pp", "dp", "cp", "ep", "interleave", "micro_batch", "zero")
     figure.suptitle(
@@ -63,10 +60,10 @@ def _draw_timeline(axes: Axes, step: TrainingStep, exchanges: Mapping[str, Any])
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False)
 
 
-def _draw_memory(axes: Axes, step: TrainingStep, skew: float, room: float) -> None:
+def _draw_memory(axes: Axes, step: TrainingStep, room: float) -> None:
     stages, left = np.arange(step.layout.pp), np.zeros(step.layout.pp)
     for (what, size), colour in zip(
-        held(step.layout, step.shard, stages, skew).items(), _HELD_COLOURS, strict=True
+        held(step.layout, step.shard, stages, step.skew).items(), _HELD_COLOURS, strict=True
     ):
         axes.barh(stages, size / _GIB, 0.7, left, color=colour, label=what)
         left = left + size / _GIB

@@ -35,6 +35,11 @@ def test_a_folder_stands_for_its_config_in_any_encoding(tmp_path):
     assert read_model(tmp_path).parameters == PUBLISHED["gpt2"][1]
 
 
+def test_the_count_of_experts_may_have_either_name():
+    config = {**shipped_models()["qwen3-30b-a3b"], "num_experts": None, "num_local_experts": 128}
+    assert read_model(config).parameters == PUBLISHED["qwen3-30b-a3b"][1]
+
+
 def test_sizes_in_place_are_counted():
     sizes = {"layers": 32, "hidden": 4096, "heads": 32, "kv_heads": 8, "ffn": 14336, "gated": True}
     assert read_model(sizes | {"vocab": 128256}).parameters == PUBLISHED["llama3-8b"][1]
@@ -48,6 +53,10 @@ def test_sizes_in_place_are_counted():
         ({"hidden_size": None}, 'needs "hidden_size"'),
         ({"num_key_value_heads": 5}, "5 heads of keys and values do not divide 32"),
         ({"num_experts_per_tok": 200}, "goes to 200 experts, but there are 128"),
+        ({"num_key_value_heads": None}, 'needs "num_key_value_heads"'),
+        ({"head_dim": None}, 'needs "head_dim"'),
+        ({"model_type": "qwen3"}, "num_experts is 128, which is not modelled"),
+        ({"architectures": ["Qwen3MoeForTokenClassification"]}, '"Qwen3MoeForTokenClassification" is not'),
         ({"mlp_only_layers": [0]}, "mlp_only_layers is .* not modelled"),
         ({"num_hidden_layers": 10**9}, "num_hidden_layers is 1000000000"),
     ],

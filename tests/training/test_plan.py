@@ -46,6 +46,12 @@ def test_the_command_writes_the_table_and_says_what_limits_the_best(cli, tmp_pat
     assert (table.tp * table.pp * table.dp * table.cp == 8).all() and table.parameters[0] == 124_439_808
 
 
+def test_a_terminal_gets_the_fastest_of_each_split_in_plain_units(cli):
+    header, *rows, _ = cli("plan", "gpt2", *JOB, "--format", "table").stdout.splitlines()
+    assert "tokens_per_s" in header and "Hz" not in rows[0]
+    assert len({tuple(own.split()[:5]) for own in rows}) == len(rows) > 5
+
+
 def test_where_nothing_fits_it_says_by_how_much():
     found = costmodel.plan("llama3-405b", "dgx_h100", 8, 1024, 8)
     assert found.table.empty and "more than the 80 GiB" in found.verdict
@@ -59,6 +65,7 @@ def test_where_nothing_fits_it_says_by_how_much():
         (97, {}, "no layout of gpt2 makes 97 GPUs"),
         (64, {"node.shape": 2}, "takes 64 ranks, and dgx_h100 has 16"),
         (8, {"node.bandwidth": [1e9, 2e9]}, "a plan takes one value of node.bandwidth"),
+        (8, {"dtype": "fp8"}, "dtype does not go with training. Write training.dtype"),
         (8, {"training.tp": [0, 1]}, "training.tp is 0"),
     ],
 )

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import costmodel
+from costmodel.inputs.expressions import Scope, parse
 from costmodel.jobs.design import start_design
 from costmodel.model.engine import CompiledEngine
 from costmodel.programs.training.design import ready_to_train
@@ -15,8 +16,8 @@ from costmodel.studies.architecture_reader import read_model
 from costmodel.training.prices import ExchangePrices
 from costmodel.training.timeline import timeline
 from schedules.errors import InputError
-from tests.training.jobs import EXPERTS, MACHINE, MODEL, job, row
-from validation import simulate
+from tests.training.jobs import EXPERTS, GPU, MACHINE, MODEL, NODE, job, row
+from validation import simulate, trace
 
 FIGURES = {
     **{f"compute.{key}_efficiency": 0.7 for key in ("matmul", "attention", "memory", "fp8")},
@@ -170,6 +171,11 @@ def test_explain_report_optimize_and_uncertain_take_a_step():
     table, explained = costmodel.sweep(study), costmodel.explain(study, row=1)
     assert explained.breakdown.time_s.sum() == pytest.approx(table.time_s[1])
     assert "a training step" in str(explained) and "tokens_per_s" in costmodel.report(study)
+    assert f"{table.tokens_per_s[1]:,.0f} tokens a second" in explained.notes[0]
+    formula = explained.formula
+    assert {"matmul_rate", "forward_layer_s"} < formula.nearby.keys()
+    scope = Scope({key: parse(text) for key, text in formula.definitions.items()}, formula.settings)
+    assert scope["time_s"] == pytest.approx(table.time_s[1])
     assert costmodel.optimize(study).time_s[0] == table.time_s.min()
     doubted = costmodel.sweep(study | {"uncertain": {"compute.matmul_efficiency": "10%", "samples": 32}})
     assert (doubted.time_p5_s < table.time_s).all() and (table.time_s < doubted.time_p95_s).all()
@@ -179,6 +185,39 @@ def test_a_preset_grows_unless_the_study_gives_its_size():
     study = job({"machine": "dgx_h100"}, pp=8, dp=8, tp=8, global_batch=8, zero=1)
     assert row(study).feasible
     assert row(study | {"node.shape": 2}).reason == "the job takes 512 ranks, and dgx_h100 has 16"
+
+
+@pytest.mark.parametrize(
+    ("machine", "dp", "ranks"), [("nvlink_cluster", 136, 1280), ("torus_pod", 20, 256), ("h100", 1, 8)]
+)
+def test_fat_trees_and_tori_grow_too_but_a_lone_node_does_not(machine, dp, ranks):
+    settings = {"machine": costmodel.load_machine(machine)}
+    assert ready_to_train(start_design(settings, {}), {}, 8 * dp).machine.n_ranks == ranks
+    assert "no network of nodes to grow" in row(job({"machine": "h100"}, dp=16, global_batch=16)).reason
+
+
+def test_an_oversubscribed_fat_tree_slows_the_groups_that_leave_their_leaf():
+    tree = NODE | {"topology": "fat_tree", "shape": "2x2"}
+    more = {"machine": MACHINE | {"levels": [GPU, tree]}, "sweep": {"node.oversubscription": [1, 8]}}
+    table = costmodel.sweep(job(more, tp=4, dp=4, zero=1), breakdown=True)
+    assert table["exposed_s.dp"][1] > 2 * table["exposed_s.dp"][0]
+    assert table["exposed_s.tp"][1] == table["exposed_s.tp"][0]
+
+
+def test_skew_is_nothing_to_a_rank_that_has_every_expert():
+    even, skewed = (row(job(model=EXPERTS, skew=skew)) for skew in (1, 2))
+    assert (even.time_s, even.memory_bytes) == (skewed.time_s, skewed.memory_bytes)
+
+
+def test_a_step_too_large_to_simulate_is_traced_as_its_passes():
+    study = job({"machine": "dgx_h100"}, model="llama3-70b", global_batch=512, tp=8, pp=4, dp=16, zero=1)
+    with pytest.warns(UserWarning, match="too large to simulate"):
+        found = trace(study)
+    assert found.run.time == pytest.approx(row(study).time_s, rel=0.01)
+    passes = {track.rank: len(track.slices) for track in found.tracks if track.name == "passes"}
+    assert passes == dict.fromkeys([0, 128, 256, 384], 2 * 32 + 1)
+    with pytest.raises(InputError, match="nothing to trace: the tensors do not fit"):
+        trace(study, {"hbm.capacity": "8 GiB"})
 
 
 @pytest.mark.parametrize(

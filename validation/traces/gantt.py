@@ -80,7 +80,9 @@ def gantt(trace: Trace) -> Figure:
     axes.hlines(range(0, len(ranks), every), 0, trace.run.time / seconds, color="#dddddd", linewidth=0.5)
     axes.tick_params(axis="y", length=0)
     axes.set(xlim=(0, trace.run.time / seconds or 1), ylim=(len(ranks) or 1, 0))
-    axes.set(xlabel=f"Time ({unit})", ylabel="Rank (lanes, then channels, then slot writes)")
+    axes.set(
+        xlabel=f"Time ({unit})", ylabel="Rank (lanes, then channels, then slot writes)" if path else "Rank"
+    )
     axes.set_title(textwrap.fill(f"{trace.title}: {format_time(trace.run.time)}", 100), parse_math=False)
     return figure
 

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 import typer
 
 from costmodel.cli.options import SET, read_overrides
+from costmodel.cli.progress import progress_bar
 from costmodel.outputs.escape import terminal_text
 
 _SHOWN = 15  # Rows, on a terminal.
@@ -43,7 +44,8 @@ def run(
         from costmodel.outputs.figures import check_figure_path, save_figure
 
         check_figure_path(plot)
-    found = plan(model, machine, gpus, seq, global_batch, read_overrides(assignments))
+    with progress_bar(None, "Planning"):
+        found = plan(model, machine, gpus, seq, global_batch, read_overrides(assignments))
     table = found.table[:top]
     if len(table) and output:
         write_table(table, output)

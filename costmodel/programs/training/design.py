@@ -45,10 +45,6 @@ _DOUBTS = 0.005, 0.02  # The error to expect of the formula for a plain pipeline
 def training_design(design: Design, numbers: Mapping[str, Expr]) -> Design:
     """A started design, with the step that its settings describe. `numbers` are those it was started with."""
     settings = design.settings
-    for key in _NOT_WITH_TRAINING:
-        if key in settings:
-            advice = "Write training.dtype." if key == "dtype" else "The layout decides that."
-            raise InputError(f"{key} does not go with training. {advice}")
     layout = read_layout(settings)
     gpus = settings.get("training.gpus", layout.gpus)
     design = ready_to_train(design, numbers, gpus)
@@ -76,6 +72,10 @@ def training_design(design: Design, numbers: Mapping[str, Expr]) -> Design:
 
 def read_layout(settings: Mapping[str, Any]) -> JobLayout:
     """With `training.gpus` and no `training.dp`, dp takes the ranks that are left."""
+    for key in _NOT_WITH_TRAINING:
+        if key in settings:
+            advice = "Write training.dtype." if key == "dtype" else "The layout decides that."
+            raise InputError(f"{key} does not go with training. {advice}")
     given = {key.removeprefix("training."): v for key, v in settings.items() if key.startswith("training.")}
     for key in ("model", "seq", "global_batch"):
         if key not in given:

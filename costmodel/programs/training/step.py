@@ -49,14 +49,14 @@ class TrainingStep:
         self, layout: JobLayout, figures: Mapping[str, Any], named: Namer = lambda _, value: value
     ) -> None:
         self.layout, self.shard, self.passes = layout, Shard(layout), passes_of(layout)
-        self._skew = figures[SKEW]
-        kernels = Roofline(layout, self.shard, figures, named).times()
+        self.skew = (figures[SKEW] - 1) * (1.0 * (layout.ep > 1)) + 1  # A rank with all experts has the mean.
+        kernels = Roofline(layout, self.shard, {**figures, SKEW: self.skew}, named).times()
         self.kernels = {title: named(f"{title} s", time) for title, time in kernels.items()}
-        self.exchanges = exchanges_of(layout, self.shard, self._skew)
+        self.exchanges = exchanges_of(layout, self.shard, self.skew)
 
     @property
     def memory(self) -> Any:
-        return fullest(self.layout, self.shard, self._skew)
+        return fullest(self.layout, self.shard, self.skew)
 
     def counts(self) -> Counter[str]:
         """How often a rank of one layout runs each task, as the mean over the stages."""
