@@ -110,6 +110,15 @@ REFUSALS = {
         ("verify", "a.py:write", "--collective", "all_reduce"),
         file="a.py",
     ),
+    "chunks of an MSCCL file": Refusal(
+        lambda: (
+            '<algo coll="allreduce" ngpus="1" nchunksperloop="1000000"><gpu id="0"><tb id="0"><step s="0" '
+            'type="cpy" srcbuf="i" srcoff="0" dstbuf="o" dstoff="0" cnt="1000000"/></tb></gpu></algo>'
+        ),
+        "100,000",
+        ("verify", "a.xml"),
+        file="a.xml",
+    ),
     "pieces to verify": Refusal(
         str, "20,000,000", ("verify", "ring", "--collective", "all_reduce", "--ranks", "4096")
     ),

@@ -7,6 +7,7 @@ MAX_BATCHES = 1_000_000  # Calls that write steps.
 MAX_HOPS = 100_000_000  # Links crossed, summed over the routes of all channels.
 MAX_CHUNKS = 65_536
 MAX_LANES = 30_000  # On one rank.
+MAX_MSCCL_SPARE_CHUNKS = 100_000  # Chunks that an MSCCL file names, beyond a fair share for each step.
 MAX_TRACKED_PIECES = 20_000_000  # Pieces named by all the steps of a schedule whose data is followed.
 MAX_LISTED_LINKS = 20_000_000  # In a machine that is searched as one graph, as for ways round failed links.
 MAX_DETOUR_WORK = 500_000_000  # Its links, times the ranks from which a search starts.

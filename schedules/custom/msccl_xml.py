@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from xml.sax import ContentHandler
 
 from schedules.collectives import COLLECTIVES
-from schedules.errors import InputError, located, suggest
-from schedules.limits import MAX_LANES, MAX_RANKS, MAX_TRACKED_PIECES
+from schedules.errors import InputError, TooLarge, located, suggest
+from schedules.limits import MAX_LANES, MAX_MSCCL_SPARE_CHUNKS, MAX_RANKS, MAX_TRACKED_PIECES
 from schedules.xml_files import parse_xml
 
 RECEIVING = ("r", "rcs", "rrc", "rrs", "rrcs")
@@ -22,6 +22,7 @@ _NESTING = ("algo", "gpu", "tb", "step")
 _COLLECTIVES = {name.replace("_", ""): name for name in COLLECTIVES if name != "barrier"}
 _MAX_NUMBER = 2**31 - 1
 _MAX_BYTES = 2**64 - 1
+_CHUNKS_A_STEP = 128  # Or one for each GPU, if that is more.
 
 
 class Place(NamedTuple):
@@ -87,7 +88,20 @@ def parse_program(text: str, shown: str) -> MscclProgram:
                     f"{shown}:{step.line}: the step waits for step {number} of thread block {block}, "
                     "which its GPU does not have."
                 )
+    _check_chunks(program, shown)
     return program
+
+
+def _check_chunks(program: MscclProgram, shown: str) -> None:
+    """The verifier follows every chunk, so a few steps with huge counts would cost it as much as millions."""
+    steps = [step for gpu in program.gpus.values() for block in gpu.values() for step in block.steps.values()]
+    named = program.chunks + sum(step.chunks for step in steps)
+    each = max(_CHUNKS_A_STEP, program.n_ranks)
+    if named > MAX_MSCCL_SPARE_CHUNKS + each * len(steps):
+        raise TooLarge(
+            f"{shown}: nchunksperloop and the cnt of its steps add up to {named:,} chunks, and the limit is "
+            f"{MAX_MSCCL_SPARE_CHUNKS:,} plus {each:,} a step. Cut the buffer into fewer, larger chunks."
+        )
 
 
 class _Element:

@@ -97,3 +97,23 @@ def test_a_programs_own_output_before_a_line_invents_no_host(read, output):
     lines = [*WORLD, *CALLS]
     for k in (1, 6):
         assert facts(read([*lines[:k], output + lines[k], *lines[k + 1 :]])) == facts(read(lines)), k
+
+
+@pytest.mark.parametrize("stamp", ["", "[2025-01-02 03:04:05] "])
+@pytest.mark.parametrize("text", ["Channel 00/01 : 0 2 1 3", "AllReduce: 8 Bytes -> Algo RING proto LL"])
+def test_a_tear_in_a_prefix_loses_no_line_without_a_word(read, stamp, text):
+    lines = [say(0, text), say(1, "Connected all rings"), *WORLD, *CALLS]
+    victim, intruder, *rest = (stamp + line for line in lines)
+    whole = read([victim, intruder, *rest])
+    assert not any("could not be read" in note for note in whole.notes)
+    for at in range(len(stamp), victim.index("INFO ") + 5):
+        log = read([*torn(victim, at, intruder), *rest])
+        is_whole = facts(log) == facts(whole) and log.scan.tuning == whole.scan.tuning
+        assert is_whole != any("1 line about an init or a tuning choice" in note for note in log.notes), at
+
+
+@pytest.mark.parametrize("lead", ["[1,{}]<stdout>:", "2025-01-02T03:04:05.{}Z ", "worker-1  | ", "{:2}: "])
+def test_a_torn_line_is_joined_behind_a_launchers_prefix(read, lead):
+    for at in range(WORLD[1].index("INFO ") + 5, len(WORLD[1]), 7):
+        lines = [WORLD[0], *torn(WORLD[1], at, WORLD[2]), WORLD[3]]
+        assert facts(read([lead.format(8 + k) + line for k, line in enumerate(lines)])) == facts(read(WORLD))

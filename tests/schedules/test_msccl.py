@@ -140,6 +140,7 @@ def test_files_as_people_save_them(save, content):
         ('ngpus="2"', 'ngpus="3"', "no <gpu> with id 2"),
         ('ngpus="2"', "", "<algo> has no ngpus"),
         ('nchunksperloop="1"', 'nchunksperloop="99999999999"', "from 1 to 20,000,000"),
+        ('nchunksperloop="1"', 'nchunksperloop="1000000"', "a.xml: .* limit is 100,000 plus 128 a step"),
         ("allreduce", "custom", "coll is 'custom'"),
         ("allreduce", "allgather", "cannot share equally"),
         ('<gpu id="1"', '<gpu id="0"', "a second <gpu> has id 0"),

@@ -48,8 +48,9 @@ class LogBlock:
     """Whole lines. There is a row for the first INFO message of each line that has one.
 
     `lines` has each row's line, `starts` and `ends` the places of its message, and `signatures` the two words
-    before it, which should end in `host:pid:tid [device]`; `printers` goes with their values. `gaps` has the
-    places between words and lines, and `first_gaps` the index in it of the end of each message's first word.
+    before it, which should end in `host:pid:tid [device]`; `printers` goes with their values. `threads` has a
+    number for each row's printer, and -1 for none. `gaps` has the places between words and lines, and
+    `first_gaps` the index in it of the end of each message's first word.
     """
 
     def __init__(self, text: str) -> None:
@@ -73,6 +74,8 @@ class LogBlock:
         earliest = np.maximum(marks - _MOST_SIGNED, self.line_starts[self.lines])
         self.signatures = self.column(np.maximum(signed, earliest), marks)
         self.printers = list(map(printer_of, self.signatures.values))
+        numbers = {printer: number for number, printer in enumerate(self.printers)} | {None: -1}
+        self.threads = np.array([numbers[p] for p in self.printers], np.int64)[self.signatures.codes]
 
     def line(self, number: int) -> str:
         return self.text[self.line_starts[number] : self.line_starts[number + 1] - 1]

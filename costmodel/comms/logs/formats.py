@@ -52,6 +52,7 @@ TUNING = _pattern(
     r"(?:(\w{1,24})(?: \[([\w ]{1,24})\])?: )?\d{1,18} Bytes -> "
     r"(?:Algo (\w{1,24}) proto (\w{1,24})|(?!Algo )(?:Kernel )?(\w{1,80}))"
 )
+TUNINGS = _pattern(f"(?m)^{TUNING.pattern}")
 VERSION = _pattern(r"CCL version(?<=([NR])CCL version) {1,8}(?:: )?(\d{1,3}\.\d{1,3}\.\d{1,3})")
 DUPLICATE = _pattern(rf"Duplicate GPU detected ?: rank ({_N}) and rank ({_N}) both on CUDA device ({_HEX})")
 UNNAMED_DUPLICATE = _pattern(r"Multiple (?:ranks detected|Ranks are) using the same GPU")
@@ -62,6 +63,11 @@ OF_USE = (
 )
 OF_USE_WITHOUT_IDS = rf"{OF_USE}|^(?:Channel|Ring) "
 OF_USE_ANYWHERE = "CCL version|Init COMPLETE|opCount |GPU detected|the same GPU"
+# Of those, the ones that are lost with their prefix. Calls and completed inits are counted on their own.
+OF_USE_IF_SIGNED = _pattern(
+    r"(?:Channel|Ring) [\d/]+ : +\d|Trees \[0\]|Init timings|\d coll channels|\d Bytes -> |\d nNodes \d"
+    r"|- (?:Init START|Destroy COMPLETE|Abort COMPLETE)"
+)
 _COLOR = _pattern(r"\x1b\[[0-9;]{0,24}[mK]")
 # What joining files leaves behind, and what a web page or a word processor puts in.
 _STRAYS = {"\0": "", "\ufeff": "", "\xa0": " ", "\u2013": "-", "\u2014": "-"}

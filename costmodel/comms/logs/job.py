@@ -100,6 +100,11 @@ def _gaps_in_lines(scan: Scan) -> Iterator[str]:
         )
     if damaged := counts["init_complete"] - counts["init_parsed"]:
         yield f"{counted(damaged, 'Init COMPLETE line')} could not be read: damaged, or of an unknown form."
+    if counts["unsigned"]:
+        yield (
+            f"{counted(counts['unsigned'], 'line')} about an init or a tuning choice could not be read: the "
+            "prefix host:pid:tid [device] is torn or missing."
+        )
     if counts["init_repeated"]:
         yield (
             f"{counted(counts['init_repeated'], 'Init COMPLETE line')} repeated an earlier one and added no "

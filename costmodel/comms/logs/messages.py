@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from costmodel.comms.logs import formats
 from costmodel.comms.logs.columns import LogBlock, TextColumn
+from costmodel.comms.logs.formats import Printer
+from costmodel.comms.logs.setups import ChannelLine, read_channel
 from schedules.arrays import Ints
 
 _CALL_WORDS = 18  # From the call's name to `[nranks=4]`.
@@ -55,17 +58,38 @@ def _fields(block: LogBlock, rows: Ints, name: Ints, buffers: Ints) -> tuple[Cal
     return CallColumns(rows, names, op_counts, elements, details, comms), sound
 
 
-def messages_in(block: LogBlock, calls: CallColumns, pattern: str) -> tuple[Ints, TextColumn]:
-    """The rows of the other messages that match a pattern, and their texts."""
+def messages_in(block: LogBlock, calls: CallColumns, pattern: str) -> tuple[Ints, Ints, list[str]]:
+    """The rows of the other signed messages that match a pattern, and the place of each in some texts."""
     rows = np.delete(np.arange(len(block.lines)), calls.rows)
+    rows = rows[block.threads[rows] >= 0]
     texts = block.column(block.starts[rows], block.ends[rows])
     firsts = rows[texts.firsts]
-    rows = rows[np.isin(texts.codes, block.matching(block.starts[firsts], block.ends[firsts], pattern))]
-    return rows, block.column(block.starts[rows], block.ends[rows])
+    kept = np.isin(texts.codes, block.matching(block.starts[firsts], block.ends[firsts], pattern))
+    return rows[kept], texts.codes[kept], texts.values
 
 
-def lines_in(block: LogBlock, calls: CallColumns, pattern: str) -> list[str]:
-    """The lines that hold a pattern and no call, whoever printed them."""
-    lines = np.delete(np.arange(len(block.line_starts) - 1), block.lines[calls.rows])
+def turns_in(
+    block: LogBlock, rows: Ints, codes: Ints, texts: list[str]
+) -> Iterator[tuple[int, Printer, str | list[ChannelLine]]]:
+    """The messages `texts[codes]` in order, with row and printer. A thread's channel lines come together."""
+    order = np.argsort(block.threads[rows], kind="stable")
+    rows, codes = rows[order], codes[order]
+    channels = {code: read_channel(texts[code]) for code in np.flatnonzero(np.bincount(codes)).tolist()}
+    said: list[Any] = list(map(channels.__getitem__, codes.tolist()))
+    is_channel = np.isin(codes, [code for code, channel in channels.items() if channel])
+    goes_on = is_channel & np.roll(is_channel, 1) & (np.diff(block.threads[rows], prepend=-1) == 0)
+    starts = np.flatnonzero(~goes_on)
+    firsts = rows[starts]
+    turns = np.array([firsts, block.threads[firsts], codes[starts], starts, np.append(starts, len(rows))[1:]])
+    for row, thread, code, start, end in turns[:, np.argsort(firsts)].T.tolist():
+        yield row, block.printers[thread], said[start:end] if said[start] else texts[code]
+
+
+def lines_in(block: LogBlock, calls: CallColumns, pattern: str, signed: bool) -> list[str]:
+    """The lines that hold a pattern and no call: those whose prefix says who printed them, or the others."""
+    is_wanted = np.full(len(block.line_starts) - 1, not signed)
+    is_wanted[block.lines[block.threads >= 0]] = signed
+    is_wanted[block.lines[calls.rows]] = False
+    lines = np.flatnonzero(is_wanted)
     found = block.matching(block.line_starts[lines], block.line_starts[lines + 1], pattern)
     return [block.line(number) for number in lines[found].tolist()]

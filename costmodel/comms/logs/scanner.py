@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable
-from functools import lru_cache
 
 import numpy as np
 
@@ -13,9 +13,9 @@ from costmodel.comms.logs import formats
 from costmodel.comms.logs.columns import LogBlock, distinct, read_blocks
 from costmodel.comms.logs.formats import Printer, printer_of
 from costmodel.comms.logs.history import CallHistory
-from costmodel.comms.logs.messages import CallColumns, calls_in, lines_in, messages_in
+from costmodel.comms.logs.messages import CallColumns, calls_in, lines_in, messages_in, turns_in
 from costmodel.comms.logs.records import Duplicate, LoggedSplit, Member, Scan
-from costmodel.comms.logs.setups import Setups, read_channel
+from costmodel.comms.logs.setups import Setups
 from costmodel.comms.logs.tally import NOBODY, CallTally
 from costmodel.comms.logs.tears import Mender
 from schedules.errors import InputError
@@ -88,26 +88,26 @@ class _Scanner:
         if len(block.lines) or "NCCL" in block.text or "RCCL" in block.text:
             self.scan.counts["nccl"] += 1
         calls = calls_in(block)
-        for line in lines_in(block, calls, formats.OF_USE_ANYWHERE):
+        for line in lines_in(block, calls, formats.OF_USE_ANYWHERE, signed=True):
             self._search(line)
+        of_use = f"{formats.OF_USE_ANYWHERE}|{formats.OF_USE_IF_SIGNED.pattern}"
+        for line in lines_in(block, calls, of_use, signed=False):
+            self._search(line)
+            self.scan.counts["unsigned"] += bool(formats.OF_USE_IF_SIGNED.search(line))
         callers = _Callers(block, calls, self._caller)
         # Connections are most of an init's lines, and tell nothing that a commId does not.
-        rows, texts = messages_in(
+        rows, codes, texts = messages_in(
             block, calls, formats.OF_USE if self._has_ids else formats.OF_USE_WITHOUT_IDS
         )
-        channels = list(map(read_channel, texts.values))
-        signed = map(block.printers.__getitem__, block.signatures.codes[rows].tolist())
-        for row, source, code in zip(rows.tolist(), signed, texts.codes.tolist(), strict=True):
-            if source is None:
+        is_tuning = np.array([" Bytes -> " in text for text in texts], bool)[codes]
+        self._tunings(list(map(texts.__getitem__, codes[is_tuning].tolist())))
+        for row, source, said in turns_in(block, rows[~is_tuning], codes[~is_tuning], texts):
+            if not isinstance(said, str):
+                self._setups.add(source, self._line + row, said)
                 continue
-            if channel := channels[code]:
-                self._setups.add(source, self._line + row, channel)
-            elif " Bytes -> " in (text := texts.values[code]):
-                self._tuning(text)
-            else:
-                if " COMPLETE" in text:  # A pointer may stand for another communicator from here on.
-                    callers.find_before(row)
-                self._message(source, self._line + row, text)
+            if " COMPLETE" in said:  # A pointer may stand for another communicator from here on.
+                callers.find_before(row)
+            self._message(source, self._line + row, said)
         callers.find_before(len(block.lines))
         self._tally.add(callers.numbers, calls)
         self._line += len(block.lines)
@@ -228,15 +228,14 @@ class _Scanner:
         damaged = self.scan.counts["torn"] or self.scan.counts["coll_damaged"]
         return bool(damaged) and (handle[2] in self._pointers or handle[:2] in self._processes)
 
-    def _tuning(self, text: str) -> None:
-        found = formats.TUNING.match(text)
-        self.scan.counts["tuning" if found else "tuning_unknown"] += 1
-        choice = found and _choice(*found.groups(""))
-        if choice and (choice in self.scan.tuning or len(self.scan.tuning) < _MAX_TUNINGS):
-            self.scan.tuning[choice] += 1
+    def _tunings(self, texts: list[str]) -> None:
+        found = formats.TUNINGS.findall("\n".join(texts))
+        self.scan.counts += Counter(tuning=len(found), tuning_unknown=len(texts) - len(found))
+        for fields, times in Counter(found).items():
+            if (choice := _choice(*fields)) in self.scan.tuning or len(self.scan.tuning) < _MAX_TUNINGS:
+                self.scan.tuning[choice] += times
 
 
-@lru_cache(maxsize=_MAX_TUNINGS)
 def _choice(name: str, path: str, algorithm: str, protocol: str, kernel: str) -> tuple[str, str, str]:
     """The collective, algorithm and protocol. A path such as `Symmetric` names a kernel instead of both."""
     collective = formats.collective_named(name) or name or "unnamed"

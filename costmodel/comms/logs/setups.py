@@ -49,17 +49,18 @@ class Setups:
             self._open[source] = Setup(line)
         return self._open[source]
 
-    def add(self, source: Printer, line: int, said: ChannelLine) -> None:
-        setup = self._open.get(source) or self.of(source, line)
-        if said.neighbours:
-            setup.neighbours[said.channel] = said.neighbours
-        elif said.order:
-            self._counts["ring"] += 1
-            if said.channel == 0:
-                setup.rings.clear()
-            setup.rings[said.channel] = said.order
-        elif said.ends and len(setup.ends) < _MAX_PEERS:
-            setup.ends |= said.ends
+    def add(self, source: Printer, line: int, said: list[ChannelLine]) -> None:
+        setup = self.of(source, line)
+        for channel, order, neighbours, ends in said:
+            if neighbours:
+                setup.neighbours[channel] = neighbours
+            elif order:
+                self._counts["ring"] += 1
+                if channel == 0:
+                    setup.rings.clear()
+                setup.rings[channel] = order
+            elif ends and len(setup.ends) < _MAX_PEERS:
+                setup.ends |= ends
 
     def close(self, source: Printer, line: int, member: Member) -> None:
         """Give a thread's setup to the member whose init it has completed."""

@@ -192,13 +192,14 @@ class Mender:
         if own and own.host in self._hosts:
             return line
         for entry in reversed(self._waiting):
-            before, _, text = (entry[0] + line).partition(INFO)
+            whole = entry[0] + _without_lead(line, entry[0])
+            before, _, text = whole.partition(INFO)
             printer = printer_of(before[-300:])
             if not printer or printer == own or not self._is_host(printer.host) or INFO in text:
                 continue
             if found or _is_readable(text) or _is_ring(text):
                 self._waiting.remove(entry)
-                return entry[0] + line
+                return whole
         return line
 
 
@@ -206,6 +207,15 @@ def _cut_before(text: str, host: str | None) -> tuple[str, str]:
     """What comes before the prefix that ends a text, and that prefix. With no host, nobody signed."""
     at = text.rfind(":", 0, text.rfind(":")) - len(host) if host else len(text)
     return text[:at], text[at:]
+
+
+def _without_lead(end: str, start: str) -> str:
+    """The end of a torn line, less what a launcher put before it: the same as before its start, or nearly."""
+    prefix, found, _ = start.partition(INFO)
+    printer = printer_of(prefix[-300:]) if found and len(prefix) < 600 else None
+    lead = _cut_before(prefix, printer.host)[0] if printer else ""
+    alike = lead and re.match(r"\s*" + r"\d++".join(map(re.escape, _DIGITS.split(lead.lstrip()))), end)
+    return end[alike.end() :] if alike else end
 
 
 def _is_readable(text: str) -> bool:
