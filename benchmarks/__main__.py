@@ -17,6 +17,7 @@ MODULES = (
     "networks",
     "planning",
     "training_accuracy",
+    "training_agreement",
     "streaming",
     "refusals",
     "accuracy",

@@ -15,11 +15,11 @@ from benchmarks.timing import Row
 from costmodel.outputs.figures import save_figure
 from costmodel.training.calibrating import StepFitter
 from costmodel.training.pictures import plot_accuracy
-from measured.steps import FILES, Sources, machine_of
+from measured.steps import FILES, LICENSED, Sources, machine_of
 from schedules.arrays import Floats
 
 CALCULON = 0.0365  # Its mean error on Korthikanti's runs with dp 1.
-_DRAWS, _FITTED_TO, _LEAST_IN_A_SWEEP = 5, 5, 4
+_DRAWS, _FITTED_TO, _LEAST_IN_A_SWEEP = 15, 5, 4
 
 
 def measure(more: Sequence[Path] = (), picture: str = "") -> list[Row]:
@@ -28,7 +28,8 @@ def measure(more: Sequence[Path] = (), picture: str = "") -> list[Row]:
     times = each[[sources.names.index(name) for name in sources.source], np.arange(len(sources.steps))]
     own = {name: sources.source == name for name in sources.names}
     if picture:
-        save_figure(plot_accuracy({k: (sources.seconds[at], times[at]) for k, at in own.items()}), picture)
+        drawn = {path.stem: own[path.stem] for path in (*LICENSED, *more)}
+        save_figure(plot_accuracy({k: (sources.seconds[at], times[at]) for k, at in drawn.items()}), picture)
     errors = abs(times / sources.seconds - 1)
     medians = {name: np.median(errors[at]) for name, at in own.items()}
     eight = own["korthikanti2022"] & [step.layout.dp == 1 for step in sources.steps]

@@ -18,7 +18,14 @@ MACHINE = {
     "name": "small",
     "levels": [
         {"name": "gpu", "topology": "switch", "shape": 2, "bandwidth": "200 GB/s", "latency": "1 us"},
-        {"name": "node", "topology": "switch", "shape": 4, "bandwidth": "25 GB/s", "latency": "2 us", "rails": 2},
+        {
+            "name": "node",
+            "topology": "switch",
+            "shape": 4,
+            "bandwidth": "25 GB/s",
+            "latency": "2 us",
+            "rails": 2,
+        },
     ],
     "memories": {"hbm": {"bandwidth": "2 TB/s", "capacity": "80 GiB", "slot_bandwidth": "1e9 GB/s"}},
     "protocols": {"plain": {"algorithms": ["ring", "direct"]}},
@@ -36,13 +43,20 @@ def small_jobs() -> list[dict[str, Any]]:
         layouts = every_layout(JobLayout(read_model(model), "bf16", _SEQ, _BATCH), _GPUS, {})
         for k in random.choice(len(layouts.tp), _EACH, replace=False):
             keys = {key: getattr(layouts, key)[k].item() for key in SEARCHED}
-            keys |= {"recompute": RECOMPUTE[keys["recompute"]], "model": model, "seq": _SEQ, "global_batch": _BATCH}
+            keys |= {
+                "recompute": RECOMPUTE[keys["recompute"]],
+                "model": model,
+                "seq": _SEQ,
+                "global_batch": _BATCH,
+            }
             found.append({"machine": MACHINE, "chunks": 1, "columns": ["time_s"], "training": keys})
     return found
 
 
 def measure() -> list[Row]:
-    errors = [abs(costmodel.sweep(job).time_s[0] / validation.simulate(job).time_s[0] - 1) for job in small_jobs()]
+    errors = [
+        abs(costmodel.sweep(job).time_s[0] / validation.simulate(job).time_s[0] - 1) for job in small_jobs()
+    ]
     median, high, worst = np.quantile(errors, [0.5, 0.95, 1])
     return [
         (f"{len(errors)} layouts on {_GPUS} ranks: median", f"{median:.2%}", "0.5%", median <= 0.005),

@@ -19,9 +19,11 @@ from costmodel.model.engine import CompiledEngine
 from costmodel.training.fitting import Belief, fit
 from costmodel.training.runs import Runs
 from costmodel.training.steps import MeasuredStep, read_steps
+from measured.systems import ELSEWHERE, HERE
 from schedules.arrays import Floats
 
-FILES = sorted((Path(__file__).parent / "training").glob("*.csv"))
+LICENSED = sorted((HERE / "training").glob("*.csv"))
+FILES = [*LICENSED, *(ELSEWHERE / "training").glob("ultrascale_playbook.csv")]
 PRESETS = {"ampere": "dgx_a100", "hopper": "dgx_h100", "blackwell": "dgx_b200"}
 
 # Lone kernels as shares of the data sheet, and where the fit starts. docs/training.md has the sources.

@@ -19,7 +19,7 @@ from costmodel.programs.training.layout import JobLayout
 from costmodel.programs.training.step import TrainingStep, figures_of, memory_of
 from costmodel.studies import Study, load_study
 from costmodel.studies.axes import Choices
-from costmodel.studies.training import RECOMPUTE, TRAINING
+from costmodel.studies.training import KEYS, RECOMPUTE, TRAINING
 from costmodel.training.layouts import SEARCHED, every_layout
 from costmodel.training.prices import ExchangePrices
 from costmodel.training.verdicts import of_the_best, of_the_smallest
@@ -72,10 +72,11 @@ def plan(
 ) -> TrainingPlan:
     """Price every layout of `model`, which is a config.json, a shipped name or a mapping of its sizes.
 
-    `settings` are a study's. One such as `training.tp` narrows the search to a value or a list.
+    `settings` are a study's. One such as `training.tp`, or just `tp`, narrows the search to a value or a list.
     """
     job = {"model": model, "gpus": gpus, "seq": seq, "global_batch": global_batch}
-    study = load_study({"machine": machine, TRAINING: job}, settings)
+    changes = {f"{TRAINING}.{key}" if key in KEYS else key: value for key, value in (settings or {}).items()}
+    study = load_study({"machine": machine, TRAINING: job}, changes)
     given, one = _given(study), read_layout(study.fixed)
     gpus = study.fixed["training.gpus"]
     design = ready_to_train(start_design(study.fixed, study.numbers), study.numbers, gpus)

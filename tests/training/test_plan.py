@@ -40,9 +40,10 @@ def test_the_search_has_every_layout_that_keeps_the_rules():
 
 
 def test_the_command_writes_the_table_and_says_what_limits_the_best(cli, tmp_path):
-    done = cli("plan", "gpt2", *JOB, "-o", "plan.csv", "--set", "training.zero=1")
+    done = cli("plan", "gpt2", *JOB, "-o", "plan.csv", "--set", "zero=1")
     table = pd.read_csv(tmp_path / "plan.csv")
     assert done.returncode == 0 and "It is limited by" in done.stderr
+    assert set(table.zero) == {1}
     assert (table.tp * table.pp * table.dp * table.cp == 8).all() and table.parameters[0] == 124_439_808
 
 
@@ -65,7 +66,7 @@ def test_where_nothing_fits_it_says_by_how_much():
         (97, {}, "no layout of gpt2 makes 97 GPUs"),
         (64, {"node.shape": 2}, "takes 64 ranks, and dgx_h100 has 16"),
         (8, {"node.bandwidth": [1e9, 2e9]}, "a plan takes one value of node.bandwidth"),
-        (8, {"dtype": "fp8"}, "dtype does not go with training. Write training.dtype"),
+        (8, {"algorithm": "ring"}, "algorithm does not go with training"),
         (8, {"training.tp": [0, 1]}, "training.tp is 0"),
     ],
 )

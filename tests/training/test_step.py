@@ -26,7 +26,7 @@ FIGURES = {
         for key in ("replica_spread", "unhidden_launches", "kernel_launch", "step_overhead")
     },
     **{"compute.unhidden_traffic": 0, "compute.tp_overlap": 0, "training.skew": 1},
-    **{"rate": 1e14, "bandwidth": 2e12},
+    **{"rate": 1e14, "bandwidth": 2e12, "node ranks": 4},
 }
 SPLIT = {"sequence_parallel": True}
 
@@ -42,6 +42,7 @@ def step_of(model=MODEL, global_batch=8, **keys):
         ({"pp": 4, "global_batch": 6, "model": MODEL | {"layers": 4}}, 0.005),
         ({"pp": 2, "dp": 2, "interleave": 2, "zero": 1, "global_batch": 4}, 0.02),
         ({"pp": 3, "dp": 2, "global_batch": 6, "model": MODEL | {"layers": 4}}, 0.02),
+        ({"zero": 3, "cp": 8, "dp": 2, "seq": 4096}, 0.05),  # dp shares its NICs with cp.
         ({"zero": 3, "cp": 2, "recompute": "selective", "dtype": "fp8", "global_batch": 1}, 0.05),
         ({"model": EXPERTS, "dp": 2, "ep": 2, "tp": 2, "zero": 2, "skew": 1.5, **SPLIT}, 0.05),
     ],

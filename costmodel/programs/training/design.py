@@ -39,7 +39,8 @@ from schedules.steps.schedule import LAUNCH, Amount
 
 _NOT_WITH_TRAINING = ("collective", "algorithm", "traffic", "late", "groups", "dtype", *RANK_SETTINGS)
 _LARGEST = {"zero": 3, "seq": 2**30, "global_batch": 2**30}
-_DOUBTS = 0.005, 0.02  # The error to expect of the formula for a plain pipeline, and an interleaved one.
+# The error to expect: of a plain pipeline, an interleaved one, and dp beside groups that leave nodes.
+_DOUBTS = 0.005, 0.02, 0.05
 
 
 def training_design(design: Design, numbers: Mapping[str, Expr]) -> Design:
@@ -206,6 +207,6 @@ def _summary(step: TrainingStep, parts: Program) -> Summary:
         time,
         [counts[title] for title in titles],
         copies,
-        _DOUBTS[layout.interleave > 1],
+        _DOUBTS[2 if step.shares_links else int(layout.interleave > 1)],
         writer.program,
     )

@@ -14,7 +14,7 @@ from costmodel.programs.program import Program
 from costmodel.programs.training.exchanges import SEND, Exchange
 from costmodel.programs.training.layout import JobLayout
 from costmodel.programs.training.passes import Passes, Pieces
-from costmodel.programs.training.tasks import Beside, Repeated, Task
+from costmodel.programs.training.tasks import Beside, Repeated, Task, Waiting
 from schedules.errors import TooLarge
 
 MAX_PASSES = 200_000
@@ -115,6 +115,8 @@ class FlatWriter:
                 return after
             runs.append(Run(place, tuple(dict.fromkeys(after)), stage + 1))
             return (len(runs) - 1,)
+        if isinstance(task, Waiting):
+            return after
         if isinstance(task, Beside):
             ends = {end for own in task.tasks for end in self._write(runs, own, stage, after)}
             return tuple(sorted(ends.difference(after))) or after

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from costmodel.programs.training.layout import FULL, SELECTIVE, JobLayout
-from costmodel.programs.training.tasks import Repeated, Task, beside, in_turn
+from costmodel.programs.training.tasks import Repeated, Task, Waiting, beside, in_turn
 
 
 class Pieces(NamedTuple):
@@ -32,9 +32,15 @@ class Passes(NamedTuple):
     gather: Pieces
 
 
-def passes_of(layout: JobLayout) -> Passes:
-    """A collective that a layout does not use takes no time, so it needs no condition here."""
+def passes_of(layout: JobLayout, node: int) -> Passes:
+    """A collective that a layout does not use takes no time, so it needs no condition here.
+
+    `node` is the ranks in a member of the outermost level, whose links dp shares with any group that leaves it.
+    """
     zero, summed = layout.zero, in_turn("tp all_gather", "tp reduce_scatter", "tp all_reduce")
+    # Tokens that have been sent to their experts are gathered once for each expert.
+    sums = 1 + np.where(layout.ep > 1, layout.model.top_k, 1)
+    context = in_turn("cp all_gather", "cp reduce_scatter")
 
     def of_weights(when: Any, *collectives: str) -> Pieces:
         def of(*whats: str) -> Task:
@@ -42,40 +48,55 @@ def passes_of(layout: JobLayout) -> Passes:
 
         return Pieces(of("layer", "experts"), of("table"), of("table"))
 
-    def layer(way: str, context: Task) -> Task:
-        # Tokens that have been sent to their experts are gathered once for each expert.
-        sums = 1 + np.where(layout.ep > 1, layout.model.top_k, 1)
+    def layer(way: str, keys: Task) -> Task:
         on_the_gpu = in_turn(
             beside(f"{way} products beside tp", Repeated(sums, summed)),
-            beside(f"{way} attention", context),
+            beside(f"{way} attention", keys),
             "ep all_to_all",
             f"{way} layer",
             "ep all_to_all",
         )
         return beside(on_the_gpu, f"{way} launches")
 
+    def leaving(keys: Task) -> Task:
+        tp, cp, ep = layout.tp, layout.cp, layout.ep
+        return in_turn(
+            Repeated(sums * (tp > node), summed),
+            Repeated(tp * cp > node, keys),
+            Repeated(2 * (tp * cp * ep > node), "ep all_to_all"),
+        )
+
+    def delayed(when: Any, others: Task) -> Task:
+        return Waiting(Repeated(when & (layout.dp * layout.cp > 1), others))
+
+    ahead = leaving("cp all_gather")
+    behind = in_turn(leaving(context), Repeated(layout.recompute == FULL, ahead))
+    buckets = of_weights(zero < 2, "all_reduce", "reduce_scatter")
     forward = layer("forward", "cp all_gather")
     again = in_turn(beside("forward attention", "cp all_gather"), "recomputed activations")
     backward = in_turn(
         Repeated(layout.recompute == FULL, forward),
         Repeated(layout.recompute == SELECTIVE, again),
-        layer("backward", in_turn("cp all_gather", "cp reduce_scatter")),
+        layer("backward", context),
     )
     # Sharded weights are fetched a layer ahead, and sharded gradients leave a layer behind.
     fetch, scatter = of_weights(zero == 3, "all_gather"), of_weights(zero >= 2, "reduce_scatter")
     weights, gradients = Repeated(zero == 3, "copied weights"), Repeated(zero >= 2, "copied gradients")
     return Passes(
         Pieces(
-            beside(in_turn(weights, forward), fetch.layer),
+            beside(in_turn(weights, forward), in_turn(fetch.layer, delayed(zero == 3, ahead))),
             in_turn(fetch.embedding, "forward embedding", "tp reduce_scatter", "tp all_reduce"),
             in_turn("tp all_gather", beside("forward loss", fetch.loss)),
         ),
         Pieces(
-            beside(in_turn(weights, backward, gradients), in_turn(fetch.layer, scatter.layer)),
+            beside(
+                in_turn(weights, backward, gradients),
+                in_turn(fetch.layer, scatter.layer, delayed(zero >= 2, behind)),
+            ),
             in_turn("tp all_gather", "backward embedding", scatter.embedding),
             in_turn(beside("backward loss", scatter.loss), "tp reduce_scatter", "tp all_reduce"),
         ),
-        of_weights(zero < 2, "all_reduce", "reduce_scatter"),
+        buckets._replace(layer=in_turn(buckets.layer, delayed(zero < 2, behind))),
         Pieces("update layer", "update table", "update table"),
         of_weights((zero == 1) | (zero == 2), "all_gather"),
     )

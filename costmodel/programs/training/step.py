@@ -39,7 +39,11 @@ def figures_of(machine: Machine, value_of: Callable[[str], Any]) -> dict[str, An
     memory = memory_of(machine)
     bandwidth = value_of(f"{memory}.bandwidth") / machine.ranks_sharing(machine.memories[memory])
     own = {key: value_of(key) for key in (SKEW, *(f"{COMPUTE}.{key}" for key in COMPUTE_NUMBERS))}
-    return own | {"rate": value_of("compute_rate"), "bandwidth": bandwidth}
+    return own | {
+        "rate": value_of("compute_rate"),
+        "bandwidth": bandwidth,
+        "node ranks": machine.network.strides[-2],
+    }
 
 
 class TrainingStep:
@@ -48,8 +52,11 @@ class TrainingStep:
     def __init__(
         self, layout: JobLayout, figures: Mapping[str, Any], named: Namer = lambda _, value: value
     ) -> None:
-        self.layout, self.shard, self.passes = layout, Shard(layout), passes_of(layout)
+        self.layout, self.shard, self.passes = layout, Shard(layout), passes_of(layout, figures["node ranks"])
         self.skew = (figures[SKEW] - 1) * (1.0 * (layout.ep > 1)) + 1  # A rank with all experts has the mean.
+        self.shares_links = (self.shard.copies > 1) & (
+            layout.tp * layout.cp * layout.ep > figures["node ranks"]
+        )
         kernels = Roofline(layout, self.shard, {**figures, SKEW: self.skew}, named).times()
         self.kernels = {title: named(f"{title} s", time) for title, time in kernels.items()}
         self.exchanges = exchanges_of(layout, self.shard, self.skew)

@@ -28,7 +28,13 @@ class Repeated(NamedTuple):
     task: Task
 
 
-Task = str | InTurn | Beside | Repeated
+class Waiting(NamedTuple):
+    """The time for which a task that runs elsewhere takes the links. An engine that shares them ignores it."""
+
+    task: Task
+
+
+Task = str | InTurn | Beside | Repeated | Waiting
 
 
 def in_turn(*tasks: Task) -> InTurn:
@@ -45,6 +51,8 @@ def seconds(task: Task, times: Mapping[str, Any]) -> Any:
         return times.get(task, 0.0)
     if isinstance(task, Repeated):
         return seconds(task.task, times) * (1.0 * task.times)
+    if isinstance(task, Waiting):
+        return seconds(task.task, times)
     each = [seconds(own, times) for own in task.tasks]
     return larger(*each) if isinstance(task, Beside) else reduce(add, each)
 
@@ -55,6 +63,8 @@ def runs_in(task: Task, times: float = 1) -> Counter[str]:
         return Counter({task: times})
     if isinstance(task, Repeated):
         return runs_in(task.task, times * task.times)
+    if isinstance(task, Waiting):
+        return Counter()
     return sum((runs_in(own, times) for own in task.tasks), Counter())
 
 
