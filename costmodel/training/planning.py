@@ -72,7 +72,7 @@ def plan(
 ) -> TrainingPlan:
     """Price every layout of `model`, which is a config.json, a shipped name or a mapping of its sizes.
 
-    `settings` are a study's. One such as `training.tp`, or just `tp`, narrows the search to a value or a list.
+    `settings` are a study's. One such as `training.tp`, or just `tp`, narrows the search to some values.
     """
     job = {"model": model, "gpus": gpus, "seq": seq, "global_batch": global_batch}
     changes = {f"{TRAINING}.{key}" if key in KEYS else key: value for key, value in (settings or {}).items()}

@@ -35,7 +35,7 @@ class Passes(NamedTuple):
 def passes_of(layout: JobLayout, node: int) -> Passes:
     """A collective that a layout does not use takes no time, so it needs no condition here.
 
-    `node` is the ranks in a member of the outermost level, whose links dp shares with any group that leaves it.
+    A member of the outermost level has `node` ranks. dp shares its links with any group that leaves it.
     """
     zero, summed = layout.zero, in_turn("tp all_gather", "tp reduce_scatter", "tp all_reduce")
     # Tokens that have been sent to their experts are gathered once for each expert.

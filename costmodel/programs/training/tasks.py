@@ -29,7 +29,7 @@ class Repeated(NamedTuple):
 
 
 class Waiting(NamedTuple):
-    """The time for which a task that runs elsewhere takes the links. An engine that shares them ignores it."""
+    """The time for which a task from elsewhere takes the links. The flat program has no need of it."""
 
     task: Task
 
