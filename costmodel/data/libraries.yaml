@@ -6,11 +6,11 @@
 # gives the source of each starting value. A machine may set any of them, and `costmodel calibrate` does.
 figures:
   all:
-    network_hop: 3.15 us
-    proxy: 2.47 us
-    simple_proxy: 18 us
+    network_hop: 3 us
+    proxy: 2.49 us
+    simple_proxy: 17.8 us
     network_efficiency: 0.922
-    tree_efficiency: 0.937
+    tree_efficiency: 0.938
     nvls_tree_efficiency: 0.855
     tree_chunk: 2.67 MB
     byte_sum_efficiency: 0.962
@@ -21,8 +21,8 @@ figures:
     pair_launch: 4.6 us
     pair_local_copy: 0.234
     peer_overhead: 386 ns
-    cluster_efficiency: 0.864
-    channel_proxy: 574 ns
+    cluster_efficiency: 0.862
+    channel_proxy: 536 ns
     send_efficiency: 0.543
     pair_network_efficiency: 0.892
     remote_peer_overhead: 10.4 us

@@ -105,3 +105,8 @@ def test_a_barrier_has_no_size():
     assert (
         chosen(collective="barrier", ranks=8).time_s == chosen(collective="barrier", ranks=8, size=1).time_s
     )
+
+
+def test_ll_between_nodes_is_held_to_nccls_limit_for_a_host():
+    row = chosen(collective="all_gather", ranks=32, protocol="ll")
+    assert row.time_s == pytest.approx(2**30 * 31 / 32 / 20.4e9, rel=0.02)

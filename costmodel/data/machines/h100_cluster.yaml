@@ -14,21 +14,21 @@ library:
   gpu: hopper
   ll128_efficiency: 0.4956
   simple_efficiency: 0.8614
-  local_copy: 0.3429
-  local_sum: 0.3075
-  ramp: 8.567 us
+  local_copy: 0.3431
+  local_sum: 0.3078
+  ramp: 8.569 us
   nvls_efficiency: 0.6207
-  nvls_ramp: 10.23 us
+  nvls_ramp: 10.24 us
   pair_efficiency: 0.8264
-  pair_local_copy: 0.1588
-  network_hop: 1.735 us
-  proxy: 3.321 us
-  channel_proxy: 690 ns
+  pair_local_copy: 0.1587
+  network_hop: 1.68 us
+  proxy: 3.437 us
+  channel_proxy: 641.5 ns
   simple_proxy: 21.7 us
-  cluster_efficiency: 0.8339
+  cluster_efficiency: 0.8338
   network_efficiency: 0.9922
   tree_efficiency: 1.0
-  tree_chunk: 2.856 MB
+  tree_chunk: 2.859 MB
   send_efficiency: 0.5152
   pair_network_efficiency: 0.9154
   remote_peer_overhead: 12.01 us
@@ -47,9 +47,9 @@ calibration:
     collectives: [all_reduce, reduce_scatter, all_gather, all_to_all, send_recv]
     node_counts: {all_gather: [1, 10], all_reduce: [1, 10], all_to_all: [1, 2, 10], reduce_scatter: [1, 10], send_recv: [
         1, 2, 10]}
-  error: {median: 1.6%, p90: 9.7%}
+  error: {median: 1.7%, p90: 9.7%}
   held_out:
-    every other size: {median: 1.8%, p90: 15.6%}
+    every other size: {median: 1.8%, p90: 15.5%}
     one rank count at a time: {median: 2.6%, p90: 18.6%}
   pinned_only_together: [[library.ll128_efficiency, library.network_hop], [library.proxy, library.channel_proxy]]
 protocols:
