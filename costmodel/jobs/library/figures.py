@@ -35,9 +35,7 @@ def figures_of(s: Spread, kernel: str, wire: str, constants: Mapping[str, Any]) 
     for k in s.levels:
         level, links = s.machine.levels[k].name, s.links_a_hop(k, _PATTERNS.get(kernel, "far"))
         efficiency = (_across if k else _inside)(s, kernel, wire, filled)
-        if (
-            k and wire == "ll" and kernel != "pairs"
-        ):  # NCCL's limit for a host, whatever its NICs.
+        if k and wire == "ll" and kernel != "pairs":  # NCCL's limit for a host, whatever its NICs.
             host = 1e9 * constants["ll_cap"][min(s.nodes, 3) - 1]
             efficiency = call("min", efficiency, host / (s.across * s.rails))
         if k:
