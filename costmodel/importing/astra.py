@@ -6,7 +6,7 @@ import os
 from functools import partial
 from typing import Any
 
-from costmodel.importing.draft import Draft, Sourced, assumed, read
+from costmodel.importing.draft import MachineDraft, Sourced, assumed, read
 from costmodel.inputs.fields import Fields, one_or_more, read_choice, read_name, read_whole
 from costmodel.inputs.limits import MAX_LEVELS
 from costmodel.inputs.text import excerpt
@@ -40,8 +40,10 @@ _ONLY_OUTPUT = ("trace-enabled", "track-local-mem", "local-mem-trace-filename")
 _OFF = ("0", "0.0", "false", "none")
 
 
-def astra_draft(network: Fields, system: Fields | None, remote: Fields | None, has_trace: bool) -> Draft:
-    draft = Draft({"levels": _levels(network)})
+def astra_draft(
+    network: Fields, system: Fields | None, remote: Fields | None, has_trace: bool
+) -> MachineDraft:
+    draft = MachineDraft({"levels": _levels(network)})
     if system:
         draft.machine |= _figures(system)
         _choose_algorithm(draft, system, has_trace)
@@ -110,7 +112,7 @@ def _figures(system: Fields) -> dict[str, Any]:
     return figures
 
 
-def _choose_algorithm(draft: Draft, system: Fields, has_trace: bool) -> None:
+def _choose_algorithm(draft: MachineDraft, system: Fields, has_trace: bool) -> None:
     """A study has one algorithm: that of the first collective which the file names."""
     n_dimensions = len(draft.machine["levels"])
     found = {key: _algorithm(system, key, n_dimensions) for key in _IMPLEMENTATIONS if key in system}

@@ -29,7 +29,7 @@ def assumed(value: object, reason: str) -> Sourced:
 
 
 @dataclass
-class Draft:
+class MachineDraft:
     """`machine` holds mappings, lists and `Sourced` values. `study` has the settings that go with it."""
 
     machine: dict[str, Any] = field(default_factory=dict)

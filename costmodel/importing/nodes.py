@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from costmodel.importing.draft import Draft, Sourced, assumed, read
+from costmodel.importing.draft import MachineDraft, Sourced, assumed, read
 from costmodel.importing.dump import SWITCH, Dump, DumpedGpu, DumpedNic
 from costmodel.inputs.text import excerpt
 from costmodel.outputs.wording import counted, shortened
@@ -49,8 +49,8 @@ _USUAL_PCIE = 16e9  # Generation 3, as NCCL takes it where the dump has no speed
 _NOT_GIVEN = "a dump has no latencies"
 
 
-def cluster_draft(dump: Dump, nodes: int | None) -> Draft:
-    draft, first = Draft(), dump.gpus[0]
+def cluster_draft(dump: Dump, nodes: int | None) -> MachineDraft:
+    draft, first = MachineDraft(), dump.gpus[0]
     generation = _generation(dump.gpus)
     gpu = {"name": "gpu", "shape": read(len(dump.gpus), "the <gpu> elements")}
     gpu |= {"latency": assumed("100 ns", _NOT_GIVEN)} | _between_gpus(dump.gpus, generation, draft.notes)
