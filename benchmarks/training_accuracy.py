@@ -69,6 +69,7 @@ def _memory(sources: Sources) -> Iterator[Row]:
     for name in np.unique(sources.source[peak > 0]):
         at = (sources.source == name) & (peak > 0)
         yield _row(f"{name}: memory, median", np.median(abs(held / peak - 1)[at]), 0.1)
+    yield _row("all of those: memory, median", np.median(abs(held / peak - 1)[peak > 0]), 0.1)
     refused = int((held > [step.hardware["hbm_gib"] * 2**30 for step in sources.steps]).sum())
     yield "runs that are said not to fit", f"{refused} of {len(held)}", "0", not refused
 

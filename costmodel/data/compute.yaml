@@ -8,8 +8,8 @@ all:
   tp_overlap: 0.0107
   replica_spread: 0.0308
   unhidden_launches: 0.107
-  kernel_launch: 81.95 us
-  step_overhead: 22.43 ms
+  kernel_launch: 81.96 us
+  step_overhead: 22.42 ms
   fp8_efficiency: 0.73  # Not fitted to steps.
 ampere:
   matmul_efficiency: 0.779

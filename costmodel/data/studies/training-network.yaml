@@ -14,13 +14,14 @@ sweep:
   node.bandwidth: [25 Gb/s, 50 Gb/s, 100 Gb/s, 200 Gb/s, 400 Gb/s, 800 Gb/s]
   training.tp: [2, 4]
   layout:              # With tp, these hold what `costmodel plan` ranks first on each of the networks.
-    - {training.pp: 1, training.cp: 1, training.interleave: 1, training.micro_batch: 1, training.zero: 3, training.recompute: selective}
-    - {training.pp: 1, training.cp: 1, training.interleave: 1, training.micro_batch: 2, training.zero: 3, training.recompute: selective}
-    - {training.pp: 4, training.cp: 1, training.interleave: 11, training.micro_batch: 1, training.zero: 1, training.recompute: none}
-    - {training.pp: 8, training.cp: 2, training.interleave: 4, training.micro_batch: 1, training.zero: 1, training.recompute: none}
+    - {training.pp: 1, training.cp: 1, training.interleave: 1, training.zero: 3, training.recompute: selective}
+    - {training.pp: 4, training.cp: 1, training.interleave: 7, training.zero: 1, training.recompute: none}
+    - {training.pp: 4, training.cp: 1, training.interleave: 11, training.zero: 1, training.recompute: none}
+    - {training.pp: 8, training.cp: 2, training.interleave: 4, training.zero: 1, training.recompute: none}
 let:
   port_price: 150 + 1.5 * node.bandwidth / (1 Gb/s)   # For each end of a cable.
 metrics:
   network_price: 2 * node.n_links * port_price
-columns: [node.bandwidth, training.tp, training.pp, training.dp, training.cp, training.zero, network_price, time_s, mfu, exposed_s]
+columns: [node.bandwidth, training.tp, training.pp, training.dp, training.cp, training.interleave, training.zero,
+  network_price, time_s, mfu, exposed_s]
 objectives: [network_price, time_s]
