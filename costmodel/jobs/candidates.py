@@ -77,7 +77,7 @@ def candidates(
             if algorithm:
                 work.check(algorithm)
         except NotApplicable as error:
-            reason = str(error)
+            reason = str(error) if algorithm is named else reason
             continue
         asked = _Asked(work, algorithm, None if protocol == AUTO else protocol, has_chunks, definitions, own)
         for candidate in asked.of_library(machine.library) if machine.library else asked.of_built_ins():

@@ -69,13 +69,18 @@ def _no_steps(b: Builder) -> None:
 
 _LARGE = Synthesis(
     "synthesized",
-    "Found for the machine's own links",
+    "Found for the machine's own links. auto does not try it",
     _no_steps,
     (*PASSES, "all_to_all"),
     _fewest_messages,
     pipelined=True,
     sees_links=True,
 )
-SYNTHESIZED = replace(
-    _LARGE, rivals=(replace(_LARGE, name="synthesized_small", pipelined=False, for_small=True),)
+_SMALL = replace(
+    _LARGE,
+    name="synthesized_small",
+    summary="Only the schedule that synthesized has for small messages",
+    pipelined=False,
+    for_small=True,
 )
+SYNTHESIZED = replace(_LARGE, rivals=(_SMALL,))

@@ -11,7 +11,8 @@ from schedules.flows import tighter_cuts
 from schedules.site import GroupLinks, Site
 
 _WORTH_SHARING = 1.05  # Channels that share no link are priced exactly, which is worth a little speed.
-_MOST_SHARING = 20_000
+MOST_SHARING = 20_000
+_FEW_PAIRS = 4096  # Up to this many, a small message may go straight between any two.
 _NEAR = 8  # On a switch, a rank reaches this many ranks after it in one hop, and then every power of two.
 
 
@@ -25,7 +26,7 @@ class Channels(NamedTuple):
 
     @property
     def n(self) -> int:
-        return int(self.src.max()) + 1
+        return int(max(self.src.max(), self.dst.max())) + 1
 
     def reversed(self) -> Channels:
         return self._replace(src=self.dst, dst=self.src)
@@ -69,7 +70,7 @@ def wide_channels(site: Site) -> Channels:
     if packed.islands(packed.rate > 0).any():
         return shared
     packed = packed.take(packed.rate > 0)
-    if len(shared.src) > _MOST_SHARING:
+    if len(shared.src) > MOST_SHARING:
         return packed
     ranks = np.arange(shared.n)
     times = [tighter_cuts(c.src, c.dst, c.rate, np.ones(c.n), ranks)[0] for c in (packed, shared)]
@@ -79,6 +80,8 @@ def wide_channels(site: Site) -> Channels:
 def short_channels(site: Site) -> Channels:
     """For small messages: enough that any rank is a few hops from any other."""
     links, channels = site.links, all_channels(site)
+    if len(links.src) <= _FEW_PAIRS:
+        return channels
     order = np.lexsort(((links.dst - links.src) % channels.n, links.level, links.src))
     _, first, run = np.unique((links.src * 64 + links.level)[order], return_index=True, return_inverse=True)
     place = np.empty(len(order), np.int64)

@@ -42,7 +42,7 @@ class Trees(NamedTuple):
 
 def grow_trees(src: Ints, dst: Ints, timing: ChunkTiming, roots: Ints, narrow: Sequence[Flags]) -> Trees:
     """Bring each chunk from its root to every rank."""
-    n, width, handling = int(dst.max()) + 1, len(roots), timing.handling
+    n, width, handling = int(max(src.max(), dst.max())) + 1, len(roots), timing.handling
     order = np.argsort(timing.hold + timing.delay, kind="stable")  # At a tie, the quicker chooses first.
     src, dst = src[order], dst[order]
     entered: list[list[int]] = [[] for _ in src]

@@ -10,6 +10,7 @@ import numpy as np
 from schedules.arrays import Ints, Ragged, count_up
 from schedules.collectives import COLLECTIVES, Request
 from schedules.site import Site
+from schedules.synthesis.allotting import allotted
 from schedules.synthesis.channels import Channels, short_channels, wide_channels
 from schedules.synthesis.packing import LEAN_MESSAGES, Packer, refined
 from schedules.synthesis.plan import Stage, bundled
@@ -34,7 +35,7 @@ def packed_trees(request: Request, site: Site) -> tuple[int, list[Stage]]:
     n, passes, rooted = request.group.size, PASSES[request.collective], COLLECTIVES[request.collective].rooted
     wide = wide_channels(site)
     supply = np.bincount([int(request.root)], minlength=n).astype(float) if rooted else np.ones(n)
-    packers = [Packer(wide.reversed() if adds else wide, site.speeds, supply, adds) for adds in passes]
+    packers = [Packer(allotted(site, wide, supply, adds), site.speeds, supply, adds) for adds in passes]
     roots_at = partial(_roots, request)
     first = 0 if rooted or request.chunks > 1 else min(0, math.floor(math.log2(LEAN_MESSAGES / n / (n - 1))))
     grain, packings = refined(packers, roots_at, first, 0 if request.chunks > 1 else math.inf)

@@ -28,6 +28,21 @@ def test_the_schedule_is_correct_and_the_same_on_every_run(name, collective, ran
     assert np.array_equal(again.peer, schedule.peer) and np.array_equal(again.waits, schedule.waits)
 
 
+def test_a_collective_that_it_lacks_is_refused_by_the_name_given():
+    assert costmodel.sweep(study(machine("ring", 4), "gather")).reason[0] == "synthesized does not do gather"
+
+
+@pytest.mark.parametrize("collective", ["all_gather", "reduce_scatter", "broadcast"])
+def test_links_that_many_pairs_share_go_to_those_that_widen_the_cut(collective):
+    row = simulate(study(machine("dragonfly", "2x2x3"), collective)).iloc[0]
+    assert row.time_s < 1.1 * row.bound_s
+
+
+def test_a_small_message_crosses_a_switched_network_once():
+    time = costmodel.sweep(study(machine("fat_tree", "4x4"), size=32)).time_s[0]
+    assert time == pytest.approx(4e-6, rel=0.01)
+
+
 def test_auto_leaves_it_out():
     model = costmodel.compile(machine("mesh", "2x2"), collective="all_gather")
     assert model.algorithms and not any("synthesized" in name for name in model.algorithms)
