@@ -22,6 +22,7 @@ MAX_PAIRWISE_NODES = 1500  # Ranks and switches, where every pair has its own da
 _MOST_RATIOS = 200  # At which the tightest cut is sought, where bandwidths are swept.
 _SLOWEST = 1e-7  # The least of those ratios.
 _VECTORS = 4
+_PARTINGS = 4e9  # Sets that part a link's ends, times the square of the nodes.
 _RUNS_NAMED = 6
 
 
@@ -73,8 +74,10 @@ class LinkGraph:
         if self.n_nodes <= MAX_PAIRWISE_NODES:
             demand = sum(self._demand(request, groups) for request, groups in self.call.groups.items())
             assert isinstance(demand, np.ndarray)
-            yield self._by_hops(demand)
-            yield from self._by_vectors(demand, self._capacity(rates, 100))
+            hops, capacity = self._hops(), self._capacity(rates, 100)
+            yield self._by_hops(demand, hops)
+            yield from self._by_vectors(demand, capacity)
+            yield from self._by_ends(demand, capacity, hops)
 
     def _capacity(self, rates: Floats, free: float) -> Floats:
         """A free joint has `free` times the widest link's."""
@@ -112,15 +115,18 @@ class LinkGraph:
             demand[members[src], members[dst]] += share * (src != dst)
         return demand
 
-    def _by_hops(self, demand: Floats) -> Cut:
+    def _hops(self) -> Floats:
+        """The fewest links from each node to each."""
         from scipy.sparse import csgraph, csr_matrix
 
         length = np.where(np.arange(len(self.start)) < len(self.link), 1, 1e-6)
         _, first = np.unique(self.start * self.n_nodes + self.end, return_index=True)
-        graph = csr_matrix((length[first], (self.start[first], self.end[first])), shape=demand.shape)
-        hops = csgraph.dijkstra(graph, indices=self.links.ranks).clip(max=self.n_nodes).round()
+        graph = csr_matrix((length[first], (self.start[first], self.end[first])), shape=(self.n_nodes,) * 2)
+        return csgraph.dijkstra(graph).clip(max=self.n_nodes).round()
+
+    def _by_hops(self, demand: Floats, hops: Floats) -> Cut:
         widths = np.bincount(self.kind, self.width, len(self.links.kinds))
-        need = float((demand[self.links.ranks] * hops).sum())
+        need = float((demand * hops).sum())
         return Cut(need / len(self.link), widths / len(self.link), "cross the average link")
 
     def _by_vectors(self, demand: Floats, capacity: Floats) -> Iterator[Cut]:
@@ -143,6 +149,21 @@ class LinkGraph:
             inside[joined[order[: 1 + np.argmax(need / width.clip(min=1e-12))]]] = True
             yield self._cut(self._closed(inside))
             yield self._cut(self._closed(~inside))
+
+    def _by_ends(self, demand: Floats, capacity: Floats, hops: Floats) -> Iterator[Cut]:
+        """The best set of the nodes that are nearer to one end of a link than to the other.
+
+        On a grid those are its straight cuts, which eigenvectors miss where two axes are equally long.
+        """
+        step = max(1, math.ceil(len(self.link) * self.n_nodes**2 / _PARTINGS))
+        tried = np.arange(0, len(self.link), step)
+        sets = np.unique(np.packbits(hops[self.end[tried]] < hops[self.start[tried]], axis=1), axis=0)
+        sets = np.unpackbits(sets, axis=1, count=self.n_nodes).astype(bool)
+        wires: Floats = np.zeros(demand.shape)
+        np.add.at(wires, (self.start, self.end), capacity)
+        need, width = (((~sets @ matrix) * sets).sum(axis=1) for matrix in (demand, wires))
+        for best in np.argsort(-need / width.clip(min=1e-300), kind="stable")[:1]:
+            yield self._cut(self._closed(sets[best]))
 
     def _closed(self, inside: Flags) -> Flags:
         """With the nodes added from which a free joint leads in."""

@@ -90,6 +90,14 @@ def test_an_all_to_all_on_a_mesh_meets_its_bisection():
     assert found.time_s == pytest.approx(found.collective_bound.time_s)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_mesh_written_as_a_graph_has_the_same_bisection(seed):
+    at = random.Random(seed).sample(range(36), 36)
+    pairs = [(k, k + 1) for k in range(36) if (k + 1) % 6] + [(k, k + 6) for k in range(30)]
+    graph = level("graph", 36, links=[{"from": at[a], "to": at[b]} for a, b in pairs])
+    assert bound([graph], "all_to_all").time_s == pytest.approx(18 * 18 / 36 / (6 * 100))
+
+
 def test_oversubscription_and_failures_are_cuts():
     tree = level("fat_tree", "4x2", oversubscription=8)
     assert bound([tree], "all_gather") == (pytest.approx(0.01), "500 MB must enter net leaf 0 at 50 GB/s")
