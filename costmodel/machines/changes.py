@@ -80,6 +80,12 @@ def _levels(inherited: list[Any], entries: list[Any]) -> list[Any]:
         if name in names and name not in listed:
             at = names.index(name)
             levels[at : at + 1], new = [*new, _level(levels[at], Fields(entry, "a level"))], []
+        elif name not in names and "topology" not in (fields := Fields(entry, "a level")):
+            with located(fields.place("name")):
+                raise InputError(
+                    f'the machine that is extended has no level "{name}", and a new one needs a topology. '
+                    + suggest(name, names)
+                )
         else:
             new.append(entry)
         listed.add(name)

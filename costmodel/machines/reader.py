@@ -93,7 +93,13 @@ def _whole(document: object, folder: Path | None, extending: tuple[Path, ...]) -
     fields.optional("format", check_format)  # A newer file's new keys must not hide that it is newer.
     if "extends" not in fields.written:
         return document
-    return extended(fields.required("extends", lambda v: _load(v, folder, extending)).document, fields)
+
+    def base(source: Any) -> Machine:
+        if not isinstance(source, Machine | Mapping | str | os.PathLike):
+            raise InputError(f'extends is "{excerpt(source)}". Write one preset, or the path of one file.')
+        return _load(source, folder, extending)
+
+    return extended(fields.required("extends", base).document, fields)
 
 
 class _Reader:

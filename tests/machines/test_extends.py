@@ -75,7 +75,12 @@ def test_a_preset_is_extended_in_python_and_left_as_it_was():
             "base.yaml",
             r'child.yaml:2: "nod" is not a part of the machine. Did you mean "node"',
         ),
-        ("levels: [{name: nod, shape: 2}]", "base.yaml", r'child.yaml:2: level "nod" needs "topology"'),
+        (
+            "levels: [{name: nod, shape: 2}]",
+            "base.yaml",
+            r'child.yaml:2: .*no level "nod".*Did you mean "node"',
+        ),
+        ("", "[sip6, wafer]", r"child.yaml:1: extends is .*Write one preset"),
         ("levels: [{name: node}, {name: node}]", "base.yaml", r'child.yaml:2: the name "node" is taken'),
         ("memories: {hbm: 5}\nhbm.latency: 1 us", "base.yaml", r'child.yaml:2: hbm is "5"'),
         ("memories: {l2: 5}\nl2.latency: 1 us", "base.yaml", r'l2 is "5"'),
