@@ -11,6 +11,7 @@ from costmodel.jobs.design import Design
 from costmodel.machines.energy import ENERGY_J
 from costmodel.studies import Study
 from costmodel.studies.axes import Choices, Numbers
+from costmodel.studies.objectives import Objective
 from costmodel.studies.results import energy_of
 
 _KEEP_WHOLE = ("+", "-", "*", "neg", "min", "max", "abs")
@@ -56,6 +57,16 @@ def energy_layout(study: Study, designs: Iterable[Design], layout: Iterable[Outp
     keys = {f"{ENERGY_J}.{part}" for design in designs for part in energy_of(design)}
     keys -= {output.title.lower() for output in layout}
     return [Output(result.title, name(key)) for key, result in study.results.items() if key in keys]
+
+
+def ranked_layout(study: Study, objectives: Iterable[Objective], layout: Iterable[Output]) -> list[Output]:
+    """The columns for results that rows are ranked by, such as `bound_s`, where the table would lack them."""
+    keys = {str(objective.expr) for objective in objectives} - {str(output.expr) for output in layout}
+    return [
+        Output(result.title, name(key))
+        for key, result in study.results.items()
+        if key in keys and key not in study.own and result.stage == "priced" and not study.columns
+    ]
 
 
 def sampled_layout(study: Study, layout: Iterable[Output]) -> list[Output]:

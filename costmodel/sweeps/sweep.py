@@ -10,6 +10,7 @@ from costmodel.jobs.job import Engine
 from costmodel.studies import Study, StudySource, load_study
 from costmodel.sweeps.frames import Table, check_rows
 from costmodel.sweeps.grid import BLOCK_POINTS
+from costmodel.sweeps.layout import ranked_layout
 from costmodel.sweeps.selection import Selection, read_selection
 from costmodel.sweeps.stream import open_stream
 from costmodel.sweeps.sweeper import Progress, Sweeper
@@ -77,7 +78,9 @@ def tabulate(
     """The rows that a selection keeps. An empty one keeps all."""
     if is_whole := selection == Selection():
         check_rows(study.n_points)
-    with open_stream(Sweeper(study, engine, breakdown), scheduler, threads, block_size, progress) as stream:
+    sweeper = Sweeper(study, engine, breakdown)
+    sweeper.layout += ranked_layout(study, (*selection.order, *selection.pareto), sweeper.layout)
+    with open_stream(sweeper, scheduler, threads, block_size, progress) as stream:
         stream.sample(needed_for=None if is_whole else selection.exprs)
         rows = None if is_whole else stream.chosen(selection).rows
         if rows is not None and stream.can_sample(len(rows)) and not stream.sampled:

@@ -52,6 +52,14 @@ def test_a_front_is_drawn_by_its_objectives(run, monkeypatch):
     monkeypatch.setattr("costmodel.outputs.figures.save_figure", lambda figure, _: figures.append(figure))
     assert run("study.yaml", "--pareto", "time_s,cost", "--plot", "front.png")[0] == 0
     assert figures[0].axes[0].get_xlabel() == "cost"
+    (line,) = (line for line in figures[0].axes[0].lines if line.get_linestyle() == "-")
+    costs, times = (list(values) for values in line.get_data())
+    assert len(set(costs)) > 1 and costs == sorted(costs) and times == sorted(times, reverse=True)
+
+
+def test_a_result_that_ranks_the_rows_is_shown(run):
+    table = pd.read_csv(io.StringIO(run("study.yaml", "--top", "3", "--by", "max bound_s")[1]))
+    assert table.bound_s.is_monotonic_decreasing and (table.bound_s <= table.time_s).all()
 
 
 def test_a_folder_is_streamed_and_resumed(run):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from costmodel.studies import Study
+    from costmodel.studies.objectives import Objective
 
 _STREAM_FROM = MAX_TABLE_ROWS // 5  # A file of more points is written a block at a time, to spare memory.
 _ROWS, _POINTS = "Keep some rows", "Other points"
@@ -143,9 +144,8 @@ def run(
             with doing("writing", output):
                 write_table(table, output)
         if plot:
-            drawn = _with_front_plot(loaded, ranking["pareto"], list(table.columns)) if pareto else loaded
             with doing("drawing", str(plot)):
-                save_figure(_figure(table.frame, drawn), plot)
+                save_figure(_figure(table.frame, loaded, selection.pareto), plot)
     if form or not output:
         print_table(table.frame, loaded, form.value if form else None)
     summary = summary_line(table, loaded) + f"; chosen from {loaded.n_points:,}" * bool(is_ranked or where)
@@ -176,29 +176,23 @@ def _stream(study: Study, output: str, options: dict[str, Any]) -> None:
     print(terminal_text(summary), file=sys.stderr)
 
 
-def _figure(table: pd.DataFrame, study: Study) -> Figure:
-    """`auto` over just sizes and ranks is a question about who wins where."""
-    from costmodel.outputs.plots import plot_sweep
+def _figure(table: pd.DataFrame, study: Study, front: Sequence[Objective]) -> Figure:
+    """Unless the study asks for another picture, a front is drawn as one objective against another.
+
+    `auto` over just sizes and ranks is a question about who wins where.
+    """
+    from costmodel.outputs.plots import plot_front, plot_sweep
     from costmodel.search.winners import map_axes, plot_winners
 
+    columns = {title.lower() for title in table}
+    shown = [objective.title for objective in front if objective.title.lower() in columns]
+    if len(shown) > 1 and "plot" not in study.fields:
+        return plot_front(table, study, shown[1], shown[0], joined=len(front) == 2)
     if "chosen" in table and "plot" not in study.fields and sum(length > 1 for length in study.shape) == 2:
         with suppress(InputError):
             map_axes(list(table))
             return plot_winners(table, study)
     return plot_sweep(table, study)
-
-
-def _with_front_plot(study: Study, pareto: Any, titles: list[str]) -> Study:
-    """A front is drawn as one objective against another, unless the study asks for another picture."""
-    from costmodel.inputs.fields import Fields
-    from costmodel.sweeps.selection import read_selection
-
-    columns = {title.lower() for title in titles}
-    shown = [o.title for o in read_selection(study, pareto=pareto).pareto if o.title.lower() in columns]
-    if len(shown) < 2 or "plot" in study.fields:
-        return study
-    plot = {"kind": "scatter", "x": shown[1], "y": shown[0]}
-    return replace(study, fields=Fields({**study.fields.mapping, "plot": plot}, "the study"))
 
 
 def _is_study(text: str) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import textwrap
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from matplotlib.axis import Axis
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 
+from costmodel.inputs.fields import Fields
 from costmodel.inputs.units import SIZE
 from costmodel.outputs.columns import time_column
 from costmodel.outputs.figures import new_figure, unit_axis
@@ -39,9 +41,15 @@ def plot_sweep(table: pd.DataFrame, study: StudySource) -> Figure:
     return _Drawing(table.reset_index(drop=True), load_study(study)).draw()
 
 
+def plot_front(table: pd.DataFrame, study: Study, x: str, y: str, joined: bool) -> Figure:
+    """The rows of a Pareto front as dots, `joined` by a line if it has just these two objectives."""
+    fields = Fields({**study.fields.mapping, "plot": {"kind": "scatter", "x": x, "y": y}}, "the study")
+    return _Drawing(table.reset_index(drop=True), replace(study, fields=fields), joined).draw()
+
+
 class _Drawing:
-    def __init__(self, table: pd.DataFrame, study: Study) -> None:
-        self.study, self.options = study, read_options(study, list(table.columns))
+    def __init__(self, table: pd.DataFrame, study: Study, joined: bool = False) -> None:
+        self.study, self.options, self.joined = study, read_options(study, list(table.columns)), joined
         self.plan = plan_plot(table, study, self.options)
         self.table, self.summary = table, self.options.summary or "median"
         usable = np.isfinite(table[self.plan.value].astype(float))
@@ -120,6 +128,9 @@ class _Drawing:
             }
             dots += axes.plot(x[values.index], values, "o" if k < 10 else "^", **style)
             names.append(name)
+        if self.joined:
+            order = x.sort_values(kind="stable").index
+            axes.plot(x[order], self.values[order], color="0.55", linewidth=1.2, zorder=1)
         if self.plan.folded or len(self.study.axes) == 1:
             self.notes.insert(0, "Each dot is one point of the sweep.")
         self.finish(axes, dots, names)
