@@ -5,13 +5,14 @@ from __future__ import annotations
 import csv
 import io
 import math
+import re
 import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
 from costmodel.inputs.csv_numbers import PLAIN, TableNumbers, written_number
@@ -22,6 +23,7 @@ from schedules.errors import InputError
 _DELIMITERS = ",;\t|"
 _SAMPLE_LENGTH = 2**12
 _SAMPLE_ROWS = 100
+_CUT_NUMBER = re.compile(r"[1-9]\d{0,2},(\d{3})(?!\d)")
 _END = "\uffff"  # A last line of our own: an open quote swallows it, along with the rows above it.
 
 
@@ -132,6 +134,8 @@ def parse_csv(
         cells += [""] * (len(names) - len(cells))
         table.rows.append({column: cell for column, cell in zip(names, cells, strict=True) if column})
         table.lines.append(line)
+    if delimiter == "," and re.search(r"(?m),[ \r]*$", text):
+        _check_cut_numbers(text, table, header)
     return table
 
 
@@ -254,6 +258,27 @@ def _check_separated(cells: list[str], delimiter: str, place: str) -> None:
             f"{place}: this line is separated by {min(others)!r}, but the file seems to be by {delimiter!r}. "
             "Take out titles and comments, and quote any value that holds another separator."
         )
+
+
+def _check_cut_numbers(text: str, table: CsvTable, header: _Header) -> None:
+    """In `4,000,` the thousands fill a column that was meant to be empty, and only a spare comma shows it."""
+    lines = io.StringIO(text, newline="").readlines()
+
+    def cells_on(line: int) -> list[str]:
+        return next(csv.reader([lines[line - 1]], skipinitialspace=True))
+
+    width = len(cells_on(header.line))
+    wide = [line for line in table.lines if len(cells_on(line)) > width]
+    for line in wide:
+        for found in map(_CUT_NUMBER.match, map(",".join, pairwise(cells_on(line)))):
+            if not found or found[0] not in lines[line - 1]:
+                continue
+            # Some programs end every row with a comma.
+            if len(wide) < len(table.lines) or found[1].startswith("0"):
+                raise InputError(
+                    f"{table.path}:{line}: the row has more commas than the header, so {found[0]} may be one "
+                    "number or two. Write it with no comma, or take out the comma at the row's end."
+                )
 
 
 def _check_columns(columns: list[str], wanted: list[str], place: str) -> None:

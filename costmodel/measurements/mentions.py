@@ -11,6 +11,11 @@ from costmodel.measurements.runs import find_collective
 NOT_MODELLED = ("hypercube", "alltoallv", "all_reduce_bias")
 _PROGRAM = re.compile(r"\b(\w{1,20})_perf(?:_mpi)?(?![\w./\[(])")
 _AGGREGATED = re.compile(r"\s(?:-m\s*|--agg_iters[\s=]+)(\d{1,9})\b")
+_SPLIT = re.compile(
+    r"""NCCL_TESTS_SPLIT(?:_MASK=["']?|=["']? *(?:AND|&|(?P<modulo>MOD|%)) *)"""
+    r"(?P<value>0x[0-9a-f]{1,8}|0b[01]{1,32}|\d{1,9})\b",
+    re.IGNORECASE,
+)
 _IN_A_NAME = re.compile(
     r"(?:all[ _-]?(?:reduce|gather|to[ _-]?all)|reduce[ _-]?scatter|send[ _-]?recv|broadcast)(?!v)"
     r"|(?<![a-z])(?:bcast|reduce|gather|scatter)(?![a-z])"
@@ -18,10 +23,11 @@ _IN_A_NAME = re.compile(
 
 
 class Echo(NamedTuple):
-    """The tests that the text above a run names, and the `-m` that it gives them."""
+    """The tests that the text above a run names, and the `-m` and the split that it gives them."""
 
     tests: frozenset[str] = frozenset()
     aggregated_calls: int = 1
+    parallel_groups: int = 1
 
 
 def echo_in(line: str) -> Echo | None:
@@ -33,7 +39,15 @@ def echo_in(line: str) -> Echo | None:
             tests.add(test)
             end = match.end()
     calls = _AGGREGATED.search(line[end : end + 1000].partition("|")[0])
-    return Echo(frozenset(tests), int(calls[1]) if calls else 1) if tests else None
+    return Echo(frozenset(tests), int(calls[1]) if calls else 1, _groups_in(line)) if tests else None
+
+
+def _groups_in(command: str) -> int:
+    """A rank's group is its number modulo a count, or its bits under a mask."""
+    if not (split := _SPLIT.search(command)):
+        return 1
+    value = int(split["value"], 10 if split["value"].isdigit() else 0)
+    return max(1, value) if split["modulo"] else 1 << value.bit_count()
 
 
 def collectives_in_name(file: str) -> set[str]:

@@ -76,7 +76,7 @@ class NcclLog:
     def hear(self, echo: Echo) -> None:
         """Take note of a command for the next run."""
         tests = echo.tests if self.echo_is_used else echo.tests | self.echo.tests
-        self.echo, self.echo_is_used = Echo(tests, echo.aggregated_calls), False
+        self.echo, self.echo_is_used = echo._replace(tests=tests), False
 
     def take(self, line: int, prefix: str, text: str, rows: bool) -> bool:
         """Read a line, and tell whether it is one of those that open a run. Rows count only if `rows`."""
@@ -117,6 +117,7 @@ class NcclLog:
         self.finish()
         run = self.findings.start_run(line)
         run.echoed, run.aggregated_calls = self.echo.tests, max(1, self.echo.aggregated_calls)
+        run.parallel_groups = self.echo.parallel_groups
         if run.echoed and run.echoed.issubset(NOT_MODELLED):
             run.refusal = _not_modelled(f"{min(run.echoed)}_perf")
         self.echo_is_used = True

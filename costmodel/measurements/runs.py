@@ -147,7 +147,7 @@ def set_group(run: BenchmarkRun, devices: Sequence[tuple[int, str, str]]) -> Non
     A list with gaps, or groups that differ, tells neither. One that puts a rank on two hosts is several
     processes' lists in one, and tells no nodes.
     """
-    run.parallel_groups = max(1, len({group for rank, group, _ in devices if rank >= 0}))
+    run.parallel_groups = len({group for rank, group, _ in devices if rank >= 0}) or run.parallel_groups
     by_rank = {rank: (group, host) for rank, group, host in devices}
     if not by_rank or min(by_rank) != 0 or max(by_rank) != len(by_rank) - 1:
         return

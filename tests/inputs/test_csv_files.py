@@ -126,3 +126,16 @@ def test_cell_limit(monkeypatch):
     monkeypatch.setattr(csv_files, "MAX_CSV_CELLS", 10)
     with pytest.raises(InputError, match="more than 10 cells"):
         parse_csv("a,b\n" + "1,2\n" * 6, "t")
+
+
+@pytest.mark.parametrize(
+    ("rows", "line", "number"), [("A,4,000,\nB,64,000,\n", 2, "4,000"), ("A,512,\nB,1,250 KiB,", 3, "1,250")]
+)
+def test_thousands_that_fill_an_empty_column_are_refused(rows, line, number):
+    with pytest.raises(InputError, match=f"a.csv:{line}: .* {number} may be one number or two"):
+        parse_csv(f"name,size,note\n{rows}", "a.csv")
+
+
+@pytest.mark.parametrize("rows", ["8,512,\n4,128,\n", "8, 512,\n4, 128\n"])
+def test_a_comma_at_the_end_of_rows_cuts_no_number(rows):
+    assert [row["size"] for row in parse_csv(f"ranks,size\n{rows}", "a.csv").rows] == ["512", "128"]

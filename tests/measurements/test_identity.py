@@ -127,6 +127,15 @@ def test_an_echoed_command_tells_of_runs_that_are_not_plain(read):
 
 
 @pytest.mark.parametrize(
+    ("setting", "groups"),
+    [("_MASK=0x7", 8), ("_MASK=0x0", 1), ("_MASK=03", 4), ('="MOD 6"', 6), ("='& 0b1'", 2)],
+)
+def test_an_echoed_split_marks_a_run_with_no_list_of_devices(read, setting, groups):
+    found = read(f"mpirun -x NCCL_TESTS_SPLIT{setting} all_reduce_perf\n" + printed("all_reduce", 2))
+    assert list(found.table.get("parallel_groups", [1])) == [groups]
+
+
+@pytest.mark.parametrize(
     ("name", "collective"),
     [
         ("nccl-AllToAll_8.out", "all_to_all"),

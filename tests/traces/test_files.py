@@ -103,9 +103,15 @@ def test_any_cut_is_refused_and_no_changed_byte_crashes(study, tmp_path):
     ],
 )
 def test_limits(study, limit):
-    source = study(GRAPH, GRAPH)
+    graph = [*GRAPH, collective(99, 48)]
+    source = study(graph, graph)
     with patch(f"costmodel.{limit}", 1), pytest.raises(InputError, match="limit"):
         costmodel.sweep(source)
+
+
+def test_recorded_times_do_not_count_towards_the_limit_on_operations(study):
+    with patch("costmodel.programs.traces.design.MAX_TRACE_OPERATIONS", 1):
+        assert costmodel.sweep(study(GRAPH, GRAPH)).feasible[0]
 
 
 def test_every_sample_matches_its_summary(samples):

@@ -149,7 +149,7 @@ class _Writer:
                 (m for m in (machine.home, "hbm", *machine.memories) if m in machine.memories), None
             ):
                 time = call("max", time, roofline[1] / name(f"{memory}.bandwidth"))
-        self.quantities[title], self.n_distinct = Quantity(time), self.n_distinct + 1
+        self.quantities[title], self.n_distinct = Quantity(time), self.n_distinct + bool(roofline)
         return title
 
     def _new_call(self, collective: str, place: int) -> Call:
