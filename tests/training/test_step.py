@@ -171,7 +171,9 @@ def test_explain_report_optimize_and_uncertain_take_a_step():
     study = job({"sweep": {"training.pp": [1, 2]}}, gpus=4, zero=1)
     table, explained = costmodel.sweep(study), costmodel.explain(study, row=1)
     assert explained.breakdown.time_s.sum() == pytest.approx(table.time_s[1])
-    assert "a training step" in str(explained) and "tokens_per_s" in costmodel.report(study)
+    assert "a training step" in str(explained) and "tokens_per_s" in (page := costmodel.report(study))
+    assert "passes in time, and its memory" in page
+    assert "passes in time" not in costmodel.report(job(tp=3))
     assert f"{table.tokens_per_s[1]:,.0f} tokens a second" in explained.notes[0]
     formula = explained.formula
     assert {"matmul_rate", "forward_layer_s"} < formula.nearby.keys()

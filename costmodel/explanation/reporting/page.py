@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import jinja2
@@ -15,13 +16,16 @@ from costmodel.explanation.explainer import explain_row
 from costmodel.explanation.reporting.agreement import Checked, agreement_section
 from costmodel.explanation.reporting.designs import find_best
 from costmodel.explanation.reporting.overview import overview, sampled_rows
-from costmodel.explanation.reporting.parts import table_of
+from costmodel.explanation.reporting.parts import Picture, picture_of, table_of
 from costmodel.explanation.reporting.source import machine_texts, study_text
 from costmodel.explanation.reporting.uncertain import uncertainty_section
 from costmodel.explanation.text import Section
 from costmodel.jobs.caveats import warn_of
-from costmodel.studies import StudySource, load_study
+from costmodel.studies import Study, StudySource, load_study
+from costmodel.studies.training import TRAINING
 from costmodel.sweeps.sweeper import Sweeper
+from costmodel.training.pictures import plot_step
+from schedules.errors import InputError, TooLarge
 
 
 class _Share(NamedTuple):
@@ -70,7 +74,7 @@ def report(
         description=study.fields.get("description"),
         summary=summary,
         warnings=cautions,
-        plots=[*plots, *best.pictures],
+        plots=[*plots, *best.pictures, *_step_picture(*best.explained[0])],
         best=Section(best.caption, [table_of(best.table, study)] if len(best.table) else []),
         explanations=list(_explained(found)),
         uncertainty=uncertainty,
@@ -80,6 +84,13 @@ def report(
         study=study_text(study),
         machines=machine_texts(study),
     )
+
+
+def _step_picture(study: Study, row: int) -> Iterator[Picture]:
+    """There is none of a layout that does not divide, or that has too many passes to draw."""
+    if TRAINING in study.fields:
+        with suppress(InputError, TooLarge):
+            yield picture_of(plot_step(study.point(row)), "Each stage's passes in time, and its memory.")
 
 
 def _explained(explanations: list[Explanation]) -> Iterator[_Explained]:

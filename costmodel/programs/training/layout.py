@@ -74,19 +74,28 @@ class JobLayout:
         return self._longest * self.chunks - self.model.layers
 
     @cached_property
+    def _n_leading(self) -> Any:
+        """Those of them that come first."""
+        return np.maximum(self._n_short - 1, 0)
+
+    @cached_property
+    def _rounds_short(self) -> Any:
+        return self._n_leading // self.pp
+
+    @cached_property
     def first_full_stage(self) -> Any:
         """From this stage on, all but the last have the most layers."""
-        return np.maximum(self._n_short - 1, 0) % self.pp
+        return self._n_leading % self.pp
 
     def layers_before(self, chunk: Any) -> Any:
-        whole = chunk * self._longest - np.minimum(chunk, np.maximum(self._n_short - 1, 0))
+        whole = chunk * self._longest - np.minimum(chunk, self._n_leading)
         return np.minimum(whole, self.model.layers)
 
     def chunk_layers(self, chunk: Any) -> Any:
         return self.layers_before(chunk + 1) - self.layers_before(chunk)
 
     def stage_layers(self, stage: Any) -> Any:
-        leading = -((stage - np.maximum(self._n_short - 1, 0)) // self.pp)
+        leading = self._rounds_short + (stage < self.first_full_stage)
         return self.interleave * self._longest - leading - ((stage == self.pp - 1) & (self._n_short > 0))
 
     def warm_up(self, stage: Any) -> Any:
