@@ -29,11 +29,11 @@ _KIND = "costmodel sweep"
 _LEFTOVER = re.compile(r"\.(part-\d+|_manifest)\.[0-9a-f]{8}\.tmp\.(parquet|json)")
 _PART = re.compile(r"part-\d+\.parquet")
 _DIFFERENCES = {
+    "release": "another release of costmodel",  # First, as it may digest the same study differently.
     "study": "another study, or this one before it, its machine, its points or its algorithm changed",
     "where": "this study with another --where",
     "breakdown": "this study with another choice of --breakdown",
     "engine": "this study on another engine",
-    "release": "this study by another release of costmodel",
     "uncertain": "this study with other uncertain figures",
 }
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _WORTH_IT = 1.15  # Flows that share a link take equal parts of it, not those planned, and so lose a little.
 _MOST_ROUNDS = 30
-_WORK = 600_000  # Rounds, times the channels and the square of the ranks.
+_WORK = 40_000  # Rounds, times the channels.
 _NEAR = 1.01  # A solution this near the program's value ends the search.
 _SPARE = 1e-3  # What the channels' rates count for beside the cut's, so that no link is left idle.
 _THINNEST = 1e-3  # A channel with less than this share of the cut's rate is dropped.
@@ -40,10 +40,15 @@ def allotted(site: Site, wide: Channels, supply: Floats, adds: bool) -> Channels
     supply = supply / supply.sum()
     time, sets = tighter_cuts(wide.src, wide.dst, wide.rate, supply, ranks)
     every = all_channels(site).reversed() if adds else all_channels(site)
+    door = links.routes.values[links.routes.starts[:-1] if adds else links.routes.starts[1:] - 1]
+    rank, door = np.unique([every.dst, door], axis=1)
+    if time <= _WORTH_IT * ((1 - supply) / np.bincount(rank, links.capacity[door], n)).max():
+        return wide  # Some rank's own links allow little more.
+
     # Rates are in units of the whole buffer in that time.
     uses, room = _uses(site), links.capacity * time
     sets, best, to_beat = [*np.eye(n, dtype=bool), *sets], wide, 1 / _WORTH_IT
-    for _ in range(min(_MOST_ROUNDS, _WORK // (len(every.src) + n * n // 4))):
+    for _ in range(min(_MOST_ROUNDS, _WORK // len(every.src))):
         speed, rate = _solve(every, uses, room, site.speeds.slot_bandwidth * time, sets, supply)
         if speed * to_beat <= 1:
             break
