@@ -14,7 +14,8 @@ from costmodel.inputs.limits import MAX_AXES, MAX_POINTS
 from costmodel.inputs.shipped import find_file
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.yaml_files import load_yaml
-from costmodel.machines import Machine, load_machine
+from costmodel.machines import Machine, change_machine, load_machine
+from costmodel.machines.numbers import RATIOS
 from costmodel.studies.axes import Choices, SweepAxis
 from costmodel.studies.axis_reader import AxisReader, sampled
 from costmodel.studies.names import check_cycles, read_condition, with_names
@@ -73,7 +74,10 @@ def _read(top: Fields, path: Path | None) -> Study:
     fixed, numbers = dict[str, Any](), dict[str, Any]()
     for key, written in top.written.items():
         with located(places[key]):
-            if key not in _BLOCKS:
+            if ratios := _both_ratios(top, key, settings):
+                numbers |= {own: settings.read(own, value, top.bare) for own, value in ratios.items()}
+                places |= dict.fromkeys(ratios, places[key])
+            elif key not in _BLOCKS:
                 _check_fixed(settings, key, written, top.get(key))
                 check_whole_as_typed(top, key, settings)
                 value = (
@@ -152,6 +156,18 @@ def _machines(top: Fields, sweep: Fields, points: PointTable | None, folder: Pat
                 raise InputError(_at(top.place(key), f'"{key}" is not a setting. Did you mean "machine"?'))
         raise InputError('the study needs "machine": a preset, a path, or a machine written in place.')
     return machines
+
+
+def _both_ratios(top: Fields, key: str, settings: Settings) -> dict[str, Any]:
+    """The two settings that a list of oversubscriptions stands for, on a fat tree of three tiers."""
+    (level, _, last), value = key.partition("."), top.get(key)
+    if last != RATIOS[0] or key not in settings or not isinstance(value, list | tuple) or len(value) != 2:
+        return {}
+    changes = {own: top.get(own) for own in (f"{level}.topology", f"{level}.shape") if own in top}
+    keys = [f"{level}.{ratio}" for ratio in RATIOS]
+    if keys[1] in top or keys[1] not in change_machine(settings.machines[0], changes).definitions:
+        return {}
+    return dict(zip(keys, value, strict=True))
 
 
 def _check_fixed(settings: Settings, key: str, written: Any, value: Any) -> None:

@@ -1,14 +1,31 @@
-"""Finding the axes that change no result, for a warning."""
+"""Finding the axes and settings that change no result, for a warning."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from costmodel.inputs.expressions import Labels
+from costmodel.inputs.expressions import Labels, number
+from costmodel.machines.numbers import RATIOS
 from costmodel.sweeps.frames import Table
 from costmodel.sweeps.sweeper import Sweeper, axis_titles
 
 PAIRS = 2048  # For each axis. A grid of no more points than this is looked at whole.
+
+
+def idle_ratios(sweeper: Sweeper) -> list[str]:
+    """An oversubscription that is given to a level which has uplinks in none of the designs."""
+    given, used = dict[str, str](), {column.name for _, column in sweeper.study.swept()}
+    for design in sweeper.structures.designs.values():
+        for level in design.machine.levels:
+            if level.topology.n_tiers:
+                used.add(f"{level.name}.{RATIOS[0]}")
+            elif design.definitions.get(key := f"{level.name}.{RATIOS[0]}", number(1)) != number(1):
+                given[key] = level.name
+    return [
+        f"{key} changes no result, as {level} has no uplinks. Give it topology: fat_tree."
+        for key, level in given.items()
+        if key not in used
+    ]
 
 
 def idle_in_table(sweeper: Sweeper, table: Table) -> list[str]:

@@ -18,7 +18,7 @@ from costmodel.jobs.caveats import warn_of
 from costmodel.studies.uncertainty import Uncertainty, read_uncertainty
 from costmodel.sweeps.frames import Table, TableBlock, check_rows, joined
 from costmodel.sweeps.grid import BLOCK_POINTS, Box, Boxes
-from costmodel.sweeps.idle import idle_in_sample, idle_in_table
+from costmodel.sweeps.idle import idle_in_sample, idle_in_table, idle_ratios
 from costmodel.sweeps.layout import Output, sampled_layout
 from costmodel.sweeps.runners import Here, Runner, once, open_runner, share
 from costmodel.sweeps.sampling import Sampled, sample_rows
@@ -161,7 +161,7 @@ class Stream:
         """Of the caveats met, and of axes that change nothing: in the `whole` table, or else in a sample."""
         idle = once(self.runner, idle_in_sample, 0) if whole is None else idle_in_table(self.sweeper, whole)
         warn_of(self.runner.caveats)
-        for message in idle:
+        for message in (*idle, *idle_ratios(self.sweeper)):
             warnings.warn(message, stacklevel=4)
 
     def _sample(self, uncertainty: Uncertainty, rows: Ints | None) -> Sampled:

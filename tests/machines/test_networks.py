@@ -88,6 +88,22 @@ def test_the_ratios_are_swept_and_outlive_a_change_of_shape():
         assert "node.oversubscription_2" not in change_machine(three, change).definitions
 
 
+def test_a_study_gives_both_ratios_as_a_machine_does():
+    tree = {"topology": "fat_tree", "shape": "2x2x2", "oversubscription": [2, 3]}
+    work = {"collective": "all_to_all", "algorithm": "direct", "size": 1e9}
+    own, plain = cluster(1, **tree), cluster(1, topology="switch", shape=8)
+    changed = work | {"machine": plain} | {f"node.{key}": value for key, value in tree.items()}
+    assert costmodel.sweep(changed).time_s[0] == costmodel.sweep(work | {"machine": own}).time_s[0]
+    with pytest.raises(InputError, match="move it under sweep"):
+        costmodel.sweep(changed | {"node.shape": "4x2"})
+
+
+def test_an_oversubscribed_switch_draws_a_warning():
+    machine = cluster(1, topology="switch", shape=2, oversubscription=4)
+    with pytest.warns(UserWarning, match="node.oversubscription changes no result"):
+        costmodel.sweep({"machine": machine, "collective": "all_reduce", "algorithm": "ring", "size": 8})
+
+
 def test_rails_meet_at_a_shared_spine():
     machine = cluster(2, topology="fat_tree", shape="2x1", latency=1e-3, oversubscription=4)
     machine["levels"][0]["bandwidth"] = "10 GB/s"
