@@ -122,6 +122,7 @@ def studies(
         level = draw(st.sampled_from(machine["levels"]))
         if level["topology"] != "fat_tree":
             level |= {"topology": "switch", "shape": _size(level)}
+            level.pop("oversubscription", None)
         level |= {"in_network": True, "links": []}
         if "members" not in study and "ranks" not in study:
             study["over"] = [level["name"]]
