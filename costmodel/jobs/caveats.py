@@ -16,7 +16,7 @@ from costmodel.jobs.job import Job
 SKIPPED = "auto skipped {}: too many messages. Raise max_messages, or name one, to price them."
 UNCORRECTED = (
     "{}: too large for the correction for shared links, so bytes are only counted round by round. "
-    "That is exact on symmetric patterns, and rougher on others."
+    "The time is a rough one, as its error_estimate says."
 )
 BORROWED = (
     "{}: the machine has no one protocol for this, so it borrows another's figures, held to the links' "
