@@ -33,6 +33,8 @@ class Algorithm:
     sees_links: bool = False  # Whether it may look at its request's `site`.
     rivals: tuple[Algorithm, ...] = ()  # Others that its name stands for too. The fastest counts.
     rounds: Callable[[Request], int] | None = None  # At least so many of its messages follow one another.
+    # Whether every pair of ranks has the same messages, in an order that it leaves open.
+    is_even: Callable[[Request], bool] | None = None
 
     def check(self, request: Request) -> None:
         """Raise `NotApplicable` if the request is not one for this algorithm."""
@@ -63,7 +65,9 @@ class Algorithm:
     def outline(self, request: Request) -> StepTable:
         """The same steps in short form."""
         self.check(request)
-        return self._written(request, False).outline()
+        table = self._written(request, False).outline()
+        table.is_even = bool(self.is_even and self.is_even(request))
+        return table
 
     def _written(self, request: Request, follow_data: bool) -> Builder:
         builder = Builder(request if self.pipelined else replace(request, chunks=1), follow_data)

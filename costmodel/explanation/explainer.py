@@ -23,7 +23,7 @@ from costmodel.explanation.text import as_text
 from costmodel.inputs.expressions import Labels, name
 from costmodel.inputs.fields import read_whole
 from costmodel.inputs.units import format_size, format_time
-from costmodel.jobs.caveats import UNSHARED, size_caveats, unshared_memories
+from costmodel.jobs.caveats import SKIPPED, UNSHARED, size_caveats, unshared_memories
 from costmodel.jobs.job import Engine
 from costmodel.jobs.sites import speeds_of
 from costmodel.model.engine import CompiledEngine
@@ -65,10 +65,7 @@ def explain(
 def explain_row(study: Study, row: int, engine: Engine) -> Explanation:
     """`engine` is a `CompiledEngine`, which may already hold the row's structure."""
     point = Point(study, row, engine)
-    skipped = point.choice.skipped
-    notes = [f"auto skipped {', '.join(skipped)}: too many messages. Raise max_messages to try them."] * bool(
-        skipped
-    )
+    notes = [SKIPPED.format(", ".join(point.choice.skipped))] * bool(point.choice.skipped)
     algorithm = point.model.job.label if point.model else point.design.labels.get("algorithm", "")
     found = Explanation(
         study.name, row, study.n_points, axis_values(point.study), _what(point), algorithm, point.time,

@@ -9,6 +9,10 @@ from schedules.algorithms._exchanges import EXCHANGES, Shift, exchange_messages,
 from schedules.collectives import COLLECTIVES, Request
 from schedules.steps.builder import Builder, Span
 
+# A rank posts to the next rank first, and so on round. In a larger group than this the order is left open,
+# so that ranks in like places of any network may post in a like order, and be compiled as one.
+IN_ORDER = 2047
+
 
 def write(b: Builder) -> None:
     if b.collective in EXCHANGES:
@@ -36,6 +40,11 @@ def messages(request: Request) -> int:
     return exchange_messages(request) if request.collective in EXCHANGES else request.group.size - 1
 
 
+def _is_even(request: Request) -> bool:
+    to_all = request.collective in EXCHANGES and request.collective != "send_recv"
+    return to_all and request.traffic is None and request.group.size > IN_ORDER
+
+
 ALGORITHM = Algorithm(
     "direct",
     "Every message straight to its destination, all at once",
@@ -43,4 +52,5 @@ ALGORITHM = Algorithm(
     tuple(COLLECTIVES),
     messages,
     takes_traffic=True,
+    is_even=_is_even,
 )

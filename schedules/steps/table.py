@@ -38,6 +38,7 @@ class StepTable:
         self.n_steps = 0  # In the flat schedule.
         self.teams: dict[int, Ints] = {}  # The ranks of each in-network step, by its name.
         self.skips: list[tuple[int, int, int]] = []  # Those of short forms that were copied in.
+        self.is_even = False  # If so, any move keeps it, and a rank runs the steps of its class's first.
         self._n_stored = 0
         self._batches: list[Batch] = []
         self._loops: dict[int, _Loop] = {}  # By the first batch.
@@ -179,6 +180,8 @@ class StepTable:
         return found
 
     def is_kept_by(self, move: Ints) -> bool:
+        if self.is_even:
+            return True
         if not all(batch.is_kept_by(move) for batch in self._batches[:1]):  # Most moves fail at once.
             return False
         batches = self._unlike(self.turns.of(self.turns.interned(move)) is not None)

@@ -12,6 +12,7 @@ import costmodel
 from costmodel.model.compiler import shortening
 from costmodel.model.compiler.shortening import ShortForm
 from costmodel.model.engine import CompiledEngine
+from schedules.algorithms import direct
 from validation import simulate, strategies
 from validation.points import design_of
 
@@ -132,3 +133,18 @@ def test_idle_nodes_under_a_switch_do_not_keep_the_others_from_folding(network, 
         fold, exact = ShortForm(design_of(study).jobs[0]).fold, costmodel.sweep(study, engine="exact")
     assert fold.order * len(fold.ranks) == 12 and fold.order % 3 == 0
     assert exact.time_s[0] == pytest.approx(simulate(study).time_s[0], rel=1e-6)
+
+
+@pytest.mark.parametrize("network", [("torus", "3x4"), ("fat_tree", "2x3x2"), ("dragonfly", "2x2x3")])
+@pytest.mark.parametrize("collective", ["all_to_all", "all_reduce"])
+def test_direct_in_an_open_order_folds_further_and_takes_the_time_of_the_usual_one(
+    network, collective, monkeypatch
+):
+    levels = [level("gpu", "switch", 2, 2e11), level("node", *network, rails=2)]
+    study = {"machine": {"levels": levels}, "algorithm": "direct", "collective": collective, "size": 10**6}
+    truth = simulate(study).time_s[0]
+    with shortest():
+        in_order = ShortForm(design_of(study).jobs[0]).fold.order
+        monkeypatch.setattr(direct, "IN_ORDER", 0)
+        assert ShortForm(design_of(study).jobs[0]).fold.order > in_order
+        assert costmodel.sweep(study, engine="exact").time_s[0] == pytest.approx(truth, rel=1e-6)

@@ -6,7 +6,7 @@ mix of others, has at least as much of every feature. Nothing is approximated.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from schedules.errors import TooLarge
 ANY_POINT = (32, 30_000_000)
 IF_QUICK = (12, 3_000_000)
 _EACH_NODE = 8
+_AT_FIRST = 200_000  # A first try with this much is quick even before the kernel is compiled.
 # Failing that, a node with more paths than this becomes a stage. A larger cap repeats more than it saves.
 STAGE_PATHS = 1
 _MOST_VALUES = 2**27
@@ -61,12 +62,14 @@ def _find(graph: TimingGraph, most: int, budget: int) -> Paths | None:
     # Each row is a path: its vector, and then its base. Pages that are never reached cost nothing.
     rows = min(len(left) * widest * most, _MOST_VALUES // width) + 4 * widest * most
     pool, out = np.empty((rows, width)), np.empty((most if budget else rows, width))
-    starts, state = np.zeros(len(left) + 2, np.int64), np.zeros((5, len(left)), np.int64)
+    starts = np.zeros(len(left) + 2, np.int64)
     simplex = np.empty((width, widest * most + 1)), np.empty(width + widest * most, np.int64)
-    n_stages = _collect(
-        left, right, class_starts, vectors, most, widest, budget, pool, out, starts, state, *simplex
-    )
-    if not n_stages:
+    for allowed in (_AT_FIRST, budget) if _EACH_NODE * len(left) < _AT_FIRST < budget else (budget,):
+        state = np.zeros((5, len(left)), np.int64)
+        tables = pool, out, starts, state, *simplex
+        if (n_stages := _collect(left, right, class_starts, vectors, most, widest, allowed, *tables)) >= 0:
+            break
+    if n_stages <= 0:
         return None
     out = out[: starts[n_stages]]
     return Paths(starts[: n_stages + 1].copy(), out[:, -1].astype(np.int64), out[:, :-1].copy())
@@ -192,13 +195,17 @@ def _compact(
     return used, kept
 
 
-@kernel(lambda left, _, __, vectors, *rest: 12 * len(left) * (2 + vectors.shape[1]), compiling=5)
+def _lines(left: Array, _: Array, __: Array, vectors: Array, *rest: Any) -> int:
+    return 12 * len(left) * (2 + vectors.shape[1]) + int(rest[2])
+
+
+@kernel(_lines, compiling=5)
 def _collect(
     left: Array, right: Array, class_starts: Array, class_vectors: Array,
     most: int, widest: int, budget: int, pool: Array, out: Array, starts: Array,
     state: Array, tableau: Array, labels: Array,
 ) -> int:  # fmt: skip
-    """Fill `out` and `starts`, and return the number of stages, or 0 on giving up.
+    """Fill `out` and `starts`, and return the number of stages: 0 on giving up, or -1 past the budget.
 
     With a `budget`, mixes are tried and no stage is made before the end. Without, stages are made as needed.
     """
@@ -255,7 +262,7 @@ def _collect(
                     _copy(pool, row, pool, used + size)
             pruned[node] = size
         if budget and (size > most or work > budget):
-            return 0
+            return 0 if size > most else -1
         if size > most or node == n_nodes - 1:
             if starts[n_stages] + size > len(out):
                 return 0
