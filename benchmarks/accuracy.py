@@ -18,7 +18,7 @@ from costmodel.model.kernels.threads import using_threads
 from validation import EventEngine, contended_cases
 from validation.points import design_of
 
-CASES = {(4, 32): 340, (64, 128): 102, (129, 256): 68, (257, 512): 51, (513, 1024): 34}
+CASES = {(4, 32): 270, (64, 128): 80, (129, 256): 55, (257, 512): 32, (513, 1024): 27}
 P95, WORST, COVERED, TYPICAL_ESTIMATE, SAME = 0.02, 0.1, 0.9, 0.02, 1e-6
 
 

@@ -8,12 +8,13 @@ from typing import Any
 
 from schedules.algorithm import Algorithm
 from schedules.algorithms import built_in
-from schedules.errors import NotApplicable, TooLarge
+from schedules.errors import InputError, NotApplicable, TooLarge
 from validation.engine import EventEngine
 from validation.points import design_of
 
 _FEW_RANKS = 32
 _MOST_STEPS = 250_000  # Some seconds of simulation.
+_ATTEMPTS = 2000
 _LEVELS = ("inner", "middle", "outer")
 _LINES = (2, 3, 4, 5, 6, 8, 12, 16, 24, 32)
 _GRIDS = ((2, 2), (3, 2), (2, 4), (3, 3), (4, 2), (4, 3), (4, 4), (6, 4), (8, 4))
@@ -22,8 +23,8 @@ _SHAPES: dict[str, tuple[tuple[int, ...], ...]] = {
     **dict.fromkeys(("mesh", "torus"), (*_GRIDS, (2, 2, 2), (4, 2, 2), (3, 3, 3), (4, 4, 2))),
     "fat_tree": _GRIDS,
 }
-_WIDE_LINES = tuple((size,) for size in (48, 64, 100, 128, 256))
-_WIDE_GRIDS = ((8, 8), (9, 7), (11, 11), (16, 8), (16, 16), (32, 8), (32, 32))
+_WIDE_LINES = tuple((size,) for size in (48, 64, 100, 128, 256, 384))
+_WIDE_GRIDS = ((8, 8), (9, 7), (11, 11), (16, 8), (16, 16), (32, 8), (20, 20), (32, 32))
 _WIDE_SHAPES = {
     **dict.fromkeys(("switch", "ring"), _WIDE_LINES),
     **dict.fromkeys(("mesh", "torus"), (*_WIDE_GRIDS, (4, 4, 4), (8, 8, 4))),
@@ -70,12 +71,15 @@ def _study(random: Random, algorithm: Algorithm, ranks: tuple[int, int]) -> dict
 
 
 def _shapes(random: Random, least: int, most: int) -> list[tuple[str, tuple[int, ...]]]:
-    n_levels, wide = random.randint(1, len(_LEVELS)), _WIDE_SHAPES if most > _FEW_RANKS else {}
-    while True:
+    wide = _WIDE_SHAPES if most > _FEW_RANKS else {}
+    for attempt in range(_ATTEMPTS * 50):
+        if not attempt % _ATTEMPTS:  # No machine of so many levels may have that many ranks.
+            n_levels = random.randint(1, len(_LEVELS))
         names = random.choices(_TOPOLOGIES, k=n_levels)
         shapes = [(name, random.choice(_SHAPES[name] + wide.get(name, ()))) for name in names]
         if least <= math.prod(math.prod(shape) for _, shape in shapes) <= most:
             return shapes
+    raise InputError(f"no machine that is drawn has from {least:,} to {most:,} ranks. Widen that range.")
 
 
 def _machine(random: Random, shapes: list[tuple[str, tuple[int, ...]]]) -> dict[str, Any]:

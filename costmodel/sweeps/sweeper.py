@@ -12,6 +12,7 @@ from costmodel.jobs.activity import doing
 from costmodel.jobs.caveats import Caveat, size_caveats
 from costmodel.jobs.choice import Choice
 from costmodel.jobs.job import Detail, Engine
+from costmodel.model.kernels.jit import expect_much
 from costmodel.programs.structures import Key, Structures
 from costmodel.studies import Study
 from costmodel.studies.axes import Column, Numbers
@@ -23,6 +24,7 @@ from costmodel.sweeps.pricing import Pricing, Results
 from schedules.arrays import Floats, Ints
 from schedules.errors import located
 
+_MANY_POINTS = 100_000
 _MOST_COMPILED = 2048  # Structures held at once. Past that all are let go, and compiled again if needed.
 Progress = Callable[[int], None]  # Told how many more points are done.
 
@@ -55,6 +57,8 @@ class Sweeper:
         from costmodel.model.engine import open_engine  # Slow to load, so a study is refused before it.
 
         self.engine = open_engine(engine)
+        if study.n_points >= _MANY_POINTS:
+            expect_much()
 
     @property
     def caveats(self) -> tuple[Caveat, ...]:

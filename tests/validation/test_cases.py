@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks import accuracy
+from schedules import InputError
 from schedules.algorithms import built_in
 from validation import EventEngine, contended_cases
 from validation.points import design_of
@@ -39,3 +40,9 @@ def test_the_benchmark_fails_one_large_case_that_is_far_off():
     cases = [accuracy.Case({}, error, 0.005, 0.1, 0.0, 1000) for error in [0.001] * 99 + [-0.2]]
     missed = [what for what, *_, met in accuracy.summary({(64, 128): cases}) if not met]
     assert missed == ["100 cases on 64 to 1,024 ranks"]
+
+
+def test_a_range_of_ranks_that_no_one_level_has_is_drawn_and_one_that_no_machine_has_is_refused():
+    assert len(contended_cases(2, ranks=(33, 40))) == 2
+    with pytest.raises(InputError, match="from 37 to 37 ranks"):
+        contended_cases(1, ranks=(37, 37))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -24,6 +24,7 @@ class Spread:
     members: Ints
     size: Expr
     dtype: str
+    _hops: dict[tuple[int, str], float] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, work: Call, size: Expr) -> Spread:
@@ -87,6 +88,11 @@ class Spread:
 
     def links_a_hop(self, level: int, pattern: str) -> float:
         """The links of a level that a message crosses, on average along the longest path of a pattern."""
+        if (level, pattern) not in self._hops:
+            self._hops[level, pattern] = self._count_links(level, pattern)
+        return self._hops[level, pattern]
+
+    def _count_links(self, level: int, pattern: str) -> float:
         network, ranks = self.machine.network, self.leaders if level else self.members
         if pattern == "ring":
             src, dst = ranks, np.roll(ranks, -1)

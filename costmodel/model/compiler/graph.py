@@ -10,8 +10,10 @@ from costmodel.model.compiler.costs import Classes, Costs
 from costmodel.model.compiler.loops import Compounds, skip_passes
 from costmodel.model.compiler.nodes import Nodes
 from costmodel.model.kernels.jit import kernel
+from costmodel.model.kernels.threads import spread, thread_count
 from schedules.arrays import Floats, Ints
 
+_SHARED_WORK = 300_000  # Nodes visited. Below this, waking another thread does not pay.
 Array = np.ndarray
 
 
@@ -31,7 +33,10 @@ class TimingGraph(NamedTuple):
 
     def longest(self, features: Floats) -> Floats:
         """For each row of features, the vector of a longest path."""
-        return self._timed(features)[0]
+        if len(features) * len(self.left) < _SHARED_WORK:
+            return self._timed(features)[0]
+        parts = np.array_split(features, min(thread_count(), len(features)))
+        return np.concatenate(spread(lambda own: self._timed(own)[0], parts))
 
     def times(self, features: Floats) -> Floats:
         """Each node's, at one point."""

@@ -8,10 +8,12 @@ A kernel's helpers stay in its file, since numba's cache does not notice edits t
 from __future__ import annotations
 
 import ctypes
+import os
 import threading
 import time
 from collections.abc import Callable
-from functools import update_wrapper
+from functools import cached_property, update_wrapper
+from pathlib import Path
 from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
@@ -47,23 +49,35 @@ class Kernel:
     def __call__(self, *args: Any) -> Any:
         if self.compiled is not None:
             return self.compiled(*args)
-        cost, spent = (
-            (_LOADING, Kernel.spent_in_all) if Kernel.is_cached is None else (self.compiling, self.spent)
-        )
-        if not Kernel.is_cached and spent + _A_LINE * self.lines(*args) < PATIENCE * cost:
+        needed = _A_LINE * self.lines(*args)
+        if Kernel.is_cached is None and Kernel.spent_in_all + needed >= PATIENCE * _LOADING:
+            Kernel.is_cached = any(Path(self._declared.stats.cache_path or os.devnull).glob("*.nbi"))
+        if Kernel.is_cached is None or (
+            not Kernel.is_cached and self.spent + needed < PATIENCE * self.compiling
+        ):
             start = time.thread_time()
             with np.errstate(all="ignore"):
                 found = self.function(*args)
             self.spent += (taken := time.thread_time() - start)
             Kernel.spent_in_all += taken
             return found
-        from costmodel.model.kernels.lowering import compiled
-
-        with Kernel._lock:
-            self.compiled = self.compiled or compiled(self.function, Kernel.helpers, (pointers, doubles_at))
+        self.compiled = self._declared
         found = self.compiled(*args)
         Kernel.is_cached = bool(self.compiled.stats.cache_hits)
         return found
+
+    @cached_property
+    def _declared(self) -> Any:
+        """numba's function, which is loaded or compiled when it is first called."""
+        from costmodel.model.kernels.lowering import compiled
+
+        with Kernel._lock:
+            return compiled(self.function, Kernel.helpers, (pointers, doubles_at))
+
+
+def expect_much() -> None:
+    """Say that the work to come will repay loading the kernels, so that Python does not start on it."""
+    Kernel.spent_in_all = _LOADING
 
 
 def kernel(lines: Callable[..., float], compiling: float = 1.0) -> Callable[[F], F]:

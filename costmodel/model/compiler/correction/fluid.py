@@ -99,7 +99,8 @@ class Fluid:
         rows = [np.ascontiguousarray(table) for table in (features, sizes, per_byte)]
         args = *graph.classes, graph.unit, graph.count, graph.limit, graph.weight, graph.term, *rows
         threads = thread_count() if n * self.work > _SHARED_WORK else 1
-        step = max(1, min(_TASK_WORK // self.work, -(-n // (4 * threads - 3))))
+        tasks = 1 if threads == 1 else threads * min(16, 1 + n * self.work // (10 * _SHARED_WORK))
+        step = max(1, min(_TASK_WORK // self.work, -(-n // tasks)))
         spread(
             lambda k: _solve(self._state(), k, min(k + step, n), budget, found, *args),
             range(0, n, step),

@@ -26,7 +26,7 @@ _TRIALS, _TRIAL_WORK = 48, 8_000_000
 _AGREED = 0.001  # Two lattices agree if they give times this close.
 _SWEPT, _SWEEP_WORK = 4, 250_000_000  # A lattice is cheap if filling so many of its directions takes this.
 _USUAL = 7  # Directions. With more, a sweep crosses more simplices in each cell.
-_DEAREST = 24  # Times that.
+_DEAREST = 16  # Times that.
 
 
 class Contention(NamedTuple):
