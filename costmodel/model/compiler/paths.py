@@ -19,7 +19,7 @@ from schedules.errors import TooLarge
 ANY_POINT = (32, 30_000_000)
 IF_QUICK = (12, 3_000_000)
 _EACH_NODE = 8
-_AT_FIRST = 200_000  # A first try with this much is quick even before the kernel is compiled.
+_AT_FIRST = (200_000, 2_000_000)  # Tries with so little spare a small search the kernel's compile.
 # Failing that, a node with more paths than this becomes a stage. A larger cap repeats more than it saves.
 STAGE_PATHS = 1
 _MOST_VALUES = 2**27
@@ -64,7 +64,7 @@ def _find(graph: TimingGraph, most: int, budget: int) -> Paths | None:
     pool, out = np.empty((rows, width)), np.empty((most if budget else rows, width))
     starts = np.zeros(len(left) + 2, np.int64)
     simplex = np.empty((width, widest * most + 1)), np.empty(width + widest * most, np.int64)
-    for allowed in (_AT_FIRST, budget) if _EACH_NODE * len(left) < _AT_FIRST < budget else (budget,):
+    for allowed in (*(own for own in _AT_FIRST if _EACH_NODE * len(left) < own < budget), budget):
         state = np.zeros((5, len(left)), np.int64)
         tables = pool, out, starts, state, *simplex
         if (n_stages := _collect(left, right, class_starts, vectors, most, widest, allowed, *tables)) >= 0:
