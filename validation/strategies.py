@@ -119,13 +119,12 @@ def studies(
     study: dict[str, Any] = {"machine": machine, "algorithm": algorithm if is_custom else chosen.name}
     study |= {"ranks": ranks} if ranks else draw(groups(machine, sharing))
     if chosen.name == "in_network":  # It would otherwise seldom apply.
-        level = draw(st.sampled_from(machine["levels"]))
-        if level["topology"] != "fat_tree":
-            level |= {"topology": "switch", "shape": _size(level)}
-            level.pop("oversubscription", None)
-        level |= {"in_network": True, "links": []}
+        _sum_in_switch(level := draw(st.sampled_from(machine["levels"])))
         if "members" not in study and "ranks" not in study:
             study["over"] = [level["name"]]
+    elif chosen.teams and not is_custom:
+        for level in machine["levels"]:
+            _sum_in_switch(level)
     collective = study["collective"] = collective or draw(st.sampled_from(_collectives(chosen)))
     study |= {"size": draw(sizes()), "dtype": draw(st.sampled_from(("fp16", "fp32", "int8")))}
     if chosen.pipelined:
@@ -146,6 +145,13 @@ def studies(
         row = st.lists(st.sampled_from((0.125, 0.0, 0.3, 1.0)), min_size=n, max_size=n)
         study["traffic"] = draw(st.lists(row, min_size=n, max_size=n))
     return study
+
+
+def _sum_in_switch(level: dict[str, Any]) -> None:
+    if level["topology"] != "fat_tree":
+        level |= {"topology": "switch", "shape": _size(level)}
+        level.pop("oversubscription", None)
+    level |= {"in_network": True, "links": []}
 
 
 @cache

@@ -72,6 +72,7 @@ def local_cluster(n_workers: int) -> Any:
         dashboard_address=None,
         # Even with no dashboard there is a status server, which would take port 8787 on every interface.
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        worker_dashboard_address="127.0.0.1:0",
         silence_logs=logging.CRITICAL,
         # Ctrl-C reaches the workers too, and each would print a traceback. This process stops them instead.
         preload=["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"],

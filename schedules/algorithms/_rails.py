@@ -27,7 +27,8 @@ _HEAD, _UP, _DOWN, _RESULT, _INSIDE = 0, 1, 3, 5, 6  # Lanes. There are two up a
 def on_every_rail(name: str, summary: str, switch_inside: bool, switch_across: bool) -> Algorithm:
     """`switch_inside` and `switch_across` say where the switches do the sums."""
     where: dict[str, Any] = {"switch_inside": switch_inside, "switch_across": switch_across}
-    write, messages, teams = partial(_write, **where), partial(_messages, **where), partial(_teams, **where)
+    write, messages = partial(_write, **where), partial(_messages, **where)
+    teams = partial(_teams, **where) if switch_inside or switch_across else None
     return Algorithm(name, summary, write, ("all_reduce",), messages, True, teams=teams, repeats=_repeats)
 
 
