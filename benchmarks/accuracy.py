@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.timing import Row
-from costmodel.jobs.job import Detail
-from costmodel.model.engine import CompiledEngine
-from costmodel.model.kernels.threads import using_threads
+from costmodel.programs.job import Detail
+from costmodel.timing.engine import CompiledEngine
+from costmodel.timing.threads import using_threads
 from validation import EventEngine, contended_cases
 from validation.points import design_of
 

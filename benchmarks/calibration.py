@@ -14,7 +14,7 @@ import pandas as pd
 from costmodel.calibration import calibrate
 from costmodel.calibration.holdout import RANKS, SIZES, Error
 from costmodel.calibration.rows import price, usable_rows
-from costmodel.model.engine import CompiledEngine
+from costmodel.timing.engine import CompiledEngine
 from measured.systems import ELSEWHERE, data_sheet, timings
 
 MOST_SECONDS = 60

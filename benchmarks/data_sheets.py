@@ -17,8 +17,8 @@ from matplotlib.ticker import LogLocator
 from costmodel.calibration.holdout import Error
 from costmodel.calibration.rows import price, usable_rows
 from costmodel.machines import load_machine
-from costmodel.model.engine import CompiledEngine
 from costmodel.outputs.figures import new_figure, save_figure, time_axis
+from costmodel.timing.engine import CompiledEngine
 from measured.fit_library import JointFit
 from measured.systems import ELSEWHERE, HERE, data_sheet, timings
 

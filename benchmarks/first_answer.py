@@ -11,7 +11,7 @@ from benchmarks.timing import Row, run_process
 IMPORTS = [sys.executable, "-c", "import numba, pandas, pyarrow.parquet"]
 _PREDICT = ["predict", "--collective", "all_reduce", "--size", "64MiB", "--machine"]
 _PLAIN_LOAD = """
-from costmodel.model.kernels import lowering
+from costmodel.timing import lowering
 from costmodel.cli.main import main
 lowering.QUICK_LOADS.clear()
 main()

@@ -15,9 +15,9 @@ import numpy as np
 
 import costmodel
 from benchmarks.timing import Row, medians, run_process
-from costmodel.jobs.job import Detail
-from costmodel.model.kernels import excerpt
-from costmodel.model.kernels.threads import using_threads
+from costmodel.programs.job import Detail
+from costmodel.timing.tape import excerpt
+from costmodel.timing.threads import using_threads
 from validation.engine import EventEngine
 from validation.points import design_of
 

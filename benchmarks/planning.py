@@ -10,7 +10,7 @@ import numpy as np
 
 import costmodel
 from benchmarks.timing import Row, run_process
-from costmodel.model.engine import CompiledEngine
+from costmodel.timing.engine import CompiledEngine
 
 JOB = "llama3-405b", "dgx_h100", 16384, 8192, 2048
 CALCULON = 280  # Layouts a second on one core.

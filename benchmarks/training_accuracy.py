@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.timing import Row
+from costmodel.calibration.steps.calibrating import StepFitter
 from costmodel.outputs.figures import save_figure
-from costmodel.training.calibrating import StepFitter
-from costmodel.training.pictures import plot_accuracy
+from costmodel.planning.pictures import plot_accuracy
 from measured.steps import FILES, LICENSED, Sources, machine_of
 from schedules.arrays import Floats
 

@@ -9,10 +9,10 @@ import numpy as np
 import costmodel
 import validation
 from benchmarks.timing import Row
-from costmodel.programs.training.layout import JobLayout
+from costmodel.planning.layouts import SEARCHED, every_layout
 from costmodel.studies.architecture_reader import read_model
 from costmodel.studies.training import RECOMPUTE
-from costmodel.training.layouts import SEARCHED, every_layout
+from costmodel.workloads.transformer.layout import JobLayout
 
 MACHINE = {
     "name": "small",

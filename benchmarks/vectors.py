@@ -39,7 +39,7 @@ def measure() -> list[Row]:
 
 def _widths() -> dict[str, dict[str, int]]:
     import costmodel
-    from costmodel.model.kernels import player
+    from costmodel.timing.tape import interpreter as player
 
     model = costmodel.compile("sip6", collective="all_reduce", algorithm="lrab")
     model.evaluate({"size": np.arange(10**5)})

@@ -9,20 +9,20 @@ from schedules.errors import InputError
 
 if TYPE_CHECKING:
     from costmodel.calibration import Calibration, calibrate
+    from costmodel.calibration.steps.calibrating import StepCalibration, calibrate_steps
     from costmodel.explanation import Explanation, explain
     from costmodel.explanation.reporting import report
     from costmodel.export import Synthesized, synthesize
     from costmodel.importing import import_machine
     from costmodel.machines import load_machine
     from costmodel.measurements import read_measurements
-    from costmodel.model.compiling import Model, compile
+    from costmodel.model import Model, compile
     from costmodel.outputs.plots import plot_sweep
     from costmodel.outputs.stream_sweep import stream_sweep
+    from costmodel.planning.pictures import plot_step
+    from costmodel.planning.planning import TrainingPlan, plan
     from costmodel.search import NothingFeasible, Problem, optimize
     from costmodel.sweeps.sweep import reduce_sweep, sweep
-    from costmodel.training.calibrating import StepCalibration, calibrate_steps
-    from costmodel.training.pictures import plot_step
-    from costmodel.training.planning import TrainingPlan, plan
     from costmodel.tuning import Tuning, tuner
     from schedules.communicator import Communicator
 
@@ -41,15 +41,15 @@ _HOMES = {
     "costmodel.importing": ("import_machine",),
     "costmodel.machines": ("load_machine",),
     "costmodel.measurements": ("read_measurements",),
-    "costmodel.model.compiling": ("Model", "compile"),
+    "costmodel.model": ("Model", "compile"),
     "costmodel.outputs.plots": ("plot_sweep",),
     "costmodel.explanation.reporting": ("report",),
     "costmodel.search": ("NothingFeasible", "Problem", "optimize"),
     "costmodel.outputs.stream_sweep": ("stream_sweep",),
     "costmodel.sweeps.sweep": ("reduce_sweep", "sweep"),
-    "costmodel.training.calibrating": ("StepCalibration", "calibrate_steps"),
-    "costmodel.training.pictures": ("plot_step",),
-    "costmodel.training.planning": ("TrainingPlan", "plan"),
+    "costmodel.calibration.steps.calibrating": ("StepCalibration", "calibrate_steps"),
+    "costmodel.planning.pictures": ("plot_step",),
+    "costmodel.planning.planning": ("TrainingPlan", "plan"),
     "costmodel.tuning": ("Tuning", "tuner"),
     "schedules.communicator": ("Communicator",),
 }

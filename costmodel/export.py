@@ -12,13 +12,13 @@ from typing import Any
 from costmodel.explanation.point import Point
 from costmodel.inputs.fields import read_whole
 from costmodel.inputs.units import format_size
-from costmodel.jobs.candidates import candidates
-from costmodel.jobs.collective import read_call
-from costmodel.jobs.sites import speeds_of
-from costmodel.model.engine import CompiledEngine
 from costmodel.outputs.files import check_output, write_text
+from costmodel.programs.candidates import candidates
+from costmodel.programs.collective import read_call
+from costmodel.programs.sites import speeds_of
 from costmodel.studies import Study, StudySource, load_study
 from costmodel.studies.study import axis_values
+from costmodel.timing.engine import CompiledEngine
 from schedules.checking import verify
 from schedules.custom.loading import MAX_ALGORITHM_BYTES
 from schedules.custom.msccl_writer import to_msccl

@@ -16,11 +16,11 @@ from costmodel.calibration.rows import usable_rows
 from costmodel.calibration.search import LeastSquares
 from costmodel.calibration.times import LogTimes
 from costmodel.inputs.units import TIME
-from costmodel.jobs.job import Engine
 from costmodel.machines import load_machine
 from costmodel.machines.library import DATA, FIGURES, GPUS, LIBRARY, NODE_FIGURES
-from costmodel.model.engine import CompiledEngine
 from costmodel.outputs.files import write_text
+from costmodel.programs.job import Engine
+from costmodel.timing.engine import CompiledEngine
 from measured.systems import SHEETS, data_sheet, timings
 from schedules.arrays import Floats
 

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from costmodel.calibration.steps.fitting import Belief, fit
+from costmodel.calibration.steps.reading import MeasuredStep, read_steps
+from costmodel.calibration.steps.runs import Runs
 from costmodel.inputs.units import TIME, format_time
 from costmodel.machines import Machine, change_machine, load_machine
 from costmodel.machines.compute import COMPUTE_DATA, COMPUTE_NUMBERS
-from costmodel.model.engine import CompiledEngine
-from costmodel.training.fitting import Belief, fit
-from costmodel.training.runs import Runs
-from costmodel.training.steps import MeasuredStep, read_steps
+from costmodel.timing.engine import CompiledEngine
 from measured.systems import ELSEWHERE, HERE
 from schedules.arrays import Floats
 

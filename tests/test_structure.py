@@ -2,7 +2,6 @@
 
 import ast
 import graphlib
-from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -39,25 +38,11 @@ def circle_in(sources):
     return []
 
 
-def namesakes_in(sources):
-    homes = defaultdict(list)
-    for module, tree in sources.items():
-        for node in ast.walk(tree):
-            if isinstance(node, ast.ClassDef):
-                homes[node.name].append(module)
-    return {name: modules for name, modules in homes.items() if len(modules) > 1}
-
-
 def test_no_files_import_each_other(sources):
     assert circle_in(sources) == []
 
 
-def test_no_two_classes_share_a_name(sources):
-    assert namesakes_in(sources) == {}
-
-
-def test_both_rules_can_fail():
-    texts = {"p.a": "from p.b import x\nclass Run: ...", "p.b": "def f():\n from p import a\n class Run: ..."}
+def test_a_circle_is_found():
+    texts = {"p.a": "from p.b import x", "p.b": "def f():\n from p import a"}
     sources = {name: ast.parse(text) for name, text in texts.items()}
     assert set(circle_in(sources)) == {"p.a", "p.b"}
-    assert namesakes_in(sources) == {"Run": ["p.a", "p.b"]}

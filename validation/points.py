@@ -8,11 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from costmodel.inputs.expressions import Scope
-from costmodel.jobs.design import Design
-from costmodel.jobs.job import Job
-from costmodel.programs.structures import Structures
+from costmodel.programs.design import Design
+from costmodel.programs.job import Job
 from costmodel.studies import Study, StudySource, load_study
 from costmodel.studies.study import axis_values
+from costmodel.workloads.structures import Structures
 from schedules.errors import InputError
 
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from costmodel.inputs.expressions import Scope
 from costmodel.inputs.fields import read_whole
-from costmodel.jobs.choice import Choice
-from costmodel.jobs.job import Engine
+from costmodel.programs.choice import Choice
+from costmodel.programs.job import Engine
 from costmodel.studies import StudySource, load_study
 from costmodel.sweeps.pricing import Pricing
 from costmodel.sweeps.sweeper import Sweeper

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from costmodel.jobs.library.ways import SUMMED_IN_SWITCH
 from costmodel.machines import Machine, load_machine
 from costmodel.machines.library import FASTEST, LIBRARY
+from costmodel.programs.library.ways import SUMMED_IN_SWITCH
 from schedules.network import TOPOLOGIES
 
 _NVLINK = {"ampere": 300e9, "hopper": 450e9, "blackwell": 900e9}  # One GPU's, one way.

@@ -10,7 +10,7 @@ from costmodel.calibration.plan import FitPlan
 from costmodel.calibration.rows import Rows
 from costmodel.calibration.search import Fit, LeastSquares
 from costmodel.calibration.times import Times
-from costmodel.jobs.job import Engine
+from costmodel.programs.job import Engine
 from schedules.arrays import Floats
 
 _BACK_TO_BACK = 0.1

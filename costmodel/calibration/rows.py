@@ -13,11 +13,11 @@ import pandas as pd
 from costmodel.inputs.dtypes import dtype_name
 from costmodel.inputs.expressions import Expr, Scope, evaluate, number
 from costmodel.inputs.units import SIZE
-from costmodel.jobs.choice import Choice
-from costmodel.jobs.design import Design, collective_design, start_design
-from costmodel.jobs.job import Engine
-from costmodel.jobs.ranks import node_size, read_groups
 from costmodel.machines import Machine
+from costmodel.programs.choice import Choice
+from costmodel.programs.design import Design, collective_design, start_design
+from costmodel.programs.job import Engine
+from costmodel.programs.ranks import node_size, read_groups
 from costmodel.studies.work import read_collective
 from schedules.arrays import Floats, Ints
 from schedules.errors import InputError

@@ -31,7 +31,7 @@ from costmodel.inputs.units import TIME
 from costmodel.machines import Machine, MachineSource, change_machine, load_machine
 from costmodel.machines.library import WIRE_LATENCY
 from costmodel.measurements import Measurements, plain_rows, read_measurements
-from costmodel.model.engine import CompiledEngine
+from costmodel.timing.engine import CompiledEngine
 
 _SUSPECT = 1.25
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from costmodel.calibration.rows import Case
-from costmodel.jobs.job import Detail
+from costmodel.programs.job import Detail
 from schedules.arrays import Floats
 
 _INSTANT = 1e-15  # Stands for no time at all, which has no logarithm.

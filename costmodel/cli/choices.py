@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from costmodel.jobs.job import Engine
+    from costmodel.programs.job import Engine
 
 
 class EngineName(Enum):

@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from costmodel.jobs.activity import watching
 from costmodel.outputs.escape import terminal_text
+from costmodel.programs.activity import watching
 
 _DELAY_S, _REFRESH_S = 1.5, 0.2  # Of the bar.
 _LINE_S, _LONGEST_GAP_S = 4.0, 60.0  # The gap between lines starts as the first, and grows to the second.

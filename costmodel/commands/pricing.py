@@ -13,17 +13,17 @@ from costmodel.commands.messages import KernelLaunchMsg, MemoryReadMsg, MemoryWr
 from costmodel.inputs.dtypes import dtype_itemsize, dtype_name
 from costmodel.inputs.expressions import number
 from costmodel.inputs.fields import read_choice
-from costmodel.jobs.design import start_design
-from costmodel.jobs.job import Detail, Engine, Job, Quantity
 from costmodel.machines import Machine, MachineSource, load_machine
 from costmodel.placement import AddressConfig, checks, decode_address
 from costmodel.placement.addresses import MEM_KINDS, checked_config, level_counts
-from costmodel.programs.kernels import GEMM, read_kernel
+from costmodel.programs.design import start_design
+from costmodel.programs.flattening import Sequenced
+from costmodel.programs.job import Detail, Engine, Job, Quantity
 from costmodel.programs.operations import Launch, Operation, Run, Transfer, Work
 from costmodel.programs.program import Program
-from costmodel.programs.quantities import Quantities
-from costmodel.programs.sequence import Sequenced
-from costmodel.programs.tensors import default_memory
+from costmodel.workloads.tensors.kernels import GEMM, read_kernel
+from costmodel.workloads.tensors.quantities import Quantities
+from costmodel.workloads.tensors.tensors import default_memory
 from schedules.errors import InputError, located
 from schedules.steps.schedule import HOST, Amount, Kind
 
@@ -50,7 +50,7 @@ def price(
 
     `engine` is the compiled model by default, or `validation.engine.EventEngine`.
     """
-    from costmodel.model.engine import CompiledEngine
+    from costmodel.timing.engine import CompiledEngine
 
     job = compile_messages(messages, machine, dtype=dtype, cfg=cfg)
     return float((engine or CompiledEngine())(job).price({}, Detail.TIME).time)

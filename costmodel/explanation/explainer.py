@@ -10,7 +10,6 @@ from typing import Any
 
 import pandas as pd
 
-from costmodel.bounds import Bound, BoundFormula
 from costmodel.explanation.figures import PointValues
 from costmodel.explanation.formula import TimeFormula
 from costmodel.explanation.gains import gain_table
@@ -23,16 +22,17 @@ from costmodel.explanation.text import as_text
 from costmodel.inputs.expressions import Labels, name
 from costmodel.inputs.fields import read_whole
 from costmodel.inputs.units import format_size, format_time
-from costmodel.jobs.caveats import SKIPPED, UNSHARED, size_caveats, unshared_memories
-from costmodel.jobs.job import Engine
-from costmodel.jobs.sites import speeds_of
-from costmodel.model.engine import CompiledEngine
-from costmodel.model.job_model import JobModel
-from costmodel.model.terms import room_needed
 from costmodel.outputs.wording import counted, shortened
+from costmodel.programs.caveats import SKIPPED, UNSHARED, size_caveats, unshared_memories
+from costmodel.programs.job import Engine
+from costmodel.programs.sites import speeds_of
 from costmodel.studies import Study, StudySource, load_study
 from costmodel.studies.results import PARALLELISMS
 from costmodel.studies.study import axis_values
+from costmodel.timing.bounds import Bound, BoundFormula
+from costmodel.timing.engine import CompiledEngine
+from costmodel.timing.job_model import JobModel
+from costmodel.timing.terms import room_needed
 from schedules.synthesis import SYNTHESIZED
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from costmodel.inputs.expressions import Expr, Scope, evaluate
-from costmodel.jobs.job import Job
-from costmodel.model.compiler.features import Feature, Term, Unit
-from costmodel.model.terms import term_value, unit_value
+from costmodel.programs.job import Job
+from costmodel.timing.compiler.features import Feature, Term, Unit
+from costmodel.timing.terms import term_value, unit_value
 from schedules.arrays import Floats
 from schedules.steps.schedule import LAUNCH
 

@@ -12,9 +12,9 @@ from costmodel.explanation.path import Decider, embedding
 from costmodel.explanation.sums import Sums, quantity_text
 from costmodel.inputs.limits import MAX_EXPRESSION_PARTS
 from costmodel.inputs.units import TIME
-from costmodel.model.compiler.paths import Paths, drop_covered
-from costmodel.model.composing.composition import Composition
-from costmodel.model.job_tape import SHARING
+from costmodel.timing.compiler.paths import Paths, drop_covered
+from costmodel.timing.composing.composition import Composition
+from costmodel.timing.job_tape import SHARING
 from schedules.arrays import Floats
 
 RESULT = "time_s"

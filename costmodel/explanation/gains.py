@@ -12,9 +12,9 @@ import pandas as pd
 from costmodel.explanation.point import Point
 from costmodel.inputs.expressions import name
 from costmodel.inputs.units import BANDWIDTH, RATE, TIME
-from costmodel.jobs.job import Detail
 from costmodel.machines import Machine
 from costmodel.machines.numbers import RATIOS
+from costmodel.programs.job import Detail
 from schedules.errors import NotApplicable, TooLarge
 
 _CHANGES = {2.0: "double", 0.5: "halve"}

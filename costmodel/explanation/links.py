@@ -9,9 +9,9 @@ import pandas as pd
 
 from costmodel.explanation.figures import PointValues
 from costmodel.machines import Machine
-from costmodel.model.compiler.costs import Costs
-from costmodel.model.compiler.shortening import ShortForm
-from costmodel.model.job_model import JobModel
+from costmodel.timing.compiler.costs import Costs
+from costmodel.timing.compiler.shortening import ShortForm
+from costmodel.timing.job_model import JobModel
 
 _UNFOLDED_STEPS = 3_000_000
 

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 
 from costmodel.explanation.figures import PointValues
-from costmodel.model.compiler.features import Feature
-from costmodel.model.compiler.graph import TimingGraph, build_graph
-from costmodel.model.compiler.shortening import ShortForm
-from costmodel.model.composing.composition import Component
-from costmodel.model.excess import with_excess
-from costmodel.model.job_model import JobModel
-from costmodel.model.job_tape import SHARING
-from costmodel.model.kernels.points import Points
+from costmodel.timing.compiler.features import Feature
+from costmodel.timing.compiler.graph import TimingGraph, build_graph
+from costmodel.timing.compiler.shortening import ShortForm
+from costmodel.timing.composing.composition import Component
+from costmodel.timing.excess import with_excess
+from costmodel.timing.job_model import JobModel
+from costmodel.timing.job_tape import SHARING
+from costmodel.timing.tape.points import Points
 from schedules.arrays import Floats
 from schedules.steps.schedule import SIZE
 

@@ -9,14 +9,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from costmodel.jobs.choice import Choice
-from costmodel.jobs.job import Detail, Engine, Job
-from costmodel.model.job_model import JobModel
+from costmodel.programs.choice import Choice
+from costmodel.programs.job import Detail, Engine, Job
 from costmodel.studies import Study
 from costmodel.studies.axes import Choices, SweepAxis
 from costmodel.sweeps.selection import read_selection
 from costmodel.sweeps.stream import Stream
 from costmodel.sweeps.sweeper import Sweeper
+from costmodel.timing.job_model import JobModel
 
 # Above either, finding the best row would take longer than explaining it.
 MODEST_POINTS = 5_000_000

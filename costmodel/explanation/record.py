@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from costmodel.bounds import Bound
 from costmodel.explanation.formula import TimeFormula
+from costmodel.timing.bounds import Bound
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -12,9 +12,9 @@ from costmodel.explanation.figures import PointValues
 from costmodel.inputs.expressions import Expr, call, name, number
 from costmodel.inputs.limits import MAX_EXPRESSION_PARTS
 from costmodel.inputs.units import BANDWIDTH, RATE, TIME, Dimension, exact_text
-from costmodel.model.compiler.features import Feature, Term, Unit
-from costmodel.model.terms import term_value, unit_value
 from costmodel.studies.results import STEP_PREFIX
+from costmodel.timing.compiler.features import Feature, Term, Unit
+from costmodel.timing.terms import term_value, unit_value
 from schedules.arrays import Floats
 
 _PLAIN_NAME = re.compile(r"[^\W\d]\w*(\.\w+)*")

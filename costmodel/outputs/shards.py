@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from costmodel.inputs.units import format_size
 from costmodel.outputs.figures import new_figure
-from costmodel.programs.survey import Laid, Survey, Use
+from costmodel.workloads.tensors.survey import Laid, Survey, Use
 from schedules.errors import InputError
 
 MAX_TENSORS = 48

@@ -8,7 +8,7 @@ import numpy as np
 
 from costmodel.inputs.units import format_size
 from costmodel.outputs.readable import aligned
-from costmodel.programs.survey import Survey
+from costmodel.workloads.tensors.survey import Survey
 
 
 def describe(found: Survey, most: int | None = None) -> list[str]:

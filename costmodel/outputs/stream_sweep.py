@@ -15,12 +15,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from costmodel.inputs.expressions import Expr
-from costmodel.jobs.caveats import warn_of
-from costmodel.jobs.job import Engine
 from costmodel.outputs.files import replacing
 from costmodel.outputs.folder import Folder, claim
 from costmodel.outputs.parquet_format import parquet_bytes, parquet_options, schema_of, to_arrow
 from costmodel.outputs.tables import check_table_path, is_folder
+from costmodel.programs.caveats import warn_of
+from costmodel.programs.job import Engine
 from costmodel.studies import StudySource, load_study
 from costmodel.studies.results import PART_PREFIX, parts_of_time
 from costmodel.studies.workloads import objectives_of

@@ -1,195 +1,207 @@
-"""A study's program as a design: the ways to run each operation, and the job of any choice among them."""
+"""A design: one value for every structural setting, and the jobs to choose from."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
+from typing import Any
 
-import numpy as np
-
-from costmodel.inputs.dtypes import dtype_itemsize
+from costmodel.inputs.dtypes import dtype_itemsize, dtype_name
 from costmodel.inputs.expressions import Expr, name, number
-from costmodel.jobs.candidates import Candidate, Candidates, candidates
-from costmodel.jobs.collective import Call, read_call
-from costmodel.jobs.design import Design, collective_steps, rivals, with_late_ranks
-from costmodel.jobs.job import Job, Quantity, Transport
-from costmodel.jobs.ranks import count_nodes
-from costmodel.machines.numbers import Range
-from costmodel.programs.operations import CollectiveOperation, Handover, Operation, Reshard, Sending
-from costmodel.programs.program import Program
-from costmodel.programs.reader import ProgramReader
-from costmodel.programs.sequence import Sequenced
-from costmodel.studies import Study
-from costmodel.studies.work import AUTO
+from costmodel.inputs.fields import Fields, read_choice, read_whole
+from costmodel.inputs.units import SIZE as BYTES
+from costmodel.inputs.units import TIME
+from costmodel.machines import Machine, change_machine
+from costmodel.machines.numbers import A_TIME, A_VARIABLE, Range, read_number
+from costmodel.programs.candidates import Candidate, candidates
+from costmodel.programs.collective import Call, read_call
+from costmodel.programs.job import Job, Quantity
+from costmodel.programs.ranks import count_nodes, read_groups, read_named_groups
+from costmodel.studies.work import WORK_NUMBERS, read_algorithm, read_collective
 from schedules.algorithm import Algorithm
-from schedules.algorithms import built_in
+from schedules.arrays import Ints
+from schedules.collectives import COLLECTIVES
 from schedules.errors import InputError
 from schedules.steps.placing import Frame
-from schedules.steps.schedule import LAUNCH, SIZE
+from schedules.steps.schedule import LAUNCH, SIZE, Amount
 
-_MOST_IN_A_TITLE = 6
-
-
-def program_design(design: Design, study: Study) -> Design:
-    """A started design, with the study's `tensors` and `program`."""
-    for key in ("collective", "traffic"):
-        if key in design.settings:
-            raise InputError(
-                f"{key} does not go with tensors or a program. Write it in a step of the program."
-            )
-    reader = ProgramReader(design := with_late_ranks(design)[0], study)
-    steps, values = reader.steps, reader.values
-    resident = steps.holdings.resident(list(steps.held.values()), design.machine)
-    return with_program(
-        replace(design, definitions={**design.definitions, **values.algebra.definitions}),
-        Program(design.machine.network, reader.sets, reader.operations, tuple(reader.runs)),
-        steps.quantities.by_name,
-        {memory: size.expr for memory, size in resident.items()},
-        (values.definitions, values.ranges),
-    )
+AUTO_STEPS = 4_000_000  # `auto` skips an algorithm with more steps that differ, unless given `max_messages`.
+_NAMED_DELAYS = 16  # Up to this many late ranks are settings. Each is one more term in every path.
 
 
-def with_program(
-    design: Design,
-    program: Program,
-    quantities: Mapping[str, Quantity],
-    resident: Mapping[str, Expr],
-    conditions: tuple[Mapping[str, Expr], Mapping[str, Range]] = ({}, {}),
-) -> Design:
-    """A started design that runs a program, with `resident` bytes in the fullest copy of each memory.
+@dataclass(frozen=True, eq=False)
+class Design:
+    """At each point the fastest feasible job counts. With nothing at all to run, `reason` says why.
 
-    `conditions` are expressions and the ranges that they must lie in. They are the jobs' alone, so that no
-    point can set them.
+    A program whose operations can each run in several ways has no `jobs`. It has `options`, the jobs of
+    each such operation on its own, and `combine` makes the program's job from the place of a job in each.
     """
-    design, late, delays = with_late_ranks(design)
-    checked = replace(
-        design, definitions={**design.definitions, **conditions[0]}, ranges={**design.ranges, **conditions[1]}
-    )
-    ways = _Ways(checked, replace(program, late=late), {**quantities, **delays}, resident)
-    collectives = [op for op in program.operations if isinstance(op, CollectiveOperation)]
-    is_auto, found = any(op.algorithm is None for op in collectives), ways.candidates.values()
-    design = replace(
+
+    machine: Machine
+    settings: Mapping[str, Any] = field(repr=False)
+    groups: Sequence[Ints] = field(repr=False)
+    definitions: Mapping[str, Expr]
+    ranges: Mapping[str, Range]
+    labels: Mapping[str, str]  # Settings that are text, for expressions and tables.
+    collective: str | None = None  # None for a program.
+    jobs: tuple[Job, ...] = ()
+    chooses: bool = False  # Whether the table says which job won.
+    skipped: tuple[str, ...] = ()  # Algorithms that `auto` left out for their size.
+    reason: str = ""
+    borrowed: tuple[str, ...] = ()  # Algorithms that run on protocols that were meant for others.
+    notes: tuple[str, ...] = ()  # What else a user should know about its results.
+    options: tuple[tuple[Job, ...], ...] = ()
+    combine: Callable[[tuple[int, ...]], Job] | None = None
+    named: tuple[tuple[Algorithm, Expr], ...] = ()  # The algorithms asked for by name, each with its bytes.
+
+    @property
+    def n_ranks(self) -> int:
+        """The ranks in the largest group."""
+        return max(map(len, self.groups))
+
+    @property
+    def n_nodes(self) -> int:
+        """The nodes that the largest group spans."""
+        return int(self.definitions["n_nodes"].value)
+
+
+def start_design(settings: Mapping[str, Any], numbers: Mapping[str, Expr]) -> Design:
+    """The machine, the ranks and the numbers, with no jobs yet.
+
+    `settings` holds the structural settings, with a `Machine` as "machine". `numbers` defines the variables
+    and whichever numeric settings the study gives.
+    """
+    machine: Machine = settings["machine"]
+    changes = {key: value for key, value in settings.items() if key in machine.structural_settings}
+    machine = change_machine(machine, changes) if changes else machine
+    groups = read_groups(machine, settings)
+    largest = max(groups, key=len)
+    dtype = dtype_name(settings.get("dtype") or "fp16")
+    buffer_kind = _buffer_kind(machine, settings.get("buffer_kind"))
+
+    counts = {**machine.counts, "n_ranks": len(largest), "itemsize": dtype_itemsize(dtype)}
+    counts["n_nodes"] = count_nodes(machine, largest)
+    if settings.get("groups") is not None:
+        counts |= {f"groups.{key}": size for key, size in read_named_groups(settings["groups"]).items()}
+    ranges = dict.fromkeys(numbers, A_VARIABLE) | machine.ranges
+    definitions = {**{key: number(count) for key, count in counts.items()}, **machine.definitions, **numbers}
+    labels = {"machine": machine.name, "dtype": dtype, "buffer_kind": buffer_kind or ""}
+    return Design(machine, settings, groups, definitions, ranges, labels)
+
+
+def collective_design(design: Design, folder: Path | None = None) -> Design:
+    """A started design, with the jobs of the one collective that its settings name."""
+    settings = design.settings
+    algorithm = read_algorithm(settings.get("algorithm"), folder)
+    named = settings.get("collective") or getattr(algorithm, "default_collective", None)
+    if named is None:
+        raise InputError(f'the study needs "collective" or "program". Collectives: {", ".join(COLLECTIVES)}.')
+    collective = read_collective(named)
+    call = read_call(design.machine, collective, design.groups, design.labels["dtype"], settings)
+    return _with_jobs(_with_size(design, collective), call, algorithm)
+
+
+def _buffer_kind(machine: Machine, value: object) -> str | None:
+    if value is None:
+        return next(iter(machine.memories), None)
+    if not machine.memories:
+        raise InputError(f'buffer_kind is "{value}", but the machine has no memories.')
+    return read_choice(value, "buffer_kind", machine.memories)
+
+
+def _with_size(design: Design, collective: str) -> Design:
+    """Of `size` and `n_elem`, the one that is not given follows from the other."""
+    definitions = dict(design.definitions)
+    if "n_elem" in definitions:
+        definitions[SIZE] = name("n_elem") * name("itemsize") * number(1, BYTES)
+    else:
+        if SIZE not in definitions and collective != "barrier":
+            raise InputError('the study needs "size" or "n_elem", such as size: 1 MiB.')
+        definitions.setdefault(SIZE, number(0, BYTES))
+        definitions["n_elem"] = name(SIZE) / name("itemsize") / number(1, BYTES)
+    return replace(
         design,
-        groups=[program.ranks],
-        labels={**design.labels, "algorithm": AUTO if is_auto else _title(program.operations)},
-        chooses=is_auto or bool(ways.open),
-        named=tuple((op.algorithm, quantities[op.quantity].value) for op in collectives if op.algorithm),
-        skipped=tuple(dict.fromkeys(name for some in found for name in some.skipped)),
-        borrowed=tuple(dict.fromkeys(c.algorithm.name for some in found for c in some.found if c.borrows)),
-        reason=next((some.reason for some in found if some.reason), ""),
+        definitions=definitions,
+        ranges={**design.ranges, **WORK_NUMBERS},
+        labels={**design.labels, "collective": collective},
+        collective=collective,
     )
-    if design.reason:
-        return design
-    if not ways.open:
-        return replace(design, jobs=(ways.job(()),))
-    options = tuple(
-        rivals(
-            design,
-            [replace(ways.alone(_run_by(op, c)), estimate=c.estimate) for c in ways.candidates[key].found],
-            op.algorithm if isinstance(op, CollectiveOperation) else built_in()["direct"],
-        )
-        for key, op in ways.open.items()
-    )
-    return replace(design, options=options, combine=ways.job)
 
 
-def job_within(
-    job: Job, program: Program, transports: tuple[Transport | None, ...], alone: bool = True
+def with_late_ranks(design: Design) -> tuple[Design, dict[int, Amount], dict[str, Quantity]]:
+    """The design with a setting `late.RANK` for each late rank; the delays; and their quantities."""
+    delays = {}
+    if design.settings.get("late") is not None:
+        fields = Fields(design.settings["late"], "late")
+        delays = fields.each(lambda key, value: read_number(value, A_TIME, f"late.{key}", fields.bare))
+    delays |= {
+        key.removeprefix("late."): e for key, e in design.definitions.items() if key.startswith("late.")
+    }
+    by_rank = {
+        read_whole(key, "a rank in late", 0, design.machine.n_ranks - 1): e for key, e in delays.items()
+    }
+    named = {
+        rank: f"late.{rank}"
+        for rank, delay in by_rank.items()
+        if len(by_rank) <= _NAMED_DELAYS or delay.op != "number" or f"late.{rank}" in design.definitions
+    }
+    amounts = {
+        rank: Amount(named[rank], 0, 1) if rank in named else Amount("late", 0, float(delay.value))
+        for rank, delay in by_rank.items()
+    }
+    quantities = {key: Quantity(name(key)) for key in named.values()} | {"late": Quantity(number(1, TIME))}
+    definitions = {**design.definitions, **{key: by_rank[rank] for rank, key in named.items()}}
+    ranges = {**design.ranges, **dict.fromkeys(named.values(), A_TIME)}
+    return replace(design, definitions=definitions, ranges=ranges), amounts, quantities
+
+
+def _with_jobs(design: Design, call: Call, algorithm: Algorithm | None) -> Design:
+    design, late, delays = with_late_ranks(design)
+    found, skipped, reason = candidates(call, algorithm, design.settings, design.definitions, {})
+    frame = Frame(design.machine.home, late)
+    return replace(
+        design,
+        labels={**design.labels, "algorithm": algorithm.name if algorithm else "auto"},
+        jobs=rivals(design, [collective_job(design, c, name(SIZE), frame, delays) for c in found], algorithm),
+        chooses=algorithm is None or len(found) > 1,
+        named=((algorithm, name(SIZE)),) if algorithm else (),
+        skipped=tuple(skipped),
+        reason=reason,
+        borrowed=tuple(dict.fromkeys(c.algorithm.name for c in found if c.borrows)),
+    )
+
+
+def collective_job(
+    design: Design, candidate: Candidate, size: Expr, frame: Frame, delays: Mapping[str, Quantity]
 ) -> Job:
-    """Part of a program's job as a job of its own. With `alone`, one collective is as in a study of it."""
-    operation = program.operations[program.runs[0].operation]
-    if not alone or len(program.runs) > 1 or program.late or not isinstance(operation, CollectiveOperation):
-        return replace(job, outline=partial(Sequenced, program), structure=program.key, transports=transports)
-    assert operation.algorithm is not None
-    steps = collective_steps(operation.algorithm, operation.call, Frame(operation.memory))
-    quantities = {SIZE: job.quantities[operation.quantity], LAUNCH: Quantity(name(LAUNCH))}
-    return replace(job, **steps, quantities=quantities, transports=transports)
+    """One collective on its own. `delays` has the quantities of the frame's late starts."""
+    size_of = Quantity(size, dtype_itemsize(candidate.call.dtype))
+    return Job(
+        design.machine,
+        **collective_steps(candidate.algorithm, candidate.call, frame),
+        quantities={**delays, SIZE: size_of, LAUNCH: Quantity(name(LAUNCH))},
+        definitions=design.definitions,
+        ranges=design.ranges,
+        buffer_kind=design.labels["buffer_kind"] or None,
+        transports=(candidate.transport,),
+        estimate=candidate.estimate,
+        depth=candidate.depth,
+    )
 
 
-@dataclass(eq=False)
-class _Ways:
-    """`candidates` are by `_work`, and `open` has an operation for each work that has several."""
-
-    design: Design
-    program: Program
-    quantities: Mapping[str, Quantity]
-    resident: Mapping[str, Expr]
-
-    def __post_init__(self) -> None:
-        alike = {_work(op): op for op in self.program.operations if isinstance(op, Sending)}
-        self.candidates = {key: self._candidates(op) for key, op in alike.items()}
-        self.open = {key: op for key, op in alike.items() if len(self.candidates[key].found) > 1}
-
-    def job(self, picks: tuple[int, ...]) -> Job:
-        """The whole program, with the candidate at each of `picks` for each of `open`."""
-        picked = dict(zip(self.open, picks, strict=True))
-        operations = [
-            _run_by(op, self.candidates[key].found[picked.get(key, 0)])
-            if isinstance(op, Sending) and (key := _work(op)) in self.candidates
-            else op
-            for op in self.program.operations
-        ]
-        return self._job_of(replace(self.program, operations=operations))
-
-    def alone(self, operation: Operation) -> Job:
-        program = self.program.of_one(operation)
-        return job_within(self._job_of(program), program, program.transports)
-
-    def _job_of(self, program: Program) -> Job:
-        design = self.design
-        return Job(
-            design.machine,
-            partial(Sequenced, program),
-            program.key,
-            self.quantities,
-            design.definitions,
-            design.ranges,
-            _title(program.operations),
-            design.labels["buffer_kind"] or None,
-            program.transports,
-            self.resident,
-        )
-
-    def _candidates(self, operation: Sending) -> Candidates:
-        """A reshard goes by the protocols of an all-to-all, and a handover by those of `send_recv`."""
-        machine, dtype = self.design.machine, self.design.labels["dtype"]
-        named: Algorithm | None = built_in()["direct"]
-        if isinstance(operation, Handover):
-            pair = np.array([operation.senders[0], operation.receivers[0]])
-            call, size = (
-                read_call(machine, "send_recv", [pair], dtype, {}),
-                self.quantities[operation.quantity].value,
-            )
-        elif isinstance(operation, Reshard):
-            call, size = read_call(machine, "all_to_all", [self.program.ranks], dtype, {}), number(0)
-        else:
-            call, named, size = operation.call, operation.algorithm, self.quantities[operation.quantity].value
-        return candidates(call, named, self.design.settings, self.design.definitions, own_names(call, size))
+def collective_steps(algorithm: Algorithm, call: Call, frame: Frame) -> dict[str, Any]:
+    """The fields of a job that say what its steps are."""
+    return {
+        "outline": partial(call.outline, algorithm, frame),
+        "structure": (algorithm, call.key, frame.home, tuple(frame.late.items())),
+        "algorithm": algorithm.name,
+        "rounds": max(map(algorithm.rounds, call.requests)) if algorithm.rounds else 0,
+    }
 
 
-def own_names(call: Call, size: Expr) -> dict[str, Expr]:
-    """What a protocol's figures may use, as they would be if the operation were a study's one collective."""
-    largest, itemsize = max((rows[0] for rows in call.groups.values()), key=len), dtype_itemsize(call.dtype)
-    counts = {"n_ranks": len(largest), "n_nodes": count_nodes(call.machine, largest), "itemsize": itemsize}
-    return {key: number(count) for key, count in counts.items()} | {"size": size, "n_elem": size / itemsize}
-
-
-def _work(operation: Operation) -> Hashable:
-    """Operations that differ only in their titles take the same candidate."""
-    return replace(operation, title="").key
-
-
-def _run_by(operation: Operation, candidate: Candidate) -> Operation:
-    if isinstance(operation, CollectiveOperation):
-        operation = replace(operation, algorithm=candidate.algorithm, call=candidate.call)
-    assert isinstance(operation, Sending)
-    return replace(operation, transport=candidate.transport)
-
-
-def _title(operations: Sequence[Operation]) -> str:
-    """The algorithm of each distinct collective, in order of appearance. Of many, each algorithm once."""
-    collectives = [op for op in operations if isinstance(op, CollectiveOperation)]
-    used = dict.fromkeys((op.call.key, op.algorithm.name) for op in collectives if op.algorithm)
-    names = [name for _, name in used]
-    return "+".join(names if len(names) <= _MOST_IN_A_TITLE else dict.fromkeys(names)) or "program"
+def rivals(design: Design, jobs: Sequence[Job], named: Algorithm | None) -> tuple[Job, ...]:
+    """Jobs to choose among. Those that `auto` only tries are held to a size."""
+    is_free = named is not None or design.settings.get("max_messages") is not None
+    return tuple(job if is_free or job.estimate else replace(job, most_steps=AUTO_STEPS) for job in jobs)

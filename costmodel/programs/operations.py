@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from costmodel.jobs.collective import Call
-from costmodel.jobs.job import Transport
+from costmodel.programs.collective import Call
+from costmodel.programs.job import Transport
 from schedules.algorithm import Algorithm
 from schedules.arrays import Ints
 from schedules.steps.outline import Outline

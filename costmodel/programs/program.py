@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from costmodel.jobs.job import Transport
+from costmodel.programs.job import Transport
 from costmodel.programs.operations import Handover, Operation, Repeat, Run, Sending
 from schedules.arrays import Ints
 from schedules.errors import TooLarge

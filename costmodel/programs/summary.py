@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from costmodel.programs.flattening import Sequenced
 from costmodel.programs.program import Program
-from costmodel.programs.sequence import Sequenced
 from schedules.arrays import Ints
 from schedules.steps.outline import FLAT, Extent
 from schedules.steps.schedule import Schedule

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from costmodel.inputs.expressions import call, name
-from costmodel.jobs.activity import doing
+from costmodel.programs.activity import doing
 from costmodel.search.fronts import anchors, front
 from costmodel.search.landscape import FAR
 from costmodel.search.local import Found, Search

@@ -9,9 +9,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from costmodel.inputs.expressions import Expr, Labels, Scope, evaluate
-from costmodel.model.compiling import Model
-from costmodel.model.engine import CompiledEngine
-from costmodel.programs.structures import Key
+from costmodel.model import Model
 from costmodel.search.derivatives import Derivatives, has_jumps
 from costmodel.search.variables import Variable
 from costmodel.studies.conditions import Condition
@@ -19,6 +17,8 @@ from costmodel.studies.objectives import Objective
 from costmodel.studies.results import PART_PREFIX
 from costmodel.sweeps.sweeper import Sweeper
 from costmodel.sweeps.unconstrained import Unconstrained, indexed
+from costmodel.timing.engine import CompiledEngine
+from costmodel.workloads.structures import Key
 from schedules.arrays import Floats
 from schedules.errors import InputError, located
 

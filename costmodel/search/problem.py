@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 
 from costmodel.inputs.text import excerpt
 from costmodel.machines import MachineSource
-from costmodel.programs.structures import Key
 from costmodel.search.landscape import Heights, Landscape
 from costmodel.search.variables import Variable, axis_from_bound, variable_of, with_every_count
 from costmodel.studies import StudySource, load_study
@@ -22,6 +21,7 @@ from costmodel.sweeps.grid import parts_of_rows
 from costmodel.sweeps.layout import Output
 from costmodel.sweeps.stream import Stream
 from costmodel.sweeps.sweeper import Sweeper
+from costmodel.workloads.structures import Key
 from schedules.arrays import Floats, Ints
 from schedules.errors import InputError, suggest
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from costmodel.inputs.fields import read_whole
-from costmodel.jobs.caveats import warn_of
-from costmodel.jobs.job import Engine
+from costmodel.programs.caveats import warn_of
+from costmodel.programs.job import Engine
 from costmodel.search.candidates import ListedGrid
 from costmodel.search.fronts import spread
 from costmodel.search.problem import Designs, Problem

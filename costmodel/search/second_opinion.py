@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from costmodel.jobs.activity import doing
-from costmodel.jobs.job import Detail, Engine, Job
-from costmodel.model.engine import open_engine
+from costmodel.programs.activity import doing
+from costmodel.programs.job import Detail, Engine, Job
 from costmodel.sweeps.pricing import Results
 from costmodel.sweeps.sweeper import Sweeper
 from costmodel.sweeps.unconstrained import indexed
+from costmodel.timing.engine import open_engine
 from schedules.arrays import Floats, Ints
 from schedules.errors import TooLarge
 

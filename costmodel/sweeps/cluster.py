@@ -19,11 +19,11 @@ from contextlib import ExitStack, contextmanager
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any, TypeVar
 
-from costmodel.jobs.caveats import Caveat
-from costmodel.jobs.job import Engine, Job, Pricer
-from costmodel.model.kernels.threads import thread_count, using_threads
+from costmodel.programs.caveats import Caveat
+from costmodel.programs.job import Engine, Job, Pricer
 from costmodel.sweeps.fingerprint import release
 from costmodel.sweeps.sweeper import Sweeper
+from costmodel.timing.threads import thread_count, using_threads
 from schedules.errors import InputError
 
 T = TypeVar("T")

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from costmodel.inputs.expressions import Expr, name
 from costmodel.inputs.units import NUMBER, SIZE
-from costmodel.jobs.design import Design
 from costmodel.machines.energy import ENERGY_J
+from costmodel.programs.design import Design
 from costmodel.studies import Study
 from costmodel.studies.axes import Choices, Numbers
 from costmodel.studies.objectives import Objective

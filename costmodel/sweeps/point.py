@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from costmodel.inputs.expressions import Labels, Scope
-from costmodel.jobs.caveats import warn_of
-from costmodel.jobs.job import Engine
 from costmodel.machines.library import ESTIMATE
+from costmodel.programs.caveats import warn_of
+from costmodel.programs.job import Engine
 from costmodel.studies import Study
 from costmodel.studies.results import PART_PREFIX
 from costmodel.sweeps.sweeper import Sweeper

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from costmodel.inputs.expressions import Expr, Labels, Scope, evaluate, name
-from costmodel.jobs.choice import Choice
-from costmodel.jobs.design import Design
-from costmodel.jobs.job import Detail, Priced
 from costmodel.machines.energy import OPERATIONS, REDUCED
-from costmodel.model.extras import BOUND, Extras
-from costmodel.model.kernels.points import Points
+from costmodel.programs.choice import Choice
+from costmodel.programs.design import Design
+from costmodel.programs.job import Detail, Priced
 from costmodel.studies import Study
 from costmodel.studies.study import Formula
+from costmodel.timing.extras import BOUND, Extras
+from costmodel.timing.tape.points import Points
 from schedules.errors import InputError, located
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
 
-from costmodel.jobs.caveats import Caveat
-from costmodel.model.kernels.threads import using_threads
+from costmodel.programs.caveats import Caveat
 from costmodel.sweeps.sweeper import Sweeper
+from costmodel.timing.threads import using_threads
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -13,8 +13,8 @@ import numpy as np
 
 from costmodel.inputs.expressions import Expr, name
 from costmodel.inputs.fields import read_whole
-from costmodel.jobs.activity import doing
-from costmodel.jobs.caveats import warn_of
+from costmodel.programs.activity import doing
+from costmodel.programs.caveats import warn_of
 from costmodel.studies.uncertainty import Uncertainty, read_uncertainty
 from costmodel.sweeps.frames import Table, TableBlock, check_rows, joined
 from costmodel.sweeps.grid import BLOCK_POINTS, Box, Boxes
@@ -78,7 +78,7 @@ class Stream:
 
     @property
     def _is_compiled(self) -> bool:
-        from costmodel.model.engine import CompiledEngine
+        from costmodel.timing.engine import CompiledEngine
 
         return isinstance(self.sweeper.engine, CompiledEngine)
 

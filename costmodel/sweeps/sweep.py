@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from costmodel.jobs.job import Engine
+from costmodel.programs.job import Engine
 from costmodel.studies import Study, StudySource, load_study
 from costmodel.sweeps.frames import Table, check_rows
 from costmodel.sweeps.grid import BLOCK_POINTS

@@ -8,12 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from costmodel.inputs.expressions import LabelColumn, Labels, evaluate
-from costmodel.jobs.activity import doing
-from costmodel.jobs.caveats import Caveat, size_caveats
-from costmodel.jobs.choice import Choice
-from costmodel.jobs.job import Detail, Engine
-from costmodel.model.kernels.jit import expect_much
-from costmodel.programs.structures import Key, Structures
+from costmodel.programs.activity import doing
+from costmodel.programs.caveats import Caveat, size_caveats
+from costmodel.programs.choice import Choice
+from costmodel.programs.job import Detail, Engine
 from costmodel.studies import Study
 from costmodel.studies.axes import Column, Numbers
 from costmodel.studies.results import PART_PREFIX
@@ -21,6 +19,8 @@ from costmodel.sweeps.frames import Columns, put
 from costmodel.sweeps.grid import Box, Part, parts_of_box, parts_of_rows, rows_of
 from costmodel.sweeps.layout import Output, energy_layout, standard_layout
 from costmodel.sweeps.pricing import Pricing, Results
+from costmodel.timing.jit import expect_much
+from costmodel.workloads.structures import Key, Structures
 from schedules.arrays import Floats, Ints
 from schedules.errors import located
 
@@ -54,7 +54,7 @@ class Sweeper:
         self._earlier_caveats: dict[Caveat, None] = {}  # Of the pricings that were let go.
         self._size_caveats: dict[Caveat, None] = {}
 
-        from costmodel.model.engine import open_engine  # Slow to load, so a study is refused before it.
+        from costmodel.timing.engine import open_engine  # Slow to load, so a study is refused before it.
 
         self.engine = open_engine(engine)
         if study.n_points >= _MANY_POINTS:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from costmodel.inputs.expressions import Scope
-from costmodel.jobs.choice import Choice
-from costmodel.programs.training.step import TrainingStep, figures_of
+from costmodel.programs.choice import Choice
 from costmodel.studies.training import TRAINING
+from costmodel.workloads.transformer.step import TrainingStep, figures_of
 
 
 class StepSplit:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from costmodel.inputs.expressions import Expr, Labels, call, name
-from costmodel.programs.structures import Key
 from costmodel.studies.study import Formula
 from costmodel.sweeps.pricing import Pricing, Results
 from costmodel.sweeps.sweeper import Sweeper
+from costmodel.workloads.structures import Key
 
 
 class Unconstrained:

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from costmodel.inputs.units import format_size
-from costmodel.jobs.library.ways import RING_COLLECTIVES
 from costmodel.outputs.files import write_text
 from costmodel.outputs.readable import aligned
+from costmodel.programs.library.ways import RING_COLLECTIVES
 
 ANY = -1
 LARGEST = 2**63 - 1

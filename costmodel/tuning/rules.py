@@ -11,12 +11,12 @@ import pandas as pd
 from costmodel.inputs.expressions import Scope, evaluate, number
 from costmodel.inputs.fields import Fields, one_or_more, read_whole
 from costmodel.inputs.units import NUMBER, SIZE, read_quantity
-from costmodel.jobs.design import Design, collective_design, start_design
-from costmodel.jobs.job import Detail, Engine, Job
-from costmodel.jobs.library.ways import NCCL_NAMES, RING_COLLECTIVES
 from costmodel.machines import Machine, MachineSource, change_machine, load_machine
 from costmodel.machines.library import ESTIMATE, WIRES
-from costmodel.model.engine import CompiledEngine
+from costmodel.programs.design import Design, collective_design, start_design
+from costmodel.programs.job import Detail, Engine, Job
+from costmodel.programs.library.ways import NCCL_NAMES, RING_COLLECTIVES
+from costmodel.timing.engine import CompiledEngine
 from costmodel.tuning.result import ANY, LARGEST, Tuning
 from schedules.errors import InputError
 

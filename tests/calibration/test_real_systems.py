@@ -7,7 +7,7 @@ import pytest
 import costmodel
 from benchmarks.data_sheets import LARGE
 from costmodel.calibration.rows import price, usable_rows
-from costmodel.model.engine import CompiledEngine
+from costmodel.timing.engine import CompiledEngine
 from measured.systems import HERE, data_sheet
 
 

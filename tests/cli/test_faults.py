@@ -14,7 +14,7 @@ import time
 import pytest
 
 from costmodel.cli import progress
-from costmodel.jobs.activity import doing
+from costmodel.programs.activity import doing
 
 COMMAND = [sys.executable, "-m", "costmodel"]
 EARLIER = "the earlier output\n"

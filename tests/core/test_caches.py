@@ -7,7 +7,7 @@ import sys
 import costmodel
 
 SCRIPT = """
-import costmodel, costmodel.model.kernels.jit as jit
+import costmodel, costmodel.timing.jit as jit
 jit.PATIENCE = 0
 model = costmodel.compile("sip6", collective="all_reduce", algorithm="lrab", over=["cube", "sip"])
 print(model.evaluate({"size": [256, 65536]}).tolist())
@@ -42,7 +42,7 @@ def test_cold_and_read_only_runs_give_the_same_times(tmp_path):
 
 
 SMALL = """
-import sys, costmodel, costmodel.model.kernels.jit as jit
+import sys, costmodel, costmodel.timing.jit as jit
 jit.PATIENCE = {patience}
 level = {{"name": "net", "topology": "ring", "shape": 5, "bandwidth": 1e10, "latency": 1e-6}}
 memories = {{"m": {{"bandwidth": 3e10, "latency": 1e-7, "shared": True, "per": "net"}}}}

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import assume, given
 
 import costmodel
-from costmodel.model.compiler.corners import formula_along
-from costmodel.model.compiler.correction import classes
-from costmodel.model.compiler.graph import build_graph
-from costmodel.model.compiler.paths import drop_covered, formula_of, stages_of
-from costmodel.model.compiler.shortening import ShortForm
-from costmodel.model.engine import CompiledEngine
+from costmodel.timing.compiler.corners import formula_along
+from costmodel.timing.compiler.graph import build_graph
+from costmodel.timing.compiler.paths import drop_covered, formula_of, stages_of
+from costmodel.timing.compiler.shortening import ShortForm
+from costmodel.timing.contention import classes
+from costmodel.timing.engine import CompiledEngine
 from validation import simulate, strategies
 from validation.points import design_of
 
@@ -83,7 +83,7 @@ def test_a_model_with_no_formula_is_still_exact(monkeypatch):
     study = {**one, "sweep": {"sip.bandwidth": [1e9, 1e11, 1e13], "cube.latency": [0, 1e-6]}}
     truth = simulate(study)
     for limit, value in (("paths.ANY_POINT", (1, 1)), ("corners.MOST_PATHS", 0)):
-        monkeypatch.setattr(f"costmodel.model.compiler.{limit}", value)
+        monkeypatch.setattr(f"costmodel.timing.compiler.{limit}", value)
         assert compiled(one).formula is None
         table = costmodel.sweep(study)
         np.testing.assert_allclose(table.time_s, truth.time_s, rtol=1e-12)

@@ -11,11 +11,11 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 from costmodel.inputs.expressions import call, evaluate, name, number, parse
 from costmodel.machines.numbers import A_FACTOR
-from costmodel.model.kernels import excerpt
-from costmodel.model.kernels.fusing import fused
-from costmodel.model.kernels.points import Points
-from costmodel.model.kernels.tape import Tape
-from costmodel.model.kernels.threads import spread, using_threads
+from costmodel.timing.tape import excerpt
+from costmodel.timing.tape.fusing import fused
+from costmodel.timing.tape.points import Points
+from costmodel.timing.tape.tape import Tape
+from costmodel.timing.threads import spread, using_threads
 from schedules.errors import InputError
 
 NAMES = ("a", "b", "c")

@@ -7,7 +7,7 @@ import pytest
 
 import costmodel
 from costmodel import InputError
-from costmodel.model import compiling
+from costmodel import model as compiling
 
 LRAB = {"collective": "all_reduce", "algorithm": "lrab", "over": ["cube", "sip"]}
 

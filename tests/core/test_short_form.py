@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import costmodel
-from costmodel.model.compiler import shortening
-from costmodel.model.compiler.shortening import ShortForm
-from costmodel.model.engine import CompiledEngine
+from costmodel.timing.compiler import shortening
+from costmodel.timing.compiler.shortening import ShortForm
+from costmodel.timing.engine import CompiledEngine
 from schedules.algorithms import direct
 from validation import simulate, strategies
 from validation.points import design_of

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import costmodel
-from costmodel.model.composing import composer
-from costmodel.model.engine import CompiledEngine
+from costmodel.timing.composing import composer
+from costmodel.timing.engine import CompiledEngine
 from schedules.errors import InputError
 from validation import simulate
 

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from costmodel import InputError
-from costmodel.programs.structures import Structures
 from costmodel.studies import load_study
+from costmodel.workloads.structures import Structures
 
 START = """machine: nvlink8
 sweep: {m: [8, 16]}

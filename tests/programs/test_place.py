@@ -2,8 +2,8 @@ import pytest
 
 from costmodel import InputError
 from costmodel.outputs.shards import draw
-from costmodel.programs.survey import survey
 from costmodel.studies import load_study
+from costmodel.workloads.tensors.survey import survey
 
 
 def test_one_tensor_from_flags(cli, tmp_path):

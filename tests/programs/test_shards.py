@@ -20,8 +20,8 @@ from costmodel.placement import (
     resolve_dp_policy,
 )
 from costmodel.placement.splitting import POLICIES, TILED, Split, split_tensor
-from costmodel.programs.structures import Structures
 from costmodel.studies import load_study
+from costmodel.workloads.structures import Structures
 from schedules.steps.schedule import Kind
 
 LEVELS = {"pe": 3, "cube": 2}

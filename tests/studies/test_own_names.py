@@ -9,9 +9,9 @@ import pytest
 import costmodel
 from costmodel import InputError
 from costmodel.inputs.shipped import shipped
-from costmodel.model.engine import CompiledEngine
 from costmodel.studies import load_study
 from costmodel.studies.settings import Settings
+from costmodel.timing.engine import CompiledEngine
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(the study's own variable|changes no result)")
 

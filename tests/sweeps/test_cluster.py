@@ -10,11 +10,11 @@ import pytest
 
 import costmodel
 from costmodel import InputError
-from costmodel.model.engine import CompiledEngine
 from costmodel.outputs.stream_sweep import stream_sweep
 from costmodel.studies import load_study
 from costmodel.sweeps import cluster
 from costmodel.sweeps.sweep import reduce_sweep
+from costmodel.timing.engine import CompiledEngine
 from tests.sweeps.test_every_column import STUDY as EVERY_COLUMN
 
 distributed = pytest.importorskip("distributed")

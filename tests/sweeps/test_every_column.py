@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import costmodel
-from costmodel.model.engine import CompiledEngine
 from costmodel.studies import load_study
+from costmodel.timing.engine import CompiledEngine
 
 pytestmark = pytest.mark.filterwarnings("ignore:no row")
 

@@ -10,11 +10,11 @@ import pytest
 
 import costmodel
 from costmodel import InputError
-from costmodel.model.engine import CompiledEngine
 from costmodel.outputs.stream_sweep import stream_sweep
 from costmodel.outputs.tables import write_table
 from costmodel.studies import load_study
 from costmodel.sweeps.fingerprint import fingerprint
+from costmodel.timing.engine import CompiledEngine
 
 
 def contents(folder):

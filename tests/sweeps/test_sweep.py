@@ -10,9 +10,9 @@ import costmodel
 import schedules
 import schedules.algorithms
 from costmodel import Communicator, InputError
-from costmodel.model.engine import CompiledEngine
-from costmodel.programs import structures
 from costmodel.sweeps import sweeper
+from costmodel.timing.engine import CompiledEngine
+from costmodel.workloads import structures
 from validation import simulate
 from validation.points import design_of
 
@@ -190,7 +190,7 @@ MIXED = {
 
 @pytest.fixture(scope="module")
 def engine_and_table():
-    from costmodel.model.engine import CompiledEngine
+    from costmodel.timing.engine import CompiledEngine
 
     return CompiledEngine(), costmodel.sweep(MIXED)
 

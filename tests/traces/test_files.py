@@ -110,7 +110,7 @@ def test_limits(study, limit):
 
 
 def test_recorded_times_do_not_count_towards_the_limit_on_operations(study):
-    with patch("costmodel.programs.traces.design.MAX_TRACE_OPERATIONS", 1):
+    with patch("costmodel.workloads.chakra.design.MAX_TRACE_OPERATIONS", 1):
         assert costmodel.sweep(study(GRAPH, GRAPH)).feasible[0]
 
 

@@ -7,9 +7,9 @@ import pytest
 import costmodel
 from benchmarks.traces import node
 from costmodel.inputs.chakra.schema import NodeType
-from costmodel.model.engine import CompiledEngine
 from costmodel.studies import load_study
 from costmodel.sweeps.fingerprint import fingerprint
+from costmodel.timing.engine import CompiledEngine
 from tests.traces.nodes import collective, compute, receive, send
 from validation.engine import EventEngine
 

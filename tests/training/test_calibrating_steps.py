@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import costmodel
-from costmodel.training.steps import holds_steps, read_steps
+from costmodel.calibration.steps.reading import holds_steps, read_steps
 from schedules.errors import InputError
 from tests.training.jobs import row
 

@@ -8,9 +8,9 @@ import pytest
 
 import costmodel
 from costmodel.outputs.figures import save_figure
-from costmodel.programs.training.layout import JobLayout
+from costmodel.planning.layouts import every_layout
 from costmodel.studies.architecture_reader import read_model
-from costmodel.training.layouts import every_layout
+from costmodel.workloads.transformer.layout import JobLayout
 from schedules.errors import InputError
 from tests.training.jobs import EXPERTS, MODEL, row
 

@@ -7,14 +7,14 @@ import pytest
 
 import costmodel
 from costmodel.inputs.expressions import Scope, parse
-from costmodel.jobs.design import start_design
-from costmodel.model.engine import CompiledEngine
-from costmodel.programs.training.design import ready_to_train
-from costmodel.programs.training.layout import JobLayout
-from costmodel.programs.training.step import TrainingStep
+from costmodel.planning.prices import ExchangePrices
+from costmodel.planning.timeline import timeline
+from costmodel.programs.design import start_design
 from costmodel.studies.architecture_reader import read_model
-from costmodel.training.prices import ExchangePrices
-from costmodel.training.timeline import timeline
+from costmodel.timing.engine import CompiledEngine
+from costmodel.workloads.transformer.design import ready_to_train
+from costmodel.workloads.transformer.layout import JobLayout
+from costmodel.workloads.transformer.step import TrainingStep
 from schedules.errors import InputError
 from tests.training.jobs import EXPERTS, GPU, MACHINE, MODEL, NODE, job, row
 from validation import simulate, trace

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from costmodel.inputs.expressions import name, number
-from costmodel.jobs.job import Job, Quantity
 from costmodel.machines import load_machine
+from costmodel.programs.job import Job, Quantity
 from schedules.steps.schedule import LAUNCH, Amount, Kind
 from schedules.steps.table import StepTable
 

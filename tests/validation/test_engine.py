@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from costmodel.inputs.expressions import name, number
-from costmodel.jobs.job import Detail, Transport
+from costmodel.programs.job import Detail, Transport
 from schedules.errors import InputError, TooLarge
 from schedules.steps.schedule import LAUNCH, Kind
 from validation.engine import Deadlock, EventEngine, layout

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import costmodel
 from costmodel.inputs.expressions import number
 from costmodel.machines import load_machine
-from costmodel.model.engine import CompiledEngine
+from costmodel.timing.engine import CompiledEngine
 from schedules.steps.schedule import Kind
 from validation import simulate
 from validation.engine.figures import Figures

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from costmodel.inputs.expressions import Labels
-from costmodel.jobs.job import Detail, Job, Priced
+from costmodel.programs.job import Detail, Job, Priced
 from validation.engine.figures import Figures
 from validation.engine.layout import Layout
 from validation.engine.simulation import Simulation

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from costmodel.jobs.job import Job
 from costmodel.machines.machine import Memory
+from costmodel.programs.job import Job
 from schedules.errors import InputError, TooLarge
 from schedules.steps.schedule import HOST, Kind
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from costmodel.planning.timeline import priced_step, timeline
 from costmodel.studies import Study
-from costmodel.training.timeline import priced_step, timeline
 from validation.engine import Simulated
 from validation.traces.records import Slice, Trace, Track
 

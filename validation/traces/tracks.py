@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from costmodel.jobs.job import Job
+from costmodel.programs.job import Job
 from costmodel.studies import Study, StudySource, load_study
 from costmodel.studies.training import TRAINING
 from costmodel.sweeps.sweeper import Sweeper

@@ -31,11 +31,11 @@ def run(
 ) -> None:
     """Fit a machine to nccl-tests, rccl-tests or OSU output or to training steps, and give its error."""
     from costmodel.calibration import Calibration, calibrate
+    from costmodel.calibration.steps.calibrating import StepCalibration, calibrate_steps
+    from costmodel.calibration.steps.reading import holds_steps
     from costmodel.cli.reading_report import reading_report
     from costmodel.measurements import read_measurements
     from costmodel.outputs.figures import check_figure_path, save_figure
-    from costmodel.training.calibrating import StepCalibration, calibrate_steps
-    from costmodel.training.steps import holds_steps
 
     if output:
         check_output(output, (".yaml", ".yml"), "a machine")

@@ -35,8 +35,8 @@ def run(
     """Print and draw tensors' shards and each memory's use. Exits with 1 if they do not fit."""
     from costmodel.inputs.units import read_shape
     from costmodel.outputs.shards_text import describe
-    from costmodel.programs.survey import survey
     from costmodel.studies import load_study
+    from costmodel.workloads.tensors.survey import survey
 
     flags = {"shape": shape, "placement": placement or None, "tile": tile, "dtype": dtype, "memory": memory}
     given = [flag for flag, value in (flags | {"machine": machine}).items() if value is not None]

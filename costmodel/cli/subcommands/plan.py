@@ -35,8 +35,8 @@ def run(
 ) -> None:
     """Rank every layout of a training job, and say what limits the best. Exits with 1 if none fits."""
     from costmodel.outputs.tables import check_table_path, print_table, write_table
+    from costmodel.planning.planning import plan
     from costmodel.studies import load_study
-    from costmodel.training.planning import plan
 
     if output:
         check_table_path(output)

@@ -17,9 +17,9 @@ from costmodel.cli.options import SET, STUDY, read_overrides
 from costmodel.cli.progress import progress_bar
 from costmodel.inputs.limits import MAX_AXIS_VALUES, MAX_TABLE_ROWS
 from costmodel.inputs.shipped import find_file
-from costmodel.jobs.activity import doing
 from costmodel.outputs.escape import terminal_text
 from costmodel.outputs.tables import check_table_path, is_folder, print_table, write_table
+from costmodel.programs.activity import doing
 from schedules.errors import InputError
 
 if TYPE_CHECKING:

@@ -81,9 +81,9 @@ def run(
 
 def _sites(source: str, over: str | None, ranks: int | None, algorithm: Algorithm) -> Iterator[Site]:
     """The groups, but of those whose links are alike only the first."""
-    from costmodel.jobs.ranks import read_groups
-    from costmodel.jobs.sites import speeds_of
     from costmodel.machines import load_machine
+    from costmodel.programs.ranks import read_groups
+    from costmodel.programs.sites import speeds_of
     from schedules.site import Site
 
     machine = load_machine(source)
@@ -99,7 +99,7 @@ def _sites(source: str, over: str | None, ranks: int | None, algorithm: Algorith
 
 
 def _check_switches(site: Site, schedule: Schedule) -> None:
-    from costmodel.jobs.sites import MachineSpeeds
+    from costmodel.programs.sites import MachineSpeeds
 
     assert isinstance(site.speeds, MachineSpeeds)
     for team in set(schedule.peer[schedule.peer < 0].tolist()):

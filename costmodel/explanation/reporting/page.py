@@ -20,11 +20,11 @@ from costmodel.explanation.reporting.parts import Picture, picture_of, table_of
 from costmodel.explanation.reporting.source import machine_texts, study_text
 from costmodel.explanation.reporting.uncertain import uncertainty_section
 from costmodel.explanation.text import Section
-from costmodel.jobs.caveats import warn_of
+from costmodel.planning.pictures import plot_step
+from costmodel.programs.caveats import warn_of
 from costmodel.studies import Study, StudySource, load_study
 from costmodel.studies.training import TRAINING
 from costmodel.sweeps.sweeper import Sweeper
-from costmodel.training.pictures import plot_step
 from schedules.errors import InputError, TooLarge
 
 

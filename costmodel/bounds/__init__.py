@@ -1,6 +1,0 @@
-"""A time that no algorithm can beat, as a formula in a design's settings."""
-
-from costmodel.bounds.collective import Bound
-from costmodel.bounds.formula import BoundFormula
-
-__all__ = ["Bound", "BoundFormula"]

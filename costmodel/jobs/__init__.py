@@ -1,1 +1,0 @@
-"""What one structure of a study asks an engine to price, and the choice among its candidates."""

@@ -1,0 +1,220 @@
+"""The ways to run a collective that a study's `algorithm` and `protocol` settings stand for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from costmodel.inputs.expressions import Expr, name, number
+from costmodel.inputs.fields import read_choice, read_whole
+from costmodel.machines.library import ESTIMATE, WIRES, Library
+from costmodel.programs.collective import Call
+from costmodel.programs.job import Transport
+from costmodel.programs.library.estimates import Estimates
+from costmodel.programs.library.figures import figures_of
+from costmodel.programs.library.spread import Spread
+from costmodel.programs.library.ways import Way, ways_of
+from costmodel.programs.sites import on_sites, speeds_of
+from costmodel.programs.transports import carries, combined, held_to_the_links, own_figures
+from costmodel.studies.work import AUTO
+from schedules.algorithm import Algorithm
+from schedules.algorithms import built_in
+from schedules.errors import NotApplicable
+
+DEPTHS = (1, 4, 16)  # The chunks that `auto` tries.
+RING_DEPTHS = (1, 2)  # A ring's links are always busy, and a second chunk already hides its latency.
+DEEPER_MESSAGES = 2_000  # It tries more than one chunk only within this many messages.
+_RINGS = ("ring", "bidirectional_ring", "multi_ring")
+_ON_ONE_RAIL = {"multi_ring": "ring", "multi_tree": "double_binary_tree"}
+_ON_RAILS = (*_ON_ONE_RAIL, "nvls_tree", "sharp", "nvls_sharp")
+
+
+class Candidate(NamedTuple):
+    """One way to run a collective. `call` has its chunks, and `estimate` and `depth` become its job's."""
+
+    algorithm: Algorithm
+    call: Call
+    transport: Transport | None = None
+    borrows: bool = False  # Whether the protocol was meant for another algorithm or collective.
+    estimate: Expr | None = None
+    depth: int = 1
+
+
+class Candidates(NamedTuple):
+    """`skipped` names the algorithms left out for their size, and `reason` says why none is `found`."""
+
+    found: list[Candidate]
+    skipped: list[str]
+    reason: str
+
+
+def candidates(
+    work: Call,
+    named: Algorithm | None,
+    settings: Mapping[str, Any],
+    definitions: Mapping[str, Expr],
+    own: Mapping[str, Expr],
+) -> Candidates:
+    """What to try for a lone collective, or an operation of a program. With no `named` algorithm, `auto`.
+
+    `own` has what `n_ranks`, `n_nodes`, `itemsize`, `size` and `n_elem` mean for an operation of a program.
+    For a lone collective it is empty, as `definitions` has them.
+    """
+    machine = work.machine
+    known = (AUTO, *(WIRES if machine.library else ()), *machine.protocols)
+    protocol = (
+        AUTO if settings.get("protocol") is None else read_choice(settings["protocol"], "protocol", known)
+    )
+    has_chunks = settings.get("chunks") is not None or work.requests[0].chunks > 1
+    most = read_whole(settings.get("max_messages", 2**62), "max_messages", 0)
+    if named and named.sees_links:
+        work = on_sites(work, named, speeds_of(machine, settings, definitions))
+
+    found, skipped, reason = [], [], f"no algorithm applies to this {work.requests[0].collective}"
+    for algorithm in [named, *named.rivals] if named else [None]:
+        try:
+            if algorithm:
+                work.check(algorithm)
+        except NotApplicable as error:
+            reason = str(error) if algorithm is named else reason
+            continue
+        asked = _Asked(work, algorithm, None if protocol == AUTO else protocol, has_chunks, definitions, own)
+        for candidate in asked.of_library(machine.library) if machine.library else asked.of_built_ins():
+            if named or candidate.call.messages(candidate.algorithm) <= most:
+                found.append(candidate)
+            else:
+                skipped.append(candidate.algorithm.name)
+                reason = f"every algorithm sends more than max_messages, {most:,}"
+    tried = {candidate.algorithm.name for candidate in found} if not machine.library else set()
+    return Candidates(found, [a for a in dict.fromkeys(skipped) if a not in tried], "" if found else reason)
+
+
+@dataclass(frozen=True)
+class _Asked:
+    work: Call
+    named: Algorithm | None
+    protocol: str | None
+    has_chunks: bool
+    definitions: Mapping[str, Expr]
+    own: Mapping[str, Expr]
+
+    @property
+    def collective(self) -> str:
+        return self.work.requests[0].collective
+
+    def of_built_ins(self) -> Iterator[Candidate]:
+        """Each algorithm at a few depths, on each of the machine's protocols that carries it."""
+        work, machine = self.work, self.work.machine
+        for algorithm in [self.named] if self.named else self._applicable():
+            borrows = not self._is_carried(algorithm)
+            fitted_for = algorithm if machine.has_first_fit and not borrows else None
+            transports = [
+                held_to_the_links(work, protocol, self._figures(protocol), fitted_for) if protocol else None
+                for protocol in self._protocols(algorithm)
+            ]
+            for depth in self._depths(algorithm):
+                call = _in_chunks(work, depth)
+                yield from (Candidate(algorithm, call, own, borrows, depth=depth) for own in transports)
+
+    def of_library(self, library: Library) -> Iterator[Candidate]:
+        """The library's own kernels. Any other algorithm borrows the protocols of its first."""
+        size = number(0) if self.collective == "barrier" else self.own.get("size", name("size"))
+        spread = Spread.of(self.work, size)
+        ways = [way for way in ways_of(library, spread) if self._is_asked(way)]
+        meant = [way for way in ways if self._names(way) and self.work.can_run(way.algorithm)]
+        meant = [way for way in meant if way.is_usual] or meant
+        # The bytes of a reshard are not known here, so its protocol is the faster one.
+        estimates = (
+            Estimates(spread, library.constants) if library.choice == ESTIMATE and size != number(0) else None
+        )
+        for way in meant:
+            call = self.work if self.has_chunks else _in_chunks(self.work, way.chunks)
+            estimate = estimates.of(way.kernel, way.wire) if estimates else None
+            yield Candidate(way.algorithm, call, self._transport(way, spread, library), False, estimate)
+        if self.named and not meant:
+            for way in ways:
+                if way.kernel == ways[0].kernel and (way.is_usual or self.protocol):
+                    yield Candidate(self.named, self.work, self._transport(way, spread, library), True)
+
+    def _names(self, way: Way) -> bool:
+        """A plain ring or tree means the library's own, on every rail."""
+        if self.named is None or self.named is way.algorithm:
+            return True
+        if way.kernel == "nvls":  # The group has one node.
+            return self.named.name in ("nvls_tree", "nvls_sharp")
+        if way.algorithm.name == "ring":  # The group has one rail.
+            return self.named.name == "multi_ring"
+        return self.named.name == _ON_ONE_RAIL.get(way.algorithm.name)
+
+    def _is_asked(self, way: Way) -> bool:
+        """A protocol of the machine's own stands for the one that it adjusts, on its algorithms if any is."""
+        if self.protocol is None or self.protocol in WIRES:
+            return self.protocol in (None, way.wire)
+        protocol = self.work.machine.protocols[self.protocol]
+        is_other = self.named is not None or not carries(protocol, None, self.collective)
+        return protocol.adjusts in (None, way.wire) and (is_other or self.protocol in self._adjusting(way))
+
+    def _adjusting(self, way: Way) -> list[str]:
+        names = {way.algorithm.name, _ON_ONE_RAIL.get(way.algorithm.name, "")}
+        return [
+            protocol.name
+            for protocol in self.work.machine.protocols.values()
+            if protocol.adjusts in (None, way.wire)
+            and any(carries(protocol, a, self.collective) for a in names)
+        ]
+
+    def _transport(self, way: Way, spread: Spread, library: Library) -> Transport:
+        figures = figures_of(spread, way.kernel, way.wire, library.constants)
+        for protocol in self._adjusting(way):
+            figures = combined(figures, self._figures(protocol))
+        return held_to_the_links(self.work, way.wire, figures)
+
+    def _figures(self, protocol: str) -> dict[str, Expr]:
+        return own_figures(self.work.machine, protocol, self.definitions, self.own)
+
+    def _applicable(self) -> list[Algorithm]:
+        """The built-ins that take the call and, if any does, the machine's protocols."""
+        work = self.work
+        found = [a for a in built_in().values() if not (a.repeats and all(map(a.repeats, work.requests)))]
+        if work.machine.has_first_fit:  # Its figures were fitted to the algorithms of the time.
+            found = [a for a in found if a.name not in _ON_RAILS]
+        found = [algorithm for algorithm in found if work.can_run(algorithm)]
+        return [algorithm for algorithm in found if self._is_carried(algorithm)] or found
+
+    def _depths(self, algorithm: Algorithm) -> list[int]:
+        work = self.work
+        if self.named or self.has_chunks or not algorithm.pipelined or work.machine.has_first_fit:
+            return [1]
+        if self.collective in ("barrier", "send_recv") or work.requests[0].group.size == 1:
+            return [1]
+        is_ring = algorithm.name in _RINGS or (
+            algorithm.name == "hierarchical" and len(work.requests[0].group.axes) < 2
+        )
+        depths = RING_DEPTHS if is_ring and self.collective not in ("broadcast", "reduce") else DEPTHS
+        messages = work.messages(algorithm)
+        return [c for c in depths if c == 1 or c * messages <= DEEPER_MESSAGES]
+
+    def _protocols(self, algorithm: Algorithm) -> list[str | None]:
+        """An algorithm that no protocol lists is tried on all that carry the collective."""
+        if self.protocol:
+            return [self.protocol]
+        return [*(self._carriers(algorithm.name) or self._carriers(None) or self.work.machine.protocols)] or [
+            None
+        ]
+
+    def _is_carried(self, algorithm: Algorithm) -> bool:
+        """Whether the protocols that it is priced on are meant for it, rather than borrowed."""
+        return set(self._protocols(algorithm)) <= {*self._carriers(algorithm.name), None}
+
+    def _carriers(self, algorithm: str | None) -> list[str]:
+        protocols = self.work.machine.protocols.values()
+        return [protocol.name for protocol in protocols if carries(protocol, algorithm, self.collective)]
+
+
+def _in_chunks(work: Call, chunks: int) -> Call:
+    if chunks == 1:
+        return work
+    return replace(
+        work, groups={replace(request, chunks=chunks): rows for request, rows in work.groups.items()}
+    )

@@ -1,0 +1,135 @@
+"""The bound of one collective.
+
+A collective launches, loads its input from `home`, and at the end stores its result. Between those it takes
+at least as long as any cut, the latency between its farthest ranks, and its additions.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from functools import cached_property, reduce
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+
+from costmodel.inputs.expressions import Expr, Scope, balanced, evaluate_number, name, number
+from costmodel.inputs.units import format_bandwidth, format_size, format_time
+from costmodel.programs.collective import Call
+from costmodel.timing.bounds.cuts import Cut
+from costmodel.timing.bounds.figures import BestFigures
+from costmodel.timing.bounds.limits import FASTEST, limits_of
+from schedules.arrays import Floats
+from schedules.collectives import COLLECTIVES
+from schedules.steps.schedule import LAUNCH
+
+_USUAL_BANDWIDTH = 1e11  # A bandwidth that varies is searched for many powers of ten either side of this.
+
+
+class Bound(NamedTuple):
+    """Seconds, and what takes them."""
+
+    time_s: float
+    why: str
+
+
+class Limit(NamedTuple):
+    """One time that cannot be beaten. In `words`, {size} and {rate} stand for those two."""
+
+    time: Expr
+    words: str
+    size: Expr = number(0)
+    rate: Expr = number(0)
+
+    @classmethod
+    def of_bytes(cls, size: Expr, rate: Expr, action: str) -> Limit:
+        return cls(size / rate, f"{{size}} must {action} at {{rate}}", size, rate)
+
+    def at(self, scope: Scope) -> Bound:
+        time, size, rate = (evaluate_number(expr, scope) for expr in (self.time, self.size, self.rate))
+        words = self.words.replace("{size}", format_size(round(size)))
+        return Bound(time, words.replace("{rate}", format_bandwidth(rate)))
+
+
+class CollectiveBound:
+    def __init__(
+        self, work: Call, size: Expr, home: str | None, figures: BestFigures, definitions: Mapping[str, Expr]
+    ) -> None:
+        self.work, self.size, self.home, self.figures = work, size, home, figures
+        self.definitions, self._limits = definitions, limits_of(work)
+        self.launch = figures.time(LAUNCH)
+
+    @cached_property
+    def accesses(self) -> list[Expr]:
+        """The load of an input and the store of a result."""
+        home, request = self.home, max(self.work.requests, key=lambda request: request.group.size)
+        if home is None or request.traffic is not None:
+            return []
+        held = [holding for holding in COLLECTIVES[request.collective][:2] if holding != "nothing"]
+        sizes = [self.size / (request.group.size if holding == "block" else 1) for holding in held]
+        return [name(f"{home}.latency") + size / name(f"{home}.bandwidth") for size in sizes]
+
+    def limits(self, given: Collection[str], search: bool) -> Iterator[Limit]:
+        found, figures = self._limits, self.figures
+        links, rates = found.links, [figures.rate(kind) for kind in found.links.kinds]
+        yield Limit(number(0), "no message is needed")
+        for cut in found.cuts(self._directions(rates, given)) if search and rates else found.plain_cuts:
+            yield cut_limit(cut, self.size, rates)
+        for hops, ranks in found.distances:
+            waits = (int(count) * figures.latency(level) for level, count in enumerate(hops) if count)
+            time = reduce(add, waits, figures.time("step_latency"))
+            yield Limit(time, "the latency between ranks {} and {}".format(*ranks))
+        if COLLECTIVES[self.work.requests[0].collective].reduces and links.levels and not links.reduces:
+            sums = sum(rows.size - len(rows) for rows in self.work.groups.values()) / len(links.ranks)
+            yield Limit.of_bytes(sums * self.size, name("reduce_bandwidth"), "be added by the average rank")
+
+    def expr(self, given: Collection[str], search: bool) -> Expr:
+        middle = balanced("max", [limit.time for limit in self.limits(given, search)])
+        return reduce(add, self.accesses, self.launch) + middle
+
+    def at(self, scope: Scope) -> Bound:
+        time, why = max((limit.at(scope) for limit in self.limits((), True)), key=lambda bound: bound.time_s)
+        if in_memory := sum(evaluate_number(access, scope) for access in self.accesses):
+            why += f", and {self.home} takes {format_time(in_memory)} to load and store"
+        return Bound(evaluate_number(self.launch, scope) + in_memory + time, why)
+
+    def for_any_rank(self) -> Expr:
+        """From when the first rank starts until the first is done, which must have got its own result."""
+        (request, *others), links = self.work.requests, self._limits.links
+        n, collective = request.group.size, request.collective
+        shares = {"all_reduce": 1, "reduce_scatter": 1 / n} | dict.fromkeys(
+            ("all_gather", "all_to_all"), 1 - 1 / n
+        )
+        if others or n == 1 or request.traffic is not None or collective not in shares:
+            return self.launch
+        widest = Cut(shares[collective], self._limits.widest_rank, "enter a rank")
+        receiving = cut_limit(widest, self.size, [self.figures.rate(kind) for kind in links.kinds])
+        return reduce(add, self.accesses, self.launch) + receiving.time
+
+    def _directions(self, rates: list[Expr], given: Collection[str]) -> Floats:
+        """A row for each kind of link whose bandwidth varies, and one for all the others."""
+        definitions, scope, moves = self.definitions, Scope(self.definitions), dict.fromkeys(given, True)
+
+        def varies(expr: Expr) -> bool:
+            for key in expr.names:
+                moves[key] = moves[key] if key in moves else varies(definitions[key])
+            return any(moves[key] for key in expr.names)
+
+        rows = np.zeros((len(rates) + 1, len(rates)))
+        for k, (kind, rate) in enumerate(zip(self._limits.links.kinds, rates, strict=True)):
+            if not set(rate.names) <= definitions.keys():  # Every link of a graph has a bandwidth of its own.
+                continue
+            if varies(rate):
+                rows[k, k] = _USUAL_BANDWIDTH if kind.bandwidth.names else 1
+            else:
+                rows[-1, k] = min(evaluate_number(rate, scope), FASTEST)
+        return rows[rows.any(axis=1)]
+
+
+def cut_limit(cut: Cut, size: Expr, rates: list[Expr]) -> Limit:
+    """`rates` has that of each kind of link."""
+    if not cut.widths.any():
+        return Limit(number(math.inf), f"failed links leave nothing a way to {cut.where.rstrip(',')}")
+    parts = [float(width) * rate for width, rate in zip(cut.widths, rates, strict=True) if width]
+    return Limit.of_bytes(cut.need * size, balanced("+", parts), cut.where)

@@ -1,0 +1,74 @@
+"""What a collective must bring into, and take out of, each part of a machine. Amounts are in sizes."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from costmodel.programs.collective import Call
+from schedules.arrays import Floats, Ints
+from schedules.collectives import COLLECTIVES, Request
+
+
+class Needs(NamedTuple):
+    """A value for each part. `on_average` holds only for the sum over all parts, and if no switch reduces."""
+
+    entering: Floats
+    leaving: Floats
+    on_average: Floats
+
+
+def needs_of(call: Call, part_of: Ints, n_parts: int) -> Needs:
+    """`part_of` has the part of each of the machine's ranks."""
+    total = np.zeros((3, n_parts))
+    for request, groups in call.groups.items():
+        add = _add_pairs if request.traffic is not None or request.collective == "send_recv" else _add_groups
+        add(total, request, part_of[groups])
+    return Needs(*total)
+
+
+def anchor_of(request: Request) -> int:
+    """The root, or else any one rank of the group."""
+    return int(request.root) if COLLECTIVES[request.collective].rooted else 0
+
+
+def pairs_of(request: Request) -> tuple[Ints, Ints, Floats]:
+    """Ranks of the group between which something must pass, and (for `traffic` or `send_recv`) how much."""
+    ranks = np.arange(request.group.size)
+    if request.traffic is not None:
+        traffic = np.array(request.traffic)
+        src, dst = np.nonzero(traffic)
+        return src, dst, traffic[src, dst]
+    is_shift = request.collective == "send_recv"
+    return ranks, np.roll(ranks, -1) if is_shift else ranks * 0 + anchor_of(request), np.ones(len(ranks))
+
+
+def _add_pairs(total: Floats, request: Request, homes: Ints) -> None:
+    src, dst, share = pairs_of(request)
+    crossing = share * (homes[:, src] != homes[:, dst])
+    for row, end in enumerate((dst, src)):
+        total[row] += np.bincount(homes[:, end].ravel(), crossing.ravel(), total.shape[1])
+
+
+def _add_groups(total: Floats, request: Request, homes: Ints) -> None:
+    n_parts, (n_groups, n) = total.shape[1], homes.shape
+    cells, inside = np.unique(np.arange(n_groups)[:, None] * n_parts + homes, return_counts=True)
+    group, part = np.divmod(cells, n_parts)
+    own, others = inside / n, (n - inside) / n
+    is_root = homes[group, anchor_of(request)] == part
+    entering, leaving = {
+        "all_reduce": (1, 1),
+        "reduce_scatter": (own, others),
+        "all_gather": (others, own),
+        "all_to_all": (inside * others, inside * others),
+        "broadcast": (~is_root, is_root),
+        "reduce": (is_root, ~is_root),
+        "gather": (is_root * others, ~is_root * own),
+        "scatter": (~is_root * own, is_root * others),
+        "barrier": (0, 0),
+    }[request.collective]
+    # An element takes p - 1 crossings to be summed over p parts, and p - 1 to come back.
+    mean = (2 - 2 / np.bincount(group)[group]) * (request.collective == "all_reduce")
+    for row, need in enumerate((entering, leaving, mean)):
+        total[row] += np.bincount(part, (inside < n) * np.asarray(need, float), n_parts)

@@ -1,0 +1,294 @@
+"""Sorting steps into cost classes. A class costs the largest of a few sums of multiples of features."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from costmodel.machines import Machine, Memory
+from costmodel.timing.compiler.features import Amounts, Feature, Term, Vectors
+from costmodel.timing.compiler.flows import Flows, Resources
+from costmodel.timing.compiler.messages import match_messages
+from costmodel.timing.compiler.numbering import number_keys, number_rows
+from costmodel.timing.compiler.sharing import count_loads
+from schedules.arrays import Floats, Ints, count_up
+from schedules.network.folding import Fold
+from schedules.steps.schedule import HOST, LAUNCH, Kind, Schedule
+
+# The stages of a message, of which another step has only the last two. Each is a class, or -1 for no time.
+_STAGES = SENDING, DRAIN, FLIGHT, SHARED_WRITE, WRITTEN, SHARED_ACCESS, IN_LANE = range(7)
+
+
+class Traits(NamedTuple):
+    """What a job has beyond a plain machine."""
+
+    ramps: tuple[str, ...]  # The levels with one.
+    overhead: bool
+    protocols: bool
+    shares_reduction: bool
+
+
+class Classes(NamedTuple):
+    """Class `c` costs the largest of the rows `starts[c]` to `starts[c + 1]` of `vectors`."""
+
+    starts: Ints
+    vectors: Floats
+
+    def of(self, cost: int) -> Floats:
+        return self.vectors[self.starts[cost] : self.starts[cost + 1]]
+
+
+class Costs:
+    """The classes of a schedule's steps.
+
+    A message's classes are the row `of_message[message]` of `stages`, and another step's the row
+    `of_step[step]`; for a send or a receive, `of_step` is the message. `stage_flows` is `stages` with the
+    flows in place of their classes.
+    """
+
+    def __init__(
+        self, schedule: Schedule, fold: Fold, machine: Machine, buffer_kind: str | None, traits: Traits
+    ) -> None:
+        self.schedule, self.fold, self.machine, self._traits = schedule, fold, machine, traits
+        self.messages = messages = match_messages(schedule, machine.slots, fold)
+        self.buffer = machine.memories[buffer_kind] if buffer_kind else None
+        self.amounts = Amounts.of(schedule.amounts)
+        self.resources = Resources(machine, messages, fold)
+        self._vectors = Vectors(self.amounts.units, (*machine.network.names, "step"))
+        self.feature = self._vectors.feature
+        self._lengths: list[Ints] = []
+        self._flows: list[Flows] = []
+        self._flow_cells: list[tuple[Ints, int, Ints]] = []  # Rows of `stages`, a column, and their flows.
+
+        self.contended = self.resources.shares_links
+        self._reduces_apart = not (traits.shares_reduction and _reduces_in_several_lanes(schedule))
+        accesses = self._shared_accesses(schedule)
+        self.contended |= bool(self.buffer and self.buffer.shared and len(messages.channel))
+        self.of_step = messages.of_step.copy()
+        stages = [self._message_stages()]
+        stages.append(self._step_stages(schedule, len(stages[0])))
+        self.stages = np.concatenate(stages + self._access_stages(schedule, accesses, stages))
+        self.flows = Flows.joined(self._flows)
+        self._price_flows()
+        starts = np.concatenate(([0], np.cumsum(np.concatenate(self._lengths))))
+        self.classes = Classes(starts, self._vectors.matrix())
+        self.features: list[Feature] = list(self._vectors.features)
+
+    def stage_flows(self) -> Ints:
+        """For a contended schedule. Flow `f` stands as the `f`-th class after all the others."""
+        stages = self.stages.copy()
+        for rows, column, flows in self._flow_cells:
+            stages[rows, column] = self._n_classes + flows
+        return stages
+
+    def _shared_accesses(self, schedule: Schedule) -> list[tuple[Ints, Ints]]:
+        """The loads and stores on shared memories, in batches, with their routes."""
+        batches: list[tuple[Ints, Ints]] = []
+        for place, name in enumerate(schedule.memories):
+            memory = self.machine.host if name == HOST else self.machine.memories[name]
+            for kind in (Kind.LOAD, Kind.STORE) if memory and memory.shared else ():
+                steps = np.flatnonzero((schedule.kind == kind) & (schedule.peer == place))
+                assert memory is not None
+                if len(steps):
+                    routes = self.resources.memory_routes(memory, schedule.rank[steps], kind == Kind.STORE)
+                    within = self.fold.within(self.machine.ranks_sharing(memory))
+                    users = len(number_rows((routes, schedule.rank[steps], schedule.lane[steps]))[1])
+                    self.contended |= name != HOST or users * within > len(np.unique(routes))
+                    batches.append((steps, routes))
+        if not self._reduces_apart:
+            steps = np.flatnonzero(schedule.kind == Kind.REDUCE)
+            adder = Memory("reduce", self.machine.levels[0].name, True)
+            batches.append((steps, self.resources.memory_routes(adder, schedule.rank[steps])))
+            self.contended = True
+        return batches
+
+    def _message_stages(self) -> Ints:
+        m = self.messages
+        self.of_message: Ints
+        first: Ints
+        if self.contended:
+            self.of_message = first = np.arange(len(m.channel), dtype=np.int32)
+        else:  # What a message costs then depends only on its channel and its amount.
+            self.of_message, first = number_keys(m.channel.astype(np.int64) << 32 | m.amount)
+        channel, amount, rows = m.channel[first], m.amount[first], np.arange(len(first))
+        route = np.where(m.leader >= 0, m.leader, np.arange(len(m.leader)))[channel]
+        stages = np.full((len(first), len(_STAGES)), -1, np.int32)
+
+        # A slot is written and then read, so the two are different rounds.
+        leading = np.zeros(len(m.leader), np.int64)
+        leading[channel] = rows
+        own = np.where(m.leader[channel] >= 0, leading[route], rows)
+        repeats, rounds = np.bincount(self.of_message, m.repeats), 3 * m.round[first]
+        self._add_flows(Flows.of(route, amount, rounds, repeats * (own == rows), False), rows, DRAIN, own)
+        if self.buffer and self.buffer.shared:
+            routes = self.resources.memory_routes(self.buffer, m.dst[channel])
+            for later, stage in enumerate((SHARED_WRITE, SHARED_ACCESS)):
+                self._add_flows(Flows.of(routes, amount, rounds + later, repeats, True), rows, stage, rows)
+
+        terms, latencies = self._route_latencies()
+        like, example = number_rows([np.zeros(len(m.leader)), *latencies])
+        kinds, examples = number_keys(like[route].astype(np.int64) << 32 | amount)
+        flights, vectors = self._new_classes(len(examples))
+        unit, count = self.amounts.unit[amount[examples]], self.amounts.count[amount[examples]]
+        for term, multiples in zip(terms, latencies, strict=True):
+            multiples = multiples[example[like[route[examples]]]]
+            if term.kind == "ramp":
+                self._vectors.add(vectors, term, multiples * np.sqrt(count), unit)
+            else:
+                self._vectors.add(vectors, term, multiples, unit, False)
+        self._vectors.add(vectors, Term("step", "latency"), 1.0, unit, False)
+        is_shared = bool(self.buffer and self.buffer.shared)
+        if not is_shared:
+            self._add_slot_access(vectors, amount[examples])
+        stages[:, FLIGHT] = flights[kinds]
+        if self._traits.overhead:
+            used, places = np.unique(self.amounts.unit[amount], return_inverse=True)
+            holds, vectors = self._new_classes(len(used))
+            self._vectors.add(vectors, Term("step", "overhead"), 1.0, used, False)
+            stages[:, SENDING] = holds[places]
+        if self.buffer:
+            reads, vectors = self._new_classes(len(self.amounts.unit))
+            used = np.flatnonzero(np.bincount(amount))
+            self._add_slot_access(vectors[used], used)
+            stages[:, IN_LANE] = reads[amount]
+            stages[:, WRITTEN] = reads[amount] if is_shared else -1
+        return stages
+
+    def _add_slot_access(self, vectors: Ints, amount: Ints) -> None:
+        """The part of a slot access that is no flow."""
+        if self.buffer:
+            self._vectors.add(vectors, Term(self.buffer.name, "latency"), 1.0)
+            if not self.buffer.shared:
+                self._add_amounts(vectors, Term(self.buffer.name, "slot bandwidth"), amount)
+
+    def _route_latencies(self) -> tuple[list[Term], list[Floats]]:
+        """Terms, and the multiple of each on each channel's route."""
+        resources, leader = self.resources, self.messages.leader
+        starts = resources.routes.starts[: len(leader) + 1]
+        owners, links = (
+            np.repeat(np.arange(len(leader)), np.diff(starts)),
+            resources.routes.values[: starts[-1]],
+        )
+        streams = np.flatnonzero(leader == np.arange(len(leader)))
+        held = np.flatnonzero(leader[owners] >= 0)
+        found: dict[Term, np.ndarray] = {}
+        for k in np.unique(resources.kinds.level).tolist():
+            name, own = self.machine.levels[k].name, resources.own_latency(k)
+            per_link = {Term(name, "latency"): (resources.kinds.level == k) & np.isnan(own)}
+            if not np.isnan(own).all():
+                per_link[Term(name, "fixed latency")] = np.nan_to_num(own)
+                per_link |= {Term(name, "protocol latency"): ~np.isnan(own)} if self._traits.protocols else {}
+            for term, multiples in per_link.items():
+                found[term] = np.bincount(owners, multiples[links], len(leader))
+                # An in-network step waits for each tier's slowest link up and then down, not for all of them.
+                slowest = np.zeros((len(leader), resources.kinds.tier.max() + 1))
+                np.maximum.at(
+                    slowest, (owners[held], resources.kinds.tier[links[held]]), multiples[links[held]]
+                )
+                found[term][streams] = 2 * slowest[streams].sum(axis=1)
+            if name in self._traits.ramps:
+                found[Term(name, "ramp")] = np.bincount(
+                    owners, resources.kinds.level[links] == k, len(leader)
+                ).clip(max=1)
+        return list(found), list(found.values())
+
+    def _step_stages(self, schedule: Schedule, first_row: int) -> Ints:
+        steps = np.flatnonzero(schedule.kind > Kind.RECEIVE)
+        kind, amount = schedule.kind[steps], schedule.amount[steps]
+        memory = np.where((kind == Kind.LOAD) | (kind == Kind.STORE), schedule.peer[steps], -1)
+        rows, first = number_keys(amount.astype(np.int64) << 32 | (memory + 1) << 8 | kind)
+        self.of_step[steps] = first_row + rows
+        kind, amount, memory = kind[first], amount[first], memory[first]
+        classes, vectors = self._new_classes(len(first))
+        waits_for = np.array([_delay_owner(u.quantity) for u in self.amounts.units])[
+            self.amounts.unit[amount]
+        ]
+        for term, chosen in {
+            **{
+                Term(o, "delay"): (kind == Kind.DELAY) & (waits_for == o)
+                for o in ("launch", "late", "compute")
+            },
+            Term("reduce", "bandwidth"): (kind == Kind.REDUCE) & self._reduces_apart,
+            Term("compute", "bandwidth"): kind == Kind.COMPUTE,
+        }.items():
+            self._add_amounts(vectors[chosen], term, amount[chosen])
+        for place, name in enumerate(schedule.memories):
+            self._vectors.add(vectors[memory == place], Term(name, "latency"), 1.0)
+            if name != HOST and not self.machine.memories[name].shared:
+                self._add_amounts(vectors[memory == place], Term(name, "bandwidth"), amount[memory == place])
+        stages = np.full((len(first), len(_STAGES)), -1, np.int32)
+        stages[:, IN_LANE] = np.where((kind == Kind.COPY) | (kind == Kind.WAIT), -1, classes)
+        return stages
+
+    def _access_stages(
+        self, schedule: Schedule, accesses: list[tuple[Ints, Ints]], before: list[Ints]
+    ) -> list[Ints]:
+        """Each access to a shared memory is a flow, and so has a row of its own."""
+        stages, row = [], sum(map(len, before))
+        for steps, routes in accesses:
+            stages.append(before[1][self.of_step[steps] - len(before[0])])
+            self.of_step[steps] = rows = row + np.arange(len(steps))
+            rounds = _access_rounds(schedule, steps, self.messages.of_step[steps])
+            flows = Flows.of(routes, schedule.amount[steps], rounds, schedule.repeats[steps], False)
+            self._add_flows(flows, rows, SHARED_ACCESS, np.arange(len(steps)))
+            row += len(steps)
+        return stages
+
+    def _add_flows(self, flows: Flows, rows: Ints, stage: int, own: Ints) -> None:
+        self._flow_cells.append((rows, stage, sum(len(part.route) for part in self._flows) + own))
+        self._flows.append(flows)
+
+    def _price_flows(self) -> None:
+        """A flow takes as long as the slowest kind of resource on its route needs for the whole round."""
+        flows, terms = self.flows, list(self.resources.terms)
+        loads, totals = count_loads(flows, self.resources, self.amounts, self.contended)
+        columns, unit = list(loads), self.amounts.unit[flows.amount]
+        if flows.is_slot.any():
+            assert self.buffer is not None
+            terms.append(Term(self.buffer.name, "slot bandwidth"))
+            columns.append(self.amounts.count[flows.amount] * flows.is_slot)
+        kinds, first = number_rows([unit, *columns])
+        distinct = np.array([column[first] for column in columns]).reshape(len(terms), len(first)).T
+        lengths = np.count_nonzero(distinct, axis=1)
+        classes = np.where(lengths > 0, self._n_classes + np.arange(len(first)), -1)
+        self._lengths.append(lengths)
+        of_class, of_term = np.nonzero(distinct)
+        vectors = self._vectors.new_rows(len(of_class))
+        for place, term in enumerate(terms):
+            chosen = of_class[of_term == place]
+            self._vectors.add(vectors[of_term == place], term, distinct[chosen, place], unit[first[chosen]])
+        for rows, column, own in self._flow_cells:
+            self.stages[rows, column] = classes[kinds[own]]
+        self.totals = totals  # For each resource and unit.
+
+    def _new_classes(self, count: int) -> tuple[Ints, Ints]:
+        """Classes of one vector each, and those vectors."""
+        first = self._n_classes
+        self._lengths.append(np.ones(count, np.int64))
+        return first + np.arange(count), self._vectors.new_rows(count)
+
+    @property
+    def _n_classes(self) -> int:
+        return sum(map(len, self._lengths))
+
+    def _add_amounts(self, vectors: Ints, term: Term, amount: Ints) -> None:
+        self._vectors.add(vectors, term, self.amounts.count[amount], self.amounts.unit[amount])
+
+
+def _delay_owner(quantity: str) -> str:
+    return "launch" if quantity == LAUNCH else "late" if quantity.partition(".")[0] == "late" else "compute"
+
+
+def _reduces_in_several_lanes(schedule: Schedule) -> bool:
+    steps = np.flatnonzero(schedule.kind == Kind.REDUCE)
+    rank = schedule.rank[steps]
+    return len(number_rows((rank, schedule.lane[steps]))[1]) > len(number_keys(rank)[1])
+
+
+def _access_rounds(schedule: Schedule, steps: Ints, after: Ints) -> Ints:
+    """Accesses that follow one another in a lane, with no message between, do not meet."""
+    run, _ = number_rows((schedule.rank[steps], schedule.lane[steps], after))
+    turn = np.empty(len(steps), np.int64)
+    turn[np.argsort(run, kind="stable")] = count_up(np.bincount(run))[1]
+    return np.where(turn == 0, 3 * after + 2, -1 - number_rows((after, turn))[0])

@@ -1,0 +1,143 @@
+"""Everything that takes bandwidth from something that may be shared: a link, a memory, the host link."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from costmodel.machines import Machine, Memory
+from costmodel.timing.compiler.features import Term
+from costmodel.timing.compiler.messages import Messages
+from costmodel.timing.compiler.numbering import number_keys, number_rows
+from schedules.arrays import Floats, Ints, Ragged
+from schedules.network.folding import Fold
+from schedules.steps.schedule import HOST
+
+
+@dataclass(frozen=True)
+class Flows:
+    """For each flow: its route, its amount, its round, and whether it is a slot access, with that limit.
+
+    It happens `repeats` times. That is 0 for another member's part in an in-network step, which is one flow.
+    """
+
+    route: Ints
+    amount: Ints
+    round: Ints
+    repeats: Floats
+    is_slot: np.ndarray
+
+    @classmethod
+    def of(cls, route: Ints, amount: Ints, round_: Ints, repeats: Floats | Ints, is_slot: bool) -> Flows:
+        route, amount, round_ = (np.asarray(column, np.int32) for column in (route, amount, round_))
+        return cls(route, amount, round_, np.asarray(repeats, float), np.broadcast_to(is_slot, len(route)))
+
+    @classmethod
+    def joined(cls, parts: list[Flows]) -> Flows:
+        return cls(
+            *(np.concatenate(column) for column in zip(*(vars(part).values() for part in parts), strict=True))
+        )
+
+
+class Resources:
+    """The classes of links and memories in use, and the routes over them. A channel's route has its number.
+
+    One byte takes `scale[r]` times `terms[term[r]]` on resource `r`. The links come first. Beside each value
+    of `routes`, `uses` has how many of the route's class cross one resource of that class.
+    """
+
+    def __init__(self, machine: Machine, messages: Messages, fold: Fold) -> None:
+        self.machine, self.fold = machine, fold
+        self.terms: list[Term] = []
+        self._memories: dict[
+            tuple[str, bool], tuple[int, int]
+        ] = {}  # The first resource and the first route.
+        firsts = np.arange(machine.n_ranks) if fold.ranks is None else fold.ranks
+        self._copies = cache(lambda sharing: np.unique(firsts // sharing))
+        crossed, shares = _channel_routes(machine, messages)
+        link, first = number_keys(crossed.values)
+        keys, uses = fold.links(links := crossed.values[first])
+        self.uses = uses[link] * shares.repeat(crossed.lengths) if messages.teams else uses[link]
+        resource, first = number_keys(keys)
+        self.links = links[first]
+        self.routes = Ragged(crossed.starts, resource := resource[link])
+        self.kinds = machine.network.classify(self.links)
+        self.shares_links = np.bincount(resource, self.uses).max(initial=0) > 1 + 1e-9
+        # How many resources of the machine each stands for.
+        self.counts = fold.order / fold.links(self.links)[1]
+        kind, examples = number_rows(self.kinds[:3])
+        priced = [link_term(machine, *(int(column[at]) for column in self.kinds[:3])) for at in examples]
+        self.term = np.array([self._place(term) for term, _ in priced], np.int32)[kind]
+        self.scale = np.array([scale for _, scale in priced])[kind] / self.kinds.width
+
+    def own_latency(self, level: int) -> Floats:
+        """For each link: the latency that its entry in this level's `links` gives, or NaN."""
+        given = np.array([link.latency for link in self.machine.levels[level].links] + [None], float)
+        return given[np.where(self.kinds.level == level, self.kinds.entry, -1)]
+
+    def memory_routes(self, memory: Memory, ranks: Ints, outward: bool = False) -> Ints:
+        """The route by which each rank reaches its copy of a shared memory. The host has one each way."""
+        sharing = self.machine.ranks_sharing(memory)
+        key = memory.name, outward and memory.name == HOST
+        copies, within = self._copies(sharing), self.fold.within(sharing)
+        if key not in self._memories:
+            n, first = len(copies), len(self.term)
+            self._memories[key] = first, len(self.routes.starts) - 1
+            self.term = np.append(
+                self.term, np.full(n, self._place(Term(memory.name, "bandwidth")), np.int32)
+            )
+            self.scale, self.uses = (
+                np.append(self.scale, np.ones(n)),
+                np.append(self.uses, np.full(n, within)),
+            )
+            self.counts = np.append(self.counts, np.full(n, self.fold.order / within))
+            self.routes = Ragged(
+                np.append(self.routes.starts, self.routes.starts[-1] + 1 + np.arange(n)),
+                np.append(self.routes.values, first + np.arange(n, dtype=np.int32)),
+            )
+        return self._memories[key][1] + np.searchsorted(copies, self.fold.first(ranks) // sharing)
+
+    def describe(self, resource: int) -> str:
+        if resource < len(self.links):
+            return self.machine.network.describe(int(self.links[resource]))
+        first, (name, outward) = max((at, key) for key, (at, _) in self._memories.items() if at <= resource)
+        return f"{name} {resource - first}" + (
+            (" (to the host)" if outward else " (from the host)") * (name == HOST)
+        )
+
+    def _place(self, term: Term) -> int:
+        if term not in self.terms:
+            self.terms.append(term)
+        return self.terms.index(term)
+
+
+def link_term(machine: Machine, level: int, entry: int, tier: int) -> tuple[Term, float]:
+    """The time of a byte on a link of width 1, as a term and its multiple."""
+    owner, bandwidth = machine.levels[level].name, machine.link_bandwidth(level, entry, tier)
+    if bandwidth.op == "number":
+        return Term(owner, "fixed bandwidth"), 1 / float(bandwidth.value)
+    is_usual = bandwidth == machine.link_bandwidth(level, -1, tier)
+    return Term(owner, "bandwidth", -1 if is_usual else entry, tier), 1.0
+
+
+def _channel_routes(machine: Machine, messages: Messages) -> tuple[Ragged, Floats]:
+    """An in-network step's first channel has all its links, and the others none.
+
+    Also the share of each that counts: a fold takes an in-network step to itself, once for each rank left
+    out.
+    """
+    routes, shares = machine.network.routes(messages.src, messages.dst), np.ones(len(messages.src))
+    if not messages.teams:
+        return routes, shares
+    leaders, known = np.array(list(messages.teams)), dict[bytes, Ints]()
+    for team in messages.teams.values():
+        if (key := team.tobytes()) not in known:
+            known[key] = machine.network.ports(team)
+    ports = [known[team.tobytes()] for team in messages.teams.values()]
+    shares[leaders] = np.bincount(messages.leader + 1)[leaders + 1] / [*map(len, messages.teams.values())]
+    lengths = routes.lengths
+    lengths[leaders] = [len(links) for links in ports]
+    at = np.repeat(routes.starts[leaders], lengths[leaders])
+    return Ragged.from_lengths(lengths, np.insert(routes.values, at, np.concatenate(ports))), shares

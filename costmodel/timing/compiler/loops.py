@@ -1,0 +1,192 @@
+"""Many passes of a ring in a few layers of nodes, exactly.
+
+In a pass each station, a lane of a rank, receives from the one before it and sends to the next. A path moves
+from station to station, which takes as many passes as a channel has messages under way, or stays for a pass
+in a lane or a channel. The longest makes all its stays in the dearest place that it meets. So for each kind
+of place, moves and stays may be taken in any order, and n of either are about log n jumps that double in
+length.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from costmodel.timing.compiler.costs import (
+    DRAIN,
+    FLIGHT,
+    IN_LANE,
+    SENDING,
+    SHARED_ACCESS,
+    WRITTEN,
+    Classes,
+)
+from costmodel.timing.compiler.messages import Unfoldable
+from costmodel.timing.compiler.nodes import NEVER, Nodes
+from costmodel.timing.compiler.numbering import number_rows
+from schedules.arrays import Floats, Ints
+from schedules.steps.schedule import Kind
+
+_FEW, _LAYER = 64, 5000  # Pairs of a kind and a class; and the steps that could be written out for one.
+
+
+class Compounds:
+    """A schedule's classes, and sums of multiples of them as further ones."""
+
+    def __init__(self, own: Classes) -> None:
+        self._own = own
+        self._added: dict[bytes, tuple[int, Floats]] = {}
+
+    def classes(self) -> Classes:
+        added = [vectors for _, vectors in self._added.values()]
+        ends = self._own.starts[-1] + np.cumsum([len(vectors) for vectors in added], dtype=np.int64)
+        return Classes(np.append(self._own.starts, ends), np.concatenate((self._own.vectors, *added)))
+
+    def sums(self, parts: Ints, multiples: Floats) -> list[Ints]:
+        """For each row of multiples of the classes `parts`, a few classes that add up to them."""
+        vectors = {k: self._own.of(parts[k]) for k in np.flatnonzero(multiples.any(axis=0)).tolist()}
+        plain, found = [k for k, own in vectors.items() if len(own) == 1], list[Ints]()
+        for columns in [plain] * bool(plain) + [[k] for k, own in vectors.items() if len(own) > 1]:
+            kinds, first = number_rows(np.ascontiguousarray(multiples[:, columns].T))
+            sums = np.tensordot(multiples[first][:, columns], np.array([vectors[k] for k in columns]), 1)
+            found.append(np.array([self._place(own) for own in sums], np.int32)[kinds])
+        return found
+
+    def _place(self, vectors: Floats) -> int:
+        new = len(self._own.starts) - 1 + len(self._added), vectors
+        return self._added.setdefault(vectors.tobytes(), new)[0] if vectors.any() else -1
+
+
+class _Jump(NamedTuple):
+    """Some moves that end at each station: where they start, what they cost, and the kinds that they meet."""
+
+    origin: Ints
+    cost: Floats
+    meets: np.ndarray
+
+    def then(self, other: _Jump) -> _Jump:
+        at = other.origin
+        return _Jump(self.origin[at], self.cost[at] + other.cost, self.meets[at] | other.meets)
+
+
+class _Ring(NamedTuple):
+    """The stations of a loop. Costs are rows of multiples of the classes `parts`."""
+
+    lanes: tuple[Ints, Ints]  # The rank and the lane of each.
+    channels: Ints  # The one that each sends on.
+    pending: Ints  # The messages under way on it, the oldest first.
+    before: Ints  # The station that each receives from.
+    parts: Ints
+    in_lane: Floats
+    in_channel: Floats
+    in_flight: Floats
+
+
+def skip_passes(nodes: Nodes, compounds: Compounds, rows: Ints, times: int) -> None:
+    """Bring the nodes, which stand before a pass in `rows`, to where they would be `times` passes later."""
+    ring = _ring(nodes, rows)
+    (n, lag), before = ring.pending.shape, ring.before
+    if times % lag:
+        raise Unfoldable
+
+    def plus(some: Ints, cost: Floats) -> Ints:
+        for classes in compounds.sums(ring.parts, np.atleast_2d(cost)):
+            some = nodes.plus(some.T, classes).T
+        return some
+
+    kinds, first = number_rows(np.concatenate((ring.in_lane, ring.in_channel)).T.copy())
+    stays = np.concatenate((ring.in_lane, ring.in_channel))[first]
+    # Each kind of stay takes a layer for each jump and class, which a short loop does not repay.
+    if len(stays) * len(ring.parts) > _FEW and len(stays) * len(ring.parts) * _LAYER > times * len(rows):
+        raise Unfoldable
+    is_lane, is_channel = (own[:, None] == np.arange(len(first)) for own in (kinds[:n], kinds[n:]))
+    arrival = (ring.in_channel + ring.in_flight)[before]
+    move = _Jump(before, arrival + ring.in_lane, is_lane | is_channel)
+    jumps, whole = _doubling(move, times // lag - 1)
+
+    # When each message under way starts to drain.
+    lanes, starts = nodes.of_lane[ring.lanes], nodes.at_message[ring.pending]
+    for j in range(lag):
+        free = plus(starts[:, j - 1], ring.in_channel) if j else nodes.of_channel[ring.channels, 0]
+        starts[:, j] = nodes.later(starts[:, j], free)
+    moved = plus(starts[before], move.cost)
+    ends, ready = plus(starts[whole.origin], whole.cost), plus(lanes, times * ring.in_lane)
+
+    for kind, stay in enumerate(stays):
+        if not stay.any() and not is_channel[:, kind].any():
+            continue
+        # `free` may stay at this kind's cost anywhere, and `valid` has met a place of the kind.
+        free, valid = np.hstack((starts, moved)), np.full((n, 2 * lag), NEVER, np.int32)
+        valid[is_channel[:, kind], :lag] = starts[is_channel[:, kind]]
+        valid[:, lag - 1] = nodes.later(valid[:, lag - 1], np.where(is_lane[:, kind], lanes, NEVER))
+        for j in range(1, 2 * lag):
+            if j >= lag:
+                entering = np.where(move.meets[:, kind], free[before, j - lag], valid[before, j - lag])
+                free[:, j], valid[:, j] = plus(free[before, j - lag], move.cost), plus(entering, move.cost)
+            for own in (free, valid):
+                own[:, j] = nodes.later(own[:, j], plus(own[:, j - 1], stay))
+        free, valid = free[:, lag:], valid[:, lag:]
+        for length, jump in jumps:
+            entering = np.where(jump.meets[:, kind, None], free[jump.origin], valid[jump.origin])
+            both = np.hstack((free, valid)), np.hstack((free[jump.origin], entering))
+            free, valid = np.hsplit(
+                nodes.later(plus(both[0], length * lag * stay), plus(both[1], jump.cost)), 2
+            )
+        ends = nodes.later(ends, valid)
+        ready = nodes.later(ready, plus(np.where(is_lane[:, kind], free[before, 0], NEVER), arrival))
+    nodes.of_lane[ring.lanes], nodes.at_message[ring.pending] = ready, ends
+
+
+def _doubling(move: _Jump, most: int) -> tuple[list[tuple[int, _Jump]], _Jump]:
+    """Jumps, some of which add up to any number of moves up to `most`; and the jump of one move more."""
+    powers = [move]
+    while 1 << len(powers) <= most + 1:
+        powers.append(powers[-1].then(powers[-1]))
+
+    def of(length: int) -> _Jump:
+        chosen = [jump for k, jump in enumerate(powers) if length >> k & 1]
+        for jump in chosen[1:]:
+            chosen[0] = chosen[0].then(jump)
+        return chosen[0]
+
+    lengths = [1 << k for k in range(len(powers) - 1)]
+    return [(length, of(length)) for length in (*lengths, most - sum(lengths)) if length], of(most + 1)
+
+
+def _ring(nodes: Nodes, rows: Ints) -> _Ring:
+    costs, stages = nodes.costs, nodes.stages
+    s, m = costs.schedule, costs.messages
+    rows = rows[np.lexsort((s.lane[rows], s.rank[rows]))]
+    receives, sends = (rows[s.kind[rows] == kind] for kind in (Kind.RECEIVE, Kind.SEND))
+    taken, given = costs.of_step[receives], costs.of_step[sends]
+    station = np.full(len(m.leader), -1)
+    station[m.channel[given]] = np.arange(len(sends))
+    before = station[m.channel[taken]]
+    if before.min() < 0 or len(np.unique(before)) < len(before):
+        raise Unfoldable
+
+    order = np.argsort(m.channel, kind="stable")
+    place = np.empty(len(order), np.int64)
+    place[order] = np.arange(len(order))
+    lags = place[given][before] - place[taken]
+    if np.ptp(lags) or lags[0] < 1:
+        raise Unfoldable
+    pending = order[place[given][:, None] + np.arange(-lags[0], 0)]
+    if (m.amount[pending] != m.amount[given][:, None]).any():
+        raise Unfoldable
+
+    # What is received in this pass was sent in the middle of the loop, and so meets what most passes meet.
+    leaving, arriving = stages[costs.of_message[pending[:, 0]]], stages[costs.of_message[taken]]
+    adding = np.full((len(sends), stages.shape[1]), -1)
+    reductions = np.flatnonzero(s.kind[rows] == Kind.REDUCE)
+    adding[np.cumsum(s.kind[rows] == Kind.RECEIVE)[reductions] - 1] = stages[costs.of_step[rows[reductions]]]
+    own = [SHARED_ACCESS, IN_LANE]
+    tables = (
+        np.column_stack((arriving[:, own], adding[:, own], leaving[:, SENDING])),
+        leaving[:, [DRAIN]],
+        leaving[:, FLIGHT : WRITTEN + 1],
+    )
+    parts = np.setdiff1d(np.hstack(tables), -1)
+    multiples = ((table[:, :, None] == parts).sum(axis=1, dtype=float) for table in tables)
+    return _Ring((s.rank[sends], s.lane[sends]), m.channel[given], pending, before, parts, *multiples)

@@ -1,0 +1,72 @@
+"""The results besides the time that are formulas in a design's settings, played on a tape as a time is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from costmodel.inputs.expressions import Scope, evaluate, name, number
+from costmodel.programs.choice import Choice
+from costmodel.timing.bounds import BoundFormula
+from costmodel.timing.job_model import JobModel
+from costmodel.timing.tape.points import Points
+from costmodel.timing.tape.tape import Tape
+
+BOUND = "bound_s"
+
+
+class Extras:
+    """Nothing is worked out before it is asked for. A `winner` has a place among the choice's jobs, or -1."""
+
+    def __init__(self, choice: Choice) -> None:
+        self._choice, self._bound = choice, BoundFormula(choice.design)
+        self._tapes: dict[tuple[str, int, frozenset[str]], tuple[Tape, int]] = {}
+
+    def bound(self, points: Points) -> np.ndarray:
+        tape, place = self._tape(BOUND, -1, frozenset(points.values))
+        return tape.play(points, (place,))[0, ...]
+
+    def bound_gradient(self, points: Points) -> dict[str, np.ndarray]:
+        return self._gradient(BOUND, -1, points)
+
+    def setting_gradient(self, setting: str, points: Points) -> dict[str, np.ndarray]:
+        return self._gradient(setting, -1, points)
+
+    def used(self, key: str, values: Mapping[str, Any], winner: np.ndarray) -> np.ndarray:
+        """One of `JobModel.usage`, such as "sip.bytes". Any other engine's pricer counts for itself."""
+        found = np.full(np.shape(winner), np.nan)
+        for place, pricer in self._winners(winner):
+            if isinstance(pricer, JobModel):
+                own = evaluate(pricer.usage.get(key, number(0)), Scope(pricer.job.definitions, values))
+            else:
+                own = pricer.used(key, values)
+            found = np.where(winner == place, own, found)
+        return found
+
+    def used_gradient(self, key: str, points: Points, winner: np.ndarray) -> dict[str, np.ndarray]:
+        found = {setting: np.full(points.shape, np.nan) for setting in points.values}
+        for place, _ in self._winners(winner):
+            for setting, slope in self._gradient(key, place, points).items():
+                np.copyto(found[setting], slope, where=winner == place)
+        return found
+
+    def _winners(self, winner: np.ndarray) -> Iterator[tuple[int, Any]]:
+        return ((k, pricer) for k, pricer in list(self._choice.prepared.items()) if (winner == k).any())
+
+    def _gradient(self, result: str, job: int, points: Points) -> dict[str, np.ndarray]:
+        tape, place = self._tape(result, job, frozenset(points.values))
+        slopes = tape.play(points, tape.slopes([(place, None)], [[tape.named(key)] for key in points.values]))
+        return dict(zip(points.values, slopes, strict=True))
+
+    def _tape(self, result: str, job: int, given: frozenset[str]) -> tuple[Tape, int]:
+        if (result, job, given) not in self._tapes:
+            design, model = self._choice.design, self._choice.prepared.get(job)
+            if isinstance(model, JobModel):
+                expr = model.usage.get(result, number(0))
+            else:
+                expr = self._bound.expr(given) if result == BOUND else name(result)
+            tape = Tape(design.definitions, design.ranges, given)
+            self._tapes[result, job, given] = tape, tape.write(expr)
+        return self._tapes[result, job, given]
