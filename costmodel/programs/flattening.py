@@ -16,14 +16,14 @@ from costmodel.programs.operations import Handover, Launch, Pause, Repeat, Run, 
 from costmodel.programs.program import Program
 from schedules.arrays import Ints
 from schedules.collectives import COLLECTIVES
-from schedules.steps.outline import FLAT, Extent, Outline
+from schedules.steps.compact import FLAT, CompactSchedule, Extent
 from schedules.steps.schedule import Kind, Schedule
 from schedules.steps.table import StepTable, check_lanes, check_steps
 
 
 @dataclass(frozen=True, eq=False)
 class Sequenced:
-    """The `Outline` of a program."""
+    """The `CompactSchedule` of a program."""
 
     program: Program
 
@@ -40,11 +40,11 @@ class Sequenced:
     def reach(self) -> int:
         return 1 + int(self.program.ranks.max())
 
-    def is_kept_by(self, move: Ints) -> bool:
+    def is_invariant_under(self, move: Ints) -> bool:
         late, cells = self.program.late, self.program.cell_of
         if (cells[move] != cells).any() or any(late.get(int(move[rank])) != d for rank, d in late.items()):
             return False
-        return all(outline.is_kept_by(move) for outline in self._outlines.values())
+        return all(outline.is_invariant_under(move) for outline in self._outlines.values())
 
     def count(self, extent: Extent = FLAT) -> int:
         return self._count(extent, self._counts)
@@ -96,7 +96,7 @@ class Sequenced:
         return self.program.written_out(self.program.runs)
 
     @cached_property
-    def _outlines(self) -> dict[Run, Outline]:
+    def _outlines(self) -> dict[Run, CompactSchedule]:
         n_ranks, found = self.program.network.n_ranks, {}
         for run in self._counts:
             operation = self.program.operations[run.operation]

@@ -15,7 +15,7 @@ from costmodel.inputs.expressions import Expr, LabelColumn, Labels
 from costmodel.machines import Machine
 from costmodel.machines.numbers import Range
 from schedules.errors import TooLarge
-from schedules.steps.outline import Outline
+from schedules.steps.compact import CompactSchedule
 from schedules.steps.schedule import Schedule
 
 
@@ -41,7 +41,7 @@ class Job:
     """Structure is fixed. Numbers come from `definitions`, or from the values that a point gives instead."""
 
     machine: Machine
-    outline: Callable[[], Outline]  # On the machine's ranks. May raise `NotApplicable` or `TooLarge`.
+    outline: Callable[[], CompactSchedule]  # On the machine's ranks. May raise `NotApplicable` or `TooLarge`.
     structure: Hashable  # Equal for jobs that build the same schedule on machines of one shape.
     quantities: Mapping[str, Quantity]
     definitions: Mapping[

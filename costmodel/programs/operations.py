@@ -13,7 +13,7 @@ from costmodel.programs.collective import Call
 from costmodel.programs.job import Transport
 from schedules.algorithm import Algorithm
 from schedules.arrays import Ints
-from schedules.steps.outline import Outline
+from schedules.steps.compact import CompactSchedule
 from schedules.steps.placing import Frame
 from schedules.steps.schedule import LAUNCH, Amount, Kind
 from schedules.steps.table import StepTable, check_steps
@@ -72,7 +72,7 @@ class Pause:
     def key(self) -> Hashable:
         return self.title, self.amount
 
-    def outline(self, n_ranks: int, ranks: Ints) -> Outline:
+    def outline(self, n_ranks: int, ranks: Ints) -> CompactSchedule:
         return _in_turn(n_ranks, self.title, [Work(Kind.DELAY, ranks, (self.amount,))])
 
 
@@ -90,7 +90,7 @@ class Transfer:
     def among(self, ranks: Ints) -> Transfer:
         return replace(self, work=[work.among(ranks) for work in self.work])
 
-    def outline(self, n_ranks: int) -> Outline:
+    def outline(self, n_ranks: int) -> CompactSchedule:
         return _in_turn(n_ranks, self.title, self.work)
 
 
@@ -109,7 +109,7 @@ class Launch:
     def among(self, ranks: Ints) -> Launch:
         return Launch(self.title, self.arithmetic.among(ranks), [work.among(ranks) for work in self.traffic])
 
-    def outline(self, n_ranks: int) -> Outline:
+    def outline(self, n_ranks: int) -> CompactSchedule:
         table = _in_turn(n_ranks, self.title, [launching(self.arithmetic.ranks)])
         ranks = table.turns.interned(self.arithmetic.ranks)
 
@@ -149,7 +149,7 @@ class CollectiveOperation:
         firsts = [members[:, 0].repeat(members.shape[1]) for members in groups]
         return np.concatenate(firsts), np.concatenate([members.ravel() for members in groups])
 
-    def outline(self, n_ranks: int) -> Outline:
+    def outline(self, n_ranks: int) -> CompactSchedule:
         assert self.algorithm is not None
         frame = Frame(self.memory, quantity=self.quantity, prefix=f"{self.title}: ")
         return self.call.outline(self.algorithm, frame)
@@ -188,7 +188,7 @@ class Reshard:
         sends, receivers, rounds = self.sends.take(kept), self.receivers[kept], self.rounds[kept]
         return replace(self, before=before, sends=sends, receivers=receivers, rounds=rounds, after=after)
 
-    def outline(self, n_ranks: int) -> Outline:
+    def outline(self, n_ranks: int) -> CompactSchedule:
         table = _in_turn(n_ranks, self.title, self.before)
         check_steps(2 * len(self.receivers) * self.chunks)
         if len(self.receivers):
@@ -228,7 +228,7 @@ class Handover:
     def pairs(self) -> tuple[Ints, Ints]:
         return self.senders, self.receivers
 
-    def outline(self, n_ranks: int, receiving: bool) -> Outline:
+    def outline(self, n_ranks: int, receiving: bool) -> CompactSchedule:
         ranks, peers = self.pairs[:: -1 if receiving else 1]
         table, amount = _in_turn(n_ranks, self.title, [launching(ranks)]), Amount(self.quantity, 1, 1)
         access = Work(Kind.STORE if receiving else Kind.LOAD, ranks, (amount,), memory=self.memory)

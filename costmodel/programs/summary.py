@@ -10,13 +10,13 @@ from typing import Any
 from costmodel.programs.flattening import Sequenced
 from costmodel.programs.program import Program
 from schedules.arrays import Ints
-from schedules.steps.outline import FLAT, Extent
+from schedules.steps.compact import FLAT, Extent
 from schedules.steps.schedule import Schedule
 
 
 @dataclass(frozen=True, eq=False)
 class Summary:
-    """An `Outline` that writes its program only when steps are asked for.
+    """A `CompactSchedule` that writes its program only when steps are asked for.
 
     `parts` runs each operation once, on a sample of its ranks. `time` gives the whole's from their times,
     by sums, multiples and maxima. A rank runs each `counts` times, and `copies` of its sample make the job.
@@ -50,8 +50,8 @@ class Summary:
     def reach(self) -> int:
         return self._whole.reach
 
-    def is_kept_by(self, move: Ints) -> bool:
-        return self._whole.is_kept_by(move)
+    def is_invariant_under(self, move: Ints) -> bool:
+        return self._whole.is_invariant_under(move)
 
     def count(self, extent: Extent = FLAT) -> int:
         return self._whole.count(extent)

@@ -21,7 +21,7 @@ from costmodel.timing.least import least_by_bytes, least_by_rounds
 from costmodel.timing.tape.points import Points
 from costmodel.timing.tape.tape import Tape
 from schedules.errors import NotApplicable, TooLarge
-from schedules.network.folding import Fold
+from schedules.network.symmetry import Symmetry
 
 SMALL_STEPS = 30_000  # A candidate with more that differ is compiled only where a bound lets it win.
 _MANY_ROUNDS = 500  # And so is one with this many messages in a row.
@@ -108,7 +108,7 @@ class CompiledEngine:
             self._draft = job, self._short_form(job).compiled(Draft, most_steps)
         return self._draft[1]
 
-    def _short_form(self, job: Job, fold: Fold | None = None) -> ShortForm:
+    def _short_form(self, job: Job, fold: Symmetry | None = None) -> ShortForm:
         form = self._form
         if form is None or form.job is not job:
             self._form = None
@@ -128,7 +128,7 @@ class _Bound:
     job: Job
     n_steps: float
     by_bytes: Expr | None = None
-    fold: Fold | None = None
+    fold: Symmetry | None = None
     counted: JobModel | None = None
 
     def __call__(self, values: Mapping[str, Any], times: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from costmodel.timing.compiler.numbering import number_keys, number_rows
 from costmodel.timing.compiler.paths import drop_covered
 from costmodel.timing.compiler.shortening import ShortForm
 from costmodel.timing.terms import balanced, term_value, unit_value
-from schedules.steps.outline import Extent
+from schedules.steps.compact import Extent
 from schedules.steps.schedule import LAUNCH, Kind
 
 _RANKS = 8

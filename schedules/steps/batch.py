@@ -110,7 +110,7 @@ class Batch(NamedTuple):
         images[moved] = own
         return images
 
-    def is_kept_by(self, move: Ints) -> bool:
+    def is_invariant_under(self, move: Ints) -> bool:
         images = self.images(move)
         if len(images) < len(self.rank):
             return False

@@ -10,8 +10,8 @@ import numpy as np
 
 from schedules.arrays import Ints
 from schedules.limits import MAX_HOPS
-from schedules.network.folding import find_fold
 from schedules.network.network import Network, check_hops
+from schedules.network.symmetry import find_symmetry
 
 _SAMPLE = 1024  # Messages of one call whose routes are measured first. A smaller call is not looked at.
 _placed: ContextVar[_Routes | None] = ContextVar("routes", default=None)
@@ -48,6 +48,6 @@ class _Routes:
         src, dst, peer = members[:, src].ravel(), members[:, dst].ravel(), np.full(network.n_ranks, -1)
         peer[src] = dst
         if (peer[src] == dst).all() and np.count_nonzero(peer >= 0) == count:  # No rank sends twice.
-            order = find_fold(network, lambda move: bool((peer[move[src]] == move[dst]).all())).order
+            order = find_symmetry(network, lambda move: bool((peer[move[src]] == move[dst]).all())).order
             check_hops(int(network.route_lengths(src, dst).sum()) // order, at_least=True)
             self._most = MAX_HOPS * order

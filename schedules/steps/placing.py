@@ -10,7 +10,7 @@ import numpy as np
 
 from schedules.arrays import Ints, count_up
 from schedules.collectives import COLLECTIVES, Holding
-from schedules.steps.outline import FLAT, Extent
+from schedules.steps.compact import FLAT, Extent
 from schedules.steps.schedule import LAUNCH, SIZE, Amount, Kind, Schedule
 from schedules.steps.table import StepTable, check_lanes, check_steps
 
@@ -27,7 +27,7 @@ class Frame:
 
 @dataclass(frozen=True, eq=False)
 class Placement:
-    """The `Outline` of a collective: each group's steps, once for every row of its array of machine ranks.
+    """The `CompactSchedule` of a collective: each group's steps, once for each row of its machine ranks.
 
     All groups run at once. A rank that is in several has lanes and channels of its own for each.
     """
@@ -45,7 +45,7 @@ class Placement:
     def reach(self) -> int:
         return 1 + max(int(members.max()) for _, members in self.groups)
 
-    def is_kept_by(self, move: Ints) -> bool:
+    def is_invariant_under(self, move: Ints) -> bool:
         late = self.frame.late
         if self._overlap or any(late.get(int(move[rank])) != delay for rank, delay in late.items()):
             return False
@@ -104,7 +104,7 @@ class Placement:
         traffic = np.array(request.traffic or 0)
         if has_root or (traffic.ndim and (traffic[np.ix_(move, move)] != traffic).any()):
             return False
-        return steps.is_kept_by(move)
+        return steps.is_invariant_under(move)
 
     def _parts(self, extent: Extent) -> Iterator[tuple[StepTable, Ints, np.ndarray, Extent]]:
         """For each shape: the groups with a rank that is wanted, which ranks those are, and what to write."""

@@ -15,7 +15,7 @@ from schedules.collectives import Request
 from schedules.errors import TooLarge
 from schedules.limits import MAX_BATCHES, MAX_LANES, MAX_STEPS
 from schedules.steps.batch import CHANNEL, LANE, Batch, Turns
-from schedules.steps.outline import FLAT, Extent
+from schedules.steps.compact import FLAT, Extent
 from schedules.steps.schedule import SIZE, STEP_COLUMNS, Amount, Kind, Schedule
 
 _COMPARED = 8  # Earlier batches that look like a new one.
@@ -31,7 +31,7 @@ class _Loop(NamedTuple):
 
 
 class StepTable:
-    """An `Outline` that knows nothing of collectives or data. Algorithms write to one through a `Builder`."""
+    """A `CompactSchedule` that knows nothing of collectives or data. A `Builder` writes to one."""
 
     def __init__(self, n_ranks: int, request: Request | None = None) -> None:
         self.n_ranks, self.request = n_ranks, request
@@ -179,14 +179,14 @@ class StepTable:
             found[chosen] = batch.rank[places]
         return found
 
-    def is_kept_by(self, move: Ints) -> bool:
+    def is_invariant_under(self, move: Ints) -> bool:
         if self.is_even:
             return True
-        if not all(batch.is_kept_by(move) for batch in self._batches[:1]):  # Most moves fail at once.
+        if not all(batch.is_invariant_under(move) for batch in self._batches[:1]):  # Most moves fail at once.
             return False
         batches = self._unlike(self.turns.of(self.turns.interned(move)) is not None)
         for place, batch in enumerate(batches):
-            if not batch.is_kept_by(move):
+            if not batch.is_invariant_under(move):
                 batches.insert(0, batches.pop(place))  # It is the likeliest to rule out the next move too.
                 return False
         waits = self.waits

@@ -13,7 +13,7 @@ from costmodel.timing.compiler.messages import match_messages
 from costmodel.timing.compiler.numbering import number_keys, number_rows
 from costmodel.timing.compiler.sharing import count_loads
 from schedules.arrays import Floats, Ints, count_up
-from schedules.network.folding import Fold
+from schedules.network.symmetry import Symmetry
 from schedules.steps.schedule import HOST, LAUNCH, Kind, Schedule
 
 # The stages of a message, of which another step has only the last two. Each is a class, or -1 for no time.
@@ -48,7 +48,7 @@ class Costs:
     """
 
     def __init__(
-        self, schedule: Schedule, fold: Fold, machine: Machine, buffer_kind: str | None, traits: Traits
+        self, schedule: Schedule, fold: Symmetry, machine: Machine, buffer_kind: str | None, traits: Traits
     ) -> None:
         self.schedule, self.fold, self.machine, self._traits = schedule, fold, machine, traits
         self.messages = messages = match_messages(schedule, machine.slots, fold)

@@ -12,7 +12,7 @@ from costmodel.timing.compiler.features import Term
 from costmodel.timing.compiler.messages import Messages
 from costmodel.timing.compiler.numbering import number_keys, number_rows
 from schedules.arrays import Floats, Ints, Ragged
-from schedules.network.folding import Fold
+from schedules.network.symmetry import Symmetry
 from schedules.steps.schedule import HOST
 
 
@@ -48,7 +48,7 @@ class Resources:
     of `routes`, `uses` has how many of the route's class cross one resource of that class.
     """
 
-    def __init__(self, machine: Machine, messages: Messages, fold: Fold) -> None:
+    def __init__(self, machine: Machine, messages: Messages, fold: Symmetry) -> None:
         self.machine, self.fold = machine, fold
         self.terms: list[Term] = []
         self._memories: dict[

@@ -9,7 +9,7 @@ import numpy as np
 from costmodel.timing.compiler.numbering import number_keys
 from costmodel.timing.jit import kernel
 from schedules.arrays import Ints
-from schedules.network.folding import Fold
+from schedules.network.symmetry import Symmetry
 from schedules.steps.schedule import Kind, Schedule
 
 SEND, RECEIVE = int(Kind.SEND), int(Kind.RECEIVE)
@@ -39,12 +39,12 @@ class Messages(NamedTuple):
     teams: dict[int, Ints]  # By such a first channel, all the step's ranks.
 
 
-def match_messages(schedule: Schedule, slots: int | None, fold: Fold) -> Messages:
+def match_messages(schedule: Schedule, slots: int | None, fold: Symmetry) -> Messages:
     """Raises `Unfoldable` unless each step comes after all that it depends on."""
     s, rows = schedule, np.flatnonzero(schedule.kind <= RECEIVE)
     is_send, rank, peer = s.kind[rows] == SEND, s.rank[rows], s.peer[rows]
     src, dst = np.where(is_send | (peer < 0), rank, peer), np.where(is_send, peer, rank)
-    if fold.creases:
+    if fold.generators:
         src, dst = fold.first(src), fold.seen_from(src, dst)
     keys = np.where(peer < 0, 1 << 39 | -peer.astype(np.int64), dst.astype(np.int64) << 16 | s.channel[rows])
     of_step = np.zeros(len(s), np.int32)
@@ -56,7 +56,7 @@ def match_messages(schedule: Schedule, slots: int | None, fold: Fold) -> Message
     stream, first_member = number_keys(names[streams])
     leader[streams], dst[streams] = streams[first_member][stream], src[streams]
     teams = {c: s.teams[int(names[c])] for c in streams[first_member].tolist()}
-    if fold.creases and teams:
+    if fold.generators and teams:
         ranks = np.concatenate([*teams.values()])
         of_team = np.repeat(np.arange(len(teams)) << 32, [*map(len, teams.values())])
         if not np.isin(of_team + fold.first(ranks), of_team + ranks).all():

@@ -12,8 +12,8 @@ from costmodel.timing.compiler.costs import Costs, Traits
 from costmodel.timing.compiler.graph import build_graph
 from costmodel.timing.compiler.messages import Unfoldable
 from schedules.errors import InputError, TooLarge
-from schedules.network.folding import Fold, find_fold
-from schedules.steps.outline import FLAT, Extent, Outline
+from schedules.network.symmetry import Symmetry, find_symmetry
+from schedules.steps.compact import FLAT, CompactSchedule, Extent
 
 LOOP_STEPS = 12_000  # Of a long loop, this much is written out. The fluid solver sees no more of it.
 WORTH_FOLDING = 1000  # Steps.
@@ -51,15 +51,17 @@ class ShortForm:
 
     def __init__(self, job: Job, folds: bool = True) -> None:
         self.job, self._folds = job, folds
-        self.outline: Outline = job.outline()
+        self.outline: CompactSchedule = job.outline()
         # A message that waits for a slot ties a pass to the station after it, which no skip allows for.
         self.loop_steps = math.inf if job.machine.slots else LOOP_STEPS
 
     @cached_property
-    def fold(self) -> Fold:
+    def fold(self) -> Symmetry:
         network, outline = self.job.machine.network, self.outline
         folds = self._folds and outline.count(FLAT) > WORTH_FOLDING
-        return find_fold(network, outline.is_kept_by, outline.reach) if folds else Fold(network)
+        return (
+            find_symmetry(network, outline.is_invariant_under, outline.reach) if folds else Symmetry(network)
+        )
 
     @property
     def n_steps(self) -> int:
@@ -75,7 +77,7 @@ class ShortForm:
 
     def compiled(self, finish: Callable[[Costs], T], most_steps: float = math.inf) -> T:
         """`finish` of the shortest form that can stand for the whole."""
-        job, whole = self.job, Fold(self.job.machine.network)
+        job, whole = self.job, Symmetry(self.job.machine.network)
         forms = [(fold, steps) for steps in (self.loop_steps, math.inf) for fold in (self.fold, whole)]
         sizes = {self.outline.count(Extent(fold.ranks, steps)): (fold, steps) for fold, steps in forms[::-1]}
         for size, (fold, steps) in sorted(sizes.items()):

@@ -15,7 +15,7 @@ from schedules.network.network import Network
 from schedules.network.switched import Switch
 
 
-class Crease(NamedTuple):
+class Shift(NamedTuple):
     """Ranks `period` places apart along a direction, going round, are alike.
 
     The direction is the network's axis `axis`, or if `is_bit` one bit of the position along it. Under
@@ -43,108 +43,110 @@ class Crease(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Fold:
-    """Each class has `order` ranks, and its first stands for it. With no creases, each rank is a class."""
+class Symmetry:
+    """Each class has `order` ranks, and its first stands for it. With no generators, each rank is a class."""
 
     network: Network
-    creases: tuple[Crease, ...] = ()
+    generators: tuple[Shift, ...] = ()
 
     @property
     def order(self) -> int:
-        return math.prod(crease.order for crease in self.creases)
+        return math.prod(shift.order for shift in self.generators)
 
     @cached_property
     def ranks(self) -> Ints | None:
         """The first rank of each class, ascending; None if those are all."""
-        if not self.creases:
+        if not self.generators:
             return None
         ranks, covered = np.zeros(1, np.int64), 1
-        for crease in self.creases:
-            between = np.arange(crease.period * crease.stride // covered) * covered
-            ranks, covered = (between[:, None] + ranks).ravel(), crease.stride * crease.size
-        if crease.axis == len(self.network.axes) - 1 and not crease.is_bit:
+        for shift in self.generators:
+            between = np.arange(shift.period * shift.stride // covered) * covered
+            ranks, covered = (between[:, None] + ranks).ravel(), shift.stride * shift.size
+        if shift.axis == len(self.network.axes) - 1 and not shift.is_bit:
             return ranks
         return (np.arange(0, self.network.n_ranks, covered)[:, None] + ranks).ravel()
 
     def first(self, ranks: Ints) -> Ints:
         """The first rank of each rank's class."""
-        for crease in self.creases:
-            ranks = ranks - crease.offset(ranks) * crease.stride
+        for shift in self.generators:
+            ranks = ranks - shift.offset(ranks) * shift.stride
         return ranks
 
     def seen_from(self, origins: Ints, ranks: Ints) -> Ints:
         """Where each of `ranks` goes in the move that takes its origin to the first of its class."""
-        for crease in self.creases:
-            ranks = crease.moved(ranks, -crease.offset(origins))
+        for shift in self.generators:
+            ranks = shift.moved(ranks, -shift.offset(origins))
         return ranks
 
     def within(self, span: int) -> int:
         """How many ranks of a class are in one run of `span` ranks, such as those that share a memory."""
-        return math.prod(crease.order for crease in self.creases if crease.stride < span)
+        return math.prod(shift.order for shift in self.generators if shift.stride < span)
 
     def links(self, links: Ints) -> tuple[Ints, Floats]:
         """A key for each link's class, and how many messages of one class a crossing of it stands for."""
         weights = np.ones(len(links))
-        if not self.creases:
+        if not self.generators:
             return links, weights
         network = self.network
         rank, port, pooled = network.anchors(links)
-        if swapped := {_level_of(network, crease.axis) for crease in self.creases if crease.is_bit}:
+        if swapped := {_level_of(network, shift.axis) for shift in self.generators if shift.is_bit}:
             chosen = np.isin(network.classify(links).level, list(swapped))
             port[chosen] = network.anchors(links[chosen], swapping=True).port
-        for crease in self.creases:
-            weights[pooled >> crease.axis & 1 == 1] *= crease.order
+        for shift in self.generators:
+            weights[pooled >> shift.axis & 1 == 1] *= shift.order
         return port * network.n_ranks + self.first(rank), weights
 
 
-def find_fold(network: Network, is_kept_by: Callable[[Ints], bool], reach: int | None = None) -> Fold:
+def find_symmetry(
+    network: Network, is_invariant_under: Callable[[Ints], bool], reach: int | None = None
+) -> Symmetry:
     """Along each level, shifts by as few places as keep the work, or else flips of bits if they fold more.
 
     The ranks from `reach` on have no work.
     """
     ranks, stride = np.arange(network.n_ranks), 1
-    by_level: dict[int, tuple[list[Crease], list[Crease]]] = {}
+    by_level: dict[int, tuple[list[Shift], list[Shift]]] = {}
 
-    def holds(crease: Crease) -> bool:
-        is_outermost = crease.axis == len(network.axes) - 1 and not crease.is_bit
-        moved, idle = np.split(ranks, [crease.size * crease.stride if is_outermost else len(ranks)])
-        grid = moved.reshape(-1, crease.size, crease.stride)
-        return is_kept_by(np.concatenate((np.roll(grid, -crease.period, axis=1).ravel(), idle)))
+    def holds(shift: Shift) -> bool:
+        is_outermost = shift.axis == len(network.axes) - 1 and not shift.is_bit
+        moved, idle = np.split(ranks, [shift.size * shift.stride if is_outermost else len(ranks)])
+        grid = moved.reshape(-1, shift.size, shift.stride)
+        return is_invariant_under(np.concatenate((np.roll(grid, -shift.period, axis=1).ravel(), idle)))
 
     for axis, size in enumerate(network.axes):
         shifts, flips = by_level.setdefault(_level_of(network, axis), ([], []))
         used = size
         if reach and axis == len(network.axes) - 1 and isinstance(network.topologies[-1], Switch):
             used = -(-reach // stride)  # A switch treats all its ports alike, so any few may go round.
-        crease = Crease(used, stride, used, axis)
+        shift = Shift(used, stride, used, axis)
         if network.shifts[axis] and used > 1:
-            crease = _finest(crease, holds)
-            shifts += [crease] * (crease.order > 1)
+            shift = _finest(shift, holds)
+            shifts += [shift] * (shift.order > 1)
         if network.swaps[axis] and size > 1:
-            flips += [Crease(2, stride << k, 1, axis, True) for k in range(size.bit_length() - 1)]
+            flips += [Shift(2, stride << k, 1, axis, True) for k in range(size.bit_length() - 1)]
         stride *= size
 
-    creases: list[Crease] = []
+    generators: list[Shift] = []
     for shifts, flips in by_level.values():
-        if (order := math.prod(crease.order for crease in shifts)) < 2 ** len(flips):
+        if (order := math.prod(shift.order for shift in shifts)) < 2 ** len(flips):
             flips = list(filter(holds, flips))
-        creases += flips if order < 2 ** len(flips) else shifts
-    return Fold(network, tuple(creases))
+        generators += flips if order < 2 ** len(flips) else shifts
+    return Symmetry(network, tuple(generators))
 
 
-def _finest(crease: Crease, holds: Callable[[Crease], bool]) -> Crease:
+def _finest(shift: Shift, holds: Callable[[Shift], bool]) -> Shift:
     """The shifts that hold are the multiples of one, which is found a prime factor at a time."""
-    if holds(crease._replace(period=1)):
-        return crease._replace(period=1)
-    rest, prime = crease.size, 2
+    if holds(shift._replace(period=1)):
+        return shift._replace(period=1)
+    rest, prime = shift.size, 2
     while rest > 1:
         finer = True
         while rest % prime == 0:
-            rest, trial = rest // prime, crease._replace(period=crease.period // prime)
+            rest, trial = rest // prime, shift._replace(period=shift.period // prime)
             finer = finer and trial.period > 1 and holds(trial)
-            crease = trial if finer else crease
+            shift = trial if finer else shift
         prime = prime + 1 if prime * prime <= rest else rest
-    return crease
+    return shift
 
 
 def _level_of(network: Network, axis: int) -> int:

@@ -21,7 +21,7 @@ class Extent(NamedTuple):
 FLAT = Extent()
 
 
-class Outline(Protocol):
+class CompactSchedule(Protocol):
     @property
     def width(self) -> int:
         """How many lanes and channel numbers it takes."""
@@ -30,7 +30,7 @@ class Outline(Protocol):
     def reach(self) -> int:
         """One more than the last rank that has a step."""
 
-    def is_kept_by(self, move: Ints) -> bool:
+    def is_invariant_under(self, move: Ints) -> bool:
         """Whether each rank `r` does what rank `move[r]` does, step for step, with its peers moved alike."""
 
     def count(self, extent: Extent = FLAT) -> int:
