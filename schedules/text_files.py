@@ -12,23 +12,8 @@ from schedules.errors import InputError
 
 FilePath = str | os.PathLike[str]
 
-# The lowest that fits is taken. By its own ranking, charset-normalizer reads some sound UTF-8 as a code page.
-_ENCODINGS = {
-    "utf_8": 0,
-    "cp1252": 1,
-    "mac_roman": 2,
-    "utf_16": 3,
-    "utf_16_le": 3,
-    "utf_16_be": 3,
-    "utf_32": 3,
-}
-_SAMPLE_BYTES = 2**18
-_PACKED = {
-    b"\x1f\x8b": "is compressed with gzip. Unpack it first.",
-    b"\x28\xb5\x2f\xfd": "is compressed with zstd. Unpack it first.",
-    b"\xfd7zXZ": "is compressed with xz. Unpack it first.",
-    b"PK\x03\x04": "is a zip archive or a spreadsheet. Unpack it, or save the sheet as CSV.",
-}
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_SAMPLE_BYTES = 2**18  # How much of a streamed file decides its encoding.
 
 
 def whole_text(path: FilePath, limit: int, advice: str = "") -> str:
@@ -42,7 +27,7 @@ def whole_text(path: FilePath, limit: int, advice: str = "") -> str:
     if len(data) > limit:  # A pipe does not tell its size beforehand.
         raise _too_large(path, limit, advice)
     text = io.TextIOWrapper(io.BytesIO(data), encoding_of(data, path), errors="replace").read()
-    if "\0" in text:
+    if "\0" in text or text.endswith("\ufffd"):  # Binary, or cut off inside a character.
         raise _not_text(path)
     return text.replace("\ufeff", "")
 
@@ -72,16 +57,15 @@ def open_bytes(path: FilePath, limit: int, advice: str = "") -> Iterator[io.Buff
 
 def encoding_of(data: bytes, path: FilePath) -> str:
     """The name of the codec for `data`, which is the file `path` or its start."""
-    from charset_normalizer import from_bytes
+    # Most files are ASCII, and loading chardet's models takes 0.1 s. UTF-16 has a zero in every ASCII letter.
+    if data.isascii() and b"\0" not in data[:2]:
+        return "utf-8"
+    import chardet
 
-    for magic, problem in _PACKED.items():
-        if data.startswith(magic):
-            raise InputError(f"{path} {problem}")
-    # The usual threshold suits prose, and refuses tables and logs for their many signs.
-    matches = from_bytes(data, cp_isolation=list(_ENCODINGS), threshold=1.0, preemptive_behaviour=False)
-    if not matches or (data and not any(data)):
+    encoding = chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS)["encoding"]
+    if encoding is None:
         raise _not_text(path)
-    return min((match.encoding for match in matches), key=_ENCODINGS.__getitem__)
+    return encoding
 
 
 def _checked_name(path: FilePath) -> FilePath:
@@ -95,7 +79,10 @@ def _checked_name(path: FilePath) -> FilePath:
 
 
 def _not_text(path: FilePath) -> InputError:
-    return InputError(f"{path} is not a text file: it holds binary data or damaged text. Save it as UTF-8.")
+    return InputError(
+        f"{path} is not a text file: it holds binary data or damaged text. If it is a zip or gzip archive, "
+        "unpack it. Save a spreadsheet as CSV, and other text as UTF-8."
+    )
 
 
 def _too_large(path: FilePath, limit: int, advice: str) -> InputError:

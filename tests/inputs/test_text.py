@@ -32,13 +32,25 @@ def test_encodings_and_line_ends(tmp_path, encoding, end):
         "a,b\n€5,±1°\n",
         "part;size\nMüller;4\u00a0000\n",
         "t\n" + "1,2\n" * 9999 + "5 µs\n",
+        "t\n" + "1,2\n" * 60_000 + "5 µs\n",
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_few_signs_are_not_taken_for_another_script(tmp_path, text, encoding):
     (tmp_path / "a").write_bytes(text.encode(encoding))
     assert read_text(tmp_path / "a") == text
     assert list(read_lines(tmp_path / "a")) == text.splitlines()
+
+
+@pytest.mark.parametrize("line", ["\x1b[32mnode0\x1b[0m 1024", "\x1b[32m5 µs\x1b[0m", "part;−3"])
+def test_colour_codes_and_minus_signs_are_utf8(tmp_path, line):
+    (tmp_path / "a").write_bytes(f"{line}\n".encode() * 3)
+    assert list(read_lines(tmp_path / "a")) == [line] * 3
+
+
+def test_a_log_that_starts_as_ascii_may_go_on_as_utf8(tmp_path):
+    (tmp_path / "a").write_bytes(b"1024 12.5\n" * 50_000 + "5 µs\n".encode())
+    assert list(read_lines(tmp_path / "a"))[-1] == "5 µs"
 
 
 def test_a_comment_in_another_code_page_does_no_harm(tmp_path):
@@ -53,8 +65,9 @@ def test_a_comment_in_another_code_page_does_no_harm(tmp_path):
     [
         (bytes(range(256)), "binary"),
         (bytes(100), "binary"),
-        (gzip.compress(b"a: 1", mtime=0), "gzip. Unpack"),
+        (gzip.compress(str(list(range(200))).encode(), mtime=0), "gzip archive, unpack it"),
     ],
+    ids=["all bytes", "zeros", "gzip"],
 )
 def test_other_kinds_of_file(tmp_path, read, data, message):
     (tmp_path / "a").write_bytes(data)
@@ -103,6 +116,6 @@ def test_lines_survive_stray_bytes_and_endless_lines(tmp_path):
 def test_readers_import_nothing_heavy():
     code = (
         "import sys, costmodel.inputs.csv_files, costmodel.inputs.yaml_files, costmodel.inputs.units;"
-        "print(sorted({'pandas', 'numba', 'clevercsv', 'charset_normalizer'} & set(sys.modules)))"
+        "print(sorted({'pandas', 'numba', 'clevercsv', 'chardet'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
