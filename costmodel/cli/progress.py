@@ -2,47 +2,73 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 from costmodel.outputs.escape import terminal_text
 from costmodel.programs.activity import watching
 
-_DELAY_S, _REFRESH_S = 1.5, 0.2  # Of the bar.
+_DELAY_S = 1.5  # A shorter run shows nothing, and does not wait for rich to load.
+_REFRESH_S = 0.2
 _LINE_S, _LONGEST_GAP_S = 4.0, 60.0  # The gap between lines starts as the first, and grows to the second.
 
 
+@dataclass
 class _Status:
-    def __init__(self, total: int | None, activities: list[tuple[str, str]]) -> None:
-        self.total, self.done, self._activities = total, 0, activities
-        self._start = time.monotonic()
-        self._marks: list[tuple[float, int]] = []  # The first and the latest: when, and how much was done.
+    """Written by the thread that does the work, and read by the one that shows it."""
+
+    label: str
+    total: int | None
+    activities: list[tuple[str, str]]
+    start: float
+    done: int = 0
 
     def advance(self, count: int) -> None:
         self.done += count
-        self._marks = [*self._marks[:1], (time.monotonic(), self.done)]
 
-    def line(self, label: str) -> str:
-        share = f"{100 * self.done // self.total}% done, " if self.total else ""
-        doing = "".join(f"; {action} {subject}".rstrip() for action, subject in self._activities[-1:])
-        return terminal_text(f"{label}: {share}{self._time_left()}{doing}")
 
-    def _time_left(self) -> str:
-        """The first count holds the start-up or an earlier run's work, so later ones set the pace."""
-        now, marks = time.monotonic(), self._marks
-        if len(marks) == 1 and marks[0][0] - self._start > 1:
-            marks = [(self._start, 0), *marks]
-        if not self.total or self.done >= self.total or len(marks) < 2 or marks[1][1] == marks[0][1]:
-            return f"{_roughly(now - self._start)} so far"
-        (began, before), (latest, done) = marks
-        # Work that is overdue slows the pace, and until then the time left counts down.
-        pace, waited = (latest - began) / (done - before), now - latest
-        left = max(pace * (self.total - done) - waited, waited * (self.total - done) / (done - before))
-        return f"about {_roughly(left)} left"
+class _Display:
+    """A rich `Progress` that follows a status. It draws only inside `with display.bar`."""
+
+    def __init__(self, status: _Status) -> None:
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TextColumn
+
+        self.status = status
+        self.bar = Progress(
+            BarColumn(bar_width=20),
+            TextColumn("{task.description}", markup=False),
+            console=Console(stderr=True),
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=False,
+            speed_estimate_period=math.inf,  # One block can take minutes, so a short window may hold none.
+            get_time=time.monotonic,
+        )
+        self.task = self.bar.add_task("", total=status.total)
+
+    def update(self) -> str:
+        """Returns the new line, such as `study: 60% done, about 80 s left; compiling ring`."""
+        status, done = self.status, self.status.done
+        self.bar.update(self.task, completed=done)
+        line = f"{status.label}: "
+        if status.total:
+            line += f"{100 * done // status.total}% done, "
+        if seconds_left := self.bar.tasks[0].time_remaining:
+            line += f"about {_roughly(seconds_left)} left"
+        else:
+            line += f"{_roughly(time.monotonic() - status.start)} so far"
+        for action, subject in status.activities[-1:]:
+            line += f"; {action} {subject}".rstrip()
+        line = terminal_text(line)
+        self.bar.update(self.task, description=line)
+        return line
 
 
 @contextmanager
@@ -50,8 +76,9 @@ def progress_bar(total: int | None, label: str) -> Iterator[Callable[[int], None
     """Yields a function to call with each count done. It writes to standard error, once a run proves long."""
     finished = threading.Event()
     with watching() as activities:
-        status, show = _Status(total, activities), _bar if sys.stderr.isatty() else _lines
-        thread = threading.Thread(target=show, args=(status, label, finished), daemon=True)
+        status = _Status(label, total, activities, time.monotonic())
+        show = _show_bar if sys.stderr.isatty() else _show_lines
+        thread = threading.Thread(target=show, args=(status, finished), daemon=True)
         if os.environ.get("COSTMODEL_PROGRESS") != "0":
             thread.start()
         try:
@@ -62,29 +89,29 @@ def progress_bar(total: int | None, label: str) -> Iterator[Callable[[int], None
                 thread.join()
 
 
-def _lines(status: _Status, label: str, finished: threading.Event) -> None:
-    gap = _LINE_S
-    while not finished.wait(gap):
-        with suppress(OSError, ValueError):  # Nobody is reading any more.
-            print(status.line(label), file=sys.stderr, flush=True)
-        gap = min(1.25 * gap, _LONGEST_GAP_S)
-
-
-def _bar(status: _Status, label: str, finished: threading.Event) -> None:
-    """It is erased at the end."""
+def _show_lines(status: _Status, finished: threading.Event) -> None:
     if finished.wait(_DELAY_S):
         return
-    from rich.console import Console, Group
-    from rich.live import Live
-    from rich.progress_bar import ProgressBar
-    from rich.text import Text
+    display, gap = _Display(status), _LINE_S
+    due = status.start + gap
+    while not finished.wait(_REFRESH_S):
+        line = display.update()  # Also between lines, so that rich can measure the pace.
+        if time.monotonic() >= due:
+            with suppress(OSError, ValueError):  # Nobody is reading any more.
+                print(line, file=sys.stderr, flush=True)
+            gap = min(1.25 * gap, _LONGEST_GAP_S)
+            due = time.monotonic() + gap
 
-    with Live(
-        console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False
-    ) as live:
+
+def _show_bar(status: _Status, finished: threading.Event) -> None:
+    """The bar is erased at the end."""
+    if finished.wait(_DELAY_S):
+        return
+    display = _Display(status)
+    with display.bar:
         while not finished.wait(_REFRESH_S):
-            line = Text(status.line(label), no_wrap=True, overflow="ellipsis")
-            live.update(Group(line, ProgressBar(status.total, status.done, width=40)), refresh=True)
+            display.update()
+            display.bar.refresh()
 
 
 def _roughly(seconds: float) -> str:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import numbers
-import unicodedata
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
+
+from rich.cells import cell_len
 
 from costmodel.inputs import units
 from costmodel.inputs.units import BANDWIDTH, NUMBER, RATE, SIZE, TIME, Dimension
@@ -45,10 +46,10 @@ def value_text(value: Any, dimension: Dimension = NUMBER) -> str:
 def aligned(rows: Sequence[Sequence[object]], right: Collection[int] = (), indent: str = "") -> str:
     """The one text table: cells in columns, of which those numbered in `right` are set to the right."""
     cells = [[terminal_text(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     lines = []
     for row in cells:
-        gaps = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
         padded = (gaps[k] + cell if k in right else cell + gaps[k] for k, cell in enumerate(row))
         lines.append(indent + "  ".join(padded).rstrip() + "\n")
     return "".join(lines)
@@ -114,7 +115,3 @@ def _spread(column: pd.Series, dimension: Dimension) -> str:
 
 def _short(text: str) -> str:
     return text if len(text) <= _WIDEST_TEXT else text[: _WIDEST_TEXT - 3] + "..."
-
-
-def _width(text: str) -> int:
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)

@@ -161,11 +161,11 @@ def test_only_a_long_run_says_what_it_is_doing(monkeypatch, terminal, delay, swi
     monkeypatch.setattr(progress, "_LINE_S", delay)
     monkeypatch.setenv("COSTMODEL_PROGRESS", switch)
     with progress.progress_bar(10, "[/name]") as advance, doing("pricing", "this"), doing("compiling"):
-        advance(2)
-        advance(3)
-        deadline = time.monotonic() + (20 if shows else 0.1)
-        while "50%" not in screen.getvalue() and time.monotonic() < deadline:
-            time.sleep(0.02)
+        for count, share in ((2, "20%"), (3, "50%")):
+            advance(count)
+            deadline = time.monotonic() + (20 if shows else 0.1)
+            while share not in screen.getvalue() and time.monotonic() < deadline:
+                time.sleep(0.02)
     said = r"\[/name\]: 50% done, about \d+ s left; compiling this"  # The next test has the estimate.
     assert re.search(said, screen.getvalue()) if shows else not screen.getvalue()
 
@@ -173,12 +173,14 @@ def test_only_a_long_run_says_what_it_is_doing(monkeypatch, terminal, delay, swi
 def test_the_time_left_follows_the_pace_of_this_run(monkeypatch):
     clock = [0.0]
     monkeypatch.setattr(progress.time, "monotonic", lambda: clock[0])
-    status = progress._Status(100, [])
+    status = progress._Status("s", 100, [], start=0)
+    display = progress._Display(status)
     status.advance(50)  # An earlier run's.
+    assert display.update() == "s: 50% done, 1 s so far"
     clock[0] = 20
-    assert status.line("s") == "s: 50% done, 20 s so far"
+    assert display.update() == "s: 50% done, 20 s so far"
     status.advance(10)
+    assert display.update() == "s: 60% done, about 80 s left"  # 10 took 20 s, and 40 are left.
     clock[0] = 25
-    assert status.line("s") == "s: 60% done, about 75 s left"
     status.advance(40)  # All that is left is to write the table.
-    assert status.line("s") == "s: 100% done, 25 s so far"
+    assert display.update() == "s: 100% done, 25 s so far"
