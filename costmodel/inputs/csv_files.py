@@ -13,9 +13,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice, pairwise
+from operator import itemgetter
 from typing import NamedTuple
 
 from costmodel.inputs.csv_numbers import PLAIN, TableNumbers, written_number
+from costmodel.inputs.cut_numbers import NUMBER_WITH_COMMAS
 from costmodel.inputs.limits import MAX_CSV_CELLS
 from costmodel.inputs.text import FilePath, excerpt, read_text
 from schedules.errors import InputError
@@ -23,8 +25,7 @@ from schedules.errors import InputError
 _DELIMITERS = ",;\t|"
 _SAMPLE_LENGTH = 2**12
 _SAMPLE_ROWS = 100
-_CUT_NUMBER = re.compile(r"[1-9]\d{0,2},(\d{3})(?!\d)")
-_END = "\uffff"  # A last line of our own: an open quote swallows it, along with the rows above it.
+_END = "\uffff"  # Added as a last line. If it ends up inside a cell, that cell's quote was never closed.
 
 
 @dataclass(frozen=True)
@@ -67,13 +68,14 @@ class CsvTable:
         value = float(text) if text and " " not in text else math.nan
         if math.isfinite(value):
             return value
-        found = f'"{excerpt(cell)}"' if cell else "empty"
+        shown = f'"{excerpt(cell)}"' if cell else "empty"
         problem = ", which is too large." if math.isinf(value) else ". Write a number."
-        raise InputError(f"{self.where(row_index)}: {column} is {found}{problem}")
+        raise InputError(f"{self.where(row_index)}: {column} is {shown}{problem}")
 
     @cached_property
     def _numbers(self) -> TableNumbers:
-        return TableNumbers(self.rows, self.delimiter, self.whole)
+        cells = {column: map(itemgetter(column), self.rows) for column in self.columns}
+        return TableNumbers(cells, self.delimiter, self.whole)
 
 
 def read_csv(
@@ -113,12 +115,12 @@ def parse_csv(
     _check_cells(max(text.count("\n") * len(names), text.count(delimiter)), name)
 
     table = CsvTable(name, columns, [], [], delimiter, [])
-    has_labels = bool(takes_labels and takes_labels(names[0])) and not _starts_with_numbers(
-        text, table, header
-    )
+    may_have_labels = takes_labels is not None and takes_labels(names[0])
+    has_labels = may_have_labels and not _starts_with_numbers(text, table, header)
     for line, cells in _rows(text, delimiter, name, after=header.line):
         if cells[0].startswith("#") and _is_comment(cells, len(names), has_labels):
-            if min(2, len(names)) <= len(cells) <= len(names) and _names(cells) != names:
+            could_be_a_row = min(2, len(names)) <= len(cells) <= len(names)
+            if could_be_a_row and _names(cells) != names:
                 table.comments.append(line)
             continue
         if not table.rows and len(names) > 1:
@@ -130,7 +132,7 @@ def parse_csv(
                 f"names {len(names)}.{hint}"
             )
         if column_name(cells[-1].lstrip("#")) == names[-1] and _names(cells) == names:
-            continue
+            continue  # A repeated header. One cell is compared first, for speed.
         cells += [""] * (len(names) - len(cells))
         table.rows.append({column: cell for column, cell in zip(names, cells, strict=True) if column})
         table.lines.append(line)
@@ -157,14 +159,14 @@ class _Header(NamedTuple):
 
 
 class _Score(NamedTuple):
-    """The signs that a row is the header, the weightiest first."""
+    """The evidence that a row is the header. Scores compare as tuples, so the strongest comes first."""
 
-    wanted: int
+    wanted: int  # How many of the required columns it names.
     only_words: bool
-    rows_fit: bool
+    rows_fit: bool  # Most rows below it have several cells, and no more than it has.
     no_comment: bool
     width: int
-    no_gap: bool  # A gap, a row of words and then numbers is how a title looks.
+    no_gap: bool  # A row is a title if an empty line, a row of words and then numbers follow it.
     earliness: int
 
     def is_certain(self, wanted: int) -> bool:
@@ -189,8 +191,10 @@ def _names(cells: list[str]) -> list[str]:
 
 def _is_comment(cells: list[str], width: int, has_labels: bool) -> bool:
     """Of a row that starts with "#". `#3,5` is data, and so is `# 3,5` where it fits a table of labels."""
-    if len(cells) == 1 or not cells[0].startswith("# "):
-        return len(cells) == 1
+    if len(cells) == 1:
+        return True
+    if not cells[0].startswith("# "):
+        return False
     return not (has_labels and len(cells) <= width and any(map(written_number, cells[1:])))
 
 
@@ -269,15 +273,18 @@ def _check_cut_numbers(text: str, table: CsvTable, header: _Header) -> None:
 
     width = len(cells_on(header.line))
     wide = [line for line in table.lines if len(cells_on(line)) > width]
+    all_end_in_a_comma = len(wide) == len(table.lines)  # As some programs write them.
     for line in wide:
-        for found in map(_CUT_NUMBER.match, map(",".join, pairwise(cells_on(line)))):
-            if not found or found[0] not in lines[line - 1]:
-                continue
-            # Some programs end every row with a comma.
-            if len(wide) < len(table.lines) or found[1].startswith("0"):
+        for pair in map(",".join, pairwise(cells_on(line))):
+            number = re.match(r"[1-9]\d{0,2},\d{3}(?!\d)", pair)
+            if (
+                number
+                and number[0] in lines[line - 1]
+                and (NUMBER_WITH_COMMAS.match(pair) or not all_end_in_a_comma)
+            ):
                 raise InputError(
-                    f"{table.path}:{line}: the row has more commas than the header, so {found[0]} may be one "
-                    "number or two. Write it with no comma, or take out the comma at the row's end."
+                    f"{table.path}:{line}: the row has more commas than the header, so {number[0]} may be "
+                    "one number or two. Write it with no comma, or take out the comma at the row's end."
                 )
 
 

@@ -30,11 +30,12 @@ def read_matrix(path: FilePath) -> Floats:
     rows = _without_labels(list(dropwhile(lambda row: not _has_values(row[1]), filled)))
     if not rows:
         raise InputError(f"{path} has no rows of numbers.")
-    numbers = TableNumbers([{"a cell": cell} for cell in {c for _, row in rows for c in row}], delimiter, ())
+    numbers = TableNumbers({"a cell": {cell for _, cells in rows for cell in cells}}, delimiter, ())
     known: dict[str, float] = {}
     matrix = []
     for k, (line, cells) in enumerate(rows):
-        cells += [""] * (len(cells) == k == len(rows) - 1)
+        if len(cells) == k == len(rows) - 1:
+            cells.append("")  # The diagonal's last cell is empty, and empty cells at a row's end are dropped.
         if len(cells) != len(rows):
             raise InputError(
                 f"{path}:{line}: the row has {len(cells):,} values, but there are {len(rows):,} rows. "
@@ -52,12 +53,13 @@ def read_matrix(path: FilePath) -> Floats:
 
 
 def _value(cell: str, numbers: TableNumbers) -> float:
-    text = numbers.plain(cell, "a cell")
-    value = -1 if text is None else read_quantity(text, NUMBER, "a cell") if " " in text else float(text)
-    if not 0 <= value < np.inf:
-        found = f'"{excerpt(cell)}"' if cell else "empty"
-        raise InputError(f"a cell is {found}. Write a number of zero or more.")
-    return value
+    if text := numbers.plain(cell, "a cell"):
+        has_unit = " " in text  # Such as "50 %".
+        value = read_quantity(text, NUMBER, "a cell") if has_unit else float(text)
+        if 0 <= value < np.inf:
+            return value
+    shown = f'"{excerpt(cell)}"' if cell else "empty"
+    raise InputError(f"a cell is {shown}. Write a number of zero or more.")
 
 
 def _has_values(cells: list[str]) -> bool:
@@ -72,17 +74,18 @@ def _without_labels(rows: _Rows) -> _Rows:
         return rows
     top, width = rows[0][1], max(len(cells) for _, cells in rows)
     has_corner = not written_number(top[0]) and _are_labels([cells[0] for _, cells in rows[1:]])
-    if (has_corner and _counts(top[1:])) or (len(rows) == width + 1 and _counts(top)):
+    if (has_corner and _count_up(top[1:])) or (len(rows) == width + 1 and _count_up(top)):
         rows = rows[1:]
     firsts = [cells[0] for _, cells in rows]
-    if _are_labels(firsts) and (width == len(rows) + 1 or not _counts(firsts)):
+    if _are_labels(firsts) and (width == len(rows) + 1 or not _count_up(firsts)):
         rows = [(line, cells[1:]) for line, cells in rows]
     return rows
 
 
 def _are_labels(cells: list[str]) -> bool:
-    return _counts(cells) or not any(map(written_number, cells))
+    return _count_up(cells) or not any(map(written_number, cells))
 
 
-def _counts(cells: list[str]) -> bool:
+def _count_up(cells: list[str]) -> bool:
+    """Whether the cells are 0, 1, 2, ... or 1, 2, 3, ..."""
     return any(cells == [str(k + first) for k in range(len(cells))] for first in (0, 1))

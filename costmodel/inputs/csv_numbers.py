@@ -1,9 +1,13 @@
-"""Numbers in a table's cells, where a point or a comma may mark decimals or thousands."""
+"""Numbers in a table's cells, where a point or a comma may mark decimals or thousands.
+
+Most numbers have one reading: `12,5`, `0.125`, `1,048,576`. Only one separator before exactly three digits,
+as in `1,250`, has two. Such a number is read by the table's decimal mark, or refused if that is not known.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,7 +19,7 @@ from schedules.errors import InputError
 PLAIN = re.compile(r"-?(?![1-9]\d{0,2}\.\d{3}$)\d{1,20}(\.\d{1,20})?(?:[eE][+-]?\d{1,2})?", re.ASCII)
 _CELL = re.compile(rf"([+-]?[.,]?[0-9][0-9.,]*(?:[eE][+-]?[0-9]+)?)\s*({UNIT_PATTERN})?")
 _SPACED_THOUSANDS = re.compile(r"(?<=\d)[ _'’\u00a0\u2009\u202f](?=\d{3}(?!\d))")
-_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_TWO_READINGS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _TO_ASCII = str.maketrans("−０１２３４５６７８９．，", "-0123456789.,")
 _OTHER = {".": ",", ",": "."}
 _WITH_DECIMAL_MARK = {
@@ -26,34 +30,39 @@ _WITH_DECIMAL_MARK = {
 }
 
 
-class Written(NamedTuple):
+class WrittenNumber(NamedTuple):
     """A number as typed, its unit or "", and the decimal marks with which it can be read: one or both."""
 
     digits: str
     unit: str
     marks: str
 
-    def plain(self, mark: str) -> str:
-        return f"{self.digits.replace(_OTHER[mark], '').replace(',', '.')} {self.unit}".rstrip()
+    @property
+    def ambiguous_separator(self) -> str:
+        """The "," of `1,250` or the "." of `1.250`. Empty for a number with one reading."""
+        return self.digits[-4] if _TWO_READINGS.fullmatch(self.digits) else ""
+
+    def plain(self, decimal_mark: str) -> str:
+        return f"{self.digits.replace(_OTHER[decimal_mark], '').replace(',', '.')} {self.unit}".rstrip()
 
 
-def written_number(cell: str) -> Written | None:
+def written_number(cell: str) -> WrittenNumber | None:
     """None unless the cell is a number, with a unit or without."""
     if match := PLAIN.fullmatch(cell):
-        return Written(cell, "", "." if match[1] else ".,")
+        return WrittenNumber(cell, "", "." if match[1] else ".,")
     if len(cell) > 2 * MAX_NUMBER_LENGTH:
         return None
     if not (match := _CELL.fullmatch(_SPACED_THOUSANDS.sub("", cell.translate(_TO_ASCII)))):
         return None
     marks = "".join(mark for mark, pattern in _WITH_DECIMAL_MARK.items() if pattern.fullmatch(match[1]))
-    return Written(match[1], match[2] or "", marks) if marks else None
+    return WrittenNumber(match[1], match[2] or "", marks) if marks else None
 
 
 class TableNumbers:
-    """Reads `1,024` and `1.024` by the rest of their table. The `whole` columns hold bytes or counts."""
+    """Reads the numbers of one table, given each column's cells. The `whole` columns hold bytes or counts."""
 
-    def __init__(self, rows: Sequence[Mapping[str, str]], delimiter: str, whole: Collection[str]) -> None:
-        self.rows, self.delimiter, self.whole = rows, delimiter, whole
+    def __init__(self, columns: Mapping[str, Iterable[str]], delimiter: str, whole: Collection[str]) -> None:
+        self.columns, self.delimiter, self.whole = columns, delimiter, whole
 
     def plain(self, cell: str, column: str) -> str | None:
         """The cell with a decimal point and no thousands separator, or None if it is no number.
@@ -62,11 +71,10 @@ class TableNumbers:
         """
         if not (number := written_number(cell)):
             return None
-        if not _EITHER_WAY.fullmatch(number.digits):
+        if not (separator := number.ambiguous_separator):
             return number.plain(number.marks[0])
         if mark := self._decimal_mark(number, column):
             return number.plain(mark)
-        separator = number.digits[-4]
         small = f"{float(number.digits.replace(',', '.')):g} {number.unit}".rstrip()
         large = number.plain(_OTHER[separator])
         raise InputError(
@@ -74,62 +82,58 @@ class TableNumbers:
             f'thousands. Write "{large}" for the larger, or add a fourth decimal for the smaller.'
         )
 
-    def _decimal_mark(self, number: Written, column: str) -> str:
-        """For a number with one separator before three digits; "" if nothing tells."""
-        separator = number.digits[-4]
-        if own := self._signs[column] - {""}:
-            return next(iter(own)) if len(own) == 1 else ""
-        is_whole = self._is_whole(number, column)
-        if self._marks == {separator}:
-            return separator
-        if self._marks == {_OTHER[separator]}:
-            # Points beside decimal commas in other columns may as well come from another program.
-            return _OTHER[separator] if is_whole or separator == "," else ""
+    def _decimal_mark(self, number: WrittenNumber, column: str) -> str:
+        """The mark that the column shows, or else the table, or else the delimiter. "" if none does."""
+        separator, is_whole = number.ambiguous_separator, self._is_whole(number, column)
+        if marks := self._marks_shown[column]:
+            return min(marks) if len(marks) == 1 else ""
+        marks = set().union(*self._marks_shown.values())
+        if marks == {","} and separator == "." and not is_whole:
+            return ""  # A spreadsheet with decimal commas leaves a program's `1.250 ms` as it is.
+        if len(marks) == 1:
+            return min(marks)
+        # The delimiter is only a hint, so it counts only where it gives the reading that the column suggests.
         usual = "," if self.delimiter == ";" else "."
         if is_whole:
             return usual if separator != usual else ""
-        if separator != usual:
-            return ""
-        if self.delimiter == ";":
-            return usual if self._has_three_decimals[column] else ""
-        # Whatever writes 12 without decimals would not write 1.25 with a third.
-        is_padded = number.digits.endswith("0") and "" in self._signs[column]
-        return usual if self.delimiter == "," or not is_padded else ""
+        return usual if separator == usual and self._looks_like_decimals[column] else ""
 
-    def _is_whole(self, number: Written, column: str) -> bool:
+    def _is_whole(self, number: WrittenNumber, column: str) -> bool:
         return number.unit.lower() in ("b", "byte", "bytes") if number.unit else column in self.whole
 
-    def _sign(self, number: Written, column: str) -> str | None:
-        """The decimal mark that a number proves, "" if it has no separator, and else None."""
+    def _mark_shown(self, number: WrittenNumber, column: str) -> str:
+        """The decimal mark that one number proves, or "". 4,096 bytes proves a point; 4,000 may be four."""
         if len(number.marks) == 1:
             return number.marks
-        if not _EITHER_WAY.fullmatch(number.digits):
-            return ""
-        is_fraction = not number.digits.endswith("000")
-        return _OTHER[number.digits[-4]] if is_fraction and self._is_whole(number, column) else None
+        if number.ambiguous_separator and self._is_whole(number, column) and number.digits[-3:] != "000":
+            return _OTHER[number.ambiguous_separator]
+        return ""
 
     @cached_property
-    def _numbers(self) -> dict[str, set[Written]]:
-        cells = {column: {row[column] for row in self.rows} for column in self.rows[0]}
-        return {column: set(filter(None, map(written_number, cells[column]))) for column in cells}
-
-    @cached_property
-    def _signs(self) -> dict[str, set[str]]:
+    def _numbers(self) -> dict[str, set[WrittenNumber]]:
         return {
-            column: {sign for number in numbers if (sign := self._sign(number, column)) is not None}
+            name: set(filter(None, map(written_number, set(cells)))) for name, cells in self.columns.items()
+        }
+
+    @cached_property
+    def _marks_shown(self) -> dict[str, set[str]]:
+        return {
+            column: {self._mark_shown(number, column) for number in numbers} - {""}
             for column, numbers in self._numbers.items()
         }
 
     @cached_property
-    def _has_three_decimals(self) -> dict[str, bool]:
-        """Whether a column is as a spreadsheet formats it: several numbers, all alike and not all round."""
+    def _looks_like_decimals(self) -> dict[str, bool]:
         return {
-            column: len(numbers) > 1
-            and not self._signs[column]
-            and any(not number.digits.endswith("0") and not number.unit for number in numbers)
-            for column, numbers in self._numbers.items()
+            name: _looks_like_decimals(numbers, self.delimiter) for name, numbers in self._numbers.items()
         }
 
-    @cached_property
-    def _marks(self) -> set[str]:
-        return set().union(*self._signs.values()) - {""}
+
+def _looks_like_decimals(numbers: Collection[WrittenNumber], delimiter: str) -> bool:
+    """Whether a column reads as a program or a spreadsheet prints three decimals, not as typed thousands."""
+    if delimiter == ",":
+        return True
+    if not all(number.ambiguous_separator for number in numbers):
+        return False  # Such as `1.250` under `12`.
+    is_typed = len(numbers) == 1 or all(number.unit or number.digits.endswith("0") for number in numbers)
+    return not (delimiter == ";" and is_typed)

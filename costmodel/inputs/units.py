@@ -170,12 +170,12 @@ def read_quantity(value: object, dimension: Dimension, name: str, bare: bool = F
     advice = f'Write {kind}, such as "{f"50 {unit}".strip()}".'
     if quantity is None or math.isnan(quantity[0]):
         raise InputError(f"{name} is {_shown(value)}. {advice}")
-    number, found = quantity
+    number, given_dimension = quantity
     if math.isinf(number) and dimension not in (BANDWIDTH, RATE):
         raise InputError(f"{name} is {_shown(value)}, which is not finite. {advice}")
-    if found == dimension:
+    if given_dimension == dimension:
         return number
-    if found != NUMBER or (isinstance(value, str) and not _is_bare(value)):
+    if given_dimension != NUMBER or (isinstance(value, str) and not _is_bare(value)):
         raise InputError(f"{name} is {_shown(value)}, which is not {kind}. {advice}")
     if bare or dimension == SIZE:
         return number
@@ -233,7 +233,7 @@ def format_bandwidth(bandwidth: float) -> str:
 
 
 def format_physical(value: float, dimension: Dimension) -> str:
-    """An energy, a power or an area to four digits, such as "1.5 mJ". That of a byte is given for a bit."""
+    """An energy, a power or an area to four digits, such as "1.5 mJ". Energy per byte is in pJ/bit."""
     return _rounded(value, ("pJ/bit",) if dimension == ENERGY_A_BYTE else _UNITS_TO_WRITE[dimension])
 
 
@@ -293,15 +293,16 @@ def _unit(unit: str) -> tuple[Fraction, Dimension]:
 
 
 def _physical(written: str) -> tuple[Fraction, Dimension]:
-    """A unit of energy, power or area, perhaps for each of something."""
+    """A unit of energy, power or area, alone or divided by another, as in `pJ/bit` and `W/mm2`."""
     top, _, bottom = written.partition("/")
     key = re.sub("[µμ]", "u", top.lower()).replace("²", "2").replace("^", "")
     factor, dimension = _PHYSICAL[key]
-    factor *= 10**9 if top in ("MJ", "MW", "Mj", "Mw") else 1
+    if top in ("MJ", "MW", "Mj", "Mw"):
+        factor *= 10**9  # Mega, which the lower-case key took for milli.
     if bottom.lower() == "b" and (written.islower() or (written.isupper() and len(top) > 1)):
         raise InputError(f'"{written}" may be for a bit or a byte. Write "{top}/bit" or "{top}/byte".')
-    each, per = (Fraction(1, 8), SIZE) if bottom == "b" else _unit(bottom)
-    return factor / each, Dimension(*(a - b for a, b in zip(dimension, per, strict=True)))
+    divisor, per = (Fraction(1, 8), SIZE) if bottom == "b" else _unit(bottom)
+    return factor / divisor, Dimension(*(a - b for a, b in zip(dimension, per, strict=True)))
 
 
 def _means_bits(written: str, prefix: str, per_time: bool) -> bool:
@@ -317,6 +318,7 @@ def _means_bits(written: str, prefix: str, per_time: bool) -> bool:
 
 
 def _is_bare(text: str) -> bool:
+    """Whether a quantity has no unit. The 2 of `mm2` is not a digit of its number."""
     return text.strip().lower().endswith((*"0123456789.", "inf")) and not re.search(r"(?i)m\^?2\s*$", text)
 
 

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from costmodel.inputs.cut_numbers import Entry, cut_number, cut_pair
+from costmodel.inputs.cut_numbers import Entry, cut_in_list, cut_pair
 from costmodel.inputs.limits import MAX_NESTING, MAX_NUMBER_LENGTH, MAX_YAML_BYTES, MAX_YAML_VALUES
 from costmodel.inputs.text import FilePath, excerpt, read_text
 from schedules.errors import InputError
 
-_Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_Parser = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 _TOO_DEEP = f"values are nested more than {MAX_NESTING} deep. Flatten them."
 _TOO_MANY = (
     f"the file holds more than {MAX_YAML_VALUES:,} values, counting every use of an alias. "
@@ -54,7 +54,7 @@ class Located(dict[Any, Any]):
 
 
 class Listed(list[Any]):
-    """A list that knows how those numbers were `typed` that print otherwise, such as `007`, for labels."""
+    """A list with the `typed` text of each number that would print otherwise, so that a label stays `007`."""
 
     def __init__(self, items: Any = (), typed: Any = ()) -> None:
         super().__init__(items)
@@ -90,7 +90,8 @@ def parse_yaml(text: str, name: str) -> Any:
     if bad := yaml.reader.Reader.NON_PRINTABLE.search(text):
         line = text.count("\n", 0, bad.start()) + 1
         raise InputError(f"{name}:{line}: the character U+{ord(bad[0]):04X} is not text. Remove it.")
-    if len(text) > MAX_YAML_VALUES < _least_values(text):  # Parsing that many takes several seconds.
+    # A quick count, since the parser would take several seconds to reach the limit.
+    if len(text) > MAX_YAML_VALUES and _least_values(text) > MAX_YAML_VALUES:
         raise InputError(f"{name}: {_TOO_MANY}")
     try:
         return _Builder(yaml.parse(text, _Parser), name).document()
@@ -177,7 +178,7 @@ class _Builder:
             if text := _as_typed(event, items[-1]):
                 typed[len(items) - 1] = text
             before = event
-        if problem := cut_number(entries):
+        if problem := cut_in_list(entries):
             raise self.error(start, problem)
         return Listed(items, typed) if typed else items
 
@@ -193,21 +194,23 @@ class _Builder:
 
     def mapping(self, start: Any, depth: int) -> Located:
         result = Located(file=self.name, line=start.start_mark.line + 1)
-        written: dict[Any, int] = {}
-        last = None
+        written: dict[Any, int] = {}  # The line of each key.
+        value_event = None
         while not isinstance(event := next(self.events), yaml.MappingEndEvent):
-            key, before = self.value(event, depth), last
+            key, before = self.value(event, depth), value_event
             if isinstance(key, list | dict):
                 raise self.error(event, "a key is a list or a mapping. Write a name or a number.")
             if key in written:
                 raise self.error(event, f'"{excerpt(key)}" is already set on line {written[key]}. Keep one.')
             written[key] = event.start_mark.line + 1
-            value = self.value(last := next(self.events), depth)
+            value_event = next(self.events)
+            value = self.value(value_event, depth)
+            # In `{to: 65,536}`, YAML sees a key 536 with no value.
             if value is None and (problem := cut_pair(_entry(before, None), _entry(event, before))):
                 raise self.error(event, problem)
-            if text := _as_typed(last, value):
+            if text := _as_typed(value_event, value):
                 result.typed[key] = text
-            if key == "<<" and not getattr(event, "style", None):
+            if key == "<<" and not (isinstance(event, yaml.ScalarEvent) and event.style):
                 self.merge(event, value, result)
             else:
                 result[key], result.lines[key] = value, written[key]
@@ -268,7 +271,7 @@ class _Dumper(yaml.SafeDumper):
 
     def serialize(self, node: yaml.Node) -> None:
         if isinstance(node, yaml.MappingNode) and node.value:
-            node.flow_style = False  # A file's own keys stand one to a line, however simple their values.
+            node.flow_style = False  # The top-level keys stand one to a line, however simple their values.
         super().serialize(node)
 
     def represent_data(self, data: Any) -> yaml.Node:

@@ -98,6 +98,7 @@ def test_separators_follow_the_rest_of_the_file(text, value):
         ("a;b\n1.250;2\n", "1.25 or 1250"),
         ("a\tb\n1,250\t2\n", "1.25 or 1250"),
         ("a\tb\n1.250\t2\n12\t2\n", "1.25 or 1250"),
+        ("a\tb\n1.253\t2\n12\t2\n", "1.253 or 1253"),
         ("a\n1,250\n", "1.25 or 1250"),
         ("a,b\n5 us,1\n", 'a is "5 us". Write a number'),
         ("a,b\n1,5,2,5\n", "t.csv:2: the row has 4 values"),

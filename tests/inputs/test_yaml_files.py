@@ -81,6 +81,7 @@ ALIAS_TOWER = "a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}]\n" for i i
         ("a: [512, 1,536]", 'a comma cuts "1,536"'),
         ("a: [1,5 MiB, 2,5 MiB]", 'write "1.5 MiB"'),
         ("a: [1,5 MiB]", 'write "1.5 MiB"'),
+        ("a: [0,025]", 'write "0.025"'),
         ("a: {from: 8, to: 65,536}", 'write "65536"'),
         ("a: {from: 1,024 KiB, to: 2 MiB}", "a comma cuts"),
         ("<<: 3", "takes a mapping"),

@@ -33,14 +33,23 @@ def dimension_of(expr: Expr, of_name: Callable[[str], Dimension]) -> Dimension:
         sign = 1 if expr.op == "*" else -1
         return Dimension(*(a + sign * b for a, b in zip(first, last, strict=True)))
     if expr.op in ("**", "sqrt"):
-        power = 0.5 if expr.op == "sqrt" else float(expr.args[1].value) if expr.args[1].op == "number" else 0
-        exponents = [power * part for part in first]
+        exponents = [_power(expr) * part for part in first]
         return Dimension(*map(int, exponents)) if all(float(e).is_integer() for e in exponents) else NUMBER
     if expr.op in ("and", "or", "not", "exp", "log", "log2", "log10"):
         return NUMBER
     if first != last and NUMBER not in (first, last):
         raise InputError(f'"{expr}" mixes {in_words(first)} with {in_words(last)}.')
-    return NUMBER if expr.op in COMPARISONS else last if first == NUMBER else first
+    if expr.op in COMPARISONS:
+        return NUMBER
+    return last if first == NUMBER else first
+
+
+def _power(expr: Expr) -> float:
+    """The exponent of a power or a root. One that is not a constant counts as 0, giving a plain number."""
+    if expr.op == "sqrt":
+        return 0.5
+    exponent = expr.args[1]
+    return float(exponent.value) if exponent.op == "number" else 0
 
 
 def in_words(dimension: Dimension) -> str:

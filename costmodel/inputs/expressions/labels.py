@@ -9,7 +9,7 @@ import numpy as np
 
 
 class Labels(NamedTuple):
-    """An array of places in a short list of `names`."""
+    """An array of indices into a short list of `names`."""
 
     codes: Any
     names: tuple[str, ...]
@@ -23,13 +23,13 @@ class Labels(NamedTuple):
         return self.names[np.asarray(self.codes).item()]
 
     def tidied(self, sort: bool = False) -> Labels:
-        """With each name that is used once, and no others, in the narrowest codes."""
+        """The same labels without unused or repeated names, and with codes of the narrowest type."""
         is_used = np.zeros(len(self.names), bool)
         is_used[self.codes] = True
         used = list(dict.fromkeys(itertools.compress(self.names, is_used)))
-        places = {name: place for place, name in enumerate(sorted(used) if sort else used)}
-        codes = np.array([places.get(name, 0) for name in self.names], np.min_scalar_type(-len(places) - 1))
-        return Labels(codes[self.codes], tuple(places))
+        indices = {name: index for index, name in enumerate(sorted(used) if sort else used)}
+        codes = np.array([indices.get(name, 0) for name in self.names], np.min_scalar_type(-len(indices) - 1))
+        return Labels(codes[self.codes], tuple(indices))
 
 
 class LabelColumn:
@@ -39,10 +39,10 @@ class LabelColumn:
         self._codes, self._names = np.zeros(shape, np.int16), {"": 0}
 
     def put(self, index: Any, labels: Labels) -> None:
-        places = [self._names.setdefault(name, len(self._names)) for name in labels.names]
+        indices = [self._names.setdefault(name, len(self._names)) for name in labels.names]
         if len(self._names) > np.iinfo(self._codes.dtype).max:
             self._codes = self._codes.astype(np.int32)
-        self._codes[index] = np.array(places, self._codes.dtype).take(labels.codes)
+        self._codes[index] = np.array(indices, self._codes.dtype).take(labels.codes)
 
     @property
     def labels(self) -> Labels:

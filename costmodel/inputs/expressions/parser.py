@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from costmodel.inputs.cut_numbers import NUMBER_WITH_COMMAS, without_commas
 from costmodel.inputs.expressions.tree import (
     BINDING,
     COMPARISONS,
@@ -27,7 +28,6 @@ _TOKEN = re.compile(
     |(?P<text>"[^"]*"|'[^']*')
     |(?P<sign>\*\*|//|<=|>=|==|!=|[-+*/%^<>(),×≤≥−]))""".replace("\n    ", "")
 )
-_CUT_NUMBER = re.compile(r"[1-9][0-9]{0,2}(?:,[0-9]{3}){0,6},0[0-9]{2}(?:,[0-9]{3}){0,6}(?![0-9])")
 _SPELLINGS = {"^": "**", "×": "*", "≤": "<=", "≥": ">=", "−": "-"}
 _TOO_LONG = f"it has more than {MAX_EXPRESSION_PARTS} parts. Name some of them under let."
 
@@ -58,10 +58,11 @@ def _tokens(text: str) -> list[_Token]:
         match = _TOKEN.match(text, at)
         if not match or not match.lastgroup:
             stray = text[at:].lstrip()[0]
-            raise InputError(f'"{stray}" has no meaning here.' + (' Compare with "==".' * (stray == "=")))
+            hint = ' Compare with "==".' if stray == "=" else ""
+            raise InputError(f'"{stray}" has no meaning here.{hint}')
         kind, word, at = match.lastgroup, match[match.lastgroup], match.end()
-        if kind == "number" and (cut := _CUT_NUMBER.match(text, match.start(kind))):
-            raise InputError(f'the comma cuts "{cut[0]}" in two. Write "{cut[0].replace(",", "")}".')
+        if kind == "number" and (cut := NUMBER_WITH_COMMAS.match(text, match.start(kind))):
+            raise InputError(f'the comma cuts "{cut[0]}" in two. Write "{without_commas(cut[0])}".')
         if kind == "name":
             word = word.lower()
             kind = "sign" if word in ("and", "or", "not") else kind
@@ -77,16 +78,18 @@ def _parts(expr: Expr) -> int:
 
 class _Parser:
     def __init__(self, tokens: list[_Token]) -> None:
-        self.tokens = tokens[::-1]
+        self.tokens = tokens[::-1]  # A stack, with the next token on top.
 
     def expression(self, floor: int) -> Expr:
+        """Precedence climbing: reads on while the operators bind more tightly than `floor`."""
         left = self.operand()
         compared = None
         while self.tokens[-1].kind == "sign" and BINDING.get(op := self.tokens[-1].text, 0) > floor:
             if op == "not":
                 break
             self.tokens.pop()
-            right = self.expression(BINDING[op] - 2 * (op == "**"))
+            # A power groups to the right, and its exponent may have a minus sign.
+            right = self.expression(BINDING[op] - 2 if op == "**" else BINDING[op])
             if op in COMPARISONS and compared is not None:  # As in mathematics, a < b < c says two things.
                 left = call("and", left, call(op, compared, right))
                 if _parts(left) > 2 * MAX_EXPRESSION_PARTS:  # Each chain inside another would double them.
@@ -107,14 +110,18 @@ class _Parser:
             return Expr("text", value=text[1:-1])
         if kind == "name":
             return self.function(text) if self.take("(") else name(text.strip("`"))
-        if text in ("-", "+", "not"):
-            operand = self.expression(BINDING["not" if text == "not" else "neg"])
-            return operand if text == "+" else call("not" if text == "not" else "neg", operand)
+        if text == "+":
+            return self.expression(BINDING["neg"])
+        if text == "-":
+            return call("neg", self.expression(BINDING["neg"]))
+        if text == "not":
+            return call("not", self.expression(BINDING["not"]))
         if text == "(":
             inner = self.expression(0)
             self.expect(")")
             return inner
-        raise InputError(f"a number or a name is missing {f'before {text!r}' if text else 'at the end'}.")
+        where = f"before {text!r}" if text else "at the end"
+        raise InputError(f"a number or a name is missing {where}.")
 
     def function(self, function: str) -> Expr:
         if function not in FUNCTIONS:
@@ -123,17 +130,17 @@ class _Parser:
         while self.take(","):
             args.append(self.expression(0))
         self.expect(")")
-        if (len(args) == 1) != (function in ONE_ARGUMENT):
-            raise InputError(
-                f"{function} takes {'two or more arguments' if len(args) == 1 else 'one argument'}."
-            )
+        if function in ONE_ARGUMENT and len(args) > 1:
+            raise InputError(f"{function} takes one argument.")
+        if function not in ONE_ARGUMENT and len(args) == 1:
+            raise InputError(f"{function} takes two or more arguments.")
         return call(function, *args)
 
     def take(self, sign: str) -> bool:
-        found = self.tokens[-1].text == sign
-        if found:
+        is_next = self.tokens[-1].text == sign
+        if is_next:
             self.tokens.pop()
-        return found
+        return is_next
 
     def expect(self, sign: str) -> None:
         kind, text = self.tokens[-1]
@@ -141,5 +148,7 @@ class _Parser:
             return
         if kind == "name":
             raise InputError(f'"{text}" is neither a unit nor an operator. Is a "*" missing?')
-        hint = " Write numbers with a decimal point and no thousands separator." * (text == ",")
-        raise InputError(f'"{sign}" is missing.' if sign else f'"{text}" is out of place.{hint}')
+        if sign:
+            raise InputError(f'"{sign}" is missing.')
+        hint = " Write numbers with a decimal point and no thousands separator." if text == "," else ""
+        raise InputError(f'"{text}" is out of place.{hint}')
