@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from costmodel.measurements.mentions import echo_in
+from costmodel.measurements.commands import command_in
 from costmodel.measurements.nccl_log import NcclLog
 from costmodel.measurements.osu_log import OsuLog
-from costmodel.measurements.runs import Findings
+from costmodel.measurements.runs import FileRuns
 
 _LONGEST_ROW = 1000
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
@@ -27,14 +27,14 @@ _PREFIXES = re.compile(
 )
 
 
-def read_log(lines: Iterable[str], file: str) -> Findings:
+def read_log(lines: Iterable[str], file: str) -> FileRuns:
     """Every nccl-tests, rccl-tests and OSU run among `lines`. Other text is passed over."""
-    findings = Findings(file)
-    nccl, osu = NcclLog(findings), OsuLog(findings)
+    file_runs = FileRuns(file)
+    nccl, osu = NcclLog(file_runs), OsuLog(file_runs)
     for number, line in enumerate(lines, 1):
         prefix, text = _split_prefix(line[:_LONGEST_ROW])
-        if "Collective test" not in text and (echo := echo_in(line)):
-            nccl.hear(echo)
+        if "Collective test" not in text and (echo := command_in(line)):
+            nccl.note_command(echo)
         if osu.is_title(text):
             nccl.finish()
             osu.start(number, text)
@@ -43,7 +43,7 @@ def read_log(lines: Iterable[str], file: str) -> Findings:
         else:
             osu.take(number, text)
     nccl.finish()
-    return findings
+    return file_runs
 
 
 def _split_prefix(line: str) -> tuple[str, str]:

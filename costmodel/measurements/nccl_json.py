@@ -11,16 +11,16 @@ import math
 import re
 from typing import Any
 
-from costmodel.measurements.runs import WRONG_RESULTS, Findings, Timing, find_collective, is_dtype, set_group
-from costmodel.measurements.signs import Signs, pieces_of, printers_of, ratio_of
+from costmodel.measurements.evidence import Evidence, busbw_ratio, pieces_of, tests_with_labels
+from costmodel.measurements.runs import WRONG_RESULTS, FileRuns, Timing, find_collective, is_dtype, set_group
 from schedules.errors import InputError
 
 _SPACE = re.compile(r"\s*")
 
 
-def read_json(text: str, file: str) -> Findings:
+def read_json(text: str, file: str) -> FileRuns:
     """The runs of one or more documents. A job that died leaves half a document; its whole rows are kept."""
-    findings = Findings(file)
+    file_runs = FileRuns(file)
     cursor = _Cursor(text)
     is_whole = True
     while is_whole and not cursor.at_end():
@@ -31,17 +31,17 @@ def read_json(text: str, file: str) -> Findings:
         except (ValueError, RecursionError):
             is_whole = False
         if "results" in document or ("args" in document and "config" in document):
-            _add_run(findings, line, document)
-        if not findings.runs:
+            _add_run(file_runs, line, document)
+        if not file_runs.runs:
             problem = 'has no list of "results"' if is_whole else "is cut off or damaged before any result"
             raise InputError(f"{file}:{cursor.line()}: the JSON {problem}. Give the output of nccl-tests -J.")
         if not is_whole:
-            findings.skip(cursor.line(), "the JSON is cut off or damaged from here on")
-    return findings
+            file_runs.skip(cursor.line(), "the JSON is cut off or damaged from here on")
+    return file_runs
 
 
 class _Cursor:
-    """A place in JSON text. The standard decoder reads each value; it cannot return half a document."""
+    """A position in JSON text. The standard decoder reads each value; it cannot return half a document."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -50,14 +50,17 @@ class _Cursor:
         self.counted, self.lines = 0, 1
 
     def at_end(self) -> bool:
+        """Steps over white space first."""
         space = _SPACE.match(self.text, self.position)
         self.position = space.end() if space else self.position
         return self.position == len(self.text)
 
     def skip(self, mark: str) -> bool:
-        found = not self.at_end() and self.text[self.position] == mark
-        self.position += found
-        return found
+        """Step over `mark` if it comes next, and tell whether it did."""
+        if self.at_end() or self.text[self.position] != mark:
+            return False
+        self.position += 1
+        return True
 
     def value(self) -> Any:
         self.at_end()
@@ -91,8 +94,8 @@ def _read_document(cursor: _Cursor, document: dict[str, Any]) -> None:
         cursor.skip(",")
 
 
-def _add_run(findings: Findings, line: int, document: dict[str, Any]) -> None:
-    run = findings.start_run(line)
+def _add_run(file_runs: FileRuns, line: int, document: dict[str, Any]) -> None:
+    run = file_runs.start_run(line)
     arguments = document.get("args")
     if isinstance(arguments, list) and arguments and isinstance(arguments[0], str):
         program = arguments[0].rpartition("/")[2]
@@ -102,17 +105,17 @@ def _add_run(findings: Findings, line: int, document: dict[str, Any]) -> None:
     config = document.get("config")
     run.aggregated_calls = _count(config, "aggregated_iterations")
     if isinstance(devices := _field(config, "devices"), list):
-        gpus = _gpus_an_entry(config, devices)
+        gpus = _gpus_per_entry(config, devices)
         entries = [_device(device) for device in devices]
         if all(rank % gpus == 0 for rank, _, _ in entries):  # Numbered by their first GPU, not by process.
             entries = [(rank // gpus, group, host) for rank, group, host in entries]
         set_group(run, entries)
         run.ranks = run.ranks and run.ranks * gpus
     for result_line, result in document.get("results", ()):
-        _add_result(findings, result_line, result)
+        _add_result(file_runs, result_line, result)
 
 
-def _gpus_an_entry(config: object, devices: list[Any]) -> int:
+def _gpus_per_entry(config: object, devices: list[Any]) -> int:
     """nccl-tests writes an entry for each process, however many GPUs that drives."""
     processes = [(str(_field(device, "hostname")), _number(device, "pid")) for device in devices]
     known = [process for process in processes if math.isfinite(process[1])]
@@ -125,28 +128,27 @@ def _device(device: object) -> tuple[int, str, str]:
     return int(rank) if rank.is_integer() else -1, group, host if isinstance(host, str) else ""
 
 
-def _add_result(findings: Findings, line: int, result: object) -> None:
+def _add_result(file_runs: FileRuns, line: int, result: object) -> None:
     size, dtype, times = _number(result, "size"), _field(result, "type"), _field(result, "out_of_place")
     if not size.is_integer():
-        findings.skip(line, "the result has no size in whole bytes")
+        file_runs.skip(line, "the result has no size in whole bytes")
     elif dtype is not None and not (isinstance(dtype, str) and is_dtype(dtype)):
-        findings.skip(line, "the data type is not known")
+        file_runs.skip(line, "the data type is not known")
     elif _field(times, "time") is None:
-        findings.skip(line, "the result has no out-of-place time")
+        file_runs.skip(line, "the result has no out-of-place time")
     elif _number(times, "nwrong") > 0 or _number(_field(result, "in_place"), "nwrong") > 0:
-        findings.skip(line, WRONG_RESULTS)
+        file_runs.skip(line, WRONG_RESULTS)
     else:
-        dtype, operation, root = (
-            dtype and dtype.strip().lower(),
-            _field(result, "redop"),
-            _number(result, "root"),
-        )
-        signs = Signs(
-            ratio_of(repr(_number(times, "alg_bw")), repr(_number(times, "bus_bw"))),
+        dtype = dtype and dtype.strip().lower()
+        operation, root = _field(result, "redop"), _number(result, "root")
+        reduces = operation != "none" if operation else None
+        rooted = None if math.isnan(root) else root >= 0
+        evidence = Evidence(
+            busbw_ratio(repr(_number(times, "alg_bw")), repr(_number(times, "bus_bw"))),
             pieces_of(size, _number(result, "count"), dtype),
-            printers_of(operation != "none" if operation else None, None if math.isnan(root) else root >= 0),
+            tests_with_labels(reduces, rooted),
         )
-        findings.add(line, Timing(dtype, int(size), _number(times, "time"), signs))
+        file_runs.add(line, Timing(dtype, int(size), _number(times, "time"), evidence))
 
 
 def _count(mapping: object, key: str) -> int:

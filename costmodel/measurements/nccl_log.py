@@ -9,17 +9,17 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from costmodel.measurements.mentions import NOT_MODELLED, Echo
+from costmodel.measurements.commands import NOT_MODELLED, EchoedCommand
+from costmodel.measurements.evidence import Evidence, busbw_ratio, pieces_of, tests_with_labels
 from costmodel.measurements.runs import (
     WRONG_RESULTS,
     BenchmarkRun,
-    Findings,
+    FileRuns,
     Timing,
     find_collective,
     is_dtype,
     set_group,
 )
-from costmodel.measurements.signs import Signs, pieces_of, printers_of, ratio_of
 
 # The lines that open a run, in the order printed. One that comes out of turn opens the next run.
 _OPENINGS = (
@@ -33,15 +33,17 @@ _OPENINGS = (
     re.compile(r"#\s*(?P<places>out-of-place|in-place)\b"),
     re.compile(r"#?\s*(?P<columns>size\s+count\s+type\b.*algbw.*)", re.IGNORECASE),
 )
+# How far a run has got: an index into _OPENINGS, then the rows, then the footer.
 _DEVICE, _PLACES, _COLUMNS, _ROWS, _FOOTER = range(4, 9)
+_USUAL_COLUMNS = ["time", "algbw", "busbw", "#wrong"] * 2
 _END = re.compile(
     r"#\s*(?:Out of bounds values|Errors with asterisks|Avg bus bandwidth|Collective test conc)"
 )
 _FAILURE = re.compile(r"Test (?:\w+ )?failure|Test timeout")
 _ROW = re.compile(r"(?P<size>\d{1,30})\s+(?P<count>\d{1,30})\s+(?P<type>[A-Za-z]\S*)(?P<rest>.*)")
-_STUMP = re.compile(r"\d+(?:\s+\d+(?:\s+[a-z]\w*)?)?")
+_CUT_OFF_ROW = re.compile(r"\d+(?:\s+\d+(?:\s+[a-z]\w*)?)?")
 _VALUE = re.compile(r"-?\d+(?:\.\d*)?(?:e[+-]?\d+)?\*?|N/A|-?nan|-?inf|X+(?:\.X+)?")
-# A root of -1 and a count of 0 are whole, whatever digits a host's name brings after them.
+# A value with other output joined to its end. -1 and 0 end there, even if a host's name adds digits.
 _JOINED_VALUE = re.compile(r"-1|N/A|0(?!\.|e[+-])|\d+(?:\.\d+)?(?:e[+-]\d\d)?")
 _OPERATION = re.compile(r"[a-z]+")
 _DIGITS = re.compile(r"[\d\s]")
@@ -56,24 +58,24 @@ class _Row:
     dtype: str
     operation: str
     values: list[str]
-    pieces: int = 1
+    n_lines: int = 1  # More than one if other output broke it.
 
 
 class NcclLog:
-    """Reads lines one at a time into `findings`."""
+    """Reads lines one at a time into `file_runs`."""
 
-    def __init__(self, findings: Findings) -> None:
-        self.findings = findings
+    def __init__(self, file_runs: FileRuns) -> None:
+        self.file_runs = file_runs
         self.run: BenchmarkRun | None = None
         self.stage = 0
         self.devices: list[tuple[int, str, str]] = []
         self.columns: list[str] = []
         self.row: _Row | None = None
         self.has_failed = False
-        self.echo, self.echo_is_used = Echo(), False
-        self.prefix: str | None = None  # Of the table's latest line, until other text follows it.
+        self.echo, self.echo_is_used = EchoedCommand(), False
+        self.prefix: str | None = None  # The launcher's, on the table's latest line. None after other text.
 
-    def hear(self, echo: Echo) -> None:
+    def note_command(self, echo: EchoedCommand) -> None:
         """Take note of a command for the next run."""
         tests = echo.tests if self.echo_is_used else echo.tests | self.echo.tests
         self.echo, self.echo_is_used = echo._replace(tests=tests), False
@@ -89,21 +91,21 @@ class NcclLog:
         if rows and text[:1].isdigit() and self._start_row(line, prefix, text):
             self.prefix = prefix
         elif self.row and (values := _values(text.split())):
-            if len(self.row.values) < 9:
+            if len(self.row.values) <= len(_USUAL_COLUMNS):  # A root makes one more.
                 self.row.values += values
-                self.row.pieces += 1
+                self.row.n_lines += 1
         elif self.run and _END.match(text):
             self._end_row()
             self.stage = _FOOTER
             if "FAILED" in text:
-                self.findings.note(line, "nccl-tests found wrong results in this run.")
+                self.file_runs.note(line, "nccl-tests found wrong results in this run.")
         elif self.stage == _DEVICE and text.lstrip("# ").startswith(("...", "…")):
             self.devices.append((-1, "", ""))  # Someone shortened the list, so it no longer counts the ranks.
         elif text[:1] not in ("", "#") and "NCCL " not in text:
             self.prefix = None
         if self.run and not self.has_failed and "Test " in text and _FAILURE.search(text):
             self.has_failed = True
-            self.findings.note(line, "the run failed here.")
+            self.file_runs.note(line, "the run failed here.")
         return False
 
     def finish(self) -> None:
@@ -115,7 +117,7 @@ class NcclLog:
 
     def _next_run(self, line: int) -> BenchmarkRun:
         self.finish()
-        run = self.findings.start_run(line)
+        run = self.file_runs.start_run(line)
         run.echoed, run.aggregated_calls = self.echo.tests, max(1, self.echo.aggregated_calls)
         run.parallel_groups = self.echo.parallel_groups
         if run.echoed and run.echoed.issubset(NOT_MODELLED):
@@ -136,7 +138,7 @@ class NcclLog:
         elif stage == _DEVICE:
             self.devices.append((int(fields["rank"]), fields["group"], fields["host"]))
         elif stage == _PLACES and fields["places"] == "in-place":
-            self.findings.note(line, "the run has only in-place times, so those are used.")
+            self.file_runs.note(line, "the run has only in-place times, so those are used.")
         elif stage == _COLUMNS:
             self.columns = fields["columns"].lower().split()
             self.run.has_header = True
@@ -158,18 +160,18 @@ class NcclLog:
         if not match or not dtype:
             # A number or two may be any program's output, unless they go straight on from the table.
             goes_on = self.prefix is not None and _DIGITS.sub("", prefix) == _DIGITS.sub("", self.prefix)
-            is_row = (goes_on and _STUMP.fullmatch(text)) or (match and len(values) >= 4)
+            is_row = (goes_on and _CUT_OFF_ROW.fullmatch(text)) or (match and len(values) >= 4)
             if in_table and is_row:
                 self._end_row()
-                cause = "the row is cut off" if _STUMP.fullmatch(text) else "the data type is not known"
-                self.findings.skip(line, cause)
+                cause = "the row is cut off" if _CUT_OFF_ROW.fullmatch(text) else "the data type is not known"
+                self.file_runs.skip(line, cause)
             return bool(in_table and is_row)
-        if not in_table and len(values) < 8:
+        if not in_table and len(values) < len(_USUAL_COLUMNS):
             return False  # With no header above it, only a whole row is surely a row.
         if self.run is None or self.stage == _FOOTER:
             self.run = self._next_run(line)
         self._end_row()
-        self.stage, self.echo = _ROWS, Echo()
+        self.stage, self.echo = _ROWS, EchoedCommand()
         self.row = _Row(line, int(match["size"]), int(match["count"]), dtype, operation, values)
         return True
 
@@ -180,41 +182,40 @@ class NcclLog:
         # After a root the fourth value is busbw, with its decimals, rather than a count of wrong elements.
         looks_rooted = len(row.values) > 3 and "." in row.values[3]
         has_root = "root" in self.columns if self.columns else looks_rooted
-        values = row.values[has_root:]
+        values = row.values[1:] if has_root else row.values
         if len(values) < 3:
-            self.findings.skip(row.line, "the row is cut off")
-        elif row.pieces > 1 and len(values) < 7 and self.columns.count("time") > 1:
+            self.file_runs.skip(row.line, "the row is cut off")
+        elif row.n_lines > 1 and len(values) < 7 and self.columns.count("time") > 1:
             # The half that is left may be the in-place one.
-            self.findings.skip(row.line, "other output broke the row, and part of it is missing")
-        elif any(self._is_wrong(check) for check in self._checks(values)):
-            self.findings.skip(row.line, WRONG_RESULTS)
+            self.file_runs.skip(row.line, "other output broke the row, and part of it is missing")
+        elif any(self._is_wrong(cell) for cell in self._error_cells(values)):
+            self.file_runs.skip(row.line, WRONG_RESULTS)
         else:
-            signs = self._signs(row, values, row.values[0] if has_root else "-1")
-            self.findings.add(row.line, Timing(row.dtype, row.size, _number(values[0]), signs))
+            evidence = self._evidence(row, values, row.values[0] if has_root else "-1")
+            self.file_runs.add(row.line, Timing(row.dtype, row.size, _number(values[0]), evidence))
 
-    def _checks(self, values: list[str]) -> list[str]:
+    def _error_cells(self, values: list[str]) -> list[str]:
         """The row's `#wrong` or `error`, out of place and in place, as far as it goes."""
-        figures = self.columns[self.columns.index("time") :] if "time" in self.columns else []
-        places = [k for k, name in enumerate(figures) if name in ("#wrong", "error")] if figures else [3, 7]
-        return [values[place] for place in places if place < len(values)]
+        names = self.columns[self.columns.index("time") :] if "time" in self.columns else _USUAL_COLUMNS
+        return [value for name, value in zip(names, values, strict=False) if name in ("#wrong", "error")]
 
-    def _is_wrong(self, check: str) -> bool:
+    def _is_wrong(self, cell: str) -> bool:
         """Old versions print the largest error, with an asterisk if it is too large."""
-        return check.endswith("*") or ("error" not in self.columns and _number(check) >= 1)
+        return cell.endswith("*") or ("error" not in self.columns and _number(cell) >= 1)
 
-    def _signs(self, row: _Row, values: list[str], root: str) -> Signs:
+    def _evidence(self, row: _Row, values: list[str], root: str) -> Evidence:
         if len(values) < 4:
-            return Signs()  # Its busbw may have lost digits.
-        checked = [check != "N/A" for check in self._checks(values)]
-        printers = printers_of(
+            return Evidence()  # Its busbw may have lost digits.
+        checked = [cell != "N/A" for cell in self._error_cells(values)]
+        tests = tests_with_labels(
             reduces=row.operation not in ("", "none"),
             rooted=root != "-1",
             checks_in_place=checked[1] if len(checked) == 2 and checked[0] else None,
         )
         if self.columns and "root" not in self.columns and not row.operation:
-            # In old versions each test has its own columns, and only alltoall_perf leaves one empty.
-            printers = frozenset({"all_to_all"}) if "redop" in self.columns else printers - {"all_to_all"}
-        return Signs(ratio_of(values[1], values[2]), pieces_of(row.size, row.count, row.dtype), printers)
+            # In old versions the columns differ by test, and only alltoall_perf leaves redop empty.
+            tests = frozenset({"all_to_all"}) if "redop" in self.columns else tests - {"all_to_all"}
+        return Evidence(busbw_ratio(values[1], values[2]), pieces_of(row.size, row.count, row.dtype), tests)
 
 
 def _not_modelled(program: str) -> str:

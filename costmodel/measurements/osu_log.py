@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from costmodel.measurements.runs import BenchmarkRun, Findings, Timing, find_collective, is_dtype
+from costmodel.measurements.runs import BenchmarkRun, FileRuns, Timing, find_collective, is_dtype
 
 _TITLE = re.compile(r"#\s*OSU \S+ (.*?) ?Test\b")
 _NOT_THE_NAME = re.compile(r"Non-blocking|Persistent|Personalized Exchange|Latency", re.IGNORECASE)
@@ -17,10 +17,10 @@ _SIZED_PER_RANK = ("all_gather", "all_to_all", "gather", "scatter")
 
 
 class OsuLog:
-    """Reads lines one at a time into `findings`."""
+    """Reads lines one at a time into `file_runs`."""
 
-    def __init__(self, findings: Findings) -> None:
-        self.findings = findings
+    def __init__(self, file_runs: FileRuns) -> None:
+        self.file_runs = file_runs
         self.run: BenchmarkRun | None = None
         self.dtype: str | None = None
         self.columns: list[str] = []
@@ -35,7 +35,7 @@ class OsuLog:
 
     def start(self, line: int, title: str) -> None:
         """Open a run at a line for which `is_title` holds."""
-        self.run, self.dtype, self.columns = self.findings.start_run(line), None, []
+        self.run, self.dtype, self.columns = self.file_runs.start_run(line), None, []
         self.run.collective = find_collective(_NOT_THE_NAME.sub("", _TITLE.findall(title)[0]))
         self.run.size_is_per_rank = self.run.collective in _SIZED_PER_RANK
         if not self.run.collective:
@@ -63,12 +63,12 @@ class OsuLog:
             return  # A sentence that starts with a number.
         column = next((self.columns.index(name) for name in _TIME_COLUMNS if name in self.columns), None)
         if run.refusal or column is None:
-            self.findings.skip(line, run.refusal or "the run has no column of latencies in microseconds")
+            self.file_runs.skip(line, run.refusal or "the run has no column of latencies in microseconds")
         elif len(words) <= column or not re.fullmatch(r"\d+\.\d\d+", words[column]):
-            self.findings.skip(line, "the row is cut off, or its time is not a number")
+            self.file_runs.skip(line, "the row is cut off, or its time is not a number")
         elif "Fail" in words:
-            self.findings.skip(line, "the collective gave wrong results (validation failed)")
+            self.file_runs.skip(line, "the collective gave wrong results (validation failed)")
         else:
-            self.findings.add(
+            self.file_runs.add(
                 line, Timing(self.dtype, int(words[0]) if has_size else 0, float(words[column]))
             )

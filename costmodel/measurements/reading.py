@@ -11,12 +11,11 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from costmodel.inputs.text import FilePath, excerpt, read_lines, read_text
-from costmodel.measurements.identify import Given, identify
+from costmodel.measurements.evidence import LARGEST_COUNT
+from costmodel.measurements.identify import Options, identify
 from costmodel.measurements.logs import read_log
-from costmodel.measurements.marks import MARKS
 from costmodel.measurements.nccl_json import read_json
-from costmodel.measurements.runs import BenchmarkRun, Findings, SkippedRow, read_collective
-from costmodel.measurements.signs import LARGEST_COUNT
+from costmodel.measurements.runs import CONCURRENCY, BenchmarkRun, FileRuns, SkippedRow, read_collective
 from costmodel.measurements.tables import find_headings, read_table
 from schedules.errors import InputError
 
@@ -59,7 +58,7 @@ def read_measurements(
     """
     import pandas as pd
 
-    given = Given(
+    options = Options(
         None if collective is None else read_collective(collective, "collective"),
         _read_count(ranks, "ranks"),
         _read_count(nodes, "nodes"),
@@ -71,17 +70,38 @@ def read_measurements(
     skipped: list[SkippedRow] = []
     notes: list[str] = []
     for path in files:
-        findings = _read_file(path)
-        identify(findings, given)
-        _skip_empty_runs(findings)
-        for run in findings.runs:
-            rows += _rows(run, findings)
-        skipped += sorted(findings.skipped, key=lambda row: row.line)
-        notes += findings.notes
-    types = _COLUMNS | dict.fromkeys(MARKS, "int64")
+        file_runs = _read_file(path)
+        identify(file_runs, options)
+        _skip_empty_runs(file_runs)
+        for run in file_runs.runs:
+            rows += _rows(run, file_runs)
+        skipped += sorted(file_runs.skipped, key=lambda row: row.line)
+        notes += file_runs.notes
+    types = _COLUMNS | dict.fromkeys(CONCURRENCY, "int64")
     table = pd.DataFrame(rows, columns=list(types), dtype=object).astype(types)
-    table = table.drop(columns=[mark for mark in MARKS if (table[mark] <= 1).all()])
+    table = table.drop(columns=[column for column in CONCURRENCY if (table[column] <= 1).all()])
     return Measurements(table, tuple(skipped), tuple(notes))
+
+
+def plain_rows(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """The rows that time one call of one lone group, and a note on the others.
+
+    Raises `InputError` if that leaves none.
+    """
+    import pandas as pd
+
+    notes = []
+    for column in [column for column in CONCURRENCY if column in table.columns]:
+        concurrent = pd.to_numeric(table[column], errors="coerce").fillna(1) > 1
+        table = table[~concurrent].drop(columns=column).reset_index(drop=True)
+        if concurrent.any():
+            notes.append(
+                f"{column} is above 1 in {concurrent.sum():,} of the rows. Those are left out, since they "
+                "do not time one call of one lone group."
+            )
+    if notes and table.empty:
+        raise InputError(f"No plain row is left: {notes[-1]} Run the test without -m and NCCL_TESTS_SPLIT.")
+    return table, notes
 
 
 def _read_count(value: object, name: str) -> int | None:
@@ -96,7 +116,7 @@ def _read_count(value: object, name: str) -> int | None:
     return int(value)
 
 
-def _read_file(path: FilePath) -> Findings:
+def _read_file(path: FilePath) -> FileRuns:
     # A file is streamed, since debug logs are long. A pipe can be read only once, so it is held.
     is_file = isinstance(path, str | os.PathLike) and os.path.isfile(path)
     held = None if is_file else read_text(path)
@@ -115,49 +135,46 @@ def _read_file(path: FilePath) -> Findings:
     # A row of a table with tabs can pass for a row of a log, but it has no log's header above it.
     if headings and not any(run.has_header and run.timings for run in read_log(top, file).runs):
         return read_table(text(), file, *headings)
-    findings = read_log(lines(), file)
-    if not findings.runs:
+    file_runs = read_log(lines(), file)
+    if not file_runs.runs:
         raise InputError(
             f"{file} holds no measurements. Give the output of nccl-tests, rccl-tests or OSU, nccl-tests' "
             "JSON, or a CSV file with the columns bytes and time_us."
         )
-    return findings
+    return file_runs
 
 
-def _skip_empty_runs(findings: Findings) -> None:
+def _skip_empty_runs(file_runs: FileRuns) -> None:
     """Without MPI each process prints a header, so those above a run of one rank have not failed."""
-    is_alone, empty = False, []
-    for run in reversed(findings.runs):
+    above_one_rank_run, empty = False, []
+    for run in reversed(file_runs.runs):
         if run.rows_seen:
-            is_alone = run.ranks == 1
-        elif not is_alone:
+            above_one_rank_run = run.ranks == 1
+        elif not above_one_rank_run:
             empty.append(run.line)
     for line in empty:
-        findings.skip(line, "the run has no rows: it failed or was cut off")
+        file_runs.skip(line, "the run has no rows: it failed or was cut off")
 
 
-def _rows(run: BenchmarkRun, findings: Findings) -> list[tuple[object, ...]]:
+def _rows(run: BenchmarkRun, file_runs: FileRuns) -> list[tuple[object, ...]]:
     if not run.timings:
         return []
     if run.ranks and run.nodes and run.nodes > run.ranks:
         raise InputError(
-            f"{findings.file}:{run.line}: {run.ranks} ranks cannot span {run.nodes} nodes. "
+            f"{file_runs.file}:{run.line}: {run.ranks} ranks cannot span {run.nodes} nodes. "
             "ranks counts the whole group, not one node's share."
         )
     scale = (run.ranks or 1) if run.size_is_per_rank else 1
     if run.size_is_per_rank and not run.ranks:
-        findings.note(
+        file_runs.note(
             run.line,
             f"OSU's {run.collective} size is one rank's piece, and bytes is left as that. "
             "Give the ranks (--ranks) to get the whole buffer, as in nccl-tests.",
         )
     if max(timing.size for timing in run.timings) * scale > LARGEST_COUNT:
-        raise InputError(f"{findings.file}:{run.line}: the sizes are too large for {scale} ranks.")
-    marks = [getattr(run, mark) for mark in MARKS]
-    for value, warning in zip(marks, MARKS.values(), strict=True):
+        raise InputError(f"{file_runs.file}:{run.line}: the sizes are too large for {scale} ranks.")
+    for value, warning in zip(run.concurrency, CONCURRENCY.values(), strict=True):
         if value > 1:
-            findings.note_once(run.line, warning.format(value))
-    return [
-        (run.collective, run.ranks, run.nodes, timing.dtype, timing.size * scale, timing.time_us, *marks)
-        for timing in run.timings
-    ]
+            file_runs.note_once(run.line, warning.format(value))
+    group = run.collective, run.ranks, run.nodes
+    return [(*group, row.dtype, row.size * scale, row.time_us, *run.concurrency) for row in run.timings]

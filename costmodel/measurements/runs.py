@@ -13,11 +13,20 @@ from typing import NamedTuple
 from costmodel.inputs.dtypes import dtype_name
 from costmodel.inputs.limits import MAX_MEASUREMENTS
 from costmodel.inputs.text import excerpt
-from costmodel.measurements.signs import LARGEST_COUNT, NO_SIGNS, Signs
+from costmodel.measurements.evidence import LARGEST_COUNT, NO_EVIDENCE, Evidence
 from schedules.collectives import COLLECTIVES
 from schedules.errors import InputError, suggest
 
 WRONG_RESULTS = "the collective gave wrong results (#wrong is not 0)"
+
+# A run may time several calls at once. Each key is a field of the run and a column of the table, and is 1
+# for a plain run. Above 1, the user gets this warning.
+CONCURRENCY = {
+    "aggregated_calls": "the run is aggregated (-m): each time is 1/{0} of a group of {0} calls launched "
+    "together, not the time of one call.",
+    "parallel_groups": "the run is split (NCCL_TESTS_SPLIT): {0} groups ran at once and shared the machine. "
+    "ranks and nodes are those of one group.",
+}
 
 _SPELLINGS = {name.replace("_", ""): name for name in COLLECTIVES} | {
     "bcast": "broadcast",
@@ -40,7 +49,7 @@ class Timing(NamedTuple):
     dtype: str | None
     size: int
     time_us: float
-    signs: Signs = NO_SIGNS
+    evidence: Evidence = NO_EVIDENCE
 
 
 @dataclass
@@ -60,17 +69,22 @@ class BenchmarkRun:
     refusal: str = ""  # Why none of the run's rows can be used.
     rows_seen: int = 0
 
+    @property
+    def concurrency(self) -> tuple[int, int]:
+        """In the order of `CONCURRENCY`."""
+        return self.aggregated_calls, self.parallel_groups
+
 
 @dataclass
-class Findings:
-    """All that one file holds."""
+class FileRuns:
+    """The runs of one file, the rows that were skipped, and notes for the user."""
 
     file: str
     runs: list[BenchmarkRun] = field(default_factory=list)
     skipped: list[SkippedRow] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    entries: int = 0
-    said: set[str] = field(default_factory=set)
+    entries: int = 0  # Runs, rows and notes together, for the limit.
+    noted: set[str] = field(default_factory=set)
 
     def start_run(self, line: int) -> BenchmarkRun:
         self._count()
@@ -102,9 +116,9 @@ class Findings:
         self.notes.append(f"{self.file}:{line}: {text}")
 
     def note_once(self, line: int, text: str) -> None:
-        """For what may hold of every run in the file."""
-        if text not in self.said:
-            self.said.add(text)
+        """A note that every run of the file might repeat is given only for the first."""
+        if text not in self.noted:
+            self.noted.add(text)
             self.note(line, text)
 
     def _count(self) -> None:
@@ -144,8 +158,8 @@ def is_dtype(spelling: str) -> bool:
 def set_group(run: BenchmarkRun, devices: Sequence[tuple[int, str, str]]) -> None:
     """Give a run the ranks and nodes of one group, from nccl-tests' list of (rank, group, host).
 
-    A list with gaps, or groups that differ, tells neither. One that puts a rank on two hosts is several
-    processes' lists in one, and tells no nodes.
+    Both stay unknown if the list has gaps or its groups differ in size. If a rank is on two hosts, the lists
+    of several processes are interleaved, and the nodes stay unknown.
     """
     run.parallel_groups = len({group for rank, group, _ in devices if rank >= 0}) or run.parallel_groups
     by_rank = {rank: (group, host) for rank, group, host in devices}

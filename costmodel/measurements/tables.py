@@ -12,16 +12,23 @@ from costmodel.inputs.csv_files import CsvTable, column_name, parse_csv
 from costmodel.inputs.dtypes import DTYPES
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import SIZE, TIME, Dimension, read_quantity, unit_factor
-from costmodel.measurements.marks import MARKS
+from costmodel.measurements.evidence import (
+    LARGEST_COUNT,
+    NO_EVIDENCE,
+    Evidence,
+    busbw_ratio,
+    pieces_of,
+    tests_with_labels,
+)
 from costmodel.measurements.runs import (
+    CONCURRENCY,
     WRONG_RESULTS,
     BenchmarkRun,
-    Findings,
+    FileRuns,
     Timing,
     is_dtype,
     read_collective,
 )
-from costmodel.measurements.signs import LARGEST_COUNT, NO_SIGNS, Signs, pieces_of, printers_of, ratio_of
 from schedules.errors import InputError, suggest
 
 _HEADINGS = {
@@ -32,8 +39,8 @@ _HEADINGS = {
     "dtype": ("dtype", "type", "datatype", "data_type"),
     "inplace": ("inplace", "in_place"),
     "wrong": ("wrong", "nwrong"),
-} | {mark: (mark,) for mark in MARKS}
-_COUNTS = ("ranks", "nodes", "gpus_per_rank", *MARKS)
+} | {column: (column,) for column in CONCURRENCY}
+_COUNTS = ("ranks", "nodes", "gpus_per_rank", *CONCURRENCY)
 # The unit stands in the heading, as in `time_us`, `Time (µs)`, `time in seconds` and `size [MiB]`.
 _UNIT = r"(?:_in_|[_(\[/]*)(?P<unit>{})?_?[)\]]?"
 _SIZE_HEADING = re.compile(
@@ -59,14 +66,14 @@ def find_headings(lines: Iterable[str]) -> tuple[str, str] | None:
     return None
 
 
-def read_table(text: str, file: str, size_column: str, time_column: str) -> Findings:
+def read_table(text: str, file: str, size_column: str, time_column: str) -> FileRuns:
     """A run for each stretch of rows on the same collective and group.
 
     A row with no time, or with wrong results, is skipped. Any other cell that cannot be read raises
     `InputError`.
     """
-    findings = Findings(file)
-    findings.check_size(text.count("\n") - 1)
+    file_runs = FileRuns(file)
+    file_runs.check_size(text.count("\n") - 1)
     known = {size_column, time_column}.union(*_HEADINGS.values())
     table = parse_csv(text, file, (size_column, time_column), takes_labels=lambda name: name not in known)
     columns = {
@@ -78,41 +85,42 @@ def read_table(text: str, file: str, size_column: str, time_column: str) -> Find
     if not time_unit and is_nccl_tests:
         time_unit = "us"
     counts = [columns[role] for role in _COUNTS]
-    table = replace(table, whole=[*counts, "count", *([size_column] if _factor(size_unit) == 1 else [])])
+    whole = [*counts, "count"]
+    if _factor(size_unit) == 1:
+        whole.append(size_column)
+    table = replace(table, whole=whole)
     for line in table.comments:
-        findings.skip(line, 'the row starts with "#", so it is a comment')
+        file_runs.skip(line, 'the row starts with "#", so it is a comment')
 
-    group, describing, wrong = (
-        None,
-        [columns["collective"], *counts],
-        _wrong_rows(table, columns, size_column),
-    )
+    wrong = _wrong_rows(table, columns, size_column)
+    run_columns, run_cells = [columns["collective"], *counts], None
     for index, (line, row) in enumerate(zip(table.lines, table.rows, strict=True)):
         if _is_in_place(row, columns):
-            findings.skip(line, "the time is in-place")
+            file_runs.skip(line, "the time is in-place")
         elif _NO_VALUE.fullmatch(row[time_column]):
-            findings.skip(line, "the row has no time")
+            file_runs.skip(line, "the row has no time")
         elif index in wrong:
-            findings.skip(line, WRONG_RESULTS)
+            file_runs.skip(line, WRONG_RESULTS)
         else:
-            if group != (group := [row.get(column, "") for column in describing]):
-                _describe(findings.start_run(line), table, index, columns)
+            cells = [row.get(column, "") for column in run_columns]
+            if cells != run_cells:
+                run_cells = cells
+                _describe(file_runs.start_run(line), table, index, columns)
             size = _quantity(table, index, size_column, SIZE, size_unit)
             if size < 0 or size != size.to_integral_value():
                 raise _bad_cell(table, index, size_column, "Write a whole number of bytes, from 0 up.")
             time_us = float(_quantity(table, index, time_column, TIME, time_unit) * 10**6)
             dtype = _dtype(table, index, columns["dtype"])
-            signs = _signs(table, index, int(size), dtype) if is_nccl_tests else NO_SIGNS
-            findings.add(line, Timing(dtype, int(size), time_us, signs))
-    return findings
+            evidence = _evidence(table, index, int(size), dtype) if is_nccl_tests else NO_EVIDENCE
+            file_runs.add(line, Timing(dtype, int(size), time_us, evidence))
+    return file_runs
 
 
 def _describe(run: BenchmarkRun, table: CsvTable, index: int, columns: dict[str, str]) -> None:
     if collective := table.rows[index].get(columns["collective"]):
         run.collective = read_collective(collective, f"{table.where(index)}: {columns['collective']}")
-    run.ranks, run.nodes, gpus, *marks = (_count(table, index, columns[role]) for role in _COUNTS)
-    for mark, value in zip(MARKS, marks, strict=True):
-        setattr(run, mark, value or 1)
+    run.ranks, run.nodes, gpus, calls, groups = (_count(table, index, columns[role]) for role in _COUNTS)
+    run.aggregated_calls, run.parallel_groups = calls or 1, groups or 1
     if gpus and columns["ranks"] == "ranks":
         # rccl-tests counts processes as ranks, and works out its nodes without looking at the hosts.
         run.ranks, run.nodes = run.ranks and min(run.ranks * gpus, LARGEST_COUNT), None
@@ -123,7 +131,7 @@ def _is_in_place(row: dict[str, str], columns: dict[str, str]) -> bool:
 
 
 def _wrong_rows(table: CsvTable, columns: dict[str, str], size_column: str) -> set[int]:
-    """Those with wrong results, and those whose in-place twin, which follows them, has."""
+    """The rows with wrong results. A wrong in-place row also spoils the out-of-place row above it."""
     wrong = set()
     for index, row in enumerate(table.rows if columns["wrong"] else ()):
         if not _NO_VALUE.fullmatch(row[columns["wrong"]]) and table.number(index, columns["wrong"]) > 0:
@@ -136,18 +144,18 @@ def _wrong_rows(table: CsvTable, columns: dict[str, str], size_column: str) -> s
     return wrong
 
 
-def _signs(table: CsvTable, index: int, size: int, dtype: str | None) -> Signs:
+def _evidence(table: CsvTable, index: int, size: int, dtype: str | None) -> Evidence:
     """From nccl-tests' other columns. They only check the row, so one that cannot be read stops nothing."""
     row = table.rows[index]
     try:
-        ratio = ratio_of(table.plain(index, "algbw") or "", table.plain(index, "busbw") or "")
+        ratio = busbw_ratio(table.plain(index, "algbw") or "", table.plain(index, "busbw") or "")
         pieces = pieces_of(size, table.number(index, "count"), dtype) if "count" in row else None
     except InputError:
-        return NO_SIGNS
+        return NO_EVIDENCE
     operation, root = row.get("redop", "").lower(), row.get("root")
-    return Signs(
-        ratio, pieces, printers_of(operation != "none" if operation else None, root != "-1" if root else None)
-    )
+    reduces = operation != "none" if operation else None
+    rooted = root != "-1" if root else None
+    return Evidence(ratio, pieces, tests_with_labels(reduces, rooted))
 
 
 def _best(names: list[str], usual: str) -> str:

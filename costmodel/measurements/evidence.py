@@ -24,16 +24,16 @@ _UNCHECKED_IN_PLACE = frozenset({"all_to_all", "send_recv"})
 _ANY_RATIO = (0.0, math.inf)
 
 
-class Signs(NamedTuple):
-    """The bounds of busbw over algbw, the size over the count's bytes, and who prints such labels."""
+class Evidence(NamedTuple):
+    """What a row, or all the rows of a run, can tell."""
 
-    ratio: tuple[float, float] = _ANY_RATIO
-    pieces: int | None = None
-    printers: frozenset[str] = TESTED
+    ratio: tuple[float, float] = _ANY_RATIO  # The least and the greatest that busbw / algbw can be.
+    pieces: int | None = None  # The size over the bytes of `count` elements.
+    tests: frozenset[str] = TESTED  # The tests that print such a redop, root and #wrong.
 
     @property
     def is_one_rank(self) -> bool:
-        return self.ratio[1] < 0.5  # The least for two.
+        return self.ratio[1] < 0.5  # On two ranks or more, busbw is at least half of algbw.
 
     def ranks(self, collective: str) -> range:
         """The rank counts on which `collective` gives such rows."""
@@ -43,43 +43,43 @@ class Signs(NamedTuple):
         if collective not in _IN_PIECES and self.pieces not in (None, 1):
             return range(0)
         if collective == "all_reduce":
-            return _with_share(low / 2, high / 2)
+            return _ranks_with_share(low / 2, high / 2)
         if collective not in _IN_PIECES:
             return range(1, LARGEST_COUNT) if low <= 1 <= high else range(0)
-        counts = _with_share(low, high)
-        return (
-            range(max(counts.start, self.pieces), min(counts.stop, self.pieces + 1))
-            if self.pieces
-            else counts
-        )
+        counts = _ranks_with_share(low, high)
+        if not self.pieces:
+            return counts
+        return range(self.pieces, self.pieces + 1) if self.pieces in counts else range(0)
 
     def collectives(self) -> set[str]:
-        """Those that give such rows. Labels differ between versions, so they only choose among these."""
+        """The collectives whose numbers fit. Labels differ between versions, so they only break ties."""
         possible = {collective for collective in TESTED if self.ranks(collective)}
-        return possible & self.printers or possible
+        return possible & self.tests or possible
 
 
-NO_SIGNS = Signs()
+NO_EVIDENCE = Evidence()
 
 
-def common_signs(rows: Sequence[Signs]) -> Signs:
-    """What all the rows agree on. A sign on which they disagree tells nothing."""
+def common_evidence(rows: Sequence[Evidence]) -> Evidence:
+    """What all the rows agree on. Where they disagree, nothing is known."""
     low, high = max(row.ratio[0] for row in rows), min(row.ratio[1] for row in rows)
     pieces = {row.pieces for row in rows} - {None}
-    return Signs(
+    return Evidence(
         (low, high) if low <= high else _ANY_RATIO,
         pieces.pop() if len(pieces) == 1 else None,
-        TESTED.intersection(*{row.printers for row in rows}),
+        TESTED.intersection(*{row.tests for row in rows}),
     )
 
 
 def bus_factor(collective: str, ranks: int) -> float:
     share = (ranks - 1) / ranks
-    return 2 * share if collective == "all_reduce" else share if collective in _IN_PIECES else 1
+    if collective == "all_reduce":
+        return 2 * share
+    return share if collective in _IN_PIECES else 1
 
 
-def ratio_of(algbw: str, busbw: str) -> tuple[float, float]:
-    """The least and the greatest ratio that round to the printed figures."""
+def busbw_ratio(algbw: str, busbw: str) -> tuple[float, float]:
+    """The least and the greatest ratio that round to the printed values."""
     try:
         (alg, alg_error), (bus, bus_error) = _rounded(algbw), _rounded(busbw)
     except (ArithmeticError, ValueError):
@@ -97,28 +97,31 @@ def pieces_of(size: float, count: float, dtype: str | None) -> int | None:
 
 
 @lru_cache(maxsize=64)
-def printers_of(
+def tests_with_labels(
     reduces: bool | None, rooted: bool | None, checks_in_place: bool | None = None
 ) -> frozenset[str]:
-    """The tests whose rows name a reduction, name a root, and check in-place results, or do not."""
-    found = TESTED
+    """The tests whose rows do, or do not, name a reduction, name a root and check in-place results.
+
+    None leaves that question open.
+    """
+    tests = TESTED
     if reduces is not None:  # sendrecv_perf prints "sum", and reduces nothing.
-        found &= (_REDUCING if reduces else TESTED - _REDUCING) | {"send_recv"}
+        tests &= (_REDUCING if reduces else TESTED - _REDUCING) | {"send_recv"}
     if rooted is not None:
-        found &= _ROOTED if rooted else TESTED - _ROOTED
+        tests &= _ROOTED if rooted else TESTED - _ROOTED
     if checks_in_place is not None:
-        found &= TESTED - _UNCHECKED_IN_PLACE if checks_in_place else _UNCHECKED_IN_PLACE
-    return found
+        tests &= TESTED - _UNCHECKED_IN_PLACE if checks_in_place else _UNCHECKED_IN_PLACE
+    return tests
 
 
 def _rounded(text: str) -> tuple[float, float]:
-    """A figure, and how far it may be off: a little over half of its last digit, or of a second decimal."""
+    """A printed value and its rounding error: just over half of its last digit, and at least 0.006."""
     if not math.isfinite(value := float(text)):
         raise ValueError(text)
     return value, 0.6 * 10.0 ** max(-2, int(Decimal(text).as_tuple().exponent))
 
 
-def _with_share(low: float, high: float) -> range:
+def _ranks_with_share(low: float, high: float) -> range:
     """The n for which (n - 1)/n lies within the bounds."""
     if low >= 1:
         return range(0)

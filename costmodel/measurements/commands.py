@@ -1,8 +1,7 @@
-"""The collectives that an echoed command or a file's name mentions."""
+"""What a command line that is echoed in a log tells of the runs below it."""
 
 from __future__ import annotations
 
-import os
 import re
 from typing import NamedTuple
 
@@ -16,30 +15,29 @@ _SPLIT = re.compile(
     r"(?P<value>0x[0-9a-f]{1,8}|0b[01]{1,32}|\d{1,9})\b",
     re.IGNORECASE,
 )
-_IN_A_NAME = re.compile(
-    r"(?:all[ _-]?(?:reduce|gather|to[ _-]?all)|reduce[ _-]?scatter|send[ _-]?recv|broadcast)(?!v)"
-    r"|(?<![a-z])(?:bcast|reduce|gather|scatter)(?![a-z])"
-)
 
 
-class Echo(NamedTuple):
-    """The tests that the text above a run names, and the `-m` and the split that it gives them."""
+class EchoedCommand(NamedTuple):
+    """The tests that the text above a run names, with their `-m` and their `NCCL_TESTS_SPLIT`."""
 
     tests: frozenset[str] = frozenset()
     aggregated_calls: int = 1
     parallel_groups: int = 1
 
 
-def echo_in(line: str) -> Echo | None:
+def command_in(line: str) -> EchoedCommand | None:
     if "_perf" not in line:
         return None
     tests, end = set(), 0
     for match in _PROGRAM.finditer(line):
-        if test := find_collective(match[1]) or (match[1] in NOT_MODELLED and match[1]):
+        if test := match[1] if match[1] in NOT_MODELLED else find_collective(match[1]):
             tests.add(test)
             end = match.end()
-    calls = _AGGREGATED.search(line[end : end + 1000].partition("|")[0])
-    return Echo(frozenset(tests), int(calls[1]) if calls else 1, _groups_in(line)) if tests else None
+    if not tests:
+        return None
+    flags = line[end : end + 1000].partition("|")[0]
+    calls = _AGGREGATED.search(flags)
+    return EchoedCommand(frozenset(tests), int(calls[1]) if calls else 1, _groups_in(line))
 
 
 def _groups_in(command: str) -> int:
@@ -48,8 +46,3 @@ def _groups_in(command: str) -> int:
         return 1
     value = int(split["value"], 10 if split["value"].isdigit() else 0)
     return max(1, value) if split["modulo"] else 1 << value.bit_count()
-
-
-def collectives_in_name(file: str) -> set[str]:
-    words = _IN_A_NAME.findall(os.path.basename(file).lower())
-    return {collective for word in words if (collective := find_collective(word))}
