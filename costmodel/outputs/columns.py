@@ -9,22 +9,21 @@ from costmodel.inputs.units import NUMBER, RATE, TIME, Dimension
 from costmodel.studies import Study
 from costmodel.studies.results import PART_PREFIX
 
-_TWINS = {"size": "n_elem", "n_elem": "size"}
+SIZE_TWINS = {"size": "n_elem", "n_elem": "size"}  # A study gives one, and the other follows from it.
 
 
 class Meaning(NamedTuple):
     """`dimension` is that of a plain number unless the values are sure to be in bytes and seconds."""
 
     dimension: Dimension = NUMBER
-    axes: frozenset[int] = frozenset()
-    results: frozenset[str] = frozenset()  # Those of the engine that it uses.
-    name: str = ""  # The setting, variable or result that it only repeats.
+    axes: frozenset[int] = frozenset()  # The indices of the study's axes that it depends on.
+    results: frozenset[str] = frozenset()  # The engine's results that it depends on.
+    name: str = ""  # If it is a plain copy of a setting, a variable or a result, that one's name.
 
 
 def meaning_of(title: str, study: Study | None) -> Meaning:
-    if (study.key(title) if study else title).startswith(PART_PREFIX) or (
-        study is None and title == "time_s"
-    ):
+    is_part_of_time = (study.key(title) if study else title).startswith(PART_PREFIX)
+    if is_part_of_time or (study is None and title == "time_s"):
         return Meaning(TIME, results=frozenset(["time_s"]), name=title)
     if study is None:
         return Meaning()
@@ -34,7 +33,7 @@ def meaning_of(title: str, study: Study | None) -> Meaning:
     swept = {column.name: k for k, column in study.swept()}
     names = _rests_on(expr, study)
     dimension = dimension_of(expr, lambda key: study.dimensions.get(key, NUMBER))
-    counts_tokens = dimension == RATE and "tokens_per_s" in names  # Which are neither hertz nor operations.
+    counts_tokens = dimension == RATE and "tokens_per_s" in names  # Not to be shown in Hz or FLOP/s.
     return Meaning(
         NUMBER if counts_tokens or _is_rescaled(expr, study) else dimension,
         frozenset(swept[key] for key in names if key in swept),
@@ -45,7 +44,7 @@ def meaning_of(title: str, study: Study | None) -> Meaning:
 
 def _rests_on(expr: Expr, study: Study) -> set[str]:
     names = study.rests_on(expr)
-    return names.union(*(study.rests_on(name(_TWINS[key])) for key in names & _TWINS.keys()))
+    return names.union(*(study.rests_on(name(SIZE_TWINS[key])) for key in names & SIZE_TWINS.keys()))
 
 
 def _is_rescaled(expr: Expr, study: Study) -> bool:

@@ -26,10 +26,8 @@ def csv_batches(table: pd.DataFrame, header: bool = True) -> Iterator[bytes]:
         cells = [_cells(column) for _, column in table.iloc[start : start + _BATCH_ROWS].items()]
         cells = [pc.fill_null(column, empty) for column in cells]
         lines = pc.binary_join_element_wise(*cells, ",")
-        yield (
-            pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer().to_pybytes()
-            + b"\n"
-        )
+        (text,) = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
+        yield text.as_buffer().to_pybytes() + b"\n"
 
 
 def _cells(column: pd.Series) -> pa.Array:

@@ -28,7 +28,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             temporary.touch(0o600)
         yield temporary
         if earlier:
-            with suppress(OSError, AttributeError):  # Not every user may, and not every system can.
+            with suppress(OSError, AttributeError):  # chown needs privileges, and Windows lacks it.
                 os.chown(temporary, -1, earlier.st_gid)
                 os.chown(temporary, earlier.st_uid, -1)
             with suppress(PermissionError):  # Some file systems have no permissions to set.
@@ -49,7 +49,7 @@ def write_text(path: str | os.PathLike[str], text: str) -> None:
 
 
 def check_output(path: str | os.PathLike[str], suffixes: Sequence[str], what: str) -> str:
-    """Refuse, before any work, a name with another suffix or a place that is closed. Returns the suffix."""
+    """Refuse, before any work, a name with another suffix or an unwritable path. Returns the suffix."""
     suffix = Path(path).suffix.lower()
     if suffix not in suffixes:
         endings = f"{', '.join(suffixes[:-1])} or {suffixes[-1]}" if suffixes[1:] else suffixes[0]
@@ -68,11 +68,11 @@ def _replaceable(path: str | os.PathLike[str]) -> os.stat_result | None:
     """The file that is there, if any. A rename would replace even a read-only one, so that is refused."""
     if not os.path.exists(path):
         return None
-    found = os.stat(path)
-    if not stat.S_ISREG(found.st_mode):
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):
         raise InputError(f"{path} cannot be written: it is not a regular file. Give a file's name.")
-    if not (found.st_mode & 0o222 and os.access(path, os.W_OK)):
+    if not (status.st_mode & 0o222 and os.access(path, os.W_OK)):
         raise InputError(
             f"{path} cannot be written: it is read-only. Give another name, or make it writable."
         )
-    return found
+    return status

@@ -48,15 +48,15 @@ def to_arrow(schema: pa.Schema, block: TableBlock) -> pa.Table:
 
 
 def parquet_options(table: pa.Table) -> dict[str, Any]:
-    """Times hardly ever repeat, so looking for a dictionary of them would only cost time and space."""
+    """Dictionary-encode only the columns that repeat. For times it would only cost time and space."""
 
     def repeats(column: pa.ChunkedArray) -> bool:
         if column.type != pa.float64() or not len(column):
             return True
         first = column.chunk(0)
-        sample = np.frombuffer(first.buffers()[1], float, len(first), 8 * first.offset)[
-            :: len(first) // 1000 | 1
-        ]
+        values = np.frombuffer(first.buffers()[1], float, len(first), 8 * first.offset)
+        stride = len(first) // 1000 | 1  # Odd, so as not to fall in step with an axis of 2^k values.
+        sample = values[::stride]
         return len(np.unique(sample)) <= len(sample) / 2
 
     titles = [

@@ -10,6 +10,7 @@ from typing import Any
 from costmodel.inputs.units import ENERGY, format_physical, format_size, format_time
 from costmodel.outputs.escape import terminal_text
 from costmodel.outputs.readable import aligned
+from costmodel.outputs.wording import counted
 
 
 def prediction_json(point: Mapping[str, Any]) -> str:
@@ -19,28 +20,38 @@ def prediction_json(point: Mapping[str, Any]) -> str:
 
 
 def prediction_text(point: Mapping[str, Any]) -> str:
-    size = "" if point["collective"] == "barrier" else f" of {format_size(point['size'])}"
-    ranks = f"{point['n_ranks']:,} rank{'s' * (point['n_ranks'] != 1)}"
-    ranks = f"{point['n_groups']:,} groups of up to {ranks}" if point["n_groups"] > 1 else ranks
+    is_barrier = point["collective"] == "barrier"
+    size = "" if is_barrier else f" of {format_size(point['size'])}"
+    ranks = counted(point["n_ranks"], "rank")
+    if point["n_groups"] > 1:
+        ranks = f"{point['n_groups']:,} groups of up to {ranks}"
     heading = terminal_text(f"{point['collective']}{size} on {ranks} of {point['machine']}") + "\n"
     if not point["feasible"]:
-        return heading + aligned([["  infeasible", point["reason"]]])
+        return heading + aligned([["infeasible", point["reason"]]], indent="  ")
 
-    time, automatic = point["time_s"], point["algorithm"] == "auto"
-    chooser = f"as {point['library']} would choose" if "library" in point else "the fastest tried"
+    time = point["time_s"]
+    caveat = " (an estimate: links or memories are shared)" if point["contended"] else ""
     rows = [
-        ["time", format_time(time) + " (an estimate: links or memories are shared)" * point["contended"]],
+        ["time", format_time(time) + caveat],
         ["bound", format_time(point["bound_s"]) if "bound_s" in point else ""],
         ["energy", format_physical(point["energy_J"], ENERGY) if "energy_J" in point else ""],
-        ["algorithm", f"{point['chosen']} ({chooser})" if automatic else point["algorithm"]],
+        ["algorithm", _algorithm_text(point)],
         ["protocol", point.get("chosen_protocol", "")],
-        ["algbw", f"{point['algbw_GBps']:.4g} GB/s" if size else ""],
-        ["busbw", f"{point['busbw_GBps']:.4g} GB/s" if size else ""],
+        ["algbw", "" if is_barrier else f"{point['algbw_GBps']:.4g} GB/s"],
+        ["busbw", "" if is_barrier else f"{point['busbw_GBps']:.4g} GB/s"],
         ["bottleneck", point["bottleneck"]],
-        ["note", "outside what this machine was fitted to" * point.get("extrapolated", False)],
+        ["note", "outside what this machine was fitted to" if point.get("extrapolated") else ""],
     ]
-    parts = [
-        [f"  {name}", format_time(part), f"{part / time:.0%}"] for name, part in point["breakdown"].items()
-    ]
-    text = heading + aligned([[f"  {name}", value] for name, value in rows if value])
-    return text + ("where the time goes\n" + aligned(parts, right=(1, 2)) if parts else "")
+    text = heading + aligned([[name, value] for name, value in rows if value], indent="  ")
+    if parts := [
+        [name, format_time(part), f"{part / time:.0%}"] for name, part in point["breakdown"].items()
+    ]:
+        text += "where the time goes\n" + aligned(parts, right=(1, 2), indent="  ")
+    return text
+
+
+def _algorithm_text(point: Mapping[str, Any]) -> str:
+    if point["algorithm"] != "auto":
+        return str(point["algorithm"])
+    chooser = f"as {point['library']} would choose" if "library" in point else "the fastest tried"
+    return f"{point['chosen']} ({chooser})"

@@ -12,6 +12,7 @@ from rich.cells import cell_len
 from costmodel.inputs import units
 from costmodel.inputs.units import BANDWIDTH, NUMBER, RATE, SIZE, TIME, Dimension
 from costmodel.outputs.escape import terminal_text
+from costmodel.outputs.wording import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,6 +24,7 @@ MOST_ROWS = 200  # A longer table is summarized.
 _END_ROWS = 5
 _MOST_NAMED = 4
 _WIDEST_TEXT = 100
+_FORMATTERS = {SIZE: units.format_size, TIME: units.format_time, BANDWIDTH: units.format_bandwidth}
 
 
 def value_text(value: Any, dimension: Dimension = NUMBER) -> str:
@@ -36,15 +38,13 @@ def value_text(value: Any, dimension: Dimension = NUMBER) -> str:
         return units.exact_text(float(f"{number:.4g}"), RATE)
     if dimension in (units.ENERGY, units.POWER, units.ENERGY_A_BYTE, units.AREA):
         return units.format_physical(number, dimension)
-    if write := {SIZE: units.format_size, TIME: units.format_time, BANDWIDTH: units.format_bandwidth}.get(
-        dimension
-    ):
-        return write(number)
+    if dimension in _FORMATTERS:
+        return _FORMATTERS[dimension](number)
     return f"{number:.0f}" if 1e5 <= abs(number) < 1e15 else f"{number:.6g}"
 
 
 def aligned(rows: Sequence[Sequence[object]], right: Collection[int] = (), indent: str = "") -> str:
-    """The one text table: cells in columns, of which those numbered in `right` are set to the right."""
+    """Rows as a text table. The columns whose indices are in `right` are aligned to the right."""
     cells = [[terminal_text(str(cell)) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     lines = []
@@ -84,7 +84,7 @@ def summary_line(table: pd.DataFrame | Table, study: Study) -> str:
 
     from costmodel.outputs.columns import meaning_of, time_column
 
-    parts = [f"{len(table):,} point{'s' * (len(table) != 1)}"]
+    parts = [counted(len(table), "point")]
     title = time_column(list(table.columns), study)
     times = np.asarray(table[title]) if title and table[title].dtype.kind == "f" else np.empty(0)
     if infeasible := int(np.isinf(times).sum()):
@@ -102,7 +102,9 @@ def _spread(column: pd.Series, dimension: Dimension) -> str:
         named = [
             f"{_short(str(value)) or '(blank)'} ({n:,})" for value, n in counts.head(_MOST_NAMED).items()
         ]
-        return ", ".join(named + [f"and {len(counts) - _MOST_NAMED:,} more"] * (len(counts) > _MOST_NAMED))
+        if len(counts) > _MOST_NAMED:
+            named.append(f"and {len(counts) - _MOST_NAMED:,} more")
+        return ", ".join(named)
     finite = column[column.abs() < math.inf]
     parts = []
     if len(finite):

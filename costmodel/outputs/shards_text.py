@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-
-import numpy as np
 
 from costmodel.inputs.units import format_size
 from costmodel.outputs.readable import aligned
 from costmodel.workloads.tensors.survey import Survey
 
 
-def describe(found: Survey, most: int | None = None) -> list[str]:
+def describe(survey: Survey, most: int | None = None) -> list[str]:
     """Lines of text, with at most `most` shards for each tensor."""
     lines = []
-    for tensor in found.tensors:
+    for tensor in survey.tensors:
         rows = [
             (rank, *p.position, _span(p.rows), _span(p.cols), p.offset_bytes, p.nbytes)
             for rank, p in zip(tensor.ranks[:most], tensor.parts, strict=False)
@@ -24,11 +23,11 @@ def describe(found: Survey, most: int | None = None) -> list[str]:
         if more := len(tensor.parts) - len(rows):
             lines.append(f"  ... and {more:,} more shards")
         lines.append("")
-    if not found.memories:
+    if not survey.memories:
         return [*lines, "The machine has no memories."]
     uses = [
         (use.memory, use.per, format_size(use.used), _size(use.room), _size(use.room - use.used))
-        for use in found.memories
+        for use in survey.memories
     ]
     title = "The fullest copy of each memory, before receive slots:"
     return [*lines, title, *_table(("memory", "per", "used", "room", "free"), uses)]
@@ -39,7 +38,9 @@ def _span(span: range) -> str:
 
 
 def _size(size: float) -> str:
-    return "unlimited" if np.isinf(size) else "-" * (size < 0) + format_size(abs(size))
+    if math.isinf(size):
+        return "unlimited"
+    return f"-{format_size(-size)}" if size < 0 else format_size(size)
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:

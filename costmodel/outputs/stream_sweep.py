@@ -83,9 +83,8 @@ def _schema(stream: Stream) -> pa.Schema:
 
 def _to_csv(stream: Stream, where: Expr | None, file: BinaryIO) -> int:
     rows = 0
-    for index, ((header, *lines), count) in enumerate(
-        stream.blocks(partial(_csv, _schema(stream)), where=where)
-    ):
+    blocks = stream.blocks(partial(_csv, _schema(stream)), where=where)
+    for index, ((header, *lines), count) in enumerate(blocks):
         file.writelines(lines if index else (header, *lines))
         rows += count
     return rows
@@ -116,7 +115,7 @@ def _to_folder(stream: Stream, where: Expr | None, path: Path) -> Streamed:
         identity["engine"] = mode
     run, n_structures = sweeper.structures.run_length, len(sweeper.structures.designs)
     if run * n_structures == study.n_points and n_structures <= _MOST_SMALL_PARTS:
-        block_size = min(block_size, run)  # Each structure's rows are together, and end a part.
+        block_size = min(block_size, run)  # Each structure's rows are consecutive, so a file holds one.
     with claim(path, identity, block_size, name=study.name, points=study.n_points) as folder:
         boxes = Boxes(study.shape, folder.block_size)
         finished = folder.finished_parts(len(boxes))
@@ -130,7 +129,7 @@ def _to_folder(stream: Stream, where: Expr | None, path: Path) -> Streamed:
             folder.write_part(index, content)
             rows += count
         folder.finish(rows)
-    if folder.schema:  # An earlier run's. Looking for idle axes would compile its structures again.
+    if folder.schema:  # A resumed run. The check for idle axes would compile every structure again.
         warn_of(stream.runner.caveats)
     else:
         stream.warn()
@@ -140,24 +139,30 @@ def _to_folder(stream: Stream, where: Expr | None, path: Path) -> Streamed:
 def _parts(
     stream: Stream, where: Expr | None, folder: Folder, boxes: Boxes, indices: Iterator[int]
 ) -> Iterator[tuple[int, tuple[bytes, int]]]:
-    """A box in which several structures are first met takes long, so each of those is saved as it ends."""
-    schema, unmet = folder.schema or _schema(stream), set(stream.sweeper.structures.designs)
+    """Each box's index, with its Parquet bytes and its number of rows.
 
-    def is_mixed(index: int) -> bool:
-        keys = {part.key for part in stream.sweeper.parts(boxes[index])} if unmet else set()
-        n_new = len(keys & unmet)
-        unmet.difference_update(keys)
+    A box that compiles several new structures takes long. It is saved a structure at a time, so that an
+    interrupted run loses little.
+    """
+    schema, uncompiled = folder.schema or _schema(stream), set(stream.sweeper.structures.designs)
+
+    def compiles_several(index: int) -> bool:
+        keys = {part.key for part in stream.sweeper.parts(boxes[index])} if uncompiled else set()
+        n_new = len(keys & uncompiled)
+        uncompiled.difference_update(keys)
         return n_new > 1
 
-    for mixed, alike in itertools.groupby(indices, is_mixed):
-        if mixed:
+    for in_pieces, stretch in itertools.groupby(indices, compiles_several):
+        if in_pieces:
             yield from (
-                (index, _from_pieces(stream, where, folder, schema, index, boxes[index])) for index in alike
+                (index, _from_pieces(stream, where, folder, schema, index, boxes[index])) for index in stretch
             )
         else:
-            own, ahead = itertools.tee(alike)
+            box_indices, ahead = itertools.tee(stretch)
             spans = map(boxes.__getitem__, ahead)
-            yield from zip(own, stream.blocks(partial(_parquet, schema), spans, where=where), strict=True)
+            yield from zip(
+                box_indices, stream.blocks(partial(_parquet, schema), spans, where=where), strict=True
+            )
 
 
 def _from_pieces(

@@ -54,13 +54,10 @@ class _Drawing:
         self.table, self.summary = table, self.options.summary or "median"
         usable = np.isfinite(table[self.plan.value].astype(float))
         time = time_column(list(table.columns), study)
-        feasible = (
-            table["feasible"].astype(bool)
-            if "feasible" in table
-            else table[time] < np.inf
-            if time
-            else usable
-        )
+        if "feasible" in table:
+            feasible = table["feasible"].astype(bool)
+        else:
+            feasible = table[time] < np.inf if time else usable
         self.values = table[self.plan.value].astype(float).where(usable & feasible)
         self.notes: list[str] = []
         for count, why in (
@@ -93,7 +90,7 @@ class _Drawing:
     def lines(self) -> Figure:
         figure = new_figure()
         axes, x = figure.subplots(), self.positions(self.plan.x)
-        lines, names, folds = [], [], False
+        lines, names, is_summarized = [], [], False
         for k, (name, values) in enumerate(self.series()):
             groups = values.groupby(x[values.index])
             middle = groups.agg(self.summary)
@@ -106,12 +103,12 @@ class _Drawing:
             lines += axes.plot(middle.index, middle.to_numpy(), marker=marker, **style)
             names.append(name if middle.count() else f"{name} (infeasible)")
             if len(middle) < len(values):
-                folds = True
+                is_summarized = True
                 axes.fill_between(
                     middle.index, groups.min(), groups.max(), color=style["color"], alpha=0.15, lw=0
                 )
-        if folds:
-            self.note_folding("line", ", and its band runs from the least to the greatest")
+        if is_summarized:
+            self.note_summary("line", ", and its band runs from the least to the greatest")
         self.finish(axes, lines, names)
         return figure
 
@@ -131,7 +128,7 @@ class _Drawing:
         if self.joined:
             order = x.sort_values(kind="stable").index
             axes.plot(x[order], self.values[order], color="0.55", linewidth=1.2, zorder=1)
-        if self.plan.folded or len(self.study.axes) == 1:
+        if self.plan.hidden_axes or len(self.study.axes) == 1:
             self.notes.insert(0, "Each dot is one point of the sweep.")
         self.finish(axes, dots, names)
         return figure
@@ -140,7 +137,7 @@ class _Drawing:
         groups = self.grouped(self.values)
         heights = groups.agg(self.summary)
         if len(heights) < len(self.values):
-            self.note_folding("bar")
+            self.note_summary("bar")
         if len(heights) > MOST_BARS:
             self.notes.append(f"Only the {MOST_BARS} lowest of {len(heights):,} bars are drawn.")
             heights = heights.sort_values().head(MOST_BARS)
@@ -171,7 +168,7 @@ class _Drawing:
         plan, options = self.plan, self.options
         (columns, x_names), (rows, y_names) = self.cells(plan.x), self.cells(plan.y)
         grids: list[tuple[str, np.ndarray]] = []
-        folds = False
+        is_summarized = False
         for name, values in self.series():
             cells = values.groupby(rows[values.index] * len(x_names) + columns[values.index]).agg(
                 self.summary
@@ -179,9 +176,9 @@ class _Drawing:
             flat = np.full(len(y_names) * len(x_names), np.nan)
             flat[cells.index] = cells
             grids.append((name, flat.reshape(len(y_names), -1)))
-            folds |= len(cells) < len(values)
-        if folds:
-            self.note_folding("cell")
+            is_summarized |= len(cells) < len(values)
+        if is_summarized:
+            self.note_summary("cell")
         everything = pd.Series(np.concatenate([grid.ravel() for _, grid in grids]))
         if everything.isna().any():
             kept = "" if len(self.table) == self.study.n_points else " among the rows kept"
@@ -196,9 +193,9 @@ class _Drawing:
         for k, (axes, (name, grid)) in enumerate(zip(panels, grids, strict=True)):
             image = axes.imshow(grid, colors, norm, aspect="auto", origin="lower", interpolation="nearest")
             for axis, names in ((axes.xaxis, x_names), (axes.yaxis, y_names)):
-                places = range(0, len(names), max(1, math.ceil((len(names) - 1) / (_MOST_TICKS + 1))))
-                axis.set_ticks(places, [names[place] for place in places])
-            axes.tick_params("x", labelrotation=45 * (across > 1))
+                ticks = range(0, len(names), max(1, math.ceil((len(names) - 1) / (_MOST_TICKS + 1))))
+                axis.set_ticks(ticks, [names[tick] for tick in ticks])
+            axes.tick_params("x", labelrotation=45 if across > 1 else 0)
             axes.tick_params("y", labelleft=k % across == 0)
             axes.set_title(name, fontsize=10)
             axes.set_xlabel(self.label(plan.x, options.x_label))
@@ -227,10 +224,9 @@ class _Drawing:
                 title=textwrap.fill(", ".join(plan.by), 30),
                 **(beside if crowded else {}),
             )
+            # `legend` itself would drop a name that starts with an underscore.
             for text, name in zip(legend.get_texts(), names, strict=True):
-                text.set_text(
-                    textwrap.fill(name, 50)
-                )  # Given to `legend`, a name that starts with _ is dropped.
+                text.set_text(textwrap.fill(name, 50))
 
     def scale(self, axis: Axis, title: str, scale: str | None) -> None:
         column, dimension = self.table[title], self.plan.meanings[title].dimension
@@ -239,14 +235,16 @@ class _Drawing:
             axis.set_ticks(range(len(names)), names)
             return
         values = np.unique(column[np.isfinite(column)])
-        doubles = len(values) > 2 and values[0] > 0 and np.allclose(np.diff(np.log(values), 2), 0, atol=0.02)
-        wants_log = dimension == SIZE or (doubles and values[-1] >= 4 * values[0])
+        is_geometric = (
+            len(values) > 2 and values[0] > 0 and np.allclose(np.diff(np.log(values), 2), 0, atol=0.02)
+        )
+        wants_log = dimension == SIZE or (is_geometric and values[-1] >= 4 * values[0])
         log = self.is_log(pd.Series(values), scale or ("log" if wants_log else None))
         gaps = np.diff(np.log(values) if log else values)
         spaced = 1 < len(values) <= _MOST_TICKS and gaps.min() > gaps.sum() / 10
         unit_axis(axis, dimension, log, values.tolist() if spaced else ())
-        if endless := int(np.isinf(column).sum()):
-            self.notes.append(f"{endless:,} points with an infinite {title} are off the axis.")
+        if n_infinite := int(np.isinf(column).sum()):
+            self.notes.append(f"{n_infinite:,} points with an infinite {title} are off the axis.")
 
     def series(self) -> Iterator[tuple[str, pd.Series]]:
         for key, values in self.grouped(self.values):
@@ -272,7 +270,7 @@ class _Drawing:
         return column if column.dtype.kind in "fiu" else pd.Series(self.cells(title)[0])
 
     def cells(self, title: str | None) -> tuple[np.ndarray, list[str]]:
-        """Each row's place among a column's distinct values, and the name of each place."""
+        """Each row's index among a column's distinct values, and the name of each of those."""
         assert title is not None
         codes, values = pd.factorize(
             self.table[title], sort=self.table[title].dtype.kind in "fiu", use_na_sentinel=False
@@ -285,9 +283,15 @@ class _Drawing:
         return bool(wanted and values.min() > 0)
 
     def label(self, title: str | None, given: str | None) -> str:
-        return ("time" if title == "time_s" else str(title)) if given is None else given
+        if given is not None:
+            return given
+        return "time" if title == "time_s" else str(title)
 
-    def note_folding(self, mark: str, more: str = "") -> None:
-        over = f"over {', '.join(self.plan.folded)}" if self.plan.folded else "of the points that share it"
+    def note_summary(self, mark: str, more: str = "") -> None:
+        over = (
+            f"over {', '.join(self.plan.hidden_axes)}"
+            if self.plan.hidden_axes
+            else "of the points that share it"
+        )
         word = {"min": "least", "max": "greatest"}.get(self.summary, self.summary)
         self.notes.insert(0, f"Each {mark} is the {word} {over}{more}.")

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from matplotlib.colors import is_color_like
 
 from costmodel.inputs.fields import Fields, one_or_more, read_choice, read_name
 from costmodel.inputs.text import excerpt
-from costmodel.outputs.columns import meaning_of
+from costmodel.outputs.columns import SIZE_TWINS, meaning_of
 from costmodel.outputs.figures import check_figure_path
 from costmodel.studies import Study
 from costmodel.sweeps.layout import standard_layout
@@ -53,16 +54,16 @@ def check_plot(study: Study, path: str | os.PathLike[str]) -> None:
 def read_options(study: Study, titles: Sequence[str]) -> Options:
     known = {(meaning_of(title, study).name or title).lower(): title for title in titles}
     known |= {title.lower(): title for title in titles}
-    for own, twin in (("size", "n_elem"), ("n_elem", "size")):  # --set may have swapped one for the other.
-        if own in known:
-            known.setdefault(twin, known[own])
+    for name, twin in SIZE_TWINS.items():  # --set may have swapped one for the other.
+        if name in known:
+            known.setdefault(twin, known[name])
 
     def column(value: Any, key: str) -> str:
-        if (found := read_name(value, f"plot.{key}")) not in known:
+        if (name := read_name(value, f"plot.{key}")) not in known:
             raise InputError(
-                f'plot.{key} is "{excerpt(value)}", which is not a column. {suggest(found, titles)}'
+                f'plot.{key} is "{excerpt(value)}", which is not a column. {suggest(name, titles)}'
             )
-        return known[found]
+        return known[name]
 
     def read(key: str, value: Any) -> Any:
         if key in _CHOICES:
@@ -80,7 +81,7 @@ def read_options(study: Study, titles: Sequence[str]) -> Options:
 
     with located(study.fields.place("plot")):
         fields = Fields(study.fields.get("plot") if "plot" in study.fields else {}, "plot", Options._fields)
-        return Options(*(fields.optional(key, lambda v, key=key: read(key, v)) for key in Options._fields))  # type: ignore[misc]
+        return Options(*(fields.optional(key, partial(read, key)) for key in Options._fields))
 
 
 def _color(value: Any) -> str:

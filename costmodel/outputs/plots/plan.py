@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -27,7 +26,7 @@ class Plan(NamedTuple):
     x: str | None
     y: str | None
     by: list[str]
-    folded: list[str]  # The axes that the picture does not show.
+    hidden_axes: list[str]  # The axes that the picture does not show.
     meanings: dict[str, Meaning]
 
 
@@ -40,44 +39,21 @@ class _Planner:
     def __init__(self, table: pd.DataFrame, study: Study, options: Options) -> None:
         self.table, self.study, self.options = table, study, options
         self.meanings = {title: meaning_of(title, study) for title in table.columns}
-        self.shown = {k: self.columns_of(k) for k, axis in enumerate(study.axes) if len(axis) > 1}
+        self.axis_columns = {k: self.columns_of(k) for k, axis in enumerate(study.axes) if len(axis) > 1}
 
     def plan(self) -> Plan:
-        options = self.options
-        y_is_axis = (
-            options.y is not None
-            and self.is_input(options.y)
-            and self.meanings[options.y].name not in self.study.metrics
-        )
-        heat = options.kind == "heatmap" or (
-            options.kind is None and bool(options.y and (options.value or y_is_axis))
-        )
-        value = self.number(options.value or (None if heat else options.y) or self.default_value())
-        x, y = options.x, options.y if heat else None
-
-        numeric = sorted(
-            (titles[0] for titles in self.shown.values() if titles and self.is_scale(titles)),
-            key=lambda title: (self.meanings[title].dimension != SIZE, -self.count([title])),
-        )
-        free = [
-            title
-            for title in numeric
-            if not self.axes_of([title]) & self.axes_of([x, y, *(options.by or ())])
-        ]
-        x = x or (free.pop(0) if free and options.kind != "bars" else None)
-        kind = "heatmap" if heat else options.kind or self.default_kind(x, free)
+        options, is_heatmap = self.options, self.asks_for_heatmap()
+        # `plot.y` is a heat map's second axis. In any other picture, it is the value that is drawn.
+        y, named_value = (options.y, options.value) if is_heatmap else (None, options.value or options.y)
+        value = self.number(named_value or self.default_value())
+        x, free = options.x, self.numeric_axes(without=[options.x, y, *(options.by or ())])
+        if x is None and free and options.kind != "bars":
+            x = free.pop(0)
+        kind = "heatmap" if is_heatmap else options.kind or self.default_kind(x, free)
         if kind == "heatmap":
-            others = [
-                titles[0] for k, titles in self.shown.items() if titles and k not in self.axes_of([x, y])
-            ]
-            spare = list(dict.fromkeys([*free, *others]))
-            x, y = x or (spare.pop(0) if spare else None), y or (spare.pop(0) if spare else None)
-            if x is None or y is None or x == y:
-                raise InputError(
-                    "a heat map needs two axes. Name them as plot.x and plot.y, or use kind: lines."
-                )
+            x, y = self.heatmap_axes(x, y, free)
         elif kind != "bars" and x is None:
-            x = next((titles[0] for titles in self.shown.values() if titles), None)
+            x = next((titles[0] for titles in self.axis_columns.values() if titles), None)
             kind = kind if x else "bars"
 
         most = {"heatmap": MOST_PANELS, "bars": MOST_BARS}.get(kind, MOST_SERIES)
@@ -87,21 +63,52 @@ class _Planner:
         if kind == "bars":
             x, by = None, list(dict.fromkeys([x, *by] if x else by))
         seen = self.axes_of([title for title in (x, y, *by) if title and self.is_input(title)])
-        folded = [self.study.axes[k].name for k in self.shown if k not in seen]
-        return Plan(kind, value, x, y, by, folded, self.meanings)
+        hidden_axes = [self.study.axes[k].name for k in self.axis_columns if k not in seen]
+        return Plan(kind, value, x, y, by, hidden_axes, self.meanings)
+
+    def asks_for_heatmap(self) -> bool:
+        kind, y = self.options.kind, self.options.y
+        if kind is not None or y is None:
+            return kind == "heatmap"
+        y_is_axis = self.is_input(y) and self.meanings[y].name not in self.study.metrics
+        return y_is_axis or self.options.value is not None
+
+    def numeric_axes(self, without: Sequence[str | None]) -> list[str]:
+        """A column for each numeric axis: sizes first, then those with the most values."""
+        numeric = [
+            titles[0] for titles in self.axis_columns.values() if titles and self.is_numeric_axis(titles)
+        ]
+        numeric.sort(key=lambda title: (self.meanings[title].dimension != SIZE, -self.count([title])))
+        return [title for title in numeric if not self.axes_of([title]) & self.axes_of(without)]
+
+    def heatmap_axes(self, x: str | None, y: str | None, free: list[str]) -> tuple[str, str]:
+        """Fill in whichever is missing, from the `free` numeric axes and then from any other."""
+        taken = self.axes_of([x, y])
+        others = [titles[0] for k, titles in self.axis_columns.items() if titles and k not in taken]
+        spare = iter(dict.fromkeys([*free, *others]))
+        x, y = x or next(spare, None), y or next(spare, None)
+        if x is None or y is None or x == y:
+            raise InputError("a heat map needs two axes. Name them as plot.x and plot.y, or use kind: lines.")
+        return x, y
 
     def columns_of(self, axis: int) -> list[str]:
-        """The columns that tell an axis's entries apart: its own, or else one that follows from it alone."""
-        found = [t for t, meaning in self.meanings.items() if meaning.axes == {axis} and self.is_input(t)]
-        found = [title for title in found if self.table[title].nunique() > 1]
-        sizes = [title for title in found if self.meanings[title].name == "size"]
-        own = [t for t in found if self.meanings[t].name in {c.name for c in self.study.axes[axis].columns}]
-        return sizes if sizes and len(self.study.axes[axis].columns) == 1 else own or found[:1]
+        """The columns that tell an axis's entries apart: those swept, or else one that follows from them."""
+        swept = [column.name for column in self.study.axes[axis].columns]
+        varying = [
+            title
+            for title, meaning in self.meanings.items()
+            if meaning.axes == {axis} and self.is_input(title) and self.table[title].nunique() > 1
+        ]
+        sizes = [title for title in varying if self.meanings[title].name == "size"]
+        if sizes and len(swept) == 1:
+            return sizes
+        return [title for title in varying if self.meanings[title].name in swept] or varying[:1]
 
     def is_input(self, title: str) -> bool:
         return bool(self.meanings[title].axes) and not self.meanings[title].results
 
-    def is_scale(self, titles: list[str]) -> bool:
+    def is_numeric_axis(self, titles: list[str]) -> bool:
+        """Whether an axis with these columns goes along a scale, not into a series for each entry."""
         return all(map(self.is_number, titles)) or (
             self.is_number(titles[0]) and self.count(titles) > MOST_SERIES
         )
@@ -130,7 +137,7 @@ class _Planner:
     def default_kind(self, x: str | None, free: list[str]) -> str:
         if x is None or not self.is_number(x):
             return "bars"
-        together = [titles for titles in self.shown.values() if x in titles]
+        together = [titles for titles in self.axis_columns.values() if x in titles]
         if not self.is_input(x) or len(self.meanings[x].axes) > 1:
             return "scatter"
         if any(
@@ -141,12 +148,13 @@ class _Planner:
 
     def series(self, kind: str, taken: list[str | None], most: int) -> list[str]:
         """As many of the other axes as fit, categories first. Panels are for categories only."""
-        rest = [titles for k, titles in self.shown.items() if titles and k not in self.axes_of(taken)]
+        rest = [titles for k, titles in self.axis_columns.items() if titles and k not in self.axes_of(taken)]
         by: list[str] = []
-        counts: list[int] = []
-        for titles in sorted(rest, key=self.is_scale):
-            if kind in ("heatmap", "scatter") and self.is_scale(titles):
+        n_series = 1
+        for titles in sorted(rest, key=self.is_numeric_axis):
+            if kind in ("heatmap", "scatter") and self.is_numeric_axis(titles):
                 continue
-            if math.prod([*counts, count := self.count(titles)]) <= most or (kind == "bars" and not by):
-                by, counts = [*by, *titles], [*counts, count]
+            with_axis = n_series * self.count(titles)
+            if with_axis <= most or (kind == "bars" and not by):
+                by, n_series = [*by, *titles], with_axis
         return by
