@@ -25,7 +25,7 @@ _IMPLEMENTATIONS = {
 _SPLITS, _ACTIVE = "preferred-dataset-splits", "active-chunks-per-dimension"
 _ROOFLINE = "roofline-enabled"
 SYSTEM_KEYS = (*_IMPLEMENTATIONS, "endpoint-delay", "local-mem-bw", "peak-perf", _SPLITS, _ACTIVE, _ROOFLINE)
-# What an implementation is here, in a network of one dimension and in every dimension of several.
+# The algorithm for each implementation: on a network of one dimension, and on one of several.
 _ALGORITHMS = {
     "ring": ("ring", "hierarchical"),
     "direct": ("direct", None),
@@ -35,7 +35,8 @@ _ALGORITHMS = {
     "onedirect": ("direct", "direct"),
     "onehalvingdoubling": ("halving_doubling", "halving_doubling"),
 }
-_FOLLOWED = {"collective-optimization": "localbwaware", "memory-type": "no_memory_expansion"}
+# The values of these options that the model matches, and so gives no note for.
+_MODELLED_VALUES = {"collective-optimization": "localbwaware", "memory-type": "no_memory_expansion"}
 _ONLY_OUTPUT = ("trace-enabled", "track-local-mem", "local-mem-trace-filename")
 _OFF = ("0", "0.0", "false", "none")
 
@@ -45,7 +46,7 @@ def astra_draft(
 ) -> MachineDraft:
     draft = MachineDraft({"levels": _levels(network)})
     if system:
-        draft.machine |= _figures(system)
+        draft.machine |= _endpoint_settings(system)
         _choose_algorithm(draft, system, has_trace)
         if has_trace and str(system.get(_ROOFLINE) or 0).lower() not in _OFF:
             if "compute_rate" not in draft.machine:
@@ -56,7 +57,7 @@ def astra_draft(
     for fields in filter(None, (network, system, remote)):
         known = NETWORK_KEYS if fields is network else (*SYSTEM_KEYS, *_ONLY_OUTPUT)
         for key in fields.written:
-            if key not in known and str(fields.get(key)).lower() not in (*_OFF, _FOLLOWED.get(key)):
+            if key not in known and str(fields.get(key)).lower() not in (*_OFF, _MODELLED_VALUES.get(key)):
                 draft.notes.append(f"{_option(fields, key)} is not modelled.")
     return draft
 
@@ -89,39 +90,39 @@ def _dimension(key: str, value: object) -> dict[str, Sourced]:
     return {key: read(f"{_number(value, key, A_COUNT)} ns", f"{key}, for each link crossed")}
 
 
-def _figures(system: Fields) -> dict[str, Any]:
+def _endpoint_settings(system: Fields) -> dict[str, Any]:
     delay = system.optional("endpoint-delay", lambda value: _number(value, "endpoint-delay", A_COUNT))
     memory = system.optional("local-mem-bw", lambda value: _number(value, "local-mem-bw"))
     peak = system.optional("peak-perf", lambda value: _number(value, "peak-perf"))
-    figures: dict[str, Any] = {}
+    settings: dict[str, Any] = {}
     for key, when in (("launch_latency", "at the start"), ("step_latency", "for each message")):
-        figures[key] = (
+        settings[key] = (
             read(f"{delay} ns", f"endpoint-delay, {when}") if delay else assumed("0 ns", "no endpoint-delay")
         )
     if memory:
-        figures["reduce_bandwidth"] = read(
+        settings["reduce_bandwidth"] = read(
             f"{memory} GB/s / 3", "local-mem-bw; a reduction makes three passes"
         )
     if peak:
-        figures["compute_rate"] = read(f"{peak} TFLOP/s", "peak-perf")
+        settings["compute_rate"] = read(f"{peak} TFLOP/s", "peak-perf")
     if peak and memory:
         slots = assumed("1e9 GB/s", "buffering a message is free, as in ASTRA-sim")
-        figures["memories"] = {
+        settings["memories"] = {
             "hbm": {"bandwidth": read(f"{memory} GB/s", "local-mem-bw"), "slot_bandwidth": slots}
         }
-    return figures
+    return settings
 
 
 def _choose_algorithm(draft: MachineDraft, system: Fields, has_trace: bool) -> None:
     """A study has one algorithm: that of the first collective which the file names."""
     n_dimensions = len(draft.machine["levels"])
-    found = {key: _algorithm(system, key, n_dimensions) for key in _IMPLEMENTATIONS if key in system}
-    first = next(iter(found), "")
-    chosen = found.get(first)
+    algorithms = {key: _algorithm(system, key, n_dimensions) for key in _IMPLEMENTATIONS if key in system}
+    first = next(iter(algorithms), "")
+    chosen = algorithms.get(first)
     if chosen and has_trace and not {*_IMPLEMENTATIONS.values()} <= {*built_in()[chosen].collectives}:
         draft.notes.append(f"{chosen} does not run every collective, so the study leaves the choice to auto.")
-        chosen, found = None, {}
-    for key, algorithm in found.items():
+        chosen, algorithms = None, {}
+    for key, algorithm in algorithms.items():
         if algorithm is None or _IMPLEMENTATIONS[key] not in built_in()[algorithm].collectives:
             draft.notes.append(f"{_option(system, key)} is not modelled: no algorithm here does just that.")
         elif algorithm != chosen:
@@ -144,7 +145,10 @@ def _choose_algorithm(draft: MachineDraft, system: Fields, has_trace: bool) -> N
 
 def _algorithm(system: Fields, key: str, n_dimensions: int) -> str | None:
     names = system.required(key, lambda value: {read_name(name, key) for name in one_or_more(value, key)})
-    return _ALGORITHMS.get(names.pop(), (None, None))[n_dimensions > 1] if len(names) == 1 else None
+    if len(names) != 1:
+        return None  # The dimensions use different algorithms.
+    flat, hierarchical = _ALGORITHMS.get(names.pop(), (None, None))
+    return hierarchical if n_dimensions > 1 else flat
 
 
 def _option(fields: Fields, key: str) -> str:
@@ -154,6 +158,6 @@ def _option(fields: Fields, key: str) -> str:
 
 
 def _number(value: object, name: str, allowed: Range = A_FACTOR) -> str:
-    found = read_quantity(value, NUMBER, name)
-    allowed.check(found, name)
-    return exact_text(found, NUMBER)
+    number = read_quantity(value, NUMBER, name)
+    allowed.check(number, name)
+    return exact_text(number, NUMBER)

@@ -1,4 +1,4 @@
-"""A machine file in the making, in which every figure says where it comes from."""
+"""A machine file in the making, in which every parameter says where it comes from."""
 
 from __future__ import annotations
 
@@ -49,8 +49,9 @@ def commented_yaml(paragraphs: list[str], document: Mapping[str, Any]) -> str:
 
 
 def _lines(mapping: Mapping[str, Any], first: str, indent: str) -> Iterator[str]:
-    for place, (key, value) in enumerate(mapping.items()):
-        start = f"{indent if place else first}{key}:"
+    """`first` replaces the indent of the first key: in a list's entry, it holds the dash."""
+    for index, (key, value) in enumerate(mapping.items()):
+        start = f"{indent if index else first}{key}:"
         if isinstance(value, Mapping):
             yield start
             yield from _lines(value, indent + "  ", indent + "  ")
@@ -68,4 +69,5 @@ def _lines(mapping: Mapping[str, Any], first: str, indent: str) -> Iterator[str]
 def _line(start: str, value: object) -> str:
     if not isinstance(value, Sourced):
         return f"{start} {value}"
-    return f"{f'{start} {value.value}':{_COMMENT_COLUMN - 2}}  # {excerpt(value.comment, 200)}"
+    setting = f"{start} {value.value}".ljust(_COMMENT_COLUMN - 2)
+    return f"{setting}  # {excerpt(value.comment, 200)}"

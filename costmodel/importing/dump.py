@@ -29,7 +29,7 @@ class Slot(NamedTuple):
 
 
 class DumpedGpu(NamedTuple):
-    place: str
+    location: str  # File and line.
     number: int
     sm: int
     gcn: str  # The architecture of an AMD GPU, whose `sm` means nothing.
@@ -42,7 +42,7 @@ class DumpedNic(NamedTuple):
     name: str
     megabits: int
     is_direct: bool  # Whether it has GPUDirect RDMA.
-    reduces: bool
+    reduces: bool  # Whether it offers in-network reduction (CollNet).
     slot: Slot | None
 
 
@@ -61,11 +61,12 @@ def read_dump(text: str, name: str) -> Dump:
             f"{name} has no <gpu>. It is a PCI skeleton, such as vendors give for NCCL_TOPO_FILE, with no "
             f"count of NVLinks and no NIC speeds. {HOW_TO_DUMP}"
         )
-    gpus = sorted(reader.gpus.items(), key=lambda found: (found[0][0], found[1].number))
+    hosts = [host for host, _ in reader.gpus]
+    gpus = sorted(zip(hosts, reader.gpus.values(), strict=True), key=lambda pair: (pair[0], pair[1].number))
     # Ports that NCCL has fused, such as mlx5_0+mlx5_1, may also be listed singly.
     fused = {(host, part) for host, nic in reader.nics if "+" in nic for part in nic.split("+")}
     nics = [nic for key, nic in reader.nics.items() if key not in fused]
-    return Dump([gpu for _, gpu in gpus], nics, len({host for host, _ in reader.gpus}))
+    return Dump([gpu for _, gpu in gpus], nics, len(set(hosts)))
 
 
 class _DumpReader(ContentHandler):
@@ -80,16 +81,16 @@ class _DumpReader(ContentHandler):
         self.locator = locator
 
     def startElement(self, name: str, attrs: Any) -> None:
-        place, tag = f"{self.name}:{self.locator.getLineNumber()}", name.lower()
+        location, tag = f"{self.name}:{self.locator.getLineNumber()}", name.lower()
         values = {key.lower(): value.strip() for key, value in attrs.items()}
-        with located(place):
+        with located(location):
             if not self.open and tag != "system":
                 raise InputError(
                     f"a topology dump starts with <system>, not <{excerpt(name)}>. {HOW_TO_DUMP}"
                 )
             if len(self.open) > MAX_NESTING:
                 raise InputError(f"elements are nested more than {MAX_NESTING} deep.")
-            self.open.append((tag, self.element(tag, values, place)))
+            self.open.append((tag, self.element(tag, values, location)))
 
     def endElement(self, name: str) -> None:
         self.open.pop()
@@ -97,7 +98,7 @@ class _DumpReader(ContentHandler):
     def inside(self, tag: str) -> Any:
         return next((made for around, made in reversed(self.open) if around == tag), None)
 
-    def element(self, tag: str, values: dict[str, str], place: str) -> object:
+    def element(self, tag: str, values: dict[str, str], location: str) -> object:
         def whole(key: str, least: int = 0, default: int | None = None) -> int:
             if not values.get(key) and default is None:
                 raise InputError(f"<{tag}> has no {key}. {HOW_TO_DUMP}")
@@ -115,7 +116,7 @@ class _DumpReader(ContentHandler):
             if not slot or (self.host, slot.bus) in self.gpus:
                 raise InputError("each <gpu> needs a <pci> around it, with a busid of its own.")
             gcn = values.get("gcn", "").lower()
-            gpu = DumpedGpu(place, whole("dev"), 0 if gcn else whole("sm"), gcn, slot, Counter(), [])
+            gpu = DumpedGpu(location, whole("dev"), 0 if gcn else whole("sm"), gcn, slot, Counter(), [])
             return self.gpus.setdefault((self.host, slot.bus), gpu)
         elif tag in ("nvlink", "xgmi") and gpu and values.get("tclass") != _CPU_CLASS:
             is_switch = values.get("tclass") == _SWITCH_CLASS
@@ -124,14 +125,15 @@ class _DumpReader(ContentHandler):
             gpu.c2c.append(1e6 * whole("bw", 1) * whole("count", 1))
         elif tag == "net":
             name, speed = values.get("name") or f"dev {whole('dev')}", whole("speed", -1, 0)
-            flags = (whole(key, default=0) > 0 for key in ("gdr", "coll"))
-            nic = DumpedNic(name, speed if speed > 0 else _UNKNOWN_SPEED, next(flags), next(flags), slot)
+            has_gdr, has_collnet = whole("gdr", default=0) > 0, whole("coll", default=0) > 0
+            nic = DumpedNic(name, speed if speed > 0 else _UNKNOWN_SPEED, has_gdr, has_collnet, slot)
             self.nics.setdefault((self.host, name), nic)
         return None
 
 
 def _pcie(speed: str, lanes: int) -> float | None:
-    """A transfer is one bit of each lane. The first two generations spend a fifth of them on coding."""
+    """Bytes a second, one way, or None if unknown. A transfer moves one bit on each lane."""
     match = re.match(r"(\d{1,3}(?:\.\d+)?) ?GT/s", speed, re.IGNORECASE)
     transfers = float(match[1]) * 1e9 if match else 0
-    return transfers * lanes / (10 if transfers <= 5e9 else 8) or None
+    bits_per_byte = 10 if transfers <= 5e9 else 8  # PCIe 1 and 2 use 8b/10b coding.
+    return transfers * lanes / bits_per_byte or None

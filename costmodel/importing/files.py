@@ -77,7 +77,8 @@ def import_machine(paths: FilePath | Iterable[FilePath], nodes: int | None = Non
     """
     sources, contents = dict[str, str](), dict[str, Any]()
     for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
-        kind, name, contents[kind] = _identified(os.fspath(path))
+        kind, name, content = _identified(os.fspath(path))
+        contents[kind] = content
         if sources.setdefault(kind, name) != name:
             raise InputError(f"{sources[kind]} and {name} are each {kind}. Give one.")
     if (_DUMP in sources) == (_NETWORK in sources):
@@ -97,7 +98,7 @@ def import_machine(paths: FilePath | Iterable[FilePath], nodes: int | None = Non
         most = MAX_RANKS // len(contents[_DUMP].gpus)
         draft = cluster_draft(contents[_DUMP], None if nodes is None else read_whole(nodes, "nodes", 1, most))
     names = ", ".join(Path(name).name for kind, name in sources.items() if kind not in _STUDY_KEYS)
-    about = f"Imported from {names}. Each figure is marked as read or assumed: check those that are assumed."
+    about = f"Imported from {names}. Each value is marked as read or assumed: check those that are assumed."
     text = commented_yaml([about, *(f"Note: {note}" for note in draft.notes)], draft.machine)
     try:
         machine = load_machine(parse_yaml(text, ""))
@@ -121,8 +122,8 @@ def _identified(name: str) -> tuple[str, str, Any]:
         raise InputError(f"{name} is the matrix of nvidia-smi, which has no speeds. {HOW_TO_DUMP}")
     document = parse_yaml(text, name)
     keys = {str(key).strip().lower() for key in document} if isinstance(document, Mapping) else set()
-    for kind, signs in ((_NETWORK, NETWORK_KEYS), (_SYSTEM, SYSTEM_KEYS), (_REMOTE, ("memory-type",))):
-        if keys.intersection(signs):
+    for kind, telling_keys in ((_NETWORK, NETWORK_KEYS), (_SYSTEM, SYSTEM_KEYS), (_REMOTE, ("memory-type",))):
+        if keys.intersection(telling_keys):
             return kind, name, Fields(document, kind)
     if keys and all(key.isdigit() for key in keys):
         return _GROUPS, name, None

@@ -35,7 +35,7 @@ _NVIDIA = {
     0: _Generation("nccl", "ampere", 18, 100),
 }
 _CDNA3 = _Generation("rccl", "cdna3", 64, 400)
-# By PCI device, from NVIDIA's data sheets: GiB and GB/s of memory, and TFLOP/s of dense 16-bit products.
+# By PCI device, from NVIDIA's data sheets: GiB and GB/s of memory, and TFLOP/s of dense 16-bit GEMMs.
 _MODELS = {
     "0x20b0": ("A100 SXM 40GB", 40, 1555, 312),
     "0x20b2": ("A100 SXM 80GB", 80, 2039, 312),
@@ -98,36 +98,41 @@ def cluster_draft(dump: Dump, nodes: int | None) -> MachineDraft:
 def _generation(gpus: list[DumpedGpu]) -> _Generation:
     first = gpus[0]
     if other := next((gpu for gpu in gpus if (gpu.sm, gpu.gcn) != (first.sm, first.gcn)), None):
-        raise InputError(f"{other.place}: this GPU is of another kind than the first, and a machine has one.")
+        raise InputError(
+            f"{other.location}: this GPU is of another kind than the first, and a machine has one."
+        )
     if first.gcn and not first.gcn.startswith("gfx94"):
-        raise InputError(f"{first.place}: gcn is {excerpt(first.gcn)}. Of AMD's GPUs only gfx94x are known.")
-    return _CDNA3 if first.gcn else next(found for least, found in _NVIDIA.items() if first.sm >= least)
+        raise InputError(
+            f"{first.location}: gcn is {excerpt(first.gcn)}. Of AMD's GPUs only gfx94x are known."
+        )
+    return _CDNA3 if first.gcn else _NVIDIA[max(least for least in _NVIDIA if least <= first.sm)]
 
 
 def _between_gpus(gpus: list[DumpedGpu], generation: _Generation, notes: list[str]) -> dict[str, Any]:
     def rate(count: int) -> str:
         return f"{count * generation.link_gbps} GB/s"
 
-    places = {gpu.slot.bus: k for k, gpu in enumerate(gpus)}
+    index_of = {gpu.slot.bus: k for k, gpu in enumerate(gpus)}
     counts: dict[tuple[int, int | str], int] = {
-        (k, places[bus]): count
+        (k, index_of[bus]): count
         for k, gpu in enumerate(gpus)
         for bus, count in gpu.links.items()
-        if places.get(bus, -1) > k
+        if index_of.get(bus, -1) > k
     }
-    if absent := {bus for gpu in gpus for bus in gpu.links} - {SWITCH, *places}:
+    if absent := {bus for gpu in gpus for bus in gpu.links} - {SWITCH, *index_of}:
         notes.append(
             f"links lead to {counted(len(absent), 'GPU')} that the dump leaves out. Dump a job on all."
         )
+    is_connected = counts and not parts_of(len(gpus), *np.array(list(counts)).T).any()
     if all(gpu.links[SWITCH] for gpu in gpus):
         topology, counts = "switch", {(k, SWITCH): gpu.links[SWITCH] for k, gpu in enumerate(gpus)}
-    elif counts and not parts_of(len(gpus), *np.array(list(counts)).T).any():
+    elif is_connected:
         topology = "full" if len(counts) == len(gpus) * (len(gpus) - 1) // 2 else "graph"
     else:
         if len(gpus) > 1:
             notes.append(
                 "NVLink does not join all the GPUs, so they are put on one PCIe switch. Links between pairs, "
-                "and slower ways through the CPUs, are not modelled."
+                "and slower paths through the CPUs, are not modelled."
             )
         return {"topology": assumed("switch", "PCIe"), "bandwidth": _pcie_link(gpus)}
 
@@ -146,7 +151,9 @@ def _between_gpus(gpus: list[DumpedGpu], generation: _Generation, notes: list[st
         for (a, b), count in counts.items()
         if count != usual or topology == "graph"
     ]
-    return level | ({"links": links} if links else {})
+    if links:
+        level["links"] = links
+    return level
 
 
 def _pcie_link(gpus: list[DumpedGpu]) -> Sourced:
@@ -187,7 +194,9 @@ def _between_nodes(
         "bandwidth": read(f"{nics[0].megabits / 1000:g} Gb/s", "the speed of a data NIC"),
         "rails": read(len(nics), shortened(nic.name for nic in nics)),
     }
-    return level | ({"in_network": read("true", "coll, for SHARP")} if all(n.reduces for n in nics) else {})
+    if all(nic.reduces for nic in nics):
+        level["in_network"] = read("true", "coll, for SHARP")
+    return level
 
 
 def _data_nics(dump: Dump, notes: list[str]) -> list[DumpedNic]:

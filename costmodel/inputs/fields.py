@@ -21,8 +21,8 @@ class Fields:
 
     def __init__(self, mapping: object, what: str, known: Collection[str] | None = None) -> None:
         if not isinstance(mapping, Mapping):
-            found = "empty" if mapping is None else f'"{excerpt(mapping)}"'
-            raise InputError(f"{what} is {found}. Write it as names with values, such as name: value.")
+            shown = "empty" if mapping is None else f'"{excerpt(mapping)}"'
+            raise InputError(f"{what} is {shown}. Write it as names with values, such as name: value.")
         self.mapping, self.what = mapping, what
         self.bare = not isinstance(mapping, Located)  # In Python, numbers need no unit.
         self.written: dict[str, Any] = {}
