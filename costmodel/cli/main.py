@@ -16,7 +16,8 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from costmodel.cli import subcommands
-from costmodel.outputs.escape import terminal_text
+from costmodel.cli.subcommands.sweep import SweepCommand
+from costmodel.cli.terminal import say
 from schedules.errors import InputError
 
 BAD_INPUT = 2  # Also for an output that cannot be written, and a job too large for the memory.
@@ -37,14 +38,14 @@ def build_app() -> typer.Typer:
         """Price collective communication on machines that may not exist yet."""
 
     for module in pkgutil.iter_modules(subcommands.__path__):
-        found = importlib.import_module(f"{subcommands.__name__}.{module.name}")
-        app.command(module.name, cls=getattr(found, "Command", None))(found.run)
+        run = importlib.import_module(f"{subcommands.__name__}.{module.name}").run
+        app.command(module.name, cls=SweepCommand if module.name == "sweep" else None)(run)
     return app
 
 
 def main() -> NoReturn:
     """Run the command line. Bad input exits with 2 and a failed check with 1."""
-    gc.set_threshold(200_000)  # By default it would walk numba's and pandas' objects many times as they load.
+    gc.set_threshold(200_000)  # Collecting as often as usual slows the import of numba and pandas.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its threads would only spin, one on each core.
     _prepare_streams()
     warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
@@ -68,7 +69,7 @@ def main() -> NoReturn:
 
 
 def _run(arguments: list[str]) -> int:
-    """Typer's own loop would report Ctrl-C, closed pipes and bad usage in ways of its own."""
+    """Bypasses typer's main loop, so that `_outcome` reports Ctrl-C, closed pipes and bad usage."""
     command = typer.main.get_command(build_app())
     try:
         with command.make_context("costmodel", arguments) as context:
@@ -98,7 +99,7 @@ def _outcome(error: BaseException) -> tuple[int, str]:
 
 
 class _Stop:
-    """Makes Ctrl-C and `kill` unwind the stack, so that temporary files go. `status` tells that one came."""
+    """Makes Ctrl-C and `kill` unwind the stack, so that temporary files go. `status` is 0 until then."""
 
     def __init__(self) -> None:
         self.status = 0
@@ -143,4 +144,4 @@ def _print_version(wanted: bool) -> None:
 
 def _say(message: str) -> None:
     with suppress(OSError):
-        print("\n".join(map(terminal_text, message.split("\n"))), file=sys.stderr, flush=True)
+        say(*message.split("\n"))

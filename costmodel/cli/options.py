@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from enum import Enum
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -9,8 +10,38 @@ import typer
 from schedules.errors import InputError
 
 if TYPE_CHECKING:
+    from costmodel.programs.job import Engine
     from costmodel.studies import Study
 
+
+class EngineName(Enum):
+    model = "model"
+    exact = "exact"
+    rough = "rough"
+    event = "event"
+
+
+class Form(Enum):
+    table = "table"
+    csv = "csv"
+
+
+ENGINE = Annotated[
+    EngineName,
+    typer.Option(
+        case_sensitive=False,
+        help="Where links are shared: the model's estimate, the exact fluid solver, a rough count "
+        "for screening, or the slow event simulation.",
+    ),
+]
+FORMAT = Annotated[
+    Form | None,
+    typer.Option(
+        "--format",
+        case_sensitive=False,
+        help="Print this way, even with -o. By default: a table on a terminal, else CSV.",
+    ),
+]
 STUDY = Annotated[str, typer.Argument(metavar="STUDY", help="A study file, or a shipped study's name.")]
 SET = Annotated[
     list[str] | None,
@@ -43,3 +74,12 @@ def open_study(study: str, assignments: list[str] | None, to_search: bool = Fals
     from costmodel.studies import load_study
 
     return load_study(study, read_overrides(assignments), to_search=to_search)
+
+
+def open_engine(name: EngineName) -> Engine | str:
+    """The event engine itself, since only the command line may import it. Any other goes by its name."""
+    if name is not EngineName.event:
+        return name.value
+    from validation.engine import EventEngine
+
+    return EventEngine

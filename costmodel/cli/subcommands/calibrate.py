@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from costmodel.outputs.escape import terminal_text
+from costmodel.cli.terminal import say
 from costmodel.outputs.files import check_output
 from schedules.errors import InputError
 
@@ -51,10 +51,10 @@ def run(
             raise InputError("--algorithm, --collective, --ranks and --nodes do not go with training steps.")
         result = calibrate_steps(files, machine, names, held_out=held_out, name=title)
     else:
-        found = read_measurements(files, collective, ranks, nodes)
-        _say(reading_report(found))
+        measurements = read_measurements(files, collective, ranks, nodes)
+        say(*reading_report(measurements))
         result = calibrate(
-            found,
+            measurements,
             machine,
             names,
             algorithm=algorithm,
@@ -70,9 +70,4 @@ def run(
         sys.stdout.flush()
     if plot:
         save_figure(result.plot(), plot)
-    _say([*(f"warning: {note}" for note in result.notes), *str(result).split("\n")])
-
-
-def _say(messages: list[str]) -> None:
-    for message in messages:
-        print(terminal_text(message), file=sys.stderr)
+    say(*(f"warning: {note}" for note in result.notes), *str(result).split("\n"))

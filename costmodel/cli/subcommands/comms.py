@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from costmodel.cli.progress import progress_bar
+from costmodel.cli.terminal import say
 from schedules.errors import InputError
 
 
@@ -36,7 +37,7 @@ def run(
     ] = None,
 ) -> None:
     """Audit a communicator experiment, or list and price the communicators in NCCL_DEBUG=INFO logs."""
-    given = [*(paths or []), *([run_dir] if run_dir else [])]
+    given = [path for path in (*(paths or []), run_dir) if path]
     if not given:
         raise InputError("Name a run folder to audit, or the NCCL logs to read.")
     if folder := run_dir or next((path for path in given if os.path.isdir(path)), None):
@@ -55,13 +56,12 @@ def run(
 
 def _audit(folder: Path, out: Path) -> None:
     from costmodel.comms import audit_run, write_audit
-    from costmodel.outputs.escape import terminal_text
 
     audit = audit_run(folder)
     print(write_audit(audit, out), end="")
     for name, failures in audit.checks.items():
         for failure in failures:
-            print(terminal_text(f"failed: {name}: {failure}"), file=sys.stderr)
+            say(f"failed: {name}: {failure}")
     if not audit.passed:
         raise typer.Exit(1)
 
@@ -80,7 +80,7 @@ def _read(paths: list[Path], as_json: bool, machine: str | None, study: Path | N
     if study:
         save_study(log, study, machine)
         assumed = "" if machine else " Its machine has assumed links: edit it, or give --machine."
-        print(f"Wrote {study}.{assumed}", file=sys.stderr)
+        say(f"Wrote {study}.{assumed}")
     if as_json:
         json.dump(log_json(log, price), sys.stdout, indent=2)
         print()

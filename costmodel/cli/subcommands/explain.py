@@ -23,5 +23,7 @@ def run(
     from costmodel.explanation import explain
 
     with progress_bar(None, "Explaining"):
-        found = explain(open_study(study, assignments), row=row)
-    print(json.dumps(found.to_dict(), indent=2, allow_nan=False) if as_json else found, flush=True)
+        explanation = explain(open_study(study, assignments), row=row)
+    print(
+        json.dumps(explanation.to_dict(), indent=2, allow_nan=False) if as_json else explanation, flush=True
+    )

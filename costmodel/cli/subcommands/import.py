@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import shlex
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from costmodel.outputs.escape import terminal_text
+from costmodel.cli.terminal import say
 from costmodel.outputs.wording import counted
 from schedules.errors import InputError
 
@@ -30,14 +29,13 @@ def run(
 
     if study and not output:
         raise InputError("a study needs the machine in a file. Add -o machine.yaml.")
-    found = import_machine(files, nodes)
-    messages = [f"note: {note}" for note in found.notes]
+    imported = import_machine(files, nodes)
+    messages = [f"note: {note}" for note in imported.notes]
     if output:
-        found.write(output, study)
+        imported.write(output, study)
         command = ["sweep", str(study)] if study else ["predict", "-m", str(output), "--size", "1GiB"]
-        ranks = counted(found.machine.n_ranks, "rank")
+        ranks = counted(imported.machine.n_ranks, "rank")
         messages.append(f"Wrote {output}, of {ranks}. Try: costmodel {shlex.join(command)}")
     else:
-        print(found.text, end="", flush=True)
-    for message in messages:
-        print(terminal_text(message), file=sys.stderr)
+        print(imported.text, end="", flush=True)
+    say(*messages)

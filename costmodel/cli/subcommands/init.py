@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 import shlex
-import sys
 from importlib import resources
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from costmodel.outputs.escape import terminal_text
+from costmodel.cli.terminal import say
 from costmodel.outputs.files import write_text
 from schedules.errors import InputError
 
@@ -30,4 +29,4 @@ def run(
         )
     machine, study = (str(folder / name) for name in _TEMPLATES)
     message = f"Wrote {study} and {machine}. Try: costmodel sweep {shlex.quote(study)} --plot study.png"
-    print(terminal_text(message), file=sys.stderr)
+    say(message)

@@ -25,7 +25,7 @@ def run(
         Listing | None, typer.Argument(case_sensitive=False, help="By default, all four.")
     ] = None,
     machine: Annotated[
-        str | None, typer.Option("--machine", "-m", help="Whose own settings to list; sip6 by default.")
+        str | None, typer.Option("--machine", "-m", help="Whose settings to list; sip6 by default.")
     ] = None,
 ) -> None:
     """List the presets, the shipped studies, the algorithms or the settings."""
@@ -34,9 +34,8 @@ def run(
     kind = Listing.settings if machine else kind
     makers = {Listing.machines: [_machines], Listing.studies: [_studies], Listing.algorithms: [_algorithms]}
     makers[Listing.settings] = [_study_settings, lambda: _machine_settings(machine or "sip6")]
-    print(
-        "\n".join(aligned(make()) for each in ([kind] if kind else Listing) for make in makers[each]), end=""
-    )
+    listings = [kind] if kind else list(Listing)
+    print("\n".join(aligned(make()) for listing in listings for make in makers[listing]), end="")
 
 
 def _machines() -> Rows:
@@ -61,7 +60,7 @@ def _algorithms() -> Rows:
 
     rows = [["algorithm", "description"], ["auto", "Point by point, the fastest feasible of those below"]]
     for name, algorithm in by_name().items():
-        chunks = "; takes chunks" * algorithm.pipelined
+        chunks = "; takes chunks" if algorithm.pipelined else ""
         rows += [[name, algorithm.summary], ["", f"  for {', '.join(algorithm.collectives)}{chunks}"]]
     return rows
 
@@ -88,7 +87,7 @@ def _machine_settings(source: str) -> Rows:
     machine = load_machine(source)
     values = {"home": machine.home, "slots": machine.slots, "host.per": machine.host and machine.host.per}
     for level, written in zip(machine.levels, machine.document["levels"], strict=True):
-        own = {
+        of_level = {
             "topology": written["topology"],
             "shape": "x".join(map(str, level.topology.shape)),
             "rails": level.rails,
@@ -96,7 +95,7 @@ def _machine_settings(source: str) -> Rows:
             "in_network": bool(level.in_network),
             "spine": written.get("spine"),
         }
-        values |= {f"{level.name}.{key}": value for key, value in own.items()}
+        values |= {f"{level.name}.{key}": value for key, value in of_level.items()}
     for name, memory in machine.memories.items():
         values |= {f"{name}.per": memory.per, f"{name}.shared": memory.shared}
     texts = {key: value_text(values.get(key)) for key in machine.structural_settings}

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from costmodel.cli.reading_report import reading_report
-from costmodel.outputs.escape import terminal_text
+from costmodel.cli.terminal import say
 from costmodel.outputs.files import write_text
 from schedules.errors import InputError
 
@@ -27,8 +27,8 @@ def run(
 
     if output and output.suffix.lower() in (".parquet", ".json", ".xlsx"):
         raise InputError(f"{output}: measurements are written as CSV. Give a name that ends in .csv.")
-    found = read_measurements(files, collective, ranks, nodes)
-    text = found.table.to_csv(index=False, lineterminator="\n")
+    measurements = read_measurements(files, collective, ranks, nodes)
+    text = measurements.table.to_csv(index=False, lineterminator="\n")
     if output is None:
         sys.stdout.write(text)
         sys.stdout.flush()
@@ -36,5 +36,4 @@ def run(
         raise InputError(f"{output} is also one of the files to read. Give the output another name.")
     else:
         write_text(output, text)
-    for message in reading_report(found):
-        print(terminal_text(message), file=sys.stderr)
+    say(*reading_report(measurements))

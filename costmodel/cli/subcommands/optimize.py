@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from costmodel.cli.choices import FORMAT
-from costmodel.cli.options import PER, SET, STUDY, open_study
+from costmodel.cli.options import FORMAT, PER, SET, STUDY, open_study
 from costmodel.cli.progress import progress_bar
-from costmodel.outputs.escape import terminal_text
+from costmodel.cli.terminal import say
 from costmodel.outputs.tables import check_table_path, print_table, write_table
+from costmodel.outputs.wording import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -67,16 +67,15 @@ def run(
     search = Optimization(loaded, None, per)
     if winners:  # Each cell of the map needs a winner of its own.
         cells = map_axes([column.name for _, column in loaded.swept()])
-        search = (
-            search if set(cells) <= set(search.per) else Optimization(loaded, None, [*search.per, *cells])
-        )
+        if not set(cells) <= set(search.per):
+            search = Optimization(loaded, None, [*search.per, *cells])
     if max_steps is None:  # A map has a winner in each of its many cells, and shows only their names.
         max_steps = 0 if winners else MAX_STEPS
     try:
         with progress_bar(search.size, loaded.name) as advance:
             table = search.run(top, seed, EventEngine if max_steps else None, max_steps, advance)
     except NothingFeasible as error:
-        print(terminal_text(f"{loaded.name}: {error}"), file=sys.stderr)
+        say(f"{loaded.name}: {error}")
         raise typer.Exit(1) from None
 
     if output:
@@ -87,37 +86,38 @@ def run(
         print_table(table, loaded, form.value if form else None)
     if "effects" in table.attrs:
         print(effects_text(table), end="", file=sys.stderr)
-    wrote = " and ".join(str(path) for path in (output, plot, winners) if path)
-    for line in (*_summary(table, loaded), *[f"wrote {wrote}"] * bool(wrote)):
-        print(terminal_text(line), file=sys.stderr)
+    say(*_summary(table, loaded))
+    if written := [str(path) for path in (output, plot, winners) if path]:
+        say(f"wrote {' and '.join(written)}")
 
 
 def _summary(table: pd.DataFrame, study: Study) -> Iterator[str]:
-    from costmodel.inputs.units import format_time
     from costmodel.uncertainty.labels import design_names
 
     objectives, per = list(table.attrs["objectives"]), table.attrs["per"]
     is_one_winner = len(objectives) == 1 and not (per and len(table.drop_duplicates(per)) > 1)
     if is_one_winner:
         best, where = (design_names(table.head(1), study, t)[0] for t in (objectives, table.attrs["axes"]))
-        yield f"{study.name}: the best has {best}{', with ' * bool(where)}{where}"
+        yield f"{study.name}: the best has {best}" + (f", with {where}" if where else "")
     else:
         what = (
             f"the front of {' and '.join(objectives)}" if objectives[1:] else f"the best by {objectives[0]}"
         )
-        each = f" for each {' and '.join(per)}" * bool(per)
-        yield f"{study.name}: {what}{each}, {len(table):,} design{'s' * (len(table) != 1)}"
+        each = f" for each {' and '.join(per)}" if per else ""
+        yield f"{study.name}: {what}{each}, {counted(len(table), 'design')}"
     if "exact_time_s" in table and "time_s" in table and "exact_time_s" not in study.own:
         errors = (table["time_s"] / table["exact_time_s"] - 1).abs().dropna()
         if len(errors):
             yield f"on {len(errors):,} checked, the model is within {errors.max():.2%} of the exact engine"
-        if (
-            is_one_winner
-            and objectives == ["time_s"]
-            and len(errors)
-            and (k := table["exact_time_s"].idxmin())
-        ):
-            yield f"by the exact engine, design {k + 1} of the table is the fastest"
+            fastest = table["exact_time_s"].idxmin()
+            if is_one_winner and objectives == ["time_s"] and fastest != 0:
+                yield f"by the exact engine, design {fastest + 1} of the table is the fastest"
+    yield from _event_engine_summary(table, is_one_winner)
+
+
+def _event_engine_summary(table: pd.DataFrame, is_one_winner: bool) -> Iterator[str]:
+    from costmodel.inputs.units import format_time
+
     if "event_time_s" not in table:
         if "contended" in table and (count := int(table["contended"].sum())):
             yield f"{count:,} contended, with only the model's estimate. To simulate them, raise --max-steps."

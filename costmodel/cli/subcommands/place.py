@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from costmodel.cli.options import SET, read_overrides
-from costmodel.outputs.escape import terminal_text
+from costmodel.cli.terminal import say, show
 from schedules.errors import InputError
 
 _SHOWN = 16
@@ -52,19 +51,19 @@ def run(
     entry |= {key: read_shape(entry[key], f"--{key}") for key in ("shape", "tile") if entry[key] is not None}
     source = {"machine": machine or "sip6", "tensors": {"tensor": entry}} if study is None else study
     opened = load_study(source, read_overrides(assignments))
-    found = survey(opened, tensor)
+    placed = survey(opened, tensor)
 
     if opened.n_points > 1:
-        _note(f"note: this is the first of {opened.n_points:,} points. Choose another with --set.")
-    lines = describe(found, None if len(found.tensors) == 1 or tensor else _SHOWN)
-    print("\n".join(map(terminal_text, lines)), flush=True)
+        say(f"note: this is the first of {opened.n_points:,} points. Choose another with --set.")
+    lines = describe(placed, None if len(placed.tensors) == 1 or tensor else _SHOWN)
+    show(*lines)
     if plot is not None:
         from costmodel.outputs.figures import save_figure
         from costmodel.outputs.shards import draw
 
-        save_figure(draw(found), plot)
-    if found.overfull:
-        _note(f"failed: the tensors do not fit in {' or '.join(found.overfull)}.")
+        save_figure(draw(placed), plot)
+    if placed.overfull:
+        say(f"failed: the tensors do not fit in {' or '.join(placed.overfull)}.")
         raise typer.Exit(1)
 
 
@@ -81,7 +80,3 @@ def _placement(options: list[str]) -> dict[str, str] | str:
             )
         policies[level] = policy
     return policies
-
-
-def _note(text: str) -> None:
-    print(terminal_text(text), file=sys.stderr)

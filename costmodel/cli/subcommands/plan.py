@@ -10,7 +10,7 @@ import typer
 
 from costmodel.cli.options import SET, read_overrides
 from costmodel.cli.progress import progress_bar
-from costmodel.outputs.escape import terminal_text
+from costmodel.cli.terminal import say
 
 _SHOWN = 15  # Rows, on a terminal.
 _SPLIT = ["tp", "pp", "dp", "cp", "ep"]
@@ -45,21 +45,21 @@ def run(
 
         check_figure_path(plot)
     with progress_bar(None, "Planning"):
-        found = plan(model, machine, gpus, seq, global_batch, read_overrides(assignments))
-    table = found.table[:top]
+        layouts = plan(model, machine, gpus, seq, global_batch, read_overrides(assignments))
+    table = layouts.table[:top]
     if len(table) and output:
         write_table(table, output)
     elif len(table) and (form == "table" or (form is None and sys.stdout.isatty())):
         shown = table if top else table.drop_duplicates(_SPLIT)[:_SHOWN]
         narrow = shown.drop(columns=["parameters", *table.filter(like="exposed_s.")])
-        print_table(narrow, load_study(found.study()), "table")
+        print_table(narrow, load_study(layouts.study()), "table")
         if not top:
             print(f"Each row is the fastest of its {', '.join(_SPLIT)}. For all, give -o FILE or --top N.")
     elif len(table):
         print_table(table, form="csv")
     sys.stdout.flush()
-    print("\n".join(map(terminal_text, found.verdict.split("\n"))), file=sys.stderr)
+    say(*layouts.verdict.split("\n"))
     if not len(table):
         raise typer.Exit(1)
     if plot:
-        save_figure(found.plot(), plot)
+        save_figure(layouts.plot(), plot)

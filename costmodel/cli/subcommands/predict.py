@@ -6,8 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from costmodel.cli.choices import ENGINE, EngineName, open_engine
-from costmodel.cli.options import read_overrides
+from costmodel.cli.options import ENGINE, EngineName, open_engine, read_overrides
 from schedules.errors import InputError
 
 
@@ -63,14 +62,15 @@ def run(
 
     study = load_study(settings)
     with progress_bar(None, "Pricing"):
-        found = price_one(study, open_engine(engine))
-    print(prediction_json(found) if as_json else prediction_text(found), end="")
+        point = price_one(study, open_engine(engine))
+    print(prediction_json(point) if as_json else prediction_text(point), end="")
 
 
 def _settings(flags: dict[str, Any], assignments: list[str] | None) -> dict[str, Any]:
     from costmodel.inputs.yaml_files import Located
     from costmodel.studies.settings import takes_list
     from costmodel.studies.work import read_algorithm, read_collective
+    from schedules.custom import CustomAlgorithm
 
     # Read as a file is, so that a bandwidth or a time needs its unit.
     settings = Located({key: value for key, value in flags.items() if value is not None})
@@ -83,10 +83,10 @@ def _settings(flags: dict[str, Any], assignments: list[str] | None) -> dict[str,
                 f"--set gives {key} several values. For more than one point, use costmodel sweep."
             )
         settings[key] = value
-    settings["algorithm"] = read_algorithm(settings.get("algorithm"), None) or "auto"
-    settings.setdefault(
-        "collective", getattr(settings["algorithm"], "default_collective", None) or "all_reduce"
-    )
+    settings["algorithm"] = algorithm = read_algorithm(settings.get("algorithm"), None) or "auto"
+    if isinstance(algorithm, CustomAlgorithm) and algorithm.default_collective:
+        settings.setdefault("collective", algorithm.default_collective)
+    settings.setdefault("collective", "all_reduce")
     if not settings.keys() & {"size", "n_elem"} and read_collective(settings["collective"]) != "barrier":
         raise InputError("give --size or --n-elem, such as --size 1MiB.")
     return settings

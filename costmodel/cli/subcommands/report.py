@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +9,7 @@ import typer
 
 from costmodel.cli.options import SET, STUDY, open_study
 from costmodel.cli.progress import progress_bar
-from costmodel.outputs.escape import terminal_text
+from costmodel.cli.terminal import say
 from costmodel.outputs.files import check_output, write_text
 
 
@@ -38,5 +37,5 @@ def run(
         page = report(loaded, agreement=agreement)
     write_text(output, page)
     for failure in agreement.failures if agreement else ():
-        print(terminal_text(f"warning: {failure}"), file=sys.stderr)
-    print(terminal_text(f"wrote {output}"), file=sys.stderr)
+        say(f"warning: {failure}")
+    say(f"wrote {output}")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,12 +11,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from costmodel.cli.choices import ENGINE, FORMAT, EngineName, open_engine
-from costmodel.cli.options import SET, STUDY, read_overrides
+from costmodel.cli.options import ENGINE, FORMAT, SET, STUDY, EngineName, open_engine, read_overrides
 from costmodel.cli.progress import progress_bar
+from costmodel.cli.terminal import say
 from costmodel.inputs.limits import MAX_AXIS_VALUES, MAX_TABLE_ROWS
 from costmodel.inputs.shipped import find_file
-from costmodel.outputs.escape import terminal_text
 from costmodel.outputs.tables import check_table_path, is_folder, print_table, write_table
 from costmodel.programs.activity import doing
 from schedules.errors import InputError
@@ -71,7 +69,7 @@ SCHEDULER = Annotated[
 ]
 
 
-class Command(TyperCommand):
+class SweepCommand(TyperCommand):
     """Reads `--pareto=a,b` as `--pareto a,b`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -148,9 +146,12 @@ def run(
                 save_figure(_figure(table.frame, loaded, selection.pareto), plot)
     if form or not output:
         print_table(table.frame, loaded, form.value if form else None)
-    summary = summary_line(table, loaded) + f"; chosen from {loaded.n_points:,}" * bool(is_ranked or where)
-    wrote = " and ".join(str(path) for path in (output, plot) if path)
-    print(terminal_text(summary + (f"; wrote {wrote}" if wrote else "")), file=sys.stderr)
+    summary = summary_line(table, loaded)
+    if is_ranked or where:
+        summary += f"; chosen from {loaded.n_points:,}"
+    if written := [str(path) for path in (output, plot) if path]:
+        summary += f"; wrote {' and '.join(written)}"
+    say(summary)
 
 
 def _other_points(points: Path | None, samples: str | None, seed: str | None) -> dict[str, Any]:
@@ -162,8 +163,9 @@ def _other_points(points: Path | None, samples: str | None, seed: str | None) ->
 
 
 def _is_large(study: Study) -> bool:
-    own = len(study.columns) if study.columns else len(list(study.swept())) + len(study.metrics)
-    return study.n_points * max(1, own / 30) > _STREAM_FROM
+    """A row with more than 30 columns counts as more than one."""
+    n_columns = len(study.columns) if study.columns else len(list(study.swept())) + len(study.metrics)
+    return study.n_points * max(1, n_columns / 30) > _STREAM_FROM
 
 
 def _stream(study: Study, output: str, options: dict[str, Any]) -> None:
@@ -171,15 +173,15 @@ def _stream(study: Study, output: str, options: dict[str, Any]) -> None:
 
     with progress_bar(study.n_points, study.name) as advance:
         rows, resumed = stream_sweep(study, output, progress=advance, **options)
-    earlier = f", {resumed:,} of them from an earlier run" * bool(resumed)
+    earlier = f", {resumed:,} of them from an earlier run" if resumed else ""
     summary = f"{study.name}: {study.n_points:,} points{earlier}; {output} has {rows:,} rows"
-    print(terminal_text(summary), file=sys.stderr)
+    say(summary)
 
 
 def _figure(table: pd.DataFrame, study: Study, front: Sequence[Objective]) -> Figure:
     """Unless the study asks for another picture, a front is drawn as one objective against another.
 
-    `auto` over just sizes and ranks is a question about who wins where.
+    A sweep of `auto` over just sizes and ranks is drawn as a map of the winning algorithms.
     """
     from costmodel.outputs.plots import plot_front, plot_sweep
     from costmodel.search.winners import map_axes, plot_winners

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from costmodel.cli.options import SET, STUDY, open_study
-from costmodel.outputs.escape import terminal_text
+from costmodel.cli.terminal import say
 
 
 def run(
@@ -26,16 +25,16 @@ def run(
     from costmodel.inputs.units import format_time
     from costmodel.outputs.wording import counted
 
-    found = synthesize(open_study(study, assignments), output, row=row)
+    synthesis = synthesize(open_study(study, assignments), output, row=row)
     if output is None:
-        print(found.to_msccl(), end="", flush=True)
-    schedule = found.schedule
-    messages = [
-        f"{found.algorithm} on {counted(schedule.n_ranks, 'rank')}, verified: "
-        f"{counted(schedule.n_messages, 'message')} in {format_time(found.time_s)}. "
-        f"No algorithm can beat {format_time(found.bound_s)}.",
-        found.made_for and f"made for {found.made_for}",
-        output and f"wrote {output}",
-    ]
-    for message in filter(None, messages):
-        print(terminal_text(str(message)), file=sys.stderr)
+        print(synthesis.to_msccl(), end="", flush=True)
+    schedule = synthesis.schedule
+    say(
+        f"{synthesis.algorithm} on {counted(schedule.n_ranks, 'rank')}, verified: "
+        f"{counted(schedule.n_messages, 'message')} in {format_time(synthesis.time_s)}. "
+        f"No algorithm can beat {format_time(synthesis.bound_s)}."
+    )
+    if synthesis.made_for:
+        say(f"made for {synthesis.made_for}")
+    if output:
+        say(f"wrote {output}")

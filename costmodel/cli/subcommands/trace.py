@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +9,7 @@ import typer
 
 from costmodel.cli.options import SET, STUDY, open_study
 from costmodel.cli.progress import progress_bar
-from costmodel.outputs.escape import terminal_text
+from costmodel.cli.terminal import say
 from schedules.errors import InputError
 
 
@@ -35,13 +34,12 @@ def run(
     if plot:
         check_picture_name(plot)
     with progress_bar(None, "Simulating"):
-        found = trace(open_study(study, assignments))
-    messages = [f"{found.title}: {format_time(found.run.time)}"]
+        timeline = trace(open_study(study, assignments))
+    messages = [f"{timeline.title}: {format_time(timeline.run.time)}"]
     if output:
-        write_chrome_trace(found, output)
+        write_chrome_trace(timeline, output)
         messages.append(f"wrote {output}; open it at ui.perfetto.dev")
     if plot:
-        write_gantt(found, plot)
+        write_gantt(timeline, plot)
         messages.append(f"wrote {plot}")
-    for message in messages:
-        print(terminal_text(message), file=sys.stderr)
+    say(*messages)

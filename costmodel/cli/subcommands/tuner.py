@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from costmodel.outputs.escape import terminal_text
+from costmodel.cli.terminal import say
 from costmodel.outputs.files import check_output
 
 
@@ -33,11 +33,10 @@ def run(
         check_output(output, (".conf", ".csv", ".txt"), "a tuner's file")
     counts = [count for given in ranks for count in given.split(",")] if ranks else None
     with progress_bar(None, "Tuning"):
-        found = tuner(machine, counts, nodes=nodes, dtype=dtype, error=error)
+        tuning = tuner(machine, counts, nodes=nodes, dtype=dtype, error=error)
     if output:
-        found.save(output)
+        tuning.save(output)
     else:
-        sys.stdout.write(found.to_conf())
+        sys.stdout.write(tuning.to_conf())
         sys.stdout.flush()
-    for line in [*(f"warning: {note}" for note in found.notes), *str(found).split("\n")]:
-        print(terminal_text(line), file=sys.stderr)
+    say(*(f"warning: {note}" for note in tuning.notes), *str(tuning).split("\n"))

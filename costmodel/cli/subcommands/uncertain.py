@@ -1,4 +1,4 @@
-"""`costmodel uncertain`: what figures that are known only roughly do to each design."""
+"""`costmodel uncertain`: what parameters that are known only roughly do to each design."""
 
 from __future__ import annotations
 
@@ -8,10 +8,9 @@ from typing import Annotated
 
 import typer
 
-from costmodel.cli.choices import FORMAT
-from costmodel.cli.options import PER, SET, STUDY, open_study
+from costmodel.cli.options import FORMAT, PER, SET, STUDY, Form, open_study
 from costmodel.cli.progress import progress_bar
-from costmodel.outputs.escape import terminal_text
+from costmodel.cli.terminal import say
 from costmodel.outputs.tables import check_table_path, print_table, write_table
 
 
@@ -51,10 +50,10 @@ def run(
         write_table(table, output)
     if plot:
         save_figure(plot_uncertainty(table, loaded), plot)
-    is_csv = form.value == "csv" if form else not output and not sys.stdout.isatty()
+    is_csv = form is Form.csv or not (form or output or sys.stdout.isatty())
     if form or not output:
         shown = table if is_csv else table.drop(columns=["algbw_GBps", "busbw_GBps"], errors="ignore")
         print_table(shown, loaded, form.value if form else None)
     print(effects_text(table), end="", file=sys.stderr if is_csv else sys.stdout, flush=True)
     wrote = " and ".join(str(path) for path in (output, plot) if path)
-    print(terminal_text(summary_line(table, loaded) + (f"; wrote {wrote}" if wrote else "")), file=sys.stderr)
+    say(summary_line(table, loaded) + (f"; wrote {wrote}" if wrote else ""))

@@ -9,7 +9,7 @@ import typer
 
 from costmodel.cli.options import SET, open_study
 from costmodel.cli.progress import progress_bar
-from costmodel.outputs.escape import terminal_text
+from costmodel.cli.terminal import show
 from schedules.errors import InputError
 
 if TYPE_CHECKING:
@@ -49,36 +49,37 @@ def run(
     else:
         loaded = open_study(study, assignments)
         with progress_bar(min(samples, loaded.n_points), loaded.name) as advance:
-            found = validate(
+            agreement = validate(
                 loaded, samples, seed, bound=bound, contended_bound=contended_bound, progress=advance
             )
-        lines, passed = _agreement_lines(found), found.passed
-    print("\n".join(map(terminal_text, lines)), flush=True)
+        lines, passed = _agreement_lines(agreement), agreement.passed
+    show(*lines)
     if not passed:
         raise typer.Exit(1)
 
 
-def _agreement_lines(found: Agreement) -> Iterator[str]:
+def _agreement_lines(agreement: Agreement) -> Iterator[str]:
     from costmodel.inputs.units import format_time
 
-    yield f"{len(found.compared):,} of {found.n_points:,} points compared with the event engine"
-    if exact := found.uncontended:
-        yield f"  uncontended {exact.points:6,}  worst error {exact.worst.error:.2g} (bound {found.bound:g})"
-    if shared := found.contended:
+    yield f"{len(agreement.compared):,} of {agreement.n_points:,} points compared with the event engine"
+    if exact := agreement.uncontended:
+        worst_error = f"worst error {exact.worst.error:.2g} (bound {agreement.bound:g})"
+        yield f"  uncontended {exact.points:6,}  {worst_error}"
+    if shared := agreement.contended:
         yield (
             f"  contended   {shared.points:6,}  median {shared.median:.2%}, "
-            f"95th percentile {shared.p95:.2%} (bound {100 * found.contended_bound:g}%), "
+            f"95th percentile {shared.p95:.2%} (bound {100 * agreement.contended_bound:g}%), "
             f"worst {shared.worst.error:.2%}"
         )
-    if found.infeasible:
-        yield f"  infeasible  {found.infeasible:6,}  in both engines"
+    if agreement.infeasible:
+        yield f"  infeasible  {agreement.infeasible:6,}  in both engines"
     for errors in (exact, shared):
-        if errors and (worst := errors.worst).error > found.bound:
+        if errors and (worst := errors.worst).error > agreement.bound:
             kind = "contended" if errors is shared else "uncontended"
             times = f"model {format_time(worst.model.time)}, event engine {format_time(worst.event.time)}"
             yield f"worst {kind}: row {worst.row} ({worst.point}): {times}"
-    yield from (f"skipped: row {row} ({point}): {reason}" for row, point, reason in found.skipped)
-    yield from [f"FAILED: {failure}" for failure in found.failures] or ["passed"]
+    yield from (f"skipped: row {row} ({point}): {reason}" for row, point, reason in agreement.skipped)
+    yield from [f"FAILED: {failure}" for failure in agreement.failures] or ["passed"]
 
 
 def _reference_lines(outcomes: list[CheckedReference]) -> Iterator[str]:
@@ -87,28 +88,22 @@ def _reference_lines(outcomes: list[CheckedReference]) -> Iterator[str]:
 
     summary = []
     for source, credit in SOURCES.items():
-        own = [outcome for outcome in outcomes if outcome.reference.source == source]
-        if not own:
+        of_source = [outcome for outcome in outcomes if outcome.reference.source == source]
+        if not of_source:
             continue
         yield f"{source}: {credit}"
         rows = [["line", "case", "known (s)", "model (s)", "event (s)", "worse error", "tolerance", ""]]
-        for outcome in own:
+        for outcome in of_source:
             case, verdict = outcome.reference, "" if outcome.met else "MISSED"
             times = (f"{time:.6g}" for time in (case.time_s, outcome.model, outcome.event))
-            rows.append(
-                [
-                    str(case.line),
-                    case.name,
-                    *times,
-                    f"{max(outcome.errors):.2g}",
-                    f"{case.tolerance:g}",
-                    verdict,
-                ]
-            )
+            error, tolerance = f"{max(outcome.errors):.2g}", f"{case.tolerance:g}"
+            rows.append([str(case.line), case.name, *times, error, tolerance, verdict])
         yield from aligned(rows, (0, 2, 3, 4, 5, 6)).splitlines()
         yield ""
-        model, event = (max(errors) for errors in zip(*(outcome.errors for outcome in own), strict=True))
-        met = f"{sum(outcome.met for outcome in own)} of {len(own)}"
+        model, event = (
+            max(errors) for errors in zip(*(outcome.errors for outcome in of_source), strict=True)
+        )
+        met = f"{sum(outcome.met for outcome in of_source)} of {len(of_source)}"
         summary.append([source, f"{met} met;", f"worst error: model {model:.2g}, event engine {event:.2g}"])
     yield from aligned(summary, [1]).splitlines()
     missed = sum(not outcome.met for outcome in outcomes)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from costmodel.cli.progress import progress_bar
-from costmodel.outputs.escape import terminal_text
+from costmodel.cli.terminal import say, show
 from costmodel.outputs.wording import counted
 from schedules.errors import InputError
 
@@ -33,7 +32,7 @@ def run(
     ] = None,
     chunks: Annotated[int, typer.Option(help="The pipeline's depth.")] = 1,
     root: Annotated[str | None, typer.Option(help="A rank, or for lrab center or corner.")] = None,
-    show: Annotated[bool, typer.Option("--print", help="Print every step, even of a wrong one.")] = False,
+    steps: Annotated[bool, typer.Option("--print", help="Print every step, even of a wrong one.")] = False,
 ) -> None:
     """Check that an algorithm delivers every contribution once, with no deadlock or race."""
     from costmodel.inputs.units import read_shape
@@ -47,48 +46,50 @@ def run(
         raise InputError("--machine and --shape both give the levels. Leave one out.")
     if machine is None and over is not None:
         raise InputError("--over names levels of a machine. Give --machine too.")
-    found = algorithm_of(algorithm)
-    if chunks > 1 and not found.pipelined:
-        print(terminal_text(f"warning: {found.name} does not use chunks."), file=sys.stderr)
+    chosen = algorithm_of(algorithm)
+    if chunks > 1 and not chosen.pipelined:
+        say(f"warning: {chosen.name} does not use chunks.")
     group = ranks if shape is None else read_shape(shape, "--shape")
     try:
         with progress_bar(None, "Verifying"):
-            for site in [None] if machine is None else _sites(machine, over, ranks, found):
+            for site in [None] if machine is None else _sites(machine, over, ranks, chosen):
                 if site is None:
-                    schedule = build(found, collective, group, _root(root), chunks)
+                    schedule = build(chosen, collective, group, _root(root), chunks)
                 else:
-                    schedule = build_on(site, found, collective, _root(root), chunks)
+                    schedule = build_on(site, chosen, collective, _root(root), chunks)
                     _check_switches(site, schedule)
-                if not isinstance(found, CustomAlgorithm):  # A user's own is verified as it is built.
+                if not isinstance(chosen, CustomAlgorithm):  # A user's own is verified as it is built.
                     verify(schedule)
-                if site and not site.was_seen:  # Then the other groups get the same steps.
+                if site and not site.was_seen:  # It never looked at the links, so all groups are alike.
                     break
     except VerificationError as error:
-        if show and error.schedule is not None:
-            _print(format_schedule(error.schedule))
-        print(terminal_text(f"failed: {error}"), file=sys.stderr)
+        if steps and error.schedule is not None:
+            show(*format_schedule(error.schedule).split("\n"))
+        say(f"failed: {error}")
         raise typer.Exit(1) from None
-    if show:
-        _print(format_schedule(schedule))
+    if steps:
+        show(*format_schedule(schedule).split("\n"))
     assert schedule.request is not None
-    _print(
-        f"{found.name} is a correct {schedule.request.collective} on {counted(schedule.n_ranks, 'rank')}"
-        f"{f' of {machine}' * bool(machine)}: {counted(len(schedule), 'step')}, "
+    of_machine = f" of {machine}" if machine else ""
+    show(
+        f"{chosen.name} is a correct {schedule.request.collective} on {counted(schedule.n_ranks, 'rank')}"
+        f"{of_machine}: {counted(len(schedule), 'step')}, "
         f"{counted(schedule.n_messages, 'message')}, "
         f"{counted(schedule.n_lanes, 'lane')}."
     )
 
 
 def _sites(source: str, over: str | None, ranks: int | None, algorithm: Algorithm) -> Iterator[Site]:
-    """The groups, but of those whose links are alike only the first."""
+    """One group of ranks for each distinct set of links."""
     from costmodel.machines import load_machine
     from costmodel.programs.ranks import read_groups
     from costmodel.programs.sites import speeds_of
+    from schedules.custom import CustomAlgorithm
     from schedules.site import Site
 
     machine = load_machine(source)
-    if ranks is None and over is None:
-        ranks = getattr(algorithm, "default_ranks", None)
+    if ranks is None and over is None and isinstance(algorithm, CustomAlgorithm):
+        ranks = algorithm.default_ranks
     groups = read_groups(machine, {"ranks": ranks, "over": over and over.split(",")})
     speeds, known = speeds_of(machine, {}, machine.definitions), set[bytes]()
     for members in groups:
@@ -113,7 +114,3 @@ def _root(text: str | None) -> int | str | None:
         return None if text is None else int(text)
     except ValueError:
         return text
-
-
-def _print(text: str) -> None:
-    print("\n".join(map(terminal_text, text.split("\n"))), flush=True)
