@@ -7,8 +7,6 @@ import numbers
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
-from rich.cells import cell_len
-
 from costmodel.inputs import units
 from costmodel.inputs.units import BANDWIDTH, NUMBER, RATE, SIZE, TIME, Dimension
 from costmodel.outputs.escape import terminal_text
@@ -45,6 +43,8 @@ def value_text(value: Any, dimension: Dimension = NUMBER) -> str:
 
 def aligned(rows: Sequence[Sequence[object]], right: Collection[int] = (), indent: str = "") -> str:
     """Rows as a text table. The columns whose indices are in `right` are aligned to the right."""
+    from rich.cells import cell_len
+
     cells = [[terminal_text(str(cell)) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     lines = []
