@@ -30,7 +30,7 @@ __all__ = [
 ]
 
 # Imported on first use, because `costmodel --help` imports this package and should not wait for numpy.
-_HOMES = {
+_MODULE_OF = {
     "Builder": "steps.builder",
     "Schedule": "steps.schedule",
     "Span": "steps.builder",
@@ -44,9 +44,9 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
 
 
 def __dir__() -> list[str]:

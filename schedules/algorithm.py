@@ -17,24 +17,33 @@ from schedules.steps.table import StepTable, check_steps
 
 @dataclass(frozen=True)
 class Algorithm:
-    """`write` is given a group of at least two ranks, and may raise `NotApplicable`."""
+    """`write` is given a group of at least two ranks, and may raise `NotApplicable`.
+
+    The functions of a `Request` answer questions about the schedule without building it.
+    """
 
     name: str
     summary: str
     write: Callable[[Builder], None]
     collectives: tuple[str, ...]
-    messages: Callable[[Request], int]  # How many it will send, worked out without building.
+    messages: Callable[[Request], int]  # How many it sends in all.
     pipelined: bool = False  # Whether it uses `chunks`.
-    takes_traffic: bool = False
+    takes_traffic: bool = False  # Whether it takes a traffic matrix, as an all-to-all-v does.
     aliases: tuple[str, ...] = ()
-    sizes: tuple[float, float] = (0, math.inf)  # The least and most bytes for which its runtime takes it.
-    teams: Callable[[Request], list[Ints]] | None = None  # The ranks of each of its in-network steps.
-    repeats: Callable[[Request], bool] | None = None  # Whether it adds nothing here to a plainer built-in.
+    sizes: tuple[float, float] = (0, math.inf)  # The range of bytes for which its runtime uses it.
+    teams: Callable[[Request], list[Ints]] | None = None  # The ranks of each of its in-network reductions.
+    # Whether a simpler built-in does the same for this request, so that `auto` need not try it.
+    is_redundant: Callable[[Request], bool] | None = None
     sees_links: bool = False  # Whether it may look at its request's `site`.
-    rivals: tuple[Algorithm, ...] = ()  # Others that its name stands for too. The fastest counts.
-    rounds: Callable[[Request], int] | None = None  # At least so many of its messages follow one another.
-    # Whether every pair of ranks has the same messages, in an order that it leaves open.
-    is_even: Callable[[Request], bool] | None = None
+    variants: tuple[Algorithm, ...] = ()  # Also tried when it is asked for by name. The fastest counts.
+    rounds: Callable[[Request], int] | None = None  # A lower bound on its longest chain of messages.
+    # Whether all pairs of ranks exchange the same messages in no set order, so that any permutation of the
+    # ranks is a symmetry.
+    is_fully_symmetric: Callable[[Request], bool] | None = None
+    # An MSCCL file is for one collective, one number of ranks and one root.
+    default_collective: str | None = None
+    default_ranks: int | None = None
+    default_root: int = 0
 
     def check(self, request: Request) -> None:
         """Raise `NotApplicable` if the request is not one for this algorithm."""
@@ -50,7 +59,7 @@ class Algorithm:
     def count_messages(self, request: Request) -> int:
         if request.group.size == 1:
             return 0
-        return self.messages(request if self.pipelined else replace(request, chunks=1))
+        return self.messages(self._drop_unused_chunks(request))
 
     def build(self, request: Request, follow_data: bool = False) -> Schedule:
         """The flat schedule for one group, with every step after all that it depends on.
@@ -58,21 +67,32 @@ class Algorithm:
         With `follow_data` it also records the pieces that each step touches, for the verifier.
         """
         self.check(request)
-        check_steps(steps := 2 * self.count_messages(request))
-        check_pieces(steps * follow_data)  # Each names one or more.
-        return self._written(request, follow_data).finish()
+        n_steps = 2 * self.count_messages(request)
+        check_steps(n_steps)
+        if follow_data:
+            check_pieces(n_steps)  # Each step names at least one piece.
+        return self._write_steps(request, follow_data).finish()
 
     def outline(self, request: Request) -> StepTable:
-        """The same steps in short form."""
+        """The same steps as a compact schedule."""
         self.check(request)
-        table = self._written(request, False).outline()
-        table.is_even = bool(self.is_even and self.is_even(request))
+        table = self._write_steps(request, follow_data=False).outline()
+        if self.is_fully_symmetric:
+            table.is_fully_symmetric = self.is_fully_symmetric(request)
         return table
 
-    def _written(self, request: Request, follow_data: bool) -> Builder:
-        builder = Builder(request if self.pipelined else replace(request, chunks=1), follow_data)
-        if builder.n > 1:
-            self.write(builder)
-        elif builder.result_in_output:
-            builder.copy(0, 0, builder.output)
+    def _drop_unused_chunks(self, request: Request) -> Request:
+        return request if self.pipelined else replace(request, chunks=1)
+
+    def _write_steps(self, request: Request, follow_data: bool) -> Builder:
+        builder = Builder(self._drop_unused_chunks(request), follow_data)
+        write_for_any_size(self.write, builder)
         return builder
+
+
+def write_for_any_size(write: Callable[[Builder], object], b: Builder) -> None:
+    """Call `write`, unless the group is a single rank, which at most copies its input to its output."""
+    if b.n > 1:
+        write(b)
+    elif b.result_in_output:
+        b.copy(0, 0, b.output)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 Ints = NDArray[np.integer[Any]]
 Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
 
 
 class Ragged(NamedTuple):
@@ -20,6 +22,20 @@ class Ragged(NamedTuple):
     @classmethod
     def from_lengths(cls, lengths: Ints, values: Ints) -> Ragged:
         return cls(np.concatenate(([0], np.cumsum(lengths, dtype=np.int64))), values)
+
+    @classmethod
+    def from_owners(cls, owners: Ints, values: Ints, n_lists: int) -> Ragged:
+        """Put each value in list `owners[i]`. The values of one list keep their order."""
+        order = np.argsort(owners, kind="stable")
+        return cls.from_lengths(np.bincount(owners, minlength=n_lists), values[order])
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Ragged]) -> Ragged:
+        """The lists of all the parts, one part after another."""
+        if not parts:
+            return cls(np.zeros(1, np.int64), np.zeros(0, np.int64))
+        lengths = np.concatenate([part.lengths for part in parts])
+        return cls.from_lengths(lengths, np.concatenate([part.values for part in parts]))
 
     @property
     def lengths(self) -> Ints:
@@ -35,11 +51,19 @@ class Ragged(NamedTuple):
 
     def take(self, indices: Ints) -> Ragged:
         lengths = self.lengths[indices]
-        owners, places = count_up(lengths)
-        return Ragged.from_lengths(lengths, self.values[self.starts[indices][owners] + places])
+        owners, offsets = count_up(lengths)
+        return Ragged.from_lengths(lengths, self.values[self.starts[indices][owners] + offsets])
 
 
 def count_up(lengths: Ints) -> tuple[Ints, Ints]:
     """`i` and `k` for every `k` below `lengths[i]`, in order."""
     owners = np.repeat(np.arange(len(lengths)), lengths)
     return owners, np.arange(len(owners)) - (np.cumsum(lengths) - lengths)[owners]
+
+
+def indices_by_key(keys: Ints) -> list[Ints]:
+    """For each distinct key, ascending: the indices that hold it, ascending."""
+    if not len(keys):
+        return []
+    order = np.argsort(keys, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)

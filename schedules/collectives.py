@@ -22,22 +22,26 @@ class Collective(NamedTuple):
     def rooted(self) -> bool:
         return "root" in (self.input, self.result)
 
+    @property
+    def has_blocks(self) -> bool:
+        """Whether a rank starts or ends with only its own n-th of the buffer."""
+        return "block" in (self.input, self.result)
+
 
 COLLECTIVES = {
     "all_reduce": Collective("whole", "whole", reduces=True),
     "reduce_scatter": Collective("whole", "block", reduces=True),
     "all_gather": Collective("block", "whole"),
-    "all_to_all": Collective(
-        "whole", "whole", in_place=False
-    ),  # Block j of rank r ends as block r of rank j.
+    # Block j of rank r ends as block r of rank j.
+    "all_to_all": Collective("whole", "whole", in_place=False),
     "broadcast": Collective("root", "whole"),
     "reduce": Collective("whole", "root", reduces=True),
     "gather": Collective("block", "root"),
     "scatter": Collective("root", "block"),
-    "send_recv": Collective("whole", "whole", in_place=False),  # Each rank sends its buffer to the next.
-    "barrier": Collective(
-        "nothing", "nothing"
-    ),  # Every rank hears from every other, in messages of no bytes.
+    # Each rank sends its buffer to the next.
+    "send_recv": Collective("whole", "whole", in_place=False),
+    # Every rank hears from every other, in messages of no bytes.
+    "barrier": Collective("nothing", "nothing"),
 }
 
 

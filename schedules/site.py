@@ -20,7 +20,7 @@ _PAIRS_AT_ONCE = 2**16
 
 @dataclass(frozen=True)
 class Speeds:
-    """The figures that a schedule is made for, in bytes and seconds. Without a machine, links are alike."""
+    """The parameters that a schedule is made for, in bytes and seconds. By default all links are alike."""
 
     step_latency: float = 0.0  # What a message waits besides its links' latencies.
     slot_bandwidth: float = math.inf
@@ -45,9 +45,15 @@ class GroupLinks(NamedTuple):
     routes: Ragged
     capacity: Floats  # Of each link in `routes`, in bytes a second.
 
-    def least(self, of_links: Floats) -> Floats:
-        """For each pair, the least value on its route."""
-        return np.minimum.reduceat(of_links[self.routes.values], self.routes.starts[:-1])
+    def route_min(self, by_link: Floats) -> Floats:
+        """For each pair, the least value among the links of its route."""
+        return np.minimum.reduceat(by_link[self.routes.values], self.routes.starts[:-1])
+
+    def route_max(self, by_link: Floats) -> Floats:
+        return np.maximum.reduceat(by_link[self.routes.values], self.routes.starts[:-1])
+
+    def route_sum(self, by_link: Floats) -> Floats:
+        return np.add.reduceat(by_link[self.routes.values], self.routes.starts[:-1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,42 +87,53 @@ class Site:
 
     @cached_property
     def links(self) -> GroupLinks:
+        """Raises `TooLarge` for a group of more than `MAX_LINKED_RANKS`."""
         src, dst = self._neighbours()
         routes = self.network.routes(self.members[src], self.members[dst])
-        _, first, place = np.unique(routes.values, return_index=True, return_inverse=True)
-        order = np.argsort(first)
-        routes, links = Ragged(routes.starts, np.argsort(order)[place]), routes.values[first[order]]
-        found = self.network.classify(links)
-        kinds, kind = np.unique(np.column_stack(found[:3]), axis=0, return_inverse=True)
-        each, latency = np.array([self.speeds.link(*row) for row in kinds.tolist()]).reshape(-1, 2)[kind].T
-        capacity, starts = (each * found.width).clip(max=1e30), routes.starts[:-1]
+
+        # Number the links in order of first use, so that like groups get equal arrays wherever they are.
+        used, first_use, inverse = np.unique(routes.values, return_index=True, return_inverse=True)
+        order = np.argsort(first_use)
+        routes = Ragged(routes.starts, np.argsort(order)[inverse])
+        level, entry, tier, width = self.network.classify(used[order])
+
+        kinds, kind = np.unique(np.column_stack((level, entry, tier)), axis=0, return_inverse=True)
+        speeds_by_kind = np.array([self.speeds.link(*row) for row in kinds.tolist()]).reshape(-1, 2)
+        unit_bandwidth, latency = speeds_by_kind[kind].T
+        capacity = (unit_bandwidth * width).clip(max=1e30)
+        starts = routes.starts[:-1]
         bandwidth = np.minimum.reduceat(capacity[routes.values], starts)
         return GroupLinks(
             src,
             dst,
             bandwidth / bandwidth.max(initial=0),
             np.add.reduceat(latency[routes.values], starts),
-            np.maximum.reduceat(found.level[routes.values], starts),
+            np.maximum.reduceat(level[routes.values], starts),
             routes,
             capacity,
         )
 
     def _neighbours(self) -> tuple[Ints, Ints]:
-        """A route passes a rank if, before its end, it crosses the last link of the route to that rank."""
+        """The ordered pairs whose route passes no other rank, and a ring if those leave the group in parts.
+
+        A route passes a rank if, before its end, it crosses the last link of the route to that rank.
+        """
         from scipy.sparse import csgraph
 
         n = len(self.members)
         if n > MAX_LINKED_RANKS:
             raise TooLarge(f"links are listed for groups of up to {MAX_LINKED_RANKS:,} ranks, not {n:,}.")
-        joined, step = np.zeros((n, n), bool), max(1, _PAIRS_AT_ONCE // n)
-        for first in range(0, n if n > 1 else 0, step):
-            src, dst = np.nonzero(np.arange(first, min(first + step, n))[:, None] != np.arange(n))
+        ranks, n_sources = np.arange(n), max(1, _PAIRS_AT_ONCE // n)
+        is_neighbour = np.zeros((n, n), bool)
+        for first in range(0, n if n > 1 else 0, n_sources):
+            src, dst = np.nonzero(ranks[first : first + n_sources, None] != ranks)
             routes = self.network.routes(self.members[first + src], self.members[dst])
-            keys, last = routes.values * step + src[routes.owners], routes.starts[1:] - 1
-            passes = np.isin(keys, keys[last])
-            passes[last] = False
-            joined[first + src, dst] = ~np.logical_or.reduceat(passes, routes.starts[:-1])
-        if csgraph.connected_components(joined, connection="strong")[0] > 1:
-            joined[np.arange(n), np.roll(np.arange(n), -1)] = True
-        src, dst = np.nonzero(joined)
+            link_and_source = routes.values * n_sources + src[routes.owners]
+            last_hops = routes.starts[1:] - 1
+            passes_a_rank = np.isin(link_and_source, link_and_source[last_hops])
+            passes_a_rank[last_hops] = False
+            is_neighbour[first + src, dst] = ~np.logical_or.reduceat(passes_a_rank, routes.starts[:-1])
+        if csgraph.connected_components(is_neighbour, connection="strong")[0] > 1:
+            is_neighbour[ranks, np.roll(ranks, -1)] = True
+        src, dst = np.nonzero(is_neighbour)
         return src, dst

@@ -72,7 +72,7 @@ def candidates(
         work = on_sites(work, named, speeds_of(machine, settings, definitions))
 
     found, skipped, reason = [], [], f"no algorithm applies to this {work.requests[0].collective}"
-    for algorithm in [named, *named.rivals] if named else [None]:
+    for algorithm in [named, *named.variants] if named else [None]:
         try:
             if algorithm:
                 work.check(algorithm)
@@ -176,7 +176,9 @@ class _Asked:
     def _applicable(self) -> list[Algorithm]:
         """The built-ins that take the call and, if any does, the machine's protocols."""
         work = self.work
-        found = [a for a in built_in().values() if not (a.repeats and all(map(a.repeats, work.requests)))]
+        found = [
+            a for a in built_in().values() if not (a.is_redundant and all(map(a.is_redundant, work.requests)))
+        ]
         if work.machine.has_first_fit:  # Its figures were fitted to the algorithms of the time.
             found = [a for a in found if a.name not in _ON_RAILS]
         found = [algorithm for algorithm in found if work.can_run(algorithm)]

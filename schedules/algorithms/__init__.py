@@ -1,4 +1,4 @@
-"""The built-in algorithms: a file each, found by its `ALGORITHM`."""
+"""The built-in algorithms. Each file defines one as `ALGORITHM`, and those named `_...` hold shared parts."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from schedules.algorithm import Algorithm
 @cache
 def built_in() -> dict[str, Algorithm]:
     """The built-in algorithms by name."""
-    modules = (importlib.import_module(f"{__name__}.{m.name}") for m in pkgutil.iter_modules(__path__))
-    return {m.ALGORITHM.name: m.ALGORITHM for m in modules if hasattr(m, "ALGORITHM")}
+    files = [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]
+    algorithms = [importlib.import_module(f"{__name__}.{file}").ALGORITHM for file in files]
+    return {algorithm.name: algorithm for algorithm in algorithms}
 
 
 @cache
@@ -21,7 +22,7 @@ def by_name() -> dict[str, Algorithm]:
     """All that can be asked for by name: the built-ins, and those that `auto` does not try."""
     from schedules.synthesis import SYNTHESIZED
 
-    return built_in() | {algorithm.name: algorithm for algorithm in (SYNTHESIZED, *SYNTHESIZED.rivals)}
+    return built_in() | {algorithm.name: algorithm for algorithm in (SYNTHESIZED, *SYNTHESIZED.variants)}
 
 
 def find(name: str) -> Algorithm | None:

@@ -14,11 +14,16 @@ HALVES = {
 }
 
 
-def round_of_ranks(request: Request) -> int:
-    """The messages in a row, at least, of an algorithm that takes a round for each other rank."""
+def count_halves(request: Request) -> int:
+    """Two for an all-reduce, and one for any other collective."""
+    return 2 if request.collective == "all_reduce" else 1
+
+
+def linear_rounds(request: Request) -> int:
+    """A lower bound on the rounds of an algorithm that takes n - 1 of them in each half."""
     if request.traffic or request.collective == "send_recv":
         return 0
-    return (2 if request.collective == "all_reduce" else 1) * (request.group.size - 1)
+    return count_halves(request) * (request.group.size - 1)
 
 
 def stage_by_distance(b: Builder) -> None:

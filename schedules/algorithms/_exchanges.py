@@ -38,7 +38,7 @@ def write_exchanges(b: Builder, post: Callable[[Builder, Iterator[Shift]], None]
     if b.collective == "send_recv":
         send_to_next(b)
         return
-    check_batches(8 * b.n)
+    check_batches(8 * b.n)  # A few calls for each distance, in each half.
     b.cut(b.n)
     if b.collective == "all_to_all":
         b.phase("all-to-all")
@@ -61,7 +61,8 @@ def exchange_messages(request: Request) -> int:
         return len(HALVES[request.collective]) * n * (n - 1)
     if request.traffic is None:
         return n * (n - 1)
-    return sum(n - row.count(0) - (row[rank] != 0) for rank, row in enumerate(request.traffic))
+    traffic = np.array(request.traffic)
+    return int(np.count_nonzero(traffic) - np.count_nonzero(traffic.diagonal()))
 
 
 def _partners(b: Builder) -> Iterator[Ints]:

@@ -13,8 +13,10 @@ class Stages:
     """
 
     def __init__(self, b: Builder, first: int = 0) -> None:
-        self.b, self.first, self.lane = b, first, first - 1
+        self.b, self.first = b, first
+        self.n_started = 0
 
     def start(self, name: str) -> None:
-        self.lane = self.lane + 1 if self.b.chunks > 1 else self.first
-        self.b.phase(name, self.lane, after=max(self.lane - 1, self.first))
+        lane = self.first + self.n_started if self.b.chunks > 1 else self.first
+        self.b.phase(name, lane, after=max(lane - 1, self.first))
+        self.n_started += 1

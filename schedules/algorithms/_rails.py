@@ -1,15 +1,17 @@
-"""An all-reduce on every rail at once: a slice onto each rank of a node, along its rail, and back.
+"""An all-reduce on every rail at once, as NCCL's Tree, NVLS and CollNet do it.
 
-Chunk after chunk passes through three stages, each in lanes of its own. Inside nodes the work is done by
-chains or by the switch, and along rails by two binary trees or by the switch.
+Each chunk is cut into a slice for each rail, and passes through three stages, each in lanes of its own:
+
+1. Each node reduces slice k onto its rank k, the slice's head: along chains, or in its switch.
+2. The heads of one slice all-reduce it along their rail: by a double binary tree, or in the rail's switches.
+3. Each head broadcasts its slice in its node, by the same means as in the first stage.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -21,37 +23,67 @@ from schedules.collectives import Request
 from schedules.network import Group
 from schedules.steps.builder import Builder, Span
 
-_HEAD, _UP, _DOWN, _RESULT, _INSIDE = 0, 1, 3, 5, 6  # Lanes. There are two up and two down, one a tree.
+# Lanes. Each of the two trees has one up and one down. A chain's other ranks take those from `_CHAINS` on.
+_HEAD, _UP, _DOWN, _RESULT, _CHAINS = 0, 1, 3, 5, 6
 
 
 def on_every_rail(name: str, summary: str, switch_inside: bool, switch_across: bool) -> Algorithm:
-    """`switch_inside` and `switch_across` say where the switches do the sums."""
-    where: dict[str, Any] = {"switch_inside": switch_inside, "switch_across": switch_across}
-    write, messages = partial(_write, **where), partial(_messages, **where)
-    teams = partial(_teams, **where) if switch_inside or switch_across else None
-    return Algorithm(name, summary, write, ("all_reduce",), messages, True, teams=teams, repeats=_repeats)
+    """`switch_inside` and `switch_across` choose in-network reduction inside nodes and across them."""
+    all_reduce = _AllReduce(switch_inside, switch_across)
+    return Algorithm(
+        name,
+        summary,
+        all_reduce.write,
+        ("all_reduce",),
+        all_reduce.messages,
+        pipelined=True,
+        teams=all_reduce.teams if switch_inside or switch_across else None,
+        is_redundant=_has_one_level,
+    )
 
 
-def _teams(request: Request, switch_inside: bool, switch_across: bool) -> list[Ints]:
-    nodes = _Nodes(request.group)
-    inside = [row for alike in nodes.by_size() for row in alike] if switch_inside else []
-    return inside + (list(nodes.heads.T) if switch_across and len(nodes.heads) > 1 else [])
+@dataclass(frozen=True)
+class _AllReduce:
+    switch_inside: bool
+    switch_across: bool
+
+    def write(self, b: Builder) -> None:
+        """A slice of a chunk is two pieces, one for each tree."""
+        nodes = _Nodes(b.request.group)
+        b.cut(b.chunks * nodes.slices * 2)
+        inside = _in_switch if self.switch_inside else _along_chains
+        across = _across_switch if self.switch_across else _across_trees
+        for first_piece in range(0, b.pieces, 2 * nodes.slices):
+            b.phase("reduce in nodes", _HEAD)
+            inside(b, nodes, first_piece, reduce=True)
+            last_lanes = across(b, nodes, first_piece) if len(nodes.heads) > 1 else [_HEAD]
+            b.phase("broadcast in nodes", _RESULT, after=last_lanes)
+            inside(b, nodes, first_piece, reduce=False)
+
+    def teams(self, request: Request) -> list[Ints]:
+        nodes = _Nodes(request.group)
+        teams: list[Ints] = []
+        if self.switch_inside:
+            teams.extend(node for same_size in nodes.by_size() for node in same_size)
+        if self.switch_across and len(nodes.heads) > 1:
+            teams.extend(nodes.heads.T)
+        return teams
+
+    def messages(self, request: Request) -> int:
+        sizes = np.array(request.group.nodes)
+        slices, n_nodes = int(sizes.min()), len(sizes)
+        inside = 2 * sizes[sizes > 1].sum() if self.switch_inside else 2 * slices * (sizes - 1).sum()
+        # Two trees, up and down, or else one stream from each head.
+        across = n_nodes if self.switch_across and n_nodes > 1 else 4 * (n_nodes - 1)
+        return int(inside + slices * across) * request.chunks
 
 
-def _messages(request: Request, switch_inside: bool, switch_across: bool) -> int:
-    sizes = np.array(request.group.nodes)
-    slices, n_nodes = int(sizes.min()), len(sizes)
-    inside = 2 * sizes[sizes > 1].sum() if switch_inside else 2 * slices * (sizes - 1).sum()
-    across = n_nodes * (n_nodes > 1) if switch_across else 4 * (n_nodes - 1)
-    return int(inside + slices * across) * request.chunks
-
-
-def _repeats(request: Request) -> bool:
+def _has_one_level(request: Request) -> bool:
     return len(request.group.nodes) == 1 or min(request.group.nodes) == 1
 
 
 class _Nodes:
-    """A slice for each rank of the smallest node. `heads` has a row for each node, of the slices' ranks."""
+    """There is a slice for each rank of the smallest node. `heads[node, slice]` is a rank."""
 
     def __init__(self, group: Group) -> None:
         self.sizes = np.array(group.nodes)
@@ -65,50 +97,41 @@ class _Nodes:
             yield self.starts[self.sizes == size, None] + np.arange(size)
 
 
-def _write(b: Builder, switch_inside: bool, switch_across: bool) -> None:
-    """A slice of a chunk is two pieces, one for each tree."""
-    nodes = _Nodes(b.request.group)
-    b.cut(b.chunks * nodes.slices * 2)
-    inside = _in_switch if switch_inside else _along_chains
-    across = _across_switch if switch_across else _across_trees
-    for first in range(0, b.pieces, 2 * nodes.slices):
-        b.phase("reduce in nodes", _HEAD)
-        inside(b, nodes, first, reduce=True)
-        lanes = across(b, nodes, first) if len(nodes.heads) > 1 else [_HEAD]
-        b.phase("broadcast in nodes", _RESULT, after=lanes)
-        inside(b, nodes, first, reduce=False)
-
-
-def _along_chains(b: Builder, nodes: _Nodes, first: int, reduce: bool) -> None:
-    """Each slice has a chain from its head. A rank has a lane for each place that it has in a chain."""
-    for alike in nodes.by_size():
-        size = alike.shape[1]
-        chains = alike[:, paths_through(size, b.request.group.full)[: nodes.slices]].reshape(-1, size)
-        pieces = Span(first + 2 * np.tile(np.arange(nodes.slices), len(alike)), 2)
-        lanes = [_HEAD if reduce else _RESULT, *range(_INSIDE + reduce, _INSIDE + 2 * size - 2, 2)]
-        places = list(range(size))[:: -1 if reduce else 1]
-        for here, there in pairwise(places):
+def _along_chains(b: Builder, nodes: _Nodes, first_piece: int, reduce: bool) -> None:
+    """Each slice has a chain from its head. A rank has a lane for each position that it has in a chain."""
+    for same_size in nodes.by_size():
+        size = same_size.shape[1]
+        chains = same_size[:, paths_through(size, b.request.group.full)[: nodes.slices]].reshape(-1, size)
+        pieces = Span(first_piece + 2 * np.tile(np.arange(nodes.slices), len(same_size)), 2)
+        end_lane = _CHAINS + 2 * (size - 1)
+        if reduce:
+            positions, lanes = range(size - 1, -1, -1), [_HEAD, *range(_CHAINS + 1, end_lane, 2)]
+        else:
+            positions, lanes = range(size), [_RESULT, *range(_CHAINS, end_lane, 2)]
+        for here, there in pairwise(positions):
             b.send(chains[:, here], chains[:, there], pieces, lane=lanes[here], channel=lanes[there])
             b.receive(chains[:, there], chains[:, here], pieces, reduce=reduce, lane=lanes[there])
 
 
-def _in_switch(b: Builder, nodes: _Nodes, first: int, reduce: bool) -> None:
-    """The sum takes a chunk up each link and a slice down, and the multicast a slice up and a chunk down.
+def _in_switch(b: Builder, nodes: _Nodes, first_piece: int, reduce: bool) -> None:
+    """The reduction takes a chunk up each link and a slice down, and the multicast the reverse.
 
-    A stream holds both ways alike, so each of the two is charged half of what they carry together.
+    A stream holds both directions equally, so each of the two is charged half of what they carry together.
     """
-    for alike in nodes.by_size():
-        place = np.tile(np.arange(alike.shape[1]), len(alike))
-        chunk = Span(first, 2 * nodes.slices)
-        own = Span(first + 2 * place, np.where(place < nodes.slices, 2, 0))
-        b.stream(*((chunk, own) if reduce else (own, chunk)), among=alike, count=nodes.slices + 1)
+    for same_size in nodes.by_size():
+        local_rank = np.tile(np.arange(same_size.shape[1]), len(same_size))
+        chunk = Span(first_piece, 2 * nodes.slices)
+        head_slice = Span(first_piece + 2 * local_rank, np.where(local_rank < nodes.slices, 2, 0))
+        sent, received = (chunk, head_slice) if reduce else (head_slice, chunk)
+        b.stream(sent, received, among=same_size, count=nodes.slices + 1)
 
 
-def _across_trees(b: Builder, nodes: _Nodes, first: int) -> list[int]:
+def _across_trees(b: Builder, nodes: _Nodes, first_piece: int) -> list[int]:
+    """Returns the lanes in which the heads get the result."""
     for half in (0, 1):
         parents, children = binary_tree(np.arange(len(nodes.heads)), half)
         tree = Tree(nodes.heads[parents].ravel(), nodes.heads[children].ravel())
-        pieces = Span(first + half + 2 * np.tile(np.arange(nodes.slices), len(parents)))
+        pieces = Span(first_piece + half + 2 * np.tile(np.arange(nodes.slices), len(parents)))
         b.phase(f"reduce in tree {half + 1}", _UP + half, after=_HEAD)
         tree.up(b, pieces, reduce=True)
         b.phase(f"broadcast in tree {half + 1}", _DOWN + half, after=_UP + half)
@@ -116,8 +139,9 @@ def _across_trees(b: Builder, nodes: _Nodes, first: int) -> list[int]:
     return [_DOWN, _DOWN + 1]
 
 
-def _across_switch(b: Builder, nodes: _Nodes, first: int) -> list[int]:
+def _across_switch(b: Builder, nodes: _Nodes, first_piece: int) -> list[int]:
+    """Returns the lane in which the heads get the result."""
     b.phase("stream along rails", _UP, after=_HEAD)
-    own = Span(first + 2 * np.arange(nodes.slices).repeat(len(nodes.heads)), 2)
-    b.stream(own, own, among=nodes.heads.T, count=2)
+    head_slice = Span(first_piece + 2 * np.arange(nodes.slices).repeat(len(nodes.heads)), 2)
+    b.stream(head_slice, head_slice, among=nodes.heads.T, count=2)
     return [_UP]

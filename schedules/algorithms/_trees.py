@@ -43,7 +43,7 @@ class Tree(NamedTuple):
 
 
 def root_of(b: Builder) -> int:
-    """The root asked for. LRAB's names for one mean nothing to a tree, which then starts at rank 0."""
+    """The root's rank. For "center" and "corner", which only `lrab` uses, it is rank 0."""
     return 0 if isinstance(b.root, str) else b.root
 
 
@@ -53,25 +53,27 @@ def chain(b: Builder, direction: int = 1) -> Tree:
     return Tree(order[:-1], order[1:], b.n - b.ranks[1:] if direction == 1 else None)
 
 
-def binary_tree(leaders: Ints, half: int, above: int | None = None) -> tuple[Ints, Ints]:
-    """The parents and children of half of a double binary tree, from the top down, perhaps below a rank."""
-    n = len(leaders)
-    if half:  # The first tree's leaves are the odd places, and either change makes them the even ones.
-        leaders = np.roll(leaders, -1) if n % 2 else leaders[::-1]
-    places = np.arange(1, n)
-    places = places[np.argsort(-(places & -places), kind="stable")]
-    bit = places & -places
-    up = (places ^ bit) | (bit << 1)
-    parents, children = leaders[np.where(up < n, up, places ^ bit)], leaders[places]
+def binary_tree(ranks: Ints, half: int, above: int | None = None) -> tuple[Ints, Ints]:
+    """The parents and children, from the top down, of tree 0 or 1 of a double binary tree, as NCCL makes it.
+
+    A position's height in the tree is its lowest set bit. With `above`, the tree hangs from that rank.
+    """
+    n = len(ranks)
+    if half:  # The first tree's leaves are the odd positions. A shift or a mirror makes them the even ones.
+        ranks = np.roll(ranks, -1) if n % 2 else ranks[::-1]
+    positions = np.arange(1, n)
+    positions = positions[np.argsort(-(positions & -positions), kind="stable")]
+    bit = positions & -positions
+    up = (positions ^ bit) | (bit << 1)
+    parents, children = ranks[np.where(up < n, up, positions ^ bit)], ranks[positions]
     if above is None or not n:
         return parents, children
-    return np.append(above, parents), np.append(leaders[0], children)
+    return np.append(above, parents), np.append(ranks[0], children)
 
 
 def write_tree(b: Builder, tree: Tree) -> None:
     """Cut the buffer, and write the whole collective on one tree."""
-    has_blocks = "block" in (COLLECTIVES[b.collective].input, COLLECTIVES[b.collective].result)
-    blocks = b.n if has_blocks else 1
+    blocks = b.n if COLLECTIVES[b.collective].has_blocks else 1
     b.cut(blocks * b.chunks)
     for chunk in range(b.chunks):
         write_chunk(b, tree, Span(chunk, blocks, b.chunks))

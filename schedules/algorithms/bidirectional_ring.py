@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from schedules.algorithm import Algorithm
-from schedules.algorithms._blocks import HALVES, round_of_ranks
-from schedules.algorithms._rings import RingRounds
+from schedules.algorithms._blocks import HALVES, linear_rounds
+from schedules.algorithms._rings import AxisRing
 from schedules.algorithms._trees import chain, tree_messages, write_chunk
 from schedules.collectives import Request
 from schedules.steps.builder import Builder, Span
@@ -16,7 +16,7 @@ def write(b: Builder) -> None:
         chunks = range(lane * b.chunks, (lane + 1) * b.chunks)
         if b.collective in HALVES:
             b.phase(HALVES[b.collective][0] + suffix, lane)
-            RingRounds(b, direction=direction).run(HALVES[b.collective], chunks, suffix)
+            AxisRing(b, direction=direction).run(HALVES[b.collective], chunks, suffix)
         else:
             for chunk in chunks:
                 write_chunk(b, chain(b, direction), Span(chunk), lane, suffix)
@@ -36,5 +36,5 @@ ALGORITHM = Algorithm(
     ("all_reduce", "reduce_scatter", "all_gather", "broadcast", "reduce"),
     messages,
     pipelined=True,
-    rounds=round_of_ranks,
+    rounds=linear_rounds,
 )

@@ -12,9 +12,9 @@ from schedules.steps.builder import Builder
 def write(b: Builder) -> None:
     children = b.ranks[1:]
     children = children[np.argsort(-(children & -children), kind="stable")]  # The largest subtrees first.
-    reach = children & -children
+    lowest_bit = children & -children
     ranks = (root_of(b) + b.ranks) % b.n
-    write_tree(b, Tree(ranks[children - reach], ranks[children], np.minimum(reach, b.n - children)))
+    write_tree(b, Tree(ranks[children - lowest_bit], ranks[children], np.minimum(lowest_bit, b.n - children)))
 
 
 ALGORITHM = Algorithm(

@@ -1,11 +1,11 @@
-"""Bruck's algorithms: rounds at distances 1, 2, 4..., for any number of ranks without folding."""
+"""Bruck's algorithms: rounds at distances 1, 2, 4..., for any number of ranks, with no extra rounds."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from schedules.algorithm import Algorithm
-from schedules.algorithms._blocks import HALVES, stage_by_distance, unstage_by_distance
+from schedules.algorithms._blocks import HALVES, count_halves, stage_by_distance, unstage_by_distance
 from schedules.collectives import Request
 from schedules.steps.builder import Builder, Span
 
@@ -39,7 +39,7 @@ def _all_to_all(b: Builder, distances: list[int]) -> None:
 
 def messages(request: Request) -> int:
     n = request.group.size
-    return (2 if request.collective == "all_reduce" else 1) * n * (n - 1).bit_length()
+    return count_halves(request) * n * (n - 1).bit_length()
 
 
 ALGORITHM = Algorithm(

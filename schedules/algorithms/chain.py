@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from schedules.algorithm import Algorithm
-from schedules.algorithms._blocks import round_of_ranks
+from schedules.algorithms._blocks import linear_rounds
 from schedules.algorithms._trees import PASSES, chain, tree_messages, write_tree
 from schedules.steps.builder import Builder
 
@@ -19,5 +19,5 @@ ALGORITHM = Algorithm(
     tuple(PASSES),
     tree_messages,
     pipelined=True,
-    rounds=round_of_ranks,
+    rounds=linear_rounds,
 )

@@ -9,8 +9,8 @@ from schedules.algorithms._exchanges import EXCHANGES, Shift, exchange_messages,
 from schedules.collectives import COLLECTIVES, Request
 from schedules.steps.builder import Builder, Span
 
-# A rank posts to the next rank first, and so on round. In a larger group than this the order is left open,
-# so that ranks in like places of any network may post in a like order, and be compiled as one.
+# Up to this many ranks, each posts its sends to rank + 1, rank + 2 and so on. A larger group promises no
+# order, so every symmetry of the network is one of the schedule too, and far fewer ranks are compiled.
 IN_ORDER = 2047
 
 
@@ -40,7 +40,7 @@ def messages(request: Request) -> int:
     return exchange_messages(request) if request.collective in EXCHANGES else request.group.size - 1
 
 
-def _is_even(request: Request) -> bool:
+def _is_fully_symmetric(request: Request) -> bool:
     to_all = request.collective in EXCHANGES and request.collective != "send_recv"
     return to_all and request.traffic is None and request.group.size > IN_ORDER
 
@@ -52,5 +52,5 @@ ALGORITHM = Algorithm(
     tuple(COLLECTIVES),
     messages,
     takes_traffic=True,
-    is_even=_is_even,
+    is_fully_symmetric=_is_fully_symmetric,
 )

@@ -16,11 +16,11 @@ from schedules.steps.builder import Builder, Span
 
 def write(b: Builder) -> None:
     b.cut(2 * b.chunks)
-    lanes_a_tree = len(PASSES[b.collective]) if b.chunks > 1 else 1
+    lanes_per_tree = len(PASSES[b.collective]) if b.chunks > 1 else 1
     for half in (0, 1):
         tree = _tree(b, half)
         for chunk in range(half * b.chunks, (half + 1) * b.chunks):
-            write_chunk(b, tree, Span(chunk), half * lanes_a_tree, f" in tree {half + 1}")
+            write_chunk(b, tree, Span(chunk), half * lanes_per_tree, f" in tree {half + 1}")
 
 
 def _tree(b: Builder, half: int) -> Tree:
@@ -30,8 +30,8 @@ def _tree(b: Builder, half: int) -> Tree:
     if COLLECTIVES[b.collective].rooted:
         root = int(b.root)
         node = int(np.searchsorted(starts, root, side="right")) - 1
-        home = slice(starts[node], starts[node] + sizes[node])
-        order[home] = np.roll(order[home], starts[node] - root)
+        root_node = slice(starts[node], starts[node] + sizes[node])
+        order[root_node] = np.roll(order[root_node], starts[node] - root)
         parents, children = binary_tree(np.roll(starts, -node)[1:], half, above=root)
     else:
         parents, children = binary_tree(starts, half)

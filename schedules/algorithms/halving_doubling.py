@@ -1,12 +1,13 @@
 """Rabenseifner's algorithm: halve the data with partners 1, 2, 4... ranks away, and double it back.
 
 The largest messages go to the nearest partner. With p the largest power of two in the group, rank p + i
-is folded into rank i, which stands in for it. Ranks are counted from the root where there is one.
+first hands its data to rank i, and last gets the result from it. Ranks are counted from the root, if any.
 """
 
 from __future__ import annotations
 
 from schedules.algorithm import Algorithm
+from schedules.algorithms._blocks import count_halves
 from schedules.arrays import Ints
 from schedules.collectives import COLLECTIVES, Request
 from schedules.steps.builder import Builder, Span
@@ -16,7 +17,7 @@ def write(b: Builder) -> None:
     collective = COLLECTIVES[b.collective]
     levels = b.n.bit_length() - 1
     p = 1 << levels
-    b.cut(b.n if "block" in (collective.input, collective.result) else p)
+    b.cut(b.n if collective.has_blocks else p)
     core, extra, whole = b.ranks[:p], b.ranks[p:], Span(0, b.pieces)
     distances = [1 << level for level in range(levels)]
     ranks = (b.ranks + int(b.root)) % b.n if collective.rooted else b.ranks
@@ -54,7 +55,7 @@ def messages(request: Request) -> int:
     p = 1 << levels
     if COLLECTIVES[request.collective].rooted:
         return p * levels + n - 1
-    return (2 if request.collective == "all_reduce" else 1) * p * levels + 2 * (n - p)
+    return count_halves(request) * p * levels + 2 * (n - p)
 
 
 ALGORITHM = Algorithm(

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from schedules.algorithm import Algorithm
-from schedules.algorithms._blocks import HALVES
+from schedules.algorithms._blocks import HALVES, count_halves
 from schedules.algorithms._lanes import Stages
-from schedules.algorithms._rings import RingRounds
+from schedules.algorithms._rings import AxisRing
 from schedules.algorithms._trees import Tree, root_of, tree_messages
 from schedules.collectives import Request
 from schedules.network import Axis
@@ -25,7 +25,7 @@ def write(b: Builder) -> None:
 
 def _rings(b: Builder) -> None:
     b.cut(b.n * b.chunks)
-    rings = [RingRounds(b, axis) for axis in b.axes]
+    rings = [AxisRing(b, axis) for axis in b.axes]
     for chunk in range(b.chunks):
         stages = Stages(b)
         for half in HALVES[b.collective]:
@@ -50,9 +50,9 @@ def _chains(b: Builder) -> None:
 
 
 def _chains_along(b: Builder, axis: Axis) -> Tree:
-    """A chain from each rank that stands where the root does on this axis and on those inside it."""
-    covered = axis.stride * axis.size
-    heads = b.ranks[root_of(b) % covered :: covered]
+    """A chain from each rank with the root's coordinates on this axis and on those inside it."""
+    period = axis.stride * axis.size
+    heads = b.ranks[root_of(b) % period :: period]
     rows = np.array([axis.shift(heads, hop) for hop in range(axis.size)])
     return Tree(rows[:-1].ravel(), rows[1:].ravel())
 
@@ -86,7 +86,7 @@ def messages(request: Request) -> int:
     if request.collective in ("broadcast", "reduce"):
         return tree_messages(request)
     rounds = sum(axis.size - 1 for axis in request.group.axes)
-    return (2 if request.collective == "all_reduce" else 1) * rounds * request.group.size * request.chunks
+    return count_halves(request) * rounds * request.group.size * request.chunks
 
 
 ALGORITHM = Algorithm(

@@ -12,7 +12,7 @@ from schedules.steps.builder import Builder, Span
 
 def write(b: Builder) -> None:
     collective = COLLECTIVES[b.collective]
-    b.cut(b.n if "block" in (collective.input, collective.result) else 1)
+    b.cut(b.n if collective.has_blocks else 1)
     b.phase("stream through the switch")
     b.stream(_held(b, collective.input), _held(b, collective.result))
 
@@ -20,7 +20,9 @@ def write(b: Builder) -> None:
 def _held(b: Builder, holding: Holding) -> Span:
     if holding == "block":
         return Span(b.ranks)
-    return Span(0, np.where(b.ranks == b.root, b.pieces, 0) if holding == "root" else b.pieces)
+    if holding == "root":
+        return Span(0, np.where(b.ranks == b.root, b.pieces, 0))
+    return Span(0, b.pieces)
 
 
 def messages(request: Request) -> int:
@@ -28,7 +30,8 @@ def messages(request: Request) -> int:
 
 
 def _teams(request: Request) -> list[Ints]:
-    return [np.arange(request.group.size)] * (request.group.size > 1)
+    n = request.group.size
+    return [np.arange(n)] if n > 1 else []
 
 
 ALGORITHM = Algorithm(

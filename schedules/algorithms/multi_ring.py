@@ -6,13 +6,12 @@ ranks has its own link, there are enough rings to load those links equally.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from schedules.algorithm import Algorithm
-from schedules.algorithms._blocks import HALVES, round_of_ranks
+from schedules.algorithms._blocks import HALVES, linear_rounds
 from schedules.algorithms._paths import cycles_through, paths_through
+from schedules.algorithms._rings import Rings
 from schedules.algorithms._trees import Tree, root_of, tree_messages, write_chunk
 from schedules.arrays import Ints
 from schedules.collectives import Request
@@ -24,7 +23,7 @@ def write(b: Builder) -> None:
     orders = ring_orders(b.request.group)
     if b.collective in HALVES:
         b.cut(b.n * len(orders) * b.chunks)
-        _Rings(b, orders).run(HALVES[b.collective])
+        _OrderedRings(b, orders).run(HALVES[b.collective], range(b.chunks))
         return
     b.cut(len(orders) * b.chunks)
     for ring, order in enumerate(orders):  # A broadcast starts at the root, and a reduce ends there.
@@ -35,22 +34,28 @@ def write(b: Builder) -> None:
 
 
 def count_rings(group: Group) -> int:
+    """The rows of `ring_orders`, without making them."""
     size, n_nodes = _equal_nodes(group)
     if not group.full or size < 3:
         return len(group.rails)
-    return size - 1 if size % 2 else 2 * (size - 1) if n_nodes == 1 else size
+    if size % 2:
+        return size - 1
+    return 2 * (size - 1) if n_nodes == 1 else size
 
 
 def ring_orders(group: Group) -> Ints:
     """A row for each ring, with the ranks in its order."""
     size, n_nodes = _equal_nodes(group)
-    if not group.full or size < 3:
+    if not group.full or size < 3:  # A ring for each rail, which goes round each node from that rail's rank.
         sizes = np.array(group.nodes)
-        first, length = (np.cumsum(sizes) - sizes).repeat(sizes), sizes.repeat(sizes)
-        return first + (np.arange(group.size) - first + np.array(group.rails)[:, None]) % length
-    # After a cycle, the step to the next node crosses the link that would close it.
-    places = [cycles_through(size)] * n_nodes if size % 2 or n_nodes == 1 else _there_and_back(size, n_nodes)
-    return np.concatenate([node * size + own for node, own in enumerate(places)], axis=1)
+        node_start, node_size = (np.cumsum(sizes) - sizes).repeat(sizes), sizes.repeat(sizes)
+        local_rank = np.arange(group.size) - node_start
+        return node_start + (local_rank + np.array(group.rails)[:, None]) % node_size
+    if size % 2 or n_nodes == 1:  # The step to the next node crosses the link that would close the cycle.
+        local_orders = [cycles_through(size)] * n_nodes
+    else:
+        local_orders = _rail_aligned_paths(size, n_nodes)
+    return np.concatenate([node * size + order for node, order in enumerate(local_orders)], axis=1)
 
 
 def _equal_nodes(group: Group) -> tuple[int, int]:
@@ -58,82 +63,56 @@ def _equal_nodes(group: Group) -> tuple[int, int]:
     sizes = set(group.nodes)
     if sizes == {1}:
         return group.size, 1
-    return sizes.pop() if len(sizes) == 1 else 0, len(group.nodes)
+    size = sizes.pop() if len(sizes) == 1 else 0
+    return size, len(group.nodes)
 
 
-def _there_and_back(size: int, n_nodes: int) -> list[Ints]:
-    """Each ring enters a node on the rail by which it left the last, so it needs no link to change rails.
+def _rail_aligned_paths(size: int, n_nodes: int) -> list[Ints]:
+    """For each node, each ring's path through it. A ring enters a node on the rail by which it left the last.
 
-    Two nodes bring it back to its first rail. So do three in which the opposite of place k is k ^ 1, k ^ 2
-    and k ^ 3. An odd count of nodes whose size is no multiple of 4 leaves one change of rail.
+    A path that starts at local rank k ends at its opposite, so two nodes bring a ring back to its first rail.
+    So do three in which the opposite of k is k ^ 1, k ^ 2 and k ^ 3. An odd count of nodes whose size is no
+    multiple of 4 leaves one change of rail.
     """
-    places, paths = np.arange(size), paths_through(size, True)
-    tables = [paths] * n_nodes
+    local_ranks, paths = np.arange(size), paths_through(size, full=True)
+    paths_by_start = [paths] * n_nodes
     if n_nodes % 2 and size % 4 == 0:
         for node in range(n_nodes):
-            flip = max(1, node + 4 - n_nodes)
-            low = places[places < places ^ flip]
+            flip = max(1, node + 4 - n_nodes)  # 1, and in the last two nodes 2 and 3.
+            low = local_ranks[local_ranks < local_ranks ^ flip]
             labels = np.concatenate((low, low ^ flip))
-            tables[node] = labels[paths][np.argsort(labels)]
-    found: list[Ints] = []
-    for table in tables:
-        found.append(table[found[-1][:, -1]] if found else table)
-    return found
+            paths_by_start[node] = labels[paths][np.argsort(labels)]
+    paths_by_ring = [paths_by_start[0]]
+    for table in paths_by_start[1:]:
+        exits = paths_by_ring[-1][:, -1]
+        paths_by_ring.append(table[exits])
+    return paths_by_ring
 
 
-class _Rings:
-    """Each rank has a lane for each ring. The arrays have a row for each lane and a column for each rank.
+class _OrderedRings(Rings):
+    """A ring for each row of `orders`. `ring` and `position` have a row for each lane and a column a rank.
 
     With a ring for each rank of a node, lane j serves the ring in which the rank comes j-th in its node.
     All ranks then have the same steps, and one can be compiled for all.
     """
 
     def __init__(self, b: Builder, orders: Ints) -> None:
-        self.b, self.orders = b, orders
-        size, n_nodes = _equal_nodes(b.request.group)
-        self.staggered = n_nodes > 1 and size == len(orders)
-        ring, place = np.indices(orders.shape)
-        lane = place % size if self.staggered else ring
-        self.ring, self.place = np.empty_like(orders), np.empty_like(orders)
-        self.ring[lane, orders], self.place[lane, orders] = ring, place
-        self.previous, self.next = self._behind(1), self._behind(-1)
+        self.orders = orders
+        node_size, n_nodes = _equal_nodes(b.request.group)
+        staggered = n_nodes > 1 and node_size == len(orders)
+        ring, position = np.indices(orders.shape)
+        lane = position % node_size if staggered else ring
+        self.ring, self.position = np.empty_like(orders), np.empty_like(orders)
+        self.ring[lane, orders], self.position[lane, orders] = ring, position
+        super().__init__(b, b.n, list(self._ranks_behind(1)), list(self._ranks_behind(-1)), staggered)
 
-    def run(self, halves: Sequence[str]) -> None:
-        """As one ring does it: each share goes once round in each half, a chunk at a time."""
-        b, chunks = self.b, range(self.b.chunks)
-        for chunk in chunks:
-            self._start(halves[0], chunk)
-        for half, following in zip(halves, [*halves[1:], None], strict=True):
-            reduce = half == "reduce-scatter"
-            self._pass_on(reduce)
-            for chunk in chunks:
-                b.phase(half)
-                for lane, share in enumerate(self._shares(0 if reduce else -1, chunk)):
-                    b.receive(b.ranks, self.previous[lane], share, reduce=reduce, lane=lane)
-                if following:
-                    self._start(following, chunk)
-
-    def _start(self, half: str, chunk: int) -> None:
-        self.b.phase(half)
-        for lane, share in enumerate(self._shares(1 if half == "reduce-scatter" else 0, chunk)):
-            onto = (lane + self.staggered) % len(self.orders)
-            self.b.send(self.b.ranks, self.next[lane], share, lane=lane, channel=onto)
-
-    def _pass_on(self, reduce: bool) -> None:
-        def arriving(k: int) -> list[Span]:
-            step, chunk = divmod(k, self.b.chunks)
-            return self._shares(step + (2 if reduce else 1), chunk)
-
-        times = (self.b.n - 2) * self.b.chunks
-        self.b.forward(self.previous, self.next, times, arriving, reduce=reduce, staggered=self.staggered)
-
-    def _behind(self, places: int) -> Ints:
-        return self.orders[self.ring, (self.place - places) % self.b.n]
-
-    def _shares(self, behind: int, chunk: int) -> list[Span]:
-        """For each lane: a chunk of its ring's part of the block of the rank so many places behind."""
-        pieces = (self._behind(behind) * len(self.orders) + self.ring) * self.b.chunks + chunk
+    def shares(self, behind: int, chunk: int) -> list[Span]:
+        """A rank's block has a part for each ring, which is its share there."""
+        pieces = (self._ranks_behind(behind) * len(self.orders) + self.ring) * self.b.chunks + chunk
         return [Span(row) for row in pieces]
+
+    def _ranks_behind(self, hops: int) -> Ints:
+        return self.orders[self.ring, (self.position - hops) % self.orders.shape[1]]
 
 
 def messages(request: Request) -> int:
@@ -154,6 +133,6 @@ ALGORITHM = Algorithm(
     ("all_reduce", "reduce_scatter", "all_gather", "broadcast", "reduce"),
     messages,
     pipelined=True,
-    rounds=round_of_ranks,
-    repeats=_is_one_ring,
+    rounds=linear_rounds,
+    is_redundant=_is_one_ring,
 )

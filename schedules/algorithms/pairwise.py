@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from schedules.algorithm import Algorithm
-from schedules.algorithms._blocks import round_of_ranks
+from schedules.algorithms._blocks import linear_rounds
 from schedules.algorithms._exchanges import EXCHANGES, Shift, exchange_messages, write_exchanges
 from schedules.steps.builder import Builder
 
@@ -27,5 +27,5 @@ ALGORITHM = Algorithm(
     EXCHANGES,
     exchange_messages,
     takes_traffic=True,
-    rounds=round_of_ranks,
+    rounds=linear_rounds,
 )

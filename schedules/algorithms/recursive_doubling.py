@@ -16,19 +16,20 @@ def write(b: Builder) -> None:
     gathers = b.collective == "all_gather"
     b.cut(b.n if gathers else 1)
     levels = b.n.bit_length() - 1
-    places = np.arange((1 << levels) + 1)
-    n_extra = b.n - (1 << levels)
-    first = places + np.minimum(places, n_extra)  # Place i stands for the ranks from first[i] to the next.
-    places, extra = places[:-1], first[:n_extra] + 1
+    p = 1 << levels
+    n_extra = b.n - p
+    # Virtual rank v, below p, is rank first[v]. It stands for the ranks from there to first[v + 1].
+    first = np.arange(p + 1) + np.minimum(np.arange(p + 1), n_extra)
+    virtual, extra = np.arange(p), first[:n_extra] + 1
 
     if n_extra:
         b.phase("fold in")
         b.transfer(extra, extra - 1, Span(extra if gathers else 0), reduce=not gathers)
     b.phase("exchange")
     for distance in (1 << level for level in range(levels)):
-        low = places - places % distance
+        low = virtual - virtual % distance
         held = Span(first[low], first[low + distance] - first[low]) if gathers else Span(0)
-        b.transfer(first[places], first[places ^ distance], held, reduce=not gathers)
+        b.transfer(first[virtual], first[virtual ^ distance], held, reduce=not gathers)
     if n_extra:
         b.phase("fold out")
         b.transfer(extra - 1, extra, Span(extra + 1, b.n - 1) if gathers else Span(0))

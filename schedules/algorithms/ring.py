@@ -5,12 +5,13 @@ from __future__ import annotations
 from schedules.algorithm import Algorithm
 from schedules.algorithms._blocks import (
     HALVES,
-    round_of_ranks,
+    count_halves,
+    linear_rounds,
     send_to_next,
     stage_by_distance,
     unstage_by_distance,
 )
-from schedules.algorithms._rings import RingRounds
+from schedules.algorithms._rings import AxisRing
 from schedules.algorithms._trees import chain, tree_messages, write_tree
 from schedules.collectives import Request
 from schedules.steps.builder import Builder, Span
@@ -20,7 +21,7 @@ from schedules.steps.table import check_batches
 def write(b: Builder) -> None:
     if b.collective in HALVES:
         b.cut(b.n * b.chunks)
-        RingRounds(b).run(HALVES[b.collective], range(b.chunks))
+        AxisRing(b).run(HALVES[b.collective], range(b.chunks))
     elif b.collective == "all_to_all":
         _all_to_all(b)
     elif b.collective == "send_recv":
@@ -51,7 +52,7 @@ def messages(request: Request) -> int:
         return tree_messages(request)
     if request.collective == "send_recv":
         return n * request.chunks
-    return (2 if request.collective == "all_reduce" else 1) * n * (n - 1) * request.chunks
+    return count_halves(request) * n * (n - 1) * request.chunks
 
 
 ALGORITHM = Algorithm(
@@ -61,5 +62,5 @@ ALGORITHM = Algorithm(
     (*HALVES, "all_to_all", "broadcast", "reduce", "send_recv"),
     messages,
     pipelined=True,
-    rounds=round_of_ranks,
+    rounds=linear_rounds,
 )

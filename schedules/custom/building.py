@@ -17,7 +17,7 @@ from schedules.errors import InputError, suggest
 from schedules.limits import MAX_CHUNKS, MAX_RANKS
 from schedules.network import TOPOLOGIES, Network, group_of
 from schedules.site import Site, Speeds
-from schedules.steps.pieces import whole
+from schedules.steps.pieces import whole_number
 from schedules.steps.schedule import Schedule
 
 DEFAULT_RANKS = 8
@@ -49,7 +49,7 @@ def build_on(
     """`build`, for ranks that have their places in a machine."""
     name = _collective(collective or getattr(found, "default_collective", None) or "all_reduce")
     root = getattr(found, "default_root", 0) or None if root is None else root
-    group, chunks = group_of(site.network, site.members), whole(chunks, "chunks", 1, MAX_CHUNKS)
+    group, chunks = group_of(site.network, site.members), whole_number(chunks, "chunks", 1, MAX_CHUNKS)
     return found.build(
         Request(name, group, _root(root, name, group.size), chunks, site=site), follow_data=True
     )
@@ -85,8 +85,8 @@ def _collective(spelling: str) -> str:
 
 def _site(ranks: int | Sequence[int]) -> Site:
     given = ranks if isinstance(ranks, list | tuple) and ranks else [ranks]
-    shape = [whole(size, "the number of ranks", 1, MAX_RANKS) for size in given]
-    n = whole(math.prod(shape), "the number of ranks", 1, MAX_RANKS)
+    shape = [whole_number(size, "the number of ranks", 1, MAX_RANKS) for size in given]
+    n = whole_number(math.prod(shape), "the number of ranks", 1, MAX_RANKS)
     names = tuple(f"level {level}" for level in range(len(shape)))
     rails = tuple(math.prod(shape[:level]) for level in range(len(shape)))
     network = Network(names, tuple(TOPOLOGIES["ring"]((size,)) for size in shape), rails)
@@ -99,4 +99,4 @@ def _root(root: int | str | None, collective: str, n: int) -> int | str:
         return 0 if rooted else "center"
     if not rooted and _plain(root) in ("center", "corner"):
         return _plain(root)
-    return whole(root, "the root", 0, n - 1)
+    return whole_number(root, "the root", 0, n - 1)

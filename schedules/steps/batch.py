@@ -1,4 +1,7 @@
-"""The steps that one call writes for many ranks, and the moves of the ranks that leave them the same."""
+"""The steps that one call writes for many ranks, and the test of whether a permutation leaves them the same.
+
+A permutation of the ranks is an array `move`, which takes rank r to `move[r]`.
+"""
 
 from __future__ import annotations
 
@@ -7,14 +10,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from schedules.arrays import Ints
+from schedules.arrays import Flags, Ints
 from schedules.steps.schedule import Kind
 
-_KIND, _RANK, LANE, _PEER, CHANNEL = range(5)  # Places among `STEP_COLUMNS`.
+_KIND, _RANK, LANE, _PEER, CHANNEL = range(5)  # Indices among `STEP_COLUMNS`.
+_NO_STEPS = np.zeros(0, np.int64)
 
 
-class Turns:
-    """The ranks in order, from any of them and going round. These are views of one array."""
+class Rotations:
+    """The arrays `(arange(n) + distance) % n`, as views of one array.
+
+    A rotation takes no memory, and is recognised without reading it. So a round of a ring or of an all-to-all
+    is written in the same time however many ranks there are.
+    """
 
     def __init__(self, n: int) -> None:
         self._n, self._twice = n, np.arange(2 * n) % n
@@ -23,27 +31,30 @@ class Turns:
     def by(self, distance: int) -> Ints:
         return self._twice[distance % self._n :][: self._n]
 
-    def of(self, ranks: Any) -> int | None:
+    def distance_of(self, ranks: Any) -> int | None:
         """The distance of an array that `by` gave, and None for anything else."""
-        is_ours = getattr(ranks, "base", None) is self._twice and ranks.shape == (self._n,)
-        return int(ranks[0]) if is_ours and ranks.strides == self._twice.strides else None
+        if not isinstance(ranks, np.ndarray) or ranks.base is not self._twice:
+            return None
+        is_whole = ranks.shape == (self._n,) and ranks.strides == self._twice.strides
+        return int(ranks[0]) if is_whole else None
 
     def interned(self, ranks: Ints) -> Ints:
-        """The turn that equals an array, if there is one, and else the array."""
+        """The rotation that equals an array, if there is one, and else the array."""
         n = self._n
         if len(ranks) == n and 0 <= ranks[0] < n and (ranks[0] - ranks[-1]) % n == 1 % n:
-            turn = self.by(int(ranks[0]))
-            return turn if (ranks == turn).all() else ranks
+            rotation = self.by(int(ranks[0]))
+            if (ranks == rotation).all():
+                return rotation
         return ranks
 
 
 class Batch(NamedTuple):
-    """Each of `columns` is an array or one value for all. The turns are those of its ranks and its peers."""
+    """`columns` are those of `STEP_COLUMNS`, each an array with a value a step, or one value for all."""
 
-    first_row: int
+    first_row: int  # In the flat schedule.
     columns: tuple[Any, ...]
-    turn: int | None
-    peers_turn: int | None
+    rank_rotation: int | None  # The distance, if its ranks are one of `Rotations`.
+    peer_rotation: int | None  # The same for its peers, if its ranks are one.
 
     @property
     def rank(self) -> Ints:
@@ -55,79 +66,96 @@ class Batch(NamedTuple):
 
     @property
     def is_uniform(self) -> bool:
-        """Whether every rank has the same step, with any peer at the same distance."""
-        n_arrays = sum(isinstance(column, np.ndarray) for column in self.columns)
-        if self.turn is None or isinstance(kind := self.columns[_KIND], np.ndarray):
+        """Whether every rank has the same step, with any peer at the same distance. Rotations keep it."""
+        kind = self.columns[_KIND]
+        if self.rank_rotation is None or isinstance(kind, np.ndarray):
             return False
-        return n_arrays == 1 if kind > Kind.RECEIVE else n_arrays == 2 and self.peers_turn is not None
+        n_arrays = sum(isinstance(column, np.ndarray) for column in self.columns)
+        if kind <= Kind.RECEIVE:
+            return n_arrays == 2 and self.peer_rotation is not None  # Only the ranks and the peers.
+        return n_arrays == 1
 
-    def is_like(self, other: Batch) -> bool:
-        """Whether the same moves keep both. One value for all ranks matters only as a kind or a peer."""
-        return all(
-            a is b or np.array_equal(a, b) or not (k in (_KIND, _PEER) or np.ndim(a) or np.ndim(b))
-            for k, (a, b) in enumerate(zip(self.columns, other.columns, strict=True))
-        )
+    def has_symmetries_of(self, other: Batch) -> bool:
+        """True only if the same permutations leave both batches unchanged."""
+        for index, (ours, theirs) in enumerate(zip(self.columns, other.columns, strict=True)):
+            if ours is theirs or np.array_equal(ours, theirs):
+                continue
+            # A lane, channel, amount or phase that all the steps share bears on no permutation.
+            if index in (_KIND, _PEER) or np.ndim(ours) or np.ndim(theirs):
+                return False
+        return True
 
     @property
-    def likeness(self) -> Hashable:
-        """Equal for batches that are alike, and quick to find."""
+    def fingerprint(self) -> Hashable:
+        """A sample of the ranks and the peers, which is equal wherever `has_symmetries_of` holds."""
         peer, step = self.columns[_PEER], 1 + len(self.rank) // 16
         return len(self.rank), self.rank[::step].tobytes(), peer[::step].tobytes() if np.ndim(peer) else peer
 
-    def most(self, column: int) -> int:
+    def column_max(self, column: int) -> int:
         values = self.columns[column]
         return int(values.max(initial=0)) if isinstance(values, np.ndarray) else values
 
-    def places_of(self, ranks: Ints | None, is_among: np.ndarray | None) -> Ints | None:
-        """The places, ascending, of the steps of some ranks, which come listed and as a mask. None is all."""
-        if ranks is None or is_among is None:
-            return None
-        if self.turn is None:
-            return np.flatnonzero(is_among[self.rank])
-        return np.sort((ranks - self.turn) % len(self.rank)) if self.turn else ranks
+    def steps_of(self, ranks: Ints, is_wanted: Flags) -> Ints:
+        """The indices, ascending, of the steps of some ranks, which are given both listed and as a mask."""
+        if self.rank_rotation is None:
+            return np.flatnonzero(is_wanted[self.rank])
+        if self.rank_rotation == 0:
+            return ranks
+        return np.sort((ranks - self.rank_rotation) % len(self.rank))
 
-    def write(self, columns: Iterable[Ints], first: int, places: Ints | None) -> int:
-        end = first + len(self.rank if places is None else places)
+    def count(self, steps: Ints | None) -> int:
+        return len(self.rank if steps is None else steps)
+
+    def write(self, columns: Iterable[Ints], first: int, steps: Ints | None) -> int:
+        """Write some steps, or all for None, to `columns` from row `first` on. Returns the next free row."""
+        end = first + self.count(steps)
         for column, value in zip(columns, self.columns, strict=True):
-            column[first:end] = (
-                value[places] if places is not None and isinstance(value, np.ndarray) else value
-            )
+            column[first:end] = value[steps] if steps is not None and isinstance(value, np.ndarray) else value
         return end
 
     def images(self, move: Ints) -> Ints:
-        """For each step, the place of the same step of its moved rank. Empty if the counts differ."""
-        if self.turn is not None:
-            return (move[self.rank] - self.turn) % len(move) if self.turn else move
-        places, steps = np.full(len(move), -1), np.arange(len(self.rank))
-        places[self.rank] = steps
-        if (places[self.rank] == steps).all():  # No rank has two steps.
-            images = places[move[self.rank]]
-            return images if images.min(initial=0) >= 0 else images[:0]
-        own, moved = (np.argsort(ranks, kind="stable") for ranks in (self.rank, move[self.rank]))
-        if (self.rank[own] != move[self.rank[moved]]).any():
-            return own[:0]
-        images = np.empty(len(own), np.int64)
-        images[moved] = own
+        """For the k-th step of each rank r, the index of the k-th step of rank `move[r]`.
+
+        Empty if some r and `move[r]` have different numbers of steps.
+        """
+        if self.rank_rotation == 0:
+            return move
+        if self.rank_rotation is not None:
+            return (move[self.rank] - self.rank_rotation) % len(move)
+        step_of_rank, steps = np.full(len(move), -1), np.arange(len(self.rank))
+        step_of_rank[self.rank] = steps
+        if (step_of_rank[self.rank] == steps).all():  # No rank has two steps.
+            images = step_of_rank[move[self.rank]]
+            return images if images.min(initial=0) >= 0 else _NO_STEPS
+        by_rank = np.argsort(self.rank, kind="stable")
+        by_moved_rank = np.argsort(move[self.rank], kind="stable")
+        if (self.rank[by_rank] != move[self.rank[by_moved_rank]]).any():
+            return _NO_STEPS
+        images = np.empty(len(steps), np.int64)
+        images[by_moved_rank] = by_rank
         return images
 
     def is_invariant_under(self, move: Ints) -> bool:
         images = self.images(move)
         if len(images) < len(self.rank):
             return False
-        for k, column in enumerate(self.columns):
-            if (
-                k not in (_RANK, _PEER)
-                and isinstance(column, np.ndarray)
-                and (column[images] != column).any()
-            ):
+        for index, column in enumerate(self.columns):
+            must_match = index not in (_RANK, _PEER) and isinstance(column, np.ndarray)
+            if must_match and (column[images] != column).any():
                 return False
+        return self._peers_move_too(move, images)
+
+    def _peers_move_too(self, move: Ints, images: Ints) -> bool:
         kind, peer = self.columns[_KIND], np.broadcast_to(self.columns[_PEER], len(images))
-        found, streams = peer[images], peer < 0
-        if not isinstance(kind, np.ndarray) and kind <= Kind.RECEIVE and not streams.any():
-            return bool((found == move[peer]).all())
-        is_message = (kind <= Kind.RECEIVE) & ~streams
-        if (np.where(is_message, move[peer * is_message], peer) != found)[~streams].any():
+        image_peer, in_network = peer[images], peer < 0
+        if not isinstance(kind, np.ndarray) and kind <= Kind.RECEIVE and not in_network.any():
+            return bool((image_peer == move[peer]).all())
+        # Only a message's peer is a rank. That of a load or a store is a memory, which must stay.
+        is_message = (kind <= Kind.RECEIVE) & ~in_network
+        expected = np.where(is_message, move[np.where(is_message, peer, 0)], peer)
+        if (expected != image_peer)[~in_network].any():
             return False
         # The members of an in-network step must all move to the members of one.
-        pairs = np.unique(peer[streams].astype(np.int64) << 32 | -found[streams])
-        return bool((found[streams] < 0).all()) and len(pairs) == len(np.unique(peer[streams]))
+        stream, image_stream = peer[in_network], image_peer[in_network]
+        pairs = np.unique(stream.astype(np.int64) << 32 | -image_stream)
+        return bool((image_stream < 0).all()) and len(pairs) == len(np.unique(stream))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,13 +14,21 @@ from schedules.errors import InputError
 from schedules.limits import MAX_LANES
 from schedules.site import GroupLinks
 from schedules.steps.long_routes import check_routes
-from schedules.steps.pieces import PieceLog, Pieces, Span, count_of, integers, named, whole
+from schedules.steps.pieces import PieceLog, Pieces, Span, as_named, count_of, integers, whole_number
 from schedules.steps.schedule import SIZE, Data, Kind, Schedule
 from schedules.steps.table import StepTable
 
 __all__ = ["Builder", "Span"]
 
-_Steps = tuple[Kind, Ints, Ints, Any, Any]  # Their kind, ranks and peers, and the pieces read and written.
+
+class _Steps(NamedTuple):
+    """One step of a kind for each of `rank`."""
+
+    kind: Kind
+    rank: Ints
+    peer: Ints
+    reads: Any = None
+    writes: Any = None
 
 
 class Builder:
@@ -46,7 +54,8 @@ class Builder:
         self.pieces = 1
         self.result_in_output = not COLLECTIVES[request.collective].in_place
         self._table = StepTable(self.n, request)
-        self._frozen: dict[int, tuple[Ints, Ints]] = {}
+        # Read-only arrays of ranks, by `id`: the array, which keeps its `id` in use, and its checked copy.
+        self._checked: dict[int, tuple[Ints, Ints]] = {}
         self._phase = self._table.phase(request.collective)
         self._lane = 0
         self._log = PieceLog() if follow_data else None
@@ -65,6 +74,11 @@ class Builder:
     def scratch(self) -> int:
         return 2 * self.pieces
 
+    @property
+    def present_lane(self) -> int:
+        """The lane that steps go to by default, as `phase` last chose it."""
+        return self._lane
+
     def shifted(self, distance: int) -> Ints:
         """`(ranks + distance) % n`, which takes no time or memory however many ranks there are."""
         return self._table.turns.by(distance)
@@ -73,7 +87,7 @@ class Builder:
         """Cut the buffer into equal pieces: once, before any step."""
         if self._table.n_steps:
             raise InputError("cut() comes before the first step: a buffer is cut once.")
-        self.pieces = whole(pieces, "the number of pieces", 1, 2**40)
+        self.pieces = whole_number(pieces, "the number of pieces", 1, 2**40)
 
     def phase(self, name: str, lane: int | None = None, after: int | Iterable[int] = ()) -> None:
         """Name the steps that follow, and choose the lane that they go to.
@@ -82,9 +96,11 @@ class Builder:
         """
         self._phase = self._table.phase(str(name))
         self._lane = self._lane_of(lane)
-        for other in after if isinstance(after, Iterable) else [after]:
+        other_lanes = after if isinstance(after, Iterable) else [after]
+        for other in other_lanes:
             if other != self._lane:
-                self.wait(self.ranks, self.wait(self.ranks, lane=other))
+                end_of_other = self.wait(self.ranks, lane=other)
+                self.wait(self.ranks, end_of_other)
 
     def send(
         self,
@@ -101,7 +117,7 @@ class Builder:
         With `fraction`, the message weighs that much of the size, unrounded, whatever its pieces.
         """
         src, dst = self._pairs(src, dst)
-        return self._add(Kind.SEND, src, lane, named(pieces, len(src)), None, dst, channel, fraction)
+        return self._add(Kind.SEND, src, lane, as_named(pieces, len(src)), None, dst, channel, fraction)
 
     def receive(
         self,
@@ -116,7 +132,7 @@ class Builder:
     ) -> range:
         """Wait for the channel's next message, and store it in `into`, or with `reduce` add it."""
         dst, src = self._pairs(dst, src)
-        return self._receive(dst, src, named(into, len(dst)), reduce, lane, channel, fraction)
+        return self._receive(dst, src, as_named(into, len(dst)), reduce, lane, channel, fraction)
 
     def transfer(
         self,
@@ -131,9 +147,9 @@ class Builder:
     ) -> range:
         """All the sends, and then all the receives. The pieces keep their places unless `into` is given."""
         src, dst = self._pairs(src, dst)
-        sent = named(pieces, len(src))
+        sent = as_named(pieces, len(src))
         self._add(Kind.SEND, src, lane, sent, None, dst, None, fraction)
-        stored = sent if into is None else named(into, len(dst))
+        stored = sent if into is None else as_named(into, len(dst))
         return self._receive(dst, src, stored, reduce, lane, None, fraction)
 
     def relay(
@@ -141,14 +157,14 @@ class Builder:
     ) -> range:
         """One transfer after another, so that a rank can pass on what it received earlier in the call."""
         src, dst = self._pairs(src, dst)
-        spans = named(pieces, len(src))
-        steps = [(Kind.SEND, src, dst, spans, None), *_arrival(dst, src, spans, reduce)]
-        return self._add_in_turn(steps, self._amount(count_of(spans)), lane, None)
+        spans = as_named(pieces, len(src))
+        steps = [_Steps(Kind.SEND, src, dst, reads=spans), *_arrival(dst, src, spans, reduce)]
+        return self._add_interleaved(steps, self._amount(count_of(spans)), lane, None)
 
     def forward(
         self,
-        src: Ints,
-        dst: Ints,
+        src: Ints | Sequence[Ints],
+        dst: Ints | Sequence[Ints],
         times: int,
         pieces: Callable[[int], Span | list[Span]],
         *,
@@ -163,55 +179,67 @@ class Builder:
         """
         if times < 1:
             return
+        ranks, has_rows = self._ranks(self.ranks), np.ndim(src) > 1
+
+        def by_lane(given: Any) -> Any:
+            return given if has_rows else [given]
 
         def spans_of(k: int) -> list[Any]:
-            given = pieces(k)
-            return [named(span, self.n) for span in (given if np.ndim(src) > 1 else [given])]
+            return [as_named(span, self.n) for span in by_lane(pieces(k))]
 
-        ranks = self._ranks(self.ranks)
-        sources, targets = (
-            [self._pairs(ranks, row)[1] for row in (end if np.ndim(end) > 1 else [end])] for end in (src, dst)
-        )
+        sources = [self._pairs(ranks, row)[1] for row in by_lane(src)]
+        targets = [self._pairs(ranks, row)[1] for row in by_lane(dst)]
         lanes = [self._lane + k for k in range(len(sources))]
-        channels = lanes[staggered:] + lanes[:staggered]
+        channels = lanes[1:] + lanes[:1] if staggered else lanes
         count = count_of(spans_of(0)[0])
         amount = self._amount(count)
-        first = self._table.n_batches
-        for k in range(times if self._log else 1):
-            rows = zip(lanes, channels, sources, targets, strict=True)
-            given = spans_of(k) if self._log else [None] * len(lanes)
-            for (lane, channel, source, target), spans in zip(rows, given, strict=True):
-                if self._log and np.any(count_of(spans) != count):
-                    raise InputError("forward() takes the same number of pieces each time.")
-                self._add(Kind.RECEIVE, ranks, lane, None, None if reduce else spans, source, amount=amount)
+
+        def write_pass(spans: list[Any]) -> None:
+            for lane, channel, source, target, span in zip(
+                lanes, channels, sources, targets, spans, strict=True
+            ):
+                self._add(Kind.RECEIVE, ranks, lane, None, None if reduce else span, source, amount=amount)
                 if reduce:
-                    self._add(Kind.REDUCE, ranks, lane, None, spans, amount=amount)
-                self._add(Kind.SEND, ranks, lane, spans, None, target, channel, amount=amount)
-        if not self._log:
-            self._table.repeat(first, times, self.chunks)
+                    self._add(Kind.REDUCE, ranks, lane, None, span, amount=amount)
+                self._add(Kind.SEND, ranks, lane, span, None, target, channel, amount=amount)
+
+        if self._log:
+            for spans in map(spans_of, range(times)):
+                if any(np.any(count_of(span) != count) for span in spans):
+                    raise InputError("forward() takes the same number of pieces each time.")
+                write_pass(spans)
+        else:  # The passes differ only in their pieces, which nobody follows, so one stands for all.
+            first_batch = self._table.n_batches
+            write_pass([None] * len(lanes))
+            self._table.repeat(first_batch, times, lag=self.chunks)
 
     def reduce(self, rank: ArrayLike, pieces: Pieces, into: Pieces, *, lane: int | None = None) -> range:
         """Add some of a rank's pieces to others."""
         rank = self._ranks(rank)
-        return self._add(Kind.REDUCE, rank, lane, named(pieces, len(rank)), named(into, len(rank)))
+        return self._add(Kind.REDUCE, rank, lane, as_named(pieces, len(rank)), as_named(into, len(rank)))
 
     def copy(self, rank: ArrayLike, pieces: Pieces, into: Pieces, *, lane: int | None = None) -> range:
         """Copy some of a rank's pieces over others, which takes no time."""
         rank = self._ranks(rank)
-        return self._add(Kind.COPY, rank, lane, named(pieces, len(rank)), named(into, len(rank)))
+        return self._add(Kind.COPY, rank, lane, as_named(pieces, len(rank)), as_named(into, len(rank)))
 
     def wait(self, rank: ArrayLike, steps: ArrayLike | None = None, *, lane: int | None = None) -> range:
-        """Hold a lane of each rank until a step of that rank has ended. Without `steps`, mark a place."""
-        rows = self._add(Kind.WAIT, self._ranks(rank), lane, None, None)
-        if steps is not None:
-            awaited = steps if isinstance(steps, range) else integers(steps, "steps").ravel()
-            if (
-                len(awaited) != len(rows)
-                or np.min([*awaited[:1], *awaited[-1:]] if isinstance(awaited, range) else awaited, initial=0)
-                < 0
-            ):
-                raise InputError("wait() takes one step for each rank, as another method returned them.")
-            self._table.wait(rows, awaited)
+        """Hold a lane of each rank until a step of that rank has ended.
+
+        Without `steps` it holds nothing, and gives rows that another lane can wait for.
+        """
+        rows = self._add(Kind.WAIT, self._ranks(rank), lane, None, None, amount=0)
+        if steps is None:
+            return rows
+        if isinstance(steps, range):
+            awaited: range | Ints = steps
+            lowest = min(steps[0], steps[-1]) if steps else 0
+        else:
+            awaited = integers(steps, "steps").ravel()
+            lowest = int(awaited.min(initial=0))
+        if len(awaited) != len(rows) or lowest < 0:
+            raise InputError("wait() takes one step for each rank, as another method returned them.")
+        self._table.wait(rows, awaited)
         return rows
 
     def stream(
@@ -227,18 +255,20 @@ class Builder:
         if teams.ndim > 2 or teams.shape[1] < min(2, self.n) or np.bincount(ranks).max(initial=0) > 1:
             raise InputError("among takes rows of two or more ranks, with no rank twice.")
         peer = np.array([self._table.stream(team) for team in teams.copy()], np.int32).repeat(teams.shape[1])
-        amount = self._amount(self.pieces if count is None else whole(count, "count", 1, self.pieces))
-        self._add(Kind.SEND, ranks, None, named(pieces, len(ranks)), None, peer, amount=amount)
-        return self._add(Kind.RECEIVE, ranks, None, None, named(into, len(ranks)), peer, amount=amount)
+        amount = self._amount(self.pieces if count is None else whole_number(count, "count", 1, self.pieces))
+        self._add(Kind.SEND, ranks, None, as_named(pieces, len(ranks)), None, peer, amount=amount)
+        return self._add(Kind.RECEIVE, ranks, None, None, as_named(into, len(ranks)), peer, amount=amount)
 
     def outline(self) -> StepTable:
-        """The steps in short form."""
-        waits = self._table.waits
-        if (waits >= self._table.n_steps).any() or np.diff(self._table.ranks_at(waits.ravel()))[::2].any():
+        """The steps as a compact schedule."""
+        table, waits = self._table, self._table.waits
+        if (waits >= table.n_steps).any() or (
+            table.ranks_at(waits[:, 0]) != table.ranks_at(waits[:, 1])
+        ).any():
             raise InputError(
                 "wait() was given a step of another rank. Ranks wait for each other by messages."
             )
-        return self._table
+        return table
 
     def finish(self) -> Schedule:
         """The flat schedule."""
@@ -260,13 +290,15 @@ class Builder:
         if not reduce:
             return self._add(Kind.RECEIVE, dst, lane, None, into, src, channel, fraction)
         amount = self._amount(count_of(into), fraction)
-        if len(dst) > 1 and self._table.turns.of(dst) is None and np.bincount(dst).max() > 1:
+        if len(dst) > 1 and not self._is_rotation(dst) and np.bincount(dst).max() > 1:
             # A rank that receives several messages adds each before it takes the next.
-            return self._add_in_turn(_arrival(dst, src, into, reduce), amount, lane, channel)
+            return self._add_interleaved(_arrival(dst, src, into, reduce), amount, lane, channel)
         self._add(Kind.RECEIVE, dst, lane, None, None, src, channel, amount=amount)
         return self._add(Kind.REDUCE, dst, lane, None, into, amount=amount)
 
-    def _add_in_turn(self, steps: list[_Steps], amount: Any, lane: int | None, channel: int | None) -> range:
+    def _add_interleaved(
+        self, steps: list[_Steps], amount: Any, lane: int | None, channel: int | None
+    ) -> range:
         """Add the first of each of `steps`, then the second of each, and so on. Returns the last's rows."""
         kinds, ranks, peers, reads, writes = zip(*steps, strict=True)
         n, width, lane = len(ranks[0]), len(steps), self._lane_of(lane)
@@ -277,7 +309,7 @@ class Builder:
             self._phase,
             np.repeat(amount, width) if np.size(amount) > 1 else amount,
             np.column_stack(peers).ravel(),
-            lane if channel is None else whole(channel, "a channel", 0, MAX_LANES),
+            _channel_of(channel, lane),
         )
         if self._log:
             self._log.add(n, self.pieces, *zip(reads, writes, strict=True))
@@ -297,13 +329,8 @@ class Builder:
     ) -> range:
         lane = self._lane_of(lane)
         if amount is None:
-            amount = (
-                0
-                if kind == Kind.WAIT
-                else self._amount(count_of(writes if reads is None else reads), fraction)
-            )
-        number = lane if channel is None else whole(channel, "a channel", 0, MAX_LANES)
-        rows = self._table.add(kind, rank, lane, self._phase, amount, peer, number)
+            amount = self._amount(count_of(writes if reads is None else reads), fraction)
+        rows = self._table.add(kind, rank, lane, self._phase, amount, peer, _channel_of(channel, lane))
         if self._log:
             self._log.add(len(rank), self.pieces, (reads, writes))
         return rows
@@ -318,17 +345,21 @@ class Builder:
         return self._table.amounts(SIZE, 0, fraction)
 
     def _lane_of(self, lane: int | None) -> int:
-        return self._lane if lane is None else whole(lane, "a lane", 0, MAX_LANES)
+        return self._lane if lane is None else whole_number(lane, "a lane", 0, MAX_LANES)
+
+    def _is_rotation(self, ranks: ArrayLike) -> bool:
+        return self._table.turns.distance_of(ranks) is not None
 
     def _ranks(self, value: ArrayLike) -> Ints:
         """Ranks that are checked, and that nobody can change. An array that is read-only is checked once."""
-        turns = self._table.turns
         if value is self.ranks:
-            return turns.by(0)
-        if turns.of(value) is not None or id(value) in self._frozen:
-            return self._frozen.get(id(value), (value, value))[1]  # type: ignore[return-value]
-        ranks = turns.interned(integers(value, "ranks").ravel())
-        if turns.of(ranks) is not None:
+            return self.shifted(0)
+        if self._is_rotation(value):
+            return value  # type: ignore[return-value]
+        if id(value) in self._checked:
+            return self._checked[id(value)][1]
+        ranks = self._table.turns.interned(integers(value, "ranks").ravel())
+        if self._is_rotation(ranks):
             return ranks
         # Seen as unsigned, a negative rank is huge, so one maximum checks both ends.
         if len(ranks) and ranks.view(np.uint64).max() >= self.n:
@@ -336,7 +367,7 @@ class Builder:
             raise InputError(f"rank {outside} is outside the group, whose ranks are 0 to {self.n - 1}.")
         ranks = ranks.astype(np.int32)
         if isinstance(value, np.ndarray) and value.flags.owndata and not value.flags.writeable:
-            self._frozen[id(value)] = value, ranks
+            self._checked[id(value)] = value, ranks
         return ranks
 
     def _pairs(self, rank: ArrayLike, peer: ArrayLike) -> tuple[Ints, Ints]:
@@ -345,15 +376,21 @@ class Builder:
             if 1 not in (len(rank), len(peer)):
                 raise InputError(f"{len(rank)} ranks cannot be paired with {len(peer)}.")
             rank, peer = np.broadcast_arrays(rank, peer)
-        are_turns = self._table.turns.of(rank) is not None and self._table.turns.of(peer) is not None
-        if rank[0] == peer[0] if are_turns else (rank == peer).any():
+        are_rotations = self._is_rotation(rank) and self._is_rotation(peer)
+        has_self_message = rank[0] == peer[0] if are_rotations else (rank == peer).any()
+        if has_self_message:
             raise InputError(f"rank {rank[rank == peer][0]} has a message to itself. Use copy() or reduce().")
-        if not are_turns:  # Looking at each of a long ring's rounds would cost more than writing them.
+        if not are_rotations:  # Looking at each of a long ring's rounds would cost more than writing them.
             check_routes(rank, peer)
         return rank, peer
 
 
+def _channel_of(channel: int | None, lane: int) -> int:
+    return lane if channel is None else whole_number(channel, "a channel", 0, MAX_LANES)
+
+
 def _arrival(dst: Ints, src: Ints, into: Any, reduce: bool) -> list[_Steps]:
+    """The steps that take in a message: a receive that stores it, or a receive and a reduction."""
     if reduce:
-        return [(Kind.RECEIVE, dst, src, None, None), (Kind.REDUCE, dst, np.zeros_like(dst), None, into)]
-    return [(Kind.RECEIVE, dst, src, None, into)]
+        return [_Steps(Kind.RECEIVE, dst, src), _Steps(Kind.REDUCE, dst, np.zeros_like(dst), writes=into)]
+    return [_Steps(Kind.RECEIVE, dst, src, writes=into)]

@@ -1,4 +1,4 @@
-"""Steps before they are written out: what repeats among ranks and rounds can then be left out."""
+"""A schedule before it is expanded, so that what repeats among ranks and rounds can be left out."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from schedules.steps.schedule import Schedule
 
 
 class Extent(NamedTuple):
-    """How much to write: the steps of `ranks` (ascending; None for all), and loops whole or not.
+    """How much of a schedule to expand: the steps of `ranks` (ascending; None for all).
 
-    A long loop has only about `loop_steps` steps written, and its other passes in `skips`.
+    A long loop has only about `loop_steps` steps written, and its other passes counted in `Schedule.skips`.
     """
 
     ranks: Ints | None = None
@@ -22,6 +22,8 @@ FLAT = Extent()
 
 
 class CompactSchedule(Protocol):
+    """Steps that can be counted, tested for symmetry and expanded in part, without writing them all."""
+
     @property
     def width(self) -> int:
         """How many lanes and channel numbers it takes."""

@@ -59,9 +59,9 @@ def pair_messages(schedule: Schedule) -> Ints:
     (sends, sent), (receives, received) = by_channel(schedule, Kind.SEND), by_channel(schedule, Kind.RECEIVE)
     if not np.array_equal(sent, received):
         shared = min(len(sent), len(received))
-        at = int(np.argmax(np.append(sent[:shared] != received[:shared], True)))
-        lone_send = at == len(received) or (at < len(sent) and sent[at] < received[at])
-        raise _unmatched(schedule, int(sends[at] if lone_send else receives[at]))
+        first = int(np.argmax(np.append(sent[:shared] != received[:shared], True)))  # Where the two differ.
+        is_send = first == len(received) or (first < len(sent) and sent[first] < received[first])
+        raise _unmatched(schedule, int(sends[first] if is_send else receives[first]))
     messages = np.full(len(schedule), -1)
     messages[sends] = messages[receives] = sends
 
@@ -76,7 +76,7 @@ def pair_messages(schedule: Schedule) -> Ints:
 
 
 def running_order(schedule: Schedule, messages: Ints) -> Ints:
-    """The rows in an order in which they can run, always the lowest that is ready."""
+    """The rows in a topological order, by Kahn's algorithm: always the lowest row that is ready."""
     n, rows = len(schedule), np.arange(len(schedule))
     receives = np.flatnonzero(schedule.kind == Kind.RECEIVE)
     if (messages[receives] < receives).all() and (schedule.waits[:, 1] < schedule.waits[:, 0]).all():
@@ -86,7 +86,7 @@ def running_order(schedule: Schedule, messages: Ints) -> Ints:
     previous, sends = previous_in_lane(schedule), np.flatnonzero(schedule.kind == Kind.SEND)
     later = np.concatenate((rows[previous >= 0], schedule.waits[:, 0], receives, messages[sends] - n))
     earlier = np.concatenate((previous[previous >= 0], schedule.waits[:, 1], messages[receives] - n, sends))
-    starts, followers = (part.tolist() for part in _grouped(earlier + n, later, 2 * n))
+    starts, followers = (part.tolist() for part in Ragged.from_owners(earlier + n, later, 2 * n))
     blockers = np.bincount(later + n, minlength=2 * n)
     ready, blocked, order = np.flatnonzero(blockers[n:] == 0).tolist(), blockers.tolist(), []
     while ready:
@@ -100,16 +100,9 @@ def running_order(schedule: Schedule, messages: Ints) -> Ints:
     if len(order) < n:
         stuck = np.array(blocked)[earlier + n] > 0
         # Of a node's several blockers the first is kept, which is the step before it in its lane.
-        raise _deadlock(
-            schedule,
-            dict(zip(later[stuck][::-1].tolist(), earlier[stuck][::-1].tolist(), strict=True)),
-            previous,
-        )
+        blocker = dict(zip(later[stuck][::-1].tolist(), earlier[stuck][::-1].tolist(), strict=True))
+        raise _deadlock(schedule, blocker, previous)
     return np.array(order)
-
-
-def _grouped(keys: Ints, values: Ints, n_keys: int) -> Ragged:
-    return Ragged.from_lengths(np.bincount(keys, minlength=n_keys), values[np.argsort(keys, kind="stable")])
 
 
 def _unmatched(schedule: Schedule, row: int) -> StepError:
@@ -124,6 +117,7 @@ def _unmatched(schedule: Schedule, row: int) -> StepError:
 
 
 def _deadlock(schedule: Schedule, blocker: dict[int, int], previous: Ints) -> StepError:
+    """Follow each stuck step to its `blocker` until that closes a cycle, and name the waits on it."""
     node = min(row for row in blocker if row >= 0)
     path: dict[int, int] = {}
     while node not in path:

@@ -27,20 +27,23 @@ Pieces = Span | ArrayLike | range
 Named = Span | Ints  # Pieces once checked: a span, or a row for each step.
 
 
-def named(pieces: Pieces, n: int) -> Named:
-    """Check the pieces given for `n` steps."""
+def as_named(pieces: Pieces, n: int) -> Named:
+    """The pieces given for `n` steps, checked. Raises `InputError` if they do not fit that many."""
     if isinstance(pieces, Span):
         span = Span(*(part if type(part) is int else integers(part, "a span's parts") for part in pieces))
-        misshapen = any(type(part) is not int and part.shape not in ((), (1,), (n,)) for part in span)
-        if misshapen or (span.count < 0 if type(span.count) is int else (span.count < 0).any()):
+        is_misshapen = any(type(part) is not int and part.shape not in ((), (1,), (n,)) for part in span)
+        is_negative = span.count < 0 if type(span.count) is int else (span.count < 0).any()
+        if is_misshapen or is_negative:
             raise InputError(
                 f"a span for {n} ranks needs one value or {n} in each part, and no negative count."
             )
         return span
     values = integers(pieces, "pieces")
-    if values.ndim == 0 or (values.ndim == 1 and n != 1 and len(values) == n):
+    is_one_piece_each = values.ndim == 0 or (values.shape == (n,) and n != 1)
+    if is_one_piece_each:
         return Span(values)
-    if values.ndim > 2 or (n != 1 and len(values) != n) or (values.ndim == 2 and len(values) != n):
+    is_one_row_each = (values.ndim == 2 and len(values) == n) or (values.ndim == 1 and n == 1)
+    if not is_one_row_each:
         raise InputError(f"{n} ranks were given pieces of shape {values.shape}. Give a piece or a row each.")
     return values.reshape(n, values.shape[-1])
 
@@ -59,7 +62,7 @@ def integers(value: Any, what: str) -> Ints:
     return array.astype(np.int64, copy=False)
 
 
-def whole(value: Any, what: str, least: int, most: int) -> int:
+def whole_number(value: Any, what: str, least: int, most: int) -> int:
     if not isinstance(value, int | np.integer) or not least <= value <= most:
         raise InputError(f"{what} must be a whole number from {least} to {most:,}, not {value!r}.")
     return int(value)
@@ -80,17 +83,19 @@ class PieceLog:
         self._sides: tuple[list[Ragged], list[Ragged]] = ([], [])
         self._total = 0
 
-    def add(self, n: int, cut: int, *steps: tuple[Named | None, Named | None]) -> None:
-        """Record what `n` steps read and write. Several such batches are dealt in turn, a step from each."""
-        for side, batches in zip(self._sides, zip(*steps, strict=True), strict=True):
-            listed = [self._listed(pieces, n, cut) for pieces in batches]
-            if len(listed) > 1:
-                listed = [_joined(listed).take(np.arange(n * len(listed)).reshape(len(listed), n).T.ravel())]
-            side.extend(listed)
+    def add(self, n: int, cut: int, *batches: tuple[Named | None, Named | None]) -> None:
+        """Record the reads and writes of batches of `n` steps, interleaved: a step from each in turn."""
+        for side, pieces_by_batch in zip(self._sides, zip(*batches, strict=True), strict=True):
+            listed = [self._listed(pieces, n, cut) for pieces in pieces_by_batch]
+            if len(listed) == 1:
+                side.append(listed[0])
+            else:
+                interleaved = np.arange(n * len(listed)).reshape(len(listed), n).T.ravel()
+                side.append(Ragged.concatenate(listed).take(interleaved))
 
     def finish(self) -> tuple[Ragged, Ragged]:
         """The reads and the writes."""
-        return _joined(self._sides[0]), _joined(self._sides[1])
+        return Ragged.concatenate(self._sides[0]), Ragged.concatenate(self._sides[1])
 
     def _listed(self, pieces: Named | None, n: int, cut: int) -> Ragged:
         if pieces is None:
@@ -108,11 +113,3 @@ class PieceLog:
         if (values < 0).any():
             raise InputError(f"piece {values.min()} is negative. Pieces are numbered from 0.")
         return Ragged.from_lengths(lengths, values)
-
-
-def _joined(parts: list[Ragged]) -> Ragged:
-    nothing = [np.zeros(0, np.int64)]
-    return Ragged.from_lengths(
-        np.concatenate(nothing + [part.lengths for part in parts]),
-        np.concatenate(nothing + [part.values for part in parts]),
-    )

@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from schedules.arrays import Ints, count_up
+from schedules.arrays import Flags, Ints, count_up
 from schedules.collectives import COLLECTIVES, Holding
 from schedules.steps.compact import FLAT, Extent
 from schedules.steps.schedule import LAUNCH, SIZE, Amount, Kind, Schedule
 from schedules.steps.table import StepTable, check_lanes, check_steps
+
+_FRAME_STEPS = 4  # About how many a rank has besides the algorithm's: a launch, a load, a store and a wait.
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,20 @@ class Frame:
     late: Mapping[int, Amount] = field(default_factory=dict)  # Start delays by machine rank.
     quantity: str = SIZE  # What the size is called in the whole schedule.
     prefix: str = ""  # Goes before the name of each phase.
+
+
+class _Part(NamedTuple):
+    """The groups of one shape that hold a wanted rank. `members` and `is_wanted` have a row for each."""
+
+    steps: StepTable
+    members: Ints
+    is_wanted: Flags
+    positions: Ints  # The group's ranks that are wanted in any of the groups.
+    loop_steps: float
+
+    @property
+    def extent(self) -> Extent:
+        return Extent(self.positions, self.loop_steps)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,166 +63,186 @@ class Placement:
         return 1 + max(int(members.max()) for _, members in self.groups)
 
     def is_invariant_under(self, move: Ints) -> bool:
+        """Each group must move onto a group of its shape, by a symmetry of its steps."""
         late = self.frame.late
-        if self._overlap or any(late.get(int(move[rank])) != delay for rank, delay in late.items()):
+        if self._groups_overlap or any(late.get(int(move[rank])) != delay for rank, delay in late.items()):
             return False
-        for (steps, members), places in zip(self.groups, self._places, strict=True):
-            group, position = np.divmod(places[move[members]], members.shape[1])
+        for (steps, members), index_of_rank in zip(self.groups, self._member_indices, strict=True):
+            group, position = np.divmod(index_of_rank[move[members]], members.shape[1])
             if group.min() < 0 or (group != group[:, :1]).any():
                 return False
-            moves = position[:1] if (position == position[0]).all() else np.unique(position, axis=0)
-            if not all(self._keeps(steps, within) for within in moves):
+            inner_moves = position[:1] if (position == position[0]).all() else np.unique(position, axis=0)
+            if not all(_is_group_symmetry(steps, inner_move) for inner_move in inner_moves):
                 return False
         return True
 
     def count(self, extent: Extent = FLAT) -> int:
-        return sum(
-            (steps.count(own) + 4 * len(own.ranks)) * int(np.count_nonzero(kept)) // len(own.ranks)
-            for steps, _, kept, own in self._parts(extent)
-            if own.ranks is not None
-        )
+        total = 0
+        for part in self._parts(extent):
+            in_one_group = part.steps.count(part.extent) + _FRAME_STEPS * len(part.positions)
+            total += in_one_group * int(np.count_nonzero(part.is_wanted)) // len(part.positions)
+        return total
 
     def expand(self, extent: Extent = FLAT) -> Schedule:
         check_steps(self.count(extent))
         table = StepTable(self.n_ranks)
-        width = self.width
-        next_layer = np.zeros(self.n_ranks if self._overlap else 0, np.int64)
-        for steps, members, kept, own in self._parts(extent):
-            layers = np.zeros(len(members), np.int64)
-            for index, row in enumerate(members if self._overlap else ()):
-                layers[index] = next_layer[row].max()
-                next_layer[row] = layers[index] + 1
-            check_lanes((int(layers.max()) + 1) * width)
-            _place(table, steps.expand(own), members, kept, layers * width, steps.n_lanes, self.frame)
+        # Groups that share a rank go in different layers, each of `width` lanes.
+        next_layer = np.zeros(self.n_ranks if self._groups_overlap else 0, np.int64)
+        for part in self._parts(extent):
+            layers = np.zeros(len(part.members), np.int64)
+            if self._groups_overlap:
+                for group, ranks in enumerate(part.members):
+                    layers[group] = next_layer[ranks].max()
+                    next_layer[ranks] = layers[group] + 1
+            check_lanes((int(layers.max()) + 1) * self.width)
+            _PartWriter(table, part, layers * self.width, self.frame).write()
         return table.expand()
 
     @cached_property
-    def _overlap(self) -> bool:
+    def _groups_overlap(self) -> bool:
         return sum(len(members) for _, members in self.groups) > 1 and bool(
             np.bincount(np.concatenate([members.ravel() for _, members in self.groups])).max() > 1
         )
 
     @cached_property
-    def _places(self) -> list[Ints]:
-        """For each shape of group, the place of each machine rank in its flattened members, or -1."""
-        found = []
+    def _member_indices(self) -> list[Ints]:
+        """For each shape of group, the index of each machine rank in its flattened members, or -1."""
+        tables = []
         for _, members in self.groups:
-            found.append(np.full(self.n_ranks, -1))
-            found[-1][members.ravel()] = np.arange(members.size)
-        return found
+            index_of_rank = np.full(self.n_ranks, -1)
+            index_of_rank[members.ravel()] = np.arange(members.size)
+            tables.append(index_of_rank)
+        return tables
 
-    def _keeps(self, steps: StepTable, move: Ints) -> bool:
-        """Loads and stores depend on the root and the traffic."""
-        request = steps.request
-        assert request is not None
-        if (move == np.arange(len(move))).all():
-            return True
-        has_root = COLLECTIVES[request.collective].rooted and move[int(request.root)] != request.root
-        traffic = np.array(request.traffic or 0)
-        if has_root or (traffic.ndim and (traffic[np.ix_(move, move)] != traffic).any()):
-            return False
-        return steps.is_invariant_under(move)
-
-    def _parts(self, extent: Extent) -> Iterator[tuple[StepTable, Ints, np.ndarray, Extent]]:
-        """For each shape: the groups with a rank that is wanted, which ranks those are, and what to write."""
-        is_kept = np.full(self.n_ranks, extent.ranks is None)
-        is_kept[[] if extent.ranks is None else extent.ranks] = True
+    def _parts(self, extent: Extent) -> Iterator[_Part]:
+        is_rank_wanted = np.full(self.n_ranks, extent.ranks is None)
+        if extent.ranks is not None:
+            is_rank_wanted[extent.ranks] = True
         for steps, members in self.groups:
-            kept = is_kept[members]
-            if (rows := kept.any(axis=1)).any():
-                positions = np.flatnonzero(kept.any(axis=0))
-                loop_steps = extent.loop_steps * len(positions) / np.count_nonzero(kept)
-                yield steps, members[rows], kept[rows], Extent(positions, loop_steps)
+            is_wanted = is_rank_wanted[members]
+            groups = is_wanted.any(axis=1)
+            if groups.any():
+                positions = np.flatnonzero(is_wanted.any(axis=0))
+                loop_steps = extent.loop_steps * len(positions) / np.count_nonzero(is_wanted)
+                yield _Part(steps, members[groups], is_wanted[groups], positions, loop_steps)
 
 
-def _place(
-    table: StepTable,
-    schedule: Schedule,
-    members: Ints,
-    kept: np.ndarray,
-    lanes: Ints,
-    n_lanes: int,
-    frame: Frame,
-) -> None:
-    assert schedule.request is not None
-    copy, position = np.nonzero(kept)
-    ranks, lane = members[copy, position], lanes[copy]
-    collective = COLLECTIVES[schedule.request.collective]
-
-    def add(kind: Kind, phase: str, amount: Ints | int = 0, offset: int = 0) -> range:
-        return table.add(kind, ranks, lane + offset, table.phase(frame.prefix + phase), amount)
-
-    def access(kind: Kind, phase: str, holding: Holding) -> None:
-        if frame.home is not None and holding != "nothing":
-            holders, amount = _held(table, schedule, holding, kind, frame.quantity)
-            chosen = holders[position]
-            amounts = np.broadcast_to(amount, len(holders))[position[chosen]]
-            name = table.phase(frame.prefix + phase)
-            table.add(kind, ranks[chosen], lane[chosen], name, amounts, table.memory(frame.home))
-
-    add(Kind.DELAY, "launch", table.amount(Amount(LAUNCH, 0, 1)))
-    late = np.flatnonzero(np.isin(ranks, list(frame.late))) if frame.late else ()
-    if len(late):
-        delays = np.array([table.amount(frame.late[rank]) for rank in ranks[late].tolist()])
-        table.add(Kind.DELAY, ranks[late], lane[late], table.phase(frame.prefix + "late start"), delays)
-    access(Kind.LOAD, "load", collective.input)
-    for offset in range(1, n_lanes):
-        table.wait(*reversed((add(Kind.WAIT, "load"), add(Kind.WAIT, "load", offset=offset))))
-    _copy_steps(table, schedule, members, kept, lanes, frame)
-    for offset in range(1, n_lanes):
-        table.wait(*reversed((add(Kind.WAIT, "store", offset=offset), add(Kind.WAIT, "store"))))
-    access(Kind.STORE, "store", collective.result)
-    add(Kind.WAIT, "store")
-
-
-def _held(
-    table: StepTable, schedule: Schedule, holding: Holding, kind: Kind, quantity: str
-) -> tuple[np.ndarray, Ints | int]:
-    """Which ranks of a group load or store, and how much."""
-    request, n = schedule.request, schedule.n_ranks
+def _is_group_symmetry(steps: StepTable, move: Ints) -> bool:
+    """The permutation must also keep the root and the traffic, which set loads and stores."""
+    request = steps.request
     assert request is not None
-    holders = np.arange(n) == request.root if holding == "root" else np.ones(n, bool)
-    if request.traffic is not None:
-        return holders, table.amounts(quantity, 0, np.sum(request.traffic, axis=int(kind == Kind.LOAD)))
-    return holders, table.amount(Amount(quantity, n if holding == "block" else 1, 1))
+    if (move == np.arange(len(move))).all():
+        return True
+    if COLLECTIVES[request.collective].rooted and move[int(request.root)] != request.root:
+        return False
+    if request.traffic:
+        traffic = np.array(request.traffic)
+        if (traffic[np.ix_(move, move)] != traffic).any():
+            return False
+    return steps.is_invariant_under(move)
 
 
-def _copy_steps(
-    table: StepTable, schedule: Schedule, members: Ints, kept: np.ndarray, lanes: Ints, frame: Frame
-) -> None:
-    """Each step comes for all groups before the next, since in a short form one stands in for another."""
-    amounts = [table.amount(a._replace(quantity=frame.quantity)) for a in schedule.amounts]
-    phases = [table.phase(frame.prefix + name) for name in schedule.phases]
-    members, lanes, waits, skips = (
-        members.astype(np.int32),
-        lanes.astype(np.int16),
-        schedule.waits,
-        schedule.skips,
-    )
-    step: Ints | slice = slice(None)
-    copy: Ints | int = 0
-    if len(members) > 1:
-        wanted = kept.T[schedule.rank]
-        step, copy = np.nonzero(wanted)
-        before = np.concatenate(([0], np.cumsum(wanted.sum(axis=1))))
-        of_wait, turn = count_up(np.diff(before)[waits[:, 0]])
-        waits = before[waits[of_wait]] + turn[:, None]
-        skips = tuple((int(before[first]), int(before[end]), times) for first, end, times in skips)
-    own, lane = schedule.peer[step], lanes[copy]
-    peer = members[copy, own.clip(min=0)]
-    if schedule.teams:
-        streams = np.flatnonzero(own < 0)
-        keys, places = np.unique((-own.astype(np.int64) * len(members) + copy)[streams], return_inverse=True)
-        teams = (members[key % len(members), schedule.teams[-(key // len(members))]] for key in keys.tolist())
-        peer[streams] = np.array([table.stream(team) for team in teams])[places]
-    rows = table.add(
-        schedule.kind[step],
-        members[copy, schedule.rank[step]],
-        schedule.lane[step] + lane,
-        np.array(phases, np.int16)[schedule.phase[step]],
-        np.array(amounts, np.int32)[schedule.amount[step]],
-        peer,
-        schedule.channel[step] + lane,
-    )
-    table.wait(*(waits + rows.start).T)
-    table.skips += [(first + rows.start, end + rows.start, times) for first, end, times in skips]
+class _PartWriter:
+    """Adds the steps of a part's wanted ranks to the machine's table. Group g starts at `first_lanes[g]`."""
+
+    def __init__(self, table: StepTable, part: _Part, first_lanes: Ints, frame: Frame) -> None:
+        assert part.steps.request is not None
+        self.table, self.part, self.first_lanes, self.frame = table, part, first_lanes, frame
+        self.request = part.steps.request
+        # For each wanted rank: its rank in its group, its rank in the machine, and its first lane.
+        group, self.position = np.nonzero(part.is_wanted)
+        self.ranks, self.lane = part.members[group, self.position], first_lanes[group]
+
+    def write(self) -> None:
+        """The first lane launches and loads, all lanes run the algorithm, and then the first one stores."""
+        table, collective = self.table, COLLECTIVES[self.request.collective]
+        schedule = self.part.steps.expand(self.part.extent)
+        other_lanes = range(1, self.part.steps.n_lanes)
+        launch = table.amount(Amount(LAUNCH, 0, 1))
+        table.add(Kind.DELAY, self.ranks, self.lane, self._phase("launch"), launch)
+        self._add_late_starts()
+        self._add_access(Kind.LOAD, "load", collective.input)
+        for lane in other_lanes:
+            loaded = self._add_marker("load")
+            table.wait(self._add_marker("load", lane), loaded)
+        self._add_algorithm(schedule)
+        for lane in other_lanes:
+            finished = self._add_marker("store", lane)
+            table.wait(self._add_marker("store"), finished)
+        self._add_access(Kind.STORE, "store", collective.result)
+        self._add_marker("store")
+
+    def _phase(self, name: str) -> int:
+        return self.table.phase(self.frame.prefix + name)
+
+    def _add_marker(self, phase: str, lane: int = 0) -> range:
+        return self.table.add(Kind.WAIT, self.ranks, self.lane + lane, self._phase(phase))
+
+    def _add_late_starts(self) -> None:
+        if not self.frame.late:
+            return
+        is_late = np.isin(self.ranks, list(self.frame.late))
+        if is_late.any():
+            ranks = self.ranks[is_late]
+            delays = np.array([self.table.amount(self.frame.late[rank]) for rank in ranks.tolist()])
+            self.table.add(Kind.DELAY, ranks, self.lane[is_late], self._phase("late start"), delays)
+
+    def _add_access(self, kind: Kind, phase: str, holding: Holding) -> None:
+        """Load the input from the home memory, or store the result there, on the ranks that hold it."""
+        table, request, frame = self.table, self.request, self.frame
+        if frame.home is None or holding == "nothing":
+            return
+        n = self.part.steps.n_ranks
+        if request.traffic is not None:  # A rank loads all that it sends, and stores all that it receives.
+            totals = np.sum(request.traffic, axis=1 if kind == Kind.LOAD else 0)
+            amount = table.amounts(frame.quantity, 0, totals)
+        else:
+            amount = table.amount(Amount(frame.quantity, n if holding == "block" else 1, 1))
+        holds = self.position == request.root if holding == "root" else np.ones(len(self.position), bool)
+        amounts = np.broadcast_to(amount, n)[self.position[holds]]
+        table.add(
+            kind, self.ranks[holds], self.lane[holds], self._phase(phase), amounts, table.memory(frame.home)
+        )
+
+    def _add_algorithm(self, schedule: Schedule) -> None:
+        """Add each step for all the groups before the next step.
+
+        By symmetry, a send of one group may stand in for another's, so it must come before all the receives.
+        """
+        table, members = self.table, self.part.members.astype(np.int32)
+        amounts = [table.amount(a._replace(quantity=self.frame.quantity)) for a in schedule.amounts]
+        phases = [self._phase(name) for name in schedule.phases]
+        waits, skips = schedule.waits, schedule.skips
+        step: Ints | slice = slice(None)  # For each new row: the step that it copies, and its group.
+        group: Ints | int = 0
+        if len(members) > 1:
+            is_copied = self.part.is_wanted.T[schedule.rank]
+            step, group = np.nonzero(is_copied)
+            first_copy = np.concatenate(([0], np.cumsum(is_copied.sum(axis=1))))
+            wait, copy = count_up(np.diff(first_copy)[waits[:, 0]])
+            waits = first_copy[waits[wait]] + copy[:, None]
+            skips = tuple(
+                (int(first_copy[first]), int(first_copy[end]), times) for first, end, times in skips
+            )
+        lane = self.first_lanes.astype(np.int16)[group]
+        rows = table.add(
+            schedule.kind[step],
+            members[group, schedule.rank[step]],
+            schedule.lane[step] + lane,
+            np.array(phases, np.int16)[schedule.phase[step]],
+            np.array(amounts, np.int32)[schedule.amount[step]],
+            self._machine_peers(schedule, members, group, schedule.peer[step]),
+            schedule.channel[step] + lane,
+        )
+        table.add_waits_and_skips(waits, skips, rows.start)
+
+    def _machine_peers(self, schedule: Schedule, members: Ints, group: Ints | int, local_peer: Ints) -> Ints:
+        """Peers as ranks of the machine. Each group's copy of an in-network step gets a number of its own."""
+        peer = members[group, local_peer.clip(min=0)]
+        if schedule.teams:
+            in_network, n_groups = local_peer < 0, len(members)
+            stream_and_group = (-local_peer.astype(np.int64) * n_groups + group)[in_network]
+            keys, inverse = np.unique(stream_and_group, return_inverse=True)
+            teams = (members[key % n_groups, schedule.teams[-(key // n_groups)]] for key in keys.tolist())
+            peer[in_network] = np.array([self.table.stream(team) for team in teams])[inverse]
+        return peer

@@ -18,18 +18,18 @@ def format_schedule(schedule: Schedule, rank: int | None = None) -> str:
         raise InputError(f"there is no rank {rank}: the schedule's ranks are 0 to {schedule.n_ranks - 1}.")
     rows = np.arange(len(schedule)) if rank is None else np.flatnonzero(schedule.rank == rank)
     lanes: dict[tuple[int, int], list[int]] = {}
-    places: dict[int, str] = {}
+    step_names: dict[int, str] = {}
     for row in rows.tolist():
         steps = lanes.setdefault((int(schedule.rank[row]), int(schedule.lane[row])), [])
-        places[row] = f"lane {schedule.lane[row]} step {len(steps)}"
+        step_names[row] = f"lane {schedule.lane[row]} step {len(steps)}"
         steps.append(row)
     awaited: dict[int, list[str]] = {}
     for row, other in schedule.waits[np.isin(schedule.waits[:, 0], rows)].tolist():
-        awaited.setdefault(row, []).append(places[other])
+        awaited.setdefault(row, []).append(step_names[other])
 
-    lines, several = [_heading(schedule)], schedule.n_lanes > 1
+    lines, has_lanes = [_heading(schedule)], schedule.n_lanes > 1
     for (owner, lane), steps in sorted(lanes.items()):
-        lines.append(f"rank {owner}, lane {lane}" if several else f"rank {owner}")
+        lines.append(f"rank {owner}, lane {lane}" if has_lanes else f"rank {owner}")
         phase = None
         for number, row in enumerate(steps):
             if schedule.phase[row] != phase:
@@ -41,7 +41,7 @@ def format_schedule(schedule: Schedule, rank: int | None = None) -> str:
 
 
 def name_step(schedule: Schedule, row: int) -> str:
-    """Such as `step 3`, or `step 3 of lane 1` where there are several lanes."""
+    """Such as `step 3`, or `step 3 of lane 1` where there are has_lanes lanes."""
     lane = schedule.lane[row]
     number = np.count_nonzero((schedule.rank[:row] == schedule.rank[row]) & (schedule.lane[:row] == lane))
     return f"step {number} of lane {lane}" if schedule.n_lanes > 1 else f"step {number}"
@@ -88,7 +88,8 @@ def _action(schedule: Schedule, row: int) -> str:
         case Kind.RECEIVE:
             return f"receive {amount} from {other}{into}"
         case Kind.REDUCE | Kind.COPY:
-            return f"{kind.name.lower()} {reads or ('it' if writes else amount)}{into}"
+            unread = "it" if writes else amount  # "It" is the message that the step before received.
+            return f"{kind.name.lower()} {reads or unread}{into}"
         case Kind.LOAD:
             return f"load {amount} from {schedule.memories[peer]}"
         case Kind.STORE:

@@ -43,7 +43,7 @@ class Amount(NamedTuple):
 
     With a `cut`, the quantity is cut into that many equal pieces of whole elements, rounded up, and the
     amount is `count` pieces. With a cut of 0 it is `count` times the quantity, unrounded. `via` tells
-    apart the ways of sending that the operations of one program use.
+    apart the protocols that the operations of one program use.
     """
 
     quantity: str
@@ -78,12 +78,12 @@ class Schedule:
     A send or a receive has the other rank as its `peer`. The k-th send on a channel (sender, receiver,
     `channel`) pairs with the k-th receive. A negative `peer` names an in-network step instead: each member
     has one send and one receive with that peer, and the step starts once all have sent. A load or a store
-    has its place in `memories` as its `peer`. `amount` and `phase` are places in `amounts` and `phases`.
+    has its index in `memories` as its `peer`. `amount` and `phase` are indices in `amounts` and `phases`.
     Each row of `waits` is a step and another of the same rank that must end before it starts.
 
-    The compiler takes a short form, which has the steps of only some ranks and few passes of long loops. Then
-    each row of `skips` is the first row of a pass, its end, and how many like it are left out before it, and
-    `teams` has all the ranks of each in-network step. The verifier and the event engine never see these.
+    The compiler expands a `CompactSchedule` only in part: the steps of some ranks, and a few passes of long
+    loops. Then each of `skips` is the first row of a pass, its end, and how many like it are left out before
+    it, and `teams` has all the ranks of each in-network step. The verifier and the event engine expand all.
     """
 
     n_ranks: int

@@ -45,7 +45,7 @@ class Synthesis(Algorithm):
         if request.group.size == 1:
             return super().build(request, follow_data)
         self.check(request)
-        request = request if self.pipelined else replace(request, chunks=1)
+        request = self._drop_unused_chunks(request)
         return schedule_of(request, *_solved(request, self.for_small), follow_data)
 
 
@@ -83,4 +83,4 @@ _SMALL = replace(
     pipelined=False,
     for_small=True,
 )
-SYNTHESIZED = replace(_LARGE, rivals=(_SMALL,))
+SYNTHESIZED = replace(_LARGE, variants=(_SMALL,))

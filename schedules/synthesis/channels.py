@@ -59,7 +59,7 @@ class Channels(NamedTuple):
 def all_channels(site: Site) -> Channels:
     """Every pair, with an equal share of each link that it crosses."""
     links = site.links
-    return _channels(site, links.least(links.capacity / np.bincount(links.routes.values)))
+    return _channels(site, links.route_min(links.capacity / np.bincount(links.routes.values)))
 
 
 def wide_channels(site: Site) -> Channels:
@@ -98,7 +98,7 @@ def _channels(site: Site, rate: Floats) -> Channels:
 
 
 def _is_alone(links: GroupLinks) -> np.ndarray:
-    return links.least(-np.bincount(links.routes.values).astype(float)) == -1
+    return links.route_max(np.bincount(links.routes.values).astype(float)) == 1
 
 
 def _packed(site: Site) -> Floats:
@@ -108,7 +108,7 @@ def _packed(site: Site) -> Floats:
     """
     links, n = site.links, len(site.members)
     alone, spare = _is_alone(links), links.capacity.copy()
-    rate = np.where(alone, links.least(spare), 0)
+    rate = np.where(alone, links.route_min(spare), 0)
     sent, received = np.bincount(links.src, rate, n), np.bincount(links.dst, rate, n)
     inner = np.array(site.network.strides)[links.level]
     changes_rail = site.members[links.src] % inner != site.members[links.dst] % inner
@@ -126,4 +126,4 @@ def _packed(site: Site) -> Floats:
             spare[list(route)] -= rate[pair]
             sent[links.src[pair]] += rate[pair]
             received[links.dst[pair]] += rate[pair]
-    return np.where(rate > 1e-9 * links.least(links.capacity), rate, 0)
+    return np.where(rate > 1e-9 * links.route_min(links.capacity), rate, 0)

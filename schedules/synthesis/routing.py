@@ -30,7 +30,7 @@ def balanced_routes(request: Request, site: Site) -> tuple[int, list[Stage]]:
     busy = _busy(links, carried)
     rounds = np.clip(_MESSAGES // np.count_nonzero(carried), *_ROUNDS)
     # Each channel keeps the pace at which the busiest link of its route would be full.
-    pace = carried * busy.max() / np.maximum(-links.least(-busy), 1e-300) / rounds
+    pace = carried * busy.max() / np.maximum(links.route_max(busy), 1e-300) / rounds
     return n * parts, _relayed(channels, paths, parts, _rounds(paths, pace))
 
 
