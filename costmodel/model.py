@@ -22,6 +22,7 @@ from costmodel.programs.design import Design
 from costmodel.programs.job import Detail
 from costmodel.studies import Study, load_study
 from costmodel.studies.results import energy_of
+from costmodel.studies.scoping import written_name
 from costmodel.studies.settings import STRUCTURAL
 from costmodel.studies.work import WORK_NUMBERS
 from costmodel.timing.engine import CompiledEngine, open_engine
@@ -76,7 +77,7 @@ class Model:
         self._ranges = {
             k: r
             for k, r in design.ranges.items()
-            if k in design.definitions and k not in study.structural | study.own
+            if k in design.definitions and k not in study.structural | study.shadowed
         }
         self._structural = {*STRUCTURAL, *design.machine.structural_settings, *study.structural}
         # The one of size and n_elem that the study does not give is turned into the other.
@@ -92,7 +93,7 @@ class Model:
     def defaults(self) -> dict[str, float]:
         """Every numeric setting and variable that `evaluate` takes, with its present value."""
         scope = Scope(self._design.definitions)
-        return {name.lower(): float(scope[name]) for name in self._ranges if name not in self._twins}
+        return {written_name(name): float(scope[name]) for name in self._ranges if name not in self._twins}
 
     @property
     def results(self) -> tuple[str, ...]:

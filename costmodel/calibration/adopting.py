@@ -22,7 +22,7 @@ def with_library(machine: Machine) -> tuple[Machine, str]:
     library: dict[str, object] = {"name": "nccl", "gpu": gpu}
     if type(inner.topology) is not TOPOLOGIES["switch"] or not 0.8 < rate / _NVLINK[gpu] < 1.25:
         library["choice"] = FASTEST  # NCCL's estimates are for its own GPUs.
-    dropped = (*_IN_THE_FIGURES, "protocols", "calibration")
+    dropped = (*_IN_THE_FIGURES, "protocols", "auto", "calibration")
     document = {key: value for key, value in machine.document.items() if key not in dropped}
     adopted = load_machine({"name": machine.name, **document, LIBRARY: library})
     note = f"the machine names no library, so NCCL on {gpu} is assumed."

@@ -13,6 +13,7 @@ import yaml
 
 from costmodel.calibration.holdout import Error
 from costmodel.calibration.plan import written_settings
+from costmodel.inputs.formats import FORMAT
 from costmodel.inputs.units import BANDWIDTH, NUMBER, SIZE, TIME, exact_text
 from costmodel.machines import Machine, change_machine
 from schedules.collectives import COLLECTIVES
@@ -45,7 +46,7 @@ def fitted_document(
     document = _with_units(machine)
     figures = document.get("figures") or {}
     figures = dict(figures) if isinstance(figures, Mapping) else {"before": figures}
-    document |= {"format": 1, "name": name, "calibration": calibration}
+    document |= {"format": FORMAT, "name": name, "calibration": calibration}
     earlier = f"{figures['fitted']} Then: " if figures.get("fitted") else ""
     document["figures"] = figures | {"fitted": f"{earlier}{fitted}, to the measurements under calibration."}
     if document.get("description"):
@@ -55,7 +56,7 @@ def fitted_document(
 
 
 def machine_yaml(machine: Machine) -> str:
-    document = _with_units(machine) | {"format": 1}
+    document = _with_units(machine) | {"format": FORMAT}
     return to_yaml(_plain({key: document[key] for key in (*_ORDER, *document) if key in document}))
 
 

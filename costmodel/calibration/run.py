@@ -62,7 +62,7 @@ def calibrate(
     notes += left_out
     names = [free] if isinstance(free, str) else None if free is None else list(free)
     start = original
-    if names is None and not original.library and (not original.protocols or original.has_first_fit):
+    if names is None and not original.library and (not original.protocols or original.emulates_nccl):
         start, assumed = with_library(original)
         notes.append(assumed)
     plan = _plan(start, names)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from costmodel.inputs.formats import FORMAT
 from costmodel.inputs.text import excerpt
 
 _WIDTH = 110
@@ -45,7 +46,7 @@ def commented_yaml(paragraphs: list[str], document: Mapping[str, Any]) -> str:
         )
         for text in paragraphs
     ]
-    return "\n".join([*top, "format: 1", *_lines(document, "", "")]) + "\n"
+    return "\n".join([*top, f"format: {FORMAT}", *_lines(document, "", "")]) + "\n"
 
 
 def _lines(mapping: Mapping[str, Any], first: str, indent: str) -> Iterator[str]:

@@ -13,7 +13,6 @@ from costmodel.inputs.yaml_files import Located, where
 from schedules.errors import InputError, located, suggest
 
 T = TypeVar("T")
-FORMAT = 1  # The version of machine and study files. A file without `format` is of version 1.
 
 
 class Fields:
@@ -91,8 +90,3 @@ def read_list(value: Any, name: str) -> list[Any]:
 
 def one_or_more(value: Any, name: str) -> list[Any]:
     return [value] if isinstance(value, str | numbers.Real) else read_list(value, name)
-
-
-def check_format(value: object) -> None:
-    if read_whole(value, "format") > FORMAT:
-        raise InputError(f"format is {value}, and this release reads up to {FORMAT}. Upgrade costmodel.")

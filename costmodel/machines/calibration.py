@@ -19,7 +19,7 @@ _NEAR = 4  # Measured node counts speak for those between them if they are withi
 class Measured(NamedTuple):
     """The least and the greatest that were measured, and which collectives.
 
-    `node_counts` has those at which each collective was measured. The first release did not record them.
+    `node_counts` has those at which each collective was measured. Without them, the whole range counts.
     """
 
     size: tuple[float, float]

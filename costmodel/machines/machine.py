@@ -63,12 +63,21 @@ class Protocol(NamedTuple):
 
     It carries only the algorithms and collectives listed, or all where there is no list. On a machine with
     a library it is a change to the library's own protocols: to the one that it `adjusts`, or else to all.
+    On one without, it may stand in for the protocol of NCCL's that it `emulates`.
     """
 
     name: str
     algorithms: tuple[str, ...] | None
     collectives: tuple[str, ...] | None
     adjusts: str | None = None
+    emulates: str | None = None
+
+
+class AutoLimits(NamedTuple):
+    """What `algorithm: auto` may try on a machine without a library. None sets no limit."""
+
+    algorithms: tuple[str, ...] | None = None
+    max_chunks: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +90,7 @@ class Machine:
     host: Memory | None
     protocols: Mapping[str, Protocol]
     library: Library | None
+    auto: AutoLimits
     home: str | None
     slots: int | None
     measured: Measured | None  # On a fitted machine.
@@ -101,9 +111,9 @@ class Machine:
         return self.network.n_ranks
 
     @property
-    def has_first_fit(self) -> bool:
-        """Whether the first release fitted it, to schedules that used one rail and no chunks."""
-        return self.measured is not None and not self.measured.node_counts and not self.library
+    def emulates_nccl(self) -> bool:
+        """Whether its protocols stand in for a library."""
+        return any(protocol.emulates for protocol in self.protocols.values())
 
     def link_bandwidth(self, level: int, entry: int = -1, tier: int = 0) -> Expr:
         """For each unit of a link's width: see `Network.classify`. A plain number if no setting moves it."""

@@ -94,7 +94,12 @@ PROTOCOL_NUMBERS = {
     "step_latency": A_TIME,
     "send_overhead": A_TIME,
 }
-PROTOCOL_LEVEL_NUMBERS = {"efficiency": A_FACTOR, "latency": A_TIME, "ramp": A_TIME}
+PROTOCOL_LEVEL_NUMBERS = {
+    "efficiency": A_FACTOR,
+    "latency": A_TIME,
+    "ramp": A_TIME,
+    "pipelined_hops": A_FACTOR,
+}
 
 
 def read_number(value: object, allowed: Range, name: str, bare: bool) -> Expr:

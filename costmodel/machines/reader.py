@@ -4,20 +4,13 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from costmodel.inputs.expressions import Expr, name, number
-from costmodel.inputs.fields import (
-    Fields,
-    check_format,
-    one_or_more,
-    read_choice,
-    read_list,
-    read_name,
-    read_whole,
-)
+from costmodel.inputs.fields import Fields, one_or_more, read_choice, read_list, read_name, read_whole
+from costmodel.inputs.formats import upgraded_machine
 from costmodel.inputs.limits import MAX_EXTENDS, MAX_LEVELS
 from costmodel.inputs.shipped import find_file
 from costmodel.inputs.text import excerpt
@@ -30,7 +23,7 @@ from costmodel.machines.compute import COMPUTE, COMPUTE_NUMBERS
 from costmodel.machines.inventory import inventory
 from costmodel.machines.levels import read_level, read_ratios
 from costmodel.machines.library import LIBRARY, WIRE_LATENCY, WIRES, Library, read_library
-from costmodel.machines.machine import STRUCTURE_KEYS, Level, Machine, Memory, Protocol
+from costmodel.machines.machine import STRUCTURE_KEYS, AutoLimits, Level, Machine, Memory, Protocol
 from costmodel.machines.numbers import Range, read_number
 from schedules.algorithms import built_in
 from schedules.collectives import COLLECTIVES
@@ -49,11 +42,14 @@ _KEYS = (
     LIBRARY,
     COMPUTE,
     "protocols",
+    "auto",
     "home",
     "slots",
     *numbers.MACHINE_NUMBERS,
 )
 _LEVEL_KEYS = ("name", *STRUCTURE_KEYS, *numbers.LEVEL_NUMBERS)
+_PROTOCOL_CHOICES = ("algorithms", "collectives", "adjusts", "emulates")
+_PROTOCOL_DEFAULTS = {"efficiency": 1, "launch_latency": 0, "step_latency": 0, "latency": 0}
 _TAKEN_NAMES = (HOST, "late", "groups", "launch", "reduce", "compute")
 
 
@@ -89,10 +85,9 @@ def _load(source: MachineSource, folder: Path | None, extending: tuple[Path, ...
 
 def _whole(document: object, folder: Path | None, extending: tuple[Path, ...]) -> object:
     """The document, with all that it takes from the machine that it extends."""
-    fields = Fields(document, "the machine")
-    fields.optional("format", check_format)  # A newer file's new keys must not hide that it is newer.
+    fields = Fields(upgraded_machine(document), "the machine")
     if "extends" not in fields.written:
-        return document
+        return fields.mapping
 
     def base(source: Any) -> Machine:
         if not isinstance(source, Machine | Mapping | str | os.PathLike):
@@ -134,6 +129,7 @@ class _Reader:
             host,
             protocols,
             self.library,
+            fields.optional("auto", _read_auto_limits, AutoLimits()),
             fields.optional("home", lambda value: read_choice(value, "home", memories)),
             fields.optional("slots", lambda value: read_whole(value, "slots", most=2**31 - 1)),
             fields.optional("calibration", read_measured),
@@ -212,24 +208,26 @@ class _Reader:
         table = dict(numbers.PROTOCOL_NUMBERS)
         for level in self.levels:
             table |= {f"{level.name}.{key}": r for key, r in numbers.PROTOCOL_LEVEL_NUMBERS.items()}
-        fields = Fields(value, f'protocol "{protocol}"', (*table, "algorithms", "collectives", "adjusts"))
-        neutral = {"efficiency": 1, "ramp": None, "send_overhead": None}
-        self.read_numbers(fields, protocol + ".", table, {k: neutral.get(k.split(".")[-1], 0) for k in table})
+        fields = Fields(value, f'protocol "{protocol}"', (*table, *_PROTOCOL_CHOICES))
+        defaults = {key: _PROTOCOL_DEFAULTS.get(key.rpartition(".")[2]) for key in table}
+        self.read_numbers(fields, protocol + ".", table, defaults)
 
-        def choices(key: str, known: Mapping[str, object]) -> tuple[str, ...] | None:
-            setting = f"{protocol}.{key}"
-            return fields.optional(
-                key, lambda v: tuple(read_choice(c, setting, known) for c in one_or_more(v, setting))
-            )
+        def wire(key: str) -> str | None:
+            return fields.optional(key, lambda value: read_choice(value, f"{protocol}.{key}", WIRES))
 
-        adjusts: str | None = fields.optional(
-            "adjusts", lambda value: read_choice(value, f"{protocol}.adjusts", WIRES)
-        )
+        adjusts, emulates = wire("adjusts"), wire("emulates")
         if adjusts and not self.library:
             raise InputError(f"{protocol} adjusts {adjusts}, but the machine has no library.")
-        adjusts = adjusts or (protocol if protocol in WIRES else None)
+        for key in fields.written:
+            if key.endswith(".pipelined_hops") and not emulates:
+                with located(fields.place(key)):
+                    raise InputError(f"{protocol}.{key} is for a protocol that emulates one of NCCL's.")
         return Protocol(
-            protocol, choices("algorithms", built_in()), choices("collectives", COLLECTIVES), adjusts
+            protocol,
+            _read_choices(fields, protocol, "algorithms", built_in()),
+            _read_choices(fields, protocol, "collectives", COLLECTIVES),
+            adjusts or (protocol if protocol in WIRES else None),
+            emulates,
         )
 
     def each(self, value: object, key: str, read: Any) -> dict[str, Any]:
@@ -268,6 +266,21 @@ class _Reader:
                 self.definitions[setting] = (
                     default if isinstance(default, Expr) else number(default, allowed.dimension)
                 )
+
+
+def _read_auto_limits(value: object) -> AutoLimits:
+    fields = Fields(value, "auto", AutoLimits._fields)
+    return AutoLimits(
+        _read_choices(fields, "auto", "algorithms", built_in()),
+        fields.optional("max_chunks", lambda value: read_whole(value, "auto.max_chunks")),
+    )
+
+
+def _read_choices(fields: Fields, owner: str, key: str, known: Collection[str]) -> tuple[str, ...] | None:
+    setting = f"{owner}.{key}"
+    return fields.optional(
+        key, lambda value: tuple(read_choice(entry, setting, known) for entry in one_or_more(value, setting))
+    )
 
 
 def _plain(fields: Fields) -> dict[str, Any]:

@@ -22,14 +22,13 @@ import pyarrow.parquet as pq
 from costmodel.outputs.files import replacing
 from schedules.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "_manifest.json"  # Readers of Parquet skip names that start with _ or a dot.
 _PIECES = "_pieces"
 _KIND = "costmodel sweep"
 _LEFTOVER = re.compile(r"\.(part-\d+|_manifest)\.[0-9a-f]{8}\.tmp\.(parquet|json)")
 _PART = re.compile(r"part-\d+\.parquet")
 _DIFFERENCES = {
-    "release": "another release of costmodel",  # First, as it may digest the same study differently.
     "study": "another study, or this one before it, its machine, its points or its algorithm changed",
     "where": "this study with another --where",
     "breakdown": "this study with another choice of --breakdown",
@@ -52,11 +51,11 @@ class Folder:
         self._n_parts, rows = n_parts, {}
         for name in filter(_PART.fullmatch, os.listdir(self.path)):
             index = int(name.removeprefix("part-").removesuffix(".parquet"))
-            if index < n_parts and name == self._part(index).name and (found := _metadata(self.path / name)):
-                rows[index], self.schema = found.num_rows, self.schema or found.schema.to_arrow_schema()
+            if index < n_parts and name == self._part(index).name and (part := _metadata(self.path / name)):
+                rows[index], self.schema = part.num_rows, self.schema or part.schema.to_arrow_schema()
         for path in () if self.schema else (self.path / _PIECES).glob("part-*"):
-            if found := _metadata(path):
-                self.schema = found.schema.to_arrow_schema().remove(0)
+            if piece := _metadata(path):
+                self.schema = piece.schema.to_arrow_schema().remove(0)
                 break
         return rows
 
@@ -137,11 +136,15 @@ def _read_manifest(path: Path, identity: Mapping[str, Any]) -> dict[str, Any]:
         manifest = None
     if not isinstance(manifest, dict) or manifest.get("kind") != _KIND:
         raise InputError(f"{path / MANIFEST} is damaged, or is not a sweep's. Give a new or an empty folder.")
-    if manifest.get("format") != FORMAT:
-        found = manifest.get("format")
-        raise InputError(f"{path} has format {found}, and this release writes format {FORMAT}. {advice}")
+    # Before the study, since another release may give the same study another fingerprint, and other times.
+    if (manifest.get("format"), manifest.get("release")) != (FORMAT, identity["release"]):
+        raise InputError(
+            f"{path} holds a sweep from another release of costmodel. It has format {manifest.get('format')} "
+            f"from release {manifest.get('release') or 'unknown'}, and this is format {FORMAT} from release "
+            f"{identity['release'] or 'unknown'}. Its rows can be read, but not added to. {advice}"
+        )
     for key, difference in _DIFFERENCES.items():
-        if manifest.get(key) != identity[key] and (key in manifest or key != "uncertain"):
+        if manifest.get(key) != identity[key]:
             raise InputError(f"{path} holds a sweep of {difference}. {advice}")
     if type(manifest.get("block_size")) is not int or manifest["block_size"] < 1:
         raise InputError(f"{path / MANIFEST} is damaged: it has no block_size. {advice}")

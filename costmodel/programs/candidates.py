@@ -16,7 +16,7 @@ from costmodel.programs.library.figures import figures_of
 from costmodel.programs.library.spread import Spread
 from costmodel.programs.library.ways import Way, ways_of
 from costmodel.programs.sites import on_sites, speeds_of
-from costmodel.programs.transports import carries, combined, held_to_the_links, own_figures
+from costmodel.programs.transports import capped_transport, carries, combined, protocol_parameters
 from costmodel.studies.work import AUTO
 from schedules.algorithm import Algorithm
 from schedules.algorithms import built_in
@@ -27,7 +27,6 @@ RING_DEPTHS = (1, 2)  # A ring's links are always busy, and a second chunk alrea
 DEEPER_MESSAGES = 2_000  # It tries more than one chunk only within this many messages.
 _RINGS = ("ring", "bidirectional_ring", "multi_ring")
 _ON_ONE_RAIL = {"multi_ring": "ring", "multi_tree": "double_binary_tree"}
-_ON_RAILS = (*_ON_ONE_RAIL, "nvls_tree", "sharp", "nvls_sharp")
 
 
 class Candidate(NamedTuple):
@@ -54,12 +53,12 @@ def candidates(
     named: Algorithm | None,
     settings: Mapping[str, Any],
     definitions: Mapping[str, Expr],
-    own: Mapping[str, Expr],
+    local_names: Mapping[str, Expr],
 ) -> Candidates:
     """What to try for a lone collective, or an operation of a program. With no `named` algorithm, `auto`.
 
-    `own` has what `n_ranks`, `n_nodes`, `itemsize`, `size` and `n_elem` mean for an operation of a program.
-    For a lone collective it is empty, as `definitions` has them.
+    `local_names` has what `n_ranks`, `n_nodes`, `itemsize`, `size` and `n_elem` mean for an operation of a
+    program. For a lone collective it is empty, as `definitions` has them.
     """
     machine = work.machine
     known = (AUTO, *(WIRES if machine.library else ()), *machine.protocols)
@@ -79,7 +78,9 @@ def candidates(
         except NotApplicable as error:
             reason = str(error) if algorithm is named else reason
             continue
-        asked = _Asked(work, algorithm, None if protocol == AUTO else protocol, has_chunks, definitions, own)
+        asked = _Asked(
+            work, algorithm, None if protocol == AUTO else protocol, has_chunks, definitions, local_names
+        )
         for candidate in asked.of_library(machine.library) if machine.library else asked.of_built_ins():
             if named or candidate.call.messages(candidate.algorithm) <= most:
                 found.append(candidate)
@@ -97,7 +98,7 @@ class _Asked:
     protocol: str | None
     has_chunks: bool
     definitions: Mapping[str, Expr]
-    own: Mapping[str, Expr]
+    local_names: Mapping[str, Expr]
 
     @property
     def collective(self) -> str:
@@ -105,34 +106,37 @@ class _Asked:
 
     def of_built_ins(self) -> Iterator[Candidate]:
         """Each algorithm at a few depths, on each of the machine's protocols that carries it."""
-        work, machine = self.work, self.work.machine
         for algorithm in [self.named] if self.named else self._applicable():
             borrows = not self._is_carried(algorithm)
-            fitted_for = algorithm if machine.has_first_fit and not borrows else None
             transports = [
-                held_to_the_links(work, protocol, self._figures(protocol), fitted_for) if protocol else None
+                self._protocol_transport(protocol, algorithm, borrows) if protocol else None
                 for protocol in self._protocols(algorithm)
             ]
             for depth in self._depths(algorithm):
-                call = _in_chunks(work, depth)
-                yield from (Candidate(algorithm, call, own, borrows, depth=depth) for own in transports)
+                call = _in_chunks(self.work, depth)
+                for transport in transports:
+                    yield Candidate(algorithm, call, transport, borrows, depth=depth)
+
+    def _protocol_transport(self, protocol: str, algorithm: Algorithm, borrows: bool) -> Transport:
+        emulated = algorithm if self.work.machine.protocols[protocol].emulates and not borrows else None
+        return capped_transport(self.work, protocol, self._parameters(protocol), emulated)
 
     def of_library(self, library: Library) -> Iterator[Candidate]:
         """The library's own kernels. Any other algorithm borrows the protocols of its first."""
-        size = number(0) if self.collective == "barrier" else self.own.get("size", name("size"))
+        size = number(0) if self.collective == "barrier" else self.local_names.get("size", name("size"))
         spread = Spread.of(self.work, size)
         ways = [way for way in ways_of(library, spread) if self._is_asked(way)]
-        meant = [way for way in ways if self._names(way) and self.work.can_run(way.algorithm)]
-        meant = [way for way in meant if way.is_usual] or meant
+        matching = [way for way in ways if self._names(way) and self.work.can_run(way.algorithm)]
+        matching = [way for way in matching if way.is_usual] or matching
         # The bytes of a reshard are not known here, so its protocol is the faster one.
         estimates = (
             Estimates(spread, library.constants) if library.choice == ESTIMATE and size != number(0) else None
         )
-        for way in meant:
+        for way in matching:
             call = self.work if self.has_chunks else _in_chunks(self.work, way.chunks)
             estimate = estimates.of(way.kernel, way.wire) if estimates else None
             yield Candidate(way.algorithm, call, self._transport(way, spread, library), False, estimate)
-        if self.named and not meant:
+        if self.named and not matching:
             for way in ways:
                 if way.kernel == ways[0].kernel and (way.is_usual or self.protocol):
                     yield Candidate(self.named, self.work, self._transport(way, spread, library), True)
@@ -167,26 +171,27 @@ class _Asked:
     def _transport(self, way: Way, spread: Spread, library: Library) -> Transport:
         figures = figures_of(spread, way.kernel, way.wire, library.constants)
         for protocol in self._adjusting(way):
-            figures = combined(figures, self._figures(protocol))
-        return held_to_the_links(self.work, way.wire, figures)
+            figures = combined(figures, self._parameters(protocol))
+        return capped_transport(self.work, way.wire, figures)
 
-    def _figures(self, protocol: str) -> dict[str, Expr]:
-        return own_figures(self.work.machine, protocol, self.definitions, self.own)
+    def _parameters(self, protocol: str) -> dict[str, Expr]:
+        return protocol_parameters(self.work.machine, protocol, self.definitions, self.local_names)
 
     def _applicable(self) -> list[Algorithm]:
         """The built-ins that take the call and, if any does, the machine's protocols."""
-        work = self.work
-        found = [
-            a for a in built_in().values() if not (a.is_redundant and all(map(a.is_redundant, work.requests)))
+        work, allowed = self.work, self.work.machine.auto.algorithms
+        runnable = [
+            algorithm
+            for algorithm in built_in().values()
+            if (allowed is None or algorithm.name in allowed)
+            and not (algorithm.is_redundant and all(map(algorithm.is_redundant, work.requests)))
+            and work.can_run(algorithm)
         ]
-        if work.machine.has_first_fit:  # Its figures were fitted to the algorithms of the time.
-            found = [a for a in found if a.name not in _ON_RAILS]
-        found = [algorithm for algorithm in found if work.can_run(algorithm)]
-        return [algorithm for algorithm in found if self._is_carried(algorithm)] or found
+        return [algorithm for algorithm in runnable if self._is_carried(algorithm)] or runnable
 
     def _depths(self, algorithm: Algorithm) -> list[int]:
         work = self.work
-        if self.named or self.has_chunks or not algorithm.pipelined or work.machine.has_first_fit:
+        if self.named or self.has_chunks or not algorithm.pipelined:
             return [1]
         if self.collective in ("barrier", "send_recv") or work.requests[0].group.size == 1:
             return [1]
@@ -195,7 +200,8 @@ class _Asked:
         )
         depths = RING_DEPTHS if is_ring and self.collective not in ("broadcast", "reduce") else DEPTHS
         messages = work.messages(algorithm)
-        return [c for c in depths if c == 1 or c * messages <= DEEPER_MESSAGES]
+        max_chunks = work.machine.auto.max_chunks or max(depths)
+        return [c for c in depths if c == 1 or (c <= max_chunks and c * messages <= DEEPER_MESSAGES)]
 
     def _protocols(self, algorithm: Algorithm) -> list[str | None]:
         """An algorithm that no protocol lists is tried on all that carry the collective."""

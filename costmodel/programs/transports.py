@@ -1,4 +1,4 @@
-"""A machine's own `protocols` as one call has them: which carry it, and their figures, held to the links."""
+"""A machine's `protocols` as one call has them: which carry it, and their parameters, capped by the links."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from costmodel.programs.collective import Call
 from costmodel.programs.job import Transport
 from schedules.algorithm import Algorithm
 
+_RUN_ON_EVERY_RAIL = ("ring", "double_binary_tree")  # By NCCL.
+
 
 def carries(protocol: Protocol, algorithm: str | None, collective: str) -> bool:
     """With no `algorithm`, whether it carries the collective by any."""
@@ -19,64 +21,54 @@ def carries(protocol: Protocol, algorithm: str | None, collective: str) -> bool:
     )
 
 
-def own_figures(
-    machine: Machine, protocol: str, definitions: Mapping[str, Expr], own: Mapping[str, Expr]
+def protocol_parameters(
+    machine: Machine, protocol: str, definitions: Mapping[str, Expr], local_names: Mapping[str, Expr]
 ) -> dict[str, Expr]:
-    """By the keys of a `Transport`. `own` has what some names mean for an operation of a program."""
-    figures = {}
+    """By the keys of a `Transport`. `local_names` has what some names mean for an operation of a program."""
+    parameters = {}
     for setting in machine.ranges:
         key = setting.removeprefix(protocol + ".")
         if key != setting and setting in definitions:
             expr = definitions[setting]
-            figures[key] = name(setting) if own.keys().isdisjoint(expr.names) else expr.replaced(own)
-    return figures
+            is_local = not local_names.keys().isdisjoint(expr.names)
+            parameters[key] = expr.replaced(local_names) if is_local else name(setting)
+    return parameters
 
 
-def combined(figures: Mapping[str, Expr], more: Mapping[str, Expr]) -> dict[str, Expr]:
+def combined(parameters: Mapping[str, Expr], more: Mapping[str, Expr]) -> dict[str, Expr]:
     """Efficiencies multiply, and times add."""
     both = {
-        k: figures[k] * e if k.endswith("efficiency") else figures[k] + e
-        for k, e in more.items()
-        if k in figures
+        key: parameters[key] * expr if key.endswith("efficiency") else parameters[key] + expr
+        for key, expr in more.items()
+        if key in parameters
     }
-    return {**figures, **more, **both}
+    return {**parameters, **more, **both}
 
 
-def held_to_the_links(
-    work: Call, protocol: str, figures: Mapping[str, Expr], fitted_for: Algorithm | None = None
+def capped_transport(
+    work: Call, protocol: str, parameters: Mapping[str, Expr], emulated: Algorithm | None = None
 ) -> Transport:
     """No link goes faster than its bandwidth, so on each level the efficiencies come to 1 at most.
 
-    The first release fitted efficiencies above 1, to stand for the rails and the pipelining that its
-    schedules left out. With the algorithm that they were `fitted_for`, they are held to what that can give.
+    The `emulated` algorithm stands for NCCL's, which keeps several links busy for each one of its own.
     """
-    held = {key: expr for key, expr in figures.items() if not key.endswith("efficiency")}
-    for k, level in enumerate(work.machine.levels):
+    capped = {k: e for k, e in parameters.items() if not k.endswith(("efficiency", "pipelined_hops"))}
+    for index, level in enumerate(work.machine.levels):
         key = f"{level.name}.efficiency"
-        factors = [figures[found] for found in ("efficiency", key) if found in figures]
+        factors = [parameters[factor] for factor in ("efficiency", key) if factor in parameters]
         if factors:
-            most = _left_out(work, fitted_for, k) if fitted_for else 1
-            held[key] = call("min", math.prod(factors[1:], start=factors[0]), number(most))
-    return Transport(protocol, tuple(held.items()))
+            limit = _busy_links(work, emulated, index, parameters) if emulated else number(1)
+            capped[key] = call("min", math.prod(factors[1:], start=factors[0]), limit)
+    return Transport(protocol, tuple(capped.items()))
 
 
-def _left_out(work: Call, algorithm: Algorithm, level: int) -> float:
-    """How many times faster a ring or a tree would cross a level if it were pipelined on every rail."""
-    request = max(work.requests, key=lambda request: request.group.size)
-    group, nodes = request.group, len(request.group.nodes)
-    is_chain = request.collective in ("broadcast", "reduce")
-    if algorithm.name not in ("ring", "double_binary_tree") or request.chunks > 1:
-        hops = 1.0
-    elif any(link.bandwidth for link in work.machine.levels[level].links):
-        hops = 1.0  # A slow link is one hop of the path, and must carry all that it did.
-    elif algorithm.name == "ring":
-        inside = group.size - (nodes if len(work.machine.levels) > 1 else 1)
-        hops = (nodes - 1 if level else inside) if is_chain else 1
-    else:  # Up and down, each level of the tree but the top takes a buffer's time.
-        hops = (
-            (math.ceil(math.log2(nodes)) - 1 / 2) * nodes / max(nodes - 1, 1)
-            if level
-            else max(group.nodes) - 1
-        )
-    has_rails = level and algorithm.name in ("ring", "double_binary_tree")
-    return max(1.0, hops) * (len(group.rails) if has_rails else 1)
+def _busy_links(work: Call, algorithm: Algorithm, index: int, parameters: Mapping[str, Expr]) -> Expr:
+    """How many links of a level one link of the schedule stands for: its pipelined hops, on every rail."""
+    level, request = work.machine.levels[index], max(work.requests, key=lambda request: request.group.size)
+    hops = parameters.get(f"{level.name}.pipelined_hops", number(1))
+    # A schedule in chunks is pipelined already. A slow link is one hop, and must carry the whole buffer.
+    if request.chunks > 1 or any(link.bandwidth for link in level.links):
+        hops = number(1)
+    if index > 0 and algorithm.name in _RUN_ON_EVERY_RAIL:
+        return hops * len(request.group.rails)
+    return hops

@@ -69,7 +69,9 @@ def with_second_opinion(
         except TooLarge as error:
             notes[place] = f"too large to simulate: {error}"
     table = _beside_the_time(sweeper, table, "event_time_s", times) if contended else table
-    return table.assign(event_note=notes) if any(notes) and "event_note" not in sweeper.study.own else table
+    return (
+        table.assign(event_note=notes) if any(notes) and "event_note" not in sweeper.study.shadowed else table
+    )
 
 
 def _winners(
@@ -84,7 +86,7 @@ def _winners(
 
 
 def _beside_the_time(sweeper: Sweeper, table: pd.DataFrame, title: str, times: Floats) -> pd.DataFrame:
-    if title not in sweeper.study.own and title not in table:
+    if title not in sweeper.study.shadowed and title not in table:
         table = table.copy()
         table.insert(
             table.columns.get_loc("time_s") + 1 if "time_s" in table else table.shape[1], title, times

@@ -14,6 +14,7 @@ from costmodel.inputs.units import NUMBER, Dimension, read_quantity
 from costmodel.studies import Study, load_study
 from costmodel.studies.axes import Bounds, Choices, Numbers, SweepAxis
 from costmodel.studies.axis_reader import between
+from costmodel.studies.scoping import written_name
 from costmodel.studies.settings import is_count
 from schedules.arrays import Floats
 from schedules.errors import InputError, suggest
@@ -96,7 +97,7 @@ class Variable:
 
 def spacing_of(study: Study, name: str) -> str | None:
     """Which of "points", "step" and "factor" a range under `sweep` has, or "". None if it is no range."""
-    written = Fields(study.fields.get("sweep") or {}, "sweep").get(name.lower())
+    written = Fields(study.fields.get("sweep") or {}, "sweep").get(written_name(name))
     if not isinstance(written, Mapping) or "from" not in (fields := Fields(written, name)):
         return None
     return next((key for key in ("points", "step", "factor") if key in fields), "")
@@ -108,7 +109,7 @@ def with_every_count(study: Study) -> Study:
     for _, column in study.swept():
         counts = is_count(column.name) or column.name == "root" or column.name.endswith(".shape")
         if (counts or column.name in study.structural) and spacing_of(study, column.name) == "":
-            written = Fields(study.fields.get("sweep"), "sweep").get(column.name.lower())
+            written = Fields(study.fields.get("sweep"), "sweep").get(written_name(column.name))
             listed = column.values if isinstance(column, Numbers) else np.array(column.shown)
             if listed[0] < listed[-1] and listed[0] % 1 == 0:
                 is_log = str(Fields(written, column.name).get("scale")).lower() == "log"
@@ -121,7 +122,7 @@ def variable_of(study: Study, axis: SweepAxis, is_listed: bool = False) -> Varia
     """A range is continuous unless it has a step or a factor, or changes the schedule."""
     column = axis.columns[0]
     if len(axis.columns) > 1 or column.name != axis.name:
-        return Variable(axis.name.lower(), "integer", 0, len(axis) - 1)
+        return Variable(written_name(axis.name), "integer", 0, len(axis) - 1)
     if isinstance(column, Numbers) and column.bounds and column.bounds.low < column.bounds.high:
         is_free = spacing_of(study, column.name) not in ("step", "factor")
         if is_free and not is_listed and column.name not in study.structural:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +19,8 @@ from costmodel.studies.axes import Bounds, Choices, Column, Numbers, SweepAxis, 
 from costmodel.studies.points import Label, PointTable, check_whole_as_typed, linked_column, with_labels
 from costmodel.studies.ranges import read_range, read_shapes
 from costmodel.studies.settings import Settings, is_count, read_variable, shown, takes_mapping
-from schedules.errors import InputError, located, suggest
+from costmodel.studies.swept_names import is_linked
+from schedules.errors import InputError, located
 
 _SEARCH_POINTS = 9  # Of a range that gives only its ends, in a study that searches or samples.
 
@@ -49,7 +49,7 @@ class AxisReader:
         if _is_numeric_array(value):
             return SweepAxis(key, (self._column(key, title, np.asarray(value), True, place),))
         entries = read_list(value, key) if key in self.settings else with_labels(value, key)
-        if key not in self.settings and any(isinstance(entry, Mapping) for entry in entries):
+        if is_linked(key, entries, self.settings):
             return self._linked(key, entries)
         if key in self.settings and any(entry is None for entry in entries):
             raise InputError(f"the axis {key} has an empty value.")
@@ -63,7 +63,9 @@ class AxisReader:
             title, values = fields.written[key], given if _is_numeric_array(given) else read_list(given, key)
             if self.settings.range_of(key) is not None and isinstance(values, list):
                 _check_no_gaps(key, values, places)
-            columns.append(self._own_column(key, str(title), values, fields.bare, fields.place(key), places))
+            columns.append(
+                self._table_column(key, str(title), values, fields.bare, fields.place(key), places)
+            )
         if len({len(column) for column in columns}) != 1 or not len(columns[0]):
             raise InputError("points needs at least one row, and columns of equal length.")
         return SweepAxis("points", tuple(columns))
@@ -78,24 +80,15 @@ class AxisReader:
             for row, row_place in zip(rows, places, strict=True):
                 with located(row_place):
                     check_whole_as_typed(row, name, self.settings)
-            columns.append(self._own_column(name, titles[name], values, rows[0].bare, place, places))
+            columns.append(self._table_column(name, titles[name], values, rows[0].bare, place, places))
         if not columns:
             raise InputError(f"the entries of {key} are empty.")
         return SweepAxis(key, tuple(columns))
 
-    def _own_column(
+    def _table_column(
         self, key: str, title: str, values: Any, bare: bool, place: str, places: Sequence[str]
     ) -> Column:
-        """Beside settings, a table may have variables and labels, but not what looks like a slip."""
         with located(place or (places[0] if places else "")):
-            released = (
-                () if key in self.settings.own else filter(self.settings.was_released, self.settings.names)
-            )
-            if key not in self.settings and (
-                "." in key or difflib.get_close_matches(key, released, cutoff=0.8)
-            ):
-                self.settings.refuse_if_of_some(key)
-                raise InputError(f'"{title}" is not a setting. {suggest(key, self.settings.names)}')
             return self._column(key, title, values, bare, place, places)
 
     def _column(
@@ -104,7 +97,6 @@ class AxisReader:
         allowed, is_setting = self.settings.range_of(key), key in self.settings
         title = key if is_setting else title
         if not is_setting:
-            self.settings.refuse_if_of_some(key)
             values = values if _is_numeric_array(values) else with_labels(values, key)
         if allowed is not None or not is_setting:
             plain = _is_numeric_array(values) or all(type(value) in (int, float) for value in values)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from costmodel.inputs.expressions import Expr, dimension_of, parse
 from costmodel.inputs.expressions.dimensions import in_words
 from costmodel.inputs.expressions.tree import COMPARISONS
+from costmodel.inputs.fields import Fields
 from costmodel.inputs.limits import MAX_DEFINITION_DEPTH
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import NUMBER, SIZE, Dimension
@@ -15,11 +17,11 @@ from costmodel.machines.energy import ENERGY_J, energy_parts
 from costmodel.studies.axes import Choices, Numbers
 from costmodel.studies.program_names import count_variables, names_in, text_variables
 from costmodel.studies.results import PERCENTILES, RESULTS, results_on
+from costmodel.studies.scoping import CALL_COUNTS, RESERVED, written_name
 from costmodel.studies.settings import Settings, expressions_in, is_count
 from costmodel.studies.study import Study
 from schedules.errors import InputError, located, suggest
 
-_COUNTS = ("n_ranks", "n_nodes", "itemsize")
 _Definitions = list[tuple[str, Expr]]  # A name may have several, one for each entry of its axis.
 
 
@@ -28,9 +30,9 @@ def with_names(study: Study, settings: Settings) -> Study:
     variables = [
         name for name in (*study.numbers, *(c.name for _, c in study.swept())) if name not in settings
     ]
-    _check_not_taken(study, settings, variables)
+    _check_not_taken(study, variables)
     numeric, structural = _expressions(study, settings)
-    numbers = {*settings.ranges, *_COUNTS, *settings.counts, *variables, *study.numbers, *study.fixed}
+    numbers = {*settings.ranges, *CALL_COUNTS, *settings.counts, *variables, *study.numbers, *study.fixed}
     numbers |= {name for name in settings.structural if is_count(name)} | _group_names(study)
     numbers |= {column.name for _, column in study.swept()}
     results = results_on(settings.machines, study.fields)
@@ -52,7 +54,7 @@ def with_names(study: Study, settings: Settings) -> Study:
     # Each machine has checked its own definitions, in names that the others may lack.
     overridden = {*study.numbers, *(column.name for _, column in study.swept())}
     inherited = [
-        [(key, expr) for key, expr in study.meant_by(machine).items() if key not in overridden]
+        [(key, expr) for key, expr in study.machine_expressions(machine).items() if key not in overridden]
         for machine in settings.machines
     ]
     metrics = {name: metric.expr for name, metric in study.metrics.items()}
@@ -66,7 +68,8 @@ def with_names(study: Study, settings: Settings) -> Study:
                     f"{key} follows from the constraints, so none can use it. Give it to --where."
                 )
     defined = [*numeric, *(pair for own in inherited for pair in own)]
-    _check_axes_used(study, settings, [*(e for _, e in (*defined, *structural)), *(f.expr for f in formulas)])
+    exprs = [*(expr for _, expr in (*defined, *structural)), *(formula.expr for formula in formulas)]
+    _check_variables_used(study, settings, exprs)
 
     dimensions = {n: found for n, found in _dimensions(study, settings, numeric).items() if n not in texts}
     listed = {c.name: isinstance(c.shown[0], str) for _, c in study.swept() if isinstance(c, Choices)}
@@ -85,7 +88,7 @@ def with_names(study: Study, settings: Settings) -> Study:
 def resolved(expr: Expr, what: str, study: Study) -> Expr:
     """An expression from outside a study, checked. It may use what a metric may, and the `columns`."""
     columns = {study.key(column.title): column.expr for column in study.columns or ()}
-    expr = study.meant(expr)
+    expr = study.resolve(expr)
     _check_known(expr, what, study.names | columns.keys(), study)
     expr = expr.replaced(columns)  # What the user sees in the table under that name.
     dimension_of(expr, lambda name: study.dimensions.get(name, NUMBER))
@@ -101,24 +104,41 @@ def read_condition(text: object) -> Expr:
     return expr
 
 
-def _check_not_taken(study: Study, settings: Settings, variables: list[str]) -> None:
-    for name in (*variables, *study.metrics):
-        if settings.was_released(name) or (name in study.metrics and (name in variables or name in settings)):
-            with located(study.metrics[name].place if name in study.metrics else study.places[name]):
-                raise InputError(
-                    f'the name "{name}" is taken by a setting, a variable or a result. Choose another.'
-                )
+def built_in_names(settings: Settings, top: Fields) -> set[str]:
+    """The settings, counts and results that a study has on any of its machines."""
+    names = {*settings.names, *CALL_COUNTS, *results_on(settings.machines, top)}
+    for machine in settings.machines:
+        names.update(machine.counts, machine.definitions, machine.ranges, machine.structural_settings)
+    return names
 
 
-def _check_axes_used(study: Study, settings: Settings, exprs: list[Expr]) -> None:
+def _check_not_taken(study: Study, variables: list[str]) -> None:
+    for key in (*variables, *study.metrics):
+        with located(study.metrics[key].place if key in study.metrics else study.places[key]):
+            name = written_name(key)
+            if name in RESERVED:
+                raise InputError(f'the name "{name}" is taken by the result of every study. Choose another.')
+            if key in study.metrics and key in variables:
+                raise InputError(f'the name "{name}" is taken by an axis or a variable. Choose another.')
+
+
+def _check_variables_used(study: Study, settings: Settings, exprs: list[Expr]) -> None:
     used = {name for expr in exprs for name in expr.names}
     used |= names_in(study, "tensors", "program", "objectives")
     for axis in study.axes:
         column = axis.columns[0]
         if column.name == axis.name and column.name not in settings and column.name not in used:
             with located(column.place):
-                advice = suggest(column.name, settings.names)
+                advice = suggest(written_name(column.name), settings.names)
                 raise InputError(f'"{column.title}" is not a setting, and no expression uses it. {advice}')
+    for key in study.numbers:
+        if key not in used and key not in settings and written_name(key) in settings:
+            place = f"{study.places[key]}: " if study.places[key] else ""
+            warnings.warn(
+                f"{place}{written_name(key)} is under let, so it is a variable, and no expression uses it. "
+                "To change the setting of that name, move it up.",
+                stacklevel=2,
+            )
 
 
 def _of_program(study: Study, numbers: set[str]) -> tuple[set[str], list[str]]:

@@ -4,26 +4,29 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from costmodel.inputs.expressions import name
-from costmodel.inputs.fields import Fields, check_format, one_or_more, read_list
+from costmodel.inputs.expressions import Expr, name
+from costmodel.inputs.fields import Fields, one_or_more, read_list
+from costmodel.inputs.formats import upgraded_study
 from costmodel.inputs.limits import MAX_AXES, MAX_POINTS
 from costmodel.inputs.shipped import find_file
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.yaml_files import load_yaml
 from costmodel.machines import Machine, change_machine, load_machine
 from costmodel.machines.numbers import RATIOS
-from costmodel.studies.axes import Choices, SweepAxis
+from costmodel.studies.axes import Choices, Column, SweepAxis
 from costmodel.studies.axis_reader import AxisReader, sampled
-from costmodel.studies.names import check_cycles, read_condition, with_names
+from costmodel.studies.names import built_in_names, check_cycles, read_condition, with_names
 from costmodel.studies.overrides import overridden
-from costmodel.studies.own_names import own_names, set_apart
 from costmodel.studies.points import PointTable, check_whole_as_typed, read_points
+from costmodel.studies.scoping import key_of, resolve
 from costmodel.studies.settings import Settings, read_variable, takes_list
 from costmodel.studies.study import Formula, Study
+from costmodel.studies.swept_names import SweptNames
 from costmodel.studies.training import TRAINING, spread_out
 from schedules.errors import InputError, located, suggest
 
@@ -55,7 +58,7 @@ def load_study(
     else:
         raise InputError(f'the study is "{excerpt(source)}". Give a path, a shipped study\'s name or a dict.')
     with located(str(path or "")):
-        Fields(document, "the study").optional("format", check_format)
+        document = upgraded_study(document)
         document = spread_out(overridden(spread_out(document), overrides) if overrides else document)
         if to_search and "objectives" not in Fields(document, "the study"):
             document = overridden(document, {"objectives": "time_s"})
@@ -63,68 +66,103 @@ def load_study(
 
 
 def _read(top: Fields, path: Path | None) -> Study:
-    folder = path.absolute().parent if path else None
-    sweep = top.optional("sweep", lambda value: Fields(value, "sweep"), Fields({}, "sweep"))
+    sweep, let, metrics = (_block(top, key) for key in ("sweep", "let", "metrics"))
     beside = path.parent if path else None  # As the user wrote it, for messages.
     points = top.optional("points", lambda value: read_points(value, beside))
-    every_setting = Settings(_machines(top, sweep, points, beside), beside, TRAINING in top)
-    settings = every_setting.without(own := own_names(top, sweep, points, every_setting))
-    places = {key: top.place(key) for key in top.written}
+    settings = Settings(_machines(top, sweep, points, beside), beside, TRAINING in top)
 
-    fixed, numbers = dict[str, Any](), dict[str, Any]()
-    for key, written in top.written.items():
-        with located(places[key]):
-            if ratios := _both_ratios(top, key, settings):
-                numbers |= {own: settings.read(own, value, top.bare) for own, value in ratios.items()}
-                places |= dict.fromkeys(ratios, places[key])
-            elif key not in _BLOCKS:
-                _check_fixed(settings, key, written, top.get(key))
-                check_whole_as_typed(top, key, settings)
-                value = (
-                    settings.machines[0] if key == "machine" else settings.read(key, top.get(key), top.bare)
-                )
-                (fixed if settings.range_of(key) is None else numbers)[key] = value
+    built_in, defined = built_in_names(settings, top), {*let.written, *metrics.written}
+    defined |= SweptNames(top, sweep, points, settings, built_in | defined).variables_and_labels()
+    shadowed = frozenset(key for key in defined if key in built_in or key in settings)
 
-    if "traffic" in fixed and fixed.get("collective", "all_to_all") != "all_to_all":
-        raise InputError(_at(places["traffic"], f"traffic is for all_to_all, not {fixed['collective']}."))
-
-    let = top.optional("let", lambda value: Fields(value, "let"), Fields({}, "let"))
+    fixed, numbers, places = _fixed_settings(top, settings)
     variables = let.each(lambda key, value: read_variable(value, key))
-    for key in variables:
-        places[key] = let.place(key)
-        if key in settings:
-            raise InputError(
-                _at(places[key], f"{key} is a setting, so it does not go under let. Move it up.")
-            )
-    check_cycles(variables, places)
+    check_cycles(variables, {key: let.place(key) for key in variables})
+    ends_suffice = "objectives" in top or "samples" in top
+    reader = AxisReader(settings.without(shadowed), variables, ends_suffice, "samples" in top)
+    axes = [_resolved_axis(axis, shadowed) for axis in _axes(top, sweep, points, reader)]
 
-    reader = AxisReader(settings, variables, "objectives" in top or "samples" in top, "samples" in top)
-    axes = _axes(top, sweep, points, reader)
+    for written, expr in variables.items():
+        key = key_of(written, shadowed)
+        numbers[key], places[key] = expr, let.place(written)
     swept: set[str] = set()
     for column in (column for axis in axes for column in axis.columns):
-        if column.name in swept or column.name in (*fixed, *numbers, *variables):
+        if column.name in swept or column.name in fixed or column.name in numbers:
             twice = "swept twice" if column.name in swept else "both fixed and swept"
             raise InputError(_at(column.place, f"{column.name} is {twice}. Keep one."))
         swept.add(column.name)
         places[column.name] = column.place
 
-    metrics = top.optional("metrics", lambda value: _formulas(value, "metrics"), [])
+    constraints = top.optional("constraints", lambda value: _constraints(value, top.place("constraints")), ())
     study = Study(
-        top.optional("name", str, path.stem if path else "study"),
-        top,
-        folder,
-        path,
-        fixed,
-        numbers | variables,
-        tuple(axes),
-        {metric.title.lower(): metric for metric in metrics},
-        top.optional("constraints", lambda value: _constraints(value, top.place("constraints")), ()),
-        top.optional("columns", lambda value: tuple(_formulas(value, "columns"))),
-        places,
-        settings.machines,
-        own,
+        name=top.optional("name", str, path.stem if path else "study"),
+        fields=top,
+        folder=path.absolute().parent if path else None,
+        path=path,
+        fixed=_resolved(fixed, shadowed),
+        numbers=_resolved(numbers, shadowed),
+        axes=tuple(axes),
+        metrics={key_of(key, shadowed): m for key, m in _resolved(_formulas(metrics), shadowed).items()},
+        constraints=_resolved(constraints, shadowed),
+        columns=_resolved(top.optional("columns", _columns), shadowed),
+        places=places,
+        machines=settings.machines,
+        shadowed=shadowed,
     )
-    return with_names(set_apart(study), every_setting)
+    return with_names(study, settings)
+
+
+def _block(top: Fields, key: str) -> Fields:
+    return top.optional(key, lambda value: Fields(value, key), Fields({}, key))
+
+
+def _fixed_settings(
+    top: Fields, settings: Settings
+) -> tuple[dict[str, Any], dict[str, Expr], dict[str, str]]:
+    """The structural and the numeric settings at the top of a study, and the place of each of its keys."""
+    structural, numeric = dict[str, Any](), dict[str, Expr]()
+    places = {key: top.place(key) for key in top.written}
+    for key, written in top.written.items():
+        with located(places[key]):
+            if ratios := _both_ratios(top, key, settings):
+                numeric |= {ratio: settings.read(ratio, value, top.bare) for ratio, value in ratios.items()}
+                places |= dict.fromkeys(ratios, places[key])
+            elif key not in _BLOCKS:
+                _check_fixed(settings, key, written, top.get(key))
+                check_whole_as_typed(top, key, settings)
+                if key == "machine":
+                    structural[key] = settings.machines[0]
+                elif settings.range_of(key) is None:
+                    structural[key] = settings.read(key, top.get(key), top.bare)
+                else:
+                    numeric[key] = settings.read(key, top.get(key), top.bare)
+    if "traffic" in structural and (collective := structural.get("collective", "all_to_all")) != "all_to_all":
+        raise InputError(_at(places["traffic"], f"traffic is for all_to_all, not {collective}."))
+    return structural, numeric, places
+
+
+def _resolved(value: Any, shadowed: Collection[str]) -> Any:
+    """What has been read, with the names in all its expressions replaced by their keys."""
+    if not shadowed:
+        return value
+    if isinstance(value, Expr):
+        return resolve(value, shadowed)
+    if isinstance(value, Formula):
+        return value._replace(expr=resolve(value.expr, shadowed))
+    if type(value) is dict:
+        return {key: _resolved(part, shadowed) for key, part in value.items()}
+    if type(value) is tuple:
+        return tuple(_resolved(part, shadowed) for part in value)
+    return value
+
+
+def _resolved_axis(axis: SweepAxis, shadowed: Collection[str]) -> SweepAxis:
+    columns: list[Column] = []
+    for column in axis.columns:
+        if isinstance(column, Choices):
+            column = replace(column, options=_resolved(column.options, shadowed))
+        columns.append(replace(column, name=key_of(column.name, shadowed)))
+    return SweepAxis(key_of(axis.name, shadowed), tuple(columns))
 
 
 def _machines(top: Fields, sweep: Fields, points: PointTable | None, folder: Path | None) -> list[Machine]:
@@ -163,7 +201,7 @@ def _both_ratios(top: Fields, key: str, settings: Settings) -> dict[str, Any]:
     (level, _, last), value = key.partition("."), top.get(key)
     if last != RATIOS[0] or key not in settings or not isinstance(value, list | tuple) or len(value) != 2:
         return {}
-    changes = {own: top.get(own) for own in (f"{level}.topology", f"{level}.shape") if own in top}
+    changes = {other: top.get(other) for other in (f"{level}.topology", f"{level}.shape") if other in top}
     keys = [f"{level}.{ratio}" for ratio in RATIOS]
     if keys[1] in top or keys[1] not in change_machine(settings.machines[0], changes).definitions:
         return {}
@@ -207,16 +245,19 @@ def _check_size(axes: list[SweepAxis], at_least: bool) -> None:
         )
 
 
-def _formulas(value: Any, what: str) -> list[Formula]:
-    if what == "columns" and isinstance(value, list | tuple) and value:
-        return [
-            Formula(str(title), name(str(title).strip().lower())) for title in dict.fromkeys(map(str, value))
-        ]
-    fields = Fields(value, what)
-    if what == "columns" and not fields.written:
+def _formulas(fields: Fields) -> dict[str, Formula]:
+    exprs = fields.each(lambda key, value: read_variable(value, key))
+    return {key: Formula(str(fields.written[key]), expr, fields.place(key)) for key, expr in exprs.items()}
+
+
+def _columns(value: Any) -> tuple[Formula, ...]:
+    """A list of names, or a mapping from titles to expressions."""
+    if isinstance(value, list | tuple) and value:
+        return tuple(Formula(title, name(title.strip().lower())) for title in dict.fromkeys(map(str, value)))
+    fields = Fields(value, "columns")
+    if not fields.written:
         raise InputError("columns is empty. Name some, or leave it out.")
-    read = fields.each(lambda key, given: read_variable(given, key))
-    return [Formula(str(fields.written[key]), expr, fields.place(key)) for key, expr in read.items()]
+    return tuple(_formulas(fields).values())
 
 
 def _constraints(value: Any, place: str) -> tuple[Formula, ...]:

@@ -16,7 +16,6 @@ from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import NUMBER, parse_quantity, read_quantity, read_shape
 from costmodel.machines import Machine, load_machine
 from costmodel.machines.numbers import A_TIME, Range, read_number
-from costmodel.studies.released_names import released_names
 from costmodel.studies.traffic import read_traffic
 from costmodel.studies.training import (
     MODEL,
@@ -76,22 +75,22 @@ class Settings:
             for key in (*first.counts, *first.definitions)
             if key not in first.ranges and all(key in m.counts or key in m.definitions for m in machines)
         ]
-        self._released = {key for machine in machines for key in released_names(machine)}
-        self.own: Collection[str] = ()
+        # The numeric settings that have a value before the study gives them one.
+        self.given = {key for key in self.ranges if any(key in m.definitions for m in machines)}
+        self.given |= WORK_NUMBERS.keys()
+        self._hidden: Collection[str] = ()
 
-    def was_released(self, key: str) -> bool:
-        return key in self._released or key.startswith(("late.", "groups."))
-
-    def without(self, own: Collection[str]) -> Settings:
-        """As a study sees them that takes some later names for its own."""
-        seen = copy.copy(self)
-        seen.ranges = {key: allowed for key, allowed in self.ranges.items() if key not in own}
-        seen.structural, seen.own = [key for key in self.structural if key not in own], own
-        return seen
+    def without(self, names: Collection[str]) -> Settings:
+        """The settings that are left when a study uses some of their names for other things."""
+        rest = copy.copy(self)
+        rest.ranges = {key: allowed for key, allowed in self.ranges.items() if key not in names}
+        rest.structural = [key for key in self.structural if key not in names]
+        rest._hidden = names
+        return rest
 
     def refuse_if_of_some(self, key: str) -> None:
         """For a name that is not among the settings: say so if that is because only some machines have it."""
-        for machine in () if key in self.own else self.machines:
+        for machine in self.machines:
             if key in machine.ranges or key in machine.structural_settings:
                 raise InputError(
                     f"{key} is a setting of {machine.name}, but not of every machine in the study."
@@ -102,11 +101,13 @@ class Settings:
         return [*self.structural, *self.ranges]
 
     def __contains__(self, key: str) -> bool:
+        if key in self._hidden:
+            return False
         return self.range_of(key) is not None or key in self.structural or key.startswith("groups.")
 
     def range_of(self, key: str) -> Range | None:
         """None unless the setting is numeric."""
-        return A_TIME if key.startswith("late.") else self.ranges.get(key)
+        return A_TIME if key.startswith("late.") and key not in self._hidden else self.ranges.get(key)
 
     def read(self, key: str, value: Any, bare: bool) -> Any:
         """An `Expr` for a numeric setting. A count or a shape may hold expressions too."""

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from costmodel.inputs.expressions import Expr, name
+from costmodel.inputs.expressions import Expr
 from costmodel.inputs.fields import Fields
 from costmodel.inputs.units import Dimension, exact_text
 from costmodel.machines import Machine
 from costmodel.studies.axes import Column, Numbers, SweepAxis
 from costmodel.studies.results import Result
+from costmodel.studies.scoping import CALL_NAMES, key_of, resolve
 
 
 class Formula(NamedTuple):
@@ -44,7 +45,7 @@ class Study:
     columns: tuple[Formula, ...] | None
     places: Mapping[str, str] = field(repr=False)  # Where each setting and variable is given.
     machines: Sequence[Machine] = field(repr=False)  # Each that it names.
-    own: frozenset[str] = frozenset()  # The later names that it takes for its own: see `own_names`.
+    shadowed: frozenset[str] = frozenset()  # The built-in names that it defines anew: see `scoping`.
     structural: frozenset[str] = frozenset()  # The variables that some structural setting depends on.
     dimensions: Mapping[str, Dimension] = field(default_factory=dict, repr=False)  # Of every numeric name.
     names: frozenset[str] = field(default=frozenset(), repr=False)  # All that an expression may use.
@@ -60,20 +61,20 @@ class Study:
         return math.prod(self.shape)
 
     def key(self, written: object) -> str:
-        """Under which the study holds a name that its user wrote."""
-        key = str(written).strip().lower()
-        return key.upper() if key in self.own else key
+        """The key of what a name means in this study."""
+        return key_of(str(written).strip().lower(), self.shadowed)
 
-    def meant(self, expr: Expr, but: Container[str] = ()) -> Expr:
-        """An expression that its user wrote, with each name as its `key`."""
-        keys = {key: name(self.key(key)) for key in self.own.intersection(expr.names) if key not in but}
-        return expr.replaced(keys) if keys else expr
+    def resolve(self, expr: Expr) -> Expr:
+        """An expression that the user wrote, with each name replaced by its `key`."""
+        return resolve(expr, self.shadowed)
 
-    def meant_by(self, machine: Machine) -> dict[str, Expr]:
-        """A machine's expressions. They may use the study's variables, but its own definitions come first."""
-        return {
-            k: self.meant(e, machine.definitions) for k, e in machine.definitions.items() if e.op != "number"
-        }
+    def machine_expressions(self, machine: Machine) -> dict[str, Expr]:
+        """The machine's settings that are expressions. They may use the study's variables.
+
+        The machine's own names, and those of the call that it runs, come first.
+        """
+        variables = self.shadowed.difference(machine.definitions, machine.counts, CALL_NAMES)
+        return {key: resolve(e, variables) for key, e in machine.definitions.items() if e.op != "number"}
 
     def swept(self) -> Iterator[tuple[int, Column]]:
         """Each column, with the place of its axis."""

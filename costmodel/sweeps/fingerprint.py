@@ -46,10 +46,10 @@ def fingerprint(study: Study) -> str:
 
 
 def digest(value: Any) -> str:
-    found = hashlib.sha256()
+    sha = hashlib.sha256()
     for piece in _pieces(value, ()):
-        found.update(len(piece).to_bytes(8, "little") + piece)
-    return found.hexdigest()
+        sha.update(len(piece).to_bytes(8, "little") + piece)
+    return sha.hexdigest()
 
 
 def _pieces(value: Any, inside: tuple[int, ...]) -> Iterator[bytes]:
@@ -75,14 +75,9 @@ def _parts(value: Any) -> Any:
         case Choices():
             return value.title, value.codes, value.options, value.shown
         case Machine():
-            own = (value.name, value.levels, value.memories, value.host, value.protocols, value.home)
-            return (
-                *own,
-                *filter(None, [value.library]),
-                value.slots,
-                value.measured,
-                sorted(value.definitions.items()),
-            )
+            parts = (value.levels, value.memories, value.host, value.protocols, value.library, value.auto)
+            settings = (value.home, value.slots, sorted(value.definitions.items()))
+            return value.name, *parts, *settings, value.measured
         case Algorithm():
             return value.name, getattr(value, "source", None)
         case FileFunction():

@@ -33,7 +33,9 @@ def standard_layout(study: Study, designs: Iterable[Design], breakdown: bool = F
     unseen: dict[str, Callable[[Design], bool]] = {}  # Results that only some designs call for, by title.
     if not outputs:
         results = {
-            k: r for k, r in study.results.items() if k not in study.own and r.stage == "priced" and r.shown
+            k: r
+            for k, r in study.results.items()
+            if k not in study.shadowed and r.stage == "priced" and r.shown
         }
         outputs = [Output(column.title, name(column.name), True) for _, column in study.swept()]
         outputs += [Output(result.title, name(key), True) for key, result in results.items()]
@@ -44,7 +46,7 @@ def standard_layout(study: Study, designs: Iterable[Design], breakdown: bool = F
     outputs += [Output(title, name(key)) for key, title in kinds if title not in taken]
     swept = {c.name: c.is_whole for _, c in study.swept() if isinstance(c, Numbers)}
     swept |= {c.name: False for _, c in study.swept() if isinstance(c, Choices) and c.is_label}
-    swept |= {"parameters": True} if "parameters" in study.results.keys() - study.own else {}
+    swept |= {"parameters": True} if "parameters" in study.results.keys() - study.shadowed else {}
     for design in designs:
         check = _WholeNumbers(study, design, swept)
         outputs = [o._replace(whole=False) if o.whole and not check.is_whole(o.expr) else o for o in outputs]
@@ -65,7 +67,7 @@ def ranked_layout(study: Study, objectives: Iterable[Objective], layout: Iterabl
     return [
         Output(result.title, name(key))
         for key, result in study.results.items()
-        if key in keys and key not in study.own and result.stage == "priced" and not study.columns
+        if key in keys and key not in study.shadowed and result.stage == "priced" and not study.columns
     ]
 
 
@@ -74,7 +76,9 @@ def sampled_layout(study: Study, layout: Iterable[Output]) -> list[Output]:
     taken = {text.lower() for output in layout for text in (output.title, str(output.expr))}
     sampled = {key: result for key, result in study.results.items() if result.stage == "sampled"}
     return [
-        Output(result.title, name(key)) for key, result in sampled.items() if key not in taken | study.own
+        Output(result.title, name(key))
+        for key, result in sampled.items()
+        if key not in taken | study.shadowed
     ]
 
 

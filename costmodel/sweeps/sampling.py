@@ -15,6 +15,7 @@ from costmodel.studies import Study
 from costmodel.studies.conditions import conjuncts, is_equation
 from costmodel.studies.objectives import Objective
 from costmodel.studies.results import PERCENTILES
+from costmodel.studies.scoping import written_name
 from costmodel.studies.uncertainty import Uncertainty
 from costmodel.studies.workloads import Workloads, objectives_of
 from costmodel.sweeps.grid import Box, rows_of
@@ -262,7 +263,7 @@ class _Effects:
         columns = {"effect": effect, "at_low": low, "at_high": high, "largest_effect": self._largest}
         columns |= {f"effect_on_{objective}": on_score} if objective else {}
         return [
-            {"setting": self._figures[k].name.lower(), "range": self._figures[k].text}
+            {"setting": written_name(self._figures[k].name), "range": self._figures[k].text}
             | {title: float(column[k]) for title, column in columns.items()}
             for k in np.argsort(-np.maximum(effect, on_score), kind="stable")
         ]

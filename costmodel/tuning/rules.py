@@ -12,7 +12,7 @@ from costmodel.inputs.expressions import Scope, evaluate, number
 from costmodel.inputs.fields import Fields, one_or_more, read_whole
 from costmodel.inputs.units import NUMBER, SIZE, read_quantity
 from costmodel.machines import Machine, MachineSource, change_machine, load_machine
-from costmodel.machines.library import ESTIMATE, WIRES
+from costmodel.machines.library import ESTIMATE
 from costmodel.programs.design import Design, collective_design, start_design
 from costmodel.programs.job import Detail, Engine, Job
 from costmodel.programs.library.ways import NCCL_NAMES, RING_COLLECTIVES
@@ -45,7 +45,7 @@ def tuner(
     found, notes = load_machine(machine), []
     if found.library:
         found = change_machine(found, {"library.choice": ESTIMATE})
-    elif found.has_first_fit and found.protocols:
+    elif found.protocols and all(protocol.emulates for protocol in found.protocols.values()):
         notes.append(
             "the machine was fitted without a library, so its fastest way is taken for NCCL's own. "
             "Calibrate it again to see gains."
@@ -110,9 +110,11 @@ def _ranges(design: Design, engine: Engine, margin: Any) -> Iterator[dict[str, A
 
 
 def _names(job: Job) -> tuple[str, str]:
-    """The first release's protocols have names such as `tree_ll128`, `chain_ll1` and `switch_nvls`."""
-    ending = str(job.protocol).rpartition("_")[2]
-    return NCCL_NAMES[job.algorithm], ending if ending in WIRES else "ll" if ending == "ll1" else "simple"
+    """NCCL's names for the job's algorithm and protocol."""
+    protocol = str(job.protocol)
+    if not job.machine.library:
+        protocol = str(job.machine.protocols[protocol].emulates)
+    return NCCL_NAMES[job.algorithm], protocol
 
 
 def _model_error(design: Design) -> Any:

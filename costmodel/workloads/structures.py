@@ -144,12 +144,10 @@ def _design(study: Study, entries: list[int], misfits: list[InputError]) -> Desi
         settings[key] = numbers.pop(key).value
     if "machine" not in settings:
         raise InputError("machine is missing from an entry of its axis.")
-    if study.own:
-        numbers = {
-            k: e
-            for k, e in study.meant_by(settings["machine"]).items()
-            if study.own & set(map(str.lower, e.names))
-        } | numbers
+    if study.shadowed:
+        machine = settings["machine"]
+        resolved = study.machine_expressions(machine).items()
+        numbers = {key: expr for key, expr in resolved if expr != machine.definitions[key]} | numbers
     if "size" in numbers and "n_elem" in numbers:
         raise InputError("size and n_elem are both given. Keep one.")
     sizes = {key: settings.pop(key) for key in list(settings) if key.startswith("groups.")}

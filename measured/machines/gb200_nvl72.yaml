@@ -1,4 +1,4 @@
-format: 1
+format: 2
 name: gb200_nvl72
 description: One NVLink domain of 72 GB200, running NCCL
 levels:
@@ -11,7 +11,7 @@ library: {name: nccl, gpu: blackwell}
 figures:
   published: The maker's nominal figures for nvlink.shape, the bandwidths (one GPU, one way), hbm and compute_rate.
   assumed: The latencies of the links.
-protocols:  # The names of the first release. Each changes nothing until a study sets one of its figures.
+protocols:  # A handle on each of the library's kernels. Each changes nothing until a study sets one of its parameters.
   all_reduce_ll1: {adjusts: ll, algorithms: [ring], collectives: [all_reduce]}
   all_reduce_ll: {adjusts: ll, algorithms: [ring], collectives: [all_reduce]}
   all_reduce_ll128: {adjusts: ll128, algorithms: [ring], collectives: [all_reduce]}

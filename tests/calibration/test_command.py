@@ -19,7 +19,7 @@ def test_calibrate_writes_a_machine_a_plot_and_a_report(cli, files, tmp_path):
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
     assert "launch_latency: 9 us" in done.stderr and "held out: every other size" in done.stderr
     machine = load_machine(tmp_path / "fitted.yaml")
-    assert machine.document["format"] == 1 and machine.document["calibration"]["sources"] == ["run.csv"]
+    assert machine.document["format"] == 2 and machine.document["calibration"]["sources"] == ["run.csv"]
     assert machine.measured == ((256, 2**28), (4, 4), (1, 1), ("all_reduce",), (("all_reduce", (1,)),))
     assert str(tmp_path) not in (tmp_path / "fitted.yaml").read_text()
     assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")

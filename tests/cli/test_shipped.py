@@ -22,7 +22,7 @@ ROOT = Path(__file__).resolve().parents[2]
 @pytest.mark.parametrize("name", shipped("machines"))
 def test_every_preset_says_where_it_is_from_and_runs(name):
     document = load_yaml(shipped("machines")[name])
-    assert document["format"] == 1 and document["description"] and document["figures"]
+    assert document["format"] == 2 and document["description"] and document["figures"]
     ranks = min(16, costmodel.load_machine(name).n_ranks)
     table = costmodel.sweep(
         {"machine": name, "collective": "all_reduce", "algorithm": "ring", "ranks": ranks, "size": 4096}
@@ -42,7 +42,7 @@ def test_the_nominal_presets_can_hold_tensors(name, ranks):
 @pytest.mark.parametrize("name", shipped("studies"))
 def test_every_study_is_described_and_runs(name):
     study = load_study(name)
-    assert study.fields.get("format") == 1 and study.fields.get("description")
+    assert study.fields.get("format") == 2 and study.fields.get("description")
     sweeper = Sweeper(study)
     columns = sweeper.rows(np.array([0, study.n_points - 1]))
     assert list(columns) == [output.title for output in sweeper.layout]

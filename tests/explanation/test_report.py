@@ -53,7 +53,7 @@ def test_the_best_design_for_each_size():
     assert page.text["why"].count("Lower bounds") == 2
     assert "within its bounds, with 4 of 4 points" in page.text["agreement"]
     assert ["gpu.latency"] in [row[:1] for row in page.rows["uncertainty"]]
-    assert parse_yaml(page.text["study"].removeprefix("The study"), "page") == study
+    assert parse_yaml(page.text["study"].removeprefix("The study"), "page") == {"format": 2, **study}
 
 
 def test_objectives_are_searched_between_the_points():

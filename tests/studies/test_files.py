@@ -109,7 +109,7 @@ GRAPH = "topology: graph, links: [{from: 0, to: 1}, {from: 2, to: 3}], shape: 4"
         ("pairwise", "pairwise\nAlgorithm: ring", "10: .*set twice"),
         ("pairwise", "pairwise\nsize: 1", "15: size is both fixed and swept"),
         ("pairwise", "pairwise\nn_elem: 1", ".*size and n_elem are both given"),
-        ("pairwise", "pairwise\nformat: 2", "10: format is 2.*Upgrade"),
+        ("pairwise", "pairwise\nformat: 3", "10: format is 3.*Upgrade"),
         ("pairwise", "pairwise\nover: [gpus]", '10: over is "gpus".*Did you mean "gpu"'),
         ("pairwise", "pairwise\nrack.latency: 1 us", '10: "rack.latency" is not a setting'),
         ("pairwise", "pairwise\nranks: 13", "10: ranks is 13, but the machine has 12"),

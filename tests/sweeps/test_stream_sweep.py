@@ -99,7 +99,7 @@ def test_another_sweep_is_refused(study, tmp_path, options, message):
         ("part-00000.parquet", "theirs", "already holds other files"),
         ("_manifest.json", '{"format": 1}', "not a sweep's"),
         ("_manifest.json", "{", "damaged"),
-        ("_manifest.json", '{"kind": "costmodel sweep", "format": 2}', "has format 2"),
+        ("_manifest.json", '{"kind": "costmodel sweep", "format": 3}', "another release.*has format 3"),
     ],
 )
 def test_a_folder_of_other_files_is_left_alone(study, tmp_path, name, text, message):
@@ -107,6 +107,15 @@ def test_a_folder_of_other_files_is_left_alone(study, tmp_path, name, text, mess
     with pytest.raises(InputError, match=message):
         stream_sweep(study, tmp_path)
     assert contents(tmp_path) == {name: text.encode()}
+
+
+def test_a_folder_of_another_release_is_refused_for_that(study, tmp_path):
+    stream_sweep(study, tmp_path)
+    manifest = json.loads((tmp_path / "_manifest.json").read_text())
+    assert manifest["format"] == 2
+    (tmp_path / "_manifest.json").write_text(json.dumps(manifest | {"release": "9.1", "study": "digest"}))
+    with pytest.raises(InputError, match=r"another release of costmodel.*from release 9\.1"):
+        stream_sweep(study, tmp_path)
 
 
 def test_two_runs_do_not_share_a_folder(study, tmp_path):

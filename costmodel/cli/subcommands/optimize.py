@@ -105,7 +105,7 @@ def _summary(table: pd.DataFrame, study: Study) -> Iterator[str]:
         )
         each = f" for each {' and '.join(per)}" if per else ""
         yield f"{study.name}: {what}{each}, {counted(len(table), 'design')}"
-    if "exact_time_s" in table and "time_s" in table and "exact_time_s" not in study.own:
+    if "exact_time_s" in table and "time_s" in table and "exact_time_s" not in study.shadowed:
         errors = (table["time_s"] / table["exact_time_s"] - 1).abs().dropna()
         if len(errors):
             yield f"on {len(errors):,} checked, the model is within {errors.max():.2%} of the exact engine"

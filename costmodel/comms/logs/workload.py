@@ -13,6 +13,7 @@ from costmodel.comms.logs.calls import Operation, operations
 from costmodel.comms.logs.job import CALLS_ADVICE, JobLog
 from costmodel.comms.logs.placement import place
 from costmodel.comms.logs.records import ROOTED
+from costmodel.inputs.formats import FORMAT
 from costmodel.inputs.yaml_files import dump_yaml
 from costmodel.outputs.files import write_text
 from costmodel.outputs.wording import shortened
@@ -179,7 +180,7 @@ def _study(teams: list[Team], machine: str | dict[str, Any]) -> dict[str, Any]:
             }
             rows.append(row | {"root": operation.root} if operation.collective in ROOTED else row)
     return {
-        "format": 1,
+        "format": FORMAT,
         "machine": machine,
         "sweep": {"call": rows},
         "metrics": {"total_s": "calls * time_s"},

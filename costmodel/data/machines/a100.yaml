@@ -1,5 +1,5 @@
 # Made by measured/make_presets.py, from timings by NVIDIA aiconfigurator 0.12.0 (Apache-2.0).
-format: 1
+format: 2
 name: a100
 description: One node of 8 A100 SXM on NVSwitch, running NCCL (calibrated)
 levels:

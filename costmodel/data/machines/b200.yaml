@@ -1,5 +1,5 @@
 # Made by measured/make_presets.py, from timings by NVIDIA aiconfigurator 0.12.0 (Apache-2.0).
-format: 1
+format: 2
 name: b200
 description: One node of 8 B200 on NVSwitch, running NCCL (calibrated)
 levels:

@@ -1,5 +1,5 @@
 # node.shape is the count of nodes: 2048 makes 16,384 GPUs.
-format: 1
+format: 2
 name: dgx_h100
 description: 32 DGX H100 nodes of 8 GPUs, a 400 Gb/s NIC for each GPU, running NCCL
 levels:

@@ -1,5 +1,5 @@
 # Made by measured/make_presets.py, from timings by NVIDIA aiconfigurator 0.4.0 (Apache-2.0).
-format: 1
+format: 2
 name: gb200_nvl72
 description: One NVLink domain of 72 GB200, running NCCL (calibrated)
 levels:

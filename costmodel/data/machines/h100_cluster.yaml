@@ -1,5 +1,5 @@
 # Made by measured/make_presets.py, from timings by xxrjun/nccl-tests-cluster (Apache-2.0).
-format: 1
+format: 2
 name: h100_cluster
 description: Nodes of 8 H100 SXM, each GPU with its own 400 Gb/s NIC, running NCCL (calibrated)
 levels:

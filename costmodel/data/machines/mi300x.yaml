@@ -1,5 +1,5 @@
 # node.shape is the count of nodes: 2048 makes 16,384 GPUs.
-format: 1
+format: 2
 name: mi300x
 description: 32 nodes of 8 MI300X, each linked to the other seven, a 400 Gb/s NIC for each GPU, running RCCL
 levels:

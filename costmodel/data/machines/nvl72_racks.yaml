@@ -1,5 +1,5 @@
 # A node here is a rack, since its 72 GPUs are one NVLink domain. node.shape counts racks: 228 make 16,416 GPUs.
-format: 1
+format: 2
 name: nvl72_racks
 description: 2 GB200 NVL72 racks, a 400 Gb/s NIC for each GPU, running NCCL
 levels:

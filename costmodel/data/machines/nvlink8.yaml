@@ -1,6 +1,6 @@
 # A node of eight H100 SXM GPUs on NVSwitch, at its nominal rates. Real runs reach less: for those, use a
 # fitted machine.
-format: 1
+format: 2
 name: nvlink8
 description: Eight H100-class GPUs on an NVLink switch, at nominal rates
 levels:

@@ -1,6 +1,6 @@
 # 128 nvlink8 nodes. Each GPU has a NIC, and the NICs in the same place in every node make one rail: a fat tree
 # of its own, with 32 nodes on each of 4 leaves.
-format: 1
+format: 2
 name: nvlink_cluster
 description: 128 NVLink nodes of eight GPUs on a rail-optimized fat tree, at nominal rates
 levels:

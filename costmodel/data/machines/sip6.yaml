@@ -1,6 +1,6 @@
 # The SIP, cube and PE machine of the KernBench simulator. A SIP is a package of cubes (chiplets), each with
 # several PEs (processing elements).
-format: 1
+format: 2
 name: sip6
 description: Six packages on a 3x2 torus, each a 4x4 mesh of cubes with 8 PEs (KernBench's machine)
 levels:

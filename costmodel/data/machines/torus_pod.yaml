@@ -1,5 +1,5 @@
 # A slice of a pod in the manner of a TPU v5p. Set chip.shape for another slice.
-format: 1
+format: 2
 name: torus_pod
 description: 128 TPU-class chips on a 4x4x8 torus, at nominal rates
 levels:

@@ -1,5 +1,5 @@
 # Dies on one wafer, each linked to its four neighbours, with no wrap-around. It is no product's model.
-format: 1
+format: 2
 name: wafer
 description: A wafer-style 8x8 mesh of dies, each with its own HBM; every figure is assumed
 levels:

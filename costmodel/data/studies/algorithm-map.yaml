@@ -1,5 +1,5 @@
 # Draw it with: costmodel optimize algorithm-map --map winners.png
-format: 1
+format: 2
 description: The fastest all-reduce algorithm by size and rank count, on a cluster of NVLink nodes
 machine: nvlink_cluster
 collective: all_reduce

@@ -1,6 +1,6 @@
 # A fixed total of link bandwidth, divided among the three levels of sip6, for each way to lay out its six
 # packages. Run it with: costmodel optimize bandwidth-budget
-format: 1
+format: 2
 description: Divide a fixed budget of link bandwidth among the levels of the six-package machine
 machine: sip6
 collective: all_reduce

@@ -1,5 +1,5 @@
 # Sixteen dies, joined in five ways by links of one speed. `auto` is the best built-in algorithm.
-format: 1
+format: 2
 description: The best built-in, a synthesized schedule and the bound, on five topologies
 machine:
   levels:

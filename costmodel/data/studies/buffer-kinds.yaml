@@ -1,5 +1,5 @@
 # KernBench's buffer-kind sweep, with its columns and its picture. One PE of each cube takes part.
-format: 1
+format: 2
 description: How the all-reduce of six packages depends on where its receive buffers live
 machine: sip6
 collective: all_reduce

@@ -1,5 +1,5 @@
 # 3 x 11 x 16 x 16 x 8 x 15 = 1,013,760 variants of sip6. One PE of each cube takes part.
-format: 1
+format: 2
 description: A million variants of the six-package machine, over its links, buffers and sizes
 machine: sip6
 collective: all_reduce

@@ -1,6 +1,6 @@
 # A ring goes through the ranks in order. Packed, two of its 16 hops cross the network between the nodes; dealt
 # out in turn, all 16 do. Here a node has two NICs, so those hops also share them.
-format: 1
+format: 2
 description: What a poor mapping of ranks to devices costs a ring on two nodes
 machine: nvlink_cluster
 node.shape: 2x1

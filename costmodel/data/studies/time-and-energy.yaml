@@ -1,6 +1,6 @@
 # Faster links end the all-reduce sooner, so that the dies idle for less time, but take more energy for each bit.
 # Every figure here is assumed: put in your own.
-format: 1
+format: 2
 description: Time against energy for a mesh or torus of dies, over link speeds; every figure is assumed
 machine:
   levels:

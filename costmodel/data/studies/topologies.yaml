@@ -1,5 +1,5 @@
 # A ring takes the 3x2 shape as six packages in a row. One PE of each cube takes part.
-format: 1
+format: 2
 description: A ring, a torus and a mesh of six packages, over sizes
 machine: sip6
 collective: all_reduce

@@ -1,6 +1,6 @@
 # Which network to buy for Llama 3 70B on 512 H100s. Every network is tried with each layout, so each point of the
 # front has its own best layout. The prices are examples: put in your own. Run it with: costmodel optimize training-network
-format: 1
+format: 2
 description: The price of the network against the step time of a training job
 machine: dgx_h100
 node.shape: 64

@@ -1,7 +1,7 @@
 # One training step of a transformer layer. Each package runs the layer tensor-parallel over its 16 cubes, and
 # the six packages are data-parallel: they add up their weight gradients while the backward pass goes on.
 # The attention scores, norms and activation functions are left out.
-format: 1
+format: 2
 name: transformer-layer
 description: Tensor-parallel GEMMs and all-reduces in a package, overlapped with a data-parallel all-reduce
 machine: sip6

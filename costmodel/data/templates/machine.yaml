@@ -1,7 +1,7 @@
 # A machine. Every figure here is made up: put in your own.
 # Bandwidths are per link and per direction, and latencies per link crossed. Both need a unit.
 # GB is 1e9 bytes, GiB is 2^30 bytes and Gb is 1e9 bits.
-format: 1
+format: 2
 name: my_machine
 
 # Innermost first. The topologies are ring, line, mesh, torus, full, switch, fat_tree, dragonfly and graph.

@@ -1,7 +1,7 @@
 # A study: the points to price. Run it with
 #   costmodel sweep study.yaml --plot study.png
 # `costmodel list settings --machine machine.yaml` shows all that it may set.
-format: 1
+format: 2
 machine: machine.yaml         # A path from this file, or a preset from `costmodel list machines`.
 
 # A setting up here is fixed.

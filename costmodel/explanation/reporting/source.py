@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from costmodel.inputs.formats import FORMAT
 from costmodel.inputs.yaml_files import dump_yaml
 from costmodel.machines import Machine
 from costmodel.studies import Study
@@ -19,7 +20,7 @@ _MOST_ENTRIES = 1000
 
 def study_text(study: Study) -> str:
     """The study as it was run, with any overrides."""
-    return dump_yaml(_plain(study.fields.mapping))
+    return _file_text(study.fields.mapping)
 
 
 def machine_texts(study: Study) -> list[tuple[str, str]]:
@@ -28,7 +29,12 @@ def machine_texts(study: Study) -> list[tuple[str, str]]:
         return []
     swept = [c.options for _, c in study.swept() if isinstance(c, Choices) and c.name == "machine"]
     machines = [m for m in (swept[0] if swept else [study.fixed.get("machine")]) if m is not None]
-    return list(dict.fromkeys((machine.name, dump_yaml(_plain(machine.document))) for machine in machines))
+    return list(dict.fromkeys((machine.name, _file_text(machine.document)) for machine in machines))
+
+
+def _file_text(document: Mapping[str, Any]) -> str:
+    keys = {key: value for key, value in document.items() if str(key).strip().lower() != "format"}
+    return dump_yaml(_plain({"format": FORMAT, **keys}))
 
 
 def _plain(value: Any) -> Any:

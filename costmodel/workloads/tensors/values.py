@@ -52,7 +52,7 @@ class Values:
         return read_whole(int(found) if found.is_integer() else found, what, least, most)
 
     def expression(self, value: Any, what: str) -> Expr:
-        expr = self.study.meant(read_variable(value, what))
+        expr = self.study.resolve(read_variable(value, what))
         for key in expr.names:
             if key not in self.design.definitions:
                 known = sorted(self.design.definitions)
