@@ -17,8 +17,6 @@ import numpy as np
 
 from schedules.arrays import Flags, Floats, Ints
 
-__all__ = ["Flags", "tighter_cuts"]
-
 _ALL_DATA = 2**29  # scipy's solver takes 32-bit capacities. This one stands for all the data.
 
 

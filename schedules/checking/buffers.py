@@ -25,14 +25,14 @@ def run_on_buffers(schedule: Schedule, inputs: Sequence[ArrayLike | None]) -> li
         raise InputError("the schedule does not record its pieces. Build it with follow_data=True.")
     if len(inputs) != n:
         raise InputError(f"{n} ranks need {n} inputs, not {len(inputs)}.")
-    collective, machine = COLLECTIVES[request.collective], _Machine(schedule, data)
+    collective, interpreter = COLLECTIVES[request.collective], _Interpreter(schedule, data)
     if collective.input == "nothing":
-        machine.run()
+        interpreter.run()
         return [None] * n
 
-    has_blocks = request.collective == "all_to_all" or "block" in (collective.input, collective.result)
+    has_blocks = request.collective == "all_to_all" or collective.has_blocks
     n_blocks = n if has_blocks else 1
-    width, uneven = divmod(data.pieces, n_blocks)
+    block_pieces, uneven = divmod(data.pieces, n_blocks)
     if uneven:
         raise InputError(f"{data.pieces} pieces do not make {n} equal blocks.")
 
@@ -42,29 +42,35 @@ def run_on_buffers(schedule: Schedule, inputs: Sequence[ArrayLike | None]) -> li
         return range(n_blocks if holding == "whole" or rank == request.root else 0)
 
     arrays = {rank: np.asarray(inputs[rank]) for rank in range(n) if blocks_of(collective.input, rank)}
-    first, given = next(iter(arrays.values())), 1 if collective.input == "block" else n_blocks
-    if first.ndim != 1 or len(first) % given or any(a.shape != first.shape for a in arrays.values()):
-        multiple = f", a multiple of {given}" if given > 1 else ""
+    first = next(iter(arrays.values()))
+    input_blocks = 1 if collective.input == "block" else n_blocks
+    if first.ndim != 1 or len(first) % input_blocks or any(a.shape != first.shape for a in arrays.values()):
+        multiple = f", a multiple of {input_blocks}" if input_blocks > 1 else ""
         raise InputError(f"the inputs must be one-dimensional arrays of one length{multiple}.")
-    length = len(first) // given
-    each = -(-length // width)
+    block_length = len(first) // input_blocks
+    piece_length = -(-block_length // block_pieces)
     for rank, array in arrays.items():
-        padded = np.pad(array.reshape(given, length), ((0, 0), (0, each * width - length)))
-        start = blocks_of(collective.input, rank).start * width
-        machine.memory[rank].update(enumerate(padded.reshape(given * width, each), start))
-    machine.run()
+        padded = np.pad(
+            array.reshape(input_blocks, block_length),
+            ((0, 0), (0, piece_length * block_pieces - block_length)),
+        )
+        start = blocks_of(collective.input, rank).start * block_pieces
+        interpreter.memory[rank].update(
+            enumerate(padded.reshape(input_blocks * block_pieces, piece_length), start)
+        )
+    interpreter.run()
 
     def result(rank: int, block: int) -> np.ndarray:
         if request.traffic is not None and not request.traffic[block][rank]:
-            return np.zeros(length, first.dtype)
-        start = data.result + block * width
-        return np.concatenate(machine.read(rank, range(start, start + width)))[:length]
+            return np.zeros(block_length, first.dtype)
+        start = data.result + block * block_pieces
+        return np.concatenate(interpreter.read(rank, range(start, start + block_pieces)))[:block_length]
 
     results = ([result(rank, block) for block in blocks_of(collective.result, rank)] for rank in range(n))
     return [np.concatenate(blocks) if blocks else None for blocks in results]
 
 
-class _Machine:
+class _Interpreter:
     """Ranks that run their lanes in turn, each as far as it can go. Arrays are replaced, never changed."""
 
     def __init__(self, schedule: Schedule, data: Data) -> None:

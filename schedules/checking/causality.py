@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,7 +12,9 @@ from schedules.checking.walk import RECEIVE, REDUCE, SEND, Walk, name_ranks
 from schedules.steps.ordering import StepError
 from schedules.steps.printing import name_piece
 
-_CLOCK_ENTRIES = 2**27  # The most that all clocks together may hold. Wider clocks are taken in parts.
+_MAX_CLOCK_ENTRIES = 2**27  # The most that all clocks together may hold. Wider clocks are taken in parts.
+
+T = TypeVar("T")
 
 _READS, _ADDS, _WRITES = "reads", "adds to", "writes"
 _CLASHES = {_READS: (_ADDS, _WRITES), _ADDS: (_READS, _WRITES), _WRITES: (_READS, _ADDS, _WRITES)}
@@ -41,9 +43,7 @@ def check_barrier(walk: Walk) -> None:
         if walk.kind[row] == SEND:
             in_message[walk.message[row]] |= heard
         elif walk.kind[row] == RECEIVE:
-            heard |= (
-                in_message[walk.message[row]] if walk.peer[row] < 0 else in_message.pop(walk.message[row])
-            )
+            heard |= _delivered(walk, row, in_message)
         if row in walk.awaited:
             at_step[row] = heard
         in_lane[walk.lane[row]] = heard
@@ -74,7 +74,7 @@ def check_races(walk: Walk) -> None:
 def _conflicts(walk: Walk) -> list[Conflict]:
     # For each piece of each rank: the last step of each lane and use, since the piece was last written.
     users: dict[tuple[int, int], dict[tuple[int, str], int]] = defaultdict(dict)
-    found: dict[tuple[int, int], Conflict] = {}
+    conflicts: dict[tuple[int, int], Conflict] = {}
     for row in walk.order:
         rank, lane = walk.rank[row], walk.lane[row]
         change = _ADDS if walk.kind[row] == REDUCE else _WRITES
@@ -82,12 +82,12 @@ def _conflicts(walk: Walk) -> list[Conflict]:
             for piece in pieces:
                 last = users[rank, piece]
                 for (other_lane, other_use), other in last.items():
-                    if other_lane != lane and other_use in _CLASHES[use] and (other, row) not in found:
-                        found[other, row] = Conflict(other, row, piece, other_use, use)
+                    if other_lane != lane and other_use in _CLASHES[use] and (other, row) not in conflicts:
+                        conflicts[other, row] = Conflict(other, row, piece, other_use, use)
                 if use == _WRITES:
                     last.clear()
                 last[lane, use] = row
-    return list(found.values())
+    return list(conflicts.values())
 
 
 def _unordered(
@@ -95,8 +95,10 @@ def _unordered(
 ) -> list[Conflict]:
     """The conflicts whose later step need not come later. `names` tells the lanes of the steps apart."""
     watched = sorted({names[conflict.earlier] for conflict in conflicts})
-    n_clocks = len(set(walk.lane)) + len(walk.awaited) + through_messages * walk.schedule.n_messages
-    width = max(1, _CLOCK_ENTRIES // n_clocks)
+    n_clocks = len(set(walk.lane)) + len(walk.awaited)
+    if through_messages:
+        n_clocks += walk.schedule.n_messages
+    width = max(1, _MAX_CLOCK_ENTRIES // n_clocks)
     unordered = []
     for first in range(0, len(watched), width):
         columns = {name: column for column, name in enumerate(watched[first : first + width])}
@@ -125,11 +127,15 @@ def _run_clocks(
         if through_messages and walk.kind[row] == SEND:
             in_message[message] = np.maximum(clock, in_message.get(message, clock))
         elif through_messages and walk.kind[row] == RECEIVE:
-            np.maximum(
-                clock, in_message[message] if walk.peer[row] < 0 else in_message.pop(message), out=clock
-            )
+            np.maximum(clock, _delivered(walk, row, in_message), out=clock)
         if row in walk.awaited:
             at_step[row] = clock.copy()
         if row in due:
             unordered += [c for c in due[row] if clock[column[c.earlier]] < c.earlier]
     return unordered
+
+
+def _delivered(walk: Walk, receive: int, in_message: dict[int, T]) -> T:
+    """What a receive's message carries. It is then dropped, unless it is in-network, with many receivers."""
+    message = walk.message[receive]
+    return in_message[message] if walk.peer[receive] < 0 else in_message.pop(message)

@@ -15,7 +15,7 @@ from schedules.steps.printing import name_amount, name_piece
 Sum = tuple[int, int]  # A piece of the input, and a bit for each rank whose copy of it is in the sum.
 
 
-class Spoilt(NamedTuple):
+class BadSum(NamedTuple):
     """What a wrong reduction leaves. It is a fault only if it reaches a result."""
 
     row: int
@@ -23,7 +23,7 @@ class Spoilt(NamedTuple):
     sums: tuple[Sum, Sum]
 
 
-Value = Sum | Spoilt
+Value = Sum | BadSum
 
 
 def check_contributions(walk: Walk) -> None:
@@ -41,7 +41,7 @@ class _Tracker:
         self.block = self.pieces // self.n
         if self.pieces > MAX_TRACKED_PIECES:
             raise TooLarge(f"a buffer of more than {MAX_TRACKED_PIECES:,} pieces cannot be verified.")
-        has_blocks = self.name == "all_to_all" or "block" in (self.collective.input, self.collective.result)
+        has_blocks = self.name == "all_to_all" or self.collective.has_blocks
         if has_blocks and self.pieces % self.n:
             raise StepError(
                 f"In {self.name} each rank has a block, so the buffer must be cut into a multiple of "
@@ -54,7 +54,7 @@ class _Tracker:
         walk = self.walk
         in_flight: dict[int, list[Value]] = {}
         in_switch: dict[int, dict[int, Value]] = defaultdict(dict)
-        in_hand: dict[int, list[Value]] = {}  # By lane: a message that its next step will add.
+        last_received: dict[int, list[Value]] = {}  # By lane: a message that its next step will add.
         for row in walk.order:
             kind, rank, targets = walk.kind[row], walk.rank[row], walk.writes(row)
             values = [self._read(row, piece) for piece in walk.reads(row)]
@@ -69,9 +69,9 @@ class _Tracker:
             elif kind == RECEIVE and walk.peer[row] < 0:
                 values = [self._from_switch(row, piece, in_switch[walk.message[row]]) for piece in targets]
             elif kind == RECEIVE:
-                values = in_hand[walk.lane[row]] = in_flight.pop(walk.message[row])
+                values = last_received[walk.lane[row]] = in_flight.pop(walk.message[row])
             elif kind == REDUCE and targets:
-                for piece, value in zip(targets, values or in_hand[walk.lane[row]], strict=True):
+                for piece, value in zip(targets, values or last_received[walk.lane[row]], strict=True):
                     self.written[rank][piece] = _added(self._read(row, piece), value, row, piece)
                 continue
             if targets:
@@ -82,9 +82,9 @@ class _Tracker:
         for rank in range(self.n):
             for piece in self._held(self.collective.result, rank):
                 if traffic is None or traffic[piece // self.block][rank]:
-                    found, wanted = self._value(rank, first + piece), self._wanted(rank, piece)
-                    if found != wanted:
-                        raise self._wrong(rank, first + piece, found, wanted)
+                    actual, wanted = self._value(rank, first + piece), self._wanted(rank, piece)
+                    if actual != wanted:
+                        raise self._wrong(rank, first + piece, actual, wanted)
 
     def _held(self, holding: Holding, rank: int) -> range:
         if holding == "block":
@@ -102,7 +102,9 @@ class _Tracker:
         return piece, 1 << owner
 
     def _value(self, rank: int, piece: int) -> Value | None:
-        return self.written[rank].get(piece) or ((piece, 1 << rank) if piece in self.inputs[rank] else None)
+        if piece in self.written[rank]:
+            return self.written[rank][piece]
+        return (piece, 1 << rank) if piece in self.inputs[rank] else None
 
     def _read(self, row: int, piece: int) -> Value:
         value = self._value(self.walk.rank[row], piece)
@@ -120,7 +122,7 @@ class _Tracker:
 
     def _check_weight(self, row: int, values: list[Value], traffic: tuple[tuple[float, ...], ...]) -> None:
         """An algorithm that ignored the traffic matrix would be priced for less than it carries."""
-        sums = (value for value in values if not isinstance(value, Spoilt))
+        sums = (value for value in values if not isinstance(value, BadSum))
         carried = (
             sum(traffic[ranks.bit_length() - 1][piece // self.block] for piece, ranks in sums) / self.block
         )
@@ -132,24 +134,25 @@ class _Tracker:
                 "Give it a fraction from request.traffic.",
             )
 
-    def _wrong(self, rank: int, piece: int, found: Value | None, wanted: Sum) -> StepError:
+    def _wrong(self, rank: int, piece: int, actual: Value | None, wanted: Sum) -> StepError:
         walk, name = self.walk, name_piece(self.walk.data, piece)
-        if isinstance(found, Spoilt):
-            (old, old_ranks), (new, new_ranks) = found.sums
-            target = name_piece(walk.data, found.piece)
+        if isinstance(actual, BadSum):
+            (old, old_ranks), (new, new_ranks) = actual.sums
+            target = name_piece(walk.data, actual.piece)
             if old == new:
                 problem = f"it counts {name_ranks(old_ranks & new_ranks)} twice in {target}"
             else:
                 problem = f"it adds input piece {new} to input piece {old} in {target}"
-            return walk.fault(found.row, f"{problem}, and that ends in {name} of rank {rank}.")
-        if found is None:
+            return walk.fault(actual.row, f"{problem}, and that ends in {name} of rank {rank}.")
+        if actual is None:
             return StepError(
                 f"Rank {rank} ends without {name}: no step writes it. It should hold {_name(wanted)}."
             )
-        if found[0] == wanted[0] and not found[1] & ~wanted[1]:
-            problem = f"ends without the contribution of {name_ranks(wanted[1] ^ found[1])}"
+        (actual_piece, actual_ranks), (wanted_piece, wanted_ranks) = actual, wanted
+        if actual_piece == wanted_piece and not actual_ranks & ~wanted_ranks:
+            problem = f"ends without the contribution of {name_ranks(wanted_ranks ^ actual_ranks)}"
         else:
-            problem = f"ends as {_name(found)}, but should be {_name(wanted)}"
+            problem = f"ends as {_name(actual)}, but should be {_name(wanted)}"
         for row in reversed(walk.order):
             if walk.rank[row] == rank and piece in walk.writes(row):
                 return walk.fault(row, f"{name}, last written here, {problem}.")
@@ -157,13 +160,14 @@ class _Tracker:
 
 
 def _added(old: Value, new: Value, row: int, piece: int) -> Value:
-    if isinstance(old, Spoilt):
+    if isinstance(old, BadSum):
         return old
-    if isinstance(new, Spoilt):
+    if isinstance(new, BadSum):
         return new
-    if old[0] != new[0] or old[1] & new[1]:
-        return Spoilt(row, piece, (old, new))
-    return old[0], old[1] | new[1]
+    (old_piece, old_ranks), (new_piece, new_ranks) = old, new
+    if old_piece != new_piece or old_ranks & new_ranks:
+        return BadSum(row, piece, (old, new))
+    return old_piece, old_ranks | new_ranks
 
 
 def _name(value: Sum) -> str:

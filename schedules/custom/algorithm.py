@@ -42,12 +42,7 @@ class Source(ABC):
 
 @dataclass(frozen=True, eq=False)
 class CustomAlgorithm(Algorithm):
-    """The defaults are the one collective and rank count that an MSCCL file is for, and None otherwise."""
-
     source: Source = field(kw_only=True, repr=False)
-    default_collective: str | None = None
-    default_ranks: int | None = None
-    default_root: int = 0
 
     def looks_at_links(self, request: Request) -> bool:
         self.source.write(Builder(request))
@@ -62,35 +57,24 @@ class CustomAlgorithm(Algorithm):
     def outline(self, request: Request) -> StepTable:
         """A function on a group that is too large to follow every piece is verified on a smaller one."""
         self.check(request)
-        if request.group.size > MAX_VERIFIED_RANKS and self.default_ranks is None and request.traffic is None:
-            builder = Builder(request if self.pipelined else replace(request, chunks=1))
-            self.source.write(builder)
+        can_shrink = self.default_ranks is None and request.traffic is None
+        if can_shrink and request.group.size > MAX_VERIFIED_RANKS:
+            builder = self._write_unverified(request)
             with located(self.name):
-                outline = builder.outline()
-            if outline.n_steps > MAX_VERIFIED_STEPS and self._is_right_in_order(smaller := _smaller(request)):
+                table = builder.outline()
+            if table.n_steps > MAX_VERIFIED_STEPS and self._is_right_in_order(smaller := _smaller(request)):
                 warnings.warn(
                     f"{self.name} is too large to verify on {request.group.size:,} ranks, "
                     f"so it was verified on {smaller.group.size:,}.",
                     stacklevel=2,
                 )
-                return outline
+                return table
         return StepTable.of(self.build(request))
-
-    def _is_right_in_order(self, request: Request) -> bool:
-        """Whether it applies, with every step written after all that it depends on. Raises if it is wrong."""
-        try:
-            ordered = self.build(request)
-        except NotApplicable:
-            return False
-        builder = Builder(request if self.pipelined else replace(request, chunks=1))
-        self.source.write(builder)
-        written = builder.finish()
-        return all(np.array_equal(getattr(ordered, name), getattr(written, name)) for name in STEP_COLUMNS)
 
     def build(self, request: Request, follow_data: bool = False) -> Schedule:
         """The verified schedule, in order. Raises `VerificationError` if the algorithm is wrong."""
         self.check(request)
-        builder = Builder(request if self.pipelined else replace(request, chunks=1), follow_data=True)
+        builder = Builder(self._drop_unused_chunks(request), follow_data=True)
         lines = self.source.write(builder)
         with located(self.name):
             schedule = builder.finish()
@@ -102,6 +86,20 @@ class CustomAlgorithm(Algorithm):
             raise
         return in_order(schedule if follow_data else replace(schedule, data=None))
 
+    def _write_unverified(self, request: Request) -> Builder:
+        builder = Builder(self._drop_unused_chunks(request))
+        self.source.write(builder)
+        return builder
+
+    def _is_right_in_order(self, request: Request) -> bool:
+        """Whether it applies, with every step written after all that it depends on. Raises if it is wrong."""
+        try:
+            ordered = self.build(request)
+        except NotApplicable:
+            return False
+        written = self._write_unverified(request).finish()
+        return all(np.array_equal(getattr(ordered, name), getattr(written, name)) for name in STEP_COLUMNS)
+
 
 def _smaller(request: Request) -> Request:
     """The same axes, with the longest halved until the group is small."""
@@ -110,11 +108,8 @@ def _smaller(request: Request) -> Request:
         sizes[sizes.index(max(sizes))] = -(-max(sizes) // 2)
     strides = np.cumprod([1, *sizes]).tolist()
     axes = (a._replace(size=n, stride=s) for a, n, s in zip(request.group.axes, sizes, strides, strict=False))
-    inside = [axis.stride for axis in request.group.axes if axis.stride < request.group.nodes[0]]
-    node = strides[len(inside)]
-    group = replace(request.group, axes=tuple(axes), nodes=(node,) * (strides[-1] // node))
-    return replace(
-        request,
-        group=group,
-        root=request.root if isinstance(request.root, str) else request.root % group.size,
-    )
+    n_axes_in_node = sum(axis.stride < request.group.nodes[0] for axis in request.group.axes)
+    node_size = strides[n_axes_in_node]
+    group = replace(request.group, axes=tuple(axes), nodes=(node_size,) * (strides[-1] // node_size))
+    root = request.root if isinstance(request.root, str) else request.root % group.size
+    return replace(request, group=group, root=root)

@@ -38,21 +38,23 @@ def build(
     verified here. `ranks` is a count or a shape: the sizes of levels, each a ring, innermost first. The
     defaults are an MSCCL file's own, or else an all-reduce on 8 ranks. Raises `InputError`.
     """
-    found = algorithm_of(algorithm)
-    site = _site(getattr(found, "default_ranks", None) or DEFAULT_RANKS if ranks is None else ranks)
-    return build_on(site, found, collective, root, chunks)
+    algorithm = algorithm_of(algorithm)
+    if ranks is None:
+        ranks = algorithm.default_ranks or DEFAULT_RANKS
+    return build_on(_site_of_rings(ranks), algorithm, collective, root, chunks)
 
 
 def build_on(
-    site: Site, found: Algorithm, collective: str | None, root: int | str | None, chunks: int
+    site: Site, algorithm: Algorithm, collective: str | None, root: int | str | None, chunks: int
 ) -> Schedule:
-    """`build`, for ranks that have their places in a machine."""
-    name = _collective(collective or getattr(found, "default_collective", None) or "all_reduce")
-    root = getattr(found, "default_root", 0) or None if root is None else root
-    group, chunks = group_of(site.network, site.members), whole_number(chunks, "chunks", 1, MAX_CHUNKS)
-    return found.build(
-        Request(name, group, _root(root, name, group.size), chunks, site=site), follow_data=True
-    )
+    """`build`, for a group of a machine's ranks."""
+    collective = _collective(collective or algorithm.default_collective or "all_reduce")
+    if root is None and algorithm.default_root:
+        root = algorithm.default_root
+    group = group_of(site.network, site.members)
+    chunks = whole_number(chunks, "chunks", 1, MAX_CHUNKS)
+    request = Request(collective, group, _root(root, collective, group.size), chunks, site=site)
+    return algorithm.build(request, follow_data=True)
 
 
 def algorithm_of(algorithm: AnyAlgorithm) -> Algorithm:
@@ -64,26 +66,26 @@ def algorithm_of(algorithm: AnyAlgorithm) -> Algorithm:
     spec = os.fspath(algorithm)
     if is_custom(spec):
         return load_algorithm(spec)
-    if found := find(_plain(spec)):
-        return found
+    if built_in := find(_normalized(spec)):
+        return built_in
     raise InputError(
         f'"{spec}" is not a built-in algorithm, an MSCCL file.xml or file.py:function. '
         + suggest(spec, by_name())
     )
 
 
-def _plain(name: object) -> str:
+def _normalized(name: object) -> str:
     return str(name).strip().lower().replace("-", "_")
 
 
 def _collective(spelling: str) -> str:
     for name in COLLECTIVES:
-        if name.replace("_", "") == _plain(spelling).replace("_", ""):
+        if name.replace("_", "") == _normalized(spelling).replace("_", ""):
             return name
     raise InputError(f'"{spelling}" is not a collective. {suggest(spelling, COLLECTIVES)}')
 
 
-def _site(ranks: int | Sequence[int]) -> Site:
+def _site_of_rings(ranks: int | Sequence[int]) -> Site:
     given = ranks if isinstance(ranks, list | tuple) and ranks else [ranks]
     shape = [whole_number(size, "the number of ranks", 1, MAX_RANKS) for size in given]
     n = whole_number(math.prod(shape), "the number of ranks", 1, MAX_RANKS)
@@ -97,6 +99,6 @@ def _root(root: int | str | None, collective: str, n: int) -> int | str:
     rooted = COLLECTIVES[collective].rooted
     if root is None:
         return 0 if rooted else "center"
-    if not rooted and _plain(root) in ("center", "corner"):
-        return _plain(root)
+    if not rooted and _normalized(root) in ("center", "corner"):
+        return _normalized(root)
     return whole_number(root, "the root", 0, n - 1)

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from types import ModuleType
 
+from schedules.algorithm import write_for_any_size
 from schedules.custom.algorithm import Source
 from schedules.errors import InputError, NotApplicable, suggest
 from schedules.steps.builder import Builder
@@ -30,8 +31,10 @@ class GivenFunction(Source):
         return hash(self.function if isinstance(self.function, Hashable) else type(self.function))
 
     def write(self, b: Builder) -> Mapping[int, int]:
-        code = getattr(self.function, "__code__", None)
-        file = code.co_filename if code else type(self.function).__name__
+        if inspect.isfunction(self.function) or inspect.ismethod(self.function):
+            file = self.function.__code__.co_filename
+        else:
+            file = type(self.function).__name__
         return _write(self.function, b, file, file)
 
 
@@ -49,8 +52,12 @@ class FileFunction(Source):
         with _reported(self.path, self.shown):
             names = vars(_module(self.path, self.text))
         if not callable(names.get(self.name)):
-            own = [k for k, v in names.items() if inspect.isfunction(v) and v.__module__ == names["__name__"]]
-            raise InputError(f'{self.shown} has no function "{self.name}". {suggest(self.name, own)}')
+            defined = [
+                name
+                for name, value in names.items()
+                if inspect.isfunction(value) and value.__module__ == names["__name__"]
+            ]
+            raise InputError(f'{self.shown} has no function "{self.name}". {suggest(self.name, defined)}')
         return names[self.name]
 
     def write(self, b: Builder) -> Mapping[int, int]:
@@ -58,11 +65,8 @@ class FileFunction(Source):
 
 
 def _write(function: Function, b: Builder, file: str, shown: str) -> Mapping[int, int]:
-    if b.n > 1:
-        with _reported(file, shown):
-            function(b)
-    elif b.result_in_output:
-        b.copy(0, 0, b.output)
+    with _reported(file, shown):
+        write_for_any_size(function, b)
     return {}
 
 
@@ -75,7 +79,7 @@ def _module(path: str, text: str) -> ModuleType:
     try:
         exec(compile(text, path, "exec", dont_inherit=True), vars(module))
     finally:
-        if folder in sys.path:
+        if folder in sys.path:  # Remove the last copy, since the user may have the folder there too.
             del sys.path[len(sys.path) - 1 - sys.path[::-1].index(folder)]
     return module
 

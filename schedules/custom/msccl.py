@@ -13,7 +13,7 @@ import numpy as np
 from schedules.checking import VerificationError
 from schedules.collectives import COLLECTIVES
 from schedules.custom.algorithm import Source
-from schedules.custom.msccl_xml import RECEIVING, SENDING, Block, MscclProgram, Place, Step
+from schedules.custom.msccl_xml import RECEIVING, SENDING, Block, Location, MscclProgram, Step
 from schedules.errors import NotApplicable, located
 from schedules.steps.builder import Builder, Span
 
@@ -26,7 +26,7 @@ class _Batch(NamedTuple):
     type: str
     channel: int
     waits: bool
-    same_place: bool
+    src_is_dst: bool
 
 
 class _Member(NamedTuple):
@@ -65,21 +65,21 @@ class MscclFile(Source):
         return lines
 
     def _check_signals(self) -> None:
-        unheard = [
+        unsignalled = [
             (step.line, rank, lane, number, step.awaits)
             for rank, blocks in self.program.gpus.items()
             for lane, block in blocks.items()
             for number, step in block.steps.items()
             if step.awaits and not blocks[step.awaits[0]].steps[step.awaits[1]].signals
         ]
-        if unheard:
-            line, rank, lane, number, (other, awaited) = min(unheard)
+        if unsignalled:
+            line, rank, lane, number, (other, awaited) = min(unsignalled)
+            total = f" The file has {len(unsignalled):,} such waits." if len(unsignalled) > 1 else ""
             raise VerificationError(
                 f"{self.shown}:{line}: The schedule cannot finish: on rank {rank}, step {number} of thread "
                 f"block {lane} waits for step {awaited} of thread block {other}, and MSCCL's runtime signals "
                 'a step only if it has hasdep="1". '
-                f"Set that on line {self.program.gpus[rank][other].steps[awaited].line}."
-                + (f" The file has {len(unheard):,} such waits." if len(unheard) > 1 else "")
+                f"Set that on line {self.program.gpus[rank][other].steps[awaited].line}.{total}"
             )
 
     def _batches(self) -> dict[_Batch, list[_Member]]:
@@ -98,7 +98,7 @@ class MscclFile(Source):
         for lane, block in blocks.items():
             previous: list[tuple[int, int]] = []
             for number, step in sorted(block.steps.items()):
-                before[lane, number] = previous + ([step.awaits] if step.awaits else [])
+                before[lane, number] = [*previous, step.awaits] if step.awaits else previous
                 previous = [(lane, number)]
         depths: dict[tuple[int, int], int] = {}
         try:
@@ -117,6 +117,7 @@ class MscclFile(Source):
     def _write_batch(
         self, b: Builder, batch: _Batch, members: list[_Member], ends: dict[tuple[int, int, int], int]
     ) -> list[range]:
+        """Returns the rows of each call made of the builder, which have a step for each member."""
         ranks, counts = np.array([(m.rank, m.step.chunks) for m in members]).T
         src = Span(np.array([self._piece(b, m.rank, m.step.src) for m in members]), counts)
         dst = Span(np.array([self._piece(b, m.rank, m.step.dst) for m in members]), counts)
@@ -126,29 +127,36 @@ class MscclFile(Source):
         elif batch.type == "nop":
             added.append(b.wait(ranks))
         outgoing = src
-        if batch.type in ("cpy", "re"):
-            added.append((b.copy if batch.type == "cpy" else b.reduce)(ranks, src, dst))
+        if batch.type == "cpy":
+            added.append(b.copy(ranks, src, dst))
+        elif batch.type == "re":
+            added.append(b.reduce(ranks, src, dst))
         elif batch.type in RECEIVING:
-            peers, adds, outgoing = [m.block.recv for m in members], batch.type.startswith("rr"), dst
-            if adds and not batch.same_place:
-                # The sum is made beyond the file's own scratch, where each lane has room to itself.
-                room = max(self.program.scratch, b.pieces)
-                outgoing = Span(b.scratch + room * (1 + batch.lane), counts)
+            peers, outgoing = [m.block.recv for m in members], dst
+            adds = batch.type in ("rrc", "rrs", "rrcs")
+            if adds and not batch.src_is_dst:
+                # The sum is made beyond the file's own scratch, where each lane has a part to itself.
+                lane_scratch = max(self.program.scratch, b.pieces)
+                outgoing = Span(b.scratch + lane_scratch * (1 + batch.lane), counts)
                 added.append(b.receive(ranks, peers, outgoing, channel=batch.channel))
                 added.append(b.reduce(ranks, src, outgoing))
                 if batch.type != "rrs":
                     added.append(b.copy(ranks, outgoing, dst))
             else:
                 rows = b.receive(ranks, peers, dst, reduce=adds, channel=batch.channel)
-                added += [range(rows.start - len(rows), rows.start), rows] if adds else [rows]
+                if adds:  # Those are the reductions' rows, and the receives come just before them.
+                    added.append(range(rows.start - len(rows), rows.start))
+                added.append(rows)
         if batch.type in SENDING:
             added.append(b.send(ranks, [m.block.send for m in members], outgoing, channel=batch.channel))
         return added
 
-    def _piece(self, b: Builder, rank: int, place: Place | None) -> int:
-        if place is None:
+    def _piece(self, b: Builder, rank: int, location: Location | None) -> int:
+        if location is None:
             return 0
-        if place.buffer == "s":
-            return b.scratch + place.offset
-        start = b.output if place.buffer == "o" and not self.program.in_place else 0
-        return start + place.offset + (rank * b.pieces // b.n if self.program.has_block(place.buffer) else 0)
+        if location.buffer == "s":
+            return b.scratch + location.offset
+        start = b.output if location.buffer == "o" and not self.program.in_place else 0
+        if self.program.has_block(location.buffer):
+            start += rank * b.pieces // b.n
+        return start + location.offset

@@ -13,6 +13,8 @@ from schedules.errors import InputError, TooLarge, located, suggest
 from schedules.limits import MAX_LANES, MAX_MSCCL_SPARE_CHUNKS, MAX_RANKS, MAX_TRACKED_PIECES
 from schedules.xml_files import parse_xml
 
+# The letters of a step's type: send, receive (first) or reduce (second), and copy to `dst`. So "rrcs" is
+# NCCL's recvReduceCopySend. "cpy" and "re" are a local copy and a local reduction.
 RECEIVING = ("r", "rcs", "rrc", "rrs", "rrcs")
 SENDING = ("s", "rcs", "rrs", "rrcs")
 _READING = ("s", "rrc", "rrs", "rrcs", "cpy", "re")
@@ -22,10 +24,10 @@ _NESTING = ("algo", "gpu", "tb", "step")
 _COLLECTIVES = {name.replace("_", ""): name for name in COLLECTIVES if name != "barrier"}
 _MAX_NUMBER = 2**31 - 1
 _MAX_BYTES = 2**64 - 1
-_CHUNKS_A_STEP = 128  # Or one for each GPU, if that is more.
+_CHUNKS_PER_STEP = 128  # Or one for each GPU, if that is more.
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     buffer: str  # "i", "o" or "s".
     offset: int
 
@@ -35,8 +37,8 @@ class Step(NamedTuple):
 
     line: int
     type: str
-    src: Place | None
-    dst: Place | None
+    src: Location | None
+    dst: Location | None
     chunks: int
     awaits: tuple[int, int] | None  # A thread block and a step of it.
     signals: bool  # Its `hasdep`: whether the runtime tells the other thread blocks that it is done.
@@ -96,7 +98,7 @@ def _check_chunks(program: MscclProgram, shown: str) -> None:
     """The verifier follows every chunk, so a few steps with huge counts would cost it as much as millions."""
     steps = [step for gpu in program.gpus.values() for block in gpu.values() for step in block.steps.values()]
     named = program.chunks + sum(step.chunks for step in steps)
-    each = max(_CHUNKS_A_STEP, program.n_ranks)
+    each = max(_CHUNKS_PER_STEP, program.n_ranks)
     if named > MAX_MSCCL_SPARE_CHUNKS + each * len(steps):
         raise TooLarge(
             f"{shown}: nchunksperloop and the cnt of its steps add up to {named:,} chunks, and the limit is "
@@ -146,7 +148,8 @@ class _XmlReader(ContentHandler):
         with located(f"{self.shown}:{self.line}"):
             if self.depth == len(_NESTING) or name.lower() != _NESTING[self.depth]:
                 raise InputError(f"<{name[:40]}> does not belong here. MSCCL nests {' > '.join(_NESTING)}.")
-            (self._algo, self._gpu, self._block, self._step)[self.depth](_Element(name, attrs))
+            read = (self._algo, self._gpu, self._block, self._step)[self.depth]
+            read(_Element(name, attrs))
         self.depth += 1
 
     def endElement(self, name: str) -> None:
@@ -165,52 +168,53 @@ class _XmlReader(ContentHandler):
         )
         if 0 < program.max_bytes < program.min_bytes:
             raise InputError(f"minBytes, {program.min_bytes:,}, is above maxBytes, {program.max_bytes:,}.")
-        has_blocks = program.collective == "all_to_all" or program.has_block("i") or program.has_block("o")
+        has_blocks = program.collective == "all_to_all" or COLLECTIVES[program.collective].has_blocks
         if has_blocks and program.chunks % n:
             raise InputError(f"nchunksperloop is {program.chunks}, which {n} GPUs cannot share equally.")
 
     def _gpu(self, element: _Element) -> None:
         program = self.program
-        self.rank = _new(element, "id", program.n_ranks - 1, program.gpus)
+        self.rank = _unused_id(element, "id", program.n_ranks - 1, program.gpus)
         program.gpus[self.rank] = {}
-        self.sizes = {b: program.chunks // (program.n_ranks if program.has_block(b) else 1) for b in "io"}
+        block = program.chunks // program.n_ranks
+        self.sizes = {buffer: block if program.has_block(buffer) else program.chunks for buffer in "io"}
         self.sizes["s"] = element.number("s_chunks", 0, _MAX_NUMBER, default=0)
         program.scratch = max(program.scratch, self.sizes["s"])
 
     def _block(self, element: _Element) -> None:
         blocks = self.program.gpus[self.rank]
-        number = _new(element, "id", MAX_LANES - 1, blocks)
+        number = _unused_id(element, "id", MAX_LANES - 1, blocks)
         send, recv = (element.number(name, -1, self.program.n_ranks - 1, -1) for name in ("send", "recv"))
         if self.rank in (send, recv):
             raise InputError(f"a thread block of GPU {self.rank} has that GPU itself as its peer.")
         self.block = blocks[number] = Block(send, recv, element.number("chan", 0, MAX_LANES - 1, 0), {})
 
     def _step(self, element: _Element) -> None:
-        number, kind = _new(element, "s", _MAX_NUMBER, self.block.steps), element.word("type", _TYPES)
+        number, kind = _unused_id(element, "s", _MAX_NUMBER, self.block.steps), element.word("type", _TYPES)
         for name, peer, kinds in (("send", self.block.send, SENDING), ("recv", self.block.recv, RECEIVING)):
             if kind in kinds and peer < 0:
                 raise InputError(
                     f'a step of type "{kind}" needs a {name} peer, and its thread block has none.'
                 )
         chunks = 0 if kind == "nop" else element.number("cnt", 0, MAX_TRACKED_PIECES)
-        src = self._place(element, "src", chunks) if kind in _READING else None
-        dst = self._place(element, "dst", chunks) if kind in _STORING else None
+        src = self._location(element, "src", chunks) if kind in _READING else None
+        dst = self._location(element, "dst", chunks) if kind in _STORING else None
         block = element.number("depid", -1, MAX_LANES, default=-1)
         awaits = (block, element.number("deps", 0, _MAX_NUMBER)) if block >= 0 else None
         signals = bool(element.number("hasdep", 0, 1, default=0))
         self.block.steps[number] = Step(self.line, kind, src, dst, chunks, awaits, signals)
 
-    def _place(self, element: _Element, side: str, chunks: int) -> Place:
+    def _location(self, element: _Element, side: str, chunks: int) -> Location:
         buffer, offset = element.word(f"{side}buf", self.sizes), element.number(f"{side}off", 0, _MAX_NUMBER)
         if offset + chunks > self.sizes[buffer]:
             raise InputError(
                 f'{side}off {offset} and cnt {chunks} go past the end of buffer "{buffer}", '
                 f"which has {self.sizes[buffer]} chunks."
             )
-        return Place(buffer, offset)
+        return Location(buffer, offset)
 
 
-def _new(element: _Element, name: str, most: int, taken: Collection[int]) -> int:
+def _unused_id(element: _Element, name: str, most: int, taken: Collection[int]) -> int:
     number = element.number(name, 0, most)
     if number in taken:
         raise InputError(f"a second <{element.tag}> has {name} {number}.")

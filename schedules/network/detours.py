@@ -1,87 +1,115 @@
-"""Ways round failed links: the shortest that remain, spread over those that are equally short."""
+"""Detours round failed links: the shortest paths that remain, spread over those that are equally short."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from schedules.arrays import Ints, Ragged
+from schedules.arrays import Flags, Floats, Ints, Ragged, indices_by_key
 from schedules.errors import TooLarge
 from schedules.limits import MAX_DETOUR_WORK
 from schedules.network.fabric import Fabric
 from schedules.network.topology import NamedLink
 from schedules.network.wiring import FREE, Wiring, wiring_of
 
-_OUTWARD = 8.0  # A link of the next level out counts for this many, so detours stay inside where they can.
+# The costs of edges in the search. A link costs far more for each level out, so detours stay inside if they
+# can. All are whole numbers, so that sums of them compare exactly.
+_FREE_COST, _LINK_COST, _LEVEL_FACTOR = 1.0, 4.0, 8.0
 
 
-def on_own_rails(routes: Ragged, fabric: Fabric) -> Ragged:
-    """The routes, led round the level's links that have failed on every rail, where the level has a way.
+def detour_within_rails(routes: Ragged, fabric: Fabric) -> Ragged:
+    """The routes, led round the level's links that have failed on every rail, where the level has a path.
 
-    No other rail would be better, and so each keeps its own load.
+    No other rail would be better, so each route stays on its own.
     """
-    on_one = [link for link in fabric.topology.named_links if link.rail is not None]
-    on_all = [link for link in fabric.topology.named_links if link.rail is None]
-    failed = [fabric.topology.between(link.a, link.b) for link in on_all if link.failed]
+    topology = fabric.topology
+    on_one_rail = [link for link in topology.named_links if link.rail is not None]
+    on_all_rails = [link for link in topology.named_links if link.rail is None]
+    failed = [topology.between(link.a, link.b) for link in on_all_rails if link.failed]
     if not failed:
         return routes
-    owners, links = routes.owners, routes.values
-    inside = np.flatnonzero((links >= fabric.offset) & (links < fabric.offset + fabric.n_numbers))
-    outer, plane, local = fabric.split(links[inside])
-    broken = np.unique(owners[inside[np.isin(local, failed)]])
+    route, links = routes.owners, routes.values
+    level_hops = np.flatnonzero((links >= fabric.offset) & (links < fabric.offset + fabric.n_numbers))
+    outer, plane, local = fabric.split(links[level_hops])
+    broken = np.unique(route[level_hops[np.isin(local, failed)]])
     if not len(broken):
         return routes
-    first, after = (np.searchsorted(owners[inside], broken, side) for side in ("left", "right"))
-    src, dst = fabric.topology.ends(local[first])[0], fabric.topology.ends(local[after - 1])[1]
-    named = (*(NamedLink(link.a, link.b) for link in on_one), *on_all)  # A graph has only those it names.
-    alone = Fabric(replace(fabric.topology, named_links=named), 1, 1, 1, 0)
-    wiring = wiring_of([alone], fabric.topology.size)
-    ways = detours(wiring, src, dst, np.ones(len(src), bool), src + dst + plane[first])
-    entered = first[ways.owners]
-    kept = np.delete(np.arange(len(links)), inside[np.isin(owners[inside], broken[ways.lengths > 0])])
-    places = np.concatenate((kept, inside[entered]))
-    links = np.concatenate((links[kept], fabric.number(outer[entered], plane[entered], ways.values)))
-    return Ragged.from_lengths(
-        np.bincount(owners[places], minlength=len(routes.lengths)), links[np.argsort(places, kind="stable")]
-    )
+
+    # Search one copy of the topology, between the members where each broken route enters and leaves it.
+    first = np.searchsorted(route[level_hops], broken, "left")
+    last = np.searchsorted(route[level_hops], broken, "right") - 1
+    src, dst = topology.ends(local[first])[0], topology.ends(local[last])[1]
+    # A graph has only the links that it names, so those named for one rail must stay.
+    named = (*(NamedLink(link.a, link.b) for link in on_one_rail), *on_all_rails)
+    one_copy = Fabric(replace(topology, named_links=named), rails=1, inner=1, outer=1, offset=0)
+    wiring = wiring_of([one_copy], topology.size)
+    paths = detours(wiring, src, dst, np.ones(len(src), bool), src + dst + plane[first])
+
+    # Put each path in place of its route's hops on this level.
+    entry = first[paths.owners]
+    replaced = level_hops[np.isin(route[level_hops], broken[paths.lengths > 0])]
+    kept = np.delete(np.arange(len(links)), replaced)
+    old_hop = np.concatenate((kept, level_hops[entry]))
+    links = np.concatenate((links[kept], fabric.number(outer[entry], plane[entry], paths.values)))
+    lengths = np.bincount(route[old_hop], minlength=len(routes.lengths))
+    return Ragged.from_lengths(lengths, links[np.argsort(old_hop, kind="stable")])
 
 
-def detours(wiring: Wiring, src: Ints, dst: Ints, from_src: np.ndarray, choice: Ints) -> Ragged:
-    """The links from each of `src` to each of `dst`; none where there is no way.
+def detours(wiring: Wiring, src: Ints, dst: Ints, from_src: Flags, choice: Ints) -> Ragged:
+    """The links of a shortest path from each of `src` to each of `dst`; none where there is no path.
 
-    The search starts at the source where `from_src`, and else at the destination. It is shared by all the
-    pairs with that end. `choice` is any number, which picks among equal ways.
+    Dijkstra's search starts at the source where `from_src`, and else at the destination. It is shared by all
+    the pairs with that end. `choice` is any number for each pair, which picks among equally short paths.
     """
-    from scipy.sparse import csgraph, csr_matrix
-
-    searches, search = np.unique(np.where(from_src, src, dst) * 2 + from_src, return_inverse=True)
+    root, other_end = np.where(from_src, src, dst), np.where(from_src, dst, src)
+    searches = indices_by_key(root * 2 + from_src)
     if len(searches) * len(wiring.link) > MAX_DETOUR_WORK:
         raise TooLarge(
             f"routes from {len(searches):,} ranks must go round failed links, which is too many on a machine "
             "of this size. Use an algorithm that talks to neighbours, such as hierarchical."
         )
-    cost = np.where(wiring.link == FREE, 1.0, 4 * _OUTWARD**wiring.level)
-    sides = []  # A walk goes from `here` to `there`, towards the end where the search started.
-    for here, there in ((wiring.start, wiring.end), (wiring.end, wiring.start)):
-        order = np.argsort(here, kind="stable")
-        graph = csr_matrix((cost, (there, here)), shape=(wiring.n_nodes,) * 2)
-        sides.append((graph, here[order], there[order], cost[order], wiring.link[order]))
+    cost = np.where(wiring.link == FREE, _FREE_COST, _LINK_COST * _LEVEL_FACTOR**wiring.level)
+    forward = _Edges(wiring.n_nodes, wiring.start, wiring.end, cost, wiring.link)
+    backward = _Edges(wiring.n_nodes, wiring.end, wiring.start, cost, wiring.link)
 
-    found = [np.zeros((3, 0), np.int64)]  # Rows of pairs, places and links.
-    by_search = np.split(np.argsort(search, kind="stable"), np.cumsum(np.bincount(search))[:-1])
-    for key, pairs in zip(searches.tolist(), by_search, strict=True):
-        root, backward = divmod(key, 2)
-        graph, here, there, costs, links = sides[backward]
-        distance = csgraph.dijkstra(graph, indices=root)
-        closer = np.flatnonzero(distance[here] == distance[there] + costs)
-        first = np.searchsorted(here[closer], np.arange(wiring.n_nodes + 1))
-        at, left, place = (dst if backward else src)[pairs], choice[pairs], 0
-        while (going := (at != root) & np.isfinite(distance[at])).any():
-            pairs, at, place = pairs[going], at[going], place + (-1 if backward else 1)
-            left, option = np.divmod(left[going], first[at + 1] - first[at])
-            edge = closer[first[at] + option]
-            found.append(np.array((pairs, np.full(len(pairs), place), links[edge]))[:, links[edge] != FREE])
-            at = there[edge]
-    pair, places, crossed = np.concatenate(found, axis=1)
-    return Ragged.from_lengths(np.bincount(pair, minlength=len(src)), crossed[np.lexsort((places, pair))])
+    hops = [np.zeros((3, 0), np.int64)]  # The rows are each hop's pair, its order in the path, and its link.
+    for pairs in searches:
+        edges, direction = (backward, -1) if from_src[pairs[0]] else (forward, 1)
+        walk = edges.walk_to(int(root[pairs[0]]), other_end[pairs], choice[pairs])
+        for step, (walkers, links) in enumerate(walk):
+            is_link = links != FREE
+            hops.append(np.array((pairs[walkers], np.full(len(links), direction * step), links))[:, is_link])
+    pair, order, link = np.concatenate(hops, axis=1)
+    return Ragged.from_lengths(np.bincount(pair, minlength=len(src)), link[np.lexsort((order, pair))])
+
+
+class _Edges:
+    """Edges that lead from `here` to `there`, sorted by `here`."""
+
+    def __init__(self, n_nodes: int, here: Ints, there: Ints, cost: Floats, link: Ints) -> None:
+        from scipy.sparse import csr_matrix
+
+        order = np.argsort(here, kind="stable")
+        self.n_nodes, self.here, self.there = n_nodes, here[order], there[order]
+        self.cost, self.link = cost[order], link[order]
+        self._reversed = csr_matrix((cost, (there, here)), shape=(n_nodes, n_nodes))
+
+    def walk_to(self, root: int, starts: Ints, choice: Ints) -> Iterator[tuple[Ints, Ints]]:
+        """For each step of shortest paths from `starts` to `root`: those still on their way, and their links.
+
+        A path takes each turning by the next digit of its `choice`.
+        """
+        from scipy.sparse import csgraph
+
+        distance = csgraph.dijkstra(self._reversed, indices=root)
+        closer = np.flatnonzero(distance[self.here] == distance[self.there] + self.cost)
+        first = np.searchsorted(self.here[closer], np.arange(self.n_nodes + 1))
+        walkers, node = np.arange(len(starts)), starts
+        while (going := (node != root) & np.isfinite(distance[node])).any():
+            walkers, node = walkers[going], node[going]
+            choice, option = np.divmod(choice[going], first[node + 1] - first[node])
+            edge = closer[first[node] + option]
+            yield walkers, self.link[edge]
+            node = self.there[edge]

@@ -12,7 +12,10 @@ from schedules.network.topology import EVERY, Anchors, Hops, Topology
 
 
 class Torus(Topology):
-    """A member has a link up and a link down along each axis."""
+    """A member has a link up and a link down along each axis. Routes are dimension-ordered.
+
+    A link's number is `(member * n_axes + axis) * 2`, plus 1 if it leads down.
+    """
 
     def _shifts(self, axis: int) -> bool:
         return self.wraps
@@ -33,21 +36,21 @@ class Torus(Topology):
 
     def links(self) -> Ints:
         links = np.arange(self.n_numbers)
-        _, n, position, step = self._along(links)
+        _, n, position, step = self._geometry(links)
         if self.wraps:
-            return links[n > np.where(step < 0, 2, 1)]
+            return links[n > np.where(step < 0, 2, 1)]  # An axis of 2 has only links up, and one of 1 none.
         return links[(position + step >= 0) & (position + step < n)]
 
     def ends(self, links: Ints) -> tuple[Ints, Ints]:
         member = links // (2 * len(self.axes))
-        stride, n, position, step = self._along(links)
+        stride, n, position, step = self._geometry(links)
         return member, member + ((position + step) % n - position) * stride
 
     def lengths(self, src: Ints, dst: Ints) -> Ints:
         return sum(np.abs(distance) for *_, distance in self._moves(src, dst))  # type: ignore[return-value]
 
     def hops(self, src: Ints, dst: Ints) -> Iterator[Hops]:
-        done = np.zeros(len(src), np.int64)
+        done = np.zeros(len(src), np.int64)  # Hops along the axes before.
         for axis, (stride, start, distance) in enumerate(self._moves(src, dst)):
             origin = src - src % (stride * self.axes[axis]) + dst % stride  # The axes before are done.
             route, k = count_up(np.abs(distance))
@@ -69,13 +72,13 @@ class Torus(Topology):
         for n in self.axes:
             start = src // stride % n
             distance = dst // stride % n - start
-            if self.wraps:
+            if self.wraps:  # The shorter way round, and up at a tie.
                 distance = (distance + (n - 1) // 2) % n - (n - 1) // 2
             yield stride, start, distance
             stride *= n
 
-    def _along(self, links: Ints) -> tuple[Ints, Ints, Ints, Ints]:
-        """The stride and the size of each link's axis, its start's place on it, and its step."""
+    def _geometry(self, links: Ints) -> tuple[Ints, Ints, Ints, Ints]:
+        """The stride and the size of each link's axis, its start's position on it, and its step."""
         member, axis = np.divmod(links // 2, len(self.axes))
         stride, n = np.cumprod((1, *self.axes))[axis], np.array(self.axes)[axis]
         return stride, n, member // stride % n, 1 - 2 * (links % 2)
@@ -96,6 +99,8 @@ class Line(Ring):
 
 
 class Full(Topology):
+    """The link from `a` to `b` has the number `a * size + b`."""
+
     @property
     def axes(self) -> tuple[int, ...]:
         return (self.size,)

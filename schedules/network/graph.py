@@ -15,7 +15,7 @@ from schedules.network.topology import Anchors, Hops, Topology
 
 
 class Graph(Topology):
-    """Routes have the fewest hops, and are spread over the paths that have."""
+    """Routes are shortest paths. Where there are several, they are chosen so as to load the links evenly."""
 
     def check(self) -> None:
         if self.size > MAX_GRAPH_MEMBERS:
@@ -49,16 +49,16 @@ class Graph(Topology):
         return self._ends[0, links], self._ends[1, links]
 
     def lengths(self, src: Ints, dst: Ints) -> Ints:
-        return _tables(self)[0][dst, src].astype(np.int64)
+        return _routing_tables(self)[0][dst, src].astype(np.int64)
 
     def hops(self, src: Ints, dst: Ints) -> Iterator[Hops]:
-        route, here, place, table = np.arange(len(src)), src, 0, _tables(self)[1]
+        route, here, hop, table = np.arange(len(src)), src, 0, _routing_tables(self)[1]
         while len(route):
             links = table[dst[route], here].astype(np.int64)
-            yield Hops(route, place, links)
+            yield Hops(route, hop, links)
             here = self._ends[1, links]
             onward = here != dst[route]
-            route, here, place = route[onward], here[onward], place + 1
+            route, here, hop = route[onward], here[onward], hop + 1
 
     def between(self, a: int, b: int) -> tuple[int, int]:
         link = 2 * self._pairs[min(a, b), max(a, b)]
@@ -73,7 +73,7 @@ class Graph(Topology):
     @cached_property
     def _pairs(self) -> dict[tuple[int, int], int]:
         pairs = sorted({(min(link.a, link.b), max(link.a, link.b)) for link in self.named_links})
-        return {pair: place for place, pair in enumerate(pairs)}
+        return {pair: index for index, pair in enumerate(pairs)}
 
     @cached_property
     def _ends(self) -> Ints:
@@ -81,7 +81,7 @@ class Graph(Topology):
 
 
 @lru_cache(maxsize=2)  # A sweep reads its machine again for every structure.
-def _tables(graph: Graph) -> tuple[Ints, Ints]:
+def _routing_tables(graph: Graph) -> tuple[Ints, Ints]:
     """By destination and member: the hops still to go, and the link to take."""
     links = graph.working()
     hops = hop_counts(graph.size, *graph.ends(links))

@@ -27,7 +27,7 @@ class Axis(NamedTuple):
         return ranks // self.stride % self.size
 
     def shift(self, ranks: Ints, by: int) -> Ints:
-        """The ranks that are `by` places further on, going round at the end."""
+        """The ranks that are `by` positions further on, going round at the end."""
         position = self.position(ranks)
         return ranks + ((position + by) % self.size - position) * self.stride
 
@@ -38,7 +38,7 @@ class Group:
 
     axes: tuple[Axis, ...]
     nodes: tuple[int, ...]
-    rails: tuple[int, ...] = (0,)  # The place in the largest node of the first rank on each rail out of it.
+    rails: tuple[int, ...] = (0,)  # For each rail out of the largest node, the first local rank on it.
     full: bool = False  # Whether the innermost level that the group spans has a link for every pair.
 
     def __hash__(self) -> int:
@@ -61,11 +61,11 @@ def group_of(network: Network, members: Ints) -> Group:
     ranks in the machine's order keep its axes, and a shuffled or uneven group has one.
     """
     axes: list[Axis] = []
-    stride, covered, n = 1, 1, len(members)
+    stride, span, n = 1, 1, len(members)
     for level, topology in enumerate(network.topologies):
         for index, size in enumerate(topology.axes):
-            covered *= size
-            runs = _runs(members // covered)
+            span *= size
+            runs = _run_lengths(members // span)
             if runs[0] > stride and (runs == runs[0]).all():
                 name = network.names[level] + (f" axis {index}" if len(topology.axes) > 1 else "")
                 outermost = level == len(network.names) - 1
@@ -75,9 +75,10 @@ def group_of(network: Network, members: Ints) -> Group:
     # A node is a copy of the innermost level that the group spans, unless no level lies outside that.
     spanned = [k for k in range(len(network.names)) if np.ptp(network.position(members, k))]
     full = bool(spanned) and isinstance(network.topologies[spanned[0]], Full)
-    if len(spanned) < 2 and (spanned != [0] or len(network.names) == 1):
+    is_within_one_node = spanned == [0] and len(network.names) > 1
+    if len(spanned) < 2 and not is_within_one_node:
         return Group(tuple(axes), (1,) * n, full=full)
-    nodes = _runs(members // network.strides[spanned[0] + 1])
+    nodes = _run_lengths(members // network.strides[spanned[0] + 1])
     rails = [0]
     if len(spanned) > 1:
         largest = members[nodes[: nodes.argmax()].sum() :][: nodes.max()]
@@ -87,24 +88,34 @@ def group_of(network: Network, members: Ints) -> Group:
 
 
 def by_shape(network: Network, groups: Sequence[Ints]) -> dict[Group, Ints]:
-    """The groups of each shape, a row each. Only one of those that cross the same boundaries is looked at."""
-    found: dict[Group, Ints] = {}
+    """The groups of each shape, a row each."""
+    groups_by_shape: dict[Group, Ints] = {}
     for size in dict.fromkeys(map(len, groups)):
-        rows = np.array([group for group in groups if len(group) == size])
-        signs: list[Any] = [np.zeros((len(rows), 1), np.int32)]
-        if len(rows) > 1:
-            signs.append(sum(np.diff(rows // int(covered)) != 0 for covered in np.cumprod(network.axes)))
-            for fabric in network.fabrics:
-                signs.append(np.ptp(fabric.position(rows), axis=1, keepdims=True) > 0)
-                signs += [fabric.plane(rows) - fabric.plane(rows[:, :1])] if fabric.planes > 1 else []
-        alike: dict[bytes, list[int]] = {}
-        for place, sign in enumerate(np.hstack(signs, dtype=np.int32)):
-            alike.setdefault(sign.tobytes(), []).append(place)
-        places: dict[Group, list[int]] = {}
-        for own in alike.values():
-            places.setdefault(group_of(network, rows[own[0]]), []).extend(own)
-        found |= {shape: rows[sorted(own)] for shape, own in places.items()}
-    return found
+        members = np.array([group for group in groups if len(group) == size])
+        rows_by_signature: dict[bytes, list[int]] = {}
+        for row, signature in enumerate(_signatures(network, members)):
+            rows_by_signature.setdefault(signature.tobytes(), []).append(row)
+        rows_by_shape: dict[Group, list[int]] = {}
+        for rows in rows_by_signature.values():
+            rows_by_shape.setdefault(group_of(network, members[rows[0]]), []).extend(rows)
+        groups_by_shape |= {shape: members[sorted(rows)] for shape, rows in rows_by_shape.items()}
+    return groups_by_shape
+
+
+def _signatures(network: Network, members: Ints) -> Ints:
+    """A row for each group, such that groups with equal rows have one shape. It spares calls of `group_of`.
+
+    It holds how many axes each next member crosses, which levels the group spans, and its pattern of rails.
+    """
+    if len(members) == 1:
+        return np.zeros((1, 1), np.int32)
+    columns: list[Any] = [np.zeros((len(members), 1), np.int32)]
+    columns.append(sum(np.diff(members // int(span)) != 0 for span in np.cumprod(network.axes)))
+    for fabric in network.fabrics:
+        columns.append(np.ptp(fabric.position(members), axis=1, keepdims=True) > 0)
+        if fabric.planes > 1:
+            columns.append(fabric.plane(members) - fabric.plane(members[:, :1]))
+    return np.hstack(columns, dtype=np.int32)
 
 
 def groups_over(sizes: Sequence[int], over: Collection[int]) -> Ints:
@@ -114,5 +125,5 @@ def groups_over(sizes: Sequence[int], over: Collection[int]) -> Ints:
     return grid.transpose(outermost_first).reshape(-1, math.prod(sizes[k] for k in over))
 
 
-def _runs(values: Ints) -> Ints:
+def _run_lengths(values: Ints) -> Ints:
     return np.diff(np.flatnonzero(np.concatenate(([True], values[1:] != values[:-1], [True]))))

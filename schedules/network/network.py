@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +15,7 @@ import numpy as np
 from schedules.arrays import Floats, Ints, Ragged
 from schedules.errors import NotApplicable, TooLarge
 from schedules.limits import MAX_HOPS
-from schedules.network.detours import detours, on_own_rails
+from schedules.network.detours import detour_within_rails, detours
 from schedules.network.fabric import Fabric
 from schedules.network.switched import Switch, Switched
 from schedules.network.topology import EVERY, Topology
@@ -24,17 +26,26 @@ class Links(NamedTuple):
     """What kind each of some links is. One carries `width` x `Machine.link_bandwidth(level, entry, tier)`."""
 
     level: Ints
-    entry: Ints  # The link's place in its level's named links, or -1.
-    tier: Ints  # 0 for a plain link, and k for one that the level's first k oversubscriptions thin.
+    entry: Ints  # The link's index in its level's named links, or -1.
+    tier: Ints  # How many of the level's oversubscription ratios divide its bandwidth.
     width: Floats  # How many links it pools before any oversubscription, rails included.
 
 
-class Homes(NamedTuple):
+class RankAnchors(NamedTuple):
     """`Anchors` for a whole machine. No two links have the same `rank` and `port`."""
 
     rank: Ints
     port: Ints
     pooled: Ints  # Bit `k` is set if the link is pooled over axis `k` of `Network.axes`.
+
+
+class _Leg(NamedTuple):
+    """The part of some routes that lies on one level: which routes, and the ranks between which it runs."""
+
+    fabric: Fabric
+    routes: Ints | slice
+    src: Ints
+    dst: Ints
 
 
 @dataclass(frozen=True)
@@ -48,7 +59,7 @@ class Network:
     @cached_property
     def strides(self) -> tuple[int, ...]:
         """The ranks in one member of each level, and last in the whole machine."""
-        return tuple(accumulate((t.size for t in self.topologies), lambda a, b: a * b, initial=1))
+        return tuple(accumulate((t.size for t in self.topologies), operator.mul, initial=1))
 
     @property
     def n_ranks(self) -> int:
@@ -79,8 +90,8 @@ class Network:
     def route_lengths(self, src: Ints, dst: Ints) -> Ints:
         """How many links each route crosses if none has failed. It builds no route."""
         lengths = np.zeros(len(src), np.int64)
-        for fabric, moving, here, there in self._legs(src, dst):
-            lengths[moving] += fabric.lengths(here, there)
+        for leg in self._legs(src, dst):
+            lengths[leg.routes] += leg.fabric.lengths(leg.src, leg.dst)
         return lengths
 
     def routes(self, src: Ints, dst: Ints) -> Ragged:
@@ -88,19 +99,19 @@ class Network:
 
         Raises `NotApplicable` if failed links leave a pair with none, and `TooLarge` past `MAX_HOPS`.
         """
-        legs = [(*leg, leg[0].lengths(*leg[2:])) for leg in self._legs(src, dst)]
+        legs = [(leg, leg.fabric.lengths(leg.src, leg.dst)) for leg in self._legs(src, dst)]
         lengths = np.zeros(len(src), np.int64)
-        for _, moving, _, _, own in legs:
-            lengths[moving] += own
+        for leg, leg_lengths in legs:
+            lengths[leg.routes] += leg_lengths
         check_hops(int(lengths.sum()))
         routes = Ragged.from_lengths(lengths, np.empty(lengths.sum(), np.int64))
-        done = routes.starts[:-1].copy()
-        for fabric, moving, here, there, own in legs:
-            first = done[moving]
-            for route, place, links in fabric.hops(here, there):
-                routes.values[first[route] + place] = links
-            done[moving] += own
-        return self._mended(routes, np.asarray(src), np.asarray(dst)) if self.has_failures else routes
+        next_hop = routes.starts[:-1].copy()
+        for leg, leg_lengths in legs:
+            first_hop = next_hop[leg.routes]
+            for route, hop, links in leg.fabric.hops(leg.src, leg.dst):
+                routes.values[first_hop[route] + hop] = links
+            next_hop[leg.routes] += leg_lengths
+        return self._rerouted(routes, np.asarray(src), np.asarray(dst)) if self.has_failures else routes
 
     def switch_of(self, ranks: Ints) -> int:
         """The level whose switch, or fat tree, joins these ranks. Raises `NotApplicable` if none does."""
@@ -126,22 +137,23 @@ class Network:
         return np.concatenate((up, up + 1))
 
     def classify(self, links: Ints) -> Links:
+        """The kind of each link. One that has failed has a width of 0."""
+        levels, width = self._levels(links), np.zeros(len(links))
         entry, tier = np.zeros((2, len(links)), np.int64)
-        found = Links(self._levels(links), entry, tier, np.zeros(len(links)))
         for level, fabric in enumerate(self.fabrics):
-            if len(chosen := np.flatnonzero(found.level == level)):
-                found.entry[chosen], found.tier[chosen], found.width[chosen] = fabric.classify(links[chosen])
-        return found
+            if len(chosen := np.flatnonzero(levels == level)):
+                entry[chosen], tier[chosen], width[chosen] = fabric.classify(links[chosen])
+        return Links(levels, entry, tier, width)
 
     def describe(self, link: int) -> str:
         """A link's name, such as `cube 5 -> 6 (sip 2, rail 0)`."""
         level = int(self._levels(np.array(link)))
         fabric = self.fabrics[level]
         outer, plane, local = fabric.split(np.array([link]))
-        places = [f"{self.names[level + 1]} {outer[0]}"] if level + 1 < len(self.names) else []
+        location = [f"{self.names[level + 1]} {outer[0]}"] if level + 1 < len(self.names) else []
         if fabric.planes > 1 and not fabric.is_common(local // 2)[0]:
-            places.append(fabric.rail_names(int(plane[0])))
-        suffix = f" ({', '.join(places)})" if places else ""
+            location.append(fabric.rail_names(int(plane[0])))
+        suffix = f" ({', '.join(location)})" if location else ""
         return f"{self.names[level]} {fabric.topology.describe(int(local[0]))}{suffix}"
 
     def wiring(self) -> Wiring:
@@ -153,50 +165,57 @@ class Network:
         """The sizes of all the levels' axes, innermost first."""
         return tuple(n for topology in self.topologies for n in topology.axes)
 
+    def level_of_axis(self, axis: int) -> int:
+        return bisect.bisect_right(self._first_axes, axis) - 1
+
     @cached_property
     def shifts(self) -> tuple[bool, ...]:
         """`Topology.shifts` for each of `axes`, where the rails outside it allow the move too."""
-        return self._moves([own for topology in self.topologies for own in topology.shifts])
+        return self._allowed_by_rails([can for topology in self.topologies for can in topology.shifts])
 
     @cached_property
     def swaps(self) -> tuple[bool, ...]:
         """The same for `Topology.swaps`."""
-        return self._moves([own for topology in self.topologies for own in topology.swaps])
+        return self._allowed_by_rails([can for topology in self.topologies for can in topology.swaps])
 
-    def anchors(self, links: Ints, swapping: bool = False) -> Homes:
-        """Ports are kept by `shifts`, or with `swapping` by `swaps`."""
-        levels, found = self._levels(links), Homes(*np.zeros((3, len(links)), np.int64))
+    def anchors(self, links: Ints, swapping: bool = False) -> RankAnchors:
+        """Ports are numbered so that `shifts` keep them, or with `swapping` so that `swaps` do."""
+        levels, anchors = self._levels(links), RankAnchors(*np.zeros((3, len(links)), np.int64))
         for level, fabric in enumerate(self.fabrics):
-            chosen, n_inside = np.flatnonzero(levels == level), self._first_axes[level]
+            chosen, n_inner_axes = np.flatnonzero(levels == level), self._first_axes[level]
             outer, plane, local = fabric.split(links[chosen])
-            member, port, pooled = fabric.topology.anchors(local, swapping)
-            sharing = sum(
-                fabric.inner // fabric.planes % end == 0 for end in self._axis_strides[1 : n_inside + 1]
-            )
-            inside = np.where(fabric.is_common(local // 2), n_inside, sharing)
-            found.rank[chosen] = fabric.first_rank(outer, plane, member)
-            found.port[chosen] = port * len(self.names) + level
-            found.pooled[chosen] = ((1 << pooled) - 1 << n_inside) + (1 << inside) - 1
-        return found
+            member, port, n_pooled = fabric.topology.anchors(local, swapping)
+            anchors.rank[chosen] = fabric.first_rank(outer, plane, member)
+            anchors.port[chosen] = port * len(self.names) + level
+            # A link is also pooled over the inner axes along which ranks share a plane, or a spine over all.
+            spans = self._axis_strides[1 : n_inner_axes + 1]
+            n_within_plane = sum(fabric.inner // fabric.planes % span == 0 for span in spans)
+            n_inner_pooled = np.where(fabric.is_common(local // 2), n_inner_axes, n_within_plane)
+            anchors.pooled[chosen] = (_low_bits(n_pooled) << n_inner_axes) | _low_bits(n_inner_pooled)
+        return anchors
 
-    def _moves(self, allowed: list[bool]) -> tuple[bool, ...]:
-        """An axis must lie within a rail's ranks, or step from rail to rail. Detours follow no symmetry."""
-        for fabric, n_inside in zip(self.fabrics, self._first_axes, strict=False):
-            sharing, uneven = divmod(fabric.inner, fabric.planes)
-            named = any(link.rail is not None for link in fabric.topology.named_links)
-            for k in range(n_inside):
-                within, across = (
-                    sharing % self._axis_strides[k + 1] == 0,
-                    self._axis_strides[k] % sharing == 0,
-                )
-                allowed[k] &= not uneven and (within or (across and not named))
+    def _allowed_by_rails(self, allowed: list[bool]) -> tuple[bool, ...]:
+        """Of the axes along which their own topology allows a move, those where the outer levels do too.
+
+        An axis must lie within the ranks that share a rail, or else step from rail to rail, if those are all
+        alike. Detours follow no symmetry, so a failed link rules out every move.
+        """
+        for fabric, n_inner_axes in zip(self.fabrics, self._first_axes, strict=False):
+            ranks_per_plane, remainder = divmod(fabric.inner, fabric.planes)
+            rails_are_alike = all(link.rail is None for link in fabric.topology.named_links)
+            for axis in range(n_inner_axes):
+                is_within_rail = ranks_per_plane % self._axis_strides[axis + 1] == 0
+                is_across_rails = self._axis_strides[axis] % ranks_per_plane == 0
+                if remainder or not (is_within_rail or (is_across_rails and rails_are_alike)):
+                    allowed[axis] = False
         return tuple(
-            n == 1 or (own and not self.has_failures) for n, own in zip(self.axes, allowed, strict=True)
+            size == 1 or (can_move and not self.has_failures)
+            for size, can_move in zip(self.axes, allowed, strict=True)
         )
 
     @cached_property
     def _axis_strides(self) -> tuple[int, ...]:
-        return tuple(accumulate(self.axes, lambda a, b: a * b, initial=1))
+        return tuple(accumulate(self.axes, operator.mul, initial=1))
 
     @cached_property
     def _first_axes(self) -> tuple[int, ...]:
@@ -205,65 +224,84 @@ class Network:
     def _levels(self, links: Ints) -> Ints:
         return np.searchsorted([fabric.offset for fabric in self.fabrics], links, side="right") - 1
 
-    def _legs(self, src: Ints, dst: Ints) -> Iterator[tuple[Fabric, Ints | slice, Ints, Ints]]:
-        """For each level, innermost first: the routes that cross it, and the ranks between which they do."""
+    def _legs(self, src: Ints, dst: Ints) -> Iterator[_Leg]:
+        """Routes go level by level from the innermost, so each leaves a member on the destination's rail."""
         src, dst = np.asarray(src, np.int64), np.asarray(dst, np.int64)
         crosses = [fabric.position(src) != fabric.position(dst) for fabric in self.fabrics]
         for level, fabric in enumerate(self.fabrics):
-            for inside in crosses[:level] if fabric.joins_rails else ():
-                inside &= ~crosses[level]
+            if fabric.joins_rails:  # Its routes change rails at the spine, and skip the levels inside.
+                for crosses_inner in crosses[:level]:
+                    crosses_inner &= ~crosses[level]
         for fabric, crossing in zip(self.fabrics, crosses, strict=True):
             if crossing.any():
-                moving = EVERY if crossing.all() else np.flatnonzero(crossing)
-                here, there = src[moving], dst[moving]
+                routes = EVERY if crossing.all() else np.flatnonzero(crossing)
+                start, end = src[routes], dst[routes]
                 if fabric.inner > 1 and not fabric.joins_rails:
-                    here = here - here % fabric.inner + there % fabric.inner
-                yield fabric, moving, here, there
+                    start = start - start % fabric.inner + end % fabric.inner
+                yield _Leg(fabric, routes, start, end)
 
-    def _mended(self, routes: Ragged, src: Ints, dst: Ints) -> Ragged:
-        """A route is found anew up to the outermost level where it is broken, or further if that fails."""
+    def _rerouted(self, routes: Ragged, src: Ints, dst: Ints) -> Ragged:
+        """Find each broken route anew, up to the outermost level where it is broken, or else further."""
         for fabric in self.fabrics:
             if not isinstance(fabric.topology, Switched):
-                routes = on_own_rails(routes, fabric)
-        owners, kinds = routes.owners, self.classify(routes.values)
-        broken, reach = np.flatnonzero(kinds.width == 0), np.full(len(src), -1)
-        reach[owners[broken]] = kinds.level[broken]
-        # Many pairs share the end that is nearest to the failure, and so one search.
+                routes = detour_within_rails(routes, fabric)
+        route, kinds = routes.owners, self.classify(routes.values)
+        failed_hops = np.flatnonzero(kinds.width == 0)
+        broken = route[failed_hops]
+        search_level = np.full(len(src), -1)
+        search_level[broken] = kinds.level[failed_hops]
+
+        # Search from the destination if the failure is the last hop to be replaced, and else from the source.
+        # Many pairs share the end that is nearest to a failure, and so one search.
+        replaced_end = routes.starts[:-1] + np.bincount(route, kinds.level <= search_level[route], len(src))
         from_src = np.zeros(len(src), bool)
-        onward = np.bincount(owners, kinds.level <= reach[owners], len(src)) + routes.starts[:-1]
-        from_src[owners[broken]] = onward[owners[broken]] - broken > 1
-        new_owners, new_links = [], []
+        from_src[broken] = replaced_end[broken] - failed_hops > 1
+
+        new_route: list[Ints] = []
+        new_links: list[Ints] = []
         for level in range(len(self.names)):
-            if not len(pairs := np.flatnonzero(reach == level)):
+            if not len(pairs := np.flatnonzero(search_level == level)):
                 continue
-            part = Network(self.names[: level + 1], self.topologies[: level + 1], self.rails[: level + 1])
-            (copy, a), b = np.divmod(src[pairs], part.n_ranks), dst[pairs] % part.n_ranks
-            choice = a % self.strides[level] + part.position(a, level) + part.position(b, level)
-            ways = detours(part.wiring(), a, b, from_src[pairs], choice)
-            stuck = pairs[ways.lengths == 0]
+            paths = self._detours_up_to(level, src[pairs], dst[pairs], from_src[pairs])
+            stuck = pairs[paths.lengths == 0]
             if len(stuck) and level + 1 == len(self.names):
                 raise NotApplicable(
                     "failed links cut the machine in two: "
                     f"no route leads from rank {src[stuck[0]]} to rank {dst[stuck[0]]}"
                 )
-            reach[stuck] += 1
-            ours, theirs = np.array([(f.offset, f.n_numbers) for f in part.fabrics]).T, self.fabrics
-            of, offsets = part._levels(ways.values), np.array([fabric.offset for fabric in theirs])
-            new_owners.append(pairs[ways.owners])
-            new_links.append(ways.values - ours[0, of] + offsets[of] + copy[ways.owners] * ours[1, of])
-        kept = kinds.level > reach[owners]
-        owners, links = (
-            np.concatenate((*new_owners, owners[kept])),
-            np.concatenate((*new_links, routes.values[kept])),
-        )
-        return Ragged.from_lengths(
-            np.bincount(owners, minlength=len(src)), links[np.argsort(owners, kind="stable")]
-        )
+            search_level[stuck] += 1
+            new_route.append(pairs[paths.owners])
+            new_links.append(paths.values)
+        kept = kinds.level > search_level[route]
+        new_route.append(route[kept])
+        new_links.append(routes.values[kept])
+        return Ragged.from_owners(np.concatenate(new_route), np.concatenate(new_links), len(src))
+
+    def _detours_up_to(self, level: int, src: Ints, dst: Ints, from_src: np.ndarray) -> Ragged:
+        """Paths on the levels up to `level`, from each source to its destination's counterpart in that copy.
+
+        All the copies are alike, so the search is made in one, and its links are then renumbered.
+        """
+        part = Network(self.names[: level + 1], self.topologies[: level + 1], self.rails[: level + 1])
+        copy, start = np.divmod(src, part.n_ranks)
+        end = dst % part.n_ranks
+        choice = start % self.strides[level] + part.position(start, level) + part.position(end, level)
+        paths = detours(part.wiring(), start, end, from_src, choice)
+        levels = part._levels(paths.values)
+        part_offset = np.array([fabric.offset for fabric in part.fabrics])[levels]
+        part_size = np.array([fabric.n_numbers for fabric in part.fabrics])[levels]
+        offset = np.array([fabric.offset for fabric in self.fabrics])[levels]
+        return Ragged(paths.starts, offset + copy[paths.owners] * part_size + paths.values - part_offset)
 
 
 def check_hops(hops: int, at_least: bool = False) -> None:
     if hops > MAX_HOPS:
+        count = f"at least {hops:,}" if at_least else f"{hops:,}"
         raise TooLarge(
-            f"its routes cross {'at least ' * at_least}{hops:,} links, and the limit is {MAX_HOPS:,}. "
+            f"its routes cross {count} links, and the limit is {MAX_HOPS:,}. "
             "Use an algorithm that talks to neighbours, such as hierarchical."
         )
+
+
+def _low_bits(count: Ints) -> Ints:
+    return (1 << count) - 1

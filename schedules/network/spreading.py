@@ -13,10 +13,10 @@ import numpy as np
 
 from schedules.arrays import Floats, Ints
 
-_BATCHES = 48  # Destinations are rerouted in so many turns.
-_PASSES = 16
+_BATCHES = 48  # Destinations are rerouted in so many batches, and the loads updated after each.
+_PASSES = 16  # Of rerouting, at most.
 _WORK = 2**24  # Members times links, times passes. A larger graph gets fewer passes, or none.
-_MOVING = 0.25  # The share of members that may change their way in one pass.
+_MOVING = 0.25  # The share of members that may change their next hop in one pass.
 _STEEPNESS = 6  # A link costs its load to this power, so that the busiest ones count most.
 
 
@@ -34,32 +34,35 @@ def hop_counts(size: int, start: Ints, end: Ints) -> Ints:
 
 
 def next_links(hops: Ints, start: Ints, end: Ints) -> Ints:
-    """By destination and member: the place in `start` and `end` of the link to take."""
+    """The forwarding tables: by destination and member, the index in `start` and `end` of the link to take.
+
+    `hops` is as `hop_counts` gives it.
+    """
     size, n_links = len(hops), len(start)
     order = np.lexsort((end, np.abs(end - start), start))
     table, best = np.zeros((2, size, size), np.int32)
     batches = [np.arange(first, size, _BATCHES) for first in range(min(size, _BATCHES))]
-    loads, least = np.zeros((len(batches), n_links)), np.inf
-    for turn in range(2 + min(_PASSES, _WORK // (size * n_links))):
+    loads, best_load = np.zeros((len(batches), n_links)), np.inf
+    for attempt in range(2 + min(_PASSES, _WORK // (size * n_links))):
         for batch, targets in enumerate(batches):
-            ways = _Descents(hops[targets], start[order], end[order])
-            if turn == 0:  # To the nearest number: axis by axis, if members are numbered along axes.
-                taken: Ints = ways.first
-            elif turn == 1:  # Each way in turn.
-                target, member = np.divmod(ways.here[ways.first], size)
-                taken = ways.first + (targets[target] + member) % np.diff(ways.first, append=len(ways.here))
+            options = _NextHops(hops[targets], start[order], end[order])
+            if attempt == 0:  # To the nearest number: dimension order, if members are numbered along axes.
+                taken: Ints = options.first
+            elif attempt == 1:
+                taken = options.round_robin(targets)
             else:
-                taken = ways.improved(table[targets].ravel(), loads.sum(axis=0), turn * size + batch)
-            table[targets], loads[batch] = ways.follow(taken)
-        if (busiest := loads.sum(axis=0).max()) < least:
-            best, least = table.copy(), busiest
+                taken = options.improved(table[targets].ravel(), loads.sum(axis=0), attempt * size + batch)
+            table[targets], loads[batch] = options.follow(taken)
+        if (busiest := loads.sum(axis=0).max()) < best_load:
+            best, best_load = table.copy(), busiest
     return order.astype(np.int32)[best]
 
 
-class _Descents:
-    """Every link that leads closer to one of some destinations, those from the nearest members first.
+class _NextHops:
+    """Every link that leads closer to one of some destinations, sorted by distance from the destination.
 
-    `here` and `there` number a destination and a member together. A member's ways start at `first`.
+    `here` and `there` number a destination and a member together. A member's options start at `first`, and
+    each of `layers` is the range in `first` of the members at one distance.
     """
 
     def __init__(self, hops: Ints, start: Ints, end: Ints) -> None:
@@ -72,8 +75,14 @@ class _Descents:
         self.first = np.flatnonzero(np.diff(self.here, prepend=-1))
         self.layers = list(pairwise(np.cumsum(np.bincount(away[order[self.first]])).tolist()))
 
+    def round_robin(self, targets: Ints) -> Ints:
+        """Each member takes its options in turn, from one destination to the next."""
+        target, member = np.divmod(self.here[self.first], self.shape[1])
+        n_options = np.diff(self.first, append=len(self.here))
+        return self.first + (targets[target] + member) % n_options
+
     def follow(self, taken: Ints) -> tuple[Ints, Floats]:
-        """The table that takes these ways, one for each member, and the routes that it puts on each link."""
+        """The table that takes these options, one for each member, and how many routes cross each link."""
         table, passing = np.zeros(self.shape, np.int32), np.ones(self.shape).ravel()
         here, there, link = self.here[taken], self.there[taken], self.link[taken]
         for low, high in reversed(self.layers):
@@ -82,16 +91,16 @@ class _Descents:
         return table, np.bincount(link, passing[here], self.n_links)  # type: ignore[return-value]
 
     def improved(self, table: Ints, loads: Floats, seed: int) -> Ints:
-        """Some members change to their cheapest way. If all did, they would all crowd onto the same links."""
+        """Some members change to their cheapest path. If all did, they would crowd onto the same links."""
         is_taken = table[self.here] == self.link
         cost = ((loads[self.link] + ~is_taken) / loads.max()) ** _STEEPNESS
         stays = np.random.RandomState(seed).random(len(table)) > _MOVING
         cost[stays[self.here] & ~is_taken] = np.inf
         onward, bounds = np.zeros(len(table)), np.append(self.first, len(cost))
         for low, high in self.layers:
-            ways, first = slice(bounds[low], bounds[high]), self.first[low:high]
-            cost[ways] += onward[self.there[ways]]
-            onward[self.here[first]] = np.minimum.reduceat(cost[ways], first - first[0])
+            options, first = slice(bounds[low], bounds[high]), self.first[low:high]
+            cost[options] += onward[self.there[options]]
+            onward[self.here[first]] = np.minimum.reduceat(cost[options], first - first[0])
         cheapest = np.flatnonzero(cost == onward[self.here])
         return cheapest[np.diff(self.here[cheapest], prepend=-1) != 0]
 

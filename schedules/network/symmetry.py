@@ -1,4 +1,9 @@
-"""Classes of ranks: the moves of a machine that leave some work the same, and what they fold together."""
+"""Symmetries: permutations of a machine's ranks that leave both its network and some work unchanged.
+
+The ranks that a symmetry maps to one another form an orbit. They all take the same time, so only the first
+of each orbit is compiled. The permutations tried are cyclic shifts along an axis of the network, and flips
+of one bit of the position along an axis.
+"""
 
 from __future__ import annotations
 
@@ -16,10 +21,10 @@ from schedules.network.switched import Switch
 
 
 class Shift(NamedTuple):
-    """Ranks `period` places apart along a direction, going round, are alike.
+    """A cyclic shift by `period` of the coordinate `rank // stride % size`.
 
-    The direction is the network's axis `axis`, or if `is_bit` one bit of the position along it. Under
-    the outermost switch it may be only the first `size` places, where the others are idle.
+    The coordinate is the position along the network's axis `axis`, or if `is_bit` one bit of that position.
+    Under the outermost switch it may cover only the first `size` members, where the others are idle.
     """
 
     size: int
@@ -37,117 +42,137 @@ class Shift(NamedTuple):
         return ranks + ((position + by) % self.size - position) * self.stride
 
     def offset(self, ranks: Ints) -> Ints:
-        """How far each rank is from the first of its class."""
+        """How far along the coordinate each rank is from the first of its orbit."""
         position = ranks // self.stride % self.size
         return position - position % self.period if self.period > 1 else position
+
+    def is_outermost(self, network: Network) -> bool:
+        return self.axis == len(network.axes) - 1 and not self.is_bit
 
 
 @dataclass(frozen=True)
 class Symmetry:
-    """Each class has `order` ranks, and its first stands for it. With no generators, each rank is a class."""
+    """The group that some shifts generate, innermost first. With none, each rank is an orbit of its own."""
 
     network: Network
     generators: tuple[Shift, ...] = ()
 
     @property
     def order(self) -> int:
+        """The ranks in each orbit."""
         return math.prod(shift.order for shift in self.generators)
 
     @cached_property
     def ranks(self) -> Ints | None:
-        """The first rank of each class, ascending; None if those are all."""
+        """The first rank of each orbit, ascending; None if those are all the ranks."""
         if not self.generators:
             return None
-        ranks, covered = np.zeros(1, np.int64), 1
+        ranks, span = np.zeros(1, np.int64), 1  # The first ranks of the orbits among ranks 0 to `span` - 1.
         for shift in self.generators:
-            between = np.arange(shift.period * shift.stride // covered) * covered
-            ranks, covered = (between[:, None] + ranks).ravel(), shift.stride * shift.size
-        if shift.axis == len(self.network.axes) - 1 and not shift.is_bit:
-            return ranks
-        return (np.arange(0, self.network.n_ranks, covered)[:, None] + ranks).ravel()
+            ranks = (np.arange(0, shift.period * shift.stride, span)[:, None] + ranks).ravel()
+            span = shift.stride * shift.size
+        if self.generators[-1].is_outermost(self.network):
+            return ranks  # Any ranks past `span` are idle.
+        return (np.arange(0, self.network.n_ranks, span)[:, None] + ranks).ravel()
 
     def first(self, ranks: Ints) -> Ints:
-        """The first rank of each rank's class."""
+        """The first rank of each rank's orbit."""
         for shift in self.generators:
             ranks = ranks - shift.offset(ranks) * shift.stride
         return ranks
 
     def seen_from(self, origins: Ints, ranks: Ints) -> Ints:
-        """Where each of `ranks` goes in the move that takes its origin to the first of its class."""
+        """Where `ranks[i]` goes under the permutation that takes `origins[i]` to the first of its orbit."""
         for shift in self.generators:
             ranks = shift.moved(ranks, -shift.offset(origins))
         return ranks
 
     def within(self, span: int) -> int:
-        """How many ranks of a class are in one run of `span` ranks, such as those that share a memory."""
+        """How many ranks of an orbit are in one run of `span` ranks, such as those that share a memory."""
         return math.prod(shift.order for shift in self.generators if shift.stride < span)
 
     def links(self, links: Ints) -> tuple[Ints, Floats]:
-        """A key for each link's class, and how many messages of one class a crossing of it stands for."""
+        """A key for each link's orbit, and how many messages of one orbit a crossing of the link stands for.
+
+        That is more than one where a shift keeps the link in place, as it does a leaf's pooled uplink.
+        """
         weights = np.ones(len(links))
         if not self.generators:
             return links, weights
         network = self.network
         rank, port, pooled = network.anchors(links)
-        if swapped := {_level_of(network, shift.axis) for shift in self.generators if shift.is_bit}:
-            chosen = np.isin(network.classify(links).level, list(swapped))
-            port[chosen] = network.anchors(links[chosen], swapping=True).port
+        flipped_levels = [network.level_of_axis(shift.axis) for shift in self.generators if shift.is_bit]
+        if flipped_levels:
+            is_flipped = np.isin(network.classify(links).level, flipped_levels)
+            port[is_flipped] = network.anchors(links[is_flipped], swapping=True).port
         for shift in self.generators:
-            weights[pooled >> shift.axis & 1 == 1] *= shift.order
+            is_pooled_over_axis = (pooled >> shift.axis) & 1 == 1
+            weights[is_pooled_over_axis] *= shift.order
         return port * network.n_ranks + self.first(rank), weights
 
 
 def find_symmetry(
     network: Network, is_invariant_under: Callable[[Ints], bool], reach: int | None = None
 ) -> Symmetry:
-    """Along each level, shifts by as few places as keep the work, or else flips of bits if they fold more.
+    """For each level, the smallest shifts that keep the work, or else bit flips if their orbits are larger.
 
-    The ranks from `reach` on have no work.
+    `is_invariant_under(move)` says whether taking each rank r to `move[r]` leaves the work unchanged. The
+    ranks from `reach` on have no work.
     """
-    ranks, stride = np.arange(network.n_ranks), 1
-    by_level: dict[int, tuple[list[Shift], list[Shift]]] = {}
+    ranks = np.arange(network.n_ranks)
 
     def holds(shift: Shift) -> bool:
-        is_outermost = shift.axis == len(network.axes) - 1 and not shift.is_bit
-        moved, idle = np.split(ranks, [shift.size * shift.stride if is_outermost else len(ranks)])
-        grid = moved.reshape(-1, shift.size, shift.stride)
-        return is_invariant_under(np.concatenate((np.roll(grid, -shift.period, axis=1).ravel(), idle)))
+        n_moved = shift.size * shift.stride if shift.is_outermost(network) else len(ranks)
+        grid = ranks[:n_moved].reshape(-1, shift.size, shift.stride)
+        moved = np.roll(grid, -shift.period, axis=1).ravel()
+        return is_invariant_under(np.concatenate((moved, ranks[n_moved:])))
 
+    shifts_by_level: list[list[Shift]] = [[] for _ in network.topologies]
+    flips_by_level: list[list[Shift]] = [[] for _ in network.topologies]  # Not yet tested.
+    stride = 1
     for axis, size in enumerate(network.axes):
-        shifts, flips = by_level.setdefault(_level_of(network, axis), ([], []))
-        used = size
+        level, n_busy = network.level_of_axis(axis), size
         if reach and axis == len(network.axes) - 1 and isinstance(network.topologies[-1], Switch):
-            used = -(-reach // stride)  # A switch treats all its ports alike, so any few may go round.
-        shift = Shift(used, stride, used, axis)
-        if network.shifts[axis] and used > 1:
-            shift = _finest(shift, holds)
-            shifts += [shift] * (shift.order > 1)
-        if network.swaps[axis] and size > 1:
-            flips += [Shift(2, stride << k, 1, axis, True) for k in range(size.bit_length() - 1)]
+            n_busy = -(-reach // stride)  # A switch treats all its ports alike, so any few may rotate.
+        if network.shifts[axis] and n_busy > 1:
+            shift = _smallest_shift(Shift(n_busy, stride, period=n_busy, axis=axis), holds)
+            if shift.order > 1:
+                shifts_by_level[level].append(shift)
+        if network.swaps[axis]:
+            bits = range(size.bit_length() - 1)
+            flips_by_level[level] += [Shift(2, stride << bit, 1, axis, is_bit=True) for bit in bits]
         stride *= size
 
     generators: list[Shift] = []
-    for shifts, flips in by_level.values():
-        if (order := math.prod(shift.order for shift in shifts)) < 2 ** len(flips):
+    for shifts, flips in zip(shifts_by_level, flips_by_level, strict=True):
+        order = math.prod(shift.order for shift in shifts)
+        if 2 ** len(flips) > order:  # Test the flips only if they could do better.
             flips = list(filter(holds, flips))
-        generators += flips if order < 2 ** len(flips) else shifts
+        generators += flips if 2 ** len(flips) > order else shifts
     return Symmetry(network, tuple(generators))
 
 
-def _finest(shift: Shift, holds: Callable[[Shift], bool]) -> Shift:
-    """The shifts that hold are the multiples of one, which is found a prime factor at a time."""
-    if holds(shift._replace(period=1)):
-        return shift._replace(period=1)
-    rest, prime = shift.size, 2
-    while rest > 1:
-        finer = True
-        while rest % prime == 0:
-            rest, trial = rest // prime, shift._replace(period=shift.period // prime)
-            finer = finer and trial.period > 1 and holds(trial)
-            shift = trial if finer else shift
-        prime = prime + 1 if prime * prime <= rest else rest
+def _smallest_shift(identity: Shift, holds: Callable[[Shift], bool]) -> Shift:
+    """The periods that hold are the multiples of one. Divide by each prime factor for as long as it holds."""
+    if holds(identity._replace(period=1)):
+        return identity._replace(period=1)
+    shift = identity
+    for prime in _prime_factors(identity.size):
+        while shift.period % prime == 0 and shift.period > prime:
+            smaller = shift._replace(period=shift.period // prime)
+            if not holds(smaller):
+                break
+            shift = smaller
     return shift
 
 
-def _level_of(network: Network, axis: int) -> int:
-    return int(np.searchsorted(np.cumsum([len(t.axes) for t in network.topologies]), axis, side="right"))
+def _prime_factors(n: int) -> list[int]:
+    """Each once, ascending."""
+    primes, divisor = [], 2
+    while divisor * divisor <= n:
+        if n % divisor == 0:
+            primes.append(divisor)
+            while n % divisor == 0:
+                n //= divisor
+        divisor += 1
+    return [*primes, n] if n > 1 else primes

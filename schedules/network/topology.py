@@ -13,7 +13,7 @@ import numpy as np
 from schedules.arrays import Floats, Ints
 
 SWITCH = -1  # Stands for the switch at one end of a member's link.
-EVERY = slice(None)
+EVERY = slice(None)  # As `Hops.route`: all the routes.
 
 
 class NamedLink(NamedTuple):
@@ -26,15 +26,15 @@ class NamedLink(NamedTuple):
 
 
 class Hops(NamedTuple):
-    """Some of the links that routes cross: which route, at which place in it, and the link."""
+    """Some of the links that routes cross: `link[i]` is hop number `hop[i]` of route `route[i]`."""
 
     route: Ints | slice
-    place: Ints | int
+    hop: Ints | int
     link: Ints
 
 
 class Anchors(NamedTuple):
-    """For each link: the member that it belongs to, and which of that member's links it is.
+    """Links named so that a symmetry can move them: by a member, and which of that member's links each is.
 
     A link is pooled over the innermost `pooled` axes, and belongs to the first member below it. A move along
     an axis takes it to the link of the same `port` at the moved member, unless it is pooled over that axis.
@@ -96,12 +96,12 @@ class Topology(ABC):
 
     @abstractmethod
     def anchors(self, links: Ints, swapping: bool = False) -> Anchors:
-        """Ports are kept by `shifts`, or with `swapping` by `swaps`. Only a full network's differ."""
+        """Ports are numbered so that `shifts` keep them, or with `swapping` so that `swaps` do."""
 
     @property
     @abstractmethod
     def n_numbers(self) -> int:
-        """A bound on the links' numbers."""
+        """How many link numbers it takes. Some may be unused, as at the edge of a mesh."""
 
     @property
     @abstractmethod
@@ -137,7 +137,7 @@ class Topology(ABC):
 
     @abstractmethod
     def hops(self, src: Ints, dst: Ints) -> Iterator[Hops]:
-        """Those routes, a stretch at a time."""
+        """The links of those routes, in any order of hops."""
 
     @abstractmethod
     def between(self, a: int, b: int) -> tuple[int, int]:

@@ -19,7 +19,8 @@ class Wiring(NamedTuple):
     """Edge `i` leads from node `start[i]` to node `end[i]`, over `link[i]`. Failed links are left out.
 
     The first nodes are the ranks. The others are switches, and the ports of rails that several ranks share.
-    Such a port is two nodes, a way out and a way in, with `FREE` edges from its ranks, to them, and through.
+    Such a port is two nodes, an egress and an ingress. `FREE` edges lead from its ranks to the egress, from
+    the ingress to its ranks, and from the ingress to the egress.
     """
 
     n_nodes: int
@@ -40,26 +41,34 @@ def wiring_of(fabrics: Sequence[Fabric], n_ranks: int) -> Wiring:
 
 
 def _edges(fabric: Fabric, first: int, n_ranks: int) -> tuple[int, list[tuple[Ints, Ints, Ints | int]]]:
-    """One level's edges, with its nodes numbered from `first`, and the next free number."""
-    topology, links = fabric.topology, fabric.links()
-    links = links[fabric.classify(links)[2] > 0]
-    outer, plane, local = fabric.split(links)
-    size, copies, shared = topology.size, fabric.outer * fabric.planes, fabric.planes < fabric.inner
-    ways_out = first + copies * topology.n_switches
-    n_ports = copies * size * shared
+    """The next free node number, and one level's edges as (start, end, link).
 
-    def node(ends: Ints, ports: int) -> Ints:
+    The level's nodes are numbered from `first`: its switches, then any shared egresses, then the ingresses.
+    """
+    topology, links = fabric.topology, fabric.links()
+    _, _, width = fabric.classify(links)
+    links = links[width > 0]
+    outer, plane, local = fabric.split(links)
+    size, n_copies = topology.size, fabric.outer * fabric.planes
+    shares_ports = fabric.planes < fabric.inner
+    n_ports = n_copies * size if shares_ports else 0
+    first_egress = first + n_copies * topology.n_switches
+    first_ingress = first_egress + n_ports
+
+    def node(ends: Ints, first_port: int) -> Ints:
         copy = outer * fabric.planes + np.where(fabric.is_common(ends), 0, plane)
-        member = ports + copy * size + ends if shared else fabric.first_rank(outer, plane, ends)
+        member = first_port + copy * size + ends if shares_ports else fabric.first_rank(outer, plane, ends)
         return np.where(ends < size, member, first + copy * topology.n_switches + ends - size)
 
     start, end = topology.ends(local)
     edges: list[tuple[Ints, Ints, Ints | int]] = [
-        (node(start, ways_out), node(end, ways_out + n_ports), links)
+        (node(start, first_egress), node(end, first_ingress), links)
     ]
-    if shared:
-        ranks, ports = np.arange(n_ranks), ways_out + np.arange(n_ports)
+    if shares_ports:
+        ranks, ports = np.arange(n_ranks), np.arange(n_ports)
         copy = ranks // (fabric.inner * size) * fabric.planes + fabric.plane(ranks)
-        own = ways_out + copy * size + fabric.position(ranks)
-        edges += [(ranks, own, FREE), (own + n_ports, ranks, FREE), (ports + n_ports, ports, FREE)]
-    return ways_out + 2 * n_ports, edges
+        port_of_rank = copy * size + fabric.position(ranks)
+        edges.append((ranks, first_egress + port_of_rank, FREE))
+        edges.append((first_ingress + port_of_rank, ranks, FREE))
+        edges.append((first_ingress + ports, first_egress + ports, FREE))
+    return first_ingress + n_ports, edges

@@ -12,7 +12,7 @@ from schedules.limits import MAX_LINKED_RANKS, MAX_SYNTHESIZED_MESSAGES
 from schedules.steps.builder import Builder
 from schedules.steps.schedule import Schedule
 from schedules.steps.table import StepTable
-from schedules.synthesis.plan import Stage, schedule_of
+from schedules.synthesis.messages import Stage, schedule_of
 from schedules.synthesis.routing import balanced_routes, shortest_routes
 from schedules.synthesis.trees import PASSES, packed_trees, shortest_trees
 
@@ -46,19 +46,23 @@ class Synthesis(Algorithm):
             return super().build(request, follow_data)
         self.check(request)
         request = self._drop_unused_chunks(request)
-        return schedule_of(request, *_solved(request, self.for_small), follow_data)
+        return schedule_of(request, *_synthesize(request, self.for_small), follow_data)
 
 
 @lru_cache(maxsize=2)  # Each engine, and an explanation, builds the schedule for itself.
-def _solved(request: Request, for_small: bool) -> tuple[int, list[Stage]]:
+def _synthesize(request: Request, for_small: bool) -> tuple[int, list[Stage]]:
+    """The pieces to cut the buffer into, and the messages."""
     assert request.site is not None
     if request.collective == "all_to_all":
-        return (shortest_routes if for_small else balanced_routes)(request, request.site)
-    return (shortest_trees if for_small else packed_trees)(request, request.site)
+        search = shortest_routes if for_small else balanced_routes
+    else:
+        search = shortest_trees if for_small else packed_trees
+    return search(request, request.site)
 
 
 def _fewest_messages(request: Request) -> int:
-    n, passes = request.group.size, len(PASSES.get(request.collective, "1"))
+    n = request.group.size
+    passes = 1 if request.collective == "all_to_all" else len(PASSES[request.collective])
     blocks = 1 if request.chunks == 1 or COLLECTIVES[request.collective].rooted else n
     return passes * blocks * request.chunks * (n - 1)
 

@@ -9,14 +9,17 @@ from schedules.collectives import Request
 from schedules.errors import TooLarge
 from schedules.limits import MAX_RELAYED_BLOCKS
 from schedules.site import GroupLinks, Site
-from schedules.synthesis.channels import Channels, all_channels, short_channels
-from schedules.synthesis.plan import Stage, bundled, places_among
+from schedules.synthesis.channels import Channels, all_channels, latency_channels
+from schedules.synthesis.messages import Stage, bundled, count_earlier_equals
 
 _PIECES = 16_000  # A small group's blocks are cut until there are about this many, to split them over paths.
-_MESSAGES = 50_000
+_MESSAGES = 50_000  # About how many to aim for, which sets the number of rounds.
 _ROUNDS = (4, 64)  # The fewest and the most in which the busiest link is to carry its load.
 _PASSES = 80  # Of rerouting; fewer where that would take more than `_WORK` steps of shortest paths.
 _WORK = 4e8
+_IDLE_PRICE = 1e-4  # Even an idle link costs a little, which keeps paths short.
+_WORTH_MOVING = 1.02  # A piece may move if its path costs this many times the cheapest.
+_LINE_SEARCH_STEPS = 6
 
 
 def balanced_routes(request: Request, site: Site) -> tuple[int, list[Stage]]:
@@ -27,23 +30,25 @@ def balanced_routes(request: Request, site: Site) -> tuple[int, list[Stage]]:
     src, piece = np.divmod(np.arange(n * n * parts), n * parts)
     paths = _balanced(channels, links, src, piece // parts)
     carried = np.bincount(paths.values, minlength=len(channels.src))
-    busy = _busy(links, carried)
+    busy = _busy_times(links, carried)
     rounds = np.clip(_MESSAGES // np.count_nonzero(carried), *_ROUNDS)
     # Each channel keeps the pace at which the busiest link of its route would be full.
     pace = carried * busy.max() / np.maximum(links.route_max(busy), 1e-300) / rounds
-    return n * parts, _relayed(channels, paths, parts, _rounds(paths, pace))
+    return n * parts, _relayed(channels, paths, parts, _rounds_of_hops(paths, pace))
 
 
 def shortest_routes(request: Request, site: Site) -> tuple[int, list[Stage]]:
-    """For small messages: each block takes the quickest way, and waits for nothing."""
-    channels = short_channels(site)
+    """For small messages: each block takes the path of least latency, and waits for nothing."""
+    channels = latency_channels(site)
     n = channels.n
-    paths = paths_to(channels, channels.quickest(np.arange(n))[1], *np.divmod(np.arange(n * n), n))
+    paths = paths_to(
+        channels, channels.lowest_latency_paths(np.arange(n))[1], *np.divmod(np.arange(n * n), n)
+    )
     return n, _relayed(channels, paths, 1, count_up(paths.lengths)[1])
 
 
 def paths_to(channels: Channels, last: Ints, src: Ints, dst: Ints) -> Ragged:
-    """The channels from each of `src` to each of `dst`. `last` is as `Channels.shortest` gives it."""
+    """The channels from each of `src` to each of `dst`. `last` is as `Channels.shortest_paths` gives it."""
     going, here = np.flatnonzero(src != dst), dst[src != dst]
     lengths, steps, total = np.zeros(len(src), np.int64), [], 0
     while len(going):
@@ -63,88 +68,95 @@ def paths_to(channels: Channels, last: Ints, src: Ints, dst: Ints) -> Ragged:
     return paths
 
 
-def _busy(links: GroupLinks, carried: Ints) -> Floats:
+def _busy_times(links: GroupLinks, carried: Ints) -> Floats:
     """How long each link of the machine is busy, where each channel carries that many bytes."""
     return np.bincount(links.routes.values, carried.repeat(links.routes.lengths)) / links.capacity
 
 
 def _balanced(channels: Channels, links: GroupLinks, src: Ints, dst: Ints) -> Ragged:
-    """Links are priced ever more steeply by their load, and some pieces move to cheaper paths while it helps.
+    """A path of channels for each piece, such that the busiest link is busy for as short a time as can be.
 
-    That is the Frank-Wolfe method on a smooth maximum of the loads, with whole pieces.
+    It is the Frank-Wolfe method, with whole pieces, on a smooth maximum of the links' loads:
+    `sum(exp(steepness * load / max load))`. Each pass prices every link by its term, finds the cheapest
+    paths, and moves a share of the pieces onto them. The share is halved until the sum falls.
     """
-    ranks, width, random = np.arange(channels.n), len(channels.src), np.random.default_rng(0)
-
-    def lengths(prices: Floats) -> Floats:
-        return np.add.reduceat((prices / links.capacity)[links.routes.values], links.routes.starts[:-1])
-
-    paths = paths_to(channels, channels.shortest(lengths(np.ones(len(links.capacity))), ranks)[1], src, dst)
-    carried, share = np.bincount(paths.values, minlength=width), 0.3
-    passes = int(np.clip(_WORK // (channels.n * (width + 10 * channels.n)), 8, _PASSES))
-    for steepness in np.geomspace(3, 60, passes):
-        busy = _busy(links, carried)
+    ranks, n_channels, random = np.arange(channels.n), len(channels.src), np.random.default_rng(0)
+    _, last = channels.shortest_paths(links.route_sum(1 / links.capacity), ranks)
+    paths = paths_to(channels, last, src, dst)
+    carried, share = np.bincount(paths.values, minlength=n_channels), 0.3
+    n_passes = int(np.clip(_WORK // (channels.n * (n_channels + 10 * channels.n)), 8, _PASSES))
+    for steepness in np.geomspace(3, 60, n_passes):
+        busy = _busy_times(links, carried)
         prices = np.exp(steepness * (busy / busy.max() - 1))
-        length = lengths(prices + 1e-4)  # Even an idle link costs a little, which keeps paths short.
-        cheapest, last = channels.shortest(length, ranks)
-        paid = np.bincount(paths.owners, length[paths.values], len(src))
-        dear = np.flatnonzero(paid > 1.02 * cheapest[src, dst])
-        if not len(dear):
+        channel_cost = links.route_sum((prices + _IDLE_PRICE) / links.capacity)
+        distance, last = channels.shortest_paths(channel_cost, ranks)
+        cost, cheapest = np.bincount(paths.owners, channel_cost[paths.values], len(src)), distance[src, dst]
+        expensive = np.flatnonzero(cost > _WORTH_MOVING * cheapest)
+        if not len(expensive):
             continue
         # Those with the most to gain are the likeliest to move.
-        dear = dear[np.argsort((cheapest[src, dst] - paid)[dear] * random.random(len(dear)) ** 4)]
-        for _ in range(6):
-            moved = dear[: 1 + int(share * len(dear))]
-            new = paths_to(channels, last, src[moved], dst[moved])
-            change = np.bincount(new.values, minlength=width)
-            change -= np.bincount(paths.take(moved).values, minlength=width)
-            after = _busy(links, carried + change) / busy.max() - 1
-            if np.exp((steepness * after).clip(max=100)).sum() < prices.sum():
-                places = np.arange(len(src))
-                places[moved] = len(src) + np.arange(len(moved))
-                both = (
-                    np.concatenate((paths.lengths, new.lengths)),
-                    np.concatenate((paths.values, new.values)),
-                )
-                paths, carried, share = Ragged.from_lengths(*both).take(places), carried + change, share * 1.5
+        gain = (cost - cheapest)[expensive]
+        expensive = expensive[np.argsort(-gain * random.random(len(expensive)) ** 4)]
+        for _ in range(_LINE_SEARCH_STEPS):
+            moved = expensive[: 1 + int(share * len(expensive))]
+            new_paths = paths_to(channels, last, src[moved], dst[moved])
+            new_carried = carried + np.bincount(new_paths.values, minlength=n_channels)
+            new_carried -= np.bincount(paths.take(moved).values, minlength=n_channels)
+            exponents = steepness * (_busy_times(links, new_carried) / busy.max() - 1)
+            if np.exp(exponents.clip(max=100)).sum() < prices.sum():
+                paths, carried = _replaced(paths, moved, new_paths), new_carried
+                share *= 1.5
                 break
             share /= 2
-        share = float(np.clip(share, 1 / len(dear), 0.5))
+        share = float(np.clip(share, 1 / len(expensive), 0.5))
     return paths
 
 
-def _rounds(paths: Ragged, pace: Floats) -> Ints:
+def _replaced(paths: Ragged, moved: Ints, new_paths: Ragged) -> Ragged:
+    indices = np.arange(len(paths.starts) - 1)
+    indices[moved] = len(indices) + np.arange(len(moved))
+    return Ragged.concatenate((paths, new_paths)).take(indices)
+
+
+def _rounds_of_hops(paths: Ragged, pace: Floats) -> Ints:
     """The round of each hop. A channel takes `pace` pieces a round, those with the most hops to go first."""
-    rounds, at, longest = np.empty(len(paths.values), np.int64), paths.starts[:-1], paths.lengths.max()
-    at, ends = at[paths.lengths > 0], paths.starts[1:][paths.lengths > 0]
+    rounds, longest = np.empty(len(paths.values), np.int64), paths.lengths.max()
+    # For each piece that is still on its way: its next hop, and the end of its path.
+    hop, end = paths.starts[:-1][paths.lengths > 0], paths.starts[1:][paths.lengths > 0]
     now = 0
-    while len(at):
-        order = np.argsort(paths.values[at] * (longest + 1) - (ends - at), kind="stable")
-        at, ends = at[order], ends[order]
-        channel = paths.values[at]
-        queues = np.bincount(channel, minlength=len(pace))
-        room = np.ceil(pace * (now + 1)) - np.ceil(pace * now)
-        goes = np.arange(len(at)) < (np.cumsum(queues) - queues + room)[channel]
-        rounds[at[goes]] = now
-        at, now = at + goes, now + 1
-        at, ends = at[at < ends], ends[at < ends]
+    while len(hop):
+        order = np.argsort(paths.values[hop] * (longest + 1) - (end - hop), kind="stable")
+        hop, end = hop[order], end[order]
+        channel = paths.values[hop]
+        queued = np.bincount(channel, minlength=len(pace))
+        capacity = np.ceil(pace * (now + 1)) - np.ceil(pace * now)
+        goes = np.arange(len(hop)) < (np.cumsum(queued) - queued + capacity)[channel]
+        rounds[hop[goes]] = now
+        hop, now = hop + goes, now + 1
+        hop, end = hop[hop < end], end[hop < end]
     return rounds
 
 
 def _relayed(channels: Channels, paths: Ragged, parts: int, rounds: Ints) -> list[Stage]:
     """There is a path for each piece of each rank, in order. Ranks on the way hold it in scratch pieces."""
     ranks, cut = np.arange(channels.n), channels.n * parts
-    src, piece = np.divmod(paths.owners, cut)
+    first_hops, last_hops = paths.starts[:-1][paths.lengths > 0], paths.starts[1:][paths.lengths > 0] - 1
     channel, hops = bundled(rounds, paths.values)
-    into, going = cut + src * parts + piece % parts, paths.lengths > 0
-    on_the_way = np.ones(len(src), bool)
-    on_the_way[paths.starts[1:][going] - 1] = False
-    held = hops.values[on_the_way[hops.values]]
-    into[held] = 2 * cut + places_among(channels.dst[paths.values[held]])
-    taken = np.roll(into, 1)
-    taken[paths.starts[:-1][going]] = piece[paths.starts[:-1][going]]
-    own = Ragged(np.arange(0, cut + 1, parts), np.arange(cut))
-    sent = Ragged(hops.starts, taken[hops.values])
+
+    # The last hop of a path stores to the output, and each other hop to a scratch piece of its own.
+    src, piece = np.divmod(paths.owners, cut)
+    stored = cut + src * parts + piece % parts
+    is_relayed = np.ones(len(src), bool)
+    is_relayed[last_hops] = False
+    relayed = hops.values[is_relayed[hops.values]]
+    stored[relayed] = 2 * cut + count_earlier_equals(channels.dst[paths.values[relayed]])
+    # The first hop reads the input, and each other hop what the one before it stored.
+    read = np.roll(stored, 1)
+    read[first_hops] = piece[first_hops]
+
+    kept_blocks = Ragged(np.arange(0, cut + 1, parts), np.arange(cut))  # What each rank has for itself.
+    sent = Ragged(hops.starts, read[hops.values])
     return [
-        Stage("relay", ranks, ranks, own, cut + own.values),
-        Stage("relay", channels.src[channel], channels.dst[channel], sent, into[hops.values]),
+        Stage("relay", ranks, ranks, kept_blocks, cut + kept_blocks.values),
+        Stage("relay", channels.src[channel], channels.dst[channel], sent, stored[hops.values]),
     ]

@@ -10,10 +10,10 @@ import numpy as np
 from schedules.arrays import Ints, Ragged, count_up
 from schedules.collectives import COLLECTIVES, Request
 from schedules.site import Site
-from schedules.synthesis.allotting import allotted
-from schedules.synthesis.channels import Channels, short_channels, wide_channels
-from schedules.synthesis.packing import LEAN_MESSAGES, Packer, refined
-from schedules.synthesis.plan import Stage, bundled
+from schedules.synthesis.channels import Channels, bandwidth_channels, latency_channels
+from schedules.synthesis.link_sharing import best_channels
+from schedules.synthesis.messages import Stage, bundled
+from schedules.synthesis.packing import MESSAGE_BUDGET, Packer, pack_with_fewest_chunks
 from schedules.synthesis.routing import paths_to
 
 # For each pass over the trees, whether it adds on the way to the roots, or else copies away from them.
@@ -30,44 +30,51 @@ _ROOTED_CHUNKS = 16  # The fewest that a broadcast is tried with.
 def packed_trees(request: Request, site: Site) -> tuple[int, list[Stage]]:
     """For large messages: the pieces to cut the buffer into, and the messages.
 
-    A large group has fewer chunks than ranks. Runs of ranks then first bring their blocks to one of them.
+    A large group has fewer chunks than ranks. A chunk is then the blocks of a run of ranks, which first
+    bring them to its root.
     """
-    n, passes, rooted = request.group.size, PASSES[request.collective], COLLECTIVES[request.collective].rooted
-    wide = wide_channels(site)
-    supply = np.bincount([int(request.root)], minlength=n).astype(float) if rooted else np.ones(n)
-    packers = [Packer(allotted(site, wide, supply, adds), site.speeds, supply, adds) for adds in passes]
-    roots_at = partial(_roots, request)
-    first = 0 if rooted or request.chunks > 1 else min(0, math.floor(math.log2(LEAN_MESSAGES / n / (n - 1))))
-    grain, packings = refined(packers, roots_at, first, 0 if request.chunks > 1 else math.inf)
-    roots = roots_at(grain)
-    run = 1 if request.collective == "all_reduce" else 2 ** max(0, -grain)
-    cut, stages = n if run > 1 else len(roots), list[Stage]()
+    n, passes = request.group.size, PASSES[request.collective]
+    supply = np.ones(n)
+    if COLLECTIVES[request.collective].rooted:
+        supply = (np.arange(n) == request.root).astype(float)
+    default = bandwidth_channels(site)
+    packers = [
+        Packer(best_channels(site, default, supply, adds), site.speeds, supply, adds) for adds in passes
+    ]
+    level, packings = pack_with_fewest_chunks(packers, partial(_roots, request), *_levels(request))
+    roots = _roots(request, level)
+    # An all-reduce has no blocks, so its buffer may be cut into however few chunks.
+    merges_blocks = level < 0 and request.collective != "all_reduce"
+    cut, pieces_per_chunk = (n, 2**-level) if merges_blocks else (len(roots), 1)
+
+    stages: list[Stage] = []
     for adds, packer, trees in zip(passes, packers, packings, strict=True):
-        channels, lengths = packer.channels, np.minimum(run, cut - trees.chunk * run)
+        channels, first_piece = packer.channels, trees.chunk * pieces_per_chunk
+        lengths = np.minimum(pieces_per_chunk, cut - first_piece)
         message, k = count_up(lengths)
-        pieces = Ragged.from_lengths(lengths, trees.chunk[message] * run + k)
+        pieces = Ragged.from_lengths(lengths, first_piece[message] + k)
         spread = Stage("spread", channels.src[trees.channel], channels.dst[trees.channel], pieces)
-        own = [_to_roots(channels, roots.repeat(run)[:n])] if run > 1 else []
-        stages += (
-            [spread.backwards("add", True), *(stage.backwards("hand out", False) for stage in own)]
-            if adds
-            else [*own, spread]
-        )
+        collect = [_to_roots(channels, roots.repeat(pieces_per_chunk)[:n])] if merges_blocks else []
+        if adds:
+            stages.append(spread.backwards("add", adds=True))
+            stages += [stage.backwards("hand out", adds=False) for stage in collect]
+        else:
+            stages += [*collect, spread]
     return cut, stages
 
 
 def shortest_trees(request: Request, site: Site) -> tuple[int, list[Stage]]:
-    """For small messages: each block takes the quickest way, and those that go together are one message."""
-    short, roots = short_channels(site), np.arange(request.group.size)
+    """For small messages: each block takes the path of least latency, and those of a hop are one message."""
+    forward, roots = latency_channels(site), np.arange(request.group.size)
     if COLLECTIVES[request.collective].rooted:
         roots = np.array([request.root])
     elif request.collective == "all_reduce":
-        distance = short.quickest(roots)[0]
+        distance = forward.lowest_latency_paths(roots)[0]  # One tree, from the most central rank.
         roots = np.array([np.argmin(distance.max(axis=0) + distance.max(axis=1))])
     stages = []
     for adds in PASSES[request.collective]:
-        channels = short.reversed() if adds else short
-        last = channels.quickest(roots)[1]
+        channels = forward.reversed() if adds else forward
+        last = channels.lowest_latency_paths(roots)[1]
         chunk, rank = np.nonzero(last >= 0)
         channel, transfers = bundled(_depths(channels, last)[chunk, rank], last[chunk, rank])
         pieces = Ragged(transfers.starts, chunk[transfers.values])
@@ -76,19 +83,33 @@ def shortest_trees(request: Request, site: Site) -> tuple[int, list[Stage]]:
     return len(roots), stages
 
 
-def _roots(request: Request, grain: int) -> Ints:
+def _levels(request: Request) -> tuple[int, float]:
+    """The first and the last refinement level to try. See `_roots`."""
+    if request.chunks > 1:
+        return 0, 0
+    if COLLECTIVES[request.collective].rooted:
+        return 0, math.inf
+    n = request.group.size
+    within_budget = math.floor(math.log2(MESSAGE_BUDGET / n / (n - 1)))
+    return min(0, within_budget), math.inf
+
+
+def _roots(request: Request, level: int) -> Ints:
+    """Each chunk's root. Each level doubles the chunks. At level 0 a block has `request.chunks`."""
     n = request.group.size
     if COLLECTIVES[request.collective].rooted:
-        return np.full(request.chunks if request.chunks > 1 else _ROOTED_CHUNKS << grain, request.root)
-    if grain >= 0:
-        return np.arange(n).repeat(request.chunks << grain)
-    firsts = np.arange(0, n, 2**-grain)
-    return (firsts + np.minimum(firsts + 2**-grain, n) - 1) // 2
+        return np.full(request.chunks if request.chunks > 1 else _ROOTED_CHUNKS << level, request.root)
+    if level >= 0:
+        return np.arange(n).repeat(request.chunks << level)
+    run = 2**-level  # Ranks whose blocks make one chunk. The middle one is its root.
+    first = np.arange(0, n, run)
+    return (first + np.minimum(first + run, n) - 1) // 2
 
 
 def _to_roots(channels: Channels, root_of: Ints) -> Stage:
+    """Each rank's block goes to the rank `root_of` it, by the path of least latency."""
     ranks = np.arange(channels.n)
-    paths = paths_to(channels, channels.quickest(ranks)[1], ranks, root_of)
+    paths = paths_to(channels, channels.lowest_latency_paths(ranks)[1], ranks, root_of)
     block, hop = count_up(paths.lengths)
     channel, transfers = bundled(hop, paths.values)
     pieces = Ragged(transfers.starts, block[transfers.values])
@@ -96,7 +117,7 @@ def _to_roots(channels: Channels, root_of: Ints) -> Stage:
 
 
 def _depths(channels: Channels, last: Ints) -> Ints:
-    """The hops from each root to each rank, by doubling the steps up its tree."""
+    """The hops from each root to each rank, by pointer jumping up its tree."""
     above = np.where(last < 0, np.arange(channels.n), channels.src[last])
     depth = (last >= 0).astype(np.int64)
     for _ in range(channels.n.bit_length()):

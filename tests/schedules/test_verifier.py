@@ -110,7 +110,7 @@ def ordered_by_a_message(reply_lane):
 
 @pytest.mark.parametrize("entries", [1, 2**27])
 def test_order_through_messages_counts_however_the_clocks_are_split(monkeypatch, entries):
-    monkeypatch.setattr(causality, "_CLOCK_ENTRIES", entries)
+    monkeypatch.setattr(causality, "_MAX_CLOCK_ENTRIES", entries)
     verify(ordered_by_a_message(reply_lane=0))
     with pytest.raises(VerificationError, match="neither waits for the other"):
         verify(ordered_by_a_message(reply_lane=1))

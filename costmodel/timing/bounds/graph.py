@@ -11,9 +11,9 @@ from costmodel.programs.collective import Call
 from costmodel.timing.bounds.cuts import Cut, binding
 from costmodel.timing.bounds.links import UsableLinks
 from costmodel.timing.bounds.needs import anchor_of, needs_of, pairs_of
-from schedules.arrays import Floats, Ints
+from schedules.arrays import Flags, Floats, Ints
 from schedules.collectives import Request
-from schedules.flows import Flags, tighter_cuts
+from schedules.flows import tighter_cuts
 from schedules.network import FREE
 
 MAX_RANKS = 4096  # Of a machine that is searched.
