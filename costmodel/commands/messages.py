@@ -133,6 +133,6 @@ def _check_labels(record: object, *names: str) -> None:
 
 def _check_fixed(record: object, name: str) -> None:
     """A record's type tag may be passed, so that its own fields rebuild it, but never changed."""
-    found, fixed = getattr(record, name), getattr(type(record), name)
-    if found != fixed:
-        raise InputError(f'{type(record).__name__}.{name} is {found!r}. It is always "{fixed}".')
+    given, fixed = getattr(record, name), getattr(type(record), name)
+    if given != fixed:
+        raise InputError(f'{type(record).__name__}.{name} is {given!r}. It is always "{fixed}".')

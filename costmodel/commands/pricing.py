@@ -110,14 +110,10 @@ class _MessageReader:
             if message.pattern is not None:
                 read_choice(message.pattern, "pattern", PATTERNS)
         rank, memory = self._locate(owner, pa, message.nbytes)
-        ends = [HOST if self.machine.host else None, memory][
-            :: -1 if isinstance(message, MemoryReadMsg) else 1
-        ]
-        work = [
-            _work(kind, {rank: message.nbytes}, end)
-            for kind, end in zip((Kind.LOAD, Kind.STORE), ends, strict=True)
-            if end
-        ]
+        host = HOST if self.machine.host else None
+        source, target = (memory, host) if isinstance(message, MemoryReadMsg) else (host, memory)
+        accesses = (Kind.LOAD, source), (Kind.STORE, target)
+        work = [_work(kind, {rank: message.nbytes}, end) for kind, end in accesses if end]
         return Transfer(message.msg_type.removeprefix("memory_"), work)
 
     def _locate(self, owner: tuple[int, int, int], pa: int, nbytes: int) -> tuple[int, str | None]:
@@ -156,34 +152,41 @@ class _MessageReader:
         traffic: defaultdict[tuple[Kind, str], Counter[int]] = defaultdict(Counter)
         held = [Counter[int]() for _ in tensors]
         for index, tensor in enumerate(tensors):
-            is_output = index == len(tensors) - 1
-            kinds = [Kind.LOAD] * (not is_output or index == 0) + [Kind.STORE] * is_output
+            if len(tensors) == 1:
+                kinds = [Kind.LOAD, Kind.STORE]
+            else:
+                kinds = [Kind.STORE if index == len(tensors) - 1 else Kind.LOAD]
             for shard in tensor.shards:
                 rank, memory = self._locate((shard.sip, shard.cube, shard.pe), shard.pa, shard.nbytes)
                 held[index][rank] += shard.nbytes
-                for key in [(kind, memory) for kind in kinds if memory]:
-                    traffic[key][rank] += shard.nbytes
+                if memory:
+                    for kind in kinds:
+                        traffic[kind, memory][rank] += shard.nbytes
         if kernel == GEMM:
-            operations = self._products(message, tensors, held)
+            operations = self._gemm_flops(message, tensors, held)
         else:
             operations = {rank: held[-1][rank] / self.itemsize for rank in sorted(set().union(*held))}
         accesses = [_work(kind, dict(sizes), memory) for (kind, memory), sizes in traffic.items()]
         return Launch(kernel, _work(Kind.COMPUTE, operations), accesses)
 
-    def _products(
+    def _gemm_flops(
         self, message: KernelLaunchMsg, tensors: Sequence[TensorArg], held: Sequence[Counter[int]]
     ) -> dict[int, float]:
-        """Each PE's operations. Shards have no shapes, but the sizes m k, k n and m n give m k n."""
+        """Each PE's FLOPs. Shards have no shapes, but the tensors' sizes m k, k n and m n give m k n.
+
+        A PE that holds fractions a, b and c of the three does at most sqrt(a b c) of the multiplications
+        (the Loomis-Whitney inequality), and no more than its fraction of any one.
+        """
         if len(tensors) != 3:
             raise InputError(f"a gemm takes three tensors, a, b and the output, and this has {len(tensors)}.")
         sizes = [
             sum({shard.offset_bytes: shard.nbytes for shard in tensor.shards}.values()) for tensor in tensors
         ]
-        whole = [
+        integers = [
             arg.value for arg in message.args if isinstance(arg, ScalarArg) and "int" in dtype_name(arg.dtype)
         ]
-        if len(whole) == 3:
-            m, k, n = (checks.whole(value, "each of a gemm's m, k and n", 1) for value in whole)
+        if len(integers) == 3:
+            m, k, n = (checks.whole(value, "each of a gemm's m, k and n", 1) for value in integers)
             for title, size, elements in zip(
                 ("a", "b", "the output"), sizes, (m * k, k * n, m * n), strict=True
             ):
@@ -191,13 +194,13 @@ class _MessageReader:
                     raise InputError(
                         f"m, k and n give {title} {elements:,} elements, but its shards hold {size:,} bytes."
                     )
-            products = float(m * k * n)
+            multiplications = float(m * k * n)
         else:
-            products = math.sqrt(math.prod(size / self.itemsize for size in sizes))
+            multiplications = math.sqrt(math.prod(size / self.itemsize for size in sizes))
         operations = {}
         for rank in sorted(set().union(*held)):
-            parts = [min(own[rank] / size, 1.0) for own, size in zip(held, sizes, strict=True)]
-            operations[rank] = 2 * products * min(math.sqrt(math.prod(parts)), *parts)
+            fractions = [min(by_rank[rank] / size, 1.0) for by_rank, size in zip(held, sizes, strict=True)]
+            operations[rank] = 2 * multiplications * min(math.sqrt(math.prod(fractions)), *fractions)
         return operations
 
 

@@ -163,9 +163,6 @@ def _capacity(machine: Any, kind: str, ranks: int) -> tuple[int, int]:
     if kind not in machine.memories:
         return 0, 0
     sharers = _sharers(machine, kind)
-    capacity = (
-        UNSTATED_BYTES_PER_PE * sharers
-        if math.isinf(machine[f"{kind}.capacity"])
-        else int(machine[f"{kind}.capacity"])
-    )
+    stated = machine[f"{kind}.capacity"]
+    capacity = UNSTATED_BYTES_PER_PE * sharers if math.isinf(stated) else int(stated)
     return capacity * ranks // sharers, int(machine[f"{kind}.reserved"]) * ranks // sharers

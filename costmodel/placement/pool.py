@@ -28,24 +28,24 @@ class Pool:
     def __init__(self, name: str, base: int, total: int) -> None:
         self.name, self.base, self.total = name, base, total
         self.used = 0
-        self._holes = [(base, total)] if total else []
-        self._live: dict[int, tuple[int, int | None]] = {}
+        self._free_list = [(base, total)] if total else []
+        self._live: dict[int, tuple[int, int | None]] = {}  # By address: a block's bytes and its tag.
 
     @property
     def free_blocks(self) -> tuple[tuple[int, int], ...]:
         """(address, bytes) of each free block, in order."""
-        return tuple(self._holes)
+        return tuple(self._free_list)
 
     def alloc(self, nbytes: int, tag: int | None = None) -> int:
         """The address of the lowest free block that is large enough. `tag` marks whose it is."""
         nbytes = checks.whole(nbytes, "nbytes", 1)
-        for index, (pa, room) in enumerate(self._holes):
-            if room >= nbytes:
-                self._holes[index : index + 1] = [(pa + nbytes, room - nbytes)] if room > nbytes else []
+        for index, (pa, size) in enumerate(self._free_list):
+            if size >= nbytes:
+                self._free_list[index : index + 1] = [(pa + nbytes, size - nbytes)] if size > nbytes else []
                 self._live[pa] = (nbytes, tag)
                 self.used += nbytes
                 return pa
-        free, largest = self.total - self.used, max((room for _, room in self._holes), default=0)
+        free, largest = self.total - self.used, max((size for _, size in self._free_list), default=0)
         scattered = f", and the largest free block is {_size(largest)}" if largest < free else ""
         message = f"No room in {self.name}: need {_size(nbytes)}, but {_size(free)} is free{scattered}."
         raise AllocationError(message, nbytes, free, largest)
@@ -71,14 +71,14 @@ class Pool:
         del self._live[pa]
         self.used -= nbytes
         start, stop = pa, pa + nbytes
-        first = last = bisect_left(self._holes, (pa, 0))
-        if first and sum(self._holes[first - 1]) == start:
+        first = last = bisect_left(self._free_list, (pa, 0))
+        if first and sum(self._free_list[first - 1]) == start:  # The free block before it ends here.
             first -= 1
-            start = self._holes[first][0]
-        if last < len(self._holes) and self._holes[last][0] == stop:
-            stop += self._holes[last][1]
+            start = self._free_list[first][0]
+        if last < len(self._free_list) and self._free_list[last][0] == stop:
+            stop += self._free_list[last][1]
             last += 1
-        self._holes[first:last] = [(start, stop - start)]
+        self._free_list[first:last] = [(start, stop - start)]
 
 
 def _size(nbytes: int) -> str:

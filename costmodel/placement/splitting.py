@@ -1,6 +1,6 @@
 """The arithmetic of dividing a tensor over any number of nested levels.
 
-A tensor is seen as a matrix: its last axis gives the columns, and the axes before it fold into the rows.
+A tensor is seen as a matrix: its last axis gives the columns, and the axes before it together the rows.
 A vector is one row, which `row_wise` splits as `column_wise` does, since it has no other axis.
 """
 
@@ -61,10 +61,13 @@ def share(length: Any, count: Any, index: Any) -> tuple[Any, Any]:
 
     Shares differ by at most one item, and the longer ones come first, so share 0 is always the largest.
     """
-    each, spare = length // count, length % count
-    longer = index < spare
-    start = index * each + spare + (index - spare) * longer
-    return start, start + each + longer
+    base, remainder = length // count, length % count
+
+    def start_of(k: Any) -> Any:
+        # min(k, remainder), in a form that keeps Python's integers of any size.
+        return k * base + (k + remainder - abs(k - remainder)) // 2
+
+    return start_of(index), start_of(index + 1)
 
 
 def split_tensor(shape: Sequence[int], itemsize: int, splits: Sequence[Split]) -> list[TensorPart]:
