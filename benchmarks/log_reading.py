@@ -112,13 +112,13 @@ def _inits() -> Iterator[Step]:
         yield lines, 0
 
 
-def _torn() -> Iterator[Step]:
+def _interleaved() -> Iterator[Step]:
     """One line in 64 has another in its middle."""
     for step, (lines, operations) in enumerate(_calls()):
         lines = [[line.partition(": ")[2]] for (line,) in lines]
         rank, at = step % (RANKS - 1), 40 + step % 110
-        (torn,), (intruder,) = lines[rank : rank + 2]
-        lines[rank : rank + 2] = [torn[:at] + intruder], [torn[at:]]
+        (victim,), (intruder,) = lines[rank : rank + 2]
+        lines[rank : rank + 2] = [victim[:at] + intruder], [victim[at:]]
         yield lines, operations
 
 
@@ -135,7 +135,7 @@ SHAPES = {
     "with time stamps and training output": Shape(_training),
     "of sends whose sizes never repeat": Shape(_experts),
     "that is all inits": Shape(_inits),
-    "with torn lines": Shape(_torn),
+    "with interleaved lines": Shape(_interleaved),
 }
 
 

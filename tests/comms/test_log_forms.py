@@ -164,7 +164,12 @@ def test_an_address_that_is_used_again_belongs_to_the_later_communicator(read):
 
 @pytest.mark.parametrize("length", [1, 500])
 def test_the_length_of_a_block_changes_nothing(read, monkeypatch, length):
-    lines = [*JOB, *(FILES / "torn.log").read_text().splitlines(), call(1, "Reduce", 1), call(2, "Bcast", 1)]
+    lines = [
+        *JOB,
+        *(FILES / "interleaved.log").read_text().splitlines(),
+        call(1, "Reduce", 1),
+        call(2, "Bcast", 1),
+    ]
     whole = log_json(read(lines))
     monkeypatch.setattr(columns, "_BLOCK_LENGTH", length)
     assert log_json(read(lines)) == whole

@@ -6,7 +6,7 @@ import costmodel
 from costmodel.comms import job_study, price_job, read_logs
 from costmodel.comms.logs import tally
 from costmodel.comms.logs.report import log_json, log_text
-from costmodel.comms.logs.workload import Team
+from costmodel.comms.logs.workload import ConcurrentSet
 from costmodel.inputs.yaml_files import dump_yaml
 from schedules.errors import InputError
 from tests.comms.lines import JOB, WORLD, call, groups, init, rows, say, split
@@ -62,7 +62,7 @@ def test_the_megatron_sample_pairs_neighbouring_stages_and_the_two_ends(samples)
 
 
 def test_many_scattered_communicators_have_a_short_label():
-    assert Team({}, [f"c{2 * k}" for k in range(40)]).label == "c0+c2+c4 and 37 more"
+    assert ConcurrentSet({}, [f"c{2 * k}" for k in range(40)]).label == "c0+c2+c4 and 37 more"
 
 
 def test_a_price_says_when_it_is_extrapolated(read):

@@ -18,7 +18,7 @@ from schedules.communicator import Communicator, parse_mapping
 from schedules.errors import InputError
 
 _EXACT_IN_FP32 = 1 << 24
-_FOLLOWING = "GPUs follow CUDA_VISIBLE_DEVICES"
+_VISIBLE_DEVICES_CHECK = "GPUs follow CUDA_VISIBLE_DEVICES"
 
 
 class Failure(NamedTuple):
@@ -29,7 +29,8 @@ class Failure(NamedTuple):
     problem: str
 
     def __str__(self) -> str:
-        return f"{self.file}{'' if self.rank is None else f', rank {self.rank}'}: {self.problem}"
+        where = self.file if self.rank is None else f"{self.file}, rank {self.rank}"
+        return f"{where}: {self.problem}"
 
 
 @dataclass(frozen=True)
@@ -55,12 +56,12 @@ def audit_run(folder: str | os.PathLike[str]) -> Audit:
     checks = {name: list(check(experiment)) for name, check in _CHECKS.items()}
     notes = [note for run in experiment.runs for note in _notes(run)]
     rows = [*experiment.default.rows, *experiment.remap.rows]
-    if checks[_FOLLOWING] or any(row.has("cuda_visible_devices") for row in rows):
+    if checks[_VISIBLE_DEVICES_CHECK] or any(row.has("cuda_visible_devices") for row in rows):
         return Audit(experiment, checks, notes)
     notes.append(
         "The PyTorch runs have no column cuda_visible_devices, so the GPUs are not checked against it."
     )
-    return Audit(experiment, checks, notes, [_FOLLOWING])
+    return Audit(experiment, checks, notes, [_VISIBLE_DEVICES_CHECK])
 
 
 def pytorch_groups(size: int) -> dict[str, list[Communicator]]:
@@ -72,7 +73,7 @@ def pytorch_groups(size: int) -> dict[str, list[Communicator]]:
     }
 
 
-def _total(group: Communicator) -> int:
+def _expected_sum(group: Communicator) -> int:
     """An all-reduce's result when world rank r gives r + 1."""
     return sum(group.members) + group.size
 
@@ -84,8 +85,8 @@ def _expect(row: Row, **expected: int) -> Iterator[Failure]:
             continue
         tolerance = 1e-5 if value > _EXACT_IN_FP32 else 0
         if not row.text(column) or not math.isclose(row.number(column), value, rel_tol=tolerance):
-            found = excerpt(row.text(column)) or "empty"
-            yield Failure(row.file, row.rank, f"{column} is {found}, expected {value}")
+            reported = excerpt(row.text(column)) or "empty"
+            yield Failure(row.file, row.rank, f"{column} is {reported}, expected {value}")
 
 
 def _every_rank(experiment: Experiment) -> Iterator[Failure]:
@@ -104,20 +105,20 @@ def _correct_flags(experiment: Experiment) -> Iterator[Failure]:
     for run in experiment.runs:
         for row in run.rows:
             if row.text("correct").lower() not in ("true", "1", "yes"):
-                found = excerpt(row.text("correct")) or "empty"
-                yield Failure(row.file, row.rank, f"correct is {found}, expected true")
+                reported = excerpt(row.text("correct")) or "empty"
+                yield Failure(row.file, row.rank, f"correct is {reported}, expected true")
 
 
 def _one_unique_id(experiment: Experiment) -> Iterator[Failure]:
     rows = experiment.native.rows
     usual = Counter(row.text("unique_id_hash").lower() for row in rows).most_common(1)[0][0]
     for row in rows:
-        found = row.text("unique_id_hash")
-        if not found:
+        reported = row.text("unique_id_hash")
+        if not reported:
             yield Failure(row.file, row.rank, "unique_id_hash is empty")
-        elif usual and found.lower() != usual:
+        elif usual and reported.lower() != usual:
             yield Failure(
-                row.file, row.rank, f"unique_id_hash is {excerpt(found)}, and others have {excerpt(usual)}"
+                row.file, row.rank, f"unique_id_hash is {excerpt(reported)}, and others have {excerpt(usual)}"
             )
 
 
@@ -130,7 +131,7 @@ def _parent(experiment: Experiment) -> Iterator[Failure]:
         )
 
 
-def _own_gpus(experiment: Experiment) -> Iterator[Failure]:
+def _distinct_gpus(experiment: Experiment) -> Iterator[Failure]:
     for run in experiment.runs:
         holders: dict[tuple[str, str], int] = {}
         for rank, row in run.by_rank.items():
@@ -157,7 +158,7 @@ def _splits(experiment: Experiment) -> Iterator[Failure]:
     ]
     keys = [None if color is None else row.integer("key") for row, color in zip(rows, colors, strict=True)]
     for group in Communicator.world(run.size).split(colors, keys).values():
-        total = _total(group)
+        total = _expected_sum(group)
         for split_rank, member in enumerate(group.members):
             row = rows[member]
             yield from _expect(
@@ -176,7 +177,7 @@ def _splits(experiment: Experiment) -> Iterator[Failure]:
 
 def _world_sums(experiment: Experiment) -> Iterator[Failure]:
     for run in experiment.runs:
-        total = _total(Communicator.world(run.size))
+        total = _expected_sum(Communicator.world(run.size))
         for row in run.by_rank.values():
             yield from _expect(row, world_sum=total)
 
@@ -189,15 +190,15 @@ def _groups(experiment: Experiment) -> Iterator[Failure]:
 
 
 def _group(run: ExperimentRun, kind: str, group: Communicator) -> Iterator[Failure]:
-    members, total = "-".join(map(str, group.members)), _total(group)
+    members, total = "-".join(map(str, group.members)), _expected_sum(group)
     for group_rank, member in enumerate(group.members):
         if row := run.by_rank.get(member):
-            found = row.text(f"{kind}_members")
-            if row.has(f"{kind}_members") and "-".join(re.findall(r"\d+", found)) != members:
+            reported = row.text(f"{kind}_members")
+            if row.has(f"{kind}_members") and "-".join(re.findall(r"\d+", reported)) != members:
                 yield Failure(
                     row.file,
                     member,
-                    f"{kind}_members is {excerpt(found) or 'empty'}, expected {excerpt(members)}",
+                    f"{kind}_members is {excerpt(reported) or 'empty'}, expected {excerpt(members)}",
                 )
             yield from _expect(
                 row,
@@ -222,8 +223,7 @@ def _visible_devices(experiment: Experiment) -> Iterator[Failure]:
         on_host: Counter[str] = Counter()
         for rank, row in run.by_rank.items():
             host = run.host(row)
-            given = next(filter(row.has, ("local_rank", "visible_device_ordinal")), None)
-            ordinal = row.integer(given) if given else on_host[host] if len(run.by_rank) == run.size else None
+            ordinal = _local_rank(row, run, on_host[host])
             on_host[host] += 1
             if ordinal is not None:
                 yield from _expect(row, visible_device_ordinal=ordinal)
@@ -235,6 +235,14 @@ def _visible_devices(experiment: Experiment) -> Iterator[Failure]:
                 if uuid.lower() != known.lower():
                     problem = f"physical_uuid is {excerpt(uuid)}, but that bus id has {excerpt(known)}"
                     yield Failure(row.file, rank, f"{problem} in {other.file}")
+
+
+def _local_rank(row: Row, run: ExperimentRun, n_earlier_on_host: int) -> int | None:
+    """As the row gives it, or else by counting, which needs every rank to have reported."""
+    for column in ("local_rank", "visible_device_ordinal"):
+        if row.has(column):
+            return row.integer(column)
+    return n_earlier_on_host if len(run.by_rank) == run.size else None
 
 
 def _selected_gpu(
@@ -300,11 +308,11 @@ _CHECKS: dict[str, Callable[[Experiment], Iterator[Failure]]] = {
     "every correct flag is true": _correct_flags,
     "one unique id": _one_unique_id,
     "parent ranks, counts and devices": _parent,
-    "a GPU for each rank": _own_gpus,
+    "a GPU for each rank": _distinct_gpus,
     "split ranks, counts, devices and sums": _splits,
     "world sums": _world_sums,
     "parity and pair groups": _groups,
-    _FOLLOWING: _visible_devices,
+    _VISIBLE_DEVICES_CHECK: _visible_devices,
     "the remap changed the physical mapping": _remap_changed,
     "the duplicate-GPU diagnostic appeared": _duplicate_diagnostic,
 }

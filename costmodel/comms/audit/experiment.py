@@ -67,10 +67,10 @@ class Row:
     def bus_id(self) -> str:
         """The GPU's PCI address as NCCL prints it: `0000:3B:00.0` and `00000000:3b:00.0` are `3b000`."""
         column = "pci_bus_id" if self.rank_column == "global_rank" else "physical_pci_bus_id"
-        found = _BUS_ID.fullmatch(self.text(column).lower())
-        if not found:
+        match = _BUS_ID.fullmatch(self.text(column).lower())
+        if not match:
             raise self._unreadable(column, "a PCI address such as 0000:3B:00.0")
-        domain, bus, device, function = (int(part, 16) for part in found.groups("0"))
+        domain, bus, device, function = (int(part, 16) for part in match.groups("0"))
         return f"{domain << 20 | bus << 12 | device << 4 | function:x}"
 
     def _unreadable(self, column: str, wanted: str) -> InputError:
@@ -111,14 +111,14 @@ class ExperimentRun:
 
     @cached_property
     def assumed_ranks_per_host(self) -> int | None:
-        """Where nothing names the hosts, and each run of so many ranks has the same few bus ids."""
+        """A guess, where nothing names the hosts and each run of so many ranks repeats the same bus ids."""
         if len(self._logged_hosts) == self.size or any(row.text("local_rank") for row in self.rows):
             return None
         n_ids = len({row.bus_id() for row in self.by_rank.values()})
         if not 1 < n_ids < len(self.by_rank) or self.size % n_ids:
             return None
-        places = {(rank // n_ids, row.bus_id()) for rank, row in self.by_rank.items()}
-        return n_ids if len(places) == len(self.by_rank) else None
+        host_and_bus_ids = {(rank // n_ids, row.bus_id()) for rank, row in self.by_rank.items()}
+        return n_ids if len(host_and_bus_ids) == len(self.by_rank) else None
 
     @cached_property
     def _logged_hosts(self) -> dict[int | None, str]:
@@ -176,9 +176,9 @@ def _read_run(
 
 
 def _world_size(rows: list[Row], native_size: int | None) -> int:
-    """What most rows give as `world_size`. Without that column, what two of three signs agree on.
+    """What most rows give as `world_size`. Without that column, `comm_count` if `world_sum` bears it out.
 
-    The rows alone would hide that the last rank never reported.
+    The highest rank is the last resort, since it would hide that the last rank never reported.
     """
 
     def commonest(claims: list[int]) -> int:

@@ -84,11 +84,13 @@ def _markdown(audit: Audit) -> str:
         ),
         "Init COMPLETE lines": _table(("run", "nranks", "lines"), _init_counts(experiment)),
         "Checks": _table(("check", "outcome"), outcomes.items()),
-        "Failures": _list(f"{name}: {failure}" for name, found in audit.checks.items() for failure in found),
+        "Failures": _list(
+            f"{name}: {failure}" for name, failures in audit.checks.items() for failure in failures
+        ),
         "Notes": _list(audit.notes),
     }
-    passed, made = list(outcomes.values()).count("PASS"), len(outcomes) - len(audit.skipped)
-    head = f"# Communicator audit\n\n{passed} of {made} checks passed.\n"
+    passed, n_checked = list(outcomes.values()).count("PASS"), len(outcomes) - len(audit.skipped)
+    head = f"# Communicator audit\n\n{passed} of {n_checked} checks passed.\n"
     return head + "".join(f"\n## {title}\n\n{body}" for title, body in sections.items() if body)
 
 

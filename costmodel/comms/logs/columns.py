@@ -1,4 +1,4 @@
-"""A block of a log as arrays. Arrow finds equal stretches of text, so that Python reads each only once."""
+"""A block of a log as arrays. Arrow finds equal substrings, so that Python reads each only once."""
 
 from __future__ import annotations
 
@@ -11,15 +11,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from costmodel.comms.logs.formats import INFO, printer_of
+from costmodel.comms.logs.formats import INFO, thread_of
 from costmodel.inputs.limits import MAX_LINE_LENGTH, MAX_LOG_BYTES
 from schedules.arrays import Ints
 from schedules.text_files import FilePath, open_text
 
 _BLOCK_LENGTH = 1 << 21
-_MOST_SIGNED = 300  # Characters of `host:pid:tid [device]`.
-_DIGITS = np.full(256, 16, np.uint8)
-_DIGITS[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
+_MAX_PREFIX_LENGTH = 300  # Characters of `host:pid:tid [device]`.
+_DIGIT_VALUES = np.full(256, 16, np.uint8)  # By byte, and 16 for what is no hexadecimal digit.
+_DIGIT_VALUES[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
 
 
 def read_blocks(path: FilePath) -> Iterator[str]:
@@ -39,7 +39,7 @@ class TextColumn(NamedTuple):
     codes: Ints
     firsts: Ints
 
-    def fits(self, pattern: re.Pattern[str]) -> np.ndarray:
+    def matches(self, pattern: re.Pattern[str]) -> np.ndarray:
         """Whether each row begins with a pattern."""
         return np.array(list(map(bool, map(pattern.match, self.values))), bool)[self.codes]
 
@@ -47,70 +47,74 @@ class TextColumn(NamedTuple):
 class LogBlock:
     """Whole lines. There is a row for the first INFO message of each line that has one.
 
-    `lines` has each row's line, `starts` and `ends` the places of its message, and `signatures` the two words
-    before it, which should end in `host:pid:tid [device]`; `printers` goes with their values. `threads` has a
-    number for each row's printer, and -1 for none. `gaps` has the places between words and lines, and
-    `first_gaps` the index in it of the end of each message's first word.
+    By row: `lines` has its line's number, `starts` and `ends` the offsets of its message, and `prefixes` the
+    two words before that, which should end in `host:pid:tid [device]`. `threads` goes with `prefixes.values`,
+    and `thread_ids` has each row's index in it, the same for equal threads, or -1 if the prefix is illegible.
+
+    `gaps` has the offsets of all white space. A message's first word ends at `gaps[first_gaps[row]]`.
     """
 
     def __init__(self, text: str) -> None:
         self.text = text
-        data = text.encode("ascii", "replace") + bytes(16)  # A byte for each character.
+        data = text.encode("ascii", "replace") + bytes(16)  # A byte for each character, and padding.
         self._buffer, self._bytes = pa.py_buffer(data), np.frombuffer(data, np.uint8)
-        self._eights: Ints = np.ndarray(len(text) + 8, "<u8", data, strides=(1,))
+        # At each offset, the eight bytes from there as one integer, so that a word takes one comparison.
+        self._next_eight_bytes: Ints = np.ndarray(len(text) + 8, "<u8", data, strides=(1,))
         self.gaps = np.flatnonzero(self._bytes[: len(text)] <= ord(" "))
         self.line_starts = np.append(0, np.flatnonzero(self._bytes == ord("\n")) + 1)
-        marks = np.flatnonzero(self._bytes == ord("F")) - INFO.index("F")
-        marks = marks[marks >= 0]
-        marks = marks[self.has(marks, INFO[:8]) & self.has(marks + 8, INFO[8:])]
-        lines = np.searchsorted(self.line_starts, marks, "right") - 1
+
+        markers = np.flatnonzero(self._bytes == ord("F")) - INFO.index("F")  # A letter that is rare in logs.
+        markers = markers[markers >= 0]
+        markers = markers[self.has(markers, INFO[:8]) & self.has(markers + 8, INFO[8:])]
+        lines = np.searchsorted(self.line_starts, markers, "right") - 1
         is_first = np.diff(lines, prepend=-1) > 0
         self.shared_lines = lines[~is_first]  # With more than one message.
-        marks, self.lines = marks[is_first], lines[is_first]
-        self.starts, self.ends = marks + len(INFO), self.line_starts[self.lines + 1] - 1
-        gap = np.searchsorted(self.gaps, marks)
+        markers, self.lines = markers[is_first], lines[is_first]
+        self.starts, self.ends = markers + len(INFO), self.line_starts[self.lines + 1] - 1
+        gap = np.searchsorted(self.gaps, markers)
         self.first_gaps = gap + INFO.count(" ")
-        signed = np.where(gap > 1, self.gaps[np.maximum(gap - 2, 0)] + 1, 0)
-        earliest = np.maximum(marks - _MOST_SIGNED, self.line_starts[self.lines])
-        self.signatures = self.column(np.maximum(signed, earliest), marks)
-        self.printers = list(map(printer_of, self.signatures.values))
-        numbers = {printer: number for number, printer in enumerate(self.printers)} | {None: -1}
-        self.threads = np.array([numbers[p] for p in self.printers], np.int64)[self.signatures.codes]
+
+        two_words_back = np.where(gap > 1, self.gaps[np.maximum(gap - 2, 0)] + 1, 0)
+        earliest = np.maximum(markers - _MAX_PREFIX_LENGTH, self.line_starts[self.lines])
+        self.prefixes = self.column(np.maximum(two_words_back, earliest), markers)
+        self.threads = list(map(thread_of, self.prefixes.values))
+        ids = {thread: index for index, thread in enumerate(self.threads)} | {None: -1}
+        self.thread_ids = np.array([ids[thread] for thread in self.threads], np.int64)[self.prefixes.codes]
 
     def line(self, number: int) -> str:
         return self.text[self.line_starts[number] : self.line_starts[number + 1] - 1]
 
     def has(self, starts: Ints, word: str) -> np.ndarray:
-        """Whether a word of up to eight characters stands at each place."""
+        """Whether a word of up to eight characters stands at each offset."""
         mask = (1 << 8 * len(word)) - 1
-        return self._eights[starts] & mask == int.from_bytes(word.encode(), "little")
+        return self._next_eight_bytes[starts] & mask == int.from_bytes(word.encode(), "little")
 
     def numbers(self, starts: Ints, ends: Ints, base: int, most_digits: int) -> tuple[Ints, np.ndarray]:
-        """Stretches of the text as numbers, and whether each is one."""
+        """Substrings of the text as numbers, and whether each is one."""
         lengths = ends - starts
         values, is_number = np.zeros_like(starts), (lengths > 0) & (lengths <= most_digits)
-        for place in range(lengths.max(initial=0, where=is_number), 0, -1):
-            digits = _DIGITS.take(self._bytes.take(ends - place)) * (lengths >= place)
+        for from_end in range(lengths.max(initial=0, where=is_number), 0, -1):
+            digits = _DIGIT_VALUES.take(self._bytes.take(ends - from_end)) * (lengths >= from_end)
             is_number &= digits < base
             values *= base
             values += digits
         return values, is_number
 
     def column(self, starts: Ints, ends: Ints) -> TextColumn:
-        """Stretches of the text, which come in order."""
-        encoded = self._stretches(starts, ends).dictionary_encode()
+        """Substrings of the text, which must come in order."""
+        encoded = self._substrings(starts, ends).dictionary_encode()
         codes = _numpy(encoded.indices, np.int32)[::2].astype(np.int64)
         return TextColumn(encoded.dictionary.to_pylist(), codes, _firsts(codes))
 
     def matching(self, starts: Ints, ends: Ints, pattern: str) -> Ints:
-        """The indices of the stretches in which a pattern is found."""
+        """The indices of the substrings in which a pattern is found."""
         if not len(starts):
             return starts
-        stretches = self._stretches(starts, ends).take(_arrow(np.arange(0, 2 * len(starts), 2)))
-        return _numpy(pc.indices_nonzero(pc.match_substring_regex(stretches, pattern)), np.int64)
+        substrings = self._substrings(starts, ends).take(_arrow(np.arange(0, 2 * len(starts), 2)))
+        return _numpy(pc.indices_nonzero(pc.match_substring_regex(substrings, pattern)), np.int64)
 
-    def _stretches(self, starts: Ints, ends: Ints) -> pa.Array:
-        """The text, not copied: each stretch, and then what lies before the next as a null."""
+    def _substrings(self, starts: Ints, ends: Ints) -> pa.Array:
+        """The text, not copied: each substring, and then what lies before the next as a null."""
         offsets = np.append(np.column_stack((starts, ends)), len(self.text))
         valid = bytes([0b01010101]) * (len(starts) // 4 + 1)
         buffers = [pa.py_buffer(valid), pa.py_buffer(offsets), self._buffer]
@@ -125,8 +129,8 @@ def distinct(*columns: Ints) -> tuple[Ints, Ints]:
     return codes, _firsts(codes)
 
 
-def runs(numbers: Ints) -> Iterator[tuple[int, Ints]]:
-    """Each distinct number, with the places where it stands."""
+def indices_by_number(numbers: Ints) -> Iterator[tuple[int, Ints]]:
+    """Each distinct number, with the indices where it stands. Small numbers take a radix sort."""
     order = np.argsort(numbers.astype(np.min_scalar_type(numbers.max(initial=0))), kind="stable")
     starts = np.flatnonzero(np.diff(numbers[order], prepend=-1))
     for number, (start, end) in zip(

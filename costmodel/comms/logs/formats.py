@@ -56,15 +56,16 @@ TUNINGS = _pattern(f"(?m)^{TUNING.pattern}")
 VERSION = _pattern(r"CCL version(?<=([NR])CCL version) {1,8}(?:: )?(\d{1,3}\.\d{1,3}\.\d{1,3})")
 DUPLICATE = _pattern(rf"Duplicate GPU detected ?: rank ({_N}) and rank ({_N}) both on CUDA device ({_HEX})")
 UNNAMED_DUPLICATE = _pattern(r"Multiple (?:ranks detected|Ranks are) using the same GPU")
-# To pass over most lines at once: how the messages above begin, and what counts on a line with no prefix.
-OF_USE = (
+# Filters that skip most lines at once. `RELEVANT` is how the messages above begin. Until a log has shown a
+# commId, connection lines count too. `RELEVANT_ANYWHERE` is what counts even on a line with no prefix.
+RELEVANT = (
     r"^(?:(?:Channel|Ring) [\d/]+ : +\d+(?:[ .]|$)|Trees \[|Init timings|\d+ coll "
     r"|(?:\[Rank \d+\] )?(?:\w+ )?comm 0x|(?:[\w \[\]]+: )?\d+ Bytes -> )"
 )
-OF_USE_WITHOUT_IDS = rf"{OF_USE}|^(?:Channel|Ring) "
-OF_USE_ANYWHERE = "CCL version|Init COMPLETE|opCount |GPU detected|the same GPU"
-# Of those, the ones that are lost with their prefix. Calls and completed inits are counted on their own.
-OF_USE_IF_SIGNED = _pattern(
+RELEVANT_WITHOUT_IDS = rf"{RELEVANT}|^(?:Channel|Ring) "
+RELEVANT_ANYWHERE = "CCL version|Init COMPLETE|opCount |GPU detected|the same GPU"
+# Messages that are useless without their prefix, and so counted as lost. Calls and inits have other counts.
+RELEVANT_WITH_PREFIX = _pattern(
     r"(?:Channel|Ring) [\d/]+ : +\d|Trees \[0\]|Init timings|\d coll channels|\d Bytes -> |\d nNodes \d"
     r"|- (?:Init START|Destroy COMPLETE|Abort COMPLETE)"
 )
@@ -101,13 +102,14 @@ _COLLECTIVES = {
     "recv": "recv",
 }
 # RCCL puts these before the name of a call that it hands to MSCCL or MSCCL++.
-_HANDED_ON = _pattern(r"^(?:msccl(?:pp|func)?_?)?(?:nccl)?")
+_MSCCL_PREFIX = _pattern(r"^(?:msccl(?:pp|func)?_?)?(?:nccl)?")
+# `host:pid:tid [device]`, reversed, since only its end is known.
 _THREAD_BACKWARDS = _pattern(r"\](\d{1,8}-?)\[ (\d{1,10}):(\d{1,10}):([\w.-]{1,255})")
 # What ends a message that another process's prefix may follow at once. The version has no line end at all.
 _MESSAGE_END = _pattern(r"^\.*(?:cuda\d{1,2}\.\d(?=\D)|(?:COMPLETE|START)(?=.))?")
 
 
-class Printer(NamedTuple):
+class Thread(NamedTuple):
     """The thread that printed a message."""
 
     host: str
@@ -126,23 +128,25 @@ def as_printed(text: str) -> str:
 
 def collective_named(name: str) -> str | None:
     """The collective that a call or a tuning line names, such as `AllReduce` or `mscclpp_ncclAllReduce`."""
-    return _COLLECTIVES.get(_HANDED_ON.sub("", name.lower()))
+    return _COLLECTIVES.get(_MSCCL_PREFIX.sub("", name.lower()))
 
 
 @lru_cache(maxsize=1 << 15)
-def printer_of(signature: str) -> Printer | None:
+def thread_of(prefix: str) -> Thread | None:
     """The thread that a text ends with, if that is legible."""
-    if not (found := _THREAD_BACKWARDS.match(signature[:-300:-1])):
+    if not (match := _THREAD_BACKWARDS.match(prefix[:-300:-1])):
         return None
-    device, tid, pid, host = (part[::-1] for part in found.groups())
+    device, tid, pid, host = (part[::-1] for part in match.groups())
     host = _MESSAGE_END.sub("", host)
-    return Printer(host, int(pid), int(tid), int(device)) if host else None
+    return Thread(host, int(pid), int(tid), int(device)) if host else None
 
 
 def warning_host(line: str) -> str | None:
     """The host that printed a WARN line, if the line still has its prefix."""
-    before, found, _ = line.partition(" NCCL WARN ")
-    for thread, device in pairwise(before[-1000:].rsplit(" ", 4) if found else []):
-        if printer := printer_of(f"{thread} {device}"):
-            return printer.host
+    before, marker, _ = line.partition(" NCCL WARN ")
+    if not marker:
+        return None
+    for word, next_word in pairwise(before[-1000:].rsplit(" ", 4)):  # A file and a line number come between.
+        if thread := thread_of(f"{word} {next_word}"):
+            return thread.host
     return None

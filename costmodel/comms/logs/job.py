@@ -45,18 +45,18 @@ def read_logs(paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) 
             history = CallHistory(file)
             scan = scan_logs(files, history)
             communicators = match_members(scan.members)
-            mismatches, doubts = find_mismatches(communicators, scan, history)
+            mismatches, mismatch_notes = find_mismatches(communicators, scan, history)
     except OSError as error:
         raise InputError(
             f"The order of the calls cannot be kept in a temporary file: {error.strerror or error}. "
-            "Set TMPDIR to a folder with room."
+            "Set TMPDIR to a folder with free space."
         ) from None
     if not scan.counts and not scan.duplicate_gpu_detected:
         raise InputError(
             f"{shortened(files, 3) or 'No log was given'}: no NCCL output found. "
             "Give the output of a job that ran with NCCL_DEBUG=INFO."
         )
-    notes = [*doubts, *_gaps_in_communicators(communicators), *_gaps_in_lines(scan)]
+    notes = [*mismatch_notes, *_gaps_in_communicators(communicators), *_gaps_in_lines(scan)]
     return JobLog(communicators, scan, notes, mismatches)
 
 
@@ -93,17 +93,17 @@ def _gaps_in_lines(scan: Scan) -> Iterator[str]:
         yield f"An init started and did not complete, so the job failed there or the log is cut: {who}."
     if scan.unnamed_duplicate:
         yield "Several ranks were on one GPU. From 2.30 NCCL's warning is read without its ranks or device."
-    if counts["torn"]:
+    if counts["interleaved"]:
         yield (
-            f"Another process cut into {counted(counts['torn'], 'line')}, and what could be joined again was "
-            "read. NCCL_DEBUG_FILE=nccl.%h.%p.log gives each process a file of its own."
+            f"Another process cut into {counted(counts['interleaved'], 'line')}, and what could be joined "
+            "again was read. NCCL_DEBUG_FILE=nccl.%h.%p.log gives each process a file of its own."
         )
     if damaged := counts["init_complete"] - counts["init_parsed"]:
         yield f"{counted(damaged, 'Init COMPLETE line')} could not be read: damaged, or of an unknown form."
-    if counts["unsigned"]:
+    if counts["no_prefix"]:
         yield (
-            f"{counted(counts['unsigned'], 'line')} about an init or a tuning choice could not be read: the "
-            "prefix host:pid:tid [device] is torn or missing."
+            f"{counted(counts['no_prefix'], 'line')} about an init or a tuning choice could not be read: the "
+            "prefix host:pid:tid [device] is damaged or missing."
         )
     if counts["init_repeated"]:
         yield (

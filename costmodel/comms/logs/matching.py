@@ -16,37 +16,28 @@ from itertools import islice
 from costmodel.comms.logs.records import Evidence, Gpu, LoggedCommunicator, Member, Peer
 
 # How many groups a member is tried against, which keeps matching linear in the number of members.
-_WINDOW = 64
+_MAX_CANDIDATES = 64
 
 
 def match_members(members: list[Member]) -> list[LoggedCommunicator]:
     """The communicators, named c0, c1 and so on: the largest first, and then by first mention."""
     positions = _positions(members)
     _name_grown(members)
-    owner: dict[Member, LoggedCommunicator] = {}
+    communicator_of: dict[Member, LoggedCommunicator] = {}
     communicators = _from_calls([m for m in members if m.rank is None], positions)
     for generation in _generations(m for m in members if m.rank is not None):
         buckets: dict[Hashable, list[Member]] = defaultdict(list)
         for member in generation:
-            split = member.split
-            origin = split and (split.parent and owner.get(split.parent), split.number, split.color)
-            # A commId outranks the parent, whose init may be missing for some members.
-            buckets[member.size, member.comm_id, split and split.color if member.comm_id else origin].append(
-                member
-            )
+            buckets[_identifiers(member, communicator_of)].append(member)
         for bucket in buckets.values():
             for communicator in _separate(bucket, positions):
-                parents = (
-                    owner.get(m.split.parent)
-                    for m in communicator.members.values()
-                    if m.split and m.split.parent
-                )
+                parents = (_parent(member, communicator_of) for member in communicator.members.values())
                 communicator.parent = next(filter(None, parents), None)
-                owner.update(dict.fromkeys(communicator.members.values(), communicator))
+                communicator_of.update(dict.fromkeys(communicator.members.values(), communicator))
                 communicators.append(communicator)
     for member in members:
         if member.grown_from:
-            owner[member].parent = owner.get(member.grown_from)
+            communicator_of[member].parent = communicator_of.get(member.grown_from)
     communicators.sort(key=lambda c: (-c.size, min(member.lines[1] for member in c.members.values())))
     for number, communicator in enumerate(communicators):
         communicator.name = f"c{number}"
@@ -56,6 +47,20 @@ def match_members(members: list[Member]) -> list[LoggedCommunicator]:
 def host_order(host: str) -> list[str]:
     """A sort key that puts `node2` before `node10`."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", host)]
+
+
+def _parent(member: Member, communicator_of: dict[Member, LoggedCommunicator]) -> LoggedCommunicator | None:
+    """The communicator that the member's was split from, if that is in the log."""
+    return communicator_of.get(member.split.parent) if member.split and member.split.parent else None
+
+
+def _identifiers(member: Member, communicator_of: dict[Member, LoggedCommunicator]) -> Hashable:
+    """What all the members of one communicator have in common."""
+    if not member.split:
+        return member.size, member.comm_id
+    if member.comm_id:  # It outranks the parent, whose init may be missing for some members.
+        return member.size, member.comm_id, member.split.color
+    return member.size, _parent(member, communicator_of), member.split.number, member.split.color
 
 
 def _name_grown(members: list[Member]) -> None:
@@ -70,7 +75,7 @@ def _name_grown(members: list[Member]) -> None:
 
 
 def _positions(members: list[Member]) -> dict[Hashable, int]:
-    """Each worker's place in the job: by its rank in its largest communicator, or else by host and device."""
+    """Each worker's position in the job: by its rank in the largest communicator, or by host and device."""
     largest = max((member.size for member in members), default=0)
     ranks = {m.worker: m.rank for m in reversed(members) if m.size == largest and m.rank is not None}
     if len(set(ranks.values())) < len(ranks):  # No communicator spans the job.
@@ -91,21 +96,21 @@ def _generations(members: Iterable[Member]) -> list[list[Member]]:
     return [generations[level] for level in sorted(generations)]
 
 
-def _turns(members: list[Member]) -> dict[Member, int]:
-    """For each member, how many of these its worker had made before it."""
+def _ordinals(members: list[Member]) -> dict[Member, int]:
+    """For each member, how many of these, of its size, its worker had made before it."""
     made: Counter[Hashable] = Counter()
-    turns = {}
+    ordinals = {}
     for member in members:
-        turns[member] = made[member.worker, member.size]
+        ordinals[member] = made[member.worker, member.size]
         made[member.worker, member.size] += 1
-    return turns
+    return ordinals
 
 
 def _from_calls(members: list[Member], positions: dict[Hashable, int]) -> list[LoggedCommunicator]:
     """A call line gives a size and no rank, so neighbouring workers are taken to belong together."""
     buckets: dict[tuple[int, int], list[Member]] = defaultdict(list)
-    for member, turn in _turns(members).items():
-        buckets[member.size, turn].append(member)
+    for member, ordinal in _ordinals(members).items():
+        buckets[member.size, ordinal].append(member)
     communicators = []
     for (size, _), bucket in buckets.items():
         bucket.sort(key=lambda member: positions[member.worker])
@@ -153,50 +158,61 @@ class _Group:
         return member.lines[0] <= other.lines[1] and other.lines[0] <= member.lines[1]
 
 
+_Test = Callable[[_Group, int, Member], bool]
+
+
 def _separate(bucket: list[Member], positions: dict[Hashable, int]) -> list[LoggedCommunicator]:
     """Sort members that no identifier tells apart into communicators."""
-    turns = _turns(bucket)
+    ordinals = _ordinals(bucket)
     by_rank: dict[int, list[Member]] = defaultdict(list)
     # In a regular layout, the k-th holder of each rank belongs with the k-th holder of rank 0.
-    for member in sorted(bucket, key=lambda member: (turns[member], positions[member.worker])):
+    for member in sorted(bucket, key=lambda member: (ordinals[member], positions[member.worker])):
         by_rank[member.rank or 0].append(member)
-    first = bucket[0]
-    named: Evidence = "commId" if first.comm_id else "split" if first.split else "order"
-    if len(by_rank) == len(bucket) and (named != "order" or len({m.gpu for m in bucket}) == len(bucket)):
-        return [LoggedCommunicator({rank: by_rank[rank][0] for rank in sorted(by_rank)}, named)]
+    shared = _shared_evidence(bucket[0])
+    has_each_rank_once = len(by_rank) == len(bucket)
+    if has_each_rank_once and (shared != "order" or len({m.gpu for m in bucket}) == len(bucket)):
+        return [LoggedCommunicator({rank: by_rank[rank][0] for rank in sorted(by_rank)}, shared)]
 
-    # In a grid each turn has every rank equally often. In a pipeline not, and timing says more than turns.
-    regular = len(set(Counter((turns[member], member.rank) for member in bucket).values())) == 1
-    regular &= len(set(Counter(member.worker for member in bucket).values())) == 1
-    tests: list[Callable[[_Group, int, Member], bool] | None] = [_Group.is_connected_to, None]
-    if not regular:
+    # The tests for joining a group, the strongest first. None takes any group that admits the member.
+    tests: list[_Test | None] = [_Group.is_connected_to, None]
+    if not _is_grid(bucket, ordinals):  # As in a pipeline, where timing says more than order.
         tests.insert(1, _Group.started_with)
-    no_choice = first.size == 1 or all(len({m.worker for m in same}) == 1 for same in by_rank.values())
     groups: list[_Group] = []
     for rank in sorted(by_rank):
         waiting = by_rank[rank]
-        vacant = dict.fromkeys(islice(groups, _WINDOW * len(waiting)))
+        vacant = dict.fromkeys(islice(groups, _MAX_CANDIDATES * len(waiting)))
         for test in tests:
             waiting = _join(rank, waiting, vacant, test)
         for member in waiting:
             groups.append(_Group())
             groups[-1].add(rank, member)
+
+    has_one_worker_a_rank = all(len({m.worker for m in holders}) == 1 for holders in by_rank.values())
+    if bucket[0].size == 1 or has_one_worker_a_rank:  # There was nothing to choose.
+        return [LoggedCommunicator(group.members, shared) for group in groups]
     return [
-        LoggedCommunicator(group.members, named if no_choice else "guess" if group.guessed else "connections")
-        for group in groups
+        LoggedCommunicator(group.members, "guess" if group.guessed else "connections") for group in groups
     ]
 
 
-def _join(
-    rank: int,
-    members: list[Member],
-    vacant: dict[_Group, None],
-    test: Callable[[_Group, int, Member], bool] | None,
-) -> list[Member]:
+def _shared_evidence(member: Member) -> Evidence:
+    if member.comm_id:
+        return "commId"
+    return "split" if member.split else "order"
+
+
+def _is_grid(bucket: list[Member], ordinals: dict[Member, int]) -> bool:
+    """Whether all the workers made equally many, and each ordinal has every rank equally often."""
+    by_ordinal_and_rank = Counter((ordinals[member], member.rank) for member in bucket)
+    by_worker = Counter(member.worker for member in bucket)
+    return len(set(by_ordinal_and_rank.values())) == 1 and len(set(by_worker.values())) == 1
+
+
+def _join(rank: int, members: list[Member], vacant: dict[_Group, None], test: _Test | None) -> list[Member]:
     """Add each member to the first vacant group that admits it and passes the test. Returns the rest."""
     by_host: dict[str, dict[_Group, None]] = defaultdict(dict)
     proving = test is _Group.is_connected_to
-    if proving:
+    if proving:  # Only a connection within a host is proof, so a member need try only its host's groups.
         for group in vacant:
             claim = group.expected.get(rank)
             host = claim[1] if claim else next(reversed(group.members.values())).host
@@ -204,7 +220,7 @@ def _join(
     rest = []
     for member in members:
         pool = by_host[member.host] if proving else vacant
-        for group in islice(pool, _WINDOW):
+        for group in islice(pool, _MAX_CANDIDATES):
             if group.admits(rank, member) and (test is None or test(group, rank, member)):
                 group.add(rank, member)
                 group.guessed |= not proving

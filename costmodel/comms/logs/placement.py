@@ -25,45 +25,49 @@ def place(communicators: list[LoggedCommunicator]) -> dict[LoggedCommunicator, t
         )
     # A member known only by its calls has no bus id, but its worker may have shown one elsewhere.
     members = [member for c in communicators for member in c.members.values()]
-    best = {m.worker: m for m in sorted(members, key=lambda m: (m.rank is not None, m.size))}
+    best_known = {m.worker: m for m in sorted(members, key=lambda m: (m.rank is not None, m.size))}
     world = communicators[0]
-    numbers: dict[Hashable, int] = {}
+    machine_ranks: dict[Hashable, int] = {}
     if not world.complete:
-        numbers = {best[member.worker].gpu: rank for rank, member in world.members.items()}
+        machine_ranks = {best_known[member.worker].gpu: rank for rank, member in world.members.items()}
     hosts = {host: position for position, host in enumerate(world.hosts)}
-    taken = set(numbers.values())
+    taken = set(machine_ranks.values())
     free = (number for number in count() if number not in taken)
-    for member in sorted(best.values(), key=lambda m: (hosts.get(m.host, len(hosts)), *_slot(m))):
-        if member.gpu not in numbers:
-            numbers[member.gpu] = next(free)
-    n_ranks = max(world.size, len(numbers))
+    for member in sorted(
+        best_known.values(), key=lambda m: (hosts.get(m.host, len(hosts)), *_device_order(m))
+    ):
+        if member.gpu not in machine_ranks:
+            machine_ranks[member.gpu] = next(free)
+    n_ranks = max(world.size, len(machine_ranks))
     return {
-        c: _filled({rank: numbers[best[m.worker].gpu] for rank, m in c.members.items()}, c.size, n_ranks)
+        c: _with_unseen_members(
+            {rank: machine_ranks[best_known[m.worker].gpu] for rank, m in c.members.items()}, c.size, n_ranks
+        )
         for c in communicators
     }
 
 
-def _slot(member: Member) -> tuple[list[str], int, int, int]:
+def _device_order(member: Member) -> tuple[list[str], int, int, int]:
     address = int(member.bus_id, 16) if member.bus_id else member.nvml_device or 0
     return host_order(member.host), address, member.cuda_device, member.pid
 
 
-def _filled(seen: dict[int, int], size: int, n_ranks: int) -> tuple[int, ...]:
-    """Assume places for unseen members: at the spacing of those seen if that fits, or else close by."""
+def _with_unseen_members(seen: dict[int, int], size: int, n_ranks: int) -> tuple[int, ...]:
+    """Each rank's device. Unseen members go at the spacing of those `seen` if that fits, or else close by."""
     (rank, device), *others = seen.items()
     if len(set(seen.values())) < len(seen):  # Bus ids cut to 32 bits can coincide.
         seen, others = {rank: device}, []
     if len(seen) == size:
         return tuple(seen.values())
-    steps = [(others[0][1] - device) // (others[0][0] - rank)] if others else [1, n_ranks // size]
-    for step in steps:
-        spaced = tuple(device + (r - rank) * step for r in range(size))
-        if (
-            step
-            and min(spaced) >= 0
-            and max(spaced) < n_ranks
-            and all(spaced[r] == d for r, d in seen.items())
-        ):
+    if others:
+        other_rank, other_device = others[0]
+        strides = [(other_device - device) // (other_rank - rank)]
+    else:
+        strides = [1, n_ranks // size]
+    for stride in filter(None, strides):
+        spaced = tuple(device + (r - rank) * stride for r in range(size))
+        is_in_machine = min(spaced) >= 0 and max(spaced) < n_ranks
+        if is_in_machine and all(spaced[r] == d for r, d in seen.items()):
             return spaced
     taken = set(seen.values())
     start = max(0, min(device - rank, n_ranks - size))

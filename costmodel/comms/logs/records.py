@@ -142,9 +142,14 @@ class LoggedCommunicator:
         """As rank 0 printed them. Where that is cut or missing, as each rank's neighbours give them."""
         printed = next((member.rings for member in self.members.values() if member.rings), {})
         orders = {channel: order[: self.size] for channel, order in printed.items()}
-        for channel in range(len(self.first.next_ranks) if self.complete else 0):
+        n_channels = len(self.first.next_ranks) if self.complete else 0
+        for channel in range(n_channels):
             start = orders.get(channel, ())
-            if len(start) < self.size and (order := self._followed(channel)) and order[: len(start)] == start:
+            if (
+                len(start) < self.size
+                and (order := self._ring_from_neighbours(channel))
+                and order[: len(start)] == start
+            ):
                 orders[channel] = order
         channels: dict[tuple[int, ...], list[int]] = {}
         for channel, order in sorted(orders.items()):
@@ -153,7 +158,7 @@ class LoggedCommunicator:
             RingOrder(order, tuple(same), len(order) < self.size) for order, same in channels.items()
         )
 
-    def _followed(self, channel: int) -> tuple[int, ...]:
+    def _ring_from_neighbours(self, channel: int) -> tuple[int, ...]:
         """The ring that leads from rank 0 through every member and back, or none."""
         following = {r: m.next_ranks[channel] for r, m in self.members.items() if channel < len(m.next_ranks)}
         order, rank = [], 0

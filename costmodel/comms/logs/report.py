@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from costmodel.comms.logs.calls import operations
+from costmodel.comms.logs.calls import Operation, operations
 from costmodel.comms.logs.job import JobLog
 from costmodel.comms.logs.mismatches import Mismatch
 from costmodel.comms.logs.records import ROOTED, LoggedCommunicator, Member
@@ -122,8 +122,10 @@ def _mismatch(mismatch: Mismatch) -> dict[str, Any]:
 def _mismatch_lines(mismatches: list[Mismatch]) -> list[str]:
     lines = []
     for name, same in groupby(mismatches, lambda mismatch: mismatch.communicator.name):
-        own = [f"- {mismatch}" for mismatch in same]
-        lines += own if len(own) <= 4 else [*own[:3], f"- {name} has {len(own) - 3} more in the JSON."]
+        listed = [f"- {mismatch}" for mismatch in same]
+        lines += (
+            listed if len(listed) <= 4 else [*listed[:3], f"- {name} has {len(listed) - 3} more in the JSON."]
+        )
     return ["Mismatches: ranks disagree on a call, which hangs a job", *lines] if lines else []
 
 
@@ -160,18 +162,34 @@ def _communicator(communicator: LoggedCommunicator) -> dict[str, Any]:
         "rings": [
             {"order": list(r.order), "channels": list(r.channels), "cut": r.cut} for r in communicator.rings
         ],
-        "calls": [
-            {"collective": o.collective, "size": o.size, "dtype": o.dtype, "calls": calls}
-            | ({"root": o.root} if o.collective in ROOTED else {"distance": o.distance} if o.distance else {})
-            for o, calls in operations(communicator).items()
-        ],
+        "calls": [_operation(operation, calls) for operation, calls in operations(communicator).items()],
     }
 
 
+def _operation(operation: Operation, calls: int) -> dict[str, Any]:
+    collective, size, dtype, root, distance = operation
+    data = {"collective": collective, "size": size, "dtype": dtype, "calls": calls}
+    if collective in ROOTED:
+        data["root"] = root
+    elif distance:
+        data["distance"] = distance
+    return data
+
+
 def _member(member: Member) -> dict[str, Any]:
-    names = "rank", "host", "pid", "cuda_device", "nvml_device", "bus_id", "init_s", "ended"
-    data = {name: getattr(member, name) for name in names}
-    return data | {"parent_rank": _parent_rank(member), "key": member.split.key} if member.split else data
+    data = {
+        "rank": member.rank,
+        "host": member.host,
+        "pid": member.pid,
+        "cuda_device": member.cuda_device,
+        "nvml_device": member.nvml_device,
+        "bus_id": member.bus_id,
+        "init_s": member.init_s,
+        "ended": member.ended,
+    }
+    if member.split:
+        data |= {"parent_rank": _parent_rank(member), "key": member.split.key}
+    return data
 
 
 def _parent_rank(member: Member) -> int | None:
@@ -194,11 +212,11 @@ def _split_rows(log: JobLog) -> Iterator[Sequence[object]]:
 
 
 def _ring_rows(log: JobLog) -> Iterator[Sequence[object]]:
-    alike: dict[object, list[LoggedCommunicator]] = defaultdict(list)
+    by_rings: dict[object, list[LoggedCommunicator]] = defaultdict(list)
     for communicator in log.communicators:
         if communicator.size > 1:
-            alike[communicator.rings].append(communicator)
-    for same in alike.values():
+            by_rings[communicator.rings].append(communicator)
+    for same in by_rings.values():
         names = shortened((communicator.name for communicator in same), 3)
         for ring in same[0].rings:
             order = shortened(ring.order, 32, " ") + (" ..." if ring.cut else "")

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from costmodel.comms.logs import formats
-from costmodel.comms.logs.formats import Printer
+from costmodel.comms.logs.formats import Thread
 from costmodel.comms.logs.records import Member, Peer
 
 _MAX_SETUPS = 1 << 16
@@ -22,7 +22,7 @@ class ChannelLine(NamedTuple):
     channel: int
     order: tuple[int, ...] = ()
     neighbours: tuple[int, int] | None = None
-    ends: dict[Peer, None] | None = None
+    ends: dict[Peer, None] | None = None  # As an ordered set.
 
 
 @dataclass(slots=True)
@@ -40,18 +40,18 @@ class Setups:
 
     def __init__(self, counts: Counter[str]) -> None:
         self._counts = counts
-        self._open: dict[Printer, Setup] = {}
+        self._open: dict[Thread, Setup] = {}
 
-    def of(self, source: Printer, line: int) -> Setup:
-        if source not in self._open:
+    def of(self, thread: Thread, line: int) -> Setup:
+        if thread not in self._open:
             if len(self._open) >= _MAX_SETUPS:  # Threads that connect late never complete an init.
                 self._open = dict(list(self._open.items())[_MAX_SETUPS // 2 :])
-            self._open[source] = Setup(line)
-        return self._open[source]
+            self._open[thread] = Setup(line)
+        return self._open[thread]
 
-    def add(self, source: Printer, line: int, said: list[ChannelLine]) -> None:
-        setup = self.of(source, line)
-        for channel, order, neighbours, ends in said:
+    def add(self, thread: Thread, line: int, channel_lines: list[ChannelLine]) -> None:
+        setup = self.of(thread, line)
+        for channel, order, neighbours, ends in channel_lines:
             if neighbours:
                 setup.neighbours[channel] = neighbours
             elif order:
@@ -62,9 +62,9 @@ class Setups:
             elif ends and len(setup.ends) < _MAX_PEERS:
                 setup.ends |= ends
 
-    def close(self, source: Printer, line: int, member: Member) -> None:
+    def close(self, thread: Thread, line: int, member: Member) -> None:
         """Give a thread's setup to the member whose init it has completed."""
-        setup = self._open.pop(source, None) or Setup(line)
+        setup = self._open.pop(thread, None) or Setup(line)
         member.lines = setup.first_line, line
         member.n_nodes, member.n_channels = setup.n_nodes, setup.n_channels
         if member.bus_id and not member.comm_id and not member.split:
@@ -80,23 +80,25 @@ def read_channel(text: str) -> ChannelLine | None:
     """What a message that begins `Channel 00 :` or `Ring 00 :` says, or None for any other."""
     if not text.startswith(("Channel ", "Ring ")):
         return None
-    return _read_channel(text) if len(text) < 256 else _read_channel.__wrapped__(text)
+    if len(text) >= 256:  # A long ring would fill the cache.
+        return _read_channel.__wrapped__(text)
+    return _read_channel(text)
 
 
 @lru_cache(maxsize=1 << 15)
 def _read_channel(text: str) -> ChannelLine | None:
     name, _, rest = text.partition(" :")
-    if not (found := formats.CHANNEL.fullmatch(name)) or (channel := int(found[1])) >= _MAX_CHANNELS:
+    if not (match := formats.CHANNEL.fullmatch(name)) or (channel := int(match[1])) >= _MAX_CHANNELS:
         return None
-    if found := formats.NEIGHBOURS.match(rest):
-        return ChannelLine(channel, neighbours=(int(found[1]), int(found[2])))
-    if found := formats.CONNECTION.match(rest):
-        local = "via NET" not in found[5] and "via COLLNET" not in found[5]
+    if match := formats.NEIGHBOURS.match(rest):
+        return ChannelLine(channel, neighbours=(int(match[1]), int(match[2])))
+    if match := formats.CONNECTION.match(rest):
+        local = "via NET" not in match[5] and "via COLLNET" not in match[5]
         return ChannelLine(
-            channel, ends={Peer(int(found[k]), found[k + 1].lower(), local): None for k in (1, 3)}
+            channel, ends={Peer(int(match[k]), match[k + 1].lower(), local): None for k in (1, 3)}
         )
-    if found := formats.RING.match(rest):
-        ranks = tuple(map(int, found[1].split()))
+    if match := formats.RING.match(rest):
+        ranks = tuple(map(int, match[1].split()))
         # The dots may have cut the last number short.
-        return ChannelLine(channel, order=ranks[:-1] if found[2] == "..." else ranks)
+        return ChannelLine(channel, order=ranks[:-1] if match[2] == "..." else ranks)
     return None

@@ -19,13 +19,15 @@ from schedules.arrays import Ints
 
 NOBODY = 0  # The number of the caller of a call that cannot be put down to a member.
 
-_BATCH = 1 << 16
+_BATCH = 1 << 16  # Calls that are counted at once, at least.
+# Sizes are rounded once the tally has more than `_FIRST_LIMIT` entries and `_FEW_SIZES` sizes. Once they have
+# been, `_SECOND_LIMIT` entries are enough to round them further.
 _FIRST_LIMIT = 50_000
 _SECOND_LIMIT = 250_000
 _FEW_SIZES = 1_000
+_PRECISIONS = (8, 5)  # The significant bits kept by the first rounding, and by the second.
 _CALL_BITS = 32
 _CALL_MASK = (1 << _CALL_BITS) - 1
-_PRECISIONS = (8, 5)
 _REDUCING = frozenset({"all_reduce", "reduce_scatter", "reduce"})
 _UNKNOWN = CallKind("", "", None, -1)  # No member has such a root.
 
@@ -34,8 +36,10 @@ def rounded(elements: Any, bits: int | None) -> Any:
     """Counts of elements, to `bits` significant bits."""
     if bits is None:
         return elements
-    spare = np.maximum(np.frexp(elements)[1].astype(np.int64) - bits, 0)
-    return (elements + (1 << spare >> 1)) >> spare << spare
+    bit_length = np.frexp(elements)[1].astype(np.int64)
+    dropped = np.maximum(bit_length - bits, 0)
+    half = (1 << dropped) >> 1
+    return ((elements + half) >> dropped) << dropped
 
 
 class CallTally:
@@ -56,8 +60,8 @@ class CallTally:
         self._collectives: list[Ints] = []  # Likewise.
         self._waiting = 0
         self._calls: Ints = np.zeros((2, 0), np.int64)  # A column for each call: its kind and elements.
-        self._keys = np.zeros(0, np.int64)  # Sorted. Each has a caller above a call's column.
-        self._times = np.zeros(0, np.int64)
+        self._keys = np.zeros(0, np.int64)  # The entries, sorted: `caller << _CALL_BITS | call's column`.
+        self._times = np.zeros(0, np.int64)  # How often each entry's call was made.
 
     def number_of(self, member: Member) -> int:
         """The number by which `add` knows a member."""
@@ -74,15 +78,15 @@ class CallTally:
         codes, firsts = distinct(names.codes * len(details.values) + details.codes)
         pairs = zip(names.codes[firsts].tolist(), details.codes[firsts].tolist(), strict=True)
         kinds = [_kind(names.values[name], details.values[detail]) for name, detail in pairs]
-        facts = [(self._kind_number(kind), kind.root, kind.collective in TRANSFERS) for kind in kinds]
-        numbers, roots, is_transfer = np.array(facts).T.take(codes, axis=1)
-        signed = callers != NOBODY
-        good = (roots >= 0) & (roots < np.asarray(self._sizes)[callers])
+        by_code = [(self._kind_number(kind), kind.root, kind.collective in TRANSFERS) for kind in kinds]
+        numbers, roots, is_transfer = np.array(by_code).T.take(codes, axis=1)
+        has_caller = callers != NOBODY
+        is_valid = (roots >= 0) & (roots < np.asarray(self._sizes)[callers])
         self._counts["coll"] += len(callers)
-        self._counts["coll_damaged"] += int((~signed).sum())
-        self._counts["coll_unknown"] += int((signed & ~good).sum())
+        self._counts["coll_damaged"] += int((~has_caller).sum())
+        self._counts["coll_unknown"] += int((has_caller & ~is_valid).sum())
         rows = np.array([callers, calls.op_counts, numbers, calls.elements])
-        for batch, kept in ((self._batch, good), (self._collectives, good & (is_transfer == 0))):
+        for batch, kept in ((self._batch, is_valid), (self._collectives, is_valid & (is_transfer == 0))):
             batch.append(rows if kept.all() else rows.compress(kept, axis=1))
         self._waiting += len(callers)
         if self._waiting >= max(_BATCH, len(self._keys) // 16):
@@ -97,10 +101,10 @@ class CallTally:
             for kind, size in zip(kinds, self._calls[1].tolist(), strict=True)
         ]
         ends = self._keys.searchsorted(np.arange(len(self._members) + 1) << _CALL_BITS)
-        alike: dict[bytes, dict[LoggedCall, int]] = {}
+        shared_tallies: dict[bytes, dict[LoggedCall, int]] = {}
         for member, (start, end) in zip(self._members, pairwise(ends.tolist()), strict=True):
             codes, times = self._keys[start:end] & _CALL_MASK, self._times[start:end]
-            member.calls = counted = alike.setdefault(codes.tobytes() + times.tobytes(), {})
+            member.calls = counted = shared_tallies.setdefault(codes.tobytes() + times.tobytes(), {})
             if not counted:
                 for code, n in zip(codes.tolist(), times.tolist(), strict=True):
                     counted[calls[code]] = counted.get(calls[code], 0) + n  # Kinds may differ in reduction.
@@ -138,17 +142,17 @@ class CallTally:
         return codes
 
     def _count(self, keys: Ints, times: Ints) -> None:
-        places = self._keys.searchsorted(keys)
-        new = places == self._keys.searchsorted(keys, "right")
-        self._times[places[~new]] += times[~new]
-        self._keys = np.insert(self._keys, places[new], keys[new])
-        self._times = np.insert(self._times, places[new], times[new])
+        indices = self._keys.searchsorted(keys)
+        is_new = indices == self._keys.searchsorted(keys, "right")
+        self._times[indices[~is_new]] += times[~is_new]
+        self._keys = np.insert(self._keys, indices[is_new], keys[is_new])
+        self._times = np.insert(self._times, indices[is_new], times[is_new])
 
     def _round(self, bits: int) -> None:
         self.bits, self._calls[1] = bits, rounded(self._calls[1], bits)
         codes = self._set_calls(self._calls)[self._keys & _CALL_MASK]
-        self._keys, places = np.unique(self._keys & ~_CALL_MASK | codes, return_inverse=True)
-        self._times = np.bincount(places, self._times).astype(np.int64)
+        self._keys, indices = np.unique(self._keys & ~_CALL_MASK | codes, return_inverse=True)
+        self._times = np.bincount(indices, self._times).astype(np.int64)
 
 
 @lru_cache(maxsize=1 << 14)

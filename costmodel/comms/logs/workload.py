@@ -19,11 +19,11 @@ from costmodel.outputs.files import write_text
 from costmodel.outputs.wording import shortened
 from schedules.errors import InputError
 
-_MOST_NAMES = 6
+_MAX_NAMES = 6
 
 
 @dataclass
-class Team:
+class ConcurrentSet:
     """Communicators that make the same calls on different devices, and so are taken to run at once."""
 
     operations: dict[Operation, int]
@@ -37,13 +37,13 @@ class Team:
         first, last = int(self.names[0][1:]), int(self.names[-1][1:])
         if len(self.names) > 2 and last - first + 1 == len(self.names):
             return f"{self.names[0]}..{self.names[-1]}"
-        if len(self.names) > _MOST_NAMES:
+        if len(self.names) > _MAX_NAMES:
             return f"{'+'.join(self.names[:3])} and {len(self.names) - 3:,} more"
         return "+".join(self.names)
 
 
 class Cost(NamedTuple):
-    """All of a team's calls of one collective. `total_s` is infinite, with a reason, if one cannot run."""
+    """A `ConcurrentSet`'s calls of one collective. If one cannot run, `total_s` is infinite."""
 
     communicator: str
     ranks: int
@@ -69,8 +69,8 @@ def job_study(log: JobLog, machine: str | dict[str, Any] | None = None) -> dict[
     Without a machine it gets one of the job's shape, with assumed links. Raises `InputError` if the log has
     no call that moves data.
     """
-    teams = _teams(log)
-    return _study(teams, machine or _stand_in_machine(log, _ranks_needed(teams)))
+    concurrent_sets = _concurrent_sets(log)
+    return _study(concurrent_sets, machine or _stand_in_machine(log, _ranks_needed(concurrent_sets)))
 
 
 def save_study(log: JobLog, path: Path, machine: str | None = None) -> None:
@@ -85,22 +85,22 @@ def price_job(log: JobLog, machine: str) -> Price:
     from costmodel.machines import load_machine
     from costmodel.sweeps.sweep import sweep
 
-    teams = _teams(log)
+    concurrent_sets = _concurrent_sets(log)
     target = load_machine(machine)
-    if (needed := _ranks_needed(teams)) > target.n_ranks:
+    if (needed := _ranks_needed(concurrent_sets)) > target.n_ranks:
         raise InputError(
             f"The job needs {needed:,} ranks, and {machine} has {target.n_ranks:,}. Give a larger machine."
         )
-    table = sweep(_study(teams, machine))
+    table = sweep(_study(concurrent_sets, machine))
     results = zip(table["total_s"], table["reason"], strict=True)
     costs: list[Cost] = []
-    waits: dict[int, float] = {}
-    for team in teams:
-        own = _costs(team, [next(results) for _ in team.operations])
-        costs += own
-        total = sum(cost.total_s for cost in own)
-        for device in team.devices:
-            waits[device] = waits.get(device, 0.0) + total
+    time_by_device: dict[int, float] = {}
+    for concurrent in concurrent_sets:
+        set_costs = _costs(concurrent, [next(results) for _ in concurrent.operations])
+        costs += set_costs
+        total = sum(cost.total_s for cost in set_costs)
+        for device in concurrent.devices:
+            time_by_device[device] = time_by_device.get(device, 0.0) + total
     inner, world, per_host = target.levels[0], log.communicators[0], _gpus_per_host(log)
     notes = []
     if len(world.hosts) > 1 and world.complete and per_host != inner.size:
@@ -111,8 +111,8 @@ def price_job(log: JobLog, machine: str) -> Price:
     if "extrapolated" in table and (beyond := shortened(table["collective"][table["extrapolated"]].unique())):
         notes.append(f"Some calls lie outside the range that {machine} was calibrated on: {beyond}.")
     if assumed := shortened(c.name for c in log.communicators if not c.complete and c.first.calls):
-        notes.append(f"The places of the members that are not in the log are assumed: {assumed}.")
-    return Price(machine, costs, max(waits.values()), notes)
+        notes.append(f"The locations of the members that are not in the log are assumed: {assumed}.")
+    return Price(machine, costs, max(time_by_device.values()), notes)
 
 
 def _gpus_per_host(log: JobLog) -> int:
@@ -135,41 +135,45 @@ def _stand_in_machine(log: JobLog, n_ranks: int) -> dict[str, Any]:
     return {"name": "assumed", "levels": [level for level in levels if level["shape"] != 1]}
 
 
-def _teams(log: JobLog) -> list[Team]:
+def _concurrent_sets(log: JobLog) -> list[ConcurrentSet]:
     if not log.scan.counts["coll"]:
         raise InputError(f"The log records no collective call, so there is nothing to price. {CALLS_ADVICE}")
-    teams: list[Team] = []
-    alike: dict[tuple[object, ...], list[Team]] = {}
+    concurrent_sets: list[ConcurrentSet] = []
+    by_work: dict[tuple[object, ...], list[ConcurrentSet]] = {}
     for communicator, devices in (place(log.communicators) if log.communicators else {}).items():
         work = {operation: calls for operation, calls in operations(communicator).items() if operation.size}
         if not work or communicator.size == 1:
             continue
-        candidates = alike.setdefault((communicator.size, *work.items()), [])
-        team = next((team for team in candidates if team.devices.isdisjoint(devices)), None)
-        if team is None:
-            team = Team(work)
-            candidates.append(team)
-            teams.append(team)
-        team.names.append(communicator.name)
-        team.groups.append(devices)
-        team.devices.update(devices)
-    if not teams:
+        candidates = by_work.setdefault((communicator.size, *work.items()), [])
+        concurrent = next(
+            (concurrent for concurrent in candidates if concurrent.devices.isdisjoint(devices)), None
+        )
+        if concurrent is None:
+            concurrent = ConcurrentSet(work)
+            candidates.append(concurrent)
+            concurrent_sets.append(concurrent)
+        concurrent.names.append(communicator.name)
+        concurrent.groups.append(devices)
+        concurrent.devices.update(devices)
+    if not concurrent_sets:
         raise InputError(
             "The log has no readable call that moves data between ranks, so there is nothing to price."
         )
-    return teams
+    return concurrent_sets
 
 
-def _ranks_needed(teams: list[Team]) -> int:
-    return 1 + max(max(team.devices) for team in teams)
+def _ranks_needed(concurrent_sets: list[ConcurrentSet]) -> int:
+    return 1 + max(max(concurrent.devices) for concurrent in concurrent_sets)
 
 
-def _study(teams: list[Team], machine: str | dict[str, Any]) -> dict[str, Any]:
+def _study(concurrent_sets: list[ConcurrentSet], machine: str | dict[str, Any]) -> dict[str, Any]:
     rows = []
-    for team in teams:
-        members = {d: _members(team, d) for d in {operation.distance for operation in team.operations}}
-        label = team.label
-        for operation, calls in team.operations.items():
+    for concurrent in concurrent_sets:
+        members = {
+            d: _members(concurrent, d) for d in {operation.distance for operation in concurrent.operations}
+        }
+        label = concurrent.label
+        for operation, calls in concurrent.operations.items():
             row = {
                 "communicator": label,
                 "collective": operation.collective,
@@ -187,22 +191,22 @@ def _study(teams: list[Team], machine: str | dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _members(team: Team, distance: int) -> list[list[int]]:
-    """The team's groups, cut into cycles in which the next member is `distance` ranks up."""
-    size = len(team.groups[0])
+def _members(concurrent: ConcurrentSet, distance: int) -> list[list[int]]:
+    """The set's groups, cut into cycles in which the next member is `distance` ranks up."""
+    size = len(concurrent.groups[0])
     step = distance or 1
     n_cycles = math.gcd(step, size)
     return [
         [group[(start + i * step) % size] for i in range(size // n_cycles)]
-        for group in team.groups
+        for group in concurrent.groups
         for start in range(n_cycles)
     ]
 
 
-def _costs(team: Team, results: list[tuple[float, str]]) -> list[Cost]:
+def _costs(concurrent: ConcurrentSet, results: list[tuple[float, str]]) -> list[Cost]:
     costs: dict[str, Cost] = {}
-    empty = Cost(team.label, len(team.groups[0]), "", 0, 0, 0.0, "")
-    for (operation, calls), (total_s, reason) in zip(team.operations.items(), results, strict=True):
+    empty = Cost(concurrent.label, len(concurrent.groups[0]), "", 0, 0, 0.0, "")
+    for (operation, calls), (total_s, reason) in zip(concurrent.operations.items(), results, strict=True):
         cost = costs.get(operation.collective, empty)
         costs[operation.collective] = cost._replace(
             collective=operation.collective,
