@@ -2,6 +2,8 @@
 
 A page's blocks run in order in one empty folder. `python` blocks share a namespace, `sh` blocks run in bash,
 a block with title="name" is written to that file, and any other is only shown.
+
+To run the manual of an earlier release against this tree, set MANUAL to a checkout of that release.
 """
 
 import os
@@ -15,7 +17,8 @@ from urllib.parse import unquote
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+MANUAL = Path(os.environ.get("MANUAL", ROOT)).resolve()
+PAGES = [MANUAL / "README.md", *sorted((MANUAL / "docs").rglob("*.md"))]
 FENCE = re.compile(r"^( *)```(?P<language>\w*)(?P<rest>.*)\n(?P<code>(?s:.*?))^\1```$", re.MULTILINE)
 SETS_UP = re.compile(r"^\s*(\S*/|python3? -m )?(make|git|pip)\b", re.MULTILINE)
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
