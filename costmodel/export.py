@@ -93,7 +93,7 @@ def _of_point(point: Point) -> Synthesized:
     )
     named = next((algorithm for algorithm, _ in design.named), None)
     with warnings.catch_warnings(action="ignore"):  # Making the design has said it all.
-        ways = candidates(call, named, design.settings, design.definitions, {}).found
+        ways = candidates(call, named, design.settings, design.definitions, {}).eligible
     winner = ways[[job.label for job in design.jobs].index(point.model.job.label)]
     if len(winner.call.requests) > 1:
         raise InputError(

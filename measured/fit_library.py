@@ -17,7 +17,7 @@ from costmodel.calibration.search import LeastSquares
 from costmodel.calibration.times import LogTimes
 from costmodel.inputs.units import TIME
 from costmodel.machines import load_machine
-from costmodel.machines.library import DATA, FIGURES, GPUS, LIBRARY, NODE_FIGURES
+from costmodel.machines.library import DATA, GPUS, LIBRARY, NODE_PARAMETERS, PARAMETERS
 from costmodel.outputs.files import write_text
 from costmodel.programs.job import Engine
 from costmodel.timing.engine import CompiledEngine
@@ -58,7 +58,7 @@ class JointFit:
         self._fitters: dict[bool, dict[str, Fitter]] = {False: {}, True: {}}  # By whether they cross hosts.
         for name, table in tables.items():
             machine = load_machine(data_sheet(name, min(table["nodes"].max(), MOST_NODES)))
-            plan = named_plan(machine, [f"{LIBRARY}.{key}" for key in FIGURES])
+            plan = named_plan(machine, [f"{LIBRARY}.{key}" for key in PARAMETERS])
             table = table[table["nodes"] <= MOST_NODES]
             remote, has_nics = table["nodes"] > 1, len(machine.levels) > 1
             # Of a rack's runs across hosts, only the sends show a figure of the network.
@@ -80,7 +80,7 @@ class JointFit:
         x = self._prior.mean
         for across, fitters in self._fitters.items():
             search = self._search({n: f for n, f in fitters.items() if n != without}, _MOST_ROWS[across])
-            search.moving = np.array([(key not in NODE_FIGURES) == across for _, key in self.keys])
+            search.moving = np.array([(key not in NODE_PARAMETERS) == across for _, key in self.keys])
             for scale in _SCALES:
                 x = search.descend(x, 0.0, scale).x
         return x
@@ -103,26 +103,26 @@ class JointFit:
     def figures(self, x: Floats, system: str) -> dict[str, float]:
         """As a study's settings."""
         return {
-            f"{LIBRARY}.{key}": v for key, v in zip(FIGURES, np.exp(x[self._places(system)]), strict=True)
+            f"{LIBRARY}.{key}": v for key, v in zip(PARAMETERS, np.exp(x[self._places(system)]), strict=True)
         }
 
     def _places(self, system: str) -> list[int]:
         gpu = SHEETS.gpu[system] if SHEETS.library[system] == "nccl" else "hopper"
-        return [self.keys.index(("all" if key in _OF_ALL else gpu, key)) for key in FIGURES]
+        return [self.keys.index(("all" if key in _OF_ALL else gpu, key)) for key in PARAMETERS]
 
 
 def _parameter(owner: str, key: str) -> Parameter:
-    dimension, spread = FIGURES[key].dimension, _OF_THE_TYPICAL * spread_of(key)
+    dimension, spread = PARAMETERS[key].dimension, _OF_THE_TYPICAL * spread_of(key)
     start = (_OF_ALL | _OF_EACH_GPU)[key] * (1e-6 if dimension == TIME else 1)
     own, ties = (spread, {}) if owner == "all" else (spread, {key: spread})
-    return Parameter(key, dimension, start, own, ties, FIGURES[key].most)
+    return Parameter(key, dimension, start, own, ties, PARAMETERS[key].most)
 
 
 def main() -> None:
     joint = JointFit(timings(), CompiledEngine())
     lines: dict[str, list[str]] = {}
     for (owner, key), value in zip(joint.keys, np.exp(joint.fit()), strict=True):
-        text = rounded_text(float(f"{value:.3g}"), FIGURES[key].dimension)
+        text = rounded_text(float(f"{value:.3g}"), PARAMETERS[key].dimension)
         lines.setdefault(owner, []).append(f"    {key}: {text}\n")
     block = "".join(
         f"  {owner}:{' &hopper' * (owner == 'hopper')}\n{''.join(own)}" for owner, own in lines.items()

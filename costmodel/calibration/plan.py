@@ -14,7 +14,7 @@ from costmodel.inputs.expressions import Expr, number, parse
 from costmodel.inputs.fields import read_choice
 from costmodel.inputs.units import BANDWIDTH, NUMBER, RATE, TIME, Dimension, exact_text
 from costmodel.machines import Machine, change_machine
-from costmodel.machines.library import FIGURES, LIBRARY, NETWORK_FIGURES
+from costmodel.machines.library import LIBRARY, NETWORK_PARAMETERS, PARAMETERS
 from schedules.errors import InputError
 
 _DIGITS = 4
@@ -128,7 +128,7 @@ def protocols_plan(machine: Machine) -> FitPlan:
 
 def library_plan(machine: Machine) -> FitPlan:
     """Fit those of the library's figures that do most for the rows."""
-    keys = [key for key in FIGURES if len(machine.levels) > 1 or key not in NETWORK_FIGURES]
+    keys = [key for key in PARAMETERS if len(machine.levels) > 1 or key not in NETWORK_PARAMETERS]
     plan = named_plan(machine, [f"{LIBRARY}.{key}" for key in keys])
     plan.parameters = [p._replace(spread=spread_of(p.name)) for p in plan.parameters]
     plan.most_moved = MOST_FIGURES

@@ -1,4 +1,4 @@
-# A machine's `compute` figures, by its `library.gpu`. A GPU takes `all`, and then its own entries.
+# A machine's `compute` parameters, by its `library.gpu`. A GPU takes `all`, and then its own entries.
 # measured/steps.py fits them and writes this file. docs/training.md says what each does.
 all:
   matmul_efficiency: 0.703

@@ -1,4 +1,4 @@
-# What `library:` in a machine stands for. docs/libraries.md says what each figure does.
+# What `library:` in a machine stands for. docs/libraries.md says what each parameter does.
 #
 # A GPU takes `all`, and then its own entries.
 

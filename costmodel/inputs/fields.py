@@ -7,6 +7,8 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
+
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import NUMBER, read_quantity
 from costmodel.inputs.yaml_files import Located, where
@@ -77,6 +79,11 @@ def read_choice(value: object, name: str, choices: Collection[str]) -> str:
     if choice not in choices:
         raise InputError(f'{name} is "{excerpt(value)}", which is not known. {suggest(choice, choices)}')
     return choice
+
+
+def is_list(value: object) -> bool:
+    """Whether it is a list, a tuple, a range, or an array with an axis."""
+    return isinstance(value, list | tuple | range) or np.ndim(value) > 0  # type: ignore[arg-type]
 
 
 def read_list(value: Any, name: str) -> list[Any]:

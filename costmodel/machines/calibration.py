@@ -12,14 +12,14 @@ from costmodel.inputs.units import NUMBER, SIZE, Dimension, read_quantity
 from schedules.collectives import COLLECTIVES
 from schedules.errors import InputError
 
-_EVERYTHING = (0.0, np.inf)
-_NEAR = 4  # Measured node counts speak for those between them if they are within this factor.
+_UNBOUNDED = (0.0, np.inf)
+_MAX_NODE_GAP = 4  # A node count between two measured ones is covered if those are within this factor.
 
 
 class Measured(NamedTuple):
-    """The least and the greatest that were measured, and which collectives.
+    """The range of sizes, ranks and nodes that was measured, and the collectives.
 
-    `node_counts` has those at which each collective was measured. Without them, the whole range counts.
+    `node_counts` lists the node counts of each collective. One that is not listed has the whole range.
     """
 
     size: tuple[float, float]
@@ -36,29 +36,31 @@ class Measured(NamedTuple):
         return (size < self.size[0]) | (size > self.size[1])
 
     def _covers(self, collective: str, nodes: int) -> bool:
-        """One node says nothing of two, which have a network between them."""
+        """A gap that starts at one node is never covered: that measurement did not use the network."""
         counts = dict(self.node_counts).get(collective)
         if counts is None:
             return self.nodes[0] <= nodes <= self.nodes[1]
         gaps = pairwise(sorted(counts))
-        return nodes in counts or any(1 < below < nodes < above <= _NEAR * below for below, above in gaps)
+        return nodes in counts or any(
+            1 < below < nodes < above <= _MAX_NODE_GAP * below for below, above in gaps
+        )
 
 
 def read_measured(calibration: object) -> Measured | None:
     """The key `measured` of a machine's `calibration`. Its other keys are for people to read."""
-    found = Fields(calibration, "calibration").get("measured")
-    if found is None:
+    measured = Fields(calibration, "calibration").get("measured")
+    if measured is None:
         return None
-    fields = Fields(found, "calibration.measured", Measured._fields)
+    fields = Fields(measured, "calibration.measured", Measured._fields)
 
     def ends(key: str, dimension: Dimension) -> tuple[float, float]:
         def read(value: Any) -> tuple[float, float]:
-            both = [read_quantity(end, dimension, key) for end in read_list(value, key)]
-            if len(both) != 2 or both[0] > both[1]:
+            values = [read_quantity(end, dimension, key) for end in read_list(value, key)]
+            if len(values) != 2 or values[0] > values[1]:
                 raise InputError(f"the measured {key} needs the least and then the greatest, such as [2, 8].")
-            return both[0], both[1]
+            return values[0], values[1]
 
-        return fields.optional(key, read, _EVERYTHING)
+        return fields.optional(key, read, _UNBOUNDED)
 
     names = fields.optional("collectives", lambda value: read_list(value, "collectives"), COLLECTIVES)
     collectives = tuple(read_choice(name, "a measured collective", COLLECTIVES) for name in names)

@@ -1,4 +1,4 @@
-"""Laying changes over a machine's document: those of a file that `extends` it, or a study's settings."""
+"""Applying changes to a machine's document: those of a file that `extends` it, or a study's settings."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from typing import Any
 
 from costmodel.inputs.fields import Fields, read_list, read_name
 from costmodel.inputs.yaml_files import Located
-from costmodel.machines.levels import refitted
+from costmodel.machines.levels import inherited_keys
 from schedules.errors import InputError, located, suggest
 from schedules.steps.schedule import HOST
 
-_OF_NAMED_PARTS = ("memories", "protocols")
+_BLOCKS_OF_NAMED_PARTS = ("memories", "protocols")
 _NOT_INHERITED = ("name", "description")
 
 
@@ -29,7 +29,9 @@ def extended(document: Mapping[str, Any], fields: Fields) -> dict[str, Any]:
             if key == "levels":
                 result[key] = _levels(document[key], read_list(fields.get(key), key))
             elif isinstance(fields.get(key), Mapping) and key in document and key != "calibration":
-                result[key] = _merged(document[key], Fields(fields.get(key), key), key in _OF_NAMED_PARTS)
+                result[key] = _merged(
+                    document[key], Fields(fields.get(key), key), key in _BLOCKS_OF_NAMED_PARTS
+                )
     return with_settings(result, settings, fields)
 
 
@@ -39,10 +41,11 @@ def with_settings(
     """`document` with settings such as `node.shape`. `source` is where they were written."""
     result = _copy(document)
     result["levels"] = list(document["levels"])
+    # For each part that a setting can name: the list or mapping that holds it, and its index or key there.
     owners: dict[str, tuple[Any, Any]] = {
         _name_of(level): (result["levels"], k) for k, level in enumerate(result["levels"])
     }
-    for key in _OF_NAMED_PARTS:
+    for key in _BLOCKS_OF_NAMED_PARTS:
         if isinstance(result.get(key), Mapping):
             result[key] = _copy(result[key])
             owners |= {str(part).strip().lower(): (result[key], part) for part in result[key]}
@@ -55,7 +58,7 @@ def with_settings(
         owner = max((owner for owner in owners if setting.startswith(owner + ".")), key=len, default=None)
         if owner is not None:
             key = setting.removeprefix(owner + ".")
-            change = changes.setdefault(owner, _like(source.mapping if source else {}))
+            change = changes.setdefault(owner, _empty_like(source.mapping if source else {}))
             change[key] = value
             if source and isinstance(change, Located):
                 change.line = change.lines[key] = _line(source, setting)
@@ -66,34 +69,38 @@ def with_settings(
         else:
             result[setting] = value
     for owner, change in changes.items():
-        holder, place = owners[owner]
-        merge = _level if holder is result["levels"] else _merged
-        holder[place] = merge(holder[place], Fields(change, owner))
+        container, index = owners[owner]
+        merge = _level if container is result["levels"] else _merged
+        container[index] = merge(container[index], Fields(change, owner))
     return result
 
 
 def _levels(inherited: list[Any], entries: list[Any]) -> list[Any]:
     """A new level goes just inside the next known one that is listed, or else outside them all."""
-    levels, new, listed = list(inherited), list[Any](), set[str]()
+    levels = list(inherited)
+    pending: list[Any] = []  # New levels that wait for the next known one.
+    listed: set[str] = set()
     for entry in entries:
-        names, name = [level.get("name") for level in levels], _name_of(entry)
+        fields, name = Fields(entry, "a level"), _name_of(entry)
+        names = [level.get("name") for level in levels]
         if name in names and name not in listed:
-            at = names.index(name)
-            levels[at : at + 1], new = [*new, _level(levels[at], Fields(entry, "a level"))], []
-        elif name not in names and "topology" not in (fields := Fields(entry, "a level")):
+            index = names.index(name)
+            levels[index : index + 1] = [*pending, _level(levels[index], fields)]
+            pending = []
+        elif name not in names and "topology" not in fields:
             with located(fields.place("name")):
                 raise InputError(
                     f'the machine that is extended has no level "{name}", and a new one needs a topology. '
                     + suggest(name, names)
                 )
         else:
-            new.append(entry)
+            pending.append(entry)
         listed.add(name)
-    return levels + new
+    return levels + pending
 
 
 def _level(inherited: Mapping[str, Any], changes: Fields) -> dict[str, Any]:
-    return _merged(refitted(Fields(inherited, "a level"), changes), changes)
+    return _merged(inherited_keys(Fields(inherited, "a level"), changes), changes)
 
 
 def _name_of(level: object) -> str:
@@ -101,7 +108,8 @@ def _name_of(level: object) -> str:
 
 
 def _merged(inherited: Mapping[str, Any], fields: Fields, by_part: bool = False) -> dict[str, Any]:
-    result = _like(fields.mapping)
+    """`inherited` with the keys of `fields`. With `by_part`, each entry is merged in turn, not replaced."""
+    result = _empty_like(fields.mapping)
     before = Fields(inherited, fields.what)
     inherited = {key: before.get(key) for key in before.written}
     result.update(inherited)
@@ -117,7 +125,7 @@ def _merged(inherited: Mapping[str, Any], fields: Fields, by_part: bool = False)
     return result
 
 
-def _like(mapping: Mapping[str, Any]) -> dict[str, Any]:
+def _empty_like(mapping: Mapping[str, Any]) -> dict[str, Any]:
     """An empty mapping from the same place."""
     return Located((), mapping.file, mapping.line) if isinstance(mapping, Located) else {}
 

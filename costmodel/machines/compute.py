@@ -1,4 +1,4 @@
-"""A machine's `compute` figures: how near a training step's kernels come to the data sheet."""
+"""A machine's `compute` parameters: how near a training step's kernels come to the data sheet."""
 
 from __future__ import annotations
 
@@ -13,16 +13,16 @@ from costmodel.machines.numbers import A_SHARE, A_TIME, Range, read_number
 
 COMPUTE = "compute"
 COMPUTE_DATA = Path(__file__).parents[1] / "data" / "compute.yaml"
-_A_PART = Range(NUMBER, 0, 1, "It must be from 0 to 1.")
+_A_FRACTION = Range(NUMBER, 0, 1, "It must be from 0 to 1.")
 COMPUTE_NUMBERS = {
     "matmul_efficiency": A_SHARE,
     "attention_efficiency": A_SHARE,
     "memory_efficiency": A_SHARE,
     "fp8_efficiency": A_SHARE,
-    "unhidden_traffic": _A_PART,
-    "tp_overlap": _A_PART,
-    "replica_spread": _A_PART,
-    "unhidden_launches": _A_PART,
+    "unhidden_traffic": _A_FRACTION,
+    "tp_overlap": _A_FRACTION,
+    "replica_spread": _A_FRACTION,
+    "unhidden_launches": _A_FRACTION,
     "kernel_launch": A_TIME,
     "step_overhead": A_TIME,
 }
@@ -30,7 +30,7 @@ COMPUTE_NUMBERS = {
 
 @cache
 def shipped_compute(gpu: str | None) -> dict[str, Expr]:
-    """The settings `compute.FIGURE` of a generation. Without one, those that all generations start from."""
+    """The settings `compute.NAME` of a GPU generation. Without one, the defaults of all generations."""
     data = load_yaml(COMPUTE_DATA)
     return {
         f"{COMPUTE}.{key}": read_number(value, COMPUTE_NUMBERS[key], key, False)

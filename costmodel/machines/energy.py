@@ -14,8 +14,9 @@ REDUCED, OPERATIONS = "reduce.bytes", "compute.operations"
 
 
 def movers(machine: Machine) -> list[str]:
-    """What has an `energy` for each byte, and a count of `bytes`."""
-    return [*machine.network.names, *machine.memories, *[HOST] * bool(machine.host)]
+    """The parts that move data. Each has an `energy` for a byte, and a count of `bytes`."""
+    host = [HOST] if machine.host else []
+    return [*machine.network.names, *machine.memories, *host]
 
 
 def energy_settings(machine: Machine) -> dict[str, tuple[str, str]]:

@@ -1,21 +1,24 @@
-"""Reading the network of one level: its topology, rails, tiers and named links."""
+"""One level of a machine: reading its topology, rails, tiers and named links, and counting its hardware."""
 
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from costmodel.inputs.dtypes import DTYPES, dtype_name
-from costmodel.inputs.fields import Fields, read_choice, read_list, read_whole
+from costmodel.inputs.expressions import Expr, call, name, number
+from costmodel.inputs.fields import Fields, is_list, read_choice, read_list, read_whole
 from costmodel.inputs.units import read_flag, read_shape
 from costmodel.machines.machine import Level, Link
 from costmodel.machines.numbers import LEVEL_NUMBERS, RATIOS, read_number
 from schedules.errors import InputError, located
 from schedules.limits import MAX_RAILS, MAX_RANKS
 from schedules.network import SWITCH, TOPOLOGIES, NamedLink, Topology, topology_name
-from schedules.network.switched import FatTree, Switch, Switched
+from schedules.network.fabric import Fabric
+from schedules.network.switched import Dragonfly, FatTree, Switch, Switched
 
 _LINK_KEYS = ("from", "to", "bandwidth", "latency", "rail", "failed")
+_ROUNDING = 1e-9  # So that 33 / 1.1 is 30 links.
 
 
 def read_level(fields: Fields, level: str, inner: int) -> Level:
@@ -27,8 +30,8 @@ def read_level(fields: Fields, level: str, inner: int) -> Level:
         raise InputError(f"{level}.shape makes {inner * size:,} ranks, and the limit is {MAX_RANKS:,}.")
     rails = fields.optional("rails", lambda value: read_whole(value, f"{level}.rails", 1, MAX_RAILS), inner)
     is_shared = fields.optional("spine", lambda value: _is_shared(value, level, kind), False)
-    places = fields.optional("links", lambda value: _links(value, level, size, rails), {})
-    links = _with_inherited_figures(list(places))
+    locations = fields.optional("links", lambda value: _links(value, level, size, rails), {})
+    links = _with_inherited_parameters(list(locations))
     named = tuple(NamedLink(*link.ends, link.rail, link.failed) for link in links)
     with located(fields.place("links" if kind == "graph" else "shape")), located(fields.what):
         topology = (
@@ -36,8 +39,8 @@ def read_level(fields: Fields, level: str, inner: int) -> Level:
             if is_shared and min(rails, inner) > 1
             else TOPOLOGIES[kind](shape, named)
         )
-    for link, place in places.items():
-        with located(place), located(fields.what):
+    for link, location in locations.items():
+        with located(location), located(fields.what):
             if SWITCH in link.ends and not isinstance(topology, Switched):
                 raise InputError(f"a {kind} has no switch.")
             topology.between(*link.ends)
@@ -46,22 +49,19 @@ def read_level(fields: Fields, level: str, inner: int) -> Level:
 
 
 def read_ratios(fields: Fields, topology: Topology) -> dict[str, Any]:
-    """The level's oversubscriptions as they are written, each under the name of its setting."""
+    """The level's oversubscriptions as they are written, per_copy under the name of its setting."""
     first, written = RATIOS[0], {key: fields.get(key) for key in RATIOS if key in fields}
-    has = f"{fields.what} has {_tiers(topology)}"
+    has = f"{fields.what} has {_describe_tiers(topology)}"
     with located(fields.place(first)):
-        if _is_list(written.get(first)):
+        if is_list(written.get(first)):
             ratios = read_list(written[first], first)
             if len(ratios) != topology.n_tiers or None in ratios:
                 raise InputError(f"{has}, but its {first} lists {sum(r is not None for r in ratios)}.")
             if len(written) > 1:
                 raise InputError(f"{RATIOS[1]} is also in the list of {first}. Keep one.")
             return dict(zip(RATIOS, ratios, strict=False))
-        if (
-            topology.n_tiers > 1
-            and list(written) == [first]
-            and str(written[first]) not in ("1", "1.0", "1:1")
-        ):
+        is_ambiguous = topology.n_tiers > 1 and list(written) == [first]
+        if is_ambiguous and str(written[first]) not in ("1", "1.0", "1:1"):
             raise InputError(
                 f"{has}, but its {first} is one. Write [{written[first]}, 1] or [1, {written[first]}]."
             )
@@ -71,10 +71,10 @@ def read_ratios(fields: Fields, topology: Topology) -> dict[str, Any]:
     return dict.fromkeys(RATIOS[: topology.n_tiers], 1) | written
 
 
-def refitted(level: Fields, changes: Fields) -> dict[str, Any]:
-    """A level's keys, without those that `changes` replace or leave no place for."""
+def inherited_keys(level: Fields, changes: Fields) -> dict[str, Any]:
+    """A level's keys, less the ratios and the spine that no longer apply after `changes`."""
     kept = {key: level.get(key) for key in level.written}
-    if _is_list(changes.get(RATIOS[0])):
+    if is_list(changes.get(RATIOS[0])):
         kept.pop(RATIOS[1], None)
     if "topology" in changes or "shape" in changes:
         kind = changes.optional("topology", topology_name) or level.required("topology", topology_name)
@@ -89,16 +89,12 @@ def refitted(level: Fields, changes: Fields) -> dict[str, Any]:
     return kept
 
 
-def _is_list(value: object) -> bool:
-    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
-
-
-def _tiers(topology: Topology) -> str:
-    if not isinstance(topology, FatTree):
-        return (
-            "global links, which take one ratio" if topology.n_tiers else "no uplinks, and so takes no ratio"
-        )
-    return ("two tiers, which take one ratio", "three tiers, which take two ratios")[topology.n_tiers - 1]
+def _describe_tiers(topology: Topology) -> str:
+    if isinstance(topology, FatTree):
+        if topology.n_tiers == 1:
+            return "two tiers, which take one ratio"
+        return "three tiers, which take two ratios"
+    return "global links, which take one ratio" if topology.n_tiers else "no uplinks, and so takes no ratio"
 
 
 def _is_shared(value: object, level: str, kind: str) -> bool:
@@ -110,7 +106,7 @@ def _is_shared(value: object, level: str, kind: str) -> bool:
 
 
 def _links(value: object, level: str, size: int, rails: int) -> dict[Link, str]:
-    """Each with the place where it is written."""
+    """Each named link, with its location in the file."""
     links: dict[Link, str] = {}
     seen: set[tuple[frozenset[int], int | None]] = set()
     for entry in read_list(value, f"{level}.links"):
@@ -129,8 +125,11 @@ def _links(value: object, level: str, size: int, rails: int) -> dict[Link, str]:
     return links
 
 
-def _with_inherited_figures(links: list[Link]) -> tuple[Link, ...]:
-    """An entry for one rail starts from that for all rails. The slowest come last, to set a pool's pace."""
+def _with_inherited_parameters(links: list[Link]) -> tuple[Link, ...]:
+    """An entry for one rail takes what it leaves out from the entry for all rails.
+
+    The slowest come last: where a rank stripes over several rails, the last entry sets the speed.
+    """
     on_all = {frozenset(link.ends): link for link in links if link.rail is None}
     on_one = []
     for link in (link for link in links if link.rail is not None):
@@ -147,26 +146,26 @@ def _link(fields: Fields, size: int, rails: int) -> Link:
             return SWITCH
         return read_whole(value, f"an end of {fields.what}", 0, size - 1)
 
-    def figure(key: str) -> float | None:
+    def parameter(key: str) -> float | None:
         if key not in fields:
             return None
-        found = read_number(fields.get(key), LEVEL_NUMBERS[key], f"the {key} of {fields.what}", fields.bare)
-        if found.op != "number":
+        expr = read_number(fields.get(key), LEVEL_NUMBERS[key], f"the {key} of {fields.what}", fields.bare)
+        if expr.op != "number":
             raise InputError(
                 f"the {key} of {fields.what} is an expression. Write a number, and sweep the links."
             )
-        return float(found.value)
+        return float(expr.value)
 
     def rail(value: object) -> int:
-        if (found := read_whole(value, f"the rail of {fields.what}", 0)) >= rails:
+        if (index := read_whole(value, f"the rail of {fields.what}", 0)) >= rails:
             there = f"rails 0 to {rails - 1}" if rails > 1 else "only rail 0"
-            raise InputError(f"{fields.what} is on rail {found}, which is not there: the level has {there}.")
-        return found
+            raise InputError(f"{fields.what} is on rail {index}, which is not there: the level has {there}.")
+        return index
 
     return Link(
         (fields.required("from", end), fields.required("to", end)),
-        figure("bandwidth"),
-        figure("latency"),
+        parameter("bandwidth"),
+        parameter("latency"),
         fields.optional("rail", rail),
         fields.optional("failed", lambda value: read_flag(value, f"failed, in {fields.what},"), False),
     )
@@ -176,3 +175,58 @@ def _in_network(value: object, level: str) -> tuple[str, ...]:
     if isinstance(value, list | tuple):
         return tuple(dtype_name(dtype) for dtype in value)
     return DTYPES if read_flag(value, f"{level}.in_network") else ()
+
+
+class Inventory(NamedTuple):
+    n_links: Expr | int  # Two-way.
+    n_switches: Expr | int
+    n_ports: Expr | int
+
+
+def inventory(level: str, fabric: Fabric) -> dict[str, Expr]:
+    """The level's counts for the whole machine, by name: expressions, since a study may sweep its ratios."""
+    topology, copies = fabric.topology, fabric.outer * fabric.rails
+    ratios = [name(f"{level}.{key}") for key in RATIOS]
+    if isinstance(topology, FatTree) and topology.height > 1:
+        joined = fabric.rails if topology.shared_spine else 1
+        per_copy, copies = _fat_tree_inventory(topology, joined, ratios), copies // joined
+    elif isinstance(topology, Dragonfly):
+        per_copy = _dragonfly_inventory(topology, ratios[0])
+    elif isinstance(topology, Switch):
+        per_copy = Inventory(topology.size, 1, topology.size)
+    else:
+        per_copy = Inventory(topology.n_links, 0, 0)
+    return {
+        f"{level}.{key}": copies * count if isinstance(count, Expr) else number(copies * count)
+        for key, count in per_copy._asdict().items()
+    }
+
+
+def _fat_tree_inventory(tree: FatTree, rails: int, ratios: list[Expr]) -> Inventory:
+    """One tree over so many rails. Every switch has as many ports as a leaf uses."""
+    members, leaves = tree.shape[:2]
+    pods = tree.shape[2] if tree.height == 3 else 1
+    uplinks = _rounded_up(members / ratios[0])
+    radix = members + uplinks
+    below = rails * leaves * uplinks  # The links from one pod's leaves up to the second tier.
+    if tree.height == 2:
+        switch_links, upper_switches = below, _rounded_up(below / radix)
+    else:
+        above = _rounded_up(below / ratios[1])  # From one pod's second tier up to the third.
+        switch_links = pods * (below + above)
+        upper_switches = pods * _rounded_up((below + above) / radix) + _rounded_up(pods * above / radix)
+    endpoints = rails * tree.size
+    return Inventory(
+        endpoints + switch_links, rails * leaves * pods + upper_switches, endpoints + 2 * switch_links
+    )
+
+
+def _dragonfly_inventory(fly: Dragonfly, ratio: Expr) -> Inventory:
+    _, routers, groups = fly.shape
+    local = groups * routers * (routers - 1) // 2
+    switch_links = local + _rounded_up(fly.size / 2 / ratio) if groups > 1 else local
+    return Inventory(fly.size + switch_links, fly.n_switches, fly.size + 2 * switch_links)
+
+
+def _rounded_up(count: Expr) -> Expr:
+    return call("ceil", count - _ROUNDING)

@@ -1,4 +1,4 @@
-"""A machine's `library`: which one it runs, its constants, and the figures that a machine may set."""
+"""A machine's `library`: which one it runs, its constants, and the parameters that a machine may set."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ GPUS = {"nccl": ("ampere", "hopper", "blackwell"), "rccl": ("cdna3",)}
 WIRES = ("ll", "ll128", "simple")  # NCCL's protocols.
 ESTIMATE, FASTEST = "estimate", "fastest"
 
-NODE_FIGURES = {
+NODE_PARAMETERS = {
     "launch": A_TIME,
     **{f"{wire}_hop": A_TIME for wire in WIRES},
     **{f"{wire}_efficiency": A_SHARE for wire in WIRES},
@@ -38,7 +38,7 @@ NODE_FIGURES = {
     "pair_local_copy": A_COUNT,
     "peer_overhead": A_TIME,
 }
-NETWORK_FIGURES = {
+NETWORK_PARAMETERS = {
     "network_hop": A_TIME,
     "proxy": A_TIME,
     "channel_proxy": A_TIME,
@@ -51,9 +51,10 @@ NETWORK_FIGURES = {
     "send_efficiency": A_SHARE,
     "pair_network_efficiency": A_SHARE,
 }
-FIGURES = NODE_FIGURES | NETWORK_FIGURES | {"remote_peer_overhead": A_TIME}  # A rack has remote peers too.
-LIBRARY_NUMBERS = FIGURES | {"wire_latency": A_TIME}
-WIRE_LATENCY = f"{LIBRARY}.wire_latency"  # How much of a link's latency in a node the hops already hold.
+# The last applies on a machine of one level too, since an NVLink domain may span hosts.
+PARAMETERS = NODE_PARAMETERS | NETWORK_PARAMETERS | {"remote_peer_overhead": A_TIME}
+LIBRARY_NUMBERS = PARAMETERS | {"wire_latency": A_TIME}
+WIRE_LATENCY = f"{LIBRARY}.wire_latency"  # The link latency in a node that the hop times already include.
 
 
 class Library(NamedTuple):
@@ -66,26 +67,26 @@ class Library(NamedTuple):
 
     @property
     def constants(self) -> Mapping[str, Any]:
-        """Those by which it chooses: numbers, and lists of them."""
+        """The constants of its tuning model, by which it picks an algorithm and a protocol."""
         return _constants(self.gpu)
 
 
 def read_library(value: object) -> tuple[Library, dict[str, Expr]]:
-    """The library, and the settings `library.FIGURE`."""
+    """The library, and the settings `library.NAME`."""
     if not isinstance(value, Mapping):
         raise InputError("library needs a name and a GPU, such as {name: nccl, gpu: hopper}.")
     fields = Fields(value, "the library", (*Library._fields, *LIBRARY_NUMBERS))
-    name = fields.required("name", lambda found: read_choice(found, "library.name", GPUS))
+    name = fields.required("name", lambda value: read_choice(value, "library.name", GPUS))
     library = Library(
         name,
-        fields.required("gpu", lambda found: read_choice(found, f"library.gpu for {name}", GPUS[name])),
+        fields.required("gpu", lambda value: read_choice(value, f"library.gpu for {name}", GPUS[name])),
         fields.optional("choice", lambda v: read_choice(v, "library.choice", (ESTIMATE, FASTEST)), ESTIMATE),
-        fields.optional("near_nics", lambda found: read_flag(found, "library.near_nics"), None),
+        fields.optional("near_nics", lambda value: read_flag(value, "library.near_nics"), None),
     )
-    return library, _shipped_figures(library.gpu) | _figures(fields)
+    return library, _shipped_parameters(library.gpu) | _read_parameters(fields)
 
 
-def _figures(fields: Fields) -> dict[str, Expr]:
+def _read_parameters(fields: Fields) -> dict[str, Expr]:
     def read(key: str) -> Expr:
         return fields.required(
             key, lambda v: read_number(v, LIBRARY_NUMBERS[key], f"{LIBRARY}.{key}", fields.bare)
@@ -100,12 +101,13 @@ def _data() -> Any:
 
 
 @cache
-def _shipped_figures(gpu: str) -> dict[str, Expr]:
-    common, own = (_figures(Fields(_data()["figures"][key], key, FIGURES)) for key in ("all", gpu))
-    return common | own
+def _shipped_parameters(gpu: str) -> dict[str, Expr]:
+    shipped = _data()["figures"]
+    common, of_gpu = (_read_parameters(Fields(shipped[key], key, PARAMETERS)) for key in ("all", gpu))
+    return common | of_gpu
 
 
 @cache
 def _constants(gpu: str) -> dict[str, Any]:
-    found = {**_data()["choosing"]["all"], **_data()["choosing"][gpu]}
-    return {key: [*map(float, v)] if isinstance(v, list) else float(v) for key, v in found.items()}
+    constants = {**_data()["choosing"]["all"], **_data()["choosing"][gpu]}
+    return {key: [*map(float, v)] if isinstance(v, list) else float(v) for key, v in constants.items()}

@@ -1,11 +1,10 @@
-"""The records that describe a machine. All numbers are bytes, seconds, or either a second."""
+"""The records that describe a machine. All numbers are bytes, seconds, or bytes a second."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, reduce
-from operator import truediv
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from costmodel.inputs.expressions import Expr, Scope, call, evaluate_number, name, number
@@ -22,7 +21,7 @@ STRUCTURE_KEYS = ("topology", "shape", "rails", "links", "in_network", "spine") 
 
 
 class Link(NamedTuple):
-    """Two members, and the figures in which their link differs from its level's."""
+    """Two members, and the parameters in which their link differs from its level's."""
 
     ends: tuple[int, int]
     bandwidth: float | None
@@ -33,9 +32,9 @@ class Link(NamedTuple):
     def written(self) -> dict[str, Any]:
         """As an entry of `links` in Python."""
         a, b = ("switch" if end == SWITCH else end for end in self.ends)
-        own = {"bandwidth": self.bandwidth, "latency": self.latency, "rail": self.rail}
-        own["failed"] = self.failed or None
-        return {"from": a, "to": b} | {key: value for key, value in own.items() if value is not None}
+        keys = {"bandwidth": self.bandwidth, "latency": self.latency, "rail": self.rail}
+        keys["failed"] = self.failed or None
+        return {"from": a, "to": b} | {key: value for key, value in keys.items() if value is not None}
 
 
 class Level(NamedTuple):
@@ -116,22 +115,28 @@ class Machine:
         return any(protocol.emulates for protocol in self.protocols.values())
 
     def link_bandwidth(self, level: int, entry: int = -1, tier: int = 0) -> Expr:
-        """For each unit of a link's width: see `Network.classify`. A plain number if no setting moves it."""
+        """The bandwidth for each unit of a link's width: see `Network.classify`.
+
+        `entry` is its index in the level's `links`, or -1 for an ordinary link, whose `tier` counts the
+        oversubscribed tiers below it. The result is a plain number if no setting moves it.
+        """
         owner = self.levels[level]
         bandwidth = name(f"{owner.name}.bandwidth")
         if entry < 0:
-            return reduce(truediv, (name(f"{owner.name}.{key}") for key in numbers.RATIOS[:tier]), bandwidth)
+            for ratio in numbers.RATIOS[:tier]:
+                bandwidth /= name(f"{owner.name}.{ratio}")
+            return bandwidth
         link = owner.links[entry]
         if link.bandwidth is None:
             return bandwidth
-        own = number(link.bandwidth, BANDWIDTH)
+        stated = number(link.bandwidth, BANDWIDTH)
         if link.rail is None or owner.rails <= self.network.strides[level]:
-            return own
+            return stated
         # A message is cut evenly over its rank's rails, and the slowest part sets the time.
-        others = (
+        on_all_rails = (
             k for k, other in enumerate(owner.links) if other.rail is None and {*other.ends} == {*link.ends}
         )
-        return call("min", own, self.link_bandwidth(level, next(others, -1)))
+        return call("min", stated, self.link_bandwidth(level, next(on_all_rails, -1)))
 
     def ranks_sharing(self, memory: Memory) -> int:
         """How many consecutive ranks use one copy of a memory, or of the host link."""

@@ -107,7 +107,8 @@ def read_number(value: object, allowed: Range, name: str, bare: bool) -> Expr:
     if isinstance(value, Expr):
         return value
     is_short = isinstance(value, int | float) or (isinstance(value, str) and len(value) < 1000)
-    return (_remembered if is_short else _read_number)(value, allowed, name, bare)
+    read = _read_number_cached if is_short else _read_number
+    return read(value, allowed, name, bare)
 
 
 def _read_number(value: object, allowed: Range, name: str, bare: bool) -> Expr:
@@ -120,13 +121,13 @@ def _read_number(value: object, allowed: Range, name: str, bare: bool) -> Expr:
             raise InputError(f"{name}: {error}") from None
     if allowed == A_CAPACITY and value == math.inf:
         return number(math.inf, SIZE)
-    found = units.read_quantity(value, allowed.dimension, name, bare)
-    allowed.check(found, name)
-    return number(found, allowed.dimension)
+    quantity = units.read_quantity(value, allowed.dimension, name, bare)
+    allowed.check(quantity, name)
+    return number(quantity, allowed.dimension)
 
 
 # A machine is read again for each structure that changes it, and those then share their numbers.
-_remembered = lru_cache(4096, typed=True)(_read_number)
+_read_number_cached = lru_cache(4096, typed=True)(_read_number)
 
 
 def _is_expression(text: str) -> bool:

@@ -20,8 +20,7 @@ from costmodel.machines import numbers
 from costmodel.machines.calibration import read_measured
 from costmodel.machines.changes import extended, with_settings
 from costmodel.machines.compute import COMPUTE, COMPUTE_NUMBERS
-from costmodel.machines.inventory import inventory
-from costmodel.machines.levels import read_level, read_ratios
+from costmodel.machines.levels import inventory, read_level, read_ratios
 from costmodel.machines.library import LIBRARY, WIRE_LATENCY, WIRES, Library, read_library
 from costmodel.machines.machine import STRUCTURE_KEYS, AutoLimits, Level, Machine, Memory, Protocol
 from costmodel.machines.numbers import Range, read_number
@@ -70,7 +69,7 @@ def _load(source: MachineSource, folder: Path | None, extending: tuple[Path, ...
     if isinstance(source, Machine):
         return source
     if isinstance(source, Mapping):
-        return _Reader(_whole(source, folder, extending), "machine").machine()
+        return _Reader(_complete_document(source, folder, extending), "machine").machine()
     if not isinstance(source, str | os.PathLike):
         raise InputError(f'machine is "{excerpt(source)}". Write a preset, a path, or a machine in place.')
     path = find_file(source, "machines", folder)
@@ -80,11 +79,11 @@ def _load(source: MachineSource, folder: Path | None, extending: tuple[Path, ...
     if len(extending) > MAX_EXTENDS:
         raise InputError(f"more than {MAX_EXTENDS} machines extend one another. Merge some of them.")
     with located(str(path)):
-        return _Reader(_whole(document, path.parent, chain), path.stem).machine()
+        return _Reader(_complete_document(document, path.parent, chain), path.stem).machine()
 
 
-def _whole(document: object, folder: Path | None, extending: tuple[Path, ...]) -> object:
-    """The document, with all that it takes from the machine that it extends."""
+def _complete_document(document: object, folder: Path | None, extending: tuple[Path, ...]) -> object:
+    """The document in the current format, with all that it takes from the machine that it extends."""
     fields = Fields(upgraded_machine(document), "the machine")
     if "extends" not in fields.written:
         return fields.mapping
@@ -151,33 +150,33 @@ class _Reader:
                 self.levels.append(self.level(fields))
 
     def level(self, fields: Fields) -> Level:
-        level = fields.required("name", self.new_name)
-        fields.what = f'level "{level}"'
-        found = read_level(fields, level, math.prod(other.size for other in self.levels))
-        ratios = read_ratios(fields, found.topology)
+        owner = fields.required("name", self.new_name)
+        fields.what = f'level "{owner}"'
+        level = read_level(fields, owner, math.prod(inner.size for inner in self.levels))
+        ratios = read_ratios(fields, level.topology)
         for key, value in ratios.items():
+            setting = f"{owner}.{key}"
             with located(fields.place(key if key in fields else numbers.RATIOS[0])):
-                self.definitions[f"{level}.{key}"] = read_number(
-                    value, numbers.A_FACTOR, f"{level}.{key}", True
-                )
+                self.definitions[setting] = read_number(value, numbers.A_FACTOR, setting, True)
 
         defaults: dict[str, Any] = {"ramp": None, "energy": None}
-        if isinstance(found.topology, Graph):  # Its links may carry all their own figures.
-            usual = [link for link in found.links if link.rail is None]
-            for key in ("bandwidth", "latency"):
-                if sum(getattr(link, key) is not None for link in usual) == found.topology.n_links:
-                    defaults[key] = None
+        if isinstance(level.topology, Graph):  # It needs no bandwidth or latency if every link has one.
+            on_all_rails = [link for link in level.links if link.rail is None]
+            if sum(link.bandwidth is not None for link in on_all_rails) == level.topology.n_links:
+                defaults["bandwidth"] = None
+            if sum(link.latency is not None for link in on_all_rails) == level.topology.n_links:
+                defaults["latency"] = None
         table = {key: r for key, r in numbers.LEVEL_NUMBERS.items() if key not in numbers.RATIOS}
-        self.read_numbers(fields, level + ".", table, defaults)
-        self.document["levels"].append(_plain(fields) | {"name": level} | ratios)
-        return found
+        self.read_numbers(fields, owner + ".", table, defaults)
+        self.document["levels"].append(_plain(fields) | {"name": owner} | ratios)
+        return level
 
     def read_library(self, value: object) -> Library:
-        library, figures = read_library(value)
+        library, parameters = read_library(value)
         self.new_name(LIBRARY)
         latency = f"{self.levels[0].name}.latency"
         self.definitions[WIRE_LATENCY] = name(latency) if latency in self.definitions else number(0, TIME)
-        self.definitions |= figures
+        self.definitions |= parameters
         self.document[LIBRARY] = _plain(Fields(value, LIBRARY))
         return library
 
@@ -244,13 +243,13 @@ class _Reader:
         return fields.optional("per", lambda value: read_choice(value, f"{owner}.per", levels), default)
 
     def new_name(self, value: object) -> str:
-        found = read_name(value, "name")
-        if found in (*self.names, *_TAKEN_NAMES):
+        new = read_name(value, "name")
+        if new in (*self.names, *_TAKEN_NAMES):
             raise InputError(
-                f'the name "{found}" is taken. Levels, memories and protocols each need their own.'
+                f'the name "{new}" is taken. Levels, memories and protocols each need their own.'
             )
-        self.names.append(found)
-        return found
+        self.names.append(new)
+        return new
 
     def read_numbers(
         self, fields: Fields, prefix: str, table: Mapping[str, Range], defaults: Mapping[str, Any]

@@ -33,7 +33,7 @@ _DIFFERENCES = {
     "where": "this study with another --where",
     "breakdown": "this study with another choice of --breakdown",
     "engine": "this study on another engine",
-    "uncertain": "this study with other uncertain figures",
+    "uncertain": "this study with other uncertain parameters",
 }
 
 

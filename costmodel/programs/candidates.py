@@ -1,4 +1,4 @@
-"""The ways to run a collective that a study's `algorithm` and `protocol` settings stand for."""
+"""The candidates for running a collective that a study's `algorithm` and `protocol` settings stand for."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from schedules.algorithm import Algorithm
 from schedules.algorithms import built_in
 from schedules.errors import NotApplicable
 
-DEPTHS = (1, 4, 16)  # The chunks that `auto` tries.
+DEPTHS = (1, 4, 16)  # The numbers of chunks that `auto` tries.
 RING_DEPTHS = (1, 2)  # A ring's links are always busy, and a second chunk already hides its latency.
 DEEPER_MESSAGES = 2_000  # It tries more than one chunk only within this many messages.
 _RINGS = ("ring", "bidirectional_ring", "multi_ring")
@@ -41,9 +41,9 @@ class Candidate(NamedTuple):
 
 
 class Candidates(NamedTuple):
-    """`skipped` names the algorithms left out for their size, and `reason` says why none is `found`."""
+    """`skipped` names the algorithms left out for their size, and `reason` says why none is `eligible`."""
 
-    found: list[Candidate]
+    eligible: list[Candidate]
     skipped: list[str]
     reason: str
 
@@ -66,11 +66,11 @@ def candidates(
         AUTO if settings.get("protocol") is None else read_choice(settings["protocol"], "protocol", known)
     )
     has_chunks = settings.get("chunks") is not None or work.requests[0].chunks > 1
-    most = read_whole(settings.get("max_messages", 2**62), "max_messages", 0)
+    max_messages = read_whole(settings.get("max_messages", 2**62), "max_messages", 0)
     if named and named.sees_links:
         work = on_sites(work, named, speeds_of(machine, settings, definitions))
 
-    found, skipped, reason = [], [], f"no algorithm applies to this {work.requests[0].collective}"
+    eligible, skipped, reason = [], [], f"no algorithm applies to this {work.requests[0].collective}"
     for algorithm in [named, *named.variants] if named else [None]:
         try:
             if algorithm:
@@ -78,21 +78,23 @@ def candidates(
         except NotApplicable as error:
             reason = str(error) if algorithm is named else reason
             continue
-        asked = _Asked(
+        query = _Query(
             work, algorithm, None if protocol == AUTO else protocol, has_chunks, definitions, local_names
         )
-        for candidate in asked.of_library(machine.library) if machine.library else asked.of_built_ins():
-            if named or candidate.call.messages(candidate.algorithm) <= most:
-                found.append(candidate)
+        for candidate in query.of_library(machine.library) if machine.library else query.of_built_ins():
+            if named or candidate.call.messages(candidate.algorithm) <= max_messages:
+                eligible.append(candidate)
             else:
                 skipped.append(candidate.algorithm.name)
-                reason = f"every algorithm sends more than max_messages, {most:,}"
-    tried = {candidate.algorithm.name for candidate in found} if not machine.library else set()
-    return Candidates(found, [a for a in dict.fromkeys(skipped) if a not in tried], "" if found else reason)
+                reason = f"every algorithm sends more than max_messages, {max_messages:,}"
+    tried = {candidate.algorithm.name for candidate in eligible} if not machine.library else set()
+    return Candidates(
+        eligible, [a for a in dict.fromkeys(skipped) if a not in tried], "" if eligible else reason
+    )
 
 
 @dataclass(frozen=True)
-class _Asked:
+class _Query:
     work: Call
     named: Algorithm | None
     protocol: str | None
@@ -125,8 +127,8 @@ class _Asked:
         """The library's own kernels. Any other algorithm borrows the protocols of its first."""
         size = number(0) if self.collective == "barrier" else self.local_names.get("size", name("size"))
         spread = Spread.of(self.work, size)
-        ways = [way for way in ways_of(library, spread) if self._is_asked(way)]
-        matching = [way for way in ways if self._names(way) and self.work.can_run(way.algorithm)]
+        ways = [way for way in ways_of(library, spread) if self._has_protocol(way)]
+        matching = [way for way in ways if self._is_named(way) and self.work.can_run(way.algorithm)]
         matching = [way for way in matching if way.is_usual] or matching
         # The bytes of a reshard are not known here, so its protocol is the faster one.
         estimates = (
@@ -141,7 +143,7 @@ class _Asked:
                 if way.kernel == ways[0].kernel and (way.is_usual or self.protocol):
                     yield Candidate(self.named, self.work, self._transport(way, spread, library), True)
 
-    def _names(self, way: Way) -> bool:
+    def _is_named(self, way: Way) -> bool:
         """A plain ring or tree means the library's own, on every rail."""
         if self.named is None or self.named is way.algorithm:
             return True
@@ -151,8 +153,11 @@ class _Asked:
             return self.named.name == "multi_ring"
         return self.named.name == _ON_ONE_RAIL.get(way.algorithm.name)
 
-    def _is_asked(self, way: Way) -> bool:
-        """A protocol of the machine's own stands for the one that it adjusts, on its algorithms if any is."""
+    def _has_protocol(self, way: Way) -> bool:
+        """Whether it is the protocol asked for. One of the machine's stands for the one that it adjusts.
+
+        With `auto`, that protocol also picks the algorithms, unless it does not carry this collective.
+        """
         if self.protocol is None or self.protocol in WIRES:
             return self.protocol in (None, way.wire)
         protocol = self.work.machine.protocols[self.protocol]
@@ -169,10 +174,10 @@ class _Asked:
         ]
 
     def _transport(self, way: Way, spread: Spread, library: Library) -> Transport:
-        figures = figures_of(spread, way.kernel, way.wire, library.constants)
+        parameters = figures_of(spread, way.kernel, way.wire, library.constants)
         for protocol in self._adjusting(way):
-            figures = combined(figures, self._parameters(protocol))
-        return capped_transport(self.work, way.wire, figures)
+            parameters = combined(parameters, self._parameters(protocol))
+        return capped_transport(self.work, way.wire, parameters)
 
     def _parameters(self, protocol: str) -> dict[str, Expr]:
         return protocol_parameters(self.work.machine, protocol, self.definitions, self.local_names)
@@ -207,9 +212,8 @@ class _Asked:
         """An algorithm that no protocol lists is tried on all that carry the collective."""
         if self.protocol:
             return [self.protocol]
-        return [*(self._carriers(algorithm.name) or self._carriers(None) or self.work.machine.protocols)] or [
-            None
-        ]
+        protocols = self._carriers(algorithm.name) or self._carriers(None) or self.work.machine.protocols
+        return [*protocols] if protocols else [None]
 
     def _is_carried(self, algorithm: Algorithm) -> bool:
         """Whether the protocols that it is priced on are meant for it, rather than borrowed."""

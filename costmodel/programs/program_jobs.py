@@ -54,7 +54,7 @@ def with_program(
         chooses=is_auto or bool(ways.open),
         named=tuple((op.algorithm, quantities[op.quantity].value) for op in collectives if op.algorithm),
         skipped=tuple(dict.fromkeys(name for some in found for name in some.skipped)),
-        borrowed=tuple(dict.fromkeys(c.algorithm.name for some in found for c in some.found if c.borrows)),
+        borrowed=tuple(dict.fromkeys(c.algorithm.name for some in found for c in some.eligible if c.borrows)),
         reason=next((some.reason for some in found if some.reason), ""),
     )
     if design.reason:
@@ -64,7 +64,7 @@ def with_program(
     options = tuple(
         rivals(
             design,
-            [replace(ways.alone(_run_by(op, c)), estimate=c.estimate) for c in ways.candidates[key].found],
+            [replace(ways.alone(_run_by(op, c)), estimate=c.estimate) for c in ways.candidates[key].eligible],
             op.algorithm if isinstance(op, CollectiveOperation) else built_in()["direct"],
         )
         for key, op in ways.open.items()
@@ -97,13 +97,13 @@ class _Ways:
     def __post_init__(self) -> None:
         alike = {_work(op): op for op in self.program.operations if isinstance(op, Sending)}
         self.candidates = {key: self._candidates(op) for key, op in alike.items()}
-        self.open = {key: op for key, op in alike.items() if len(self.candidates[key].found) > 1}
+        self.open = {key: op for key, op in alike.items() if len(self.candidates[key].eligible) > 1}
 
     def job(self, picks: tuple[int, ...]) -> Job:
         """The whole program, with the candidate at each of `picks` for each of `open`."""
         picked = dict(zip(self.open, picks, strict=True))
         operations = [
-            _run_by(op, self.candidates[key].found[picked.get(key, 0)])
+            _run_by(op, self.candidates[key].eligible[picked.get(key, 0)])
             if isinstance(op, Sending) and (key := _work(op)) in self.candidates
             else op
             for op in self.program.operations

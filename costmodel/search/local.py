@@ -16,7 +16,7 @@ import numpy as np
 import scipy  # It loads `optimize` on first use, which a search over listed values never comes to.
 
 from costmodel.search.landscape import FAR, Heights, Landscape
-from costmodel.studies.axis_reader import sobol
+from costmodel.studies.ranges import sobol
 from costmodel.sweeps.pareto import pareto_front
 from schedules.arrays import Floats
 

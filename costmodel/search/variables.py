@@ -13,7 +13,7 @@ from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import NUMBER, Dimension, read_quantity
 from costmodel.studies import Study, load_study
 from costmodel.studies.axes import Bounds, Choices, Numbers, SweepAxis
-from costmodel.studies.axis_reader import between
+from costmodel.studies.ranges import between
 from costmodel.studies.scoping import written_name
 from costmodel.studies.settings import is_count
 from schedules.arrays import Floats

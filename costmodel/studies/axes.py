@@ -41,9 +41,9 @@ class Numbers:
 
     @property
     def is_whole(self) -> bool:
-        return self.dimension in (NUMBER, SIZE) and bool(
-            ((self.values % 1 == 0) & (abs(self.values) < 2**62)).all()
-        )
+        if self.dimension not in (NUMBER, SIZE):
+            return False
+        return bool(((self.values % 1 == 0) & (abs(self.values) < 2**62)).all())
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +87,8 @@ class SweepAxis:
 
 def check_structures(count: int, at_least: bool = False) -> None:
     if count > MAX_STRUCTURES:
+        how_many = f"at least {count:,}" if at_least else f"{count:,}"
         raise InputError(
-            f"the study has {'at least ' * at_least}{count:,} distinct structures, each compiled on its own, "
+            f"the study has {how_many} distinct structures, each compiled on its own, "
             f"and the limit is {MAX_STRUCTURES:,}. Sweep fewer shapes, algorithms or counts at once."
         )

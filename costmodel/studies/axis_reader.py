@@ -1,21 +1,20 @@
-"""Reading the entries under `sweep`, a table of `points`, and `samples`."""
+"""Reading the entries under `sweep`, and a table of `points`."""
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Mapping, Sequence, Sized
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from costmodel.inputs.expressions import Expr, Scope, dimension_of, evaluate_number, number
-from costmodel.inputs.fields import Fields, read_list, read_whole
-from costmodel.inputs.limits import MAX_AXIS_VALUES, MAX_DRAWN_RANGES, MAX_DRAWN_VALUES
+from costmodel.inputs.fields import Fields, is_list, read_list
+from costmodel.inputs.limits import MAX_AXIS_VALUES
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import NUMBER, SIZE
 from costmodel.machines.numbers import A_VARIABLE
-from costmodel.studies.axes import Bounds, Choices, Column, Numbers, SweepAxis, check_structures
+from costmodel.studies.axes import Choices, Column, Numbers, SweepAxis, check_structures
 from costmodel.studies.points import Label, PointTable, check_whole_as_typed, linked_column, with_labels
 from costmodel.studies.ranges import read_range, read_shapes
 from costmodel.studies.settings import Settings, is_count, read_variable, shown, takes_mapping
@@ -29,20 +28,20 @@ _SEARCH_POINTS = 9  # Of a range that gives only its ends, in a study that searc
 class AxisReader:
     settings: Settings
     let: Mapping[str, Expr]
-    ends_suffice: bool
+    ends_suffice: bool  # Whether a range may leave out its spacing.
     is_sampled: bool = False  # Whether samples will take the place of the ranges.
-    n_structures: int = 1  # The least that the axes read so far make.
+    n_structures: int = 1  # A lower bound, from the axes read so far.
 
     def axis(self, fields: Fields, key: str) -> SweepAxis:
         value, title, place = fields.get(key), str(fields.written[key]).strip(), fields.place(key)
         check_whole_as_typed(fields, key, self.settings)
         if isinstance(value, Mapping) and not takes_mapping(key):
-            return SweepAxis(key, (self._short_form(key, title, value, place),))
-        if not hasattr(value, "__len__") or isinstance(value, str | Mapping):
+            return SweepAxis(key, (self._range_column(key, title, value, place),))
+        if not isinstance(value, Sized) or isinstance(value, str | Mapping):
             raise InputError(
                 f"{key} is under sweep, so it needs a list. Write [{excerpt(value)}], or move it up."
             )
-        if getattr(value, "ndim", 1) == 0 or not len(value):
+        if (isinstance(value, np.ndarray) and value.ndim == 0) or not len(value):
             raise InputError(f"the axis {key} is empty. Give it at least one value.")
         if len(value) > MAX_AXIS_VALUES:
             raise InputError(f"{key} has more than {MAX_AXIS_VALUES:,} values, the limit for an axis.")
@@ -94,38 +93,31 @@ class AxisReader:
     def _column(
         self, key: str, title: str, values: Any, bare: bool, place: str, places: Sequence[str] = ()
     ) -> Column:
+        """`places` has the location of each value, where they come from the rows of a table."""
         allowed, is_setting = self.settings.range_of(key), key in self.settings
-        title = key if is_setting else title
-        if not is_setting:
-            values = values if _is_numeric_array(values) else with_labels(values, key)
-        if allowed is not None or not is_setting:
-            plain = _is_numeric_array(values) or all(type(value) in (int, float) for value in values)
-            if (
-                plain
-                and (bare or allowed is None or allowed.dimension in (NUMBER, SIZE))
-                and np.ndim(values) == 1
-            ):
-                array = _floats(values, key)
-                if (wrong := np.flatnonzero(~(allowed or A_VARIABLE).allows(array))).size:
-                    with located(places[wrong[0]] if places else ""):
-                        (allowed or A_VARIABLE).check(array, key)
-                return Numbers(key, title, array, allowed.dimension if allowed else NUMBER, place=place)
+        if is_setting:
+            title = key
+        elif not _is_numeric_array(values):
+            values = with_labels(values, key)
+        may_be_numbers = allowed is not None or not is_setting
+
+        limits = allowed or A_VARIABLE
+        if may_be_numbers and (bare or limits.dimension in (NUMBER, SIZE)) and _are_plain_numbers(values):
+            array = _floats(values, key)
+            if (wrong := np.flatnonzero(~limits.allows(array))).size:
+                with located(places[wrong[0]] if places else ""):
+                    limits.check(array, key)
+            return Numbers(key, title, array, limits.dimension, place=place)
 
         codes, options = self._distinct(key, values, bare, places)
-        if all(isinstance(option, Expr) and option.op == "number" for option in options) and (
-            allowed or not is_setting
-        ):
+        if may_be_numbers and all(isinstance(option, Expr) and option.op == "number" for option in options):
             dimensions = {option.dimension for option in options} - {NUMBER}
             if len(dimensions) > 1:
                 raise InputError(f"the values of {key} have units of different kinds.")
+            dimension = allowed.dimension if allowed else next(iter(dimensions), NUMBER)
             array = np.array([option.value for option in options])[codes]
-            return Numbers(
-                key,
-                title,
-                array,
-                allowed.dimension if allowed else next(iter(dimensions), NUMBER),
-                place=place,
-            )
+            return Numbers(key, title, array, dimension, place=place)
+
         if not is_setting:
             if None in options and any(isinstance(option, Expr) for option in options):
                 raise InputError(f"{key} is missing from some entries. A variable needs a value in each.")
@@ -133,31 +125,24 @@ class AxisReader:
         texts = [shown(key, option) for option in options]
         if len(set(map(type, texts))) > 1:
             texts = [str(text) for text in texts]
-        return Choices(
-            key, title, codes, tuple(options), tuple(_told_apart(key, texts)), not is_setting, place
-        )
+        texts = _made_distinct(key, texts)
+        return Choices(key, title, codes, tuple(options), tuple(texts), not is_setting, place)
 
     def _distinct(
         self, key: str, values: Any, bare: bool, places: Sequence[str]
     ) -> tuple[np.ndarray, list[Any]]:
-        """Each distinct value is read once."""
-        seen: dict[Any, int] = {}
+        """Each value's index among the distinct ones, and those, each read once."""
+        seen: dict[Hashable, int] = {}
         options, codes = list[Any](), np.empty(len(values), np.int64)
-        for row, value in enumerate(values.tolist() if hasattr(values, "tolist") else values):
-            mark = (
-                (type(value), value)
-                if isinstance(value, str | int | float | None)
-                else repr(value)
-                if isinstance(value, list | dict) and key != "machine"
-                else id(value)
-            )
-            if mark not in seen:
-                seen[mark] = len(options)
+        for row, value in enumerate(read_list(values, key)):
+            identity = _identity(key, value)
+            if identity not in seen:
+                seen[identity] = len(options)
                 if key in self.settings.structural:
                     check_structures(self.n_structures * len(seen), at_least=True)
                 with located(places[row] if places else ""):
                     options.append(None if value is None else self._value(key, value, bare))
-            codes[row] = seen[mark]
+            codes[row] = seen[identity]
         return codes, options
 
     def _value(self, key: str, value: Any, bare: bool) -> Any:
@@ -167,29 +152,30 @@ class AxisReader:
             return number(value)
         return value if isinstance(value, Label | list) else read_variable(value, key)
 
-    def _short_form(self, key: str, title: str, value: Mapping[str, Any], place: str) -> Column:
+    def _range_column(self, key: str, title: str, value: Mapping[str, Any], place: str) -> Column:
         if key.endswith(".shape") and "product" in Fields(value, key).written:
             return self._column(key, title, read_shapes(value, key), True, place)
-        allowed, counts = (
-            self.settings.range_of(key),
-            is_count(key) or key == "root" or key.endswith(".shape"),
-        )
-        if key in self.settings and allowed is None and not counts:
+        allowed, is_setting = self.settings.range_of(key), key in self.settings
+        is_whole = is_count(key) or key == "root" or key.endswith(".shape")
+        is_structural = is_setting and allowed is None
+        if is_structural and not is_whole:
             raise InputError(f"{key} is not a number, so it needs a list of values.")
 
         def constant(end: Any, bare: bool) -> Expr:
             expr = self.settings.read(key, end, bare) if allowed else read_variable(end, key)
-            found = evaluate_number(expr, Scope(self.let))
-            (allowed or A_VARIABLE).check(found, key)
-            return number(found, allowed.dimension if allowed else self._dimension(expr))
+            result = evaluate_number(expr, Scope(self.let))
+            (allowed or A_VARIABLE).check(result, key)
+            return number(result, allowed.dimension if allowed else self._dimension(expr))
 
-        points = _SEARCH_POINTS if self.ends_suffice else None
-        whole, only_ends = (
-            counts or key == "n_elem",
-            self.is_sampled and not (counts and key in self.settings),
+        values, dimension, bounds = read_range(
+            value,
+            key,
+            constant,
+            whole=is_whole or key == "n_elem",
+            default_points=_SEARCH_POINTS if self.ends_suffice else None,
+            only_ends=self.is_sampled and not is_structural,
         )
-        values, dimension, bounds = read_range(value, key, constant, whole, points, only_ends)
-        if counts and key in self.settings:
+        if is_structural:
             values = values[np.concatenate([[True], values[1:] != values[:-1]])]  # Rounding repeats some.
             check_structures(self.n_structures * len(values), at_least=True)
             return self._column(key, title, list(map(int, values)), True, place)
@@ -199,44 +185,28 @@ class AxisReader:
         return dimension_of(expr, lambda name: self._dimension(self.let[name]))
 
 
-def sampled(axes: list[SweepAxis], value: object) -> list[SweepAxis]:
-    """The axes written as ranges, replaced by one of Sobol points between their ends."""
-    fields = Fields(value if isinstance(value, Mapping) else {"points": value}, "samples", ("points", "seed"))
-    count = fields.required("points", lambda v: read_whole(v, "samples", 1, MAX_AXIS_VALUES))
-    seed = fields.optional("seed", lambda v: read_whole(v, "seed", 0), 0)
-    ranged = {c: c.bounds for axis in axes for c in axis.columns if isinstance(c, Numbers) and c.bounds}
-    if not ranged:
-        raise InputError("samples needs an axis written as {from, to} to draw from.")
-    draws = sobol(count, len(ranged), seed)
-    columns = [
-        replace(column, values=between(bounds, draws[:, k]), bounds=None)
-        for k, (column, bounds) in enumerate(ranged.items())
-    ]
-    return [*(axis for axis in axes if axis.columns[0] not in ranged), SweepAxis("samples", tuple(columns))]
-
-
-def sobol(count: int, n_ranges: int, seed: int) -> np.ndarray:
-    """Scrambled Sobol points, a row for each: how far along each range it lies."""
-    if count * n_ranges > MAX_DRAWN_VALUES or n_ranges > MAX_DRAWN_RANGES:
-        raise InputError(
-            f"{count:,} samples of {n_ranges:,} ranges are past the limit of {MAX_DRAWN_VALUES:,} values or "
-            f"{MAX_DRAWN_RANGES:,} ranges. Take fewer."
-        )
-    from scipy.stats import qmc
-
-    with warnings.catch_warnings(action="ignore"):  # Any count is fine, not only a power of two.
-        return np.asarray(qmc.Sobol(n_ranges, rng=seed).random(count))
-
-
-def between(bounds: Bounds, fractions: np.ndarray) -> np.ndarray:
-    """The values that lie these fractions of the way from the low end to the high."""
-    low, high, log, whole = bounds
-    values = np.clip(low * (high / low) ** fractions if log else low + (high - low) * fractions, low, high)
-    return np.rint(values) if whole else values
-
-
 def _is_numeric_array(value: Any) -> bool:
-    return getattr(getattr(value, "dtype", None), "kind", "") in ("i", "u", "f")
+    """Whether it is an array, a Series or the like, of numbers."""
+    return (
+        not isinstance(value, list | tuple | range)
+        and is_list(value)
+        and np.asarray(value).dtype.kind in "iuf"
+    )
+
+
+def _are_plain_numbers(values: Any) -> bool:
+    if _is_numeric_array(values):
+        return np.ndim(values) == 1
+    return all(type(value) in (int, float) for value in values)
+
+
+def _identity(key: str, value: Any) -> Hashable:
+    """Equal for two entries of an axis that need be read only once."""
+    if isinstance(value, str | int | float | None):
+        return type(value).__name__, value
+    if isinstance(value, list | dict) and key != "machine":
+        return repr(value)
+    return id(value)
 
 
 def _floats(values: Any, key: str) -> np.ndarray:
@@ -255,8 +225,8 @@ def _check_no_gaps(key: str, values: list[Any], places: Sequence[str]) -> None:
                 )
 
 
-def _told_apart(key: str, texts: list[Any]) -> list[Any]:
-    """Machines written in place may have no names of their own."""
+def _made_distinct(key: str, texts: list[Any]) -> list[Any]:
+    """Machines written in place may all have the default name, so number those."""
     if key != "machine" or len(set(texts)) == len(texts):
         return texts
     return [f"{text} {k + 1}" if texts.count(text) > 1 else text for k, text in enumerate(texts)]

@@ -14,7 +14,10 @@ _OPPOSITES = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "and": "or", "or": "an
 
 
 class Condition(NamedTuple):
-    """`margin` is at most zero where `formula` holds, or for an equation zero. `sizes` measure its sides."""
+    """`margin` is at most zero where `formula` holds; for an equation it is zero there.
+
+    `sizes` are the magnitudes of its sides, by which an optimizer scales the margin.
+    """
 
     formula: Formula
     margin: Expr
@@ -46,7 +49,7 @@ def _margin(expr: Expr, study: Study) -> Expr:
         return call("max" if expr.op == "and" else "min", *(_margin(arg, study) for arg in expr.args))
     if expr.op in _OPPOSITES and not any(study.is_text(side) for side in expr.args):
         return call("-", *(expr.args if "<" in expr.op else expr.args[::-1]))
-    return 2 * call("not", expr) - 1  # It holds or it does not, with nothing between to follow.
+    return 2 * call("not", expr) - 1  # -1 where it holds and 1 where it fails: it has no slope.
 
 
 def _sizes(expr: Expr, study: Study) -> Iterator[Expr]:

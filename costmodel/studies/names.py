@@ -40,7 +40,7 @@ def with_names(study: Study, settings: Settings) -> Study:
     study = replace(
         study, names=frozenset({*numbers, *settings.structural, *usable, *study.metrics}), results=results
     )
-    texts, counts = _of_program(study, numbers)
+    texts, counts = _program_variables(study, numbers)
     numeric, numbers = [pair for pair in numeric if pair[0] not in texts], numbers - texts
 
     formulas = [*study.metrics.values(), *study.constraints, *(study.columns or ())]
@@ -51,7 +51,7 @@ def with_names(study: Study, settings: Settings) -> Study:
         with located(formula.place):
             _check_known(formula.expr, formula.title, study.names, study)
 
-    # Each machine has checked its own definitions, in names that the others may lack.
+    # Machines are checked for cycles one at a time, since each may define a name in another way.
     overridden = {*study.numbers, *(column.name for _, column in study.swept())}
     inherited = [
         [(key, expr) for key, expr in study.machine_expressions(machine).items() if key not in overridden]
@@ -59,30 +59,30 @@ def with_names(study: Study, settings: Settings) -> Study:
     ]
     metrics = {name: metric.expr for name, metric in study.metrics.items()}
     places = {**study.places, **{name: metric.place for name, metric in study.metrics.items()}}
-    for own in dict.fromkeys(map(tuple, inherited)):
-        check_cycles({k: e for k, e in (*own, *structural, *numeric) if e.op != "number"} | metrics, places)
-    for constraint in study.constraints:
-        for key in set(study.sampled_in([constraint.expr])) - PERCENTILES.keys():
-            with located(constraint.place):
-                raise InputError(
-                    f"{key} follows from the constraints, so none can use it. Give it to --where."
-                )
-    defined = [*numeric, *(pair for own in inherited for pair in own)]
+    for of_machine in dict.fromkeys(map(tuple, inherited)):
+        definitions = {key: e for key, e in (*of_machine, *structural, *numeric) if e.op != "number"}
+        check_cycles(definitions | metrics, places)
+    _check_constraints(study)
+    defined = [*numeric, *(pair for of_machine in inherited for pair in of_machine)]
     exprs = [*(expr for _, expr in (*defined, *structural)), *(formula.expr for formula in formulas)]
     _check_variables_used(study, settings, exprs)
 
-    dimensions = {n: found for n, found in _dimensions(study, settings, numeric).items() if n not in texts}
-    listed = {c.name: isinstance(c.shown[0], str) for _, c in study.swept() if isinstance(c, Choices)}
-    texts |= {key for key, result in results.items() if result.kind == "text"}
-    worded = {key for key in (*settings.structural, *listed) if listed.get(key, True) and not is_count(key)}
+    dimensions = {key: d for key, d in _dimensions(study, settings, numeric).items() if key not in texts}
+    shaping = [*counts, *texts, *(name for _, expr in structural for name in expr.names)]
+    text_results = {key for key, result in results.items() if result.kind == "text"}
     return replace(
         study,
-        structural=_closure(
-            [*counts, *(texts - results.keys()), *(n for _, expr in structural for n in expr.names)], defined
-        ),
+        structural=_closure(shaping, defined),
         dimensions=dimensions,
-        texts=frozenset(texts | (worded - dimensions.keys())),
+        texts=frozenset(texts | text_results | (_text_settings(study, settings) - dimensions.keys())),
     )
+
+
+def _text_settings(study: Study, settings: Settings) -> set[str]:
+    """The structural settings and the labels whose values a table shows as text."""
+    is_text = dict.fromkeys(settings.structural, True)
+    is_text |= {c.name: isinstance(c.shown[0], str) for _, c in study.swept() if isinstance(c, Choices)}
+    return {key for key in is_text if is_text[key] and not is_count(key)}
 
 
 def resolved(expr: Expr, what: str, study: Study) -> Expr:
@@ -122,6 +122,15 @@ def _check_not_taken(study: Study, variables: list[str]) -> None:
                 raise InputError(f'the name "{name}" is taken by an axis or a variable. Choose another.')
 
 
+def _check_constraints(study: Study) -> None:
+    for constraint in study.constraints:
+        if rates := [key for key in study.sampled_in([constraint.expr]) if key not in PERCENTILES]:
+            with located(constraint.place):
+                raise InputError(
+                    f"{rates[0]} follows from the constraints, so none can use it. Give it to --where."
+                )
+
+
 def _check_variables_used(study: Study, settings: Settings, exprs: list[Expr]) -> None:
     used = {name for expr in exprs for name in expr.names}
     used |= names_in(study, "tensors", "program", "objectives")
@@ -141,7 +150,7 @@ def _check_variables_used(study: Study, settings: Settings, exprs: list[Expr]) -
             )
 
 
-def _of_program(study: Study, numbers: set[str]) -> tuple[set[str], list[str]]:
+def _program_variables(study: Study, numbers: set[str]) -> tuple[set[str], list[str]]:
     """The text variables, and the numeric ones, that change a program's schedule."""
     if "program" not in study.fields and "tensors" not in study.fields:
         return set(), []
@@ -153,6 +162,7 @@ def check_cycles(definitions: Mapping[str, Expr], places: Mapping[str, str]) -> 
     depths: dict[str, int] = {}
 
     def depth(expr: Expr, chain: tuple[str, ...], above: int) -> int:
+        """`chain` has the names being expanded, and `above` counts the operations that enclose `expr`."""
         name = str(expr.value)
         if above + (depths.get(name, 0) if expr.op == "name" else 0) > MAX_DEFINITION_DEPTH:
             raise InputError(
@@ -178,13 +188,13 @@ def _expressions(study: Study, settings: Settings) -> tuple[_Definitions, _Defin
     numeric, structural = list(study.numbers.items()), list[tuple[str, Expr]]()
     for name, value in given:
         if name in ("late", "groups"):
-            (numeric if name == "late" else structural).extend(
-                (f"{name}.{key}", part) for key, part in (value or {}).items() if isinstance(part, Expr)
-            )
-        elif name != "machine":
-            (structural if settings.range_of(name) is None else numeric).extend(
-                (name, e) for e in expressions_in(value)
-            )
+            parts = [(f"{name}.{key}", e) for key, e in (value or {}).items() if isinstance(e, Expr)]
+        else:
+            parts = [(name, expr) for expr in expressions_in(value) if name != "machine"]
+        if name == "late" or settings.range_of(name) is not None:
+            numeric += parts
+        else:
+            structural += parts
     return numeric, structural
 
 
@@ -202,7 +212,7 @@ def _check_known(expr: Expr, owner: str, known: Collection[str], study: Study) -
             energy_parts(machine, given | machine.definitions.keys(), 1) for machine in study.machines
         ):
             raise InputError(
-                f"{owner} uses energy_J, but the machine has no figure for energy. Give it one, such as "
+                f"{owner} uses energy_J, but the machine has no parameter for energy. Give it one, such as "
                 f"{study.machines[0].levels[0].name}.energy: 5 pJ/bit."
             )
     for name in (name for name in expr.names if name not in known):
@@ -214,10 +224,11 @@ def _check_known(expr: Expr, owner: str, known: Collection[str], study: Study) -
 
 
 def _closure(names: Iterable[str], definitions: _Definitions) -> frozenset[str]:
-    found = set(names)
-    while more := {name for owner, expr in definitions if owner in found for name in expr.names} - found:
-        found |= more
-    return frozenset(found)
+    """Some names, and all that their definitions use, at any depth."""
+    reached = set(names)
+    while more := {name for owner, expr in definitions if owner in reached for name in expr.names} - reached:
+        reached |= more
+    return frozenset(reached)
 
 
 def _dimensions(study: Study, settings: Settings, numeric: _Definitions) -> dict[str, Dimension]:
@@ -233,12 +244,13 @@ def _dimensions(study: Study, settings: Settings, numeric: _Definitions) -> dict
 
     for owner, expr in numeric:
         with located(study.places.get(owner, "")):
-            found, allowed = dimension_of(expr, of_name), settings.range_of(owner)
-            known.setdefault(owner, allowed.dimension if allowed else found)
+            actual, allowed = dimension_of(expr, of_name), settings.range_of(owner)
+            known.setdefault(owner, allowed.dimension if allowed else actual)
             wanted = known[owner]
-            unitless = found == NUMBER and (study.fields.bare or wanted == SIZE or expr.op == "number")
-            if found != wanted and not unitless and (found, owner) != (SIZE, "n_elem"):
-                raise InputError(f'{owner} is "{expr}", which is {in_words(found)}, not {in_words(wanted)}.')
+            unitless = actual == NUMBER and (study.fields.bare or wanted == SIZE or expr.op == "number")
+            counts_bytes = owner == "n_elem" and actual == SIZE  # As in `n_elem: 1 MiB / itemsize`.
+            if actual != wanted and not unitless and not counts_bytes:
+                raise InputError(f'{owner} is "{expr}", which is {in_words(actual)}, not {in_words(wanted)}.')
     for formula in (*study.metrics.values(), *study.constraints, *(study.columns or ())):
         with located(formula.place):
             dimension_of(formula.expr, of_name)

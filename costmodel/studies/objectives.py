@@ -29,8 +29,8 @@ def read_objectives(value: Any, study: Study) -> tuple[Objective, ...]:
     `value` is a name or an expression, with `min` or `max` before it or not; several of those, in a list or
     between commas; `{minimize: [...], maximize: [...]}`; or `{cost: min, busbw_GBps: max}`.
     """
-    is_the_studys = value is not None and value is study.fields.get("objectives")
-    with located(study.fields.place("objectives") if is_the_studys else ""):
+    is_from_study = value is not None and value is study.fields.get("objectives")
+    with located(study.fields.place("objectives") if is_from_study else ""):
         objectives = tuple(
             Objective(title, resolved(expr, f'the objective "{excerpt(title)}"', study), maximize)
             for title, expr, maximize in _objectives(value, None)
@@ -72,11 +72,12 @@ def _objective(text: str, maximize: bool | None) -> Objective:
     if _direction(text) is not None:
         raise InputError(f'the objective "{text}" needs a name after it, such as {text} busbw_GBps.')
     match = _PREFIXED.fullmatch(text)
-    if match and not (match[2].startswith("(") and len(_between_commas(match[2][1:])) > 1):
-        own, text = match[1].lower() == "max", match[2]
-        if maximize not in (None, own):
+    is_call = match and match[2].startswith("(") and len(_between_commas(match[2][1:])) > 1  # max (a, b)
+    if match and not is_call:
+        says_max, text = match[1].lower() == "max", match[2]
+        if maximize not in (None, says_max):
             raise InputError(f'the objective "{excerpt(text)}" is both minimized and maximized. Keep one.')
-        maximize = own
+        maximize = says_max
     expr = parse(text)
     if not expr.names:
         raise InputError(f'the objective "{excerpt(text)}" is a constant. Name a result, such as time_s.')
@@ -84,6 +85,7 @@ def _objective(text: str, maximize: bool | None) -> Objective:
 
 
 def _direction(word: Any) -> bool | None:
+    """True for a word that says to maximize, False to minimize, and None for any other."""
     match = _DIRECTION.fullmatch(word.strip()) if isinstance(word, str) else None
     return match[1].lower() == "max" if match else None
 
@@ -91,9 +93,12 @@ def _direction(word: Any) -> bool | None:
 def _between_commas(text: str) -> list[str]:
     """The parts of a list, leaving alone the commas inside brackets."""
     parts, depth, start = [], 0, 0
-    for place, character in enumerate(text):
-        depth += (character == "(") - (character == ")")
-        if character == "," and not depth:
-            parts.append(text[start:place])
-            start = place + 1
+    for index, character in enumerate(text):
+        if character == "(":
+            depth += 1
+        elif character == ")":
+            depth -= 1
+        elif character == "," and not depth:
+            parts.append(text[start:index])
+            start = index + 1
     return [part.strip() for part in (*parts, text[start:]) if part.strip()]

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from costmodel.inputs.fields import Fields
+from costmodel.inputs.fields import Fields, is_list
 from costmodel.inputs.units import parse_quantity
 from costmodel.inputs.yaml_files import OVERRIDDEN, Located
 from costmodel.studies.points import read_points
@@ -37,17 +37,18 @@ def overridden(document: Mapping[str, Any], overrides: Mapping[str, Any]) -> Map
             _drop(result, key)
             result[key] = _block(key, value, top.get(key))
             continue
-        many = _is_axis(key, value)
+        is_axis = _makes_an_axis(key, value)
         if key in _ALTERNATIVES:
             _drop(result, _ALTERNATIVES[key])
-            many, value = (True, [value]) if _drop(sweep, _ALTERNATIVES[key]) and not many else (many, value)
-        if not many and _set_in_linked_axis(sweep, key, value):
+            if _drop(sweep, _ALTERNATIVES[key]) and not is_axis:
+                is_axis, value = True, [value]  # It takes over the other's column.
+        if not is_axis and _set_in_linked_axis(sweep, key, value):
             continue
         in_let = _drop(let, key)
         _drop(result, key)
         swept = Fields(sweep, "sweep").written.get(key)
-        if many or swept is not None:
-            _set(sweep, written if swept is None else swept, value if many else [value])
+        if is_axis or swept is not None:
+            _set(sweep, written if swept is None else swept, value if is_axis else [value])
         else:
             _set(let if in_let else result, written, value)
     for key, block in (("sweep", sweep), ("let", let)):
@@ -56,14 +57,14 @@ def overridden(document: Mapping[str, Any], overrides: Mapping[str, Any]) -> Map
     return result
 
 
-def _block(key: str, value: Any, own: Any) -> Any:
-    """A path of points is the caller's, not the study's. Samples keep the count or the seed not given."""
+def _block(key: str, value: Any, written: Any) -> Any:
+    """A path of points starts at the working folder. Samples keep the count or the seed not given."""
     if key == "points" and isinstance(value, str | os.PathLike):
         return os.path.abspath(value)
     if key != "samples" or value is None:
         return value
     merged: dict[str, Any] = {}
-    for samples in (own, value):
+    for samples in (written, value):
         fields = Fields(samples if isinstance(samples, Mapping) else {"points": samples}, "samples")
         merged |= {name: fields.get(name) for name in fields.written if name in fields}
     if "points" not in merged:
@@ -80,17 +81,23 @@ def _without_columns_of(given: Fields, document: Mapping[str, Any]) -> Mapping[s
     top = _without(document, names)
     for block, written in Fields(top, "the study").written.items():
         if block in ("let", "sweep") and isinstance(top[written], Mapping):
-            top[written] = inner = _without(top[written], names)
-            for axis, key in Fields(inner, block).written.items():
-                entries = inner[key]
-                is_linked = isinstance(entries, list) and all(isinstance(e, Mapping) for e in entries)
-                if is_linked and not takes_mapping(axis):
-                    rest = [_without(entry, names) for entry in entries]
-                    if rest != entries:
-                        inner[key] = [entry for k, entry in enumerate(rest) if entry not in rest[:k]]
-                    if entries and not any(rest):
-                        del inner[key]
+            top[written] = _without(top[written], names)
+            _drop_from_linked_axes(top[written], names)
     return top
+
+
+def _drop_from_linked_axes(sweep: dict[Any, Any], names: Collection[str]) -> None:
+    """Entries that become equal are merged, and an axis that is left with no names goes."""
+    for axis, written in Fields(sweep, "sweep").written.items():
+        entries = sweep[written]
+        is_linked = isinstance(entries, list) and all(isinstance(entry, Mapping) for entry in entries)
+        if not is_linked or takes_mapping(axis):
+            continue
+        rest = [_without(entry, names) for entry in entries]
+        if entries and not any(rest):
+            del sweep[written]
+        elif rest != entries:
+            sweep[written] = [entry for k, entry in enumerate(rest) if entry not in rest[:k]]
 
 
 def _without(mapping: Mapping[Any, Any], names: Collection[str]) -> dict[Any, Any]:
@@ -100,11 +107,10 @@ def _without(mapping: Mapping[Any, Any], names: Collection[str]) -> dict[Any, An
     return copy
 
 
-def _is_axis(key: str, value: Any) -> bool:
+def _makes_an_axis(key: str, value: Any) -> bool:
     if isinstance(value, Mapping):
         return not takes_mapping(key)
-    is_list = isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
-    return is_list and not takes_list(key)
+    return is_list(value) and not takes_list(key)
 
 
 def _set_in_linked_axis(sweep: dict[Any, Any], key: str, value: Any) -> bool:
@@ -113,15 +119,19 @@ def _set_in_linked_axis(sweep: dict[Any, Any], key: str, value: Any) -> bool:
             continue
         rows = [Fields(entry, str(name)) for entry in entries if isinstance(entry, Mapping)]
         if any(key in row.written for row in rows):
-            sweep[name] = [row.mapping for row in rows if _plain(row.get(key)) == _plain(value)]
-            for row in () if sweep[name] else rows:
-                sweep[name].append(_copy(row.mapping))
-                _set(sweep[name][-1], row.written.get(key, key), value)
+            matching = [row.mapping for row in rows if _comparable(row.get(key)) == _comparable(value)]
+            sweep[name] = matching or [_with_value(row, key, value) for row in rows]
             return True
     return False
 
 
-def _plain(value: Any) -> Any:
+def _with_value(row: Fields, key: str, value: Any) -> dict[Any, Any]:
+    entry = _copy(row.mapping)
+    _set(entry, row.written.get(key, key), value)
+    return entry
+
+
+def _comparable(value: Any) -> Any:
     try:
         quantity = parse_quantity(str(value))
     except InputError:
@@ -135,12 +145,15 @@ def _copy(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
 
 def _set(mapping: dict[Any, Any], key: Any, value: Any) -> None:
     mapping[key] = value
-    getattr(mapping, "lines", {})[key] = OVERRIDDEN
-    getattr(mapping, "typed", {}).pop(key, None)
+    if isinstance(mapping, Located):
+        mapping.lines[key] = OVERRIDDEN
+        mapping.typed.pop(key, None)
 
 
 def _drop(mapping: dict[Any, Any], key: str) -> bool:
+    """Remove a key, in any letter case. Returns whether it was there."""
     written = Fields(mapping, "the study").written.get(key)
     mapping.pop(written, None)
-    getattr(mapping, "lines", {}).pop(written, None)
+    if isinstance(mapping, Located):
+        mapping.lines.pop(written, None)
     return written is not None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,15 +14,16 @@ from costmodel.inputs.csv_files import CsvTable, read_csv
 from costmodel.inputs.csv_numbers import PLAIN, written_number
 from costmodel.inputs.fields import Fields, read_list
 from costmodel.inputs.units import BANDWIDTH, RATE, SIZE, TIME, parse_quantity
-from costmodel.inputs.yaml_files import Listed
+from costmodel.inputs.yaml_files import Listed, Located
 from costmodel.machines.numbers import A_CAPACITY, MACHINE_NUMBERS, Range
 from costmodel.studies.settings import STRUCTURAL, Settings, is_count, takes_list
-from costmodel.studies.work import WORK_NUMBERS
+from costmodel.studies.work import WORK_NUMBERS, DataFrame
 from schedules.errors import InputError
 
 _POINT_BEFORE_THREE = re.compile(r"([1-9]\d{0,2}\.\d{3})(?: ?B)?")
 _LEADING_ZERO = re.compile(r"0\d+")
-# The bare numbers that no hardware has, what they are read as, and the unit that was more likely meant.
+# For each dimension: a range of bare numbers that no hardware has, the unit that they are read in, and the
+# unit that was more likely meant.
 _UNLIKELY = {
     BANDWIDTH: (0, 1e5, "B/s", "GB/s"),
     RATE: (0, 1e5, "FLOP/s", "TFLOP/s"),
@@ -49,9 +50,10 @@ class PointTable(NamedTuple):
             return given
         csv = replace(self.csv, whole=[key for key in given if _is_whole(key, settings.range_of(key))])
         for key, cells in given.items():
+            holds_lists = key in settings and takes_list(key) and any("," in (cell or "") for cell in cells)
             if key not in settings and not all(map(_is_variable, set(cells) - {None})):
-                given[key] = [cell and Label(cell) for cell in cells]
-            elif not takes_list(key) or key not in settings or not any("," in (cell or "") for cell in cells):
+                given[key] = [Label(cell) if cell else None for cell in cells]
+            elif not holds_lists:
                 given[key] = [_value(csv, row, key) for row in range(len(cells))]
                 _warn_if_unlikely(key, given[key], settings.range_of(key), self.places)
         return given
@@ -65,14 +67,14 @@ def read_points(source: Any, folder: Path | None) -> PointTable:
             raise InputError(f"{path} has a header and no rows. Give it a row for each point.")
         columns = {name: [row[name] or None for row in csv.rows] for name in csv.columns}
         return PointTable(Fields(columns, "points"), [f"{path}:{line}" for line in csv.lines], csv)
-    if hasattr(source, "columns"):
+    if isinstance(source, DataFrame):
         source = {name: _frame_column(source[name]) for name in source.columns}
     return PointTable(Fields(source, "points"))
 
 
 def linked_column(rows: Sequence[Fields], name: str) -> Listed:
     """One name's value in each entry of a linked axis."""
-    texts = [getattr(row.mapping, "typed", {}).get(row.written.get(name)) for row in rows]
+    texts = [_as_typed(row.mapping).get(row.written.get(name)) for row in rows]
     return Listed([row.get(name) for row in rows], {k: text for k, text in enumerate(texts) if text})
 
 
@@ -81,7 +83,7 @@ def with_labels(values: Any, name: str) -> list[Any]:
     entries = read_list(values, name)
     if not any(map(_is_text, {entry for entry in entries if isinstance(entry, str)})):
         return entries
-    typed = getattr(values, "typed", {})
+    typed = _as_typed(values)
     return [
         Label(typed.get(k, entry)) if isinstance(entry, str | int | float) else entry
         for k, entry in enumerate(entries)
@@ -93,15 +95,22 @@ def check_whole_as_typed(fields: Fields, key: str, settings: Settings) -> None:
     if fields.bare or key not in settings or not _is_whole(key, settings.range_of(key)):
         return
     value = fields.get(key)
-    parts = enumerate(value) if isinstance(value, list) else value.items() if isinstance(value, dict) else ()
-    typed = getattr(value, "typed", {})
-    texts = [typed.get(k, part) for k, part in parts if k != "factor" and isinstance(part, float | str)]
-    for text in [getattr(fields.mapping, "typed", {}).get(fields.written.get(key), value), *texts]:
+    texts = [_as_typed(fields.mapping).get(fields.written.get(key), value)]
+    if isinstance(value, list):
+        texts += [_as_typed(value).get(index, part) for index, part in enumerate(value)]
+    elif isinstance(value, dict):  # A range, whose factor may have decimals.
+        texts += [_as_typed(value).get(name, part) for name, part in value.items() if name != "factor"]
+    for text in texts:
         if isinstance(text, float | str) and (match := _POINT_BEFORE_THREE.fullmatch(str(text))):
             raise InputError(
                 f'{key} is "{text}", which is {float(match[1]):g} or {match[1].replace(".", "")}: '
                 '"." may mark decimals or thousands. Write the one that you mean as a whole number.'
             )
+
+
+def _as_typed(container: object) -> Mapping[Any, str]:
+    """By key or index, the text of the numbers in a YAML file that would print otherwise, such as `007`."""
+    return container.typed if isinstance(container, Located | Listed) else {}
 
 
 def _is_text(value: str) -> bool:
@@ -134,7 +143,9 @@ def _value(csv: CsvTable, row: int, column: str) -> Any:
 
 
 def _warn_if_unlikely(key: str, values: list[Any], allowed: Range | None, places: Sequence[str]) -> None:
-    unlikely = _UNLIKELY_CAPACITY if allowed == A_CAPACITY else allowed and _UNLIKELY.get(allowed.dimension)
+    if allowed is None:
+        return
+    unlikely = _UNLIKELY_CAPACITY if allowed == A_CAPACITY else _UNLIKELY.get(allowed.dimension)
     if not unlikely:
         return
     low, high, unit, likelier = unlikely

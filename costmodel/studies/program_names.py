@@ -1,4 +1,4 @@
-"""Which of a study's variables change its program's schedule, told before any design is made."""
+"""The variables that change a program's schedule, read from its text before any design is made."""
 
 from __future__ import annotations
 
@@ -23,16 +23,16 @@ def text_variables(study: Study, known: Collection[str]) -> set[str]:
     `let` reads a bare word as a name, so there it is text if it is none of the `known` names.
     """
     labels = {c.name for _, c in study.swept() if isinstance(c, Choices) and c.is_label}
-    found: set[str] = set()
+    texts: set[str] = set()
     for word in _words(study, _TEXT_KEYS):
-        chain = [word]
+        chain = [word]  # The word, the variable that it names, the one that that names, and so on.
         while (expr := study.numbers.get(chain[-1])) and expr.op == "name" and expr.value not in chain:
             chain.append(str(expr.value))
         if chain[-1] in labels or (expr and expr.op == "text"):
-            found.update(chain)
+            texts.update(chain)
         elif chain[-1] not in known or chain[-1] in ("dtype", "algorithm", "buffer_kind"):
-            found.update(chain[:-1])
-    return found
+            texts.update(chain[:-1])
+    return texts
 
 
 def count_variables(study: Study) -> list[str]:

@@ -1,18 +1,20 @@
-"""Axes written in short: `{from, to, points}` and the like, and `{product, axes}` for shapes."""
+"""Axes written as ranges, such as `{from, to, points}` or `{product, axes}`, and `samples` of them."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from costmodel.inputs.expressions import Expr
 from costmodel.inputs.fields import Fields, read_choice, read_whole
-from costmodel.inputs.limits import MAX_AXIS_VALUES
+from costmodel.inputs.limits import MAX_AXIS_VALUES, MAX_DRAWN_RANGES, MAX_DRAWN_VALUES
 from costmodel.inputs.units import NUMBER, SIZE, Dimension, read_quantity
-from costmodel.studies.axes import Bounds, check_structures
+from costmodel.studies.axes import Bounds, Numbers, SweepAxis, check_structures
 from schedules.arrays import Floats
 from schedules.errors import InputError
 from schedules.limits import MAX_RANKS
@@ -38,17 +40,17 @@ def read_range(
         raise InputError(f"the two ends of {key} have units of different kinds.")
     dimension = end.dimension if start.dimension == NUMBER else start.dimension
     low, high = float(start.value), float(end.value)
-    spacing = [name for name in _SPACINGS if name in fields]
-    if len(spacing) > 1 or not (spacing or default_points):
+    spacings = [name for name in _SPACINGS if name in fields]
+    if len(spacings) > 1 or not (spacings or default_points):
         raise InputError(f"the range of {key} needs one of points, step and factor.")
+    spacing = spacings[0] if spacings else "points"
     scale = fields.optional("scale", lambda v: read_choice(v, "scale", ("linear", "log")))
-    if scale == {"step": "log", "factor": "linear"}.get(next(iter(spacing), ""), ""):
-        raise InputError(f"the range of {key} cannot have both {spacing[0]} and scale: {scale}.")
-    log = scale == "log" or spacing == ["factor"]
-    if not math.isfinite(high - low) or (log and min(low, high) <= 0):
-        raise InputError(f"the range of {key} needs finite ends{', above zero on a log scale' * log}.")
+    if (spacing, scale) in (("step", "log"), ("factor", "linear")):
+        raise InputError(f"the range of {key} cannot have both {spacing} and scale: {scale}.")
+    log = scale == "log" or spacing == "factor"
+    check_ends(key, low, high, log)
 
-    if spacing in (["step"], ["factor"]):
+    if spacing != "points":
         if log:
             step = fields.required("factor", lambda v: read_quantity(v, NUMBER, "factor"))
             if step <= 1 or high < low:
@@ -63,7 +65,7 @@ def read_range(
                 )
         if not steps < MAX_AXIS_VALUES:
             raise InputError(
-                f"the {spacing[0]} of {key} must lead to its end in under {MAX_AXIS_VALUES:,} values."
+                f"the {spacing} of {key} must lead to its end in under {MAX_AXIS_VALUES:,} values."
             )
         counts = np.arange(1 if only_ends else math.floor(steps + 1e-9) + 1, dtype=float)
         values = low * step**counts if log else low + step * counts
@@ -71,10 +73,53 @@ def read_range(
         points = fields.optional(
             "points", lambda v: read_whole(v, f"points of {key}", 1, MAX_AXIS_VALUES), default_points
         )
-        values = (np.geomspace if log else np.linspace)(low, high, 1 if only_ends else points)
+        spaced = np.geomspace if log else np.linspace
+        values = spaced(low, high, 1 if only_ends else points)
     whole = whole or dimension == SIZE
     values = np.rint(values, out=values) if whole else _tidy(values)
     return values, dimension, Bounds(min(low, high), max(low, high), log, whole)
+
+
+def check_ends(key: str, low: float, high: float, log: bool) -> None:
+    if not math.isfinite(high - low) or (log and min(low, high) <= 0):
+        on_a_log_scale = ", above zero on a log scale" if log else ""
+        raise InputError(f"the range of {key} needs finite ends{on_a_log_scale}.")
+
+
+def sampled(axes: list[SweepAxis], value: object) -> list[SweepAxis]:
+    """The axes written as ranges, replaced by one of Sobol points between their ends."""
+    fields = Fields(value if isinstance(value, Mapping) else {"points": value}, "samples", ("points", "seed"))
+    count = fields.required("points", lambda v: read_whole(v, "samples", 1, MAX_AXIS_VALUES))
+    seed = fields.optional("seed", lambda v: read_whole(v, "seed", 0), 0)
+    ranged = {c: c.bounds for axis in axes for c in axis.columns if isinstance(c, Numbers) and c.bounds}
+    if not ranged:
+        raise InputError("samples needs an axis written as {from, to} to draw from.")
+    draws = sobol(count, len(ranged), seed)
+    columns = [
+        replace(column, values=between(bounds, draws[:, k]), bounds=None)
+        for k, (column, bounds) in enumerate(ranged.items())
+    ]
+    return [*(axis for axis in axes if axis.columns[0] not in ranged), SweepAxis("samples", tuple(columns))]
+
+
+def sobol(count: int, n_ranges: int, seed: int) -> np.ndarray:
+    """Scrambled Sobol points, a row for each: how far along each range it lies."""
+    if count * n_ranges > MAX_DRAWN_VALUES or n_ranges > MAX_DRAWN_RANGES:
+        raise InputError(
+            f"{count:,} samples of {n_ranges:,} ranges are past the limit of {MAX_DRAWN_VALUES:,} values or "
+            f"{MAX_DRAWN_RANGES:,} ranges. Take fewer."
+        )
+    from scipy.stats import qmc
+
+    with warnings.catch_warnings(action="ignore"):  # Any count is fine, not only a power of two.
+        return np.asarray(qmc.Sobol(n_ranges, rng=seed).random(count))
+
+
+def between(bounds: Bounds, fractions: np.ndarray) -> np.ndarray:
+    """The values that lie these fractions of the way from the low end to the high."""
+    low, high, log, whole = bounds
+    values = np.clip(low * (high / low) ** fractions if log else low + (high - low) * fractions, low, high)
+    return np.rint(values) if whole else values
 
 
 def read_shapes(value: object, key: str) -> list[tuple[int, ...]]:
@@ -87,7 +132,7 @@ def read_shapes(value: object, key: str) -> list[tuple[int, ...]]:
 
 
 def _count_factorings(product: int, axes: int) -> int:
-    """Each prime's powers are dealt among the axes, whatever is done with the others."""
+    """A prime of power p can be spread over k axes in C(p + k - 1, p) ways, independently of the others."""
     count = 1
     for prime in _divisors(product)[1:]:
         power = 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import math
 import os
 from collections.abc import Collection, Mapping
@@ -19,10 +20,11 @@ from costmodel.inputs.yaml_files import load_yaml
 from costmodel.machines import Machine, change_machine, load_machine
 from costmodel.machines.numbers import RATIOS
 from costmodel.studies.axes import Choices, Column, SweepAxis
-from costmodel.studies.axis_reader import AxisReader, sampled
+from costmodel.studies.axis_reader import AxisReader
 from costmodel.studies.names import built_in_names, check_cycles, read_condition, with_names
 from costmodel.studies.overrides import overridden
 from costmodel.studies.points import PointTable, check_whole_as_typed, read_points
+from costmodel.studies.ranges import sampled
 from costmodel.studies.scoping import key_of, resolve
 from costmodel.studies.settings import Settings, read_variable, takes_list
 from costmodel.studies.study import Formula, Study
@@ -43,7 +45,8 @@ def load_study(
 ) -> Study:
     """Read and check a study. `overrides` fixes or sweeps settings and variables, as `--set` does.
 
-    One `to_search` aims at the least time unless it has objectives, so its ranges need only their ends.
+    With `to_search`, the objective is the least time unless the study has others, and a range needs only
+    its ends.
     """
     path = None
     if isinstance(source, Study):
@@ -190,7 +193,7 @@ def _machines(top: Fields, sweep: Fields, points: PointTable | None, folder: Pat
         if "levels" in top:
             raise InputError("this is a machine, not a study. Name it in a study, or use costmodel predict.")
         for key in top.written:
-            if key not in _BLOCKS and "machine" in suggest(key, ["machine", "-"]).split('"'):
+            if key not in _BLOCKS and difflib.get_close_matches(key, ["machine"]):
                 raise InputError(_at(top.place(key), f'"{key}" is not a setting. Did you mean "machine"?'))
         raise InputError('the study needs "machine": a preset, a path, or a machine written in place.')
     return machines
@@ -198,7 +201,8 @@ def _machines(top: Fields, sweep: Fields, points: PointTable | None, folder: Pat
 
 def _both_ratios(top: Fields, key: str, settings: Settings) -> dict[str, Any]:
     """The two settings that a list of oversubscriptions stands for, on a fat tree of three tiers."""
-    (level, _, last), value = key.partition("."), top.get(key)
+    level, _, last = key.partition(".")
+    value = top.get(key)
     if last != RATIOS[0] or key not in settings or not isinstance(value, list | tuple) or len(value) != 2:
         return {}
     changes = {other: top.get(other) for other in (f"{level}.topology", f"{level}.shape") if other in top}
@@ -210,7 +214,7 @@ def _both_ratios(top: Fields, key: str, settings: Settings) -> dict[str, Any]:
 
 def _check_fixed(settings: Settings, key: str, written: Any, value: Any) -> None:
     if key not in settings:
-        settings.refuse_if_of_some(key)
+        settings.refuse_if_not_shared(key)
         known = [*settings.names, *_BLOCKS]
         raise InputError(f'"{excerpt(written)}" is not a setting. {suggest(key, known)}')
     if isinstance(value, list) and not takes_list(key) and not key.endswith(".shape"):
@@ -219,30 +223,35 @@ def _check_fixed(settings: Settings, key: str, written: Any, value: Any) -> None
 
 def _axes(top: Fields, sweep: Fields, points: PointTable | None, reader: AxisReader) -> list[SweepAxis]:
     """The counts are checked as the axes come, so that a grid past a limit is not built first."""
-    count, axes = len(sweep.written) + (points is not None), list[SweepAxis]()
-    for key in () if count > MAX_AXES and not reader.is_sampled else sweep.written:
+    n_axes = len(sweep.written) + (points is not None)
+    if not reader.is_sampled:
+        _check_axis_count(n_axes)
+    axes: list[SweepAxis] = []
+    for key in sweep.written:
         with located(sweep.place(key)):
             axes.append(reader.axis(sweep, key))
             choices = [c for c in axes[-1].columns if isinstance(c, Choices) and not c.is_label]
             reader.n_structures *= max((len(column.options) for column in choices), default=1)
-            _check_size(axes, len(axes) < count)
+            _check_size(axes, at_least=len(axes) < n_axes)
     if points is not None:
         with located(top.place("points")):
             axes.append(reader.table(points))
     if reader.is_sampled:
-        count = len(axes := top.required("samples", lambda value: sampled(axes, value)))
+        axes = top.required("samples", lambda value: sampled(axes, value))
+        _check_axis_count(len(axes))
+    _check_size(axes, at_least=False)
+    return axes
+
+
+def _check_axis_count(count: int) -> None:
     if count > MAX_AXES:
         raise InputError(f"sweep has {count} axes, and the limit is {MAX_AXES}. Link some, or use points.")
-    _check_size(axes, False)
-    return axes
 
 
 def _check_size(axes: list[SweepAxis], at_least: bool) -> None:
     if (n_points := math.prod(map(len, axes))) > MAX_POINTS:
-        raise InputError(
-            f"the grid has {'at least ' * at_least}{n_points:,} points, and the limit is {MAX_POINTS:,}. "
-            "Use samples."
-        )
+        count = f"at least {n_points:,}" if at_least else f"{n_points:,}"
+        raise InputError(f"the grid has {count} points, and the limit is {MAX_POINTS:,}. Use samples.")
 
 
 def _formulas(fields: Fields) -> dict[str, Formula]:

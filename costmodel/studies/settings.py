@@ -11,12 +11,12 @@ from typing import Any
 from costmodel.inputs.chakra.files import read_trace
 from costmodel.inputs.chakra.groups import read_comm_groups
 from costmodel.inputs.expressions import Expr, number, parse
-from costmodel.inputs.fields import Fields, read_choice, read_list, read_name
+from costmodel.inputs.fields import Fields, is_list, read_choice, read_list, read_name
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import NUMBER, parse_quantity, read_quantity, read_shape
 from costmodel.machines import Machine, load_machine
 from costmodel.machines.numbers import A_TIME, Range, read_number
-from costmodel.studies.traffic import read_traffic
+from costmodel.studies.architecture import Architecture
 from costmodel.studies.training import (
     MODEL,
     TRAINING_COUNTS,
@@ -24,7 +24,15 @@ from costmodel.studies.training import (
     TRAINING_STRUCTURE,
     read_training_setting,
 )
-from costmodel.studies.work import RECORDED, ROOFLINE, WORK_NUMBERS, read_algorithm, read_collective
+from costmodel.studies.work import (
+    RECORDED,
+    ROOFLINE,
+    WORK_NUMBERS,
+    read_algorithm,
+    read_collective,
+    read_traffic,
+)
+from schedules.algorithm import Algorithm
 from schedules.errors import InputError
 from schedules.network import topology_name
 
@@ -55,7 +63,7 @@ STRUCTURAL = {
 _COUNTS = ("chunks", "ranks", "nodes", "slots", "rails", "max_messages")
 _TAKE_LISTS = ("over", "members", "mapping", "traffic", "split", "links", "in_network")
 _TAKE_MAPPINGS = (MODEL, "machine", "groups", "late", "split", "members", "comm_groups")
-_NAMES = ("buffer_kind", "dtype", "protocol", "home", "per", "spine")
+_TAKE_NAMES = ("buffer_kind", "dtype", "protocol", "home", "per", "spine")
 
 
 class Settings:
@@ -88,7 +96,7 @@ class Settings:
         rest._hidden = names
         return rest
 
-    def refuse_if_of_some(self, key: str) -> None:
+    def refuse_if_not_shared(self, key: str) -> None:
         """For a name that is not among the settings: say so if that is because only some machines have it."""
         for machine in self.machines:
             if key in machine.ranges or key in machine.structural_settings:
@@ -121,11 +129,8 @@ class Settings:
         if key in TRAINING_STRUCTURE:
             return read_training_setting(key, value, self.folder)
         if key == "root":
-            return (
-                value.strip().lower()
-                if str(value).strip().lower() in ("center", "centre", "corner")
-                else _count(value, key)
-            )
+            word = str(value).strip().lower()
+            return word if word in ("center", "centre", "corner") else _count(value, key)
         if key == "machine":
             return load_machine(value, self.folder)
         if key == "algorithm":
@@ -147,7 +152,7 @@ class Settings:
             return _shape(value, key)
         if kind == "topology":
             topology_name(value)
-        return read_name(value, key) if kind in (*_NAMES, "topology") else value
+        return read_name(value, key) if kind in (*_TAKE_NAMES, "topology") else value
 
 
 def is_count(key: str) -> bool:
@@ -189,16 +194,19 @@ def expressions_in(value: Any) -> list[Expr]:
 def shown(key: str, value: Any) -> Any:
     """A structural value as a table has it: a whole number, a flag or text."""
     if key.endswith(".shape") and isinstance(value, tuple):
-        return "x".join(map(str, value)) if len(value) > 1 or isinstance(value[0], Expr) else value[0]
-    if key in ("machine", "algorithm", MODEL) and hasattr(value, "name"):
+        is_one_number = len(value) == 1 and not isinstance(value[0], Expr)
+        return value[0] if is_one_number else "x".join(map(str, value))
+    if isinstance(value, Machine | Algorithm | Architecture):
         return value.name
-    return value if isinstance(value, int | str) else "" if value is None else _text(value)
+    if value is None:
+        return ""
+    return value if isinstance(value, int | str) else _text(value)
 
 
 def _text(value: Any) -> str:
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{key}: {_text(part)}" for key, part in value.items()) + "}"
-    if isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0:
+    if is_list(value):
         return "[" + ", ".join(map(_text, value)) + "]"
     return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
 
@@ -206,22 +214,22 @@ def _text(value: Any) -> str:
 def _count(value: Any, key: str) -> int | Expr:
     if type(value) is int and abs(value) < 2**53:
         return value
-    found = read_variable(value, key)
-    if found.op != "number":
-        return found
-    if found.dimension != NUMBER or not float(found.value).is_integer():
+    expr = read_variable(value, key)
+    if expr.op != "number":
+        return expr
+    if expr.dimension != NUMBER or not float(expr.value).is_integer():
         raise InputError(f"{key} is {excerpt(value)}. Write a whole number.")
-    return int(found.value)
+    return int(expr.value)
 
 
 def _shape(value: Any, key: str) -> tuple[int | Expr, ...]:
+    """A plain shape, or else one with expressions. If it is neither, the error is that of the plain one."""
     try:
         return read_shape(value, key)
     except InputError as error:
         try:
-            shape = tuple(
-                _count(p, key) for p in ([value] if isinstance(value, str) else read_list(value, key))
-            )
+            axes = [value] if isinstance(value, str) else read_list(value, key)
+            shape = tuple(_count(axis, key) for axis in axes)
         except InputError:
             raise error from None
         if not expressions_in(shape):

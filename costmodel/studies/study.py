@@ -32,9 +32,7 @@ class Study:
     """Names are held as their `key`. The grid is the product of `axes`, the last varying fastest."""
 
     name: str
-    fields: Fields = field(
-        repr=False
-    )  # As written, for the keys that only one feature reads, such as `plot`.
+    fields: Fields = field(repr=False)  # As written, for keys that only one feature reads, such as `plot`.
     folder: Path | None
     path: Path | None
     fixed: Mapping[str, Any]  # Structural settings.
@@ -77,7 +75,7 @@ class Study:
         return {key: resolve(e, variables) for key, e in machine.definitions.items() if e.op != "number"}
 
     def swept(self) -> Iterator[tuple[int, Column]]:
-        """Each column, with the place of its axis."""
+        """Each column, with the index of its axis."""
         for k, axis in enumerate(self.axes):
             for column in axis.columns:
                 yield k, column
@@ -90,16 +88,16 @@ class Study:
 
     def rests_on(self, expr: Expr) -> set[str]:
         """The names that an expression uses, itself or through metrics and the study's other definitions."""
-        found, pending = set[str](), list(expr.names)
+        reached, pending = set[str](), list(expr.names)
         while pending:
-            if (key := pending.pop()) not in found:
-                found.add(key)
+            if (key := pending.pop()) not in reached:
+                reached.add(key)
                 definition = self.metrics[key].expr if key in self.metrics else self.numbers.get(key)
                 pending += definition.names if definition is not None else ()
-        return found
+        return reached
 
     def results_in(self, expr: Expr) -> set[str]:
-        """The results among those."""
+        """The results that an expression rests on."""
         return self.rests_on(expr) & self.results.keys()
 
     def sampled_in(self, exprs: Iterable[Expr]) -> list[str]:

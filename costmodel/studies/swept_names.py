@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from costmodel.inputs.expressions import Expr
-from costmodel.inputs.fields import Fields
+from costmodel.inputs.fields import Fields, is_list
 from costmodel.inputs.units import NUMBER, SIZE, parse_quantity
 from costmodel.studies.points import PointTable
 from costmodel.studies.program_names import words_in
@@ -81,7 +81,7 @@ class SweptNames:
     def _check_spelling(self, swept: _Swept) -> None:
         """A table may have variables and labels beside its settings, but not what looks like a slip."""
         settings = self._settings
-        settings.refuse_if_of_some(swept.name)
+        settings.refuse_if_not_shared(swept.name)
         if not swept.in_table:
             return
         similar = difflib.get_close_matches(swept.name, [*settings.structural, *settings.given], cutoff=0.8)
@@ -173,7 +173,7 @@ def _values_of(axis: Any) -> Iterator[Any]:
     """Of a range, its ends."""
     if isinstance(axis, Mapping):
         axis = [value for key, value in axis.items() if str(key).strip().lower() in ("from", "to")]
-    if isinstance(axis, list | tuple | range) or np.ndim(axis) > 0:
+    if is_list(axis):
         yield from (value.item() if isinstance(value, np.generic) else value for value in axis)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -16,7 +15,7 @@ from costmodel.machines.compute import COMPUTE, COMPUTE_NUMBERS
 from costmodel.machines.numbers import A_TIME, A_VARIABLE, Range
 from costmodel.studies import Study, load_study
 from costmodel.studies.axes import Bounds
-from costmodel.studies.axis_reader import between, sobol
+from costmodel.studies.ranges import between, check_ends, sobol
 from costmodel.studies.settings import STRUCTURAL
 from costmodel.studies.training import TRAINING, TRAINING_NUMBERS
 from costmodel.studies.work import WORK_NUMBERS
@@ -31,7 +30,7 @@ _OPTIONS = ("samples", "seed", "per")
 _PERCENTAGE = re.compile(r"(±|\+/?-|[+-])?\s*(\d+\.?\d*|\.\d+)\s*%")
 
 
-class Figure(NamedTuple):
+class UncertainParameter(NamedTuple):
     """An uncertain setting or variable. `bounds` are factors on its value if `is_factor`, or else values."""
 
     name: str
@@ -44,14 +43,14 @@ class Figure(NamedTuple):
 
 
 class Uncertainty(NamedTuple):
-    figures: tuple[Figure, ...]
+    parameters: tuple[UncertainParameter, ...]
     samples: int
     seed: int
     per: tuple[str, ...]  # The names that tell one workload from another.
 
     def draw(self) -> Floats:
-        """Samples by figures: how far along its range each figure lies."""
-        return sobol(self.samples, len(self.figures), self.seed)
+        """An array of samples by parameters: how far along its range each parameter lies, from 0 to 1."""
+        return sobol(self.samples, len(self.parameters), self.seed)
 
     def allows(self, designs: int) -> bool:
         return designs * self.samples <= MAX_SAMPLED_POINTS and designs <= MAX_TABLE_ROWS
@@ -73,7 +72,8 @@ def read_uncertainty(study: Study) -> Uncertainty:
             raise InputError("uncertain names no setting. Add one, such as sip.latency: 30%.")
         return Uncertainty(
             tuple(
-                fields.required(key, partial(_figure, study, study.key(key), fields.bare)) for key in names
+                fields.required(key, partial(_read_parameter, study, study.key(key), fields.bare))
+                for key in names
             ),
             fields.optional("samples", _read_samples, SAMPLES),
             fields.optional("seed", _read_seed, 0),
@@ -82,20 +82,22 @@ def read_uncertainty(study: Study) -> Uncertainty:
 
 
 def with_options(study: Study, samples: int | None, seed: int | None, per: Any) -> Study:
-    """The study, with those of these that are given in place of its `uncertain` block's own."""
+    """The study, with each option that is not None replacing that of its `uncertain` block."""
     fields = _block(study)
     block = fields.mapping.copy()  # type: ignore[attr-defined]
     reads: list[Callable[[Any], Any]] = [_read_samples, _read_seed, partial(workload_names, study)]
     for key, value, read in zip(_OPTIONS, (samples, seed, per), reads, strict=True):
         if value is not None:
-            read(value)  # Here, so that a mistake is not laid at the file's door.
+            read(value)  # Here, so that the message does not point at the file.
             block[fields.written.get(key, key)] = value
     return load_study(study, {"uncertain": block})
 
 
 def _block(study: Study) -> Fields:
     if "uncertain" not in study.fields:
-        raise InputError("the study has no uncertain figure. Add one, such as uncertain: {sip.latency: 30%}.")
+        raise InputError(
+            "the study has no uncertain parameter. Add one, such as uncertain: {sip.latency: 30%}."
+        )
     return study.fields.required("uncertain", lambda value: Fields(value, "uncertain"))
 
 
@@ -107,7 +109,7 @@ def _read_seed(value: Any) -> int:
     return read_whole(value, "seed", 0)
 
 
-def _figure(study: Study, key: str, bare: bool, value: Any) -> Figure:
+def _read_parameter(study: Study, key: str, bare: bool, value: Any) -> UncertainParameter:
     allowed = _range_of(study, key)
     if not isinstance(value, Mapping):
         match = _PERCENTAGE.fullmatch(str(value).strip())
@@ -136,28 +138,27 @@ def _figure(study: Study, key: str, bare: bool, value: Any) -> Figure:
         read_quantity(end, study.dimensions.get(key, allowed.dimension), key, bare) for end in ends
     )
     allowed.check([low, high], key)
-    if not math.isfinite(high - low) or (log and low <= 0):
-        raise InputError(f"the range of {key} needs finite ends{', above zero on a log scale' * log}.")
-    return Figure(key, Bounds(low, high, log, False), False, text)
+    check_ends(key, low, high, log)
+    return UncertainParameter(key, Bounds(low, high, log, False), False, text)
 
 
-def _factor(key: str, low: float, high: float, log: bool, text: str) -> Figure:
+def _factor(key: str, low: float, high: float, log: bool, text: str) -> UncertainParameter:
     if low <= 0:
         raise InputError(
             f"{key} is uncertain by {text}, which takes it to zero or below. "
             "Write a range, such as {from: -50%, to: 200%}."
         )
-    return Figure(key, Bounds(low, high, log, False), True, text)
+    return UncertainParameter(key, Bounds(low, high, log, False), True, text)
 
 
 def _range_of(study: Study, key: str) -> Range:
-    """What a figure may be. It must be a number that the study, or one of its machines, gives."""
+    """The values that a parameter may take. It must be a number that the study or a machine gives."""
     if key in (*STRUCTURAL, *study.structural) or any(key in m.structural_settings for m in study.machines):
         raise InputError(f"{key} changes the schedule, so it cannot be uncertain. Sweep it instead.")
-    own = [name for name in study.dimensions if name in study.places or name.startswith("late.")]
-    known = {name: A_TIME if name.startswith("late.") else A_VARIABLE for name in own}
+    given = [name for name in study.dimensions if name in study.places or name.startswith("late.")]
+    known = {name: A_TIME if name.startswith("late.") else A_VARIABLE for name in given}
     known |= {
-        name: r for m in study.machines for name, r in m.ranges.items() if name in (*own, *m.definitions)
+        name: r for m in study.machines for name, r in m.ranges.items() if name in (*given, *m.definitions)
     }
     if TRAINING in study.fields:
         known |= TRAINING_NUMBERS | {f"{COMPUTE}.{name}": r for name, r in COMPUTE_NUMBERS.items()}

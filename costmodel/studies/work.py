@@ -1,20 +1,53 @@
-"""Reading what a study runs: its collective, its algorithm and its size."""
+"""Reading what a study runs: its collective, its algorithm, its size and its traffic matrix."""
 
 from __future__ import annotations
 
+import os
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
+from costmodel.inputs.csv_matrix import read_matrix
 from costmodel.inputs.fields import read_choice, read_name
 from costmodel.machines.numbers import A_COUNT, A_SIZE
 from schedules import algorithms
 from schedules.algorithm import Algorithm
+from schedules.arrays import Floats
 from schedules.collectives import COLLECTIVES
 from schedules.steps.schedule import SIZE
 
 AUTO = "auto"
 RECORDED, ROOFLINE = "recorded", "roofline"  # What a trace's compute nodes may take.
 WORK_NUMBERS = {SIZE: A_SIZE, "n_elem": A_COUNT}
+
+
+@runtime_checkable
+class DataFrame(Protocol):
+    """Declared here so that reading a study does not import pandas."""
+
+    columns: Any
+
+    def __getitem__(self, column: Any) -> Any: ...
+    def to_numpy(self) -> Any: ...
+
+
+@runtime_checkable
+class _SparseArray(Protocol):
+    def toarray(self) -> Any: ...
+
+
+@dataclass(frozen=True, eq=False)
+class TrafficFile:
+    """It stands for its matrix as an array does, and a table shows its name."""
+
+    name: str
+    matrix: Floats
+
+    def __str__(self) -> str:
+        return self.name
+
+    def tolist(self) -> list[list[float]]:
+        return self.matrix.tolist()
 
 
 def read_collective(value: object) -> str:
@@ -27,17 +60,25 @@ def read_algorithm(value: Any, folder: Path | None) -> Algorithm | None:
     """A built-in's name, an MSCCL file, `file.py:function` or a function. None stands for `auto`."""
     if value is None or isinstance(value, Algorithm):
         return value
-    if (
-        callable(value)
-        or isinstance(value, Path)
-        or any(part in str(value).lower() for part in (".xml", ".py"))
-    ):
-        from schedules import custom
+    if callable(value):
+        from schedules.custom import function_algorithm
 
-        return (
-            custom.function_algorithm(value) if callable(value) else custom.load_algorithm(str(value), folder)
-        )
+        return function_algorithm(value)
+    if isinstance(value, Path) or any(suffix in str(value).lower() for suffix in (".xml", ".py")):
+        from schedules.custom import load_algorithm
+
+        return load_algorithm(str(value), folder)
     name = read_name(value, "algorithm").replace("-", "_")
-    return algorithms.find(name) or algorithms.find(
-        read_choice(name, "algorithm", (AUTO, *algorithms.by_name()))
-    )
+    if algorithm := algorithms.find(name):
+        return algorithm
+    read_choice(name, "algorithm", (AUTO, *algorithms.by_name()))  # Refuses all but `auto`.
+    return None
+
+
+def read_traffic(value: Any, folder: Path | None) -> Any:
+    """Something with rows of fractions, from a CSV file's path, a DataFrame, a sparse array or the like."""
+    if isinstance(value, str | os.PathLike):
+        return TrafficFile(os.fspath(value), read_matrix((folder or Path()) / os.path.expanduser(value)))
+    if isinstance(value, DataFrame):
+        return value.to_numpy()
+    return value.toarray() if isinstance(value, _SparseArray) else value

@@ -20,18 +20,8 @@ from schedules.arrays import Ints
 from schedules.errors import InputError, suggest
 
 _WORK = (
-    "collective",
-    "size",
-    "n_elem",
-    "dtype",
-    "ranks",
-    "nodes",
-    "over",
-    "members",
-    "traffic",
-    "late",
-    "chakra",
-)
+    "collective", "size", "n_elem", "dtype", "ranks", "nodes", "over", "members", "traffic", "late", "chakra",
+)  # fmt: skip
 
 
 def objectives_of(study: Study) -> tuple[Objective, ...]:
@@ -73,31 +63,32 @@ class Workloads:
 
     def __init__(self, study: Study, names: Sequence[str]) -> None:
         self._shape = study.shape
-        self._kinds: dict[int, Ints] = {}
+        self._codes: dict[int, Ints] = {}  # By axis: a number for each entry, equal where the work is equal.
         for k, column in study.swept():
             if column.name in names:
-                own = column.codes if isinstance(column, Choices) else column.values
-                self._kinds[k] = _numbered(self._kinds.get(k, 0) * len(column) + _numbered(own))
+                values = column.codes if isinstance(column, Choices) else column.values
+                self._codes[k] = _numbered(self._codes.get(k, 0) * len(column) + _numbered(values))
 
     @property
     def count(self) -> int:
-        return math.prod(int(kinds.max()) + 1 for kinds in self._kinds.values())
+        return math.prod(int(codes.max()) + 1 for codes in self._codes.values())
 
     def of(self, rows: Ints) -> Ints:
-        found = np.zeros(len(rows), np.int64)
-        for k, kinds in self._kinds.items():
+        """The number of each row's workload."""
+        workloads = np.zeros(len(rows), np.int64)
+        for k, codes in self._codes.items():
             entries = rows // int(np.prod(self._shape[k + 1 :], dtype=np.int64)) % self._shape[k]
-            found = found * len(kinds) + kinds[entries]
-        return found
+            workloads = workloads * len(codes) + codes[entries]
+        return workloads
 
 
 def by_workload(workloads: Ints) -> list[Ints]:
-    """The places of each workload's rows."""
+    """The indices of each workload's rows."""
     order = np.argsort(workloads, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(workloads[order])) + 1) if len(order) else []
 
 
 def _numbered(values: np.ndarray) -> Ints:
     """Equal values get equal numbers, in order of first appearance."""
-    _, first, places = np.unique(values, return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(first))[places]
+    _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[inverse]

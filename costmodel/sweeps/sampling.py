@@ -102,7 +102,7 @@ def sample_rows(
             for part, share in zip(parts, shares, strict=True):
                 columns["win_rate"][places[part]] = share
 
-    for figure in uncertainty.figures if len(places) else ():
+    for figure in uncertainty.parameters if len(places) else ():
         if figure.is_factor and figure.name not in moved:
             warnings.warn(
                 f"{figure.name} is zero or unlimited, so a percentage of it changes nothing. "
@@ -135,7 +135,7 @@ class _Sampler:
     """The cases are the samples; then all figures at mid-range; then each in turn at its two ends."""
 
     def __init__(self, study: Study, uncertainty: Uncertainty) -> None:
-        self._figures = figures = uncertainty.figures
+        self._figures = figures = uncertainty.parameters
         self._samples, self.objective = uncertainty.samples, objectives_of(study)[0]
         if set(study.sampled_in([self.objective.expr])) - PERCENTILES.keys():  # It follows from the contest.
             self.objective = Objective("time_s", name("time_s"))
@@ -246,7 +246,7 @@ class _Effects:
     """How the time and the score change as each figure alone goes from mid-range to its ends."""
 
     def __init__(self, uncertainty: Uncertainty) -> None:
-        self._figures = uncertainty.figures
+        self._figures = uncertainty.parameters
         self._sums, self._largest, self._count = np.zeros((4, len(self._figures))), 0.0, 0
 
     def add(self, swings: Floats) -> None:

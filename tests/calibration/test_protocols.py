@@ -9,7 +9,7 @@ import costmodel
 from costmodel.calibration import calibrate
 from costmodel.calibration.holdout import RANKS, SIZES, folds, interpolate
 from costmodel.inputs.shipped import find_file
-from costmodel.machines.library import FIGURES
+from costmodel.machines.library import PARAMETERS
 from validation.engine import EventEngine
 
 MEASURED = Path(__file__).parents[2] / "measured"
@@ -91,7 +91,7 @@ def test_a_preset_has_the_error_that_it_states(preset, file):
 def test_a_fitted_preset_is_short_and_whole(preset):
     machine = costmodel.load_machine(preset)
     assert len(find_file(preset, "machines").read_text().splitlines()) < 100
-    assert len(set(machine.document["library"]) & set(FIGURES)) <= 20
+    assert len(set(machine.document["library"]) & set(PARAMETERS)) <= 20
     assert machine["hbm.capacity"] < 2**38 and machine["compute_rate"] < 1e16
     assert "fp8" not in machine.levels[0].in_network
 

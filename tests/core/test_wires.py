@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import costmodel
 from costmodel.inputs.shipped import shipped
 from costmodel.machines import change_machine
-from costmodel.machines.library import FIGURES
+from costmodel.machines.library import PARAMETERS
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:.*(no one protocol|too large for the correction|whole bandwidth)"
@@ -61,7 +61,7 @@ def machines(draw):
     outer["rails"] = draw(st.sampled_from([1, 2, gpus, 2 * gpus]))
     document = {"levels": [{"name": "gpu", **inner, **draw(links)}, {"name": "node", **outer, **draw(links)}]}
     if draw(st.booleans()):
-        most = {key: 1 for key in FIGURES if key.endswith("efficiency")}
+        most = {key: 1 for key in PARAMETERS if key.endswith("efficiency")}
         document["library"] = {"name": "nccl", "gpu": "hopper", "choice": "fastest", "ramp": 0, **most}
     figures = dict.fromkeys(("efficiency", "gpu.efficiency", "node.efficiency"), greedy)
     document["protocols"] = {"greedy": draw(st.fixed_dictionaries(figures))}

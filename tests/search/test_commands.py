@@ -69,7 +69,7 @@ def test_uncertain_prints_the_table_and_the_ranking(run, tmp_path):
     assert "time_p95_s" in result.stdout and "cube.latency  50 ns to 200 ns" in result.stdout
     assert pd.read_parquet(tmp_path / "t.parquet")["win_rate"].sum() == pytest.approx(1)
     assert "wins 100%" in (tmp_path / "u.svg").read_text()
-    with pytest.raises(InputError, match="no uncertain figure"):
+    with pytest.raises(InputError, match="no uncertain parameter"):
         run("uncertain", "bandwidth-budget")
 
 

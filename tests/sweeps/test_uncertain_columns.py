@@ -52,7 +52,7 @@ def test_streams(rough, whole, same, tmp_path, name):
 
 def test_a_folder_of_other_samples_is_refused(rough, tmp_path):
     costmodel.stream_sweep(rough, tmp_path)
-    with pytest.raises(InputError, match="other uncertain figures"):
+    with pytest.raises(InputError, match="other uncertain parameters"):
         costmodel.stream_sweep(rough, tmp_path, {"uncertain": rough["uncertain"] | {"seed": 1}})
 
 

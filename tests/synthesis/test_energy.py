@@ -142,7 +142,7 @@ def test_units(text, value, dimension):
         ({"size": "4 mm2"}, "not a size"),
         ({"metrics": {"x": "energy_J + 3 W"}}, "mixes an energy with a power"),
         ({"constraints": ["0.2 W/mm2 * 100 mm2 < 1 J"]}, "mixes a power with an energy"),
-        ({"machine": "wafer", "metrics": {"x": "energy_J"}}, "no figure for energy"),
+        ({"machine": "wafer", "metrics": {"x": "energy_J"}}, "no parameter for energy"),
     ],
 )
 def test_mistakes(change, message):

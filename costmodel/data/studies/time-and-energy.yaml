@@ -1,7 +1,7 @@
 # Faster links end the all-reduce sooner, so that the dies idle for less time, but take more energy for each bit.
-# Every figure here is assumed: put in your own.
+# Every number here is assumed: put in your own.
 format: 2
-description: Time against energy for a mesh or torus of dies, over link speeds; every figure is assumed
+description: Time against energy for a mesh or torus of dies, over link speeds; every number is assumed
 machine:
   levels:
     - {name: die, topology: mesh, shape: 4x4, bandwidth: 100 GB/s, latency: 50 ns}

@@ -1,4 +1,4 @@
-# A machine. Every figure here is made up: put in your own.
+# A machine. Every number here is made up: put in your own.
 # Bandwidths are per link and per direction, and latencies per link crossed. Both need a unit.
 # GB is 1e9 bytes, GiB is 2^30 bytes and Gb is 1e9 bits.
 format: 2

@@ -15,7 +15,7 @@ sweep:
   # As in nccl-tests, the larger of a rank's input and output. 64 KiB is 65,536 bytes; 64 KB is 64,000.
   size: {from: 4 KiB, to: 1 GiB, factor: 8}
 
-# Figures of your own become columns. A design that fails a constraint keeps its row, as infeasible.
+# Metrics of your own become columns. A design that fails a constraint keeps its row, as infeasible.
 # metrics: {ports: node.n_links}
 # constraints: [time_s <= 10 ms]
 

@@ -67,5 +67,8 @@ class BoundFormula:
         jobs = (*design.jobs, *(job for option in design.options for job in option))
         return [
             *(transport for job in jobs for transport in job.transports if transport),
-            *(found.transport for found in candidates(work, None, settings, design.definitions, own).found),
+            *(
+                found.transport
+                for found in candidates(work, None, settings, design.definitions, own).eligible
+            ),
         ]

@@ -25,8 +25,7 @@ from costmodel.programs.operations import (
     Transfer,
     Work,
 )
-from costmodel.studies.traffic import read_traffic
-from costmodel.studies.work import read_algorithm, read_collective
+from costmodel.studies.work import read_algorithm, read_collective, read_traffic
 from costmodel.workloads.tensors import reshard
 from costmodel.workloads.tensors.algebra import Count, total
 from costmodel.workloads.tensors.grid import Direction, Grid
