@@ -157,7 +157,7 @@ class Model:
             point, len(point.keys()) * (1 if self._only else 4) if hasattr(point, "keys") else 1
         )
         slopes = self._slopes(self._result(of), points)
-        factors = [self._twins.get(str(name).strip().lower(), ("", 1.0))[1] for name, _ in point.items()]
+        factors = [self._twins.get(self._key(name), ("", 1.0))[1] for name, _ in point.items()]
         named = zip(point.keys(), slopes.values(), factors, strict=True)
         return {name: (slope if factor == 1 else slope * factor)[()] for name, slope, factor in named}
 

@@ -168,6 +168,12 @@ def test_a_setting_may_be_given_from_a_variable_of_its_name():
     assert costmodel.sweep(study).time_s[0] == costmodel.sweep({**RING, "machine": MACHINE}).time_s[0]
 
 
+@pytest.mark.parametrize("key", ["size", "n_elem"])
+def test_the_gradient_by_a_variable_named_as_the_size(key):
+    model = costmodel.compile(MACHINE, collective="all_reduce", let={key: 2}, launch_latency=f"{key} * 1 us")
+    assert model.gradient({key: 3})[key] == pytest.approx(1e-6)
+
+
 def test_a_setting_under_let_that_nothing_uses_draws_a_warning():
     with pytest.warns(UserWarning, match="gpu.latency is under let.*move it up"):
         load_study({**RING, "machine": MACHINE, "let": {"gpu.latency": "1 s"}})
