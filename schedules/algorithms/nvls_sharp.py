@@ -1,4 +1,4 @@
-"""Switches do all the sums: each node's own, and then those of every rail."""
+"""In-network reduction twice: in each node's switch, and then in the switches of every rail."""
 
 from schedules.algorithms._rails import on_every_rail
 

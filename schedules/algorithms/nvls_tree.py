@@ -1,4 +1,4 @@
-"""Each node's switch sums a slice onto each rank, and a double binary tree on every rail joins the nodes."""
+"""Each node's switch reduces a slice onto each rank. A double binary tree on every rail joins the nodes."""
 
 from schedules.algorithms._rails import on_every_rail
 

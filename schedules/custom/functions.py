@@ -98,8 +98,8 @@ def _reported(file: str, shown: str) -> Iterator[None]:
             lines, problem = [error.lineno], f"{type(error).__name__}: {error.msg}"
         elif isinstance(error, SystemExit):
             problem = "the algorithm called exit(). Raise NotApplicable to refuse a case."
-        place = f"{shown}:{lines[-1]}" if lines else shown
+        location = f"{shown}:{lines[-1]}" if lines else shown
         if isinstance(error, InputError):
-            error.args = (f"{place}: {error}",)
+            error.args = (f"{location}: {error}",)
             raise
-        raise InputError(f"{place}: {problem}") from error
+        raise InputError(f"{location}: {problem}") from error

@@ -145,7 +145,7 @@ class Builder:
         lane: int | None = None,
         fraction: ArrayLike | None = None,
     ) -> range:
-        """All the sends, and then all the receives. The pieces keep their places unless `into` is given."""
+        """All the sends, and then all the receives. The pieces keep their numbers unless `into` is given."""
         src, dst = self._pairs(src, dst)
         sent = as_named(pieces, len(src))
         self._add(Kind.SEND, src, lane, sent, None, dst, None, fraction)

@@ -64,7 +64,7 @@ def drop(folder, columns, files="*/rank*.csv"):
 
 
 def failures(folder):
-    return [(name, f.file, f.rank) for name, found in audit_run(folder).checks.items() for f in found]
+    return [(name, f.file, f.rank) for name, failed in audit_run(folder).checks.items() for f in failed]
 
 
 @pytest.fixture(params=["own", "sample"])
@@ -116,9 +116,9 @@ def test_any_world_size(tmp_path, n):
 def test_a_doctored_cell_fails_its_check_only(run, folder, column, value, check):
     file = f"raw/{folder}/rank3.csv"
     doctor(run, file, **{column: value})
-    found = failures(run)
-    assert (file, 3) in [failure[1:] for failure in found]
-    assert all(name.startswith(check) for name, _, _ in found)
+    failed = failures(run)
+    assert (file, 3) in [failure[1:] for failure in failed]
+    assert all(name.startswith(check) for name, _, _ in failed)
 
 
 def test_a_run_with_only_the_columns_that_its_results_need(cli, tmp_path):

@@ -39,7 +39,7 @@ def edited(draw):
     for _ in range(draw(st.integers(1, 12))):
         k, other = draw(st.integers(0, len(lines) - 1)), draw(st.sampled_from(lines))
         words, at = lines[k].split(" "), draw(st.integers(0, len(lines[k])))
-        numbers = [place for place, word in enumerate(words) if word.isdigit()]
+        numbers = [index for index, word in enumerate(words) if word.isdigit()]
         if numbers and draw(st.booleans()):
             words[draw(st.sampled_from(numbers))] = draw(st.sampled_from(NUMBERS))
         else:

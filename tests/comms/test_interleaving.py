@@ -69,7 +69,7 @@ def test_real_logs_with_many_interleaved_lines_gain_no_host(samples, read, name)
 
 def test_buffers_of_many_processes_that_fill_in_turn(read):
     streams = ["".join(call(r, "AllReduce", at + 1, at=0) + "\n" for at in range(200)) for r in range(4)]
-    mixed = "".join(own[at : at + 4096] for at in range(0, len(streams[0]), 4096) for own in streams)
+    mixed = "".join(stream[at : at + 4096] for at in range(0, len(streams[0]), 4096) for stream in streams)
     hosts, (world,), mismatches = facts(read([*WORLD, mixed]))
     assert (hosts, len(world["members"]), mismatches) == (2, 4, [])
 

@@ -13,7 +13,7 @@ from tests.comms.lines import JOB, WORLD, call, groups, init, rows, say
 FILES = Path(__file__).parent / "files"
 
 
-def found(name):
+def json_of(name):
     return log_json(read_logs(FILES / name))
 
 
@@ -26,7 +26,7 @@ def sizes(data):
 
 
 def test_neighbour_lines_leave_the_ring_order_whole():
-    data = found("ring-order.log")
+    data = json_of("ring-order.log")
     assert data["communicators"][0]["rings"] == [{"order": [0, 2, 1, 3], "channels": [0, 1], "cut": False}]
     assert not any("ring" in note for note in data["notes"])
 
@@ -57,7 +57,7 @@ def test_neighbours_give_an_order_that_is_missing_or_cut(read, printed):
 
 
 def test_rccl_inits():
-    data = found("rccl-init.log")
+    data = json_of("rccl-init.log")
     assert sizes(data) == [(2, True)] and not any("failed" in note for note in data["notes"])
 
 
@@ -75,8 +75,8 @@ def test_other_fields_of_an_init_are_passed_over(read, tail):
 
 
 def test_rccl_calls():
-    assert calls(found("rccl-calls.log")) == [("all_reduce", 2**20, 1)]
-    assert calls(found("rccl-msccl.log")) == [("all_reduce", 4096, 4)]
+    assert calls(json_of("rccl-calls.log")) == [("all_reduce", 2**20, 1)]
+    assert calls(json_of("rccl-msccl.log")) == [("all_reduce", 4096, 4)]
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_the_largest_numbers_of_a_call(read):
 
 
 def test_a_scatter_is_not_an_all_to_all():
-    assert found("scatter.log")["communicators"][0]["calls"] == [
+    assert json_of("scatter.log")["communicators"][0]["calls"] == [
         {"collective": "scatter", "size": 4 * 65536, "dtype": "fp8", "calls": 1, "root": 0}
     ]
 
@@ -138,14 +138,14 @@ def test_sizes_that_coincide_in_an_uneven_all_to_all_make_no_scatter(read):
 
 
 def test_a_grown_communicator_is_one(read):
-    assert sizes(found("grow.log")) == [(6, True), (4, True)]
+    assert sizes(json_of("grow.log")) == [(6, True), (4, True)]
     lines = [line for line in (FILES / "grow.log").read_text().splitlines() if "START" not in line]
     data = log_json(read(lines))
     assert sizes(data) == [(6, True), (4, True)] and data["communicators"][0]["parent"] == "c1"
 
 
 def test_tuning_lines_that_name_a_kernel(read):
-    data = found("symmetric.log")
+    data = json_of("symmetric.log")
     assert data["tuning_lines"] == 3
     assert [tuple(row.values()) for row in data["tuning"]] == [
         ("all_gather", "COPY_ENGINE", "cudaMemcpy", 1),
@@ -159,7 +159,12 @@ def test_an_address_that_is_used_again_belongs_to_the_later_communicator(read):
     again = [init(r, r % 2, 2, tail=f"busId {{bus}} commId 0x{5 + r // 2}") for r in range(4)]
     third = [line.replace("commId 0x1", "commId 0x2") for line in WORLD]
     data = log_json(read([*WORLD, call(0, "Reduce", 1), *again, *third, call(0, "Reduce", 2)]))
-    assert [[c["size"] for c in own["calls"]] for own in data["communicators"]] == [[4], [8], [], []]
+    assert [[c["size"] for c in communicator["calls"]] for communicator in data["communicators"]] == [
+        [4],
+        [8],
+        [],
+        [],
+    ]
 
 
 @pytest.mark.parametrize("length", [1, 500])

@@ -14,8 +14,8 @@ from tests.comms.lines import JOB, WORLD, call, groups, init, rows, say, split
 
 def test_the_samples_match_what_is_expected(samples):
     for name, expected in json.loads((samples / "debug_logs/expected.json").read_text()).items():
-        found = log_json(read_logs(samples / "debug_logs" / name))
-        assert {key: found[key] for key in expected} == expected, name
+        data = log_json(read_logs(samples / "debug_logs" / name))
+        assert {key: data[key] for key in expected} == expected, name
 
 
 @pytest.mark.parametrize(
@@ -109,9 +109,9 @@ def test_sizes_that_never_repeat_are_rounded(read, monkeypatch):
     monkeypatch.setattr(tally, "_FIRST_LIMIT", 1500)
     counts = range(10_000, 15_000)
     log = read([*WORLD, *(call(0, "AllReduce", count) for count in counts)])
-    found = rows(log)
-    assert len(found) < 100
-    assert sum(size * calls for _, size, calls, _ in found) == pytest.approx(4 * sum(counts), rel=2**-8)
+    study_rows = rows(log)
+    assert len(study_rows) < 100
+    assert sum(size * calls for _, size, calls, _ in study_rows) == pytest.approx(4 * sum(counts), rel=2**-8)
     assert any("rounded" in note for note in log.notes)
 
 

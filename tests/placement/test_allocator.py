@@ -81,8 +81,8 @@ def test_pes_built_one_by_one_share_their_cubes_sram(cfg):
     with pytest.raises(AllocationError, match="SRAM"):
         second.alloc_sram(20 * MIB)
     assert second.alloc_sram(MIB) == pa + 20 * MIB
-    for place in [(1, 0, 0, 2), (0, 1, 0, 2), (0, 0, 1, 2)]:
-        assert PEMemAllocator(*place, cfg).sram_used == 0
+    for other_cube in [(1, 0, 0, 2), (0, 1, 0, 2), (0, 0, 1, 2)]:
+        assert PEMemAllocator(*other_cube, cfg).sram_used == 0
     assert PEMemAllocator(0, 0, 0, 2, replace(cfg)).sram_used == 0
 
 
@@ -132,8 +132,8 @@ def test_live_blocks_never_overlap_and_freeing_all_restores_one_block(cfg, seed)
         live.append((memory, lowest, nbytes))
         held |= set(range(lowest, lowest + nbytes))
         owner = (pe.rack_id, pe.sip_id, pe.cube_id, None if kind == "sram" else pe.pe_id, kind)
-        for found in (decode_address(lowest, cfg), decode_address(lowest + nbytes - 1, cfg)):
-            assert (found.rack, found.sip, found.cube, found.pe, found.mem_kind) == owner
+        for address in (decode_address(lowest, cfg), decode_address(lowest + nbytes - 1, cfg)):
+            assert (address.rack, address.sip, address.cube, address.pe, address.mem_kind) == owner
     for memory, pa, nbytes in live:
         memory.free(pa, nbytes)
     for memory in (pe.memory(kind) for pe in pes for kind in KINDS):

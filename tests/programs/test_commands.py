@@ -65,7 +65,7 @@ def test_a_gemm_may_state_its_dimensions(machine, deploy):
     c = deploy((100, 60), "row_wise", dtype="fp32", itemsize=4)
     m, k, n = (ScalarArg("int32", size) for size in (100, 40, 60))
     schedule = compile_messages([launch("gemm", a, b, c, m, k, n)], machine).build()
-    counts = [schedule.amounts[place].count for place in schedule.amount[schedule.kind == Kind.COMPUTE]]
+    counts = [schedule.amounts[index].count for index in schedule.amount[schedule.kind == Kind.COMPUTE]]
     assert counts == [2 * 25 * 40 * 60] * 4
     with pytest.raises(InputError, match="give a 6,000 elements, but its shards hold 8,000 bytes"):
         price([launch("gemm", a, b, c, m, n, k)], machine)

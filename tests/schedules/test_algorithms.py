@@ -39,7 +39,7 @@ def groups(draw):
 def inputs_and_results(collective, n, root, block=3):
     """What NumPy says each rank should end with."""
     x = np.random.default_rng(n).integers(-(10**9), 10**9, (n, n * block))
-    total, own = x.sum(axis=0), x[:, :block]
+    total, blocks = x.sum(axis=0), x[:, :block]
 
     def on_root(value):
         return [value if rank == root else None for rank in range(n)]
@@ -47,11 +47,11 @@ def inputs_and_results(collective, n, root, block=3):
     return {
         "all_reduce": (x[:, 1:], [total[1:]] * n),
         "reduce_scatter": (x, np.split(total, n)),
-        "all_gather": (own, [own.ravel()] * n),
+        "all_gather": (blocks, [blocks.ravel()] * n),
         "all_to_all": (x, x.reshape(n, n, block).transpose(1, 0, 2).reshape(n, -1)),
         "broadcast": (on_root(x[0]), [x[0]] * n),
         "reduce": (x, on_root(total)),
-        "gather": (own, on_root(own.ravel())),
+        "gather": (blocks, on_root(blocks.ravel())),
         "scatter": (on_root(x[0]), np.split(x[0], n)),
         "send_recv": (x, np.roll(x, 1, axis=0)),
         "barrier": ([None] * n, [None] * n),

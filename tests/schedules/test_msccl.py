@@ -107,8 +107,8 @@ def test_real_files_are_refused_without_a_reduction_or_a_receive(samples, save, 
     no_reduction = {"re": "nop", "rrc": "r", "rrs": "rcs", "rrcs": "rcs"}
     tried = 0
     for old, new in [*no_receive.items(), *no_reduction.items()]:
-        if found := list(re.finditer(f'type="({old})"', text)):
-            match = random.Random(0).choice(found)
+        if matches := list(re.finditer(f'type="({old})"', text)):
+            match = random.Random(0).choice(matches)
             with pytest.raises(VerificationError, match=r"[Rr]ank \d"):
                 build(save(text[: match.start(1)] + new + text[match.end(1) :]))
             tried += 1

@@ -12,8 +12,8 @@ def level(kind, *shape, links=()):
 
 
 def network(*levels, rails=None):
-    own = np.cumprod([1] + [topology.size for topology in levels[:-1]]).tolist()
-    return Network(tuple("abc"[: len(levels)]), levels, rails or tuple(own))
+    rail_for_each_rank = np.cumprod([1] + [topology.size for topology in levels[:-1]]).tolist()
+    return Network(tuple("abc"[: len(levels)]), levels, rails or tuple(rail_for_each_rank))
 
 
 def route(net, src, dst):
@@ -68,11 +68,11 @@ def test_a_route_goes_inside_first_and_then_on_that_ranks_rail(rails, rail):
 
 def test_links_are_classified():
     net = network(level("ring", 3, links=((2, 1),)), level("fat_tree", 2, 2))
-    found = net.classify(net.routes(np.array([1, 0]), np.array([11, 1])).values)
-    assert found.level.tolist() == [0, 1, 1, 1, 1, 0]
-    assert found.entry.tolist() == [0, -1, -1, -1, -1, -1]
-    assert found.tier.tolist() == [0, 0, 1, 1, 0, 0]
-    assert found.width.tolist() == [1, 1, 2, 2, 1, 1]
+    kinds = net.classify(net.routes(np.array([1, 0]), np.array([11, 1])).values)
+    assert kinds.level.tolist() == [0, 1, 1, 1, 1, 0]
+    assert kinds.entry.tolist() == [0, -1, -1, -1, -1, -1]
+    assert kinds.tier.tolist() == [0, 0, 1, 1, 0, 0]
+    assert kinds.width.tolist() == [1, 1, 2, 2, 1, 1]
 
 
 def test_an_in_network_step_needs_one_switch():

@@ -105,8 +105,11 @@ def test_a_symmetry_maps_routes_onto_routes(net, swapping):
     for axis in np.flatnonzero(net.swaps if swapping else net.shifts):
         stride, n = math.prod(net.axes[:axis]), net.axes[axis]
         for by in range(1, n):
-            place = np.arange(net.n_ranks) // stride % n
-            moved = np.arange(net.n_ranks) + ((place ^ by if swapping else (place + by) % n) - place) * stride
+            position = np.arange(net.n_ranks) // stride % n
+            moved = (
+                np.arange(net.n_ranks)
+                + ((position ^ by if swapping else (position + by) % n) - position) * stride
+            )
             image = net.routes(moved[src], moved[dst])
             np.testing.assert_array_equal(image.starts, routes.starts)
             np.testing.assert_array_equal(net.classify(image.values), net.classify(routes.values))

@@ -22,8 +22,10 @@ STUDY = {"machine": MACHINE, "collective": "all_reduce", "size": "1 MB", "chunks
 CASES = [
     (name, collective)
     for name, algorithm in by_name().items()
-    for own in [[c for c in algorithm.collectives if c != "barrier"]]
-    for collective in (own if "synthesized" in name else dict.fromkeys((own[0], own[-1])))
+    for collectives in [[c for c in algorithm.collectives if c != "barrier"]]
+    for collective in (
+        collectives if "synthesized" in name else dict.fromkeys((collectives[0], collectives[-1]))
+    )
     if not algorithm.teams
 ]
 

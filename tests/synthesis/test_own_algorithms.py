@@ -29,7 +29,7 @@ few = settings(max_examples=12, phases=[Phase.generate])
 
 
 @pytest.fixture
-def own(tmp_path):
+def users_file(tmp_path):
     (tmp_path / "own.py").write_text(SOURCE)
     return f"{tmp_path / 'own.py'}:"
 
@@ -50,8 +50,8 @@ def test_the_builder_shows_neighbours_and_relative_bandwidths():
     assert seen == {(0, 1): 1, (1, 0): 1, (1, 2): 1, (2, 1): 1, (0, 2): 0.25, (2, 0): 0.25}
 
 
-def test_each_machine_and_each_group_gets_the_steps_for_its_own_links(own):
-    study = {"collective": "broadcast", "algorithm": own + "fastest_neighbour", "size": "1 GB"}
+def test_each_machine_and_each_group_gets_the_steps_for_its_own_links(users_file):
+    study = {"collective": "broadcast", "algorithm": users_file + "fastest_neighbour", "size": "1 GB"}
     with pytest.warns(UserWarning, match="the axis machine changes no result"):
         table = costmodel.sweep(study | {"sweep": {"machine": [triangle(1) | {"name": "a"}, triangle(2)]}})
     assert table.time_s.tolist() == pytest.approx([0.5, 0.5])
@@ -61,12 +61,12 @@ def test_each_machine_and_each_group_gets_the_steps_for_its_own_links(own):
     assert table.time_s[0] == pytest.approx(0.5)
 
 
-def test_verify_on_a_machine(command, own):
+def test_verify_on_a_machine(command, users_file):
     assert (
         "on 8 ranks of nvlink8"
-        in command("verify", own + "only_on_equal_links", "--machine", "nvlink8").stdout
+        in command("verify", users_file + "only_on_equal_links", "--machine", "nvlink8").stdout
     )
-    done = command("verify", own + "only_on_equal_links", "--machine", "sip6", "--ranks", "16")
+    done = command("verify", users_file + "only_on_equal_links", "--machine", "sip6", "--ranks", "16")
     assert done.exit_code == 1 and done.stderr.startswith("failed")
     assert "on one switch" in str(command("verify", "in_network", "--machine", "wafer").exception)
 
@@ -74,7 +74,7 @@ def test_verify_on_a_machine(command, own):
 @pytest.mark.parametrize(
     "file, does", [("own.py:chain", {"all_reduce", "reduce", "barrier"}), ("chain.xml", {"reduce"})]
 )
-def test_strategies_take_a_function_or_a_file(own, tmp_path, file, does):
+def test_strategies_take_a_function_or_a_file(users_file, tmp_path, file, does):
     (tmp_path / "chain.xml").write_text(schedules.to_msccl(schedules.build("chain", "reduce", 14, root=3)))
     feasible = []
 
@@ -88,9 +88,9 @@ def test_strategies_take_a_function_or_a_file(own, tmp_path, file, does):
     assert any(feasible)
 
 
-def test_a_property_test_finds_a_fault(own):
+def test_a_property_test_finds_a_fault(users_file):
     @few
-    @given(studies(algorithm=own + "forgets_the_fourth"))
+    @given(studies(algorithm=users_file + "forgets_the_fourth"))
     def check(study):
         costmodel.sweep(study)
 

@@ -95,6 +95,6 @@ def test_large_messages_come_within_a_tenth_of_the_bound(on):
 
 
 def test_a_small_message_takes_the_latency_of_the_farthest_pair_and_explain_names_the_bandwidths():
-    found = costmodel.explain(study(machine("mesh", "3x3"), size=18))
-    assert found.time_s == pytest.approx(4e-6, rel=1e-3)
-    assert "The schedule was made for net.bandwidth 100 GB/s." in found.notes
+    explanation = costmodel.explain(study(machine("mesh", "3x3"), size=18))
+    assert explanation.time_s == pytest.approx(4e-6, rel=1e-3)
+    assert "The schedule was made for net.bandwidth 100 GB/s." in explanation.notes

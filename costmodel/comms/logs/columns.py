@@ -94,7 +94,8 @@ class LogBlock:
         lengths = ends - starts
         values, is_number = np.zeros_like(starts), (lengths > 0) & (lengths <= most_digits)
         for from_end in range(lengths.max(initial=0, where=is_number), 0, -1):
-            digits = _DIGIT_VALUES.take(self._bytes.take(ends - from_end)) * (lengths >= from_end)
+            digits = _DIGIT_VALUES.take(self._bytes.take(ends - from_end))
+            digits *= lengths >= from_end  # A mask: shorter numbers get leading zeros.
             is_number &= digits < base
             values *= base
             values += digits

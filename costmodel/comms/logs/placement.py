@@ -12,7 +12,7 @@ from schedules.errors import InputError
 MAX_PLACED_RANKS = 1 << 22
 
 
-def place(communicators: list[LoggedCommunicator]) -> dict[LoggedCommunicator, tuple[int, ...]]:
+def machine_ranks_of(communicators: list[LoggedCommunicator]) -> dict[LoggedCommunicator, tuple[int, ...]]:
     """The machine rank of every member of each communicator, seen or not. The largest must come first.
 
     GPUs are numbered host by host, in the order of their bus ids, so that a device mapping shows in the

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from costmodel.comms.logs.calls import Operation, operations
 from costmodel.comms.logs.job import CALLS_ADVICE, JobLog
-from costmodel.comms.logs.placement import place
+from costmodel.comms.logs.placement import machine_ranks_of
 from costmodel.comms.logs.records import ROOTED
 from costmodel.inputs.formats import FORMAT
 from costmodel.inputs.yaml_files import dump_yaml
@@ -140,7 +140,8 @@ def _concurrent_sets(log: JobLog) -> list[ConcurrentSet]:
         raise InputError(f"The log records no collective call, so there is nothing to price. {CALLS_ADVICE}")
     concurrent_sets: list[ConcurrentSet] = []
     by_work: dict[tuple[object, ...], list[ConcurrentSet]] = {}
-    for communicator, devices in (place(log.communicators) if log.communicators else {}).items():
+    devices_of = machine_ranks_of(log.communicators) if log.communicators else {}
+    for communicator, devices in devices_of.items():
         work = {operation: calls for operation, calls in operations(communicator).items() if operation.size}
         if not work or communicator.size == 1:
             continue
