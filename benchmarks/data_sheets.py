@@ -34,7 +34,7 @@ def predict(more: Path = ELSEWHERE) -> dict[str, pd.DataFrame]:
     for name, table in tables.items():
         machine = load_machine(data_sheet(name, table["nodes"].max()))
         rows = usable_rows(table, machine, None, engine)
-        figures = joint.figures(joint.fit(name), name)
+        figures = joint.settings(joint.fit(name), name)
         found[name] = rows.table.assign(predicted_us=price(rows.cases(machine, {}, engine), figures) * 1e6)
     return found
 

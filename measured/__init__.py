@@ -1,1 +1,1 @@
-"""Timings from real GPU systems, and the scripts that fit the shipped figures to them."""
+"""Timings from real GPU systems, and the scripts that fit the shipped constants to them."""

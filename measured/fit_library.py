@@ -1,4 +1,4 @@
-"""Fit the figures in costmodel/data/libraries.yaml to all the measured systems at once, and rewrite them.
+"""Fit the constants in costmodel/data/libraries.yaml to all measured systems at once, and rewrite them.
 
 Run it as `python -m measured.fit_library`.
 """
@@ -6,15 +6,16 @@ Run it as `python -m measured.fit_library`.
 from __future__ import annotations
 
 import re
+from collections.abc import Hashable
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from costmodel.calibration.fitter import Fitter, weights_of
-from costmodel.calibration.plan import Parameter, named_plan, prior_of, rounded_text, spread_of
+from costmodel.calibration.fitter import Fitter
+from costmodel.calibration.least_squares import Loss, Parameter, Prior, Residuals, robust_fit
+from costmodel.calibration.plan import library_spread, named_plan, rounded_text
 from costmodel.calibration.rows import usable_rows
-from costmodel.calibration.search import LeastSquares
-from costmodel.calibration.times import LogTimes
 from costmodel.inputs.units import TIME
 from costmodel.machines import load_machine
 from costmodel.machines.library import DATA, GPUS, LIBRARY, NODE_PARAMETERS, PARAMETERS
@@ -24,11 +25,11 @@ from costmodel.timing.engine import CompiledEngine
 from measured.systems import SHEETS, data_sheet, timings
 from schedules.arrays import Floats
 
-MOST_NODES = 16  # Larger runs are left to test the figures.
+MOST_NODES = 16  # Larger runs are left to test the constants.
 # A system counts as at most this many rows: in one node, and across nodes, where systems differ far more.
 _MOST_ROWS = {False: 100, True: 25}
 _SCALES = (0.4, 0.15)  # Systems differ, so an error counts in full up to a larger size than in one fit.
-_OF_THE_TYPICAL = 0.6  # The typical system is nearer the start than any one is: this share of their spread.
+_TYPICAL_SPREAD = 0.6  # The typical system is nearer the start than any one is: this share of their spread.
 
 # Where the fit starts, in microseconds for a time. From NCCL 2.30.7 (src/graph/tuning.cc), unless assumed.
 _OF_EACH_GPU = {
@@ -49,73 +50,76 @@ _OF_ALL = {
 
 
 class JointFit:
-    """RCCL has one small file of timings, so it takes Hopper's figures."""
+    """RCCL has one small file of timings, so it takes Hopper's constants."""
 
     def __init__(self, tables: dict[str, pd.DataFrame], engine: Engine) -> None:
         self.keys = [("all", key) for key in _OF_ALL]
         self.keys += [(gpu, key) for gpu in GPUS["nccl"] for key in _OF_EACH_GPU]
-        self._prior = prior_of([_parameter(*key) for key in self.keys])
+        self._prior = Prior([_parameter(*key) for key in self.keys])
         self._fitters: dict[bool, dict[str, Fitter]] = {False: {}, True: {}}  # By whether they cross hosts.
         for name, table in tables.items():
             machine = load_machine(data_sheet(name, min(table["nodes"].max(), MOST_NODES)))
             plan = named_plan(machine, [f"{LIBRARY}.{key}" for key in PARAMETERS])
             table = table[table["nodes"] <= MOST_NODES]
             remote, has_nics = table["nodes"] > 1, len(machine.levels) > 1
-            # Of a rack's runs across hosts, only the sends show a figure of the network.
+            # Of a rack's runs across hosts, only the sends show a parameter of the network.
             parts = {
                 False: table[~(remote & has_nics)],
                 True: table[remote & (has_nics | (table["collective"] == "all_to_all"))],
             }
-            for across, own in parts.items():
-                if len(own):
+            for across, rows in parts.items():
+                if len(rows):
                     self._fitters[across][name] = Fitter(
-                        plan, usable_rows(own, machine, None, engine), engine
+                        plan, usable_rows(rows, machine, None, engine), engine
                     )
 
     def fit(self, without: str = "") -> Floats:
-        """The logarithms of the figures, in the order of `keys`.
+        """The logarithms of the constants, in the order of `keys`.
 
-        A node's figures come from runs in one node, so that a slow network cannot bend them.
+        A node's constants come from runs in one node, so that a slow network cannot bend them.
         """
         x = self._prior.mean
         for across, fitters in self._fitters.items():
-            search = self._search({n: f for n, f in fitters.items() if n != without}, _MOST_ROWS[across])
-            search.moving = np.array([(key not in NODE_PARAMETERS) == across for _, key in self.keys])
+            used = {name: fitter for name, fitter in fitters.items() if name != without}
+            weights = np.concatenate([_capped(f.weights, _MOST_ROWS[across]) for f in used.values()])
+            is_of_node = np.array([key in NODE_PARAMETERS for _, key in self.keys])
+            free = ~is_of_node if across else is_of_node
             for scale in _SCALES:
-                x = search.descend(x, 0.0, scale).x
+                x = robust_fit(Loss(partial(self._residuals, used), weights, scale, self._prior), x, free).x
         return x
 
-    def _search(self, fitters: dict[str, Fitter], most_rows: int) -> LeastSquares:
-        def times(x: Floats) -> LogTimes:
-            logs, slopes = [], []
-            for name, fitter in fitters.items():
-                own = fitter.times(x[self._places(name)])
-                logs.append(own.logs)
-                slopes.append(np.zeros((len(x), *own.logs.shape)))
-                slopes[-1][self._places(name)] = own.slopes
-            return LogTimes(np.concatenate(logs), np.concatenate(slopes, axis=1))
+    def _residuals(self, fitters: dict[str, Fitter], x: Floats) -> Residuals:
+        errors, slopes = [], []
+        for name, fitter in fitters.items():
+            indices = self._indices(name)
+            of_system = fitter.job_errors(x[indices]).of_fastest()
+            errors.append(of_system.errors)
+            slopes.append(np.zeros((len(of_system.errors), len(x))))
+            slopes[-1][:, indices] = of_system.slopes
+        return Residuals(np.concatenate(errors), np.vstack(slopes))
 
-        targets = np.concatenate([fitter.targets for fitter in fitters.values()])
-        weights = [weights_of(fitter.table) for fitter in fitters.values()]
-        shares = np.concatenate([own * min(most_rows / own.sum(), 1) for own in weights])
-        return LeastSquares(times, targets, shares, self._prior)
-
-    def figures(self, x: Floats, system: str) -> dict[str, float]:
+    def settings(self, x: Floats, system: str) -> dict[str, float]:
         """As a study's settings."""
         return {
-            f"{LIBRARY}.{key}": v for key, v in zip(PARAMETERS, np.exp(x[self._places(system)]), strict=True)
+            f"{LIBRARY}.{key}": v for key, v in zip(PARAMETERS, np.exp(x[self._indices(system)]), strict=True)
         }
 
-    def _places(self, system: str) -> list[int]:
+    def _indices(self, system: str) -> list[int]:
+        """Where each of the library's parameters stands in `keys`, for a system."""
         gpu = SHEETS.gpu[system] if SHEETS.library[system] == "nccl" else "hopper"
         return [self.keys.index(("all" if key in _OF_ALL else gpu, key)) for key in PARAMETERS]
 
 
 def _parameter(owner: str, key: str) -> Parameter:
-    dimension, spread = PARAMETERS[key].dimension, _OF_THE_TYPICAL * spread_of(key)
-    start = (_OF_ALL | _OF_EACH_GPU)[key] * (1e-6 if dimension == TIME else 1)
-    own, ties = (spread, {}) if owner == "all" else (spread, {key: spread})
-    return Parameter(key, dimension, start, own, ties, PARAMETERS[key].most)
+    start, spread = (_OF_ALL | _OF_EACH_GPU)[key], _TYPICAL_SPREAD * library_spread(key)
+    if PARAMETERS[key].dimension == TIME:
+        start *= 1e-6
+    ties: dict[Hashable, float] = {} if owner == "all" else {key: spread}  # Generations of GPUs are alike.
+    return Parameter(start, spread, PARAMETERS[key].most, ties)
+
+
+def _capped(weights: Floats, total: float) -> Floats:
+    return weights * min(total / weights.sum(), 1)
 
 
 def main() -> None:
@@ -124,10 +128,11 @@ def main() -> None:
     for (owner, key), value in zip(joint.keys, np.exp(joint.fit()), strict=True):
         text = rounded_text(float(f"{value:.3g}"), PARAMETERS[key].dimension)
         lines.setdefault(owner, []).append(f"    {key}: {text}\n")
-    block = "".join(
-        f"  {owner}:{' &hopper' * (owner == 'hopper')}\n{''.join(own)}" for owner, own in lines.items()
-    )
-    block = f"\nfigures:\n{block}  cdna3: *hopper\n"
+    block = "\nfigures:\n"
+    for owner, entries in lines.items():
+        anchor = " &hopper" if owner == "hopper" else ""
+        block += f"  {owner}:{anchor}\n{''.join(entries)}"
+    block += "  cdna3: *hopper\n"
     write_text(DATA, re.sub(r"\nfigures:\n(?:  .*\n)+", block, DATA.read_text(encoding="utf-8")))
     print(block)
 

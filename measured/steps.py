@@ -1,4 +1,4 @@
-"""Measured training steps, each on a machine with its row's data sheet, and the fit of the shipped figures.
+"""Measured training steps, each on a machine with its row's data sheet, and the fit of shipped constants.
 
 `python -m measured.steps [FILE ...]` rewrites costmodel/data/compute.yaml. Any files are further sources.
 """
@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from costmodel.calibration.steps.fitting import Belief, fit
+from costmodel.calibration.least_squares import Parameter
+from costmodel.calibration.steps.fitting import fit_steps
 from costmodel.calibration.steps.reading import MeasuredStep, read_steps
 from costmodel.calibration.steps.runs import Runs
 from costmodel.inputs.units import TIME, format_time
@@ -31,20 +32,21 @@ KERNELS = {
     "matmul_efficiency": {"ampere": 0.84, "hopper": 0.765, "blackwell": 0.655},
     "attention_efficiency": {"ampere": 0.53, "hopper": 0.54, "blackwell": 0.455},
 }
+# For all GPUs. The first two are factors on `KERNELS`: what a whole step keeps of a lone kernel's efficiency.
 COMMON = {
-    "matmul_efficiency": Belief(0.95, 0.1),  # These two are what a whole step keeps of a lone kernel's share.
-    "attention_efficiency": Belief(0.8, 0.2),
-    "memory_efficiency": Belief(0.8, 0.15, 1),
-    "unhidden_traffic": Belief(0.3, 0.7, 1),
-    "tp_overlap": Belief(0.01, 1, 1),
-    "replica_spread": Belief(0.02, 0.7, 1),
-    "unhidden_launches": Belief(0.1, 0.5, 1),
-    "kernel_launch": Belief(50e-6, 0.7),
-    "step_overhead": Belief(0.01, 0.7),
+    "matmul_efficiency": Parameter(0.95, 0.1),
+    "attention_efficiency": Parameter(0.8, 0.2),
+    "memory_efficiency": Parameter(0.8, 0.15, 1),
+    "unhidden_traffic": Parameter(0.3, 0.7, 1),
+    "tp_overlap": Parameter(0.01, 1, 1),
+    "replica_spread": Parameter(0.02, 0.7, 1),
+    "unhidden_launches": Parameter(0.1, 0.5, 1),
+    "kernel_launch": Parameter(50e-6, 0.7),
+    "step_overhead": Parameter(0.01, 0.7),
 }
 FP8_EFFICIENCY = 0.73
-_SPREADS = {"matmul_efficiency": 0.04, "attention_efficiency": 0.15}  # Of a generation's own factors.
-_OWN = [(gpu, key) for gpu in list(PRESETS)[1:] for key in KERNELS]
+_SPREADS = {"matmul_efficiency": 0.04, "attention_efficiency": 0.15}  # Of the factors of one generation.
+_GPU_FACTORS = [(gpu, key) for gpu in list(PRESETS)[1:] for key in KERNELS]  # Relative to the first GPU.
 _NOISE = 0.07  # Between frameworks.
 _RUNS_IN_A_SOURCE = 5  # Each source counts as so many independent runs, however many it has.
 
@@ -62,12 +64,12 @@ def machine_of(hardware: Mapping[str, Any], gpus: int) -> Machine:
 
 
 class Sources:
-    """Arrays have an entry for each run. A row of figures has the common ones, then each GPU's factors."""
+    """Arrays have an entry for each run. A row of values has the common ones, then each GPU's factors."""
 
     def __init__(self, files: Sequence[Path]) -> None:
-        found = [(path.stem, step) for path in files for step in read_steps(path)]
-        self.names, self.steps = [path.stem for path in files], [step for _, step in found]
-        self.source = np.array([source for source, _ in found])
+        runs = [(path.stem, step) for path in files for step in read_steps(path)]
+        self.names, self.steps = [path.stem for path in files], [step for _, step in runs]
+        self.source = np.array([source for source, _ in runs])
         self.seconds = np.array([step.seconds for step in self.steps])
         alike: dict[tuple[Any, ...], list[int]] = {}
         for index, step in enumerate(self.steps):
@@ -80,50 +82,59 @@ class Sources:
 
     def most_gpus(self, step: MeasuredStep) -> int:
         """Among the runs on the same hardware."""
-        return int(max(own.layout.gpus for own in self.steps if own.hardware == step.hardware))
+        return int(max(other.layout.gpus for other in self.steps if other.hardware == step.hardware))
 
-    def times(self, figures: Floats | None = None) -> Floats:
-        """A row for each row of figures, or one for those that are shipped."""
-        found = np.empty((1 if figures is None else len(figures), len(self.steps)))
+    def times(self, values: Floats | None = None) -> Floats:
+        """A row for each row of values, or one for those that are shipped."""
+        times = np.empty((1 if values is None else len(values), len(self.steps)))
         for rows, gpu, runs in self._runs:
-            own = {} if figures is None else figures_on(gpu, figures)
-            found[:, rows] = runs.times({f"compute.{key}": column[:, None] for key, column in own.items()})
-        return found
+            settings = {} if values is None else settings_on(gpu, values)
+            times[:, rows] = runs.times(
+                {f"compute.{key}": column[:, None] for key, column in settings.items()}
+            )
+        return times
 
     def memory(self) -> Floats:
-        found = np.empty(len(self.steps))
+        peaks = np.empty(len(self.steps))
         for rows, _, runs in self._runs:
-            found[rows] = runs.memory()
-        return found
+            peaks[rows] = runs.memory()
+        return peaks
 
     def fitted(self, left_out: Sequence[str | None]) -> Floats:
-        """A row of figures for each source to leave out."""
+        """A row of values for each source to leave out."""
         counts = (self.source == self.source[:, None]).sum(axis=1)
         weights = np.array([(self.source != name) * _RUNS_IN_A_SOURCE / counts for name in left_out])
-        beliefs = [*COMMON.values(), *(Belief(1, _SPREADS[key]) for _, key in _OWN)]
-        return fit(self.times, beliefs, self.seconds, weights, _NOISE)
+        parameters = [*COMMON.values(), *(Parameter(1, _SPREADS[key]) for _, key in _GPU_FACTORS)]
+        return fit_steps(self.times, parameters, self.seconds, weights, _NOISE)
 
 
-def figures_on(gpu: str, figures: Floats) -> dict[str, Floats]:
-    """A GPU that was not measured takes Hopper's."""
-    gpu, found = gpu if gpu in PRESETS else "hopper", dict(zip(COMMON, figures.T, strict=False))
-    own = dict(zip(_OWN, figures.T[len(COMMON) :], strict=True))
-    return found | {key: found[key] * lone[gpu] * own.get((gpu, key), 1) for key, lone in KERNELS.items()}
+def settings_on(gpu: str, values: Floats) -> dict[str, Floats]:
+    """The `compute` settings for rows of fitted values. A GPU that was not measured takes Hopper's."""
+    if gpu not in PRESETS:
+        gpu = "hopper"
+    settings = dict(zip(COMMON, values.T[: len(COMMON)], strict=True))
+    factors = dict(zip(_GPU_FACTORS, values.T[len(COMMON) :], strict=True))
+    for key, of_a_lone_kernel in KERNELS.items():
+        settings[key] = settings[key] * of_a_lone_kernel[gpu] * factors.get((gpu, key), 1)
+    return settings
+
+
+def _text(key: str, value: Any) -> str:
+    return format_time(value).replace("µ", "u") if COMPUTE_NUMBERS[key].dimension == TIME else f"{value:.3g}"
 
 
 def main(more: Sequence[str]) -> None:
-    (figures,) = Sources([*FILES, *map(Path, more)]).fitted([None])
+    (values,) = Sources([*FILES, *map(Path, more)]).fitted([None])
     lines = [
-        "# A machine's `compute` figures, by its `library.gpu`. A GPU takes `all`, and then its own entries.",
+        "# A machine's `compute` parameters, by its `library.gpu`. "
+        "A GPU takes `all`, and then its own entries.",
         "# measured/steps.py fits them and writes this file. docs/training.md says what each does.",
     ]
     for gpu, keys in {"all": COMMON, **dict.fromkeys(PRESETS, KERNELS)}.items():
-        own = figures_on(gpu, figures)
-        texts = {
-            k: format_time(v) if COMPUTE_NUMBERS[k].dimension == TIME else f"{v:.3g}" for k, v in own.items()
-        }
-        lines += [f"{gpu}:", *(f"  {key}: {texts[key].replace('µ', 'u')}" for key in keys)]
-        lines += [f"  fp8_efficiency: {FP8_EFFICIENCY}  # Not fitted to steps."] * (gpu == "all")
+        settings = settings_on(gpu, values)
+        lines += [f"{gpu}:", *(f"  {key}: {_text(key, settings[key])}" for key in keys)]
+        if gpu == "all":
+            lines.append(f"  fp8_efficiency: {FP8_EFFICIENCY}  # Not fitted to steps.")
     COMPUTE_DATA.write_text("\n".join(lines) + "\n")
 
 

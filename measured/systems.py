@@ -18,11 +18,11 @@ LATENCIES = {"gpu": "100 ns", "node": "500 ns"}  # No data sheet gives these. Th
 
 def timings(more: Path = ELSEWHERE) -> dict[str, pd.DataFrame]:
     """For each system whose file is here or in the folder `more`."""
-    paths = {
-        name: [f for folder in (HERE, more) if (f := folder / f"{name}.csv").exists()]
-        for name in SHEETS.index
-    }
-    return {name: read_measurements(found[0]).table for name, found in paths.items() if found}
+    tables = {}
+    for name in SHEETS.index:
+        if paths := [path for path in (HERE / f"{name}.csv", more / f"{name}.csv") if path.exists()]:
+            tables[name] = read_measurements(paths[0]).table
+    return tables
 
 
 def data_sheet(name: str, nodes: int) -> dict[str, Any]:

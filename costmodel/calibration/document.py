@@ -16,11 +16,12 @@ from costmodel.calibration.plan import written_settings
 from costmodel.inputs.formats import FORMAT
 from costmodel.inputs.units import BANDWIDTH, NUMBER, SIZE, TIME, exact_text
 from costmodel.machines import Machine, change_machine
+from costmodel.machines.machine import Link
 from schedules.collectives import COLLECTIVES
 
-_MARK = " (calibrated)"
-_ORDER = ("format", "name", "description", "levels")
-_LAST = ("library", "figures", "calibration", "protocols")
+_DESCRIPTION_SUFFIX = " (calibrated)"
+_FIRST_KEYS = ("format", "name", "description", "levels")
+_LAST_KEYS = ("library", "figures", "calibration", "protocols")
 
 
 def measured_range(table: pd.DataFrame) -> dict[str, Any]:
@@ -30,7 +31,7 @@ def measured_range(table: pd.DataFrame) -> dict[str, Any]:
         **{key: [int(table[key].min()), int(table[key].max())] for key in ("ranks", "nodes")},
         "collectives": [name for name in COLLECTIVES if name in set(table["collective"])],
         "node_counts": {
-            name: sorted(set(own["nodes"].tolist())) for name, own in table.groupby("collective")
+            name: sorted(set(rows["nodes"].tolist())) for name, rows in table.groupby("collective")
         },
     }
 
@@ -42,26 +43,30 @@ def error_entry(error: Error) -> dict[str, str]:
 def fitted_document(
     machine: Machine, name: str, fitted: str, calibration: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """`fitted` says which figures were fitted."""
+    """`fitted` says which parameters were fitted."""
     document = _with_units(machine)
-    figures = document.get("figures") or {}
-    figures = dict(figures) if isinstance(figures, Mapping) else {"before": figures}
+    provenance = document.get("figures") or {}  # Where the machine's numbers come from.
+    provenance = dict(provenance) if isinstance(provenance, Mapping) else {"before": provenance}
     document |= {"format": FORMAT, "name": name, "calibration": calibration}
-    earlier = f"{figures['fitted']} Then: " if figures.get("fitted") else ""
-    document["figures"] = figures | {"fitted": f"{earlier}{fitted}, to the measurements under calibration."}
+    earlier = f"{provenance['fitted']} Then: " if provenance.get("fitted") else ""
+    document["figures"] = provenance | {
+        "fitted": f"{earlier}{fitted}, to the measurements under calibration."
+    }
     if document.get("description"):
-        document["description"] = str(document["description"]).removesuffix(_MARK) + _MARK
-    keys = [*_ORDER, *(key for key in document if key not in _ORDER + _LAST), *_LAST]
+        document["description"] = (
+            str(document["description"]).removesuffix(_DESCRIPTION_SUFFIX) + _DESCRIPTION_SUFFIX
+        )
+    keys = [*_FIRST_KEYS, *(key for key in document if key not in _FIRST_KEYS + _LAST_KEYS), *_LAST_KEYS]
     return _plain({key: document[key] for key in keys if key in document})
 
 
 def machine_yaml(machine: Machine) -> str:
     document = _with_units(machine) | {"format": FORMAT}
-    return to_yaml(_plain({key: document[key] for key in (*_ORDER, *document) if key in document}))
+    return to_yaml(_plain({key: document[key] for key in (*_FIRST_KEYS, *document) if key in document}))
 
 
 def to_yaml(document: Mapping[str, Any]) -> str:
-    """A level, a memory, a protocol or an error goes on one line, and the library's figures on one each."""
+    """One line for each level, memory, protocol, error and parameter of the library."""
     root = yaml.representer.SafeRepresenter(sort_keys=False).represent_data(document)
     for key, part in root.value:
         if isinstance(part, yaml.CollectionNode):
@@ -83,21 +88,29 @@ def _with_units(machine: Machine) -> dict[str, Any]:
     """A machine given in Python may have bare seconds and bytes a second, which a file may not."""
     changes: dict[str, Any] = {}
     for setting, written in written_settings(machine).items():
-        found, dimension = machine.definitions[setting], machine.ranges[setting].dimension
-        if found.op == "number" and dimension == NUMBER:
-            changes[setting] = float(found.value)
-        elif found.op == "number" and not isinstance(written, str) and math.isfinite(float(found.value)):
-            changes[setting] = exact_text(float(found.value), dimension)
+        definition, dimension = machine.definitions[setting], machine.ranges[setting].dimension
+        if definition.op == "number" and dimension == NUMBER:
+            changes[setting] = float(definition.value)
+        elif (
+            definition.op == "number"
+            and not isinstance(written, str)
+            and math.isfinite(float(definition.value))
+        ):
+            changes[setting] = exact_text(float(definition.value), dimension)
     document = copy.deepcopy(dict(change_machine(machine, changes).document))
     for level, entry in zip(machine.levels, document["levels"], strict=True):
         if level.links:
-            entry["links"] = [
-                link.written()
-                | ({} if link.bandwidth is None else {"bandwidth": exact_text(link.bandwidth, BANDWIDTH)})
-                | ({} if link.latency is None else {"latency": exact_text(link.latency, TIME)})
-                for link in level.links
-            ]
+            entry["links"] = [_link_with_units(link) for link in level.links]
     return document
+
+
+def _link_with_units(link: Link) -> dict[str, Any]:
+    entry = link.written()
+    if link.bandwidth is not None:
+        entry["bandwidth"] = exact_text(link.bandwidth, BANDWIDTH)
+    if link.latency is not None:
+        entry["latency"] = exact_text(link.latency, TIME)
+    return entry
 
 
 def _plain(value: Any) -> Any:

@@ -53,8 +53,9 @@ def interpolate(table: pd.DataFrame, scheme: str) -> Floats:
     logs = table.assign(
         size=np.log(table["bytes"].clip(lower=1)), n=np.log(table["ranks"]), time=np.log(table["time_us"])
     )
+    interpolated = _over_sizes if scheme == SIZES else _over_ranks
     for held in folds(table, scheme):
-        for rows, times in (_over_sizes if scheme == SIZES else _over_ranks)(logs, held):
+        for rows, times in interpolated(logs, held):
             predicted[rows] = np.exp(times)
     return predicted
 
@@ -75,9 +76,11 @@ def _over_ranks(logs: pd.DataFrame, held: np.ndarray) -> Iterator[tuple[pd.Index
 
 
 def _line(x: object, y: object, at: object) -> Floats:
-    knots, place = np.unique(np.asarray(x, float), return_inverse=True)
-    heights, wanted = np.bincount(place, np.asarray(y, float)) / np.bincount(place), np.asarray(at, float)
+    """The piecewise linear function through the mean `y` at each `x`, continued past its ends."""
+    knots, knot_of = np.unique(np.asarray(x, float), return_inverse=True)
+    heights = np.bincount(knot_of, np.asarray(y, float)) / np.bincount(knot_of)
+    wanted = np.asarray(at, float)
     if len(knots) < 2:
         return np.full(len(wanted), heights[0] if len(knots) else np.nan)
-    k = np.searchsorted(knots, wanted).clip(1, len(knots) - 1) - 1
-    return heights[k] + (wanted - knots[k]) * np.diff(heights)[k] / np.diff(knots)[k]
+    piece = np.searchsorted(knots, wanted).clip(1, len(knots) - 1) - 1
+    return heights[piece] + (wanted - knots[piece]) * np.diff(heights)[piece] / np.diff(knots)[piece]

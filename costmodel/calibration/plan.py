@@ -1,92 +1,80 @@
-"""What a fit may change: its parameters, what is believed of them beforehand, and the settings they make."""
+"""What a fit may change: its parameters, their priors, and the machine's settings that they define."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
-from costmodel.calibration.search import Prior
+from costmodel.calibration.least_squares import Parameter, Prior
 from costmodel.inputs.expressions import Expr, number, parse
 from costmodel.inputs.fields import read_choice
 from costmodel.inputs.units import BANDWIDTH, NUMBER, RATE, TIME, Dimension, exact_text
-from costmodel.machines import Machine, change_machine
-from costmodel.machines.library import LIBRARY, NETWORK_PARAMETERS, PARAMETERS
+from costmodel.machines import Machine, change_machine, load_machine
+from costmodel.machines.library import FASTEST, LIBRARY, NETWORK_PARAMETERS, PARAMETERS
+from costmodel.programs.library.ways import SUMMED_IN_SWITCH
 from schedules.errors import InputError
+from schedules.network import TOPOLOGIES
 
+MAX_LIBRARY_PARAMETERS = 20
 _DIGITS = 4
-_NAMED_SPREAD = 3.0  # Next to no belief: a factor of 20 either way.
-_REFIT_SPREAD = 0.7
-_LIBRARY_SPREADS = {"efficiency": 0.3, "hop": 0.6, "launch": 0.6, "proxy": 1.0, "": 1.2}
-MOST_FIGURES = 20
-# A logarithm cannot start from zero or infinity.
-_STARTS = {TIME: 1e-6, BANDWIDTH: 1e12, RATE: 1e14, NUMBER: 1.0}
+# Standard deviations of a parameter's logarithm.
+_NAMED_SPREAD = 3.0  # Almost no prior: a factor of 20 either way.
+_PROTOCOL_SPREAD = 0.7
+_LIBRARY_SPREADS = {"efficiency": 0.3, "hop": 0.6, "launch": 0.6, "proxy": 1.0}  # By how the name ends.
+_OTHER_LIBRARY_SPREAD = 1.2
+# For a setting that is zero or infinite, and so has no logarithm to start from.
+_DEFAULT_STARTS = {TIME: 1e-6, BANDWIDTH: 1e12, RATE: 1e14, NUMBER: 1.0}
+
+_NVLINK_BANDWIDTHS = {"ampere": 300e9, "hopper": 450e9, "blackwell": 900e9}  # Of one GPU, one way.
+_COVERED_BY_A_LIBRARY = ("launch_latency", "step_latency", "send_overhead", "reduce_bandwidth", "protocols")
 
 
-class Parameter(NamedTuple):
-    """A positive number, fitted by its logarithm, which is believed to lie near that of `start`.
-
-    The logarithm's deviation is a sum of normal parts: its own, of size `spread`, and one for each of `ties`,
-    which all the parameters with that tie share.
-    """
+class FreeSetting(NamedTuple):
+    """A setting that is fitted. If it is written as an `expression`, the parameter is a factor on that."""
 
     name: str
-    dimension: Dimension
-    start: float
-    spread: float
-    ties: Mapping[Hashable, float] = {}
-    most: float = math.inf
+    dimension: Dimension  # Of the parameter.
+    parameter: Parameter
+    expression: str | None = None
+
+    def text(self, value: str) -> str:
+        """The setting as a machine file would give it, with `value` for the parameter."""
+        return value if self.expression is None else f"{value} * ({self.expression})"
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class FitPlan:
-    """`formulas` gives settings of `base` as text, in which `{k}` stands for the k-th parameter."""
+    """If `max_free` is given, at most so many of the settings move. The others stay at their starts."""
 
     base: Machine
-    parameters: list[Parameter] = field(default_factory=list)
-    formulas: dict[str, str] = field(default_factory=dict)
-    most_moved: int | None = None  # The others stay at their starts.
-
-    def add(self, parameter: Parameter) -> str:
-        """Returns what stands for it in a formula."""
-        self.parameters.append(parameter)
-        return f"{{{len(self.parameters) - 1}}}"
-
-    def fit(self, parameter: Parameter, factors: Sequence[str] = ()) -> None:
-        """Make the setting of the parameter's name that parameter, times some expressions."""
-        self.formulas[parameter.name] = " * ".join([self.add(parameter), *factors])
+    settings: list[FreeSetting]
+    max_free: int | None = None
 
     @property
     def variables(self) -> list[str]:
-        return [f"fitted.{k}" for k in range(len(self.parameters))]
+        return [f"fitted.{k}" for k in range(len(self.settings))]
 
-    def numbers(self) -> dict[str, Expr]:
-        """Definitions for a design in which each parameter is a variable."""
-        variables = self.variables
-        starts = {v: number(p.start, p.dimension) for v, p in zip(variables, self.parameters, strict=True)}
-        return starts | {setting: parse(text.format(*variables)) for setting, text in self.formulas.items()}
+    def definitions(self) -> dict[str, Expr]:
+        """For a design in which each parameter is one of `variables`."""
+        pairs = list(zip(self.variables, self.settings, strict=True))
+        starts = {variable: number(free.parameter.start, free.dimension) for variable, free in pairs}
+        return starts | {free.name: parse(free.text(variable)) for variable, free in pairs}
 
     def prior(self) -> Prior:
-        return prior_of(self.parameters)
+        return Prior([free.parameter for free in self.settings])
 
-    def machine(self, values: Iterable[float] | None = None, keep: Iterable[str] = ()) -> Machine:
+    def machine(self, values: Iterable[float] | None = None, keep: Collection[str] = ()) -> Machine:
         """The machine at rounded values of the parameters, or at their starts. Settings in `keep` stay."""
-        values = [p.start for p in self.parameters] if values is None else values
-        texts = [rounded_text(v, p.dimension) for v, p in zip(values, self.parameters, strict=True)]
-        changed = {s: text.format(*texts) for s, text in self.formulas.items() if s not in set(keep)}
-        return change_machine(self.base, changed)
-
-
-def prior_of(parameters: Sequence[Parameter]) -> Prior:
-    """Of the logarithms."""
-    covariance = np.diag([p.spread**2 for p in parameters])
-    for tie in dict.fromkeys(tie for p in parameters for tie in p.ties):
-        part = np.array([p.ties.get(tie, 0.0) for p in parameters])
-        covariance += np.outer(part, part)
-    return Prior.of(np.log([p.start for p in parameters]), covariance, np.log([p.most for p in parameters]))
+        if values is None:
+            values = [free.parameter.start for free in self.settings]
+        changes = {
+            free.name: free.text(rounded_text(value, free.dimension))
+            for free, value in zip(self.settings, values, strict=True)
+            if free.name not in keep
+        }
+        return change_machine(self.base, changes)
 
 
 def rounded_text(value: float, dimension: Dimension) -> str:
@@ -94,58 +82,78 @@ def rounded_text(value: float, dimension: Dimension) -> str:
 
 
 def named_plan(machine: Machine, names: Iterable[str], spread: float = _NAMED_SPREAD) -> FitPlan:
-    """Fit the named settings, from their present values. One that is an expression gets a fitted factor."""
-    plan = FitPlan(machine)
-    for written in names:
-        if str(written).strip().lower() in machine.structural_settings:
-            raise InputError(
-                f"{written} changes the schedule, so it cannot be fitted. Free a numeric setting."
-            )
-        setting = read_choice(written, "a setting to fit", machine.ranges)
-        dimension, present = machine.ranges[setting].dimension, machine.definitions.get(setting, number(0))
-        if dimension not in _STARTS and not setting.startswith(f"{LIBRARY}."):
-            raise InputError(f"{setting} says what fits, not how long it takes, so it cannot be fitted.")
-        if setting in plan.formulas:
-            continue
-        if present.op == "number":
-            value = float(present.value)
-            start = value if 0 < value < math.inf else _STARTS.get(dimension, 1.0)
-            most = 1.0 if setting.endswith("efficiency") else math.inf
-            plan.fit(Parameter(setting, dimension, min(start, most), spread, most=most))
-        else:
-            formula = written_settings(machine).get(setting, present)
-            plan.fit(Parameter(setting, NUMBER, 1.0, spread), [f"({formula})"])
-    if not plan.parameters:
+    """Fit the named settings, from their present values."""
+    settings = {free.name: free for free in (_free_setting(machine, name, spread) for name in names)}
+    if not settings:
         raise InputError("there is no setting to fit. Name one, such as launch_latency.")
-    return plan
+    return FitPlan(machine, list(settings.values()))
 
 
 def protocols_plan(machine: Machine) -> FitPlan:
-    """Fit all that the machine's own protocols give, apart from zeros, staying near the present values."""
-    given = [s for s in written_settings(machine) if s.split(".")[0] in machine.protocols]
-    return named_plan(machine, [s for s in given if machine.definitions[s] != number(0, TIME)], _REFIT_SPREAD)
+    """Fit all that the machine's protocols give, apart from zeros, staying near the present values."""
+    given = [name for name in written_settings(machine) if name.split(".")[0] in machine.protocols]
+    nonzero = [name for name in given if machine.definitions[name] != number(0, TIME)]
+    return named_plan(machine, nonzero, _PROTOCOL_SPREAD)
 
 
 def library_plan(machine: Machine) -> FitPlan:
-    """Fit those of the library's figures that do most for the rows."""
+    """Fit those of the library's parameters that do most for the rows."""
     keys = [key for key in PARAMETERS if len(machine.levels) > 1 or key not in NETWORK_PARAMETERS]
-    plan = named_plan(machine, [f"{LIBRARY}.{key}" for key in keys])
-    plan.parameters = [p._replace(spread=spread_of(p.name)) for p in plan.parameters]
-    plan.most_moved = MOST_FIGURES
-    return plan
+    settings = [_free_setting(machine, f"{LIBRARY}.{key}", library_spread(key)) for key in keys]
+    return FitPlan(machine, settings, MAX_LIBRARY_PARAMETERS)
 
 
-def spread_of(figure: str) -> float:
-    """How much the logarithm of a library's figure differs from one system to the next."""
-    return next(spread for ending, spread in _LIBRARY_SPREADS.items() if figure.endswith(ending))
+def library_spread(key: str) -> float:
+    """How much the logarithm of a library's parameter differs from one system to the next."""
+    spreads = (spread for ending, spread in _LIBRARY_SPREADS.items() if key.endswith(ending))
+    return next(spreads, _OTHER_LIBRARY_SPREAD)
+
+
+def _free_setting(machine: Machine, written: str, spread: float) -> FreeSetting:
+    if str(written).strip().lower() in machine.structural_settings:
+        raise InputError(f"{written} changes the schedule, so it cannot be fitted. Free a numeric setting.")
+    name = read_choice(written, "a setting to fit", machine.ranges)
+    dimension, definition = machine.ranges[name].dimension, machine.definitions.get(name, number(0))
+    if dimension not in _DEFAULT_STARTS and not name.startswith(f"{LIBRARY}."):
+        raise InputError(f"{name} says what fits, not how long it takes, so it cannot be fitted.")
+    if definition.op != "number":
+        expression = written_settings(machine).get(name, definition)
+        return FreeSetting(name, NUMBER, Parameter(1.0, spread), str(expression))
+    start = float(definition.value)
+    if not 0 < start < math.inf:
+        start = _DEFAULT_STARTS.get(dimension, 1.0)
+    most = 1.0 if name.endswith("efficiency") else math.inf
+    return FreeSetting(name, dimension, Parameter(min(start, most), spread, most))
 
 
 def written_settings(machine: Machine) -> dict[str, object]:
     """The numeric settings that the machine's document gives, as they stand there."""
     document = machine.document
-    owners = {level["name"]: level for level in document["levels"]} | {
-        key: document.get(key, {}) for key in ("host", "compute", LIBRARY)
-    }
-    owners |= {**document.get("memories", {}), **document.get("protocols", {})}
-    found = dict(document) | {f"{o}.{key}": v for o, entry in owners.items() for key, v in entry.items()}
-    return {setting: v for setting, v in found.items() if setting in machine.ranges and v is not None}
+    sections = {level["name"]: level for level in document["levels"]}
+    sections |= {key: document.get(key, {}) for key in ("host", "compute", LIBRARY)}
+    sections |= {**document.get("memories", {}), **document.get("protocols", {})}
+    written = dict(document)
+    for section, entries in sections.items():
+        written |= {f"{section}.{key}": value for key, value in entries.items()}
+    return {name: value for name, value in written.items() if name in machine.ranges and value is not None}
+
+
+def with_library(machine: Machine) -> tuple[Machine, str]:
+    """For a machine with no library: the same one with NCCL, which has parameters to fit, and a note."""
+    inner = machine.levels[0]
+    setting = f"{inner.name}.bandwidth"
+    bandwidth = machine[setting] if setting in machine.definitions else 1.0
+    gpus = list(_NVLINK_BANDWIDTHS)
+    if set(inner.in_network) & set(SUMMED_IN_SWITCH):
+        gpus.remove("ampere")  # Its NVSwitch has no in-network reduction.
+    gpu = min(gpus, key=lambda gpu: abs(math.log(bandwidth / _NVLINK_BANDWIDTHS[gpu])))
+    library = {"name": "nccl", "gpu": gpu}
+    is_switch = type(inner.topology) is TOPOLOGIES["switch"]
+    if not (is_switch and 0.8 < bandwidth / _NVLINK_BANDWIDTHS[gpu] < 1.25):
+        library["choice"] = FASTEST  # NCCL's estimates hold only for nodes like NVIDIA's.
+    dropped = (*_COVERED_BY_A_LIBRARY, "auto", "calibration")
+    document = {key: value for key, value in machine.document.items() if key not in dropped}
+    note = f"the machine names no library, so NCCL on {gpu} is assumed."
+    if replaced := [key for key in _COVERED_BY_A_LIBRARY if key in machine.document]:
+        note += f" Its parameters take the place of {', '.join(replaced)}."
+    return load_machine({"name": machine.name, **document, LIBRARY: library}), note

@@ -13,9 +13,9 @@ import pandas as pd
 from costmodel.calibration.document import to_yaml
 from costmodel.calibration.holdout import Error
 from costmodel.calibration.pinning import Unpinned
-from costmodel.calibration.rows import count_rows
 from costmodel.machines import Machine
 from costmodel.outputs.files import write_text
+from costmodel.outputs.wording import counted
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,8 +36,8 @@ class Calibration:
     """A fitted machine, and how far to trust it.
 
     `table` has the rows that were fitted, with `predicted_us`: what a sweep of `machine` gives. `error` is
-    over those. `held_out` is by the way in which rows were left out. `fitted` has the value of each setting
-    that was fitted, as the file gives it. `notes` say which rows were left out, and what was assumed.
+    over those. `held_out` has an entry for each scheme of leaving rows out. `fitted` has the value of each
+    setting that was fitted, as the file gives it. `notes` say which rows were left out, and what was assumed.
     """
 
     machine: Machine
@@ -57,13 +57,12 @@ class Calibration:
 
     def plot(self) -> Figure:
         """Measured against predicted: a panel for each collective, and one of all the errors."""
-        from costmodel.calibration.figure import draw
+        from costmodel.calibration.plots import draw
 
         return draw(self.table, f"{self.machine.name}: {self.error}")
 
     def __str__(self) -> str:
-        settings = "1 setting" if len(self.fitted) == 1 else f"{len(self.fitted)} settings"
-        lines = [f"Fitted {settings} to {count_rows(len(self.table))}."]
+        lines = [f"Fitted {counted(len(self.fitted), 'setting')} to {counted(len(self.table), 'row')}."]
         if len(self.fitted) <= _MOST_NAMED:
             lines += [f"  {setting}: {value}" for setting, value in self.fitted.items()]
         lines += [
@@ -71,23 +70,23 @@ class Calibration:
             f"{'error':38}{'median':>8}{'90th':>8}   interpolation",
             _line("fitted rows", self.error),
         ]
-        for collective, rows in (
-            self.table.groupby("collective") if self.table["collective"].nunique() > 1 else ()
-        ):
-            lines.append(_line(f"  {collective}", Error.of(rows["predicted_us"], rows["time_us"])))
+        if self.table["collective"].nunique() > 1:
+            for collective, rows in self.table.groupby("collective"):
+                lines.append(_line(f"  {collective}", Error.of(rows["predicted_us"], rows["time_us"])))
         lines += [_line(f"held out: {scheme}", *errors) for scheme, errors in self.held_out.items()]
         if self.unpinned.alone or self.unpinned.together:
             lines += ["", "The measurements do not pin these down, so they rest on their starting values:"]
-            lines += [_wrapped("too little effect", self.unpinned.alone)] if self.unpinned.alone else []
+            if self.unpinned.alone:
+                lines.append(_wrapped("too little effect", self.unpinned.alone))
             lines += [_wrapped("only together", group) for group in self.unpinned.together[:_MOST_GROUPS]]
             if more := len(self.unpinned.together[_MOST_GROUPS:]):
                 lines.append(f"  and {more} more such groups, named in the file")
         return "\n".join(lines)
 
 
-def _line(what: str, error: Error | None, plain: Error | None = None) -> str:
+def _line(what: str, error: Error | None, interpolation: Error | None = None) -> str:
     text = f"{what:38}" + (f"{error.median:8.1%}{error.p90:8.1%}" if error else "")
-    return text + (f"   {plain.median:.1%}, {plain.p90:.1%}" if plain else "")
+    return text + (f"   {interpolation.median:.1%}, {interpolation.p90:.1%}" if interpolation else "")
 
 
 def _wrapped(why: str, names: Sequence[str]) -> str:

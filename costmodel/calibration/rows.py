@@ -14,6 +14,7 @@ from costmodel.inputs.dtypes import dtype_name
 from costmodel.inputs.expressions import Expr, Scope, evaluate, number
 from costmodel.inputs.units import SIZE
 from costmodel.machines import Machine
+from costmodel.outputs.wording import counted
 from costmodel.programs.choice import Choice
 from costmodel.programs.design import Design, collective_design, start_design
 from costmodel.programs.job import Engine
@@ -29,13 +30,13 @@ _CASE = ["collective", "ranks", "nodes", "dtype"]
 class Case(NamedTuple):
     """Rows that differ only in their size, with the jobs that compete for them.
 
-    Where a library chooses by an estimate that no parameter moves, `picks` has each row's job.
+    Where a library chooses by an estimate that no parameter moves, `chosen` has each row's job.
     """
 
     choice: Choice
     rows: Ints
     sizes: Floats
-    picks: Ints | None = None
+    chosen: Ints | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,19 +47,22 @@ class Rows:
     settings: Mapping[str, Any]
     notes: tuple[str, ...]
 
-    def cases(self, machine: Machine, numbers: Mapping[str, Expr], engine: Engine) -> list[Case]:
+    def cases(self, machine: Machine, definitions: Mapping[str, Expr], engine: Engine) -> list[Case]:
         sizes = self.table["bytes"].to_numpy(float)
         return [
-            _case(_design(machine, key, self.settings, numbers), numbers, engine, rows, sizes[rows])
+            _case(_design(machine, key, self.settings, definitions), definitions, engine, rows, sizes[rows])
             for key, rows in self.table.groupby(_CASE, sort=False).indices.items()
         ]
 
 
-def _case(design: Design, moving: Mapping[str, Expr], engine: Engine, rows: Ints, sizes: Floats) -> Case:
+def _case(design: Design, fitted: Mapping[str, Expr], engine: Engine, rows: Ints, sizes: Floats) -> Case:
     choice, scope = Choice(design, engine), Scope(design.definitions, {"size": sizes})
     estimates = [evaluate(job.estimate, scope) for job in design.jobs if job.estimate is not None]
-    is_settled = estimates and moving.keys().isdisjoint(scope.values)
-    return Case(choice, rows, sizes, choice.fastest({"size": sizes})[1] if is_settled else None)
+    # Evaluating the estimates has filled the scope with every name that they depend on.
+    if not estimates or not fitted.keys().isdisjoint(scope.values):
+        return Case(choice, rows, sizes)
+    _, chosen = choice.fastest({"size": sizes})
+    return Case(choice, rows, sizes, chosen)
 
 
 def price(cases: list[Case], values: Mapping[str, Any]) -> Floats:
@@ -81,7 +85,7 @@ def usable_rows(table: pd.DataFrame, machine: Machine, algorithm: Any, engine: E
             left_out[str(error)] += len(group)
     for column, assumed in (("nodes", "the ranks fill one node after another"), ("dtype", "it is fp16")):
         if unknown := sum(table.loc[group.index, column].isna().sum() for group in kept):
-            notes.append(f"{column} is unknown in {count_rows(unknown)}. It is assumed that {assumed}.")
+            notes.append(f"{column} is unknown in {counted(unknown, 'row')}. It is assumed that {assumed}.")
     table = pd.concat(kept).sort_index() if kept else table[:0]
     if len(machine.levels) == 1 and (table["nodes"] > 1).any():
         notes.append("rows span several nodes, and the machine has one network for all ranks.")
@@ -97,14 +101,10 @@ def usable_rows(table: pd.DataFrame, machine: Machine, algorithm: Any, engine: E
     for case in Rows(table, settings, ()).cases(machine, {}, engine):
         feasible[case.rows], reason = _feasible(case)
         left_out[f"{reason.rstrip('.')}."] += int((~feasible[case.rows]).sum())
-    reasons = [f"{count_rows(count)} left out: {reason}" for reason, count in left_out.items() if count]
+    reasons = [f"{counted(count, 'row')} left out: {reason}" for reason, count in left_out.items() if count]
     if not feasible.any():
         raise InputError(" ".join(["There is no measurement to fit.", *reasons[:3]]))
     return Rows(table[feasible].reset_index(drop=True), settings, (*reasons, *notes))
-
-
-def count_rows(count: int) -> str:
-    return "1 row" if count == 1 else f"{count:,} rows"
 
 
 def _checked(table: pd.DataFrame) -> pd.DataFrame:
@@ -142,10 +142,12 @@ def _whole(value: float | None) -> float | None:
     return int(value) if value is not None and float(value).is_integer() else value
 
 
-def _design(machine: Machine, key: Any, settings: Mapping[str, Any], numbers: Mapping[str, Expr]) -> Design:
+def _design(
+    machine: Machine, key: Any, settings: Mapping[str, Any], definitions: Mapping[str, Expr]
+) -> Design:
     collective, ranks, nodes, dtype = key
     case = {"collective": collective, "ranks": int(ranks), "nodes": int(nodes), "dtype": dtype}
-    started = start_design({"machine": machine, **settings, **case}, {**numbers, "size": number(1, SIZE)})
+    started = start_design({"machine": machine, **settings, **case}, {**definitions, "size": number(1, SIZE)})
     return collective_design(started)
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from costmodel.calibration.adopting import with_library
 from costmodel.calibration.document import error_entry, fitted_document, measured_range
 from costmodel.calibration.fitter import Fitter
 from costmodel.calibration.holdout import RANKS, SIZES, Error, interpolate
@@ -21,6 +21,7 @@ from costmodel.calibration.plan import (
     named_plan,
     protocols_plan,
     rounded_text,
+    with_library,
     written_settings,
 )
 from costmodel.calibration.result import Calibration, HeldOut
@@ -33,7 +34,7 @@ from costmodel.machines.library import WIRE_LATENCY
 from costmodel.measurements import Measurements, plain_rows, read_measurements
 from costmodel.timing.engine import CompiledEngine
 
-_SUSPECT = 1.25
+_SUSPECT_RATIO = 1.25  # Of predicted to measured time, at the largest sizes.
 
 
 def calibrate(
@@ -49,9 +50,9 @@ def calibrate(
 ) -> Calibration:
     """Fit a machine to measurements: files, what `read_measurements` returns, or a table like its own.
 
-    `free` names the numeric settings to fit. Without it the figures of the machine's library are fitted,
-    or else those of its protocols; a machine with neither is given NCCL. `algorithm` is the one that was
-    measured, if that is known.
+    `free` names the numeric settings to fit. Without it the parameters of the machine's library are
+    fitted, or else those of its protocols; a machine with neither is given NCCL. `algorithm` is the one
+    that was measured, if that is known.
     `held_out=False` skips the further fits that measure the error on unseen rows. `sources` are the files to
     name in the result, by default those read here, and `name` renames the machine. Raises `InputError` if no
     row can be fitted.
@@ -60,7 +61,9 @@ def calibrate(
     table, files, notes = _read(measurements)
     table, left_out = plain_rows(table)
     notes += left_out
-    names = [free] if isinstance(free, str) else None if free is None else list(free)
+    if isinstance(free, str):
+        free = [free]
+    names = None if free is None else list(free)
     start = original
     if names is None and not original.library and (not original.protocols or original.emulates_nccl):
         start, assumed = with_library(original)
@@ -70,9 +73,10 @@ def calibrate(
     engine = CompiledEngine()
     rows = usable_rows(table, plan.machine(), algorithm, engine)
     fitter = Fitter(plan, rows, engine, seed)
-    fit, moving = fitter.fit()
+    fit, is_fitted = fitter.fit()
     # A setting that was not fitted stays as it was, even at zero.
-    idle = [p.name for p, moves in zip(plan.parameters, moving, strict=True) if not moves]
+    settings = [setting.name for setting in plan.settings]
+    idle = list(compress(settings, ~is_fitted))
     fitted = plan.machine(np.exp(fit.x), keep=idle)
     if names is None and fitted.library and WIRE_LATENCY not in written_settings(fitted):
         fitted = change_machine(fitted, {WIRE_LATENCY: rounded_text(fitted[WIRE_LATENCY], TIME)})
@@ -80,16 +84,19 @@ def calibrate(
     table = rows.table.assign(predicted_us=price(rows.cases(fitted, {}, engine), {}) * 1e6)
     error = Error.of(table["predicted_us"], table["time_us"])
     assert error is not None
-    shown = np.ones(len(fit.x), bool) if names else moving
-    moved = [p.name for p, show in zip(plan.parameters, shown, strict=True) if show]
+    is_reported = np.ones(len(settings), bool) if names else is_fitted
+    reported = list(compress(settings, is_reported))
     errors = np.log(table["predicted_us"] / table["time_us"]).to_numpy()
-    unpinned = find_unpinned(moved, fit.slopes[:, shown], errors)
+    unpinned = find_unpinned(reported, fit.slopes[:, is_reported], errors)
     unseen = _held_out(fitter, rows) if held_out else {}
     record = _record(files if sources is None else sources, rows, error, unseen, unpinned)
-    what = ", ".join(moved) if names else f"the figures of the {'library' if start.library else 'protocols'}"
+    if names:
+        what = ", ".join(reported)
+    else:
+        what = f"the parameters of the {'library' if start.library else 'protocols'}"
     result = load_machine(fitted_document(fitted, name or original.name, what, record))
     written = written_settings(result)
-    changed = {setting: str(written[setting]) for setting in moved if setting in written}
+    changed = {setting: str(written[setting]) for setting in reported if setting in written}
     notes += [*rows.notes, *_too_slow(table)]
     return Calibration(result, error, unseen, changed, unpinned, table, tuple(notes))
 
@@ -107,17 +114,17 @@ def _read(measurements: Any) -> tuple[pd.DataFrame, list[FilePath], list[str]]:
         return measurements.table, [], []
     is_one = isinstance(measurements, str) or not isinstance(measurements, Iterable)
     files = [measurements] if is_one else list(measurements)
-    found = read_measurements(files)
-    skipped = [f"{row.file}:{row.line} was skipped: {row.reason}." for row in found.skipped]
-    return found.table, files, [*skipped, *found.notes]
+    read = read_measurements(files)
+    skipped = [f"{row.file}:{row.line} was skipped: {row.reason}." for row in read.skipped]
+    return read.table, files, [*skipped, *read.notes]
 
 
 def _held_out(fitter: Fitter, rows: Rows) -> dict[str, HeldOut]:
-    found, measured = {}, rows.table["time_us"]
+    errors, measured = {}, rows.table["time_us"]
     for scheme in (SIZES, RANKS):
         if error := Error.of(fitter.held_out(scheme), measured):
-            found[scheme] = HeldOut(error, Error.of(interpolate(rows.table, scheme), measured))
-    return found
+            errors[scheme] = HeldOut(error, Error.of(interpolate(rows.table, scheme), measured))
+    return errors
 
 
 def _record(
@@ -141,11 +148,10 @@ def _record(
 
 def _too_slow(table: pd.DataFrame) -> list[str]:
     """No efficiency may pass 1, so a bandwidth that is too low shows at the largest sizes."""
-    largest = table[
-        table["bytes"] == table.groupby(["collective", "ranks", "nodes"])["bytes"].transform("max")
-    ]
+    largest_size = table.groupby(["collective", "ranks", "nodes"])["bytes"].transform("max")
+    largest = table[table["bytes"] == largest_size]
     ratio = (largest["predicted_us"] / largest["time_us"]).median()
+    if ratio <= _SUSPECT_RATIO:
+        return []
     advice = "Check the machine's bandwidths and rails."
-    return (
-        [f"the largest sizes ran {ratio:.1f} times as fast as the fit. {advice}"] if ratio > _SUSPECT else []
-    )
+    return [f"the largest sizes ran {ratio:.1f} times as fast as the fit. {advice}"]

@@ -1,4 +1,4 @@
-"""Fitting a machine's figures to measured training steps."""
+"""Fitting a machine's parameters to measured training steps."""
 
 from __future__ import annotations
 
@@ -10,11 +10,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from costmodel.calibration.steps.fitting import Belief, fit
+from costmodel.calibration.document import machine_yaml
+from costmodel.calibration.least_squares import Parameter
+from costmodel.calibration.steps.fitting import fit_steps
 from costmodel.calibration.steps.reading import MeasuredStep, read_steps
 from costmodel.calibration.steps.runs import Runs
 from costmodel.inputs.expressions import Scope
 from costmodel.inputs.fields import one_or_more, read_choice
+from costmodel.inputs.text import FilePath
 from costmodel.inputs.units import TIME, format_time
 from costmodel.machines import Machine, load_machine
 from costmodel.machines.compute import COMPUTE
@@ -29,9 +32,8 @@ from schedules.arrays import Floats
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-FilePath = str | os.PathLike[str]
 PROTOCOL = "framework"  # It holds the share of the library's rates that a training framework reaches.
-# The logarithm of the factor by which each figure may well differ between two training frameworks.
+# The standard deviation of each parameter's logarithm, from one training framework to the next.
 _SPREADS = {
     "matmul_efficiency": 0.3,
     "attention_efficiency": 0.4,
@@ -45,7 +47,9 @@ _SPREADS = {
     "step_overhead": 1.5,
 }
 _NOISE = 0.03  # Between runs of one framework on one machine.
-_NETWORK_SPREAD, _FOLDS, _LEAST = 0.5, 5, 1e-9
+_NETWORK_SPREAD = 0.5
+_FOLDS = 5
+_LEAST_START = 1e-9  # Zero has no logarithm.
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,8 +77,6 @@ class StepCalibration:
         return "\n".join(lines)
 
     def to_yaml(self) -> str:
-        from costmodel.calibration.document import machine_yaml
-
         return machine_yaml(self.machine)
 
     def save(self, path: FilePath) -> None:
@@ -96,30 +98,28 @@ def calibrate_steps(
     name: str | None = None,
     engine: Engine | str | None = None,
 ) -> StepCalibration:
-    """Fit the `compute` figures, and an efficiency for each level of the network, or only those in `free`."""
+    """Fit the `compute` parameters and an efficiency for each network level, or only those in `free`."""
     paths = [files] if isinstance(files, os.PathLike) else one_or_more(files, "files")
     steps, start = [step for path in paths for step in read_steps(path)], load_machine(machine)
     fitter = StepFitter(steps, start, open_engine(engine), free)
-    folds = np.arange(len(steps)) % _FOLDS
-    left_out = np.unique(folds) if held_out and len(steps) > 1 else folds[:0]
-    found = fitter.fitted(np.array([folds != k for k in (-1, *left_out)]))
-    before = np.array([belief.value for belief in fitter.beliefs.values()])
-    times = fitter.times(np.vstack((before, found)))
+    starts = [parameter.start for parameter in fitter.parameters.values()]
+    (values,) = fitter.fitted(np.ones((1, len(steps)), bool))
+    before, after = fitter.times(np.array([starts, values]))
     rows = pd.DataFrame({"place": [step.place for step in steps], "measured_s": fitter.measured})
-    rows = rows.assign(before_s=times[0], fitted_s=times[1])
-    if len(left_out):
-        rows["held_out_s"] = times[2 + folds, np.arange(len(steps))]
-    figures = {key: float(f"{value:.4g}") for key, value in zip(fitter.beliefs, found[0], strict=True)}
+    rows = rows.assign(before_s=before, fitted_s=after)
+    if held_out and len(steps) > 1:
+        rows["held_out_s"] = fitter.held_out()
+    settings = {key: float(f"{value:.4g}") for key, value in zip(fitter.parameters, values, strict=True)}
     about = {
         "name": name or f"{start.name}_fitted",
         "description": f"{start.name}, fitted to {counted(len(steps), 'training step')}",
     }
-    fitted = load_machine({"extends": fitter.runs.design.machine, **about, **figures})
-    return StepCalibration(fitted, figures, rows, tuple(_mismatches(steps, start)))
+    fitted = load_machine({"extends": fitter.runs.design.machine, **about, **settings})
+    return StepCalibration(fitted, settings, rows, tuple(_mismatches(steps, start)))
 
 
 class StepFitter:
-    """Rows of figures have a column for each of `beliefs`."""
+    """Rows of values have a column for each of `parameters`, and rows of times one for each run."""
 
     def __init__(
         self,
@@ -134,17 +134,26 @@ class StepFitter:
             spreads |= {f"{PROTOCOL}.{level.name}.efficiency": _NETWORK_SPREAD for level in machine.levels}
         self.runs, self.measured = Runs(steps, machine, engine), np.array([step.seconds for step in steps])
         scope, ranges = Scope(self.runs.design.definitions), machine.ranges
-        self.beliefs = {
-            key: Belief(max(scope[key], _LEAST), spreads[key], np.inf if ranges[key].dimension == TIME else 1)
-            for key in dict.fromkeys(read_choice(key, "free", spreads) for key in free or spreads)
-        }
+        self.parameters: dict[str, Parameter] = {}
+        for written in free or spreads:
+            key = read_choice(written, "free", spreads)
+            most = np.inf if ranges[key].dimension == TIME else 1  # All but the times are shares.
+            self.parameters[key] = Parameter(max(scope[key], _LEAST_START), spreads[key], most)
 
-    def times(self, figures: Floats) -> Floats:
-        return self.runs.times({key: figures[:, [k]] for k, key in enumerate(self.beliefs)})
+    def times(self, values: Floats) -> Floats:
+        return self.runs.times({key: values[:, [k]] for k, key in enumerate(self.parameters)})
 
     def fitted(self, chosen: np.ndarray) -> Floats:
-        """A row of figures for each row of flags, which choose the runs to fit to."""
-        return fit(self.times, list(self.beliefs.values()), self.measured, chosen.astype(float), _NOISE)
+        """A row of values for each row of flags, which choose the runs to fit to."""
+        parameters = list(self.parameters.values())
+        return fit_steps(self.times, parameters, self.measured, chosen.astype(float), _NOISE)
+
+    def held_out(self) -> Floats:
+        """Each run's time from a fit that did not see it, by cross-validation."""
+        runs = np.arange(len(self.measured))
+        fold_of = runs % _FOLDS
+        values = self.fitted(np.array([fold_of != fold for fold in np.unique(fold_of)]))
+        return self.times(values)[fold_of, runs]
 
 
 def _text(machine: Machine, key: str, value: float) -> str:
@@ -161,9 +170,11 @@ def _mismatches(steps: Sequence[MeasuredStep], machine: Machine) -> Iterator[str
         "node_gbps": (f"{outer.name}.bandwidth", 8e-9 * outer.rails),
     }
     for column, (setting, scale) in sheet.items():
-        own = machine[setting] * scale if setting in machine.definitions else np.nan
-        if others := [step for step in steps if abs(step.hardware.get(column, own) / own - 1) > 0.02]:
+        if setting not in machine.definitions:
+            continue
+        nominal = machine[setting] * scale
+        if others := [step for step in steps if abs(step.hardware.get(column, nominal) / nominal - 1) > 0.02]:
             yield (
                 f"{others[0].place}: {column} is {others[0].hardware[column]:g}, but {setting} makes it "
-                f"{own:g} on {machine.name}. That is used for {counted(len(others), 'such run')}."
+                f"{nominal:g} on {machine.name}. That is used for {counted(len(others), 'such run')}."
             )

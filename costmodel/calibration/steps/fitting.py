@@ -1,60 +1,53 @@
-"""Fitting positive figures to measured times, for several choices of runs at once."""
+"""Fitting parameters to measured step times, for several subsets of the runs at once."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy.linalg import block_diag
 
+from costmodel.calibration.least_squares import (
+    Loss,
+    Parameter,
+    Prior,
+    Residuals,
+    log_times_and_slopes,
+    robust_fit,
+)
 from schedules.arrays import Floats
 
-_ROUNDS, _NUDGE = 10, 0.01
-_STRIDES = np.array([0, 0.1, 0.3, 0.6, 1, 2])
+_DIFFERENCE_STEP = 0.01
+# A first pass with the loss's scale this many times as large lets every run count, however far off it starts.
+_WIDENING = 4
+_FIRST_TOLERANCE = 0.03  # That pass only has to come near.
 
 
-class Belief(NamedTuple):
-    """A figure's value before the fit, the log of the factor by which it may well differ, and its most."""
-
-    value: float
-    spread: float
-    most: float = np.inf
-
-
-def fit(
+def fit_steps(
     predict: Callable[[Floats], Floats],
-    beliefs: list[Belief],
+    parameters: Sequence[Parameter],
     measured: Floats,
     weights: Floats,
     noise: float,
 ) -> Floats:
-    """A row of figures for each row of `weights`, which says how much each run counts.
+    """A row of parameter values for each row of `weights`, which says how much each run counts in that fit.
 
-    `predict` takes rows of figures and gives rows of times. The fit is Gauss and Newton's, on logarithms,
-    with Cauchy's loss: a run that is off by much more than the share `noise` counts for ever less. The
-    beliefs decide whatever the runs do not. All fits share each call of `predict`, whose
-    cost hardly grows with the rows.
+    `predict` takes rows of values and gives a row of seconds for each. `noise` is the relative error to
+    expect of a run. A call of `predict` costs about the same for any number of rows, so the fits are stacked
+    into one block-diagonal problem, and each step of it makes one call. The parameters may have no ties.
     """
-    values, spread, most = np.array(beliefs).T
-    start, top, eye = np.log(values), np.log(most), np.eye(len(beliefs))
+    n_fits, n_parameters = len(weights), len(parameters)
 
-    def errors(logs: Floats) -> Floats:
-        times = predict(np.exp(logs.reshape(-1, len(beliefs))))
-        return np.asarray(np.log(times / measured).reshape(*logs.shape[:-1], -1) / noise)
+    def times(points: Floats) -> Floats:
+        return predict(points.reshape(-1, n_parameters)).reshape(len(points), n_fits, len(measured))
 
-    now = np.tile(start, (len(weights), 1))
-    for done in range(_ROUNDS):
-        near = errors(now[:, None] - _NUDGE * np.vstack((0 * start, eye)))
-        error, slopes = near[:, 0], (near[:, :1] - near[:, 1:]) / _NUDGE
-        width = max(1, 16 / 2**done)  # At first every run counts, however far off it is.
-        counted = slopes * (weights / (1 + error**2 / width))[:, None]
-        pull = np.einsum("fkr,fr->fk", counted, error) + (now - start) / spread**2
-        is_held = (now >= top) & (pull < 0)
-        curvature = counted @ slopes.swapaxes(1, 2) + eye * (1 / spread**2 + 1e12 * is_held)[:, None]
-        move = -np.linalg.solve(curvature, pull[..., None])[..., 0].clip(-1, 1)
-        tried = np.minimum(now[:, None] + _STRIDES[:, None] * move[:, None], top)
-        loss = (weights[:, None] * width * np.log1p(errors(tried) ** 2 / width)).sum(axis=2)
-        now = tried[
-            np.arange(len(now)), (loss + (((tried - start) / spread) ** 2).sum(axis=2)).argmin(axis=1)
-        ]
-    return np.asarray(np.exp(now))
+    def residuals(x: Floats) -> Residuals:
+        logs, slopes = log_times_and_slopes(times, x.reshape(n_fits, n_parameters), _DIFFERENCE_STEP)
+        return Residuals((logs - np.log(measured)).ravel(), block_diag(*slopes.transpose(1, 2, 0)))
+
+    prior = Prior([*parameters] * n_fits)
+    # The weights grow with the scale's square, so that small errors weigh the same against the prior.
+    wide = Loss(residuals, weights.ravel() * _WIDENING**2, noise * _WIDENING, prior)
+    x = robust_fit(wide, prior.mean, tolerance=_FIRST_TOLERANCE).x
+    x = robust_fit(Loss(residuals, weights.ravel(), noise, prior), x).x
+    return np.exp(x).reshape(n_fits, n_parameters)

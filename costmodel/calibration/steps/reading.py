@@ -23,7 +23,7 @@ _MOST_TITLE_LINES = 50
 
 
 class MeasuredStep(NamedTuple):
-    """`hardware` has whichever the row gives of `generation` and the data sheet's figures."""
+    """`hardware` has whichever the row gives of `generation` and the data sheet's columns."""
 
     place: str
     layout: JobLayout
@@ -48,8 +48,8 @@ def read_steps(path: str | os.PathLike[str]) -> list[MeasuredStep]:
     table = replace(table, whole=(*SIZES, *COUNTS))
     for index, row in enumerate(table.rows):
         with located(table.where(index)):
-            is_left_out = read_flag(row.get("out_of_memory") or False, "out_of_memory")
-        if not is_left_out:
+            is_out_of_memory = read_flag(row.get("out_of_memory") or False, "out_of_memory")
+        if not is_out_of_memory:
             steps.append(_step(table, index))
     if not steps:
         raise InputError(f"{path} has no runs with a time.")

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from costmodel.outputs.figures import new_figure, size_axis, time_axis
+from costmodel.outputs.wording import counted
 
 _Style = dict[str, Any]
 _MARKERS = ("o", "x", "+", "^", "s", "v")
@@ -51,7 +52,7 @@ def draw(table: pd.DataFrame, title: str) -> Figure:
 
     spans_nodes = table["nodes"].max() > 1
     entries: dict[str, _Style] = {
-        f"{ranks} ranks" + f", {nodes} node{'s' * (nodes > 1)}" * int(spans_nodes): {"color": color}
+        f"{ranks} ranks, {counted(nodes, 'node')}" if spans_nodes else f"{ranks} ranks": {"color": color}
         for (ranks, nodes), color in colors.items()
     }
     for dtype, style in styles.items():
