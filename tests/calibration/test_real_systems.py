@@ -31,6 +31,36 @@ def test_large_sizes_from_the_data_sheet(system):
     assert errors.abs().median() < 0.2
 
 
+# Each limit is about 4 points above the error with the shipped constants. Small sizes on AWS are not held,
+# as they are over 50% off.
+@pytest.mark.parametrize(
+    ("system", "small_limit", "large_limit"),
+    [
+        ("a100_sxm", 0.09, 0.065),
+        ("h100_sxm", 0.085, 0.07),
+        ("b200_sxm", 0.075, 0.075),
+        ("gb200_nvl72", 0.09, 0.08),
+        ("h100_cluster", 0.08, 0.06),
+        ("abci_a100", 0.14, None),  # It has no large sizes.
+        ("aws_p4de", None, 0.05),
+        ("aws_p5", None, 0.125),
+        ("gcp_a3_ultra", 0.07, 0.08),
+        ("lambda_b200", 0.125, 0.10),
+    ],
+)
+def test_the_median_error_from_the_data_sheet(system, small_limit, large_limit):
+    table = costmodel.read_measurements(HERE / f"{system}.csv").table
+    table = table.query("nodes <= 4 and collective not in ('broadcast', 'reduce')")
+    machine, engine = costmodel.load_machine(data_sheet(system, table["nodes"].max())), CompiledEngine()
+    rows = usable_rows(table, machine, None, engine)
+    errors = abs(price(rows.cases(machine, {}, engine), {}) * 1e6 / rows.table["time_us"] - 1)
+    is_large = rows.table["bytes"] >= LARGE
+    if small_limit:
+        assert errors[~is_large].median() < small_limit
+    if large_limit:
+        assert errors[is_large].median() < large_limit
+
+
 @pytest.mark.parametrize("more", [{}, {"library": {"name": "nccl", "gpu": "ampere"}}])
 def test_four_dgx_a100_use_all_their_nics(more):
     machine = {"levels": [level("gpu", 8, "300 GB/s"), level("net", 4, "200 Gb/s", rails=8)], **more}
