@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -9,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from costmodel.inputs.fields import read_whole
-from costmodel.search.landscape import Heights
+from costmodel.search.landscape import Evaluated
 from costmodel.search.local import INFEASIBLE, scan, units_of
 from costmodel.search.problem import Problem
+from costmodel.search.variables import Variable
 from schedules.arrays import Floats
 from schedules.errors import InputError, suggest
 
@@ -30,7 +32,7 @@ def for_minimize(problem: Problem, fixed: Mapping[str, Any] | None = None, seed:
     _check_single(problem, "minimize")
     if not problem.continuous:
         raise InputError("minimize needs a continuous variable. Use differential_evolution, or optimize.")
-    smooth = _Smooth(problem, _pinned(problem, fixed or {}), seed)
+    smooth = _SmoothProblem(problem, _pinned(problem, fixed or {}), seed)
     equations = np.array([condition.is_equation for condition in problem.conditions], bool)
     return {
         "fun": smooth.score,
@@ -41,8 +43,8 @@ def for_minimize(problem: Problem, fixed: Mapping[str, Any] | None = None, seed:
         "constraints": [
             {
                 "type": kind,
-                "fun": partial(smooth.room, rows, inside),
-                "jac": partial(smooth.room_slopes, rows),
+                "fun": partial(smooth.slack, rows, inside),
+                "jac": partial(smooth.slack_slopes, rows),
             }
             for kind, rows, inside in (
                 ("eq", equations & smooth.moving, 0),
@@ -92,19 +94,21 @@ def ask_and_tell(problem: Problem, study: Any, trials: int, batch: int = 16) -> 
             "the study has other directions. Use optuna.create_study(directions=problem.directions)."
         )
     trials, batch = read_whole(trials, "trials"), read_whole(batch, "batch")
+    # Before optuna 5, a sampler's constraints_func reads the violations from `user_attrs`.
+    has_constraints = hasattr(optuna.Trial, "set_constraint")
     for done in range(0, trials, batch):
         asked = [study.ask() for _ in range(min(batch, trials - done))]
         x = np.array([[_suggest(trial, variable) for variable in problem.variables] for trial in asked])
-        points, found = problem.decode(x), problem.heights(problem.designs_at(x))
-        for k, (trial, broken) in enumerate(zip(asked, found.violations.tolist(), strict=True)):
+        points, evaluated = problem.decode(x), problem.evaluate_designs(problem.designs_at(x))
+        for k, (trial, broken) in enumerate(zip(asked, evaluated.violations.tolist(), strict=True)):
             trial.set_user_attr("settings", {name: values[k].item() for name, values in points.items()})
-            trial.set_user_attr("feasible", bool(found.feasible[k]))
+            trial.set_user_attr("feasible", bool(evaluated.feasible[k]))
             trial.set_user_attr("violations", broken)
-            if hasattr(trial, "set_constraint"):  # Before optuna 5, a sampler's constraints_func reads them.
-                for place, violation in enumerate(broken):
-                    trial.set_constraint(str(place), violation)
-            if found.works[k]:
-                study.tell(trial, (found.scores[k] * problem.signs).tolist())
+            if has_constraints:
+                for index, violation in enumerate(broken):
+                    trial.set_constraint(str(index), violation)
+            if evaluated.works[k]:
+                study.tell(trial, (evaluated.scores[k] * problem.signs).tolist())
             else:
                 study.tell(trial, state=optuna.trial.TrialState.PRUNED)
 
@@ -112,16 +116,16 @@ def ask_and_tell(problem: Problem, study: Any, trials: int, batch: int = 16) -> 
 def _score_by_column(problem: Problem, x: Floats) -> Floats:
     if not x.size:  # No member of this generation met the constraints.
         return np.empty(0)
-    scores = problem.heights(problem.designs_at(np.atleast_2d(x.T))).scores[:, 0]
+    scores = problem.evaluate_designs(problem.designs_at(np.atleast_2d(x.T))).scores[:, 0]
     return scores if x.ndim > 1 else scores[0]
 
 
 def _violations_by_column(problem: Problem, x: Floats) -> Floats:
-    found = problem.heights(problem.designs_at(np.atleast_2d(x.T))).violations
-    return found.T if x.ndim > 1 else found[0]
+    violations = problem.evaluate_designs(problem.designs_at(np.atleast_2d(x.T))).violations
+    return violations.T if x.ndim > 1 else violations[0]
 
 
-def _suggest(trial: Any, variable: Any) -> float:
+def _suggest(trial: Any, variable: Variable) -> float:
     """The coordinate of a value that optuna suggests in the variable's own units."""
     name, low, high = variable.name, variable.low, variable.high
     if variable.kind == "categorical":
@@ -133,8 +137,6 @@ def _suggest(trial: Any, variable: Any) -> float:
 
 
 def _require(package: str) -> Any:
-    import importlib
-
     try:
         return importlib.import_module(package)
     except ImportError:
@@ -168,44 +170,46 @@ def _pinned(problem: Problem, fixed: Mapping[str, Any]) -> Floats:
     return x
 
 
-class _Smooth:
+class _SmoothProblem:
     """The scaled objective and the constraints of one structure, with their slopes by coordinates."""
 
     def __init__(self, problem: Problem, pinned: Floats, seed: int) -> None:
         self._problem, self._free = problem, problem.continuous
-        self._last: tuple[bytes, Heights, Floats] | None = None
+        self._last: tuple[bytes, Evaluated, Floats] | None = None
         self.bounds = [(0, 1) if k in self._free else (x, x) for k, x in enumerate(pinned)]
-        ((land, _, _),) = problem.parts(problem.designs_at(pinned[None], repair=False).entries)
-        spread = scan(land, seed)
+        ((landscape, _, _),) = problem.parts(problem.designs_at(pinned[None], repair=False).entries)
+        spread = scan(landscape, seed)
         x = np.tile(pinned, (len(spread), 1))
         x[:, self._free] = spread
-        found = problem.heights(problem.designs_at(x, repair=False))
-        self._unit = units_of(found.scores)[0]
-        self.moving = np.ptp(found.margins, axis=0) > 0  # SLSQP cannot take a constraint that nothing moves.
-        misses = np.maximum(found.violations, 0).sum(axis=1)
-        self.start = x[np.lexsort((found.scores[:, 0], misses, ~found.works))[0]]
+        evaluated = problem.evaluate_designs(problem.designs_at(x, repair=False))
+        self._unit = units_of(evaluated.scores)[0]
+        self.moving = (
+            np.ptp(evaluated.margins, axis=0) > 0
+        )  # SLSQP cannot take a constraint that nothing moves.
+        misses = np.maximum(evaluated.violations, 0).sum(axis=1)
+        self.start = x[np.lexsort((evaluated.scores[:, 0], misses, ~evaluated.works))[0]]
 
     def score(self, x: Floats) -> tuple[float, Floats]:
-        found, stretch = self._at(x)
-        if not found.works[0]:
+        evaluated, stretch = self._at(x)
+        if not evaluated.works[0]:
             return INFEASIBLE, np.zeros(len(x))
-        score = found.scores[0, 0]
-        slope = found.score_slopes[0, 0] @ stretch / np.hypot(score, self._unit)
+        score = evaluated.scores[0, 0]
+        slope = evaluated.score_slopes[0, 0] @ stretch / np.hypot(score, self._unit)
         return float(np.arcsinh(score / self._unit)), slope
 
-    def room(self, rows: np.ndarray, inside: float, x: Floats) -> Floats:
+    def slack(self, rows: np.ndarray, inside: float, x: Floats) -> Floats:
         return -(self._at(x)[0].margins[0, rows] + inside) * _CONSTRAINT_SCALE
 
-    def room_slopes(self, rows: np.ndarray, x: Floats) -> Floats:
-        found, stretch = self._at(x)
-        return -found.margin_slopes[0, rows] @ stretch * _CONSTRAINT_SCALE
+    def slack_slopes(self, rows: np.ndarray, x: Floats) -> Floats:
+        evaluated, stretch = self._at(x)
+        return -evaluated.margin_slopes[0, rows] @ stretch * _CONSTRAINT_SCALE
 
-    def _at(self, x: Floats) -> tuple[Heights, Floats]:
+    def _at(self, x: Floats) -> tuple[Evaluated, Floats]:
         last = self._last
         if last is None or last[0] != x.tobytes():
             designs = self._problem.designs_at(x[None], repair=False)
             stretch = np.zeros((len(self._free), len(x)))
-            for k, place in enumerate(self._free):
-                stretch[k, place] = self._problem.variables[place].stretch(designs.numbers[:, k])[0]
-            self._last = last = x.tobytes(), self._problem.heights(designs, slopes=True), stretch
+            for k, index in enumerate(self._free):
+                stretch[k, index] = self._problem.variables[index].stretch(designs.numbers[:, k])[0]
+            self._last = last = x.tobytes(), self._problem.evaluate_designs(designs, slopes=True), stretch
         return last[1], last[2]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from costmodel.inputs.expressions import call, name
 from costmodel.programs.activity import doing
 from costmodel.search.fronts import anchors, front
 from costmodel.search.landscape import FAR
-from costmodel.search.local import Found, Search
+from costmodel.search.local import Search, Solution
 from costmodel.search.problem import Problem
 from costmodel.studies.workloads import Workloads, by_workload
 from costmodel.sweeps.frames import TableBlock
@@ -38,8 +38,8 @@ class Finalists(NamedTuple):
     workloads: Ints
 
     @property
-    def places(self) -> Ints:
-        """Of designs in order, the place of each within its workload."""
+    def positions(self) -> Ints:
+        """For designs in order, the position of each in its workload's ranking, from 0."""
         return np.arange(len(self.rows)) - np.searchsorted(self.workloads, self.workloads)
 
 
@@ -58,30 +58,31 @@ class ListedGrid:
         self.stream = Stream(problem.sweeper, progress=progress)
 
     def entries(self, rows: Ints) -> Ints:
-        return (
-            np.stack(np.unravel_index(rows, self.shape), axis=1)
-            if self.shape
-            else np.zeros((len(rows), 0), int)
-        )
+        if not self.shape:
+            return np.zeros((len(rows), 0), int)
+        return np.stack(np.unravel_index(rows, self.shape), axis=1)
 
     def run(self, count: int, front_points: int, seed: int) -> Finalists:
         """By workload and best first: so many of each, or with several objectives its whole front."""
         aims, workloads = self.problem.objectives, self.workloads if self.workloads.count > 1 else None
         finite = reduce(partial(call, "and"), (call("<", call("abs", aim.expr), math.inf) for aim in aims))
-        selection = Selection(finite, aims if aims[1:] else (), aims, None if aims[1:] else count, workloads)
+        if len(aims) > 1:
+            selection = Selection(finite, aims, aims, None, workloads)
+        else:
+            selection = Selection(finite, (), aims, count, workloads)
         if self.problem.continuous:
             kept, numbers = self._searched(front_points, seed)
-            places = selection.ranked(kept)
-            kept, numbers = kept.take(places), numbers[places]
+            order = selection.ranked(kept)
+            kept, numbers = kept.take(order), numbers[order]
         else:
             kept = self.stream.chosen(selection)
             numbers = np.zeros((len(kept.rows), 0))
             if len(np.unique(self.workloads.of(kept.rows))) < self.workloads.count:
                 left_out = call("not", call("and", name("feasible"), finite))
-                found = self.stream.blocks(
+                counts = self.stream.blocks(
                     _reasons, outputs=[Output("reason", name("reason"))], where=left_out
                 )
-                self._reasons = sum(found, Counter())
+                self._reasons = sum(counts, Counter())
         return Finalists(kept.rows, numbers, kept.keys.T, self.workloads.of(kept.rows))
 
     def why_not(self) -> str:
@@ -95,48 +96,54 @@ class ListedGrid:
         return f"{'; '.join(reasons)}.{nearest}"
 
     def _searched(self, front_points: int, seed: int) -> tuple[Kept, Floats]:
-        problem, kept = self.problem, list[tuple[int, Floats, Floats]]()
+        problem = self.problem
         if self.size > MAX_SEARCHES:
             raise InputError(
                 f"the listed values make {self.size:,} combinations, each with a search of its own. The "
                 f"limit is {MAX_SEARCHES:,}. Write numeric axes as {{from, to}}, with no step or factor."
             )
-        workloads = self.workloads.of(np.arange(self.size))
-        for own in by_workload(workloads):
-            rows, searches = list[int](), list[tuple[Search, list[Found]]]()
-            for row in own.tolist():
-                entries = np.unravel_index(row, self.shape)
-                key = tuple(
-                    int(kinds[e]) for kinds, e in zip(problem.sweeper.structures.kinds, entries, strict=True)
-                )
-                listed = problem.sweeper.values(entries)
-                with doing("searching", problem.sweeper.structures.name(key)):
-                    found = anchors(search := Search(problem.landscape(key), listed, seed))
-                if not found:
-                    miss = search.nearest_miss()
-                    self._reasons[miss[1]] += 1
-                    self._nearest = min(self._nearest, miss)
-                elif len(problem.objectives) == 1:
-                    kept.append(_kept(row, search, found[0]))
-                else:
-                    rows.append(row)
-                    searches.append((search, found))
-                self._progress(1)
-            for place, point in front(searches, front_points) if searches else ():
-                kept.append(_kept(rows[place], searches[place][0], point))
-        numbers = np.reshape([own for _, own, _ in kept], (-1, len(problem.continuous)))
-        scores = np.reshape([own for _, _, own in kept], (-1, len(problem.objectives)))
-        return Kept(np.array([row for row, _, _ in kept], np.int64), scores.T), numbers
+        rows, numbers, scores = [], [], []
+        for workload in by_workload(self.workloads.of(np.arange(self.size))):
+            for row, search, solution in self._best_of(workload.tolist(), front_points, seed):
+                rows.append(row)
+                numbers.append(search.landscape.numbers(solution.coordinates[None])[0])
+                scores.append(solution.scores)
+        kept = Kept(np.array(rows, np.int64), np.reshape(scores, (-1, len(problem.objectives))).T)
+        return kept, np.reshape(numbers, (-1, len(problem.continuous)))
+
+    def _best_of(
+        self, rows: list[int], front_points: int, seed: int
+    ) -> Iterator[tuple[int, Search, Solution]]:
+        """For one workload: each row's optimum, or with several objectives the rows' joint front."""
+        feasible_rows, searches = list[int](), list[tuple[Search, list[Solution]]]()
+        for row in rows:
+            search, optima = self._search(row, seed)
+            if not optima:
+                miss, reason = search.nearest_miss()
+                self._reasons[reason] += 1
+                self._nearest = min(self._nearest, (miss, reason))
+            elif len(self.problem.objectives) == 1:
+                yield row, search, optima[0]
+            else:
+                feasible_rows.append(row)
+                searches.append((search, optima))
+            self._progress(1)
+        if searches:
+            for index, solution in front(searches, front_points):
+                yield feasible_rows[index], searches[index][0], solution
+
+    def _search(self, row: int, seed: int) -> tuple[Search, list[Solution]]:
+        sweeper, entries = self.problem.sweeper, list(self.entries(np.array([row]))[0])
+        key = tuple(int(kinds[entry]) for kinds, entry in zip(sweeper.structures.kinds, entries, strict=True))
+        with doing("searching", sweeper.structures.name(key)):
+            search = Search(self.problem.landscape(key), sweeper.values(entries), seed)
+            return search, anchors(search)
 
 
 def _reasons(block: TableBlock) -> Counter[str]:
     counts = Counter[str]()
-    for code, count in enumerate(np.bincount(block.flat("reason")).tolist() if block.span.size else ()):
-        counts += Counter(
-            {block.columns["reason"].names[code] or "an objective is not a finite number": count}
-        )
+    if block.span.size:
+        for code, count in enumerate(np.bincount(block.flat("reason")).tolist()):
+            if count:
+                counts[block.columns["reason"].names[code] or "an objective is not a finite number"] += count
     return counts
-
-
-def _kept(row: int, search: Search, found: Found) -> tuple[int, Floats, Floats]:
-    return row, search.land.numbers(found.coordinates[None])[0], found.scores

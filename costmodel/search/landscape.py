@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from costmodel.inputs.expressions import Expr, Labels, Scope, evaluate
 from costmodel.model import Model
-from costmodel.search.derivatives import Derivatives, has_jumps
+from costmodel.search.formulas import Jacobian, has_jumps
 from costmodel.search.variables import Variable
 from costmodel.studies.conditions import Condition
 from costmodel.studies.objectives import Objective
@@ -27,7 +27,7 @@ _REPAIR_STEPS = 16
 _INSIDE = 1e-12  # How far within an inequality a repair aims.
 
 
-class Heights(NamedTuple):
+class Evaluated(NamedTuple):
     """A row for each point. Slopes, if asked for, are by the variables' values, in a last axis."""
 
     scores: Floats  # The objectives, signed so that less is better. Infinite where the design cannot work.
@@ -37,6 +37,19 @@ class Heights(NamedTuple):
     chosen: np.ndarray  # Which algorithm is the fastest.
     score_slopes: Floats
     margin_slopes: Floats
+
+    @classmethod
+    def joined(cls, parts: Sequence[Evaluated]) -> Evaluated:
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def take(self, rows: np.ndarray) -> Evaluated:
+        """Slopes that were not asked for stay empty."""
+        return Evaluated(*(array[rows] if len(array) else array for array in self))
+
+    @property
+    def misses(self) -> Floats:
+        """The size of each margin where its constraint fails, and otherwise 0."""
+        return np.where(self.holds, 0, abs(self.margins))
 
     @property
     def feasible(self) -> np.ndarray:
@@ -50,7 +63,10 @@ class Heights(NamedTuple):
 
 
 class Landscape:
-    """Points are rows of `numbers`, the continuous variables' values, beside the `listed` ones."""
+    """Points are rows of `numbers`, the continuous variables' values, beside the `listed` values of the rest.
+
+    An optimizer works in `coordinates`, which run from 0 to 1 across each variable's range.
+    """
 
     def __init__(
         self,
@@ -65,9 +81,9 @@ class Landscape:
         limits = [condition.formula.expr for condition in conditions]
         self._pricer = Unconstrained(sweeper, key, [*limits, *(objective.expr for objective in objectives)])
         self._limits_need_results = any(map(sweeper.study.results_in, limits))
-        # A correction for shared links runs a solver for each new region that points fall in.
+        # With shared links, each new region that points fall in needs runs of the max-min solver.
         prepared = self._pricer.choice.prepared.values()
-        self.is_costly = any(getattr(pricer, "is_corrected", False) for pricer in prepared)
+        self.is_expensive = any(getattr(pricer, "is_corrected", False) for pricer in prepared)
         self.is_equation = np.array([condition.is_equation for condition in conditions], bool)
 
         first = [
@@ -75,12 +91,16 @@ class Landscape:
             for kinds, kind in zip(sweeper.structures.kinds, key, strict=True)
         ]
         middle = self._values(sweeper.values(first), self.numbers(np.full((1, len(variables)), 0.5)))
-        scope = self._pricer.price(middle)
+        self._given, scope = frozenset(middle), self._pricer.price(middle)
         self._scales = np.array([_scale(condition, scope) for condition in conditions])
-        formulas = [*(c.margin for c in conditions), *(objective.expr for objective in objectives)]
-        formulas += [expr for expr in self._pricer.design.definitions.values() if expr.args]
-        self.has_jumps = any(
-            has_jumps(expr, scope, [*self._names, *sweeper.study.results]) for expr in formulas
+        self._signs = np.array([-1.0 if objective.maximize else 1.0 for objective in objectives])
+        self._objective_exprs = [objective.expr for objective in objectives]
+        self._margin_exprs = [condition.margin for condition in conditions]
+        settings = [expr for expr in self._pricer.design.definitions.values() if expr.args]
+        self.has_jumps = has_jumps(
+            [*self._margin_exprs, *self._objective_exprs, *settings],
+            scope.definitions,
+            {*self._names, *sweeper.study.results},
         )
 
     def numbers(self, coordinates: Floats) -> Floats:
@@ -93,24 +113,28 @@ class Landscape:
         """What turns slopes by values into slopes by coordinates."""
         return np.stack([v.stretch(numbers[:, k]) for k, v in enumerate(self.variables)], axis=1)[:, None, :]
 
-    def at(self, listed: Mapping[str, Any], numbers: Floats, slopes: bool = False) -> Heights:
+    def at(self, listed: Mapping[str, Any], numbers: Floats, slopes: bool = False) -> Evaluated:
         values, count = self._values(listed, numbers), len(numbers)
         scope = self._pricer.price(values)
-        signs = np.array([-1.0 if objective.maximize else 1.0 for objective in self.objectives])
-        scores = _columns([objective.expr for objective in self.objectives], scope, count) * signs
-        timed = np.broadcast_to(np.isfinite(scope["time_s"]), count)
-        works = timed & np.isfinite(scores).all(axis=1)
-        scores[~works] = np.inf
+        scores, works = self._scores(scope, count)
         score_slopes = margin_slopes = np.empty(0)
         if slopes:
-            derivatives = Derivatives(scope, self._names, count, lambda key: self._slopes(key, values, timed))
-            score_slopes = (
-                np.stack([derivatives.of(o.expr) for o in self.objectives], axis=1) * signs[:, None]
-            )
+            of_results = cache(partial(self._result_slopes, values, scope, count))
+            score_slopes = self._objective_jacobian.at(scope, count, of_results) * self._signs[:, None]
             score_slopes[~works] = np.nan
-            margin_slopes = self._margin_slopes(derivatives, count)
+            margin_slopes = self._margin_slopes(scope, count, of_results)
         chosen = np.broadcast_to(scope["chosen"].codes, count)
-        return Heights(scores, *self._margins(scope, count), works, chosen, score_slopes, margin_slopes)
+        return Evaluated(scores, *self._margins(scope, count), works, chosen, score_slopes, margin_slopes)
+
+    def gradient(self, listed: Mapping[str, Any], numbers: Floats) -> Floats:
+        """The slopes by point, objective and variable, with no change of sign. NaN where it cannot work."""
+        values, count = self._values(listed, numbers), len(numbers)
+        scope = self._pricer.price(values)
+        _, works = self._scores(scope, count)
+        of_results = cache(partial(self._result_slopes, values, scope, count))
+        slopes = self._objective_jacobian.at(scope, count, of_results)
+        slopes[~works] = np.nan
+        return slopes
 
     def reason(self, listed: Mapping[str, Any], numbers: Floats) -> str:
         """Why the design cannot work at one point."""
@@ -123,18 +147,21 @@ class Landscape:
         """Points moved onto the constraints that they break, by short Newton steps within the bounds."""
         wanted = self.is_equation | (not only_equations)
         coordinates, pending = np.clip(coordinates, 0, 1), np.arange(len(coordinates))
-        for _ in range(_REPAIR_STEPS if wanted.any() and self.variables else 0):
+        if not wanted.any() or not self.variables:
+            return coordinates
+        for _ in range(_REPAIR_STEPS):
             here = coordinates[pending]
             numbers = self.numbers(here)
             margins, holds, slopes = self.limits(indexed(listed, pending), numbers)
             broken = np.where(self.is_equation, abs(margins) > 1e-14, ~holds) & wanted & (margins < FAR)
+            # A step mends the broken constraints, and keeps those that just hold where they are.
             active = broken | (wanted & (self.is_equation | (abs(margins) < 1e-9)))
             aims = np.where(self.is_equation, margins, margins + _INSIDE) * broken
             slopes = slopes * self.stretch(numbers) * active[..., None]
             steps = _shortest(slopes, -aims)
             if (blocked := ((here <= 0) & (steps < 0)) | ((here >= 1) & (steps > 0))).any():
                 steps = _shortest(slopes * ~blocked[:, None, :], -aims)
-            lengths = abs(steps).max(axis=1)
+            lengths = abs(steps).max(axis=1)  # Steps are cut to half the box.
             coordinates[pending] = np.clip(here + steps / np.maximum(2 * lengths, 1)[:, None], 0, 1)
             if not len(pending := pending[lengths > 1e-16]):
                 break
@@ -146,22 +173,34 @@ class Landscape:
     def limits(self, listed: Mapping[str, Any], numbers: Floats) -> tuple[Floats, np.ndarray, Floats]:
         """The margins, whether they hold, and their slopes. The design is priced only if they need it."""
         if self._limits_need_results:
-            found = self.at(listed, numbers, slopes=True)
-            return found.margins, found.holds, found.margin_slopes
+            evaluated = self.at(listed, numbers, slopes=True)
+            return evaluated.margins, evaluated.holds, evaluated.margin_slopes
         scope, count = self._pricer.pricing.unpriced(self._values(listed, numbers)), len(numbers)
-        derivatives = Derivatives(scope, self._names, count, lambda _: None)
-        return *self._margins(scope, count), self._margin_slopes(derivatives, count)
+        return *self._margins(scope, count), self._margin_slopes(scope, count, lambda _: None)
+
+    def _scores(self, scope: Scope, count: int) -> tuple[Floats, np.ndarray]:
+        """The signed objectives, and whether the design works."""
+        scores = _columns(self._objective_exprs, scope, count) * self._signs
+        works = np.isfinite(scope["time_s"]) & np.isfinite(scores).all(axis=1)
+        scores[~works] = np.inf
+        return scores, works
 
     def _margins(self, scope: Scope, count: int) -> tuple[Floats, np.ndarray]:
-        margins = _columns([condition.margin for condition in self.conditions], scope, count) / self._scales
+        margins = _columns(self._margin_exprs, scope, count) / self._scales
         holds = _columns([condition.formula.expr for condition in self.conditions], scope, count) != 0
         return np.clip(np.where(np.isnan(margins), FAR, margins), -FAR, FAR), holds
 
-    def _margin_slopes(self, derivatives: Derivatives, count: int) -> Floats:
-        slopes = np.empty((count, len(self.conditions), len(self.variables)))
-        for k, condition in enumerate(self.conditions):
-            slopes[:, k] = derivatives.of(condition.margin) / self._scales[k]
+    def _margin_slopes(self, scope: Scope, count: int, of_results: Callable[[str], Floats | None]) -> Floats:
+        slopes = self._margin_jacobian.at(scope, count, of_results) / self._scales[:, None]
         return np.where(np.isfinite(slopes), slopes, 0.0)
+
+    @cached_property
+    def _objective_jacobian(self) -> Jacobian:
+        return Jacobian(self._objective_exprs, self._pricer.pricing.definitions, self._names, self._given)
+
+    @cached_property
+    def _margin_jacobian(self) -> Jacobian:
+        return Jacobian(self._margin_exprs, self._pricer.pricing.definitions, self._names, self._given)
 
     @cached_property
     def _model(self) -> tuple[Model, frozenset[str]]:
@@ -177,25 +216,30 @@ class Landscape:
             slopes[:, k] = np.where(step == 0, 0, (here - below) / step)
         return slopes
 
-    def _slopes(self, result: str, values: Mapping[str, Any], timed: np.ndarray) -> Floats | None:
+    def _result_slopes(
+        self, values: Mapping[str, Any], scope: Scope, count: int, result: str
+    ) -> Floats | None:
+        """By point and variable, and NaN where the time is not finite. None for a result with no slope."""
         if result.startswith(PART_PREFIX):
-            return self._differences(result, values, len(timed))
-        if result not in self._model[0].results:
+            return self._differences(result, values, count)
+        model, settings = self._model
+        if result not in model.results:
             return None
-        slopes = np.full((len(timed), len(self._names)), np.nan)
+        timed = np.broadcast_to(np.isfinite(scope["time_s"]), count)
+        slopes = np.full((count, len(self._names)), np.nan)
         if timed.any():
-            model, settings = self._model
-            found = model.gradient(indexed({k: v for k, v in values.items() if k in settings}, timed), result)
+            point = indexed({key: value for key, value in values.items() if key in settings}, timed)
+            gradient = model.gradient(point, result)
             for k, name in enumerate(self._names):
-                slopes[timed, k] = found.get(name, 0.0)
+                slopes[timed, k] = gradient.get(name, 0.0)
         return slopes
 
 
 def _columns(exprs: Sequence[Expr], scope: Scope, count: int) -> Floats:
-    found = np.empty((count, len(exprs)))
+    columns = np.empty((count, len(exprs)))
     for k, expr in enumerate(exprs):
-        found[:, k] = evaluate(expr, scope)
-    return found
+        columns[:, k] = evaluate(expr, scope)
+    return columns
 
 
 def _scale(condition: Condition, scope: Scope) -> float:

@@ -60,8 +60,12 @@ def _ranking(table: pd.DataFrame, study: Study) -> Figure:
     axes.set_xlabel(_label(title, direction))
     if axes.get_legend_handles_labels()[0]:
         figure.legend(loc="outside lower right", ncols=2, fontsize=9, frameon=False)
-    more = f" (the first {len(shown)} of {len(table):,})" * (len(table) > len(shown))
-    figure.suptitle(f"{study.name}: the best designs{' for each ' * bool(per)}{', '.join(per)}{more}")
+    heading = f"{study.name}: the best designs"
+    if per:
+        heading += f" for each {', '.join(per)}"
+    if len(table) > len(shown):
+        heading += f" (the first {len(shown)} of {len(table):,})"
+    figure.suptitle(heading)
     return figure
 
 
@@ -77,14 +81,15 @@ def _front(table: pd.DataFrame, study: Study) -> Figure:
     names = np.array(design_names(table, study, by))
     unnamed = [title for title in table.attrs["axes"] if title not in (*by, *table.attrs["searched"])]
     along = [title for title in unnamed if len(set(zip(names, table[title], strict=True))) > len(set(names))]
-    fronts = [own for _, own in table.groupby(per, observed=True)] if (per := table.attrs["per"]) else [table]
+    per = table.attrs["per"]
+    fronts = [rows for _, rows in table.groupby(per, observed=True)] if per else [table]
     for k, (y, x) in enumerate(pairs):
         axes = figure.add_subplot(down, across, k + 1)
         marks: dict[str, Any] = {}
-        for own in fronts if len(objectives) == 2 else ():
-            axes.plot(
-                *own.sort_values([x, y])[[x, y]].to_numpy(float).T, color="0.55", linewidth=1.2, zorder=1
-            )
+        if len(objectives) == 2:
+            for front in fronts:
+                line = front.sort_values([x, y])[[x, y]].to_numpy(float)
+                axes.plot(*line.T, color="0.55", linewidth=1.2, zorder=1)
         for name, marker in zip(dict.fromkeys(names), itertools.cycle("os^Dv")):
             (marks[name],) = axes.plot(table[x][names == name], table[y][names == name], marker, markersize=5)
         if len(objectives) == 2 and len(table) <= _MOST_LABELLED and along:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from costmodel.inputs.text import excerpt
 from costmodel.machines import MachineSource
-from costmodel.search.landscape import Heights, Landscape
+from costmodel.search.landscape import Evaluated, Landscape
 from costmodel.search.variables import Variable, axis_from_bound, variable_of, with_every_count
 from costmodel.studies import StudySource, load_study
 from costmodel.studies.axes import Column, Numbers, SweepAxis
@@ -93,16 +93,16 @@ class Problem:
 
     @property
     def continuous(self) -> list[int]:
-        """The places of the continuous variables."""
+        """The indices of the continuous variables."""
         return [k for k, variable in enumerate(self.variables) if variable.kind == "continuous"]
 
     def evaluate(self, point: Point | ArrayLike) -> Evaluation:
         shape, designs = self._designs(point)
-        found = self.heights(designs)
+        evaluated = self.evaluate_designs(designs)
         return Evaluation(
-            (found.scores * self.signs).reshape(*shape, len(self.objectives)),
-            found.margins.reshape(*shape, len(self.conditions)),
-            found.feasible.reshape(shape)[()],
+            (evaluated.scores * self.signs).reshape(*shape, len(self.objectives)),
+            evaluated.margins.reshape(*shape, len(self.conditions)),
+            evaluated.feasible.reshape(shape)[()],
         )
 
     def gradient(self, point: Point | ArrayLike) -> dict[str, Floats]:
@@ -110,22 +110,24 @@ class Problem:
         shape, designs = self._designs(point)
         if not self.continuous:
             return {}
-        slopes = self.heights(designs, slopes=True).score_slopes * self.signs[:, None]
+        slopes = np.empty((len(designs.numbers), len(self.objectives), len(self.continuous)))
+        for landscape, listed, at in self.parts(designs.entries):
+            slopes[at] = landscape.gradient(listed, designs.numbers[at])
         return {
-            self.variables[place].name: slopes[..., k].reshape(*shape, len(self.objectives))
-            for k, place in enumerate(self.continuous)
+            self.variables[index].name: slopes[..., k].reshape(*shape, len(self.objectives))
+            for k, index in enumerate(self.continuous)
         }
 
     def decode(self, x: ArrayLike) -> dict[str, Any]:
         """The variables' values at an optimizer's coordinates, moved onto any equations."""
         shape, designs = self._designs(x)
         numbers = dict(zip(self.continuous, designs.numbers.T, strict=True))
-        values = {
-            v.name: (numbers[k] if k in numbers else v.value(np.add(designs.entries[:, k], v.low))).reshape(
-                shape
+        values = {}
+        for k, variable in enumerate(self.variables):
+            column = (
+                numbers[k] if k in numbers else variable.value(np.add(designs.entries[:, k], variable.low))
             )
-            for k, v in enumerate(self.variables)
-        }
+            values[variable.name] = column.reshape(shape)
         return values if shape else {name: value.item() for name, value in values.items()}
 
     def table(self, point: Point | ArrayLike) -> pd.DataFrame:
@@ -155,21 +157,20 @@ class Problem:
         return self._landscapes[key]
 
     def parts(self, entries: Ints) -> Iterator[tuple[Landscape, dict[str, Any], Ints]]:
-        """Designs by structure: its landscape, the values of their listed axes, and their places."""
+        """Designs by structure: its landscape, the values of their listed axes, and their indices."""
         if not self.variables:
             yield self.landscape(()), {}, np.arange(len(entries))
             return
         for part in parts_of_rows(list(entries.T), self.sweeper.structures.kinds):
             yield self.landscape(part.key), self.sweeper.values(part.entries), part.index
 
-    def heights(self, designs: Designs, slopes: bool = False) -> Heights:
+    def evaluate_designs(self, designs: Designs, slopes: bool = False) -> Evaluated:
         parts = [
-            (land.at(listed, designs.numbers[at], slopes), at)
-            for land, listed, at in self.parts(designs.entries)
+            (landscape.at(listed, designs.numbers[at], slopes), at)
+            for landscape, listed, at in self.parts(designs.entries)
         ]
         order = np.argsort(np.concatenate([at for _, at in parts]))
-        joined = map(np.concatenate, zip(*(heights for heights, _ in parts), strict=True))
-        return Heights(*(array[order] if len(array) else array for array in joined))
+        return Evaluated.joined([evaluated for evaluated, _ in parts]).take(order)
 
     def designs_at(self, x: Floats, repair: bool = True) -> Designs:
         """From points by coordinates."""
@@ -178,12 +179,14 @@ class Problem:
             if variable.kind != "continuous":
                 entries[:, k] = variable.entries(x[:, k])
         numbers = x[:, self.continuous]
-        for land, listed, at in self.parts(entries):
-            numbers[at] = land.numbers(land.repaired(listed, numbers[at], True) if repair else numbers[at])
+        for landscape, listed, at in self.parts(entries):
+            numbers[at] = landscape.numbers(
+                landscape.repaired(listed, numbers[at], True) if repair else numbers[at]
+            )
         return Designs(entries, numbers)
 
     def stream_of(self, designs: Designs) -> Stream:
-        """That of a study whose rows are these designs, with a column for each objective."""
+        """The stream of a study whose rows are these designs, with a column for each objective."""
         numbers = dict(zip(self.continuous, designs.numbers.T, strict=True))
         columns: list[Column] = []
         for k, column in self.study.swept():
@@ -202,14 +205,16 @@ class Problem:
         return Stream(sweeper)
 
     def _designs(self, point: Point | ArrayLike) -> tuple[tuple[int, ...], Designs]:
-        is_named = isinstance(point, Mapping) or hasattr(point, "columns")
+        is_named = isinstance(point, Mapping | _Table)
         x = self._named(point) if is_named else self._vectors(point)
         shape = x.shape[:-1]
         if 0 in shape:
             raise InputError("there are no points. Give at least one.")
         x = x.reshape(int(np.prod(shape)), len(self.variables))
         designs = self.designs_at(x, repair=not is_named)
-        return shape, designs._replace(numbers=x[:, self.continuous]) if is_named else designs
+        if is_named:  # The continuous variables came as values, not as coordinates.
+            designs = designs._replace(numbers=x[:, self.continuous])
+        return shape, designs
 
     def _vectors(self, point: Any) -> Floats:
         names = ", ".join(variable.name for variable in self.variables)
@@ -227,11 +232,20 @@ class Problem:
         """Values for continuous variables, and coordinates for the rest."""
         given = {str(name).strip().lower(): point[name] for name in point}
         known: dict[str, Variable] = {variable.name.lower(): variable for variable in self.variables}
-        for name in () if hasattr(point, "columns") else given.keys() - known:
+        unknown = [name for name in given if name not in known]
+        if unknown and not isinstance(point, _Table):  # A table may have other columns.
+            name = unknown[0]
             raise InputError(f'"{excerpt(name)}" is not a variable of this problem. {suggest(name, known)}')
         if missing := [variable.name for name, variable in known.items() if name not in given]:
             raise InputError(f"the point has no value for {', '.join(missing)}.")
         return _stacked([variable.read(given[name]) for name, variable in known.items()])
+
+
+@runtime_checkable
+class _Table(Protocol):
+    """A DataFrame, say, which is indexed by the names of its columns."""
+
+    columns: Any
 
 
 def _stacked(columns: Sequence[Floats]) -> Floats:

@@ -27,5 +27,5 @@ class PymooProblem(Base):
         )
 
     def _evaluate(self, x: Floats, out: dict[str, Any], *args: Any, **kwargs: Any) -> None:
-        found = self.problem.heights(self.problem.designs_at(np.asarray(x, float)))
-        out["F"], out["G"] = found.scores, found.violations
+        evaluated = self.problem.evaluate_designs(self.problem.designs_at(np.asarray(x, float)))
+        out["F"], out["G"] = evaluated.scores, evaluated.violations

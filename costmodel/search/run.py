@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from costmodel.search.variables import spacing_of, variable_of
 from costmodel.studies import StudySource
 from costmodel.studies.uncertainty import read_uncertainty
 from costmodel.studies.workloads import by_workload, workload_names
-from costmodel.sweeps.sweeper import Progress
+from costmodel.sweeps.sweeper import Progress, Sweeper
 from schedules.errors import InputError
 
 if TYPE_CHECKING:
@@ -28,9 +28,8 @@ if TYPE_CHECKING:
 TOP = 5  # For one workload. With several, only each one's best.
 FRONT_POINTS = 25
 _MOST_FRONT_POINTS = 1000
-_CONTENDERS = (
-    50  # Of each workload, when figures are uncertain: one that is not among the best may still win.
-)
+# Kept of each workload when settings are uncertain, since a design that is not among the best may still win.
+_CONTENDERS = 50
 
 
 class NothingFeasible(InputError):
@@ -77,58 +76,70 @@ class Optimization:
     def run(
         self, top: int | None, seed: int, check_with: Engine | None, max_steps: int, progress: Progress | None
     ) -> pd.DataFrame:
-        problem, survey = self.problem, ListedGrid(self.problem, self.per, progress)
+        problem, grid = self.problem, ListedGrid(self.problem, self.per, progress)
         seed, max_steps = read_whole(seed, "seed", 0), read_whole(max_steps, "max_steps", 0)
         is_front = len(problem.objectives) > 1
-        several = any(len(c) > 1 for _, c in problem.study.swept() if c.name in self.per)
-        count = (1 if several else TOP) if top is None else read_whole(top, "top")
-        points = FRONT_POINTS if top is None else min(count, _MOST_FRONT_POINTS)
+        if top is None:
+            has_workloads = any(
+                len(column) > 1 for _, column in problem.study.swept() if column.name in self.per
+            )
+            count, points = 1 if has_workloads else TOP, FRONT_POINTS
+        else:
+            count = read_whole(top, "top")
+            points = min(count, _MOST_FRONT_POINTS)
         uncertainty = self._uncertainty and self._uncertainty._replace(per=self.per)
         if problem.sampled and not problem.continuous:  # The choice rests on the samples of every design.
-            survey.stream.uncertainty = uncertainty
-            survey.stream.sample()
-        found = survey.run(max(count, _CONTENDERS) if self._uncertainty else count, points, seed)
+            grid.stream.uncertainty = uncertainty
+            grid.stream.sample()
+        finalists = grid.run(max(count, _CONTENDERS) if self._uncertainty else count, points, seed)
         warn_of(problem.sweeper.caveats)
-        if not len(found.rows):
-            raise NothingFeasible(f"no design is feasible: {survey.why_not()}")
-        if lacking := survey.workloads.count - len(np.unique(found.workloads)):
+        if not len(finalists.rows):
+            raise NothingFeasible(f"no design is feasible: {grid.why_not()}")
+        if lacking := grid.workloads.count - len(np.unique(finalists.workloads)):
             warnings.warn(
-                f"{lacking:,} of the {survey.workloads.count:,} workloads (by {', '.join(self.per)}) "
-                f"have no feasible design: {survey.why_not()}",
+                f"{lacking:,} of the {grid.workloads.count:,} workloads (by {', '.join(self.per)}) "
+                f"have no feasible design: {grid.why_not()}",
                 stacklevel=3,
             )
 
-        stream = problem.stream_of(Designs(survey.entries(found.rows), found.numbers))
-        if sampled := survey.stream.sampled:
-            stream.sampled = sampled._replace(columns=sampled.at(found.rows))
+        stream = problem.stream_of(Designs(grid.entries(finalists.rows), finalists.numbers))
+        if sampled := grid.stream.sampled:
+            stream.sampled = sampled._replace(columns=sampled.at(finalists.rows))
         else:
             stream.uncertainty = uncertainty
             stream.sample()
         sweeper, table = stream.sweeper, stream.table()
         if not is_front:
-            kept = np.flatnonzero(found.places < count)
+            kept = np.flatnonzero(finalists.positions < count)
         elif top is None:
             kept = np.arange(len(table))
         else:
             kept = np.concatenate(
-                [own[spread(found.scores[own], count)] for own in by_workload(found.workloads)]
+                [rows[spread(finalists.scores[rows], count)] for rows in by_workload(finalists.workloads)]
             )
         table = table.iloc[kept]
-        table = with_exact_times(sweeper, table, max_steps) if max_steps else table
+        if max_steps:
+            table = with_exact_times(sweeper, table, max_steps)
         if check_with is not None:
-            winners_first = np.argsort(found.places[kept], kind="stable")
+            winners_first = np.argsort(finalists.positions[kept], kind="stable")
             table = with_second_opinion(sweeper, table, winners_first, check_with, max_steps)
 
-        titles = {str(output.expr): output.title for output in reversed(sweeper.layout)}
         table = table.reset_index(drop=True)
-        table.attrs |= {
-            "objectives": {
-                titles[str(o.expr)]: d for o, d in zip(problem.objectives, problem.directions, strict=True)
-            },
-            "axes": [titles[c.name] for _, c in problem.study.swept() if c.name in titles],
-            "per": [titles[name] for name in self.per if name in titles],
-            "searched": [
-                titles[n] for k in problem.continuous if (n := problem.study.axes[k].name) in titles
-            ],
-        }
+        table.attrs |= self._roles(sweeper)
         return table
+
+    def _roles(self, sweeper: Sweeper) -> dict[str, Any]:
+        """Which of the table's columns are objectives, axes, workloads and searched ranges."""
+        problem = self.problem
+        titles = {str(output.expr): output.title for output in reversed(sweeper.layout)}
+
+        def titled(names: Iterable[str]) -> list[str]:
+            return [titles[name] for name in names if name in titles]
+
+        objectives = [titles[str(objective.expr)] for objective in problem.objectives]
+        return {
+            "objectives": dict(zip(objectives, problem.directions, strict=True)),
+            "axes": titled(column.name for _, column in problem.study.swept()),
+            "per": titled(self.per),
+            "searched": titled(problem.study.axes[k].name for k in problem.continuous),
+        }

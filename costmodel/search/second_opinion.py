@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_STEPS = 100_000  # Simulated in all, by default.
-_EXACT_SHARE = 10  # The exact engine takes a design with up to so many times those steps, where they differ.
+_EXACT_FACTOR = 10  # The exact engine is faster, so it takes a design with this many times those steps.
 
 
 def with_exact_times(sweeper: Sweeper, table: pd.DataFrame, max_steps: int) -> pd.DataFrame:
@@ -31,14 +31,14 @@ def with_exact_times(sweeper: Sweeper, table: pd.DataFrame, max_steps: int) -> p
     The index of `table` holds its rows in the sweeper's study.
     """
     engine, times, any_estimated = open_engine("exact"), np.full(len(table), np.nan), False
-    for place, job, numbers, scope in _winners(sweeper, table, np.arange(len(table)), Detail.BOTTLENECK):
-        times[place] = scope["time_s"]
+    for index, job, numbers, scope in _winners(sweeper, table, np.arange(len(table)), Detail.BOTTLENECK):
+        times[index] = scope["time_s"]
         if scope["error_estimate"] != 0:
-            any_estimated, times[place] = True, np.nan
+            any_estimated, times[index] = True, np.nan
             with suppress(TooLarge), doing("checking the winners"):
-                limited = replace(job, most_steps=min(job.most_steps, _EXACT_SHARE * max_steps))
+                limited = replace(job, most_steps=min(job.most_steps, _EXACT_FACTOR * max_steps))
                 priced = engine(limited).price(numbers, Detail.BOTTLENECK)
-                times[place] = np.nan if np.any(priced.error_estimate) else priced.time.item()
+                times[index] = np.nan if np.any(priced.error_estimate) else priced.time.item()
     return _beside_the_time(sweeper, table, "exact_time_s", times) if any_estimated else table
 
 
@@ -51,7 +51,7 @@ def with_second_opinion(
     """
     times, notes = np.full(len(table), np.nan), [""] * len(table)
     contended, left, steps = False, max_steps, dict[object, int]()
-    for place, job, numbers, scope in _winners(sweeper, table, order, Detail.TIME):
+    for index, job, numbers, scope in _winners(sweeper, table, order, Detail.TIME):
         if not scope["contended"]:
             continue
         contended = True
@@ -59,30 +59,31 @@ def with_second_opinion(
             if job.structure not in steps:
                 steps[job.structure] = job.outline().count()
             if (needed := steps[job.structure]) > max_steps:
-                notes[place] = f"too large to simulate: {needed:,} steps, and the limit is {max_steps:,}"
+                notes[index] = f"too large to simulate: {needed:,} steps, and the limit is {max_steps:,}"
             elif needed > left:
-                notes[place] = f"not simulated: others used up the limit of {max_steps:,} steps"
+                notes[index] = f"not simulated: others used up the limit of {max_steps:,} steps"
             else:
                 left -= needed
                 with doing("simulating the winners"):
-                    times[place] = engine(job).price(numbers, Detail.TIME).time.item()
+                    times[index] = engine(job).price(numbers, Detail.TIME).time.item()
         except TooLarge as error:
-            notes[place] = f"too large to simulate: {error}"
-    table = _beside_the_time(sweeper, table, "event_time_s", times) if contended else table
-    return (
-        table.assign(event_note=notes) if any(notes) and "event_note" not in sweeper.study.shadowed else table
-    )
+            notes[index] = f"too large to simulate: {error}"
+    if contended:
+        table = _beside_the_time(sweeper, table, "event_time_s", times)
+    if any(notes) and "event_note" not in sweeper.study.shadowed:
+        table = table.assign(event_note=notes)
+    return table
 
 
 def _winners(
     sweeper: Sweeper, table: pd.DataFrame, order: Ints, detail: Detail
 ) -> Iterator[tuple[int, Job, dict[str, Any], Results]]:
-    """For each row: its place, the job that won there, what that is given, and the model's results."""
-    for place in order.tolist():
-        ((key, entries, _, _),) = sweeper.parts(table.index.to_numpy()[[place]])
+    """For each row: its index, the job that won there, what that is given, and the model's results."""
+    for index in order.tolist():
+        ((key, entries, _, _),) = sweeper.parts(table.index.to_numpy()[[index]])
         scope = sweeper.price(key, indexed(sweeper.values(entries), 0), detail)
         outcome = scope.outcome
-        yield place, outcome.choice.jobs[int(outcome.winner)], dict(outcome.numbers), scope
+        yield index, outcome.choice.jobs[int(outcome.winner)], dict(outcome.numbers), scope
 
 
 def _beside_the_time(sweeper: Sweeper, table: pd.DataFrame, title: str, times: Floats) -> pd.DataFrame:

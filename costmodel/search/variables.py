@@ -25,7 +25,7 @@ class Variable:
     """An axis of a study, and its coordinate in an optimizer's vector.
 
     A continuous variable's coordinate runs from 0 at `low` to 1 at `high`, by equal ratios if `log`. Sizes
-    are `whole`. An integer variable's is its value, and a categorical one's its place in `choices`.
+    are `whole`. An integer variable's is its value, and a categorical one's its index in `choices`.
     """
 
     name: str
@@ -51,23 +51,22 @@ class Variable:
         return np.array(self.choices)[entries] if self.choices else entries + int(self.low)
 
     def entries(self, coordinates: Floats) -> np.ndarray:
-        """The places along the axis of a discrete variable."""
+        """The indices along the axis of a discrete variable."""
         return (np.rint(np.clip(coordinates, self.low, self.high)) - self.low).astype(np.int64)
 
     def stretch(self, values: Floats) -> Floats:
         """The derivative of a continuous variable's value by its coordinate."""
-        return (
-            values * np.log(self.high / self.low) if self.log else np.full_like(values, self.high - self.low)
-        )
+        if self.log:
+            return values * np.log(self.high / self.low)
+        return np.full_like(values, self.high - self.low)
 
     def read(self, given: Any) -> Floats:
         """From a user's values: a continuous variable's numbers, or the coordinates of any other."""
         array = np.asarray(given)
         if self.kind == "categorical":
-            distinct, places = np.unique(array, return_inverse=True)
-            return np.array([self._place(value) for value in distinct.tolist()], float)[places].reshape(
-                array.shape
-            )
+            distinct, indices = np.unique(array, return_inverse=True)
+            coordinates = np.array([self._index(value) for value in distinct.tolist()], float)
+            return coordinates[indices].reshape(array.shape)
         if array.dtype.kind not in "fiu":
             numbers = [
                 read_quantity(value, self.dimension, self.name, bare=True) for value in array.ravel().tolist()
@@ -83,7 +82,7 @@ class Variable:
             )
         return array.astype(float)
 
-    def _place(self, value: Any) -> int:
+    def _index(self, value: Any) -> int:
         known, wanted = list(self.choices), value
         if isinstance(known[0], str):
             known, wanted = [choice.lower() for choice in known], str(value).strip().lower()

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from costmodel.inputs.units import NUMBER, SIZE
+from costmodel.inputs.units import NUMBER, SIZE, Dimension
 from costmodel.outputs.readable import value_text
-from costmodel.studies import StudySource, load_study
+from costmodel.studies import Study, StudySource, load_study
 from costmodel.uncertainty.labels import dimension_in
 from schedules.errors import InputError, suggest
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _SIZES = ("size", "n_elem")
 _RANK_COUNTS = ("ranks", "nodes", "n_ranks")
+_GAP_COLOR = "0.92"
 _MOST_TICKS = 16
 _MOST_PANELS = 12
 _MOST_CELLS = 1_000_000
@@ -28,16 +29,16 @@ _MOST_CELLS = 1_000_000
 def map_axes(titles: Collection[str], x: str | None = None, y: str | None = None) -> tuple[str, str]:
     """Of a table's columns, or a study's axes, the two that a map runs along."""
     shapes = [title for title in titles if title.endswith(".shape")]
-    found = []
+    axes = []
     for given, usual, what in ((x, _SIZES, "size"), (y, (*_RANK_COUNTS, *shapes), "ranks")):
         if given is not None and given not in titles:
             raise InputError(f'the table has no column "{given}". {suggest(given, titles)}')
-        found.append(given or next((title for title in usual if title in titles), ""))
-        if not found[-1]:
+        axes.append(given or next((title for title in usual if title in titles), ""))
+        if not axes[-1]:
             raise InputError(
                 f"the map of winners runs over size and ranks, and {what} is not swept. Sweep it."
             )
-    return found[0], found[1]
+    return axes[0], axes[1]
 
 
 def plot_winners(
@@ -92,22 +93,30 @@ def plot_winners(
         has_gaps |= bool(np.isnan(cells).any())
         axes = figure.add_subplot(tall, wide, k + 1)
         lines = 0.6 if max(cells.shape) <= 60 else 0
-        palette = ListedColormap(colors).with_extremes(bad="0.92")
+        palette = ListedColormap(colors).with_extremes(bad=_GAP_COLOR)
         axes.pcolormesh(cells, cmap=palette, vmin=-0.5, vmax=len(colors) - 0.5, edgecolors="white", lw=lines)
         for axis, title, values in ((axes.xaxis, x, across), (axes.yaxis, y, down)):
-            dimension = dimension_in(title, loaded) if loaded else SIZE if title == "size" else NUMBER
-            places = np.arange(0, len(values), math.ceil(len(values) / _MOST_TICKS))
-            axis.set_ticks(places + 0.5, [value_text(value, dimension) for value in values[places].tolist()])
+            dimension = _dimension(title, loaded)
+            ticks = np.arange(0, len(values), math.ceil(len(values) / _MOST_TICKS))
+            axis.set_ticks(ticks + 0.5, [value_text(value, dimension) for value in values[ticks].tolist()])
             axis.set_label_text(title)
         axes.tick_params("x", labelrotation=45)
         axes.set_title(", ".join(map(str, key)), fontsize=10)
-    keys = [*zip(names, colors, strict=False), *[("nothing feasible", "0.92")] * has_gaps]
+    keys = list(zip(names, colors, strict=False))
+    if has_gaps:
+        keys.append(("nothing feasible", _GAP_COLOR))
     patches = [Patch(color=color) for _, color in keys]
     legend = figure.legend(patches, ["-"] * len(keys), loc="outside right center", frameon=False)
     for text, (name, _) in zip(legend.get_texts(), keys, strict=True):
         text.set_text(name)  # Given to `legend`, a name that starts with _ is dropped.
     figure.suptitle(f"{loaded.name}: the fastest algorithm" if loaded else "The fastest algorithm")
     return figure
+
+
+def _dimension(title: str, study: Study | None) -> Dimension:
+    if study:
+        return dimension_in(title, study)
+    return SIZE if title == "size" else NUMBER
 
 
 def _ordered(column: pd.Series) -> pd.Index:

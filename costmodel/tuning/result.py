@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -14,7 +15,23 @@ from costmodel.programs.library.ways import RING_COLLECTIVES
 
 ANY = -1
 LARGEST = 2**63 - 1
-_OWN_CHANNELS = 0  # With -1, the plugin would leave NCCL one channel.
+_DEFAULT_CHANNELS = 0  # NCCL keeps its count. With -1, the plugin would leave it one channel.
+
+
+class _Rule(NamedTuple):
+    """A line of the plugin's file."""
+
+    collective: str
+    min_bytes: int
+    max_bytes: int
+    algorithm: str
+    protocol: str
+    channels: int = _DEFAULT_CHANNELS
+    nodes: int = ANY
+    ranks: int = ANY
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self._replace(collective=self.collective.replace("_", ""))))
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,15 +51,19 @@ class Tuning:
 
     def to_conf(self) -> str:
         """The plugin runs a call that no rule takes on one channel, so the last rules take every call."""
-        rules: list[list] = []
-        for row in self.table.itertuples():
-            way = [row.algorithm, row.protocol, _OWN_CHANNELS, row.nodes, row.ranks]
-            if row.min_bytes and rules[-1][3:] == way:
-                rules[-1][2] = row.max_bytes
+        rules: list[_Rule] = []
+        for row in self.table.to_dict("records"):
+            rule = _Rule(**{key: row[key] for key in _Rule._fields if key != "channels"})
+            # A collective's ranges start from 0 and follow each other. Neighbours that agree are one rule.
+            if rule.min_bytes and (rule.algorithm, rule.protocol) == (
+                rules[-1].algorithm,
+                rules[-1].protocol,
+            ):
+                rules[-1] = rules[-1]._replace(max_bytes=rule.max_bytes)
             else:
-                rules.append([row.collective, row.min_bytes, row.max_bytes, *way])
-        rules += [[name, 0, LARGEST, "ring", "simple", _OWN_CHANNELS, ANY, ANY] for name in RING_COLLECTIVES]
-        return "".join(",".join(map(str, [name.replace("_", ""), *rest])) + "\n" for name, *rest in rules)
+                rules.append(rule)
+        rules += [_Rule(name, 0, LARGEST, "ring", "simple") for name in RING_COLLECTIVES]
+        return "".join(f"{rule}\n" for rule in rules)
 
     def __str__(self) -> str:
         changed = self.table[self.table["gain"] > 0]

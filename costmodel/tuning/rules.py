@@ -1,4 +1,4 @@
-"""`tuner`: price every way that NCCL has at every size, and keep the clear winners."""
+"""`tuner`: price each of NCCL's algorithms and protocols at every size, and keep the clear winners."""
 
 from __future__ import annotations
 
@@ -20,10 +20,12 @@ from costmodel.timing.engine import CompiledEngine
 from costmodel.tuning.result import ANY, LARGEST, Tuning
 from schedules.errors import InputError
 
-# One time in ten is off by a factor of 1.55 on the median system (docs/libraries.md), or by this share of it.
+# From a data sheet, one time in ten is off by a factor of 1.55 on the median system (docs/libraries.md).
+# As a share of the longer time, that is 1 - 1 / 1.55.
 DATA_SHEET_ERROR = 0.35
 MOST_COUNTS = 64
 _SIZES = np.concatenate([2**power * np.arange(4, 8) for power in range(34)])  # Four to a doubling, to 56 GiB.
+_CHOICE_COLUMNS = ("algorithm", "protocol", "own_algorithm", "own_protocol")
 _LARGEST_HOST = 8  # A larger NVLink domain spans hosts, and NCCL counts its nodes in its own way.
 
 
@@ -42,23 +44,23 @@ def tuner(
     more than the share `error` of its time, which by default is the model's. Raises `InputError` for a
     machine that has neither a library nor a calibration of NCCL's protocols.
     """
-    found, notes = load_machine(machine), []
-    if found.library:
-        found = change_machine(found, {"library.choice": ESTIMATE})
-    elif found.protocols and all(protocol.emulates for protocol in found.protocols.values()):
+    loaded, notes = load_machine(machine), []
+    if loaded.library:
+        loaded = change_machine(loaded, {"library.choice": ESTIMATE})
+    elif loaded.protocols and all(protocol.emulates for protocol in loaded.protocols.values()):
         notes.append(
-            "the machine was fitted without a library, so its fastest way is taken for NCCL's own. "
-            "Calibrate it again to see gains."
+            "the machine was fitted without a library, so its fastest algorithm and protocol are taken "
+            "for NCCL's own choice. Calibrate it again to see gains."
         )
     else:
         raise InputError(
-            f"{found.name} has no library, so NCCL's protocols are unknown on it. Add one, such as "
+            f"{loaded.name} has no library, so NCCL's protocols are unknown on it. Add one, such as "
             "library: {name: nccl, gpu: hopper}, or run costmodel calibrate without --free."
         )
     margin = None if error is None else read_quantity(error, NUMBER, "error")
     if margin is not None and not 0 <= margin < np.inf:
         raise InputError(f"error is {error}. Write a share of zero or more, such as 10%.")
-    given = [found.n_ranks] if ranks is None else one_or_more(ranks, "ranks")
+    given = [loaded.n_ranks] if ranks is None else one_or_more(ranks, "ranks")
     counts = list(dict.fromkeys(read_whole(count, "ranks", 2) for count in given))
     if not 1 <= len(counts) <= MOST_COUNTS:
         raise InputError(f"ranks has {len(counts)} counts. Give from 1 to {MOST_COUNTS}.")
@@ -69,7 +71,7 @@ def tuner(
         for collective in RING_COLLECTIVES:
             settings = {"collective": collective, "ranks": count, "nodes": nodes, "dtype": dtype}
             design = collective_design(
-                start_design({"machine": found, **settings}, {"size": number(1, SIZE)})
+                start_design({"machine": loaded, **settings}, {"size": number(1, SIZE)})
             )
             rows += _ranges(design, engine, _model_error(design) if margin is None else margin)
     return Tuning(pd.DataFrame(rows), tuple(notes))
@@ -86,25 +88,24 @@ def _ranges(design: Design, engine: Engine, margin: Any) -> Iterator[dict[str, A
         t if job.estimate is None else evaluate(job.estimate, scope)
         for job, t in zip(jobs, times, strict=True)
     ]
-    own, best = np.argmin(np.where(np.isinf(times), np.inf, estimates), axis=0), times.argmin(axis=0)
-    own_time = np.take_along_axis(times, own[None], 0)[0]
-    is_clear = times.min(axis=0) < own_time * (1 - margin)
-    gain = 1 - np.divide(times.min(axis=0), own_time, out=np.ones(len(_SIZES)), where=is_clear)
+    default = np.argmin(np.where(np.isinf(times), np.inf, estimates), axis=0)  # The job that NCCL chooses.
+    default_time, best_time = times[default, np.arange(len(_SIZES))], times.min(axis=0)
+    is_clear = best_time < default_time * (1 - margin)
+    tuned = np.where(is_clear, times.argmin(axis=0), default)
+    gain = 1 - np.divide(best_time, default_time, out=np.ones(len(_SIZES)), where=is_clear)
 
     machine = design.machine
     knows_nodes = len(machine.levels) > 1 and machine.levels[0].size <= _LARGEST_HOST
     common = {"collective": design.collective, "ranks": design.n_ranks}
     common["nodes"] = design.n_nodes if knows_nodes else ANY
-    ways = [
-        (*_names(jobs[a]), *_names(jobs[b])) for a, b in zip(np.where(is_clear, best, own), own, strict=True)
-    ]
-    starts = [k for k in range(len(ways)) if not k or ways[k] != ways[k - 1]]
-    for start, end in zip(starts, [*starts[1:], len(ways)], strict=True):
+    choices = [(*_names(jobs[a]), *_names(jobs[b])) for a, b in zip(tuned, default, strict=True)]
+    starts = [k for k in range(len(choices)) if not k or choices[k] != choices[k - 1]]
+    for start, end in zip(starts, [*starts[1:], len(choices)], strict=True):
         yield {
             **common,
             "min_bytes": int(_SIZES[start]) if start else 0,
-            "max_bytes": int(_SIZES[end]) - 1 if end < len(ways) else LARGEST,
-            **dict(zip(("algorithm", "protocol", "own_algorithm", "own_protocol"), ways[start], strict=True)),
+            "max_bytes": int(_SIZES[end]) - 1 if end < len(choices) else LARGEST,
+            **dict(zip(_CHOICE_COLUMNS, choices[start], strict=True)),
             "gain": float(gain[start:end].max()),
         }
 
@@ -128,7 +129,7 @@ def _model_error(design: Design) -> Any:
 
 
 def _stated_error(machine: Machine) -> float | None:
-    """The 90th percentile, since a way that NCCL did not choose was not measured."""
+    """The 90th percentile, since an algorithm that NCCL did not choose was not measured."""
     record = Fields(machine.document["calibration"], "calibration")
     held_out = record.get("held_out")
     entries = [record.get("error"), *(held_out.values() if isinstance(held_out, Mapping) else ())]

@@ -1,4 +1,4 @@
-"""Figures that are known only roughly: what they do to each design's time, and to the choice of design."""
+"""Settings that are known only roughly: what they do to each design's time, and to the choice of design."""
 
 from costmodel.uncertainty.plots import plot_uncertainty
 

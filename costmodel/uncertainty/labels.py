@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _NAME_WIDTH = 60
+_UNBROKEN = "\0"  # Stands for a space at which a line may not wrap.
 
 
 def dimension_in(title: str, study: Study) -> Dimension:
@@ -23,12 +24,14 @@ def dimension_in(title: str, study: Study) -> Dimension:
 
 def design_names(table: pd.DataFrame, study: Study, titles: Sequence[str]) -> list[str]:
     """Each row by its values in some columns, in lines of a width that suits a plot."""
-    columns = [
-        [f"{title} {value_text(value, dimension)}".replace(" ", "\0") for value in table[title].tolist()]
-        for title, dimension in ((title, dimension_in(title, study)) for title in titles if title in table)
-    ]
+    columns = []
+    for title in titles:
+        if title in table:
+            dimension = dimension_in(title, study)
+            cells = [f"{title} {value_text(value, dimension)}" for value in table[title].tolist()]
+            columns.append([cell.replace(" ", _UNBROKEN) for cell in cells])
     rows = zip(*columns, strict=True) if columns else [()] * len(table)
-    return [textwrap.fill(", ".join(row), _NAME_WIDTH).replace("\0", " ") for row in rows]
+    return [textwrap.fill(", ".join(row), _NAME_WIDTH).replace(_UNBROKEN, " ") for row in rows]
 
 
 def effects_text(table: pd.DataFrame) -> str:
@@ -38,8 +41,10 @@ def effects_text(table: pd.DataFrame) -> str:
         return "No design is feasible, so no setting has an effect.\n"
 
     def cell(title: str, value: str | float) -> str:
-        return value if isinstance(value, str) else f"{value:{'+' if title.startswith('at_') else ''}.1%}"
+        if isinstance(value, str):
+            return value
+        return f"{value:+.1%}" if title.startswith("at_") else f"{value:.1%}"
 
     rows = [list(effects[0]), *([cell(*item) for item in effect.items()] for effect in effects)]
-    heading = "Effect on the time as each figure alone crosses its range, averaged over designs:\n"
+    heading = "Effect on the time as each setting alone crosses its range, averaged over designs:\n"
     return heading + aligned(rows, range(2, len(rows[0])))

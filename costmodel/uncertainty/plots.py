@@ -1,4 +1,4 @@
-"""The picture of uncertain figures: each design's spread of times, and each figure's effect."""
+"""The picture of uncertain settings: each design's spread of times, and each setting's effect."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_DESIGNS = 24
-_MOST_FIGURES = 15
+_MOST_SETTINGS = 15
 
 
 def plot_uncertainty(table: pd.DataFrame, study: StudySource) -> Figure:
@@ -26,9 +26,9 @@ def plot_uncertainty(table: pd.DataFrame, study: StudySource) -> Figure:
 
     if "effects" not in table.attrs or "win_rate" not in table:
         raise InputError(
-            "the table has no uncertain figures. Give the study an uncertain block, and run it again."
+            "the table has no uncertain settings. Give the study an uncertain block, and run it again."
         )
-    study, effects = load_study(study, to_search=True), table.attrs["effects"][:_MOST_FIGURES]
+    study, effects = load_study(study, to_search=True), table.attrs["effects"][:_MOST_SETTINGS]
     feasible = table[np.isfinite(table["time_p5_s"])].reset_index(drop=True)
     shown = feasible.sort_values(["win_rate", "time_p50_s"], ascending=[False, True]).head(_MOST_DESIGNS)
     shown = shown.sort_values([*(title for title in table.attrs["per"] if title in table), "time_p50_s"])
@@ -37,10 +37,12 @@ def plot_uncertainty(table: pd.DataFrame, study: StudySource) -> Figure:
     figure = new_figure(10, 1 + sum(heights))
     above, below = figure.subplots(2, height_ratios=heights)
     _spreads(above, shown, names, study)
-    some = f" (the {len(shown)} of {len(feasible):,} that win most)" * (len(shown) < len(feasible))
-    above.set_title(f"Designs{some}" if len(shown) else "No design is feasible", fontsize=10)
+    title = "Designs" if len(shown) else "No design is feasible"
+    if len(shown) < len(feasible):
+        title += f" (the {len(shown)} of {len(feasible):,} that win most)"
+    above.set_title(title, fontsize=10)
     _effects(below, effects)
-    figure.suptitle(f"{study.name}: uncertain figures")
+    figure.suptitle(f"{study.name}: uncertain settings")
     return figure
 
 
@@ -49,9 +51,8 @@ def _spreads(axes: Axes, shown: pd.DataFrame, names: list[str], study: Study) ->
 
     rows, times = np.arange(len(shown)), shown[list(PERCENTILES)].to_numpy()
     finite = times[np.isfinite(times)]
-    edge = 1.05 * finite.max(
-        initial=0
-    )  # A bar reaches it if the design cannot work in over 5% of the samples.
+    # A bar reaches the edge if the design cannot work in over 5% of the samples.
+    edge = 1.05 * finite.max(initial=0)
     colors = np.where(shown["win_rate"] > 0, "C0", "0.65")
     axes.hlines(rows, times[:, 0], np.minimum(times[:, 2], edge), colors=list(colors), linewidth=5)
     axes.plot(times[:, 1], rows, "|", color="0.1", markersize=11, markeredgewidth=2)

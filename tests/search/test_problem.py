@@ -79,6 +79,21 @@ def test_gradients_through_settings_and_metrics_match_finite_differences(split):
         np.testing.assert_allclose(slopes, (up - down) / (2e-6 * point[name][:, None]), rtol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("cost", "slopes"),
+    [
+        ("lanes + max(lanes - 8, 0) ** 0.5", [1, 1 + 0.5 / 4]),  # The root's own slope is infinite at 0.
+        ('lanes * (bottleneck == "a") + ceil(lanes / 5)', [1, 1]),
+        ("lanes * lanes + lanes % 5", [2 * 2 + 1, 2 * 24 + 1]),
+        ("lanes", [1, 1]),
+    ],
+)
+def test_gradients_beside_kinks_steps_and_text(split, cost, slopes):
+    sweep = {"lanes": {"from": 1, "to": 64}}
+    problem = Problem(split(sweep=sweep, metrics={"cost": cost}, constraints=None, objectives="cost"))
+    assert problem.gradient({"lanes": [2, 24]})["lanes"].ravel() == pytest.approx(slopes)
+
+
 def test_margins_say_how_far_each_constraint_is_from_holding(split):
     constraints = ["spent <= 400 GB/s", "not (a.bandwidth < 2 * b.bandwidth)", 'bottleneck == "a"']
     found = Problem(split(constraints=constraints)).evaluate(
