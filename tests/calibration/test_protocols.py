@@ -21,9 +21,9 @@ def swept(machine, table):
     times = pd.Series(np.nan, table.index)
     for key, rows in table.groupby(["collective", "ranks", "nodes", "dtype"]):
         case = dict(zip(("collective", "ranks", "nodes", "dtype"), key, strict=True))
-        found = costmodel.sweep({"machine": machine, **case, "sweep": {"size": rows["bytes"].tolist()}})
-        assert not found["extrapolated"].any()
-        times[rows.index] = found["time_s"].to_numpy() * 1e6
+        results = costmodel.sweep({"machine": machine, **case, "sweep": {"size": rows["bytes"].tolist()}})
+        assert not results["extrapolated"].any()
+        times[rows.index] = results["time_s"].to_numpy() * 1e6
     return times
 
 

@@ -20,7 +20,9 @@ def plugin(text, collective, size, nodes, ranks, missing=()):
     for line in text.splitlines():
         name, least, most, algorithm, protocol, channels, *counts = line.split(",")
         assert all(word in known for word, known in zip((name, algorithm, protocol), WORDS, strict=True))
-        matches = all(int(count) in (-1, own) for count, own in zip(counts, (nodes, ranks), strict=True))
+        matches = all(
+            int(count) in (-1, actual) for count, actual in zip(counts, (nodes, ranks), strict=True)
+        )
         if name == collective and int(least) <= size <= int(most) and matches and algorithm not in missing:
             return algorithm, protocol, int(channels)
     return None
@@ -45,13 +47,15 @@ def test_every_call_finds_a_rule_that_keeps_nccls_channels(tuning):
 def test_the_file_has_the_fastest_only_where_the_gain_is_clear(tuning):
     sizes = [2**power for power in range(8, 32)]
     study = {"machine": MACHINE, "collective": "all_gather", "dtype": "bf16", "sweep": {"size": sizes}}
-    own, best = (costmodel.sweep(study | {"library.choice": choice}) for choice in ("estimate", "fastest"))
-    is_clear = 1 - best.time_s / own.time_s > 0.35
+    default, best = (
+        costmodel.sweep(study | {"library.choice": choice}) for choice in ("estimate", "fastest")
+    )
+    is_clear = 1 - best.time_s / default.time_s > 0.35
     assert is_clear.any() and not is_clear.all()
-    expected = best.chosen_protocol.astype(str).where(is_clear, own.chosen_protocol.astype(str))
+    expected = best.chosen_protocol.astype(str).where(is_clear, default.chosen_protocol.astype(str))
     assert [plugin(tuning.to_conf(), "allgather", size, 2, 4)[1] for size in sizes] == list(expected)
     gains = tuning.table.query("collective == 'all_gather' and ranks == 4").gain
-    assert gains.max() >= (1 - best.time_s / own.time_s).max() - 1e-12 and "ring/ll128" in str(tuning)
+    assert gains.max() >= (1 - best.time_s / default.time_s).max() - 1e-12 and "ring/ll128" in str(tuning)
 
 
 def test_a_calibrations_own_error_is_the_margin():
@@ -62,9 +66,9 @@ def test_a_calibrations_own_error_is_the_margin():
 
 
 def test_a_machine_that_the_first_release_fitted():
-    found = costmodel.tuner(Path(__file__).with_name("files") / "first_release.yaml", 8)
-    assert plugin(found.to_conf(), "allreduce", 2**32, 1, 8) == ("nvls", "simple", 0)
-    assert "Calibrate it again" in found.notes[0]
+    tuning = costmodel.tuner(Path(__file__).with_name("files") / "first_release.yaml", 8)
+    assert plugin(tuning.to_conf(), "allreduce", 2**32, 1, 8) == ("nvls", "simple", 0)
+    assert "Calibrate it again" in tuning.notes[0]
 
 
 @pytest.mark.parametrize(

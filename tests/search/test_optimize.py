@@ -81,9 +81,9 @@ def test_the_least_memory_that_the_slots_fit_in():
 
 
 def test_listed_designs_are_ranked_as_in_the_full_table_and_sizes_do_not_compete():
-    full, found = costmodel.sweep(SHAPES), optimize(SHAPES, top=3)
+    full, best = costmodel.sweep(SHAPES), optimize(SHAPES, top=3)
     expected = full.sort_values(["size", "time_s"], kind="stable").groupby("size").head(3)
-    assert found.to_dict("list") == expected.to_dict("list")
+    assert best.to_dict("list") == expected.to_dict("list")
     assert optimize(SHAPES)["size"].tolist() == [4096, MIB]
     assert optimize(SHAPES, per="none")["size"].tolist() == [4096] * 5
     with pytest.raises(InputError, match='Did you mean "size"'):
@@ -91,11 +91,11 @@ def test_listed_designs_are_ranked_as_in_the_full_table_and_sizes_do_not_compete
 
 
 def test_structures_are_searched_one_by_one_and_beat_a_grid():
-    found = optimize("bandwidth-budget")
-    assert sorted(found["sip.shape"]) == ["1x6", "2x3", "3x2", "6x1"]
-    assert found["time_s"].is_monotonic_increasing and (found["spent"] <= 512e9).all()
+    best = optimize("bandwidth-budget")
+    assert sorted(best["sip.shape"]) == ["1x6", "2x3", "3x2", "6x1"]
+    assert best["time_s"].is_monotonic_increasing and (best["spent"] <= 512e9).all()
     grid = costmodel.sweep("bandwidth-budget").groupby("sip.shape", observed=True)["time_s"].min()
-    assert all(time < grid[shape] for shape, time in zip(found["sip.shape"], found["time_s"], strict=True))
+    assert all(time < grid[shape] for shape, time in zip(best["sip.shape"], best["time_s"], strict=True))
 
 
 def test_steps_are_kept_to_and_counts_take_every_value(split):
@@ -107,19 +107,19 @@ def test_steps_are_kept_to_and_counts_take_every_value(split):
 
 
 def test_the_front_of_time_and_budget_is_the_known_curve(split):
-    found = optimize(split(objectives=["time_s", "spent"], constraints="spent <= 400 GB/s"), top=8)
-    inside = found[found["b.bandwidth"] > 1.01e9]
-    assert len(found) == 8 and len(inside) >= 6
+    best = optimize(split(objectives=["time_s", "spent"], constraints="spent <= 400 GB/s"), top=8)
+    inside = best[best["b.bandwidth"] > 1.01e9]
+    assert len(best) == 8 and len(inside) >= 6
     np.testing.assert_allclose(inside["time_s"] * inside["spent"], ROOTS**2, rtol=1e-4)
-    assert found["spent"].iloc[[0, -1]].tolist() == pytest.approx([BUDGET, 2e9], rel=1e-5)
+    assert best["spent"].iloc[[0, -1]].tolist() == pytest.approx([BUDGET, 2e9], rel=1e-5)
 
 
 def test_a_listed_front_is_that_of_the_full_table():
     sweep = {"sip.shape": {"product": 6, "axes": 2}, "sip.bandwidth": [32e9, 64e9, 128e9]}
     study = {**SHAPES, "size": MIB, "sweep": sweep, "metrics": {"cost": "sip.bandwidth * sip.n_links"}}
-    full, found = costmodel.sweep(study), optimize(study | {"objectives": ["max busbw_GBps", "cost"]})
+    full, best = costmodel.sweep(study), optimize(study | {"objectives": ["max busbw_GBps", "cost"]})
     expected = full.iloc[pareto_front(np.column_stack([-full["busbw_GBps"], full["cost"]]))]
-    assert sorted(zip(found["cost"], found["time_s"], strict=True)) == sorted(
+    assert sorted(zip(best["cost"], best["time_s"], strict=True)) == sorted(
         zip(expected["cost"], expected["time_s"], strict=True)
     )
 
@@ -134,10 +134,10 @@ def test_it_says_why_nothing_is_feasible(split):
 
 
 def test_contended_designs_are_run_again_on_the_other_engine():
-    found = optimize(CONTENDED, check_with=EventEngine).set_index("algorithm")
+    best = optimize(CONTENDED, check_with=EventEngine).set_index("algorithm")
     truth = costmodel.sweep(CONTENDED, engine=EventEngine).set_index("algorithm")
-    assert found["contended"].all()
-    assert found["event_time_s"].to_dict() == truth["time_s"].to_dict()
+    assert best["contended"].all()
+    assert best["event_time_s"].to_dict() == truth["time_s"].to_dict()
     assert "event_time_s" not in optimize(SHAPES, check_with=EventEngine)
 
 
@@ -146,9 +146,9 @@ def test_a_design_too_large_to_simulate_is_said_to_be_so():
         raise TooLarge("it has too many steps")
 
     for options in ({"check_with": EventEngine, "max_steps": 10}, {"check_with": refusing}):
-        found = optimize(CONTENDED, **options)
-        assert found["event_time_s"].isna().all()
-        assert found["event_note"].str.startswith("too large to simulate").all()
+        best = optimize(CONTENDED, **options)
+        assert best["event_time_s"].isna().all()
+        assert best["event_note"].str.startswith("too large to simulate").all()
 
 
 def test_uncertain_figures_are_not_optimized_over_and_runs_repeat(split):
@@ -160,8 +160,8 @@ def test_uncertain_figures_are_not_optimized_over_and_runs_repeat(split):
 
 
 def test_the_columns_of_a_study_are_joined_by_its_objectives(split):
-    found = optimize(split(columns={"inner": "a.bandwidth"}))
-    assert list(found) == ["inner", "time_s"]
+    best = optimize(split(columns={"inner": "a.bandwidth"}))
+    assert list(best) == ["inner", "time_s"]
 
 
 def test_too_many_searches_are_refused(split):
@@ -171,10 +171,10 @@ def test_too_many_searches_are_refused(split):
 
 
 def test_estimated_winners_are_checked_with_the_exact_engine():
-    found = optimize(CONTENDED).set_index("algorithm")
+    best = optimize(CONTENDED).set_index("algorithm")
     truth = costmodel.sweep(CONTENDED, engine=EventEngine).set_index("algorithm")
-    assert found["error_estimate"].max() > 0
-    assert found["exact_time_s"].to_dict() == pytest.approx(truth["time_s"].to_dict(), rel=1e-6)
+    assert best["error_estimate"].max() > 0
+    assert best["exact_time_s"].to_dict() == pytest.approx(truth["time_s"].to_dict(), rel=1e-6)
     assert optimize(CONTENDED, max_steps=1).query("error_estimate > 0")["exact_time_s"].isna().all()
     assert "exact_time_s" not in optimize(CONTENDED, max_steps=0)
     assert "exact_time_s" not in optimize(SHAPES)

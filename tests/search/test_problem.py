@@ -29,11 +29,11 @@ def test_a_batch_equals_the_sweep_and_compiles_each_structure_once(mixed):
     assert [variable.kind for variable in mixed.variables] == ["continuous", "integer", "categorical"]
     grid = {"sip.bandwidth": [40e9, 300e9], "chunks": [1, 2, 3], "buffer_kind": ["tcm", "hbm"]}
     table = costmodel.sweep({"machine": "sip6", **LRAB, "sweep": grid})
-    found = mixed.evaluate(dict(zip(grid, np.ix_(*grid.values()), strict=True)))
-    assert found.objectives.shape == (2, 3, 2, 1)
-    np.testing.assert_allclose(found.objectives.ravel(), table["time_s"], rtol=1e-12)
+    evaluation = mixed.evaluate(dict(zip(grid, np.ix_(*grid.values()), strict=True)))
+    assert evaluation.objectives.shape == (2, 3, 2, 1)
+    np.testing.assert_allclose(evaluation.objectives.ravel(), table["time_s"], rtol=1e-12)
     compiled = mixed.sweeper.engine.n_compiled
-    np.testing.assert_array_equal(mixed.evaluate(table).objectives.ravel(), found.objectives.ravel())
+    np.testing.assert_array_equal(mixed.evaluate(table).objectives.ravel(), evaluation.objectives.ravel())
     assert mixed.sweeper.engine.n_compiled == compiled <= 6
 
 
@@ -96,12 +96,12 @@ def test_gradients_beside_kinks_steps_and_text(split, cost, slopes):
 
 def test_margins_say_how_far_each_constraint_is_from_holding(split):
     constraints = ["spent <= 400 GB/s", "not (a.bandwidth < 2 * b.bandwidth)", 'bottleneck == "a"']
-    found = Problem(split(constraints=constraints)).evaluate(
+    evaluation = Problem(split(constraints=constraints)).evaluate(
         {"a.bandwidth": [2e11, 6e11], "b.bandwidth": 5e10}
     )
-    assert found.feasible.tolist() == [True, False]
-    assert np.sign(found.margins).tolist() == [[-1, -1, -1], [1, -1, 1]]
-    np.testing.assert_allclose(found.objectives[:, 0], 6 * MIB / np.array([2e11, 6e11]) + MIB / 5e10)
+    assert evaluation.feasible.tolist() == [True, False]
+    assert np.sign(evaluation.margins).tolist() == [[-1, -1, -1], [1, -1, 1]]
+    np.testing.assert_allclose(evaluation.objectives[:, 0], 6 * MIB / np.array([2e11, 6e11]) + MIB / 5e10)
 
 
 @pytest.mark.parametrize("relation", ["<=", "=="])
