@@ -17,7 +17,7 @@ MODULES = (
     "networks",
     "planning",
     "training_accuracy",
-    "training_agreement",
+    "agreement",
     "streaming",
     "refusals",
     "accuracy",
@@ -37,10 +37,8 @@ def main(names: list[str]) -> int:
         output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
         print(f"\n{name}")
         for what, measured, target, met in json.loads(output.splitlines()[-1]):
-            print(
-                f"  {'ok    ' if met else 'MISSED'}  {what}: {measured}"
-                + f"  (target: {target})" * (target != "none")
-            )
+            against = "" if target == "none" else f"  (target: {target})"
+            print(f"  {'ok    ' if met else 'MISSED'}  {what}: {measured}{against}")
             missed += not met
         sys.stdout.flush()
     print(f"\n{missed} targets missed." if missed else "\nEvery target is met.")

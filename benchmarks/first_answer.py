@@ -1,4 +1,4 @@
-"""The first `predict` after an install, and what the quick load of numba's cache saves later."""
+"""The first `predict` after an install, and a later one."""
 
 from __future__ import annotations
 
@@ -10,12 +10,6 @@ from benchmarks.timing import Row, run_process
 
 IMPORTS = [sys.executable, "-c", "import numba, pandas, pyarrow.parquet"]
 _PREDICT = ["predict", "--collective", "all_reduce", "--size", "64MiB", "--machine"]
-_PLAIN_LOAD = """
-from costmodel.timing import lowering
-from costmodel.cli.main import main
-lowering.QUICK_LOADS.clear()
-main()
-"""
 
 
 def measure() -> list[Row]:
@@ -27,14 +21,11 @@ def measure() -> list[Row]:
         measured = f"{ratio:.1f} times the imports ({cold.seconds:.1f} s)"
         rows.append((f"the first predict on {machine}, {ranks} ranks", measured, "under 8", ratio < 8))
 
-    commands = [
-        [sys.executable, *start, *_PREDICT, "dgx_h100"]
-        for start in (["-m", "costmodel"], ["-c", _PLAIN_LOAD])
+    later = [
+        run_process([sys.executable, "-m", "costmodel", *_PREDICT, "dgx_h100"]).seconds for _ in range(6)
     ]
-    runs = [[run_process(command).seconds for command in commands] for _ in range(6)]
-    quick, plain = (statistics.median(side[1:]) for side in zip(*runs, strict=True))
-    measured = f"{quick / plain:.2f} of the time ({quick:.2f} s)"
+    seconds = statistics.median(later[1:])
     return [
         *rows,
-        ("a later one, with the quick load against numba's own", measured, "under 0.9", quick < 0.9 * plain),
+        ("a later one", f"{seconds / imports:.1f} times the imports ({seconds:.1f} s)", "none", True),
     ]

@@ -23,7 +23,7 @@ _OPERATIONS = {
 
 def measure() -> list[Row]:
     with tempfile.TemporaryDirectory() as folder:  # A cached kernel keeps no code to read.
-        found = json.loads(
+        by_kernel = json.loads(
             run_process([sys.executable, "-m", "benchmarks.vectors"], NUMBA_CACHE_DIR=folder).output
         )
     return [
@@ -33,22 +33,22 @@ def measure() -> list[Row]:
             "more than 1",
             min(widths.values()) > 1,
         )
-        for name, widths in found.items()
+        for name, widths in by_kernel.items()
     ]
 
 
 def _widths() -> dict[str, dict[str, int]]:
     import costmodel
-    from costmodel.timing.tape import interpreter as player
+    from costmodel.timing.tape import interpreter
 
     model = costmodel.compile("sip6", collective="all_reduce", algorithm="lrab")
     model.evaluate({"size": np.arange(10**5)})
-    kernel = player.forward.compiled
+    kernel = interpreter.forward.dispatcher
     code = kernel.inspect_llvm(kernel.signatures[0])
     widths = {
         name: max(map(int, re.findall(pattern, code)), default=1) for name, pattern in _OPERATIONS.items()
     }
-    return {"the player": widths}
+    return {"the interpreter": widths}
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from typing import Any, cast
 
@@ -27,7 +26,7 @@ from costmodel.studies.settings import STRUCTURAL
 from costmodel.studies.work import WORK_NUMBERS
 from costmodel.timing.engine import CompiledEngine, open_engine
 from costmodel.timing.extras import BOUND, Extras
-from costmodel.timing.job_model import JobModel
+from costmodel.timing.job_model import CompiledPricer
 from costmodel.timing.tape.points import Points
 from costmodel.workloads.structures import Structures
 from schedules.errors import InputError, suggest
@@ -86,8 +85,8 @@ class Model:
         self._twins = {twin[0]: twin[1:]} if design.collective else {}
 
     @property
-    def _models(self) -> dict[int, JobModel]:
-        return cast(dict[int, JobModel], self._choice.prepared)
+    def _models(self) -> dict[int, CompiledPricer]:
+        return cast(dict[int, CompiledPricer], self._choice.prepared)
 
     @property
     def defaults(self) -> dict[str, float]:
@@ -140,7 +139,7 @@ class Model:
         if result != TIME:
             winner = self._winners(self._points(point, _ARRAYS_OF_DETAIL))[1]
             return self._extras.used(result, points.values, winner)[()]
-        return (self._only.time(points) if self._only else self._fastest(points.values, points.shape))[()]
+        return (self._only.time(points) if self._only else self._fastest(points))[()]
 
     def error_estimate(self, point: Mapping[str, ArrayLike] | None = None) -> Any:
         """The relative error to expect of `evaluate`, which is 0 where that is exact."""
@@ -229,16 +228,13 @@ class Model:
                 slopes[name] = slopes[name] + factor * own
         return slopes
 
-    def _fastest(self, values: Mapping[str, np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+    def _fastest(self, points: Points) -> np.ndarray:
         """A race among jobs holds several arrays of the points, so a large one is run in slices."""
-        if (size := math.prod(shape)) <= _RACED_AT_ONCE:
-            return self._choice.fastest(values, False)[0]
-        time, axis = np.empty(shape), int(np.argmax(shape)) - len(shape)
-        step = max(1, shape[axis] * _RACED_AT_ONCE // size)
-        for start in range(0, shape[axis], step):
-            at: Any = (..., slice(start, start + step), *[slice(None)] * ~axis)
-            own = {k: v[at] if v.ndim >= -axis and v.shape[axis] > 1 else v for k, v in values.items()}
-            time[at] = self._fastest(own, time[at].shape)
+        if points.size <= _RACED_AT_ONCE:
+            return self._choice.fastest(points.values, False)[0]
+        time = np.empty(points.shape)
+        for index, part in points.in_parts(_RACED_AT_ONCE):
+            time[index] = self._fastest(part)
         return time
 
     def _points(self, point: Mapping[str, ArrayLike] | None, n_arrays: int = 1) -> Points:

@@ -16,10 +16,11 @@ from costmodel.inputs.units import SIZE
 from costmodel.machines import Machine
 from costmodel.outputs.wording import counted
 from costmodel.programs.choice import Choice
-from costmodel.programs.design import Design, collective_design, start_design
+from costmodel.programs.design import Design, start_design
 from costmodel.programs.job import Engine
 from costmodel.programs.ranks import node_size, read_groups
 from costmodel.studies.work import read_collective
+from costmodel.workloads.collective import collective_design
 from schedules.arrays import Floats, Ints
 from schedules.errors import InputError
 
@@ -154,4 +155,4 @@ def _design(
 def _feasible(case: Case) -> tuple[np.ndarray, str]:
     """Only a lack of memory makes a job fail at some sizes and not at others."""
     feasible = np.isfinite(case.choice.fastest({"size": case.sizes})[0])
-    return feasible, case.choice.reason if case.choice.is_void else "the slots do not fit in their memory"
+    return feasible, case.choice.reason if case.choice.has_no_job else "the slots do not fit in their memory"

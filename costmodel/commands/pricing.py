@@ -18,9 +18,9 @@ from costmodel.placement import AddressConfig, checks, decode_address
 from costmodel.placement.addresses import MEM_KINDS, checked_config, level_counts
 from costmodel.programs.design import start_design
 from costmodel.programs.flattening import Sequenced
-from costmodel.programs.job import Detail, Engine, Job, Quantity
-from costmodel.programs.operations import Launch, Operation, Run, Transfer, Work
-from costmodel.programs.program import Program
+from costmodel.programs.job import Detail, Engine, Job
+from costmodel.programs.operations import Launch, Quantity, Run, Transfer, Work
+from costmodel.programs.program import Operation, Program
 from costmodel.workloads.tensors.kernels import GEMM, read_kernel
 from costmodel.workloads.tensors.quantities import Quantities
 from costmodel.workloads.tensors.tensors import default_memory

@@ -27,12 +27,13 @@ from costmodel.programs.caveats import SKIPPED, UNSHARED, size_caveats, unshared
 from costmodel.programs.job import Engine
 from costmodel.programs.sites import speeds_of
 from costmodel.studies import Study, StudySource, load_study
-from costmodel.studies.results import PARALLELISMS
+from costmodel.studies.results import PARALLELISMS, STEP_BYTES
 from costmodel.studies.study import axis_values
+from costmodel.studies.training import TRAINING
 from costmodel.timing.bounds import Bound, BoundFormula
 from costmodel.timing.engine import CompiledEngine
 from costmodel.timing.job_model import JobModel
-from costmodel.timing.terms import room_needed
+from costmodel.timing.terms import memory_needed
 from schedules.synthesis import SYNTHESIZED
 
 
@@ -109,23 +110,24 @@ def _what(point: Point) -> str:
 
 def _of_a_step(point: Point) -> Iterator[str]:
     """The results of a training step, whatever names the study has taken for itself."""
-    split = point.results.step
-    if (step := split.step) is None:
+    split = point.results.step(with_kinds=True)
+    if not split.is_step:
         return
-    compute, bubble = (float(time) for time in step.without_network())
+    layout, memory = point.design.settings[TRAINING], float(point.results[STEP_BYTES])
     kinds = {kind: time for kind in PARALLELISMS if (time := float(split.exposed(kind))) > 0}
     each = ", ".join(f"{kind} {format_time(time)}" for kind, time in kinds.items())
+    exposed = f"{format_time(sum(kinds.values()))} ({each})" if kinds else format_time(0)
     yield (
-        f"Computing takes {format_time(compute)}, the pipeline's bubble {format_time(bubble)}, and exposed "
-        f"communication {format_time(sum(kinds.values()))}{f' ({each})' * bool(each)}. That is "
-        f"{step.layout.seq * step.layout.global_batch / point.time:,.0f} tokens a second. "
-        f"The fullest rank holds {format_size(float(step.memory))}."
+        f"Computing takes {format_time(float(split.compute))}, the pipeline's bubble "
+        f"{format_time(float(split.bubble))}, and exposed communication {exposed}. That is "
+        f"{layout.seq * layout.global_batch / point.time:,.0f} tokens a second. "
+        f"The fullest rank holds {format_size(memory)}."
     )
 
 
 def _cautions(point: Point, model: JobModel, decider: Decider) -> Iterator[str]:
     if error := float(point.results.outcome.priced.error_estimate):
-        why = "Its operations are timed one by one" if model.whole.doubts else "A link or memory is shared"
+        why = "Its operations are timed one by one" if model.whole.errors else "A link or memory is shared"
         yield f"{why}, so the time is an estimate, good to about {error:.1%}. costmodel validate checks it."
     elif model.contended:
         yield "A link or memory is shared, but this time is exact and no estimate."
@@ -133,7 +135,7 @@ def _cautions(point: Point, model: JobModel, decider: Decider) -> Iterator[str]:
     unneeded = {job.label: None for k, job in enumerate(choice.jobs) if k not in choice.prepared}
     if unneeded and not choice.skipped and not any(job.estimate for job in choice.jobs):
         yield f"A bound shows that these are slower, so they were not priced: {shortened(unneeded)}."
-    if model.uncorrected:
+    if model.is_uncorrected:
         yield "The schedule is too large for the correction for shared links, so the estimate is rougher."
     if decider.sharing:
         yield "The part called sharing corrects the longest path for transfers that meet out of step."
@@ -190,14 +192,14 @@ def _memory_table(model: JobModel) -> pd.DataFrame:
             figures.value(needed),
             figures.value(name(f"{memory}.capacity") - name(f"{memory}.reserved")),
         )
-        for memory, (needed, _) in room_needed(model.job, model.whole.room).items()
+        for memory, (needed, _) in memory_needed(model.job, model.whole.slots).items()
     ]
     return pd.DataFrame(rows, columns=["memory", "needed_bytes", "free_bytes"])
 
 
 def _reason(model: JobModel) -> str:
     """Why a job does not fit, or empty text."""
-    needs = room_needed(model.job, model.whole.room)
+    needs = memory_needed(model.job, model.whole.slots)
     for memory, needed, free in _memory_table(model).itertuples(index=False):
         if needed > free:
             sizes = format_size(needed), format_size(free)

@@ -55,16 +55,10 @@ class TimeFormula:
         def addends(row: Floats) -> list[str]:
             return [names[k] if row[k] == 1 else f"{row[k]:.12g} * {names[k]}" for k in np.flatnonzero(row)]
 
-        starts, _, vectors = whole.paths
-        if vectors.shape[1] == len(names):
-            return lines.ending(_timed(lines, whole.paths, addends, ""))
-        for k, rows in enumerate(np.split(vectors, starts[1:-1]), 1):
-            options = [" + ".join(addends(row)) or "0" for row in rows]
-            names.append(lines.add(f"stage_{k}", [lines.largest(f"stage_{k}", options)]))
-        return lines.ending(names[-1:])
+        return lines.ending(_timed(lines, whole.paths, addends, ""))
 
     def _part(self, lines: _Lines, place: int, prefix: str) -> list[str]:
-        sums, part, excess = self._sums, self._whole.parts[place], self._decider.excesses[place]
+        sums, part, residual = self._sums, self._whole.parts[place], self._decider.residuals[place]
         compiled, spread = part.compiled, embedding(part, self._whole.features)
         paths = compiled.paths._replace(vectors=sums.merged(compiled.paths.vectors @ spread))
         addends = _timed(lines, paths, sums.addends, prefix)
@@ -76,10 +70,12 @@ class TimeFormula:
         if not compiled.is_corrected:
             return [lines.largest(f"{prefix}floors", [counted, *names])]
         if (
-            excess is not None
+            residual is not None
         ):  # Where a floor decides, the correction is only known to bring the path below it.
             counted = lines.add(f"{prefix}counted", [lines.largest(f"{prefix}counts", [counted, *names])])
-            names.insert(0, f"{counted} + {lines.add(prefix + SHARING.owner, [quantity_text(excess, TIME)])}")
+            names.insert(
+                0, f"{counted} + {lines.add(prefix + SHARING.owner, [quantity_text(residual, TIME)])}"
+            )
         return [lines.largest(f"{prefix}floors", names)]
 
     @cached_property

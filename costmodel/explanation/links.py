@@ -9,8 +9,8 @@ import pandas as pd
 
 from costmodel.explanation.figures import PointValues
 from costmodel.machines import Machine
+from costmodel.timing.compiler.compact import CompactForm
 from costmodel.timing.compiler.costs import Costs
-from costmodel.timing.compiler.shortening import ShortForm
 from costmodel.timing.job_model import JobModel
 
 _UNFOLDED_STEPS = 3_000_000
@@ -25,8 +25,8 @@ def link_table(model: JobModel, time: float) -> pd.DataFrame:
     tables = []
     for part, count in zip(model.whole.parts, model.whole.counts, strict=True):
         if count and part.compiled.loads and (part.source or model.whole.paths is None):
-            form = ShortForm(job := part.job_in(model.job), folds=False)
-            costs = (form if form.n_steps <= _UNFOLDED_STEPS else ShortForm(job)).classified()
+            form = CompactForm(job := part.job_in(model.job, on_all_groups=True), uses_symmetry=False)
+            costs = (form if form.n_steps <= _UNFOLDED_STEPS else CompactForm(job)).costs()
             physical = replace(job, transports=(None,) * len(job.transports))
             tables.append(_carried(costs, PointValues(physical), count))
     columns = {"bytes": "sum", "bandwidth": "max", "busy_s": "sum", "alike": "min"}

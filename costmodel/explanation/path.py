@@ -9,16 +9,14 @@ import numpy as np
 import pandas as pd
 
 from costmodel.explanation.figures import PointValues
+from costmodel.timing.compiler.compact import CompactForm
 from costmodel.timing.compiler.features import Feature
 from costmodel.timing.compiler.graph import TimingGraph, build_graph
-from costmodel.timing.compiler.shortening import ShortForm
 from costmodel.timing.composing.composition import Component
-from costmodel.timing.excess import with_excess
-from costmodel.timing.job_model import JobModel
+from costmodel.timing.job_model import JobModel, with_residuals
 from costmodel.timing.job_tape import SHARING
 from costmodel.timing.tape.points import Points
 from schedules.arrays import Floats
-from schedules.steps.schedule import SIZE
 
 WHOLE_RUN = "whole run"  # The phase of what belongs to no one step.
 _ROUNDING = 1e-11
@@ -31,35 +29,35 @@ class Decider(NamedTuple):
     sharing: float
     floor: str  # What the floor is, if one decides.
     vector: Floats  # All the phases together.
-    excesses: list[float | None]  # What the correction adds to each part, or None where its floor decides.
+    residuals: list[float | None]  # What the correction adds to each part, or None where its floor decides.
 
 
 def find_decider(model: JobModel) -> Decider:
     whole, tape, figures = model.whole, model.tape(), PointValues(model.job)
-    points, columns = with_excess(tape, Points({})), whole.features
-    times = tape.tape.play(points, tuple(tape.times))
-    shares = tape.tape.play(points, tape.shares([[k] for k in tape.times])) if whole.paths else times
-    phases, sharing, floor, excesses = dict[str, Floats](), 0.0, "", list[float | None]()
+    points, columns = with_residuals(tape, Points({})), whole.features
+    times = tape.tape.play(points, tuple(tape.part_times))
+    shares = tape.tape.play(points, tape.shares([[k] for k in tape.part_times])) if whole.paths else times
+    phases, sharing, floor, residuals = dict[str, Floats](), 0.0, "", list[float | None]()
     for place, (part, time, share) in enumerate(
         zip(whole.parts, times.tolist(), shares.tolist(), strict=True)
     ):
         features, spread = figures.features(part.features), embedding(part, columns)
-        vectors, excess = part.compiled.floors, float(points.values.get(f"excess {place}", 0))
+        vectors, residual = part.compiled.floors, float(points.values.get(f"residual {place}", 0))
         own = _longest_path(part, model, features) if share else {}
         least = (vectors @ features).max(initial=0)
         counted = (part.compiled.paths.vectors @ features).max() if len(vectors) else time
-        is_floor = time <= least * (1 + _ROUNDING) and abs(counted + excess - time) > _ROUNDING * time
-        excesses.append(None if is_floor else excess)
+        is_floor = time <= least * (1 + _ROUNDING) and abs(counted + residual - time) > _ROUNDING * time
+        residuals.append(None if is_floor else residual)
         if is_floor and share:
             own = {part.title or WHOLE_RUN: (vector := vectors[np.argmax(vectors @ features)])}
             has_bytes = any(vector @ loads.T @ np.ones(len(loads)) for loads in part.compiled.loads.values())
             floor = "the busiest link's bytes" if has_bytes else "the longest path without its transfers"
         for phase, vector in own.items():
-            title = f"{part.title}: {phase}" if part.size != SIZE and phase != part.title else phase
+            title = f"{part.title}: {phase}" if part.size and phase != part.title else phase
             phases[title] = phases.get(title, 0) + share / time * vector @ spread
         rest = time - sum(vector @ features for vector in own.values())
         sharing += share / time * rest if share and abs(rest) > 100 * _ROUNDING * time else 0
-    return Decider(phases, sharing, floor, sum(phases.values(), np.zeros(len(columns))), excesses)
+    return Decider(phases, sharing, floor, sum(phases.values(), np.zeros(len(columns))), residuals)
 
 
 def embedding(part: Component, columns: list[Feature]) -> Floats:
@@ -85,7 +83,7 @@ def _longest_path(part: Component, model: JobModel, features: Floats) -> dict[st
     if part.source is None and model.whole.paths is not None:
         vectors = part.compiled.paths.vectors
         return {part.title: vectors[np.argmax(vectors @ features)]}
-    costs = ShortForm(part.job_in(model.job)).classified()
+    costs = CompactForm(part.job_in(model.job)).costs()
     graph, schedule, phases = build_graph(costs), costs.schedule, dict[str, Floats]()
     nodes = _sums_on_path(graph, graph.times(features))
     met = zip(schedule.phase[graph.step[nodes]].tolist(), (~graph.right[nodes]).tolist(), strict=True)

@@ -16,7 +16,7 @@ from costmodel.studies.axes import Choices, SweepAxis
 from costmodel.sweeps.selection import read_selection
 from costmodel.sweeps.stream import Stream
 from costmodel.sweeps.sweeper import Sweeper
-from costmodel.timing.job_model import JobModel
+from costmodel.timing.job_model import CompiledPricer, JobModel
 
 # Above either, finding the best row would take longer than explaining it.
 MODEST_POINTS = 5_000_000
@@ -35,10 +35,11 @@ class Point:
         entries = [np.zeros((), np.int64)] * len(study.axes)
         self.results = sweeper.price(key, sweeper.values(entries), Detail.BOTTLENECK)
         self.time = float(self.results["time_s"])
-        self.design, prepared = self.choice.design, cast(dict[int, JobModel], self.choice.prepared)
-        self.models = [prepared[place] for place in sorted(prepared)]
-        place = np.asarray(self.results["chosen"].codes).item()
-        self.model = prepared[place - 1] if place else None
+        self.design, prepared = self.choice.design, cast(dict[int, CompiledPricer], self.choice.prepared)
+        models = {index: prepared[index].as_formula() for index in sorted(prepared)}
+        self.models = list(models.values())
+        winner = np.asarray(self.results["chosen"].codes).item() - 1
+        self.model = models.get(winner)
 
     @cached_property
     def times(self) -> dict[JobModel, float]:
@@ -88,14 +89,7 @@ def default_row(study: Study, engine: Engine) -> tuple[int, str]:
 
 def affordable_points(sweeper: Sweeper) -> float:
     """How many points are quick to price. The correction may solve the whole schedule for each one."""
-    models = ([*sweeper.choice(key).prepared.values()] for key in sweeper.structures.designs)
-    steps = [
-        sum(
-            p.compiled.n_steps
-            for m in cast(list[JobModel], own)
-            for p in m.whole.parts
-            if p.compiled.is_corrected
-        )
-        for own in models
-    ]
+    choices = map(sweeper.choice, sweeper.structures.designs)
+    pricers = (cast(list[CompiledPricer], list(choice.prepared.values())) for choice in choices)
+    steps = [sum(pricer.corrected_steps for pricer in of_design) for of_design in pricers]
     return _CORRECTED_WORK * len(steps) / sum(steps) if any(steps) else math.inf

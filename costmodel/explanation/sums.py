@@ -12,7 +12,7 @@ from costmodel.explanation.figures import PointValues
 from costmodel.inputs.expressions import Expr, call, name, number
 from costmodel.inputs.limits import MAX_EXPRESSION_PARTS
 from costmodel.inputs.units import BANDWIDTH, RATE, TIME, Dimension, exact_text
-from costmodel.studies.results import STEP_PREFIX
+from costmodel.studies.results import KERNEL_PREFIX
 from costmodel.timing.compiler.features import Feature, Term, Unit
 from costmodel.timing.terms import term_value, unit_value
 from schedules.arrays import Floats
@@ -132,8 +132,8 @@ class Sums:
         definition, allowed = self._job.definitions[setting], self._job.machine.ranges.get(setting)
         if setting.startswith(_PROGRAM_COUNT):
             return self._count(setting, definition)
-        if setting.startswith(STEP_PREFIX):
-            title = self.fresh(setting.removeprefix(STEP_PREFIX).replace(" ", "_"))
+        if setting.startswith(KERNEL_PREFIX):
+            title = self.fresh(setting.removeprefix(KERNEL_PREFIX).replace(" ", "_"))
             if (found := self._simplified(definition)) != _ZERO:
                 self.pieces[title] = found
             return name(title) if title in self.pieces else _ZERO

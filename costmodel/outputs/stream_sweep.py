@@ -30,6 +30,7 @@ from costmodel.sweeps.grid import BLOCK_POINTS, Box, Boxes, rows_of
 from costmodel.sweeps.selection import read_selection
 from costmodel.sweeps.stream import Stream, open_stream
 from costmodel.sweeps.sweeper import Progress, Sweeper
+from costmodel.timing.engine import CompiledEngine
 
 _MOST_SMALL_PARTS = 1000  # More structures than this do not each get a file of the folder.
 
@@ -107,12 +108,10 @@ def _to_folder(stream: Stream, where: Expr | None, path: Path) -> Streamed:
         "study": fingerprint(study),
         "where": where and str(where),
         "breakdown": sweeper.breakdown,
-        "engine": getattr(sweeper.engine, "__name__", type(sweeper.engine).__name__),
+        "engine": _name_of(sweeper.engine),
         "release": release(),
         "uncertain": stream.uncertainty and digest((stream.uncertainty, objectives_of(study)[0])),
     }
-    if (mode := getattr(sweeper.engine, "mode", "model")) != "model":
-        identity["engine"] = mode
     run, n_structures = sweeper.structures.run_length, len(sweeper.structures.designs)
     if run * n_structures == study.n_points and n_structures <= _MOST_SMALL_PARTS:
         block_size = min(block_size, run)  # Each structure's rows are consecutive, so a file holds one.
@@ -194,3 +193,9 @@ def _csv(schema: pa.Schema, block: TableBlock) -> tuple[list[bytes], int]:
     from costmodel.outputs.csv_format import csv_batches
 
     return list(csv_batches(to_arrow(schema, block).to_pandas())), block.span.size
+
+
+def _name_of(engine: Engine) -> str:
+    if isinstance(engine, CompiledEngine):
+        return engine.mode
+    return engine.__name__ if isinstance(engine, type) else type(engine).__name__

@@ -1,1 +1,1 @@
-"""Planning a training job, and fitting a machine to measured steps. A study's step is `programs.training`."""
+"""Planning a training job: its layouts, their ranking, and pictures of a step."""

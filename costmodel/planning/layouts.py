@@ -51,7 +51,7 @@ def every_layout(job: JobLayout, gpus: int, given: Mapping[str, Sequence[int]]) 
     widen("pp", _divisors(gpus), lambda tp, cp, pp: gpus % (tp * cp * pp) == 0)
     widen("dp", _divisors(gpus), lambda tp, cp, pp, dp: tp * cp * pp * dp == gpus)
     widen("ep", _divisors(model.experts), lambda dp, ep, **_: dp % ep == 0)
-    widen("micro_batch", _divisors(job.global_batch), lambda **own: batches(**own) % 1 == 0)
+    widen("micro_batch", _divisors(job.global_batch), lambda **keys: batches(**keys) % 1 == 0)
     # Splitting the sequence too costs no more bytes and saves memory, so it is on wherever it can be.
     widen(
         "sequence_parallel",
@@ -64,9 +64,9 @@ def every_layout(job: JobLayout, gpus: int, given: Mapping[str, Sequence[int]]) 
     widen(
         "interleave",
         range(1, model.layers // 2 + 2),
-        lambda pp, interleave, **own: (
+        lambda pp, interleave, **keys: (
             (pp * interleave <= model.layers + 2)
-            & ((interleave == 1) | ((pp > 1) & (batches(**own) % pp == 0)))
+            & ((interleave == 1) | ((pp > 1) & (batches(**keys) % pp == 0)))
         ),
     )
     widen("recompute", range(3))

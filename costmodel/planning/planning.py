@@ -1,35 +1,51 @@
-"""Ranking every layout of a training job."""
+"""Ranking every layout of a training job.
+
+The layouts are the points of a study, which is swept as any other.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from costmodel.inputs.expressions import Scope
+from costmodel.inputs.expressions import Scope, name
+from costmodel.inputs.units import NUMBER
 from costmodel.machines.reader import MachineSource
 from costmodel.planning.layouts import SEARCHED, every_layout
-from costmodel.planning.prices import ExchangePrices
 from costmodel.planning.verdicts import of_the_best, of_the_smallest
+from costmodel.programs.caveats import warn_of
 from costmodel.programs.design import Design, start_design
 from costmodel.programs.job import Engine
 from costmodel.studies import Study, load_study
-from costmodel.studies.axes import Choices
+from costmodel.studies.axes import Choices, Column, Numbers, SweepAxis
+from costmodel.studies.results import PARALLELISMS
+from costmodel.studies.study import Formula
 from costmodel.studies.training import KEYS, RECOMPUTE, TRAINING
-from costmodel.timing.engine import open_engine
-from costmodel.workloads.transformer.design import read_layout, ready_to_train, unfit
-from costmodel.workloads.transformer.layout import JobLayout
-from costmodel.workloads.transformer.step import TrainingStep, figures_of, memory_of
+from costmodel.sweeps.stream import Stream
+from costmodel.sweeps.sweeper import Sweeper
+from costmodel.timing.engine import CompiledEngine, open_engine
+from costmodel.workloads.transformer.design import memory_of, read_layout, ready_to_train, unfit
+from costmodel.workloads.transformer.layout import NUMERIC, JobLayout
 from schedules.errors import InputError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_AT_ONCE = 2**14  # Layouts.
-_SEND_THE_SAME = ("interleave", "recompute")
+_TOTALS = (
+    "time_s",
+    "parameters",
+    "tokens_per_s",
+    "mfu",
+    "memory_bytes",
+    "compute_s",
+    "bubble_s",
+    "exposed_s",
+)
+_BY_KIND = tuple(f"exposed_s.{kind}" for kind in PARALLELISMS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +67,8 @@ class TrainingPlan:
         """The study of one row, to explain it, trace it or sweep its hardware."""
         if not 0 <= row < len(self.table):
             raise InputError(f"the plan has {len(self.table):,} layouts, so it has no row {row}.")
-        (own,) = self.table.iloc[[row]][list(SEARCHED)].to_dict("records")
-        return {**self._document, **{f"{TRAINING}.{key}": value for key, value in own.items()}}
+        (layout,) = self.table.iloc[[row]][list(SEARCHED)].to_dict("records")
+        return {**self._document, **{f"{TRAINING}.{key}": value for key, value in layout.items()}}
 
     def plot(self, row: int = 0) -> Figure:
         """The pipeline's timeline and the memory of one row."""
@@ -84,27 +100,64 @@ def plan(
         raise InputError(f"{reason}.")
     layouts = every_layout(one, gpus, given)
     if not len(layouts.tp):
+        advice = " Try with fewer keys fixed." if given else ""
         raise InputError(
             f"no layout of {one.model} makes {gpus:,} GPUs. tp must divide the {one.model.heads} heads, "
-            f"cp must divide seq, dp the batch, and pp can be at most {one.model.layers + 2}."
-            + " Try with fewer keys fixed."
-            * bool(given)
+            f"cp must divide seq, dp the batch, and pp can be at most {one.model.layers + 2}.{advice}"
         )
-    scope, memory = Scope(design.definitions), memory_of(design.machine)
-    figures = figures_of(design.machine, scope.__getitem__)
-    sharing = design.machine.ranks_sharing(design.machine.memories[memory])
-    room = float(scope[f"{memory}.capacity"] - scope[f"{memory}.reserved"]) / sharing
-    held = np.concatenate([TrainingStep(layouts.take(rows), figures).memory for rows in _batches(layouts)])
-    table = _priced(layouts.take(held <= room), design, figures, open_engine(engine))
-    if len(table):
-        verdict = of_the_best(table, len(held), room)
-    elif held.min() > room:
-        least = layouts.take([held.argmin()])
-        verdict = of_the_smallest(_named(least).iloc[0], len(held), held.min(), room)
+    engine = open_engine(engine)
+    if not isinstance(engine, CompiledEngine) or engine.mode == "exact":
+        raise InputError(
+            "a plan takes the engine model or rough. To check one of its rows, sweep that row's study."
+        )
+
+    sweeper = Sweeper(_study_of(layouts, study, design), engine)
+    table = pd.concat((_named(layouts), Stream(sweeper).table()[[*_TOTALS, *_BY_KIND]]), axis=1)
+    warn_of(sweeper.caveats)
+    table["memory_bytes"] = np.ceil(table.memory_bytes).astype(np.int64)
+    feasible = table[np.isfinite(table.time_s)].sort_values(["time_s", "memory_bytes"], ignore_index=True)
+
+    capacity, smallest = _capacity(design), table.loc[table.memory_bytes.idxmin()]
+    if len(feasible):
+        verdict = of_the_best(feasible, len(table), capacity)
+    elif smallest.memory_bytes > capacity:
+        verdict = of_the_smallest(smallest, len(table), capacity)
     else:
         raise InputError(f"{design.machine.name} cannot run the collectives of any layout that fits.")
-    document = {k: v for k, v in study.fields.mapping.items() if k not in ("sweep", TRAINING)}
-    return TrainingPlan(table, verdict, len(held), document)
+    document = {key: value for key, value in study.fields.mapping.items() if key not in ("sweep", TRAINING)}
+    return TrainingPlan(feasible, verdict, len(table), document)
+
+
+def _study_of(layouts: JobLayout, study: Study, design: Design) -> Study:
+    """With a point for each layout.
+
+    Keys that move no rank are numbers, so that few programs serve them all.
+    """
+    columns: list[Column] = []
+    for key in SEARCHED:
+        setting, values = f"{TRAINING}.{key}", layouts.keys[key]
+        if key in NUMERIC:
+            columns.append(Numbers(setting, key, values.astype(float), NUMBER))
+        else:
+            options, codes = np.unique(values, return_inverse=True)
+            columns.append(Choices(setting, key, codes, tuple(options.tolist()), tuple(options.tolist())))
+    # The machine has all its changes already, and so is the same one for every layout.
+    replaced = {column.name for column in columns}.union(design.machine.structural_settings)
+    fixed = {key: value for key, value in study.fixed.items() if key not in replaced}
+    return replace(
+        study,
+        fixed=fixed | {"machine": design.machine},
+        axes=(SweepAxis("layout", tuple(columns)),),
+        # The walks for the kinds come first, as they also give the bubble.
+        columns=tuple(Formula(result, name(result)) for result in (*_BY_KIND, *_TOTALS)),
+    )
+
+
+def _capacity(design: Design) -> float:
+    """The bytes that one rank has."""
+    scope, memory = Scope(design.definitions), memory_of(design.machine)
+    sharing = design.machine.ranks_sharing(design.machine.memories[memory])
+    return float(scope[f"{memory}.capacity"] - scope[f"{memory}.reserved"]) / sharing
 
 
 def _given(study: Study) -> dict[str, list[int]]:
@@ -116,49 +169,14 @@ def _given(study: Study) -> dict[str, list[int]]:
             raise InputError(f"a plan takes one value of {column.title}. To sweep it, write a study.")
         options[column.name] = list(column.options)
     return {
-        key: sorted({int(getattr(read_layout({**study.fixed, setting: v}), key)) for v in options[setting]})
+        key: sorted({int(read_layout({**study.fixed, setting: v}).keys[key]) for v in options[setting]})
         for setting, key in searched.items()
         if setting in options
     }
 
 
-def _batches(layouts: JobLayout) -> list[slice]:
-    return [slice(k, k + _AT_ONCE) for k in range(0, len(layouts.tp) or 1, _AT_ONCE)]
-
-
 def _named(layouts: JobLayout) -> pd.DataFrame:
-    columns = {key: getattr(layouts, key) for key in SEARCHED}
+    columns = {key: layouts.keys[key] for key in SEARCHED}
     return pd.DataFrame(
         columns | {"recompute": pd.Categorical.from_codes(layouts.recompute, list(RECOMPUTE))}
     )
-
-
-def _priced(layouts: JobLayout, design: Design, figures: Mapping[str, Any], engine: Engine) -> pd.DataFrame:
-    # Layouts come in runs that differ only in keys that change no collective.
-    keys = np.array([getattr(layouts, key) for key in SEARCHED if key not in _SEND_THE_SAME])
-    is_first = np.diff(keys, prepend=-1).any(axis=0)
-    prices = ExchangePrices(design, engine).times(TrainingStep(layouts.take(is_first), figures))
-    model, tables, priced_as = layouts.model, [], np.cumsum(is_first) - 1
-    for rows in _batches(layouts):
-        step = TrainingStep(some := layouts.take(rows), figures)
-        exchanges = {title: times[priced_as[rows]] for title, times in prices.items()}
-        with np.errstate(invalid="ignore"):  # A collective that cannot run takes for ever.
-            time, (compute, bubble), exposed = (
-                step.time(exchanges),
-                step.without_network(),
-                step.exposed(exchanges),
-            )
-        rate = some.seq * some.global_batch / time
-        results = {
-            "time_s": time,
-            "parameters": model.parameters,
-            "tokens_per_s": rate,
-            "mfu": rate * model.operations_per_token(some.seq) / (some.gpus * figures["rate"]),
-            "memory_bytes": np.ceil(step.memory).astype(np.int64),
-            "compute_s": compute,
-            "bubble_s": bubble,
-            "exposed_s": sum(exposed.values()),
-        }
-        tables.append(_named(some).assign(**results, **{f"exposed_s.{k}": v for k, v in exposed.items()}))
-    table = pd.concat(tables)
-    return table[np.isfinite(table.time_s)].sort_values(["time_s", "memory_bytes"], ignore_index=True)

@@ -14,7 +14,7 @@ _LOSSES = {
 }
 
 
-def of_the_best(table: pd.DataFrame, n_layouts: int, room: float) -> str:
+def of_the_best(table: pd.DataFrame, n_layouts: int, capacity: float) -> str:
     best = table.iloc[0]
     losses = sorted(((best[key] / best.time_s, words) for key, words in _LOSSES.items()), reverse=True)
     named = [f"{words} ({share:.1%})" for share, words in losses[:3] if share >= 0.001]
@@ -23,7 +23,7 @@ def of_the_best(table: pd.DataFrame, n_layouts: int, room: float) -> str:
     lines = [
         f"{len(table):,} of {n_layouts:,} layouts fit. The fastest is {_described(best)}.",
         f"A step takes {format_time(best.time_s)}: {best.tokens_per_s:,.0f} tokens a second, at an MFU of "
-        f"{best.mfu:.1%}. It holds {format_size(best.memory_bytes)} of {format_size(room)}.",
+        f"{best.mfu:.1%}. It holds {format_size(best.memory_bytes)} of {format_size(capacity)}.",
         f"It is limited by {limit}. Computing takes {computing:.1%} of the step"
         + (f", and most of the rest goes to {', '.join(named)}." if named else "."),
     ]
@@ -32,11 +32,12 @@ def of_the_best(table: pd.DataFrame, n_layouts: int, room: float) -> str:
     return "\n".join(lines)
 
 
-def of_the_smallest(layout: pd.Series, n_layouts: int, held: float, room: float) -> str:
+def of_the_smallest(layout: pd.Series, n_layouts: int, capacity: float) -> str:
+    held = layout.memory_bytes
     return (
         f"None of the {n_layouts:,} layouts fits. The smallest is {_described(layout)}.\n"
-        f"It needs {format_size(held)} on a GPU, which is {format_size(held - room)} more than the "
-        f"{format_size(room)} that there is. Take more GPUs, or shorter sequences."
+        f"It needs {format_size(held)} on a GPU, which is {format_size(held - capacity)} more than the "
+        f"{format_size(capacity)} that there is. Take more GPUs, or shorter sequences."
     )
 
 

@@ -10,11 +10,11 @@ from costmodel.inputs.expressions import Expr, name, number
 from costmodel.inputs.fields import read_choice, read_whole
 from costmodel.machines.library import ESTIMATE, WIRES, Library
 from costmodel.programs.collective import Call
-from costmodel.programs.job import Transport
 from costmodel.programs.library.estimates import Estimates
 from costmodel.programs.library.figures import figures_of
 from costmodel.programs.library.spread import Spread
 from costmodel.programs.library.ways import Way, ways_of
+from costmodel.programs.operations import Transport
 from costmodel.programs.sites import on_sites, speeds_of
 from costmodel.programs.transports import capped_transport, carries, combined, protocol_parameters
 from costmodel.studies.work import AUTO

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Container, Iterator, Mapping
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from costmodel.inputs.expressions import Labels, Scope, evaluate
+from costmodel.inputs.expressions import Expr, Labels, Scope, evaluate, name
+from costmodel.inputs.expressions.arithmetic import rests_on, with_constants_folded
 from costmodel.programs.caveats import (
     BORROWED,
     NOTE,
@@ -18,11 +19,62 @@ from costmodel.programs.caveats import (
     Caveat,
     unshared_memories,
 )
-from costmodel.programs.design import Design
-from costmodel.programs.job import Detail, Engine, Job, Priced, Pricer, joined
+from costmodel.programs.design import SENT_BYTES, Design, Option
+from costmodel.programs.job import Detail, Engine, Job, Priced, Pricer, Values, at_points, joined
+from costmodel.studies.work import AUTO
 from schedules.errors import NotApplicable, TooLarge
 
-Values = Mapping[str, Any]
+T = TypeVar("T")
+# The picks of an operation that no algorithm can run: where it is not needed, and where it is.
+_NO_JOB, _CANNOT_RUN = -1, -2
+
+
+class Screen(Protocol):
+    """Lower bounds on the time of a large job, which spare compiling it where it cannot win."""
+
+    n_steps: float
+
+    def could_win(self, values: Values, times: np.ndarray) -> np.ndarray:
+        """Where the job could be as fast as `times`."""
+
+
+class Contest(Protocol):
+    def fastest(self, values: Values, with_winner: bool) -> tuple[np.ndarray, Any]:
+        """The least time of some pricers, and the key of the first to give it, or -1 if none can run."""
+
+
+class CompilingEngine(ABC):
+    """An `Engine` that keeps what it has compiled, and helps to choose among jobs."""
+
+    @abstractmethod
+    def __call__(self, job: Job) -> Pricer: ...
+
+    @abstractmethod
+    def screen(self, job: Job) -> Screen | None:
+        """None for a job that is small enough to compile unasked."""
+
+    @abstractmethod
+    def contest(self, pricers: Mapping[int, Pricer]) -> Contest:
+        """For pricers of one design, each of which `is_formula`."""
+
+    @abstractmethod
+    def choice(self, design: Design) -> Choice:
+        """The same `Choice` for the same design, so that programs which share an operation share the work."""
+
+    @abstractmethod
+    def forget(self) -> None:
+        """Free what it has compiled."""
+
+
+class _Combination(NamedTuple):
+    """The points at which a program's operations pick alike.
+
+    `job` is an index into `Choice.jobs`. If it is None, `reason` says why.
+    """
+
+    points: np.ndarray
+    job: int | None
+    reason: str = ""
 
 
 class Choice:
@@ -34,199 +86,305 @@ class Choice:
 
     def __init__(self, design: Design, engine: Engine) -> None:
         self.design, self._engine = design, engine
+        compiler = engine if isinstance(engine, CompilingEngine) else None
         self.options = [
-            Choice(replace(design, jobs=jobs, options=(), skipped=(), borrowed=()), engine)
-            for jobs in design.options
+            compiler.choice(option.design) if compiler else Choice(option.design, engine)
+            for option in design.options
         ]
         self.jobs: list[Job] = []
-        self.prepared: dict[int, Pricer] = {}  # By the place in `jobs`.
+        self.prepared: dict[int, Pricer] = {}  # By the index into `jobs`.
         self._failures: dict[Job, Exception] = {}
-        self._bounds: dict[int, Any] = {}
+        self._screens: dict[int, Screen] = {}
         self._combinations: dict[tuple[int, ...], Job] = {}
-        self._by_estimates = any(job.estimate is not None for job in design.jobs)
+        self._estimates: dict[frozenset[str], list[Expr | None]] = {}  # By the names that points give.
+        self._goes_by_estimates = any(job.estimate is not None for job in design.jobs)
+
         for job in design.jobs:
-            place, least = len(self.jobs), getattr(engine, "bound", None) if len(design.jobs) > 1 else None
-            if not self._by_estimates:
-                if least and (bound := self._tried(least, job)):
-                    self._bounds[place] = bound
+            if not self._goes_by_estimates:
+                if compiler and len(design.jobs) > 1 and (screen := self._tried(compiler.screen, job)):
+                    self._screens[len(self.jobs)] = screen
                 elif pricer := self._tried(engine, job):
-                    self.prepared[place] = pricer
-            self.jobs += [job] * (job not in self._failures)
-        plain = {k: p for k, p in self.prepared.items() if not getattr(p, "is_corrected", True)}
-        self._contest = engine.contest(plain) if plain and hasattr(engine, "contest") else None
-        self._others = sorted(self.prepared.keys() - (plain.keys() if self._contest else set()))
+                    self.prepared[len(self.jobs)] = pricer
+            if job not in self._failures:
+                self.jobs.append(job)
+        formulas = {index: pricer for index, pricer in self.prepared.items() if pricer.is_formula}
+        self._contest = compiler.contest(formulas) if compiler and formulas else None
+        self._outside_contest = sorted(self.prepared.keys() - (formulas.keys() if self._contest else set()))
 
     @property
     def pricers(self) -> list[Pricer]:
         """Those of all the jobs, which are now prepared."""
-        return [pricer for place in range(len(self.jobs)) if (pricer := self.pricer(place))]
+        return [pricer for index in range(len(self.jobs)) if (pricer := self.pricer(index))]
 
     @property
     def reason(self) -> str:
         """Why nothing can run, if that is so."""
-        for error in self._failures.values():
-            if isinstance(error, TooLarge):
-                return "every algorithm is too large"
-        own = [
-            *(str(error) for error in self._failures.values()),
-            *(o.reason for o in self.options if o.is_void),
-        ]
-        return own[-1] if own else self.design.reason
+        errors = list(self._failures.values())
+        if any(isinstance(error, TooLarge) for error in errors):
+            return "every algorithm is too large"
+        reasons = [*map(str, errors), *(option.reason for option in self.options if option.has_no_job)]
+        return reasons[-1] if reasons else self.design.reason
 
     @property
-    def is_void(self) -> bool:
-        if self.options:
-            return any(option.is_void for option in self.options)
+    def has_no_job(self) -> bool:
+        """Whether all the jobs are known not to run at any point."""
         return all(job in self._failures for job in self.jobs)
 
     @property
     def skipped(self) -> tuple[str, ...]:
         """The algorithms that `auto` found too large."""
-        own = [job.algorithm for job, error in list(self._failures.items()) if isinstance(error, TooLarge)]
-        return tuple(
-            dict.fromkeys([*self.design.skipped, *own, *(n for o in self.options for n in o.skipped)])
-        )
+        failures = list(self._failures.items())
+        too_large = [job.algorithm for job, error in failures if isinstance(error, TooLarge)]
+        of_options = [algorithm for option in self.options for algorithm in option.skipped]
+        return tuple(dict.fromkeys([*self.design.skipped, *too_large, *of_options]))
 
     @property
     def caveats(self) -> tuple[Caveat, ...]:
-        pairs = list(self.prepared.items())
-        found = {
+        pricers = list(self.prepared.values())
+        subjects = {
             SKIPPED: self.skipped,
-            UNCORRECTED: [
-                self.jobs[k].algorithm for k, pricer in pairs if getattr(pricer, "uncorrected", False)
-            ],
-            BORROWED: self.design.borrowed * bool(pairs),
+            UNCORRECTED: [pricer.job.algorithm for pricer in pricers if pricer.is_uncorrected],
+            BORROWED: self.design.borrowed if pricers else (),
             NOTE: self.design.notes,
             UNSHARED: list(unshared_memories(self.design, self.jobs)),
         }
-        return tuple((sentence, name) for sentence, names in found.items() for name in names)
+        return tuple((sentence, subject) for sentence, names in subjects.items() for subject in names)
 
-    def pricer(self, place: int) -> Pricer | None:
-        if place not in self.prepared and (pricer := self._tried(self._engine, self.jobs[place])):
-            self.prepared.setdefault(place, pricer)
-        return self.prepared.get(place)
+    def pricer(self, index: int) -> Pricer | None:
+        if index not in self.prepared and (pricer := self._tried(self._engine, self.jobs[index])):
+            self.prepared.setdefault(index, pricer)
+        return self.prepared.get(index)
 
     def price(self, values: Values, detail: Detail) -> tuple[Priced, np.ndarray]:
-        """Also gives the place in `jobs` of each point's winner, or -1 where there is none."""
-        if len(self.jobs) == 1 and not self.options and (only := self.pricer(0)):
+        """Also gives the index into `jobs` of each point's winner, or -1 where there is none."""
+        if self.options:
+            return self._price_program(values, detail)
+        if len(self.jobs) == 1 and (only := self.pricer(0)):
             priced = only.price(values, detail)
             return priced, -np.isinf(priced.time).view(np.int8)
+
         time, winner = self.fastest(values)
-        pieces = []
-        for place in (
-            np.flatnonzero(np.bincount(winner.ravel() + len(self.jobs) + 1)) - len(self.jobs) - 1
-        ).tolist():
-            won = winner == place
-            pricer = self.prepared.get(place if place >= 0 else ~place) or self._any_pricer()
+        offset, pieces = len(self.jobs) + 1, list[tuple[Any, Priced]]()
+        for index in (np.flatnonzero(np.bincount(winner.ravel() + offset)) - offset).tolist():
+            won = winner == index
+            pricer = self.prepared.get(index if index >= 0 else ~index) or self._any_pricer()
             if pricer is None:
-                priced = Priced(time[won], False, Labels.of(self.reason))
-            elif place >= 0 and not detail and (known := getattr(pricer, "contended", None)) is not None:
-                priced = Priced(time[won], known, Labels.of(""))
-            elif won.all():
-                priced, won = pricer.price(values, detail), ...
+                piece = won, Priced(time[won], False, Labels.of(self.reason))
+            elif index >= 0 and detail == Detail.TIME:
+                piece = won, Priced(time[won], pricer.contended, Labels.of(""))
             else:
-                priced = pricer.price(_at(values, won), detail)
-            pieces.append((won, priced._replace(contended=priced.contended & (place >= 0))))
+                piece = _priced_at(pricer, values, won, detail)
+            pieces.append((piece[0], piece[1]._replace(contended=piece[1].contended & (index >= 0))))
         return joined(time.shape, pieces)._replace(time=time), winner.clip(min=-1)
 
     def fastest(self, values: Values, with_winner: bool = True) -> tuple[np.ndarray, Any]:
-        """The time at each point, and the first job that gives it; where none can, ~ one that says why."""
-        if self._contest and not self._others and not self._bounds:
-            return self._contest.fastest(values, with_winner)
-        race = _Race(values, self._contest and self._contest.fastest(values, True))
+        """The time at each point, and the index of the first job that gives it.
+
+        Where no job can run the index is negative, and is the complement (~) of that of a job that says why.
+        """
         if self.options:
-            self._combined(race)
-        elif self._by_estimates:
-            self._estimated(race)
-        else:
-            self._enter(race, self._others)
-            for place, bound in sorted(self._bounds.items(), key=lambda item: item[1].n_steps):
-                could_win = self._tried(lambda _: bound(values, race.best), self.jobs[place])  # noqa: B023
-                if could_win is not None and could_win.any() and self.pricer(place):
-                    self._enter(race, [place], could_win)
+            priced, winner = self._price_program(values, Detail.TIME)
+            return priced.time, winner
+        if self._goes_by_estimates:
+            return self._by_estimates(values, lambda pricer, some: pricer.price(some, Detail.TIME).time)
+        if self._contest and not self._outside_contest and not self._screens:
+            return self._contest.fastest(values, with_winner)
+
+        race = _Race(values, self._contest.fastest(values, True) if self._contest else None)
+        self._enter(race, self._outside_contest)
+        for index, screen in sorted(self._screens.items(), key=lambda item: item[1].n_steps):
+            could_win = self._tried(lambda _: screen.could_win(values, race.best), self.jobs[index])  # noqa: B023
+            if could_win is not None and could_win.any() and self.pricer(index):
+                self._enter(race, [index], could_win)
         return race.best, race.winner
+
+    def winner(self, values: Values) -> np.ndarray:
+        """The second result of `fastest`, which may take less work."""
+        if self._goes_by_estimates:
+            return self._by_estimates(values, lambda pricer, some: pricer.rough(some)[0])[1]
+        if len(self.jobs) == 1 and self.pricer(0):
+            return np.zeros(_shape_of(values), np.int16)
+        return np.asarray(self.fastest(values)[1])
 
     def _any_pricer(self) -> Pricer | None:
         """To say why no job is feasible."""
-        return next(filter(None, map(self.pricer, [*self.prepared, *self._bounds])), None)
+        return next(filter(None, map(self.pricer, [*self.prepared, *self._screens])), None)
 
-    def _tried(self, use: Callable[[Job], Any], job: Job) -> Any:
+    def _tried(self, use: Callable[[Job], T], job: Job) -> T | None:
+        """None if the job cannot run.
+
+        Only an algorithm that `auto` tries may be too large without an error.
+        """
         try:
             return None if job in self._failures else use(job)
         except (NotApplicable, TooLarge) as error:
-            if isinstance(error, TooLarge) and (
-                self.design.labels.get("algorithm") != "auto" or self.options
-            ):
+            is_only_tried = self.design.labels.get("algorithm") == AUTO and not self.options
+            if isinstance(error, TooLarge) and not is_only_tried:
                 raise
-            self._failures[job] = type(error)(str(error))
+            self._failures[job] = type(error)(str(error))  # Without the traceback, which holds the schedule.
             return None
 
-    def _enter(self, race: _Race, places: list[int], among: np.ndarray | bool = True) -> None:
-        """Jobs that need a correction come last, first where they look fastest, then where they could win."""
-        pricers: dict[int, Any] = {place: self.prepared[place] for place in places}
-        rough = {k: p.rough(race.values) for k, p in pricers.items() if getattr(p, "is_corrected", False)}
-        for place in sorted(pricers.keys() - rough.keys()):
-            race.enter(place, ..., pricers[place].price(race.values, Detail.TIME).time)
+    def _enter(self, race: _Race, indices: list[int], among: np.ndarray | bool = True) -> None:
+        """Jobs that need a solver come last: first where they look fastest, and then where they could win."""
+        pricers = {index: self.prepared[index] for index in indices}
+        rough = {index: pricer.rough(race.values) for index, pricer in pricers.items() if pricer.is_corrected}
+        for index in sorted(pricers.keys() - rough.keys()):
+            race.enter(index, ..., pricers[index].price(race.values, Detail.TIME).time)
         least = np.minimum.reduce([time for time, _ in rough.values()]) if rough else np.inf
-        for is_leading in (True, False):
-            for place, (time, floor) in rough.items():
+        for looks_fastest in (True, False):
+            for index, (time, floor) in rough.items():
                 could_win = (floor <= race.best) & (time < np.inf) & among
-                if (own := np.asarray(could_win & ((time == least) == is_leading))).any():
-                    race.enter(place, own, pricers[place].time_below(_at(race.values, own), race.best[own]))
+                points = np.asarray(could_win & ((time == least) == looks_fastest))
+                if points.any():
+                    time = pricers[index].time_below(at_points(race.values, points), race.best[points])
+                    race.enter(index, points, time)
 
-    def _estimated(self, race: _Race) -> None:
-        """The feasible job with the least estimate. One that has none comes last."""
-        scope, shape = Scope(self.design.definitions, race.values), race.best.shape
-        estimates = [np.inf if job.estimate is None else evaluate(job.estimate, scope) for job in self.jobs]
-        for places in np.argsort(np.broadcast_arrays(*estimates), axis=0, kind="stable"):
-            if not (lacking := np.isinf(race.best)).any():
+    def _by_estimates(
+        self, values: Values, time_of: Callable[[Pricer, Values], np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """As a library chooses: the feasible job with the least estimate. One that has none comes last."""
+        race, scope = _Race(values), Scope(self.design.definitions, values)
+        estimates = [
+            np.inf if expr is None else evaluate(expr, scope) for expr in self._estimates_for(values)
+        ]
+        for indices in np.argsort(np.broadcast_arrays(*estimates), axis=0, kind="stable"):
+            unsettled = np.isinf(race.best)
+            if not unsettled.any():
                 break
-            for place in np.unique(places).tolist():
-                if (own := np.asarray(lacking & np.broadcast_to(places == place, shape))).any():
-                    self._price_alone(race, place, own)
+            for index in np.flatnonzero(np.bincount(indices.ravel())).tolist():
+                points = np.asarray(unsettled & (indices == index))
+                if points.any() and (pricer := self.pricer(index)):
+                    where: Any = ... if points.all() else points
+                    time = time_of(pricer, values if where is ... else at_points(values, points))
+                    race.best[where], race.winner[where] = time, np.where(np.isinf(time), ~index, index)
+        return race.best, race.winner
 
-    def _combined(self, race: _Race) -> None:
-        assert self.design.combine is not None
-        picks = [option.fastest(race.values)[1].ravel() for option in self.options]
-        if self.is_void:
-            return
-        kinds, first = np.zeros(race.best.size, np.int64), np.zeros(1, np.int64)
-        for pick in filter(np.ptp, picks):
-            _, first, kinds = np.unique((kinds << 17) + pick, return_index=True, return_inverse=True)
-        for kind, point in enumerate(first.tolist()):
-            own = [(o, int(pick[point])) for o, pick in zip(self.options, picks, strict=True)]
-            key = tuple(o.design.jobs.index(o.jobs[k if k >= 0 else min(o.prepared)]) for o, k in own)
-            if (
-                key not in self._combinations
-                and self._combinations.setdefault(key, job := self.design.combine(key)) is job
-            ):
-                self.jobs.append(job)
-            self._price_alone(
-                race, self.jobs.index(self._combinations[key]), (kinds == kind).reshape(race.best.shape)
+    def _estimates_for(self, values: Values) -> list[Expr | None]:
+        """With all worked out that does not depend on the names given."""
+        given, definitions = frozenset(values), self.design.definitions
+        if given not in self._estimates:
+            exprs, scope = [job.estimate for job in self.jobs], Scope(definitions)
+            used = {key for expr in exprs if expr for key in expr.names}
+            varying = {key for key in used if not given.isdisjoint(rests_on([name(key)], definitions))}
+            self._estimates[given] = [expr and with_constants_folded(expr, scope, varying) for expr in exprs]
+        return self._estimates[given]
+
+    def _price_program(self, values: Values, detail: Detail) -> tuple[Priced, np.ndarray]:
+        winner, pieces = np.full(_shape_of(values), -1, np.int32), list[tuple[Any, Priced]]()
+        for points, index, reason in self._combinations_at(values):
+            pricer = None if index is None else self.pricer(index)
+            if index is None or pricer is None:
+                pieces.append((points, Priced(np.array(np.inf), False, Labels.of(reason or self.reason))))
+                continue
+            where, priced = _priced_at(pricer, values, points, detail)
+            winner[where] = np.where(np.isinf(priced.time), -1, index)
+            pieces.append((where, priced._replace(contended=priced.contended & np.isfinite(priced.time))))
+        return joined(winner.shape, pieces), winner
+
+    def _combinations_at(self, values: Values) -> Iterator[_Combination]:
+        shape, scope = _shape_of(values), Scope(self.design.definitions, values)
+        picks = [_picks(*pair, values, scope) for pair in zip(self.design.options, self.options, strict=True)]
+        # Points with the same picks get the same number. `first` has one point of each number.
+        varying = np.broadcast_arrays(np.zeros((), np.int64), *(pick for pick in picks if np.ptp(pick)))
+        number, first = varying[0].ravel(), np.zeros(1, np.int64)
+        for pick in varying[1:]:
+            _, first, number = np.unique(
+                (number << 17) + pick.ravel(), return_index=True, return_inverse=True
             )
 
-    def _price_alone(self, race: _Race, place: int, own: np.ndarray) -> None:
-        if pricer := self.pricer(place):
-            index: Any = ... if own.all() else own
-            time = pricer.price(race.values if index is ... else _at(race.values, own), Detail.TIME).time
-            race.best[index], race.winner[index] = time, np.where(np.isinf(time), ~place, place)
+        for k, point in enumerate(first.tolist()):
+            points = np.broadcast_to((number == k).reshape(varying[0].shape), shape)
+            key = tuple(
+                int(np.broadcast_to(pick, varying[0].shape).flat[point] if np.ptp(pick) else pick.flat[0])
+                for pick in picks
+            )
+            if _CANNOT_RUN in key:
+                yield _Combination(points, None, self.options[key.index(_CANNOT_RUN)].reason)
+            else:
+                yield _Combination(points, self._index_of(key))
+
+    def _index_of(self, picks: tuple[int, ...]) -> int:
+        if picks not in self._combinations:
+            assert self.design.combine is not None
+            job = self.design.combine(picks)
+            if self._combinations.setdefault(picks, job) is job:  # Another thread may have come first.
+                self.jobs.append(job)
+        return self.jobs.index(self._combinations[picks])
+
+
+def values_for(settings: Container[str], values: Values, size: Any) -> dict[str, Any]:
+    """What to give an operation that is priced on its own.
+
+    The fewer settings vary, the fewer points it has.
+    """
+    return {key: value for key, value in values.items() if key in settings} | {SENT_BYTES: size}
+
+
+def _picks(option: Option, choice: Choice, values: Values, scope: Scope) -> np.ndarray:
+    """For each point, the index into the option's `design.jobs` of the job that it takes."""
+    if option.size is not None:
+        values = values_for(option.design.ranges, values, evaluate(option.size, scope))
+    needed = np.asarray(evaluate(option.needed, scope) != 0)
+    unneeded = 0 if option.design.jobs else _NO_JOB
+    if not needed.any():
+        return np.array(unneeded)
+    if needed.all():
+        winner = choice.winner(values)
+    else:
+        needed = np.broadcast_to(needed, np.broadcast_shapes(needed.shape, _shape_of(values)))
+        winner = np.zeros(needed.shape, np.int16)
+        winner[needed] = choice.winner(at_points(values, needed))
+    if choice.has_no_job:
+        return np.where(needed, _CANNOT_RUN, unneeded)
+    # Where no job is feasible, any that can be prepared will say why.
+    winner = np.where(winner >= 0, winner, min(choice.prepared))
+    picks = np.array([option.design.jobs.index(job) for job in choice.jobs])[winner]
+    # Where it is not needed any job will do, and one that other points take makes no further combination.
+    return np.asarray(picks if needed.all() else np.where(needed, picks, picks[needed][0]))
 
 
 class _Race:
     """The best time so far at each point, and whose it is."""
 
-    def __init__(self, values: Values, so_far: tuple[np.ndarray, np.ndarray] | None) -> None:
-        self.values, shape = values, np.broadcast_shapes(*map(np.shape, values.values()))
+    best: np.ndarray
+    winner: np.ndarray
+
+    def __init__(self, values: Values, so_far: tuple[np.ndarray, np.ndarray] | None = None) -> None:
+        self.values, shape = values, _shape_of(values)
         self.best, self.winner = so_far or (np.full(shape, np.inf), np.full(shape, -1, np.int16))
 
-    def enter(self, place: int, index: Any, time: np.ndarray) -> None:
-        best, winner = self.best[index], self.winner[index]
-        wins = (time < best) | ((time == best) & (place < winner))
+    def enter(self, index: int, where: Any, time: np.ndarray) -> None:
+        best, winner = self.best[where], self.winner[where]
+        wins = (time < best) | ((time == best) & (index < winner))
         np.copyto(best, time, where=wins)
-        np.copyto(winner, place, where=wins)
-        if index is not ...:
-            self.best[index], self.winner[index] = best, winner
+        np.copyto(winner, index, where=wins)
+        if where is not ...:
+            self.best[where], self.winner[where] = best, winner
 
 
-def _at(values: Values, chosen: np.ndarray) -> dict[str, Any]:
-    return {name: np.broadcast_to(v, chosen.shape)[chosen] if np.ndim(v) else v for name, v in values.items()}
+def _shape_of(values: Values) -> tuple[int, ...]:
+    return np.broadcast_shapes(*map(np.shape, values.values()))
+
+
+def _priced_at(pricer: Pricer, values: Values, points: np.ndarray, detail: Detail) -> tuple[Any, Priced]:
+    """An index into the points, and their results.
+
+    Axes along which `points` is only broadcast stay axes, so that what does not vary there is worked out
+    once.
+    """
+    if points.all():
+        return ..., pricer.price(values, detail)
+    kept = [axis for axis, stride in enumerate(points.strides) if stride == 0 and points.shape[axis] > 1]
+    if not kept:
+        return points, pricer.price(at_points(values, points), detail)
+    chosen = points[tuple(slice(1 if axis in kept else None) for axis in range(points.ndim))].nonzero()
+    rows, *along = np.ix_(range(len(chosen[0])), *(range(points.shape[axis]) for axis in kept))
+    index = tuple(
+        along[kept.index(axis)] if axis in kept else chosen[axis][rows] for axis in range(points.ndim)
+    )
+
+    def taken(value: Any) -> Any:
+        from_end = zip(index[::-1], np.shape(value)[::-1], strict=False)
+        return np.asarray(value)[tuple(at if length > 1 else 0 for at, length in from_end)[::-1]]
+
+    return index, pricer.price({key: taken(value) for key, value in values.items()}, detail)

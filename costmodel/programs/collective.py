@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from costmodel.inputs.fields import read_list, read_whole
 from costmodel.inputs.units import NUMBER, read_quantity
 from costmodel.machines import Machine
+from costmodel.programs.groups import one_of_each_class
 from schedules.algorithm import Algorithm
 from schedules.arrays import Ints
 from schedules.collectives import COLLECTIVES, Request
@@ -37,6 +38,19 @@ class Call:
     @cached_property
     def key(self) -> Hashable:
         return tuple((request, members.tobytes()) for request, members in self.groups.items())
+
+    @cached_property
+    def sample(self) -> Call:
+        """The same collective on one of each class of its groups, which must all be of one size."""
+        groups = one_of_each_class(self.machine, np.concatenate(list(self.groups.values())))
+        shapes, request = by_shape(self.machine.network, groups), self.requests[0]
+        return replace(self, groups={replace(request, group=shape): rows for shape, rows in shapes.items()})
+
+    def in_chunks(self, chunks: int) -> Call:
+        if all(request.chunks == chunks for request in self.groups):
+            return self
+        groups = {replace(request, chunks=chunks): rows for request, rows in self.groups.items()}
+        return replace(self, groups=groups)
 
     def messages(self, algorithm: Algorithm) -> int:
         return sum(
@@ -122,7 +136,7 @@ def _traffic(value: object, groups: Sequence[Ints]) -> tuple[tuple[float, ...], 
         if len(rows) != size or any(len(row) != size for row in rows):
             raise InputError(
                 f"traffic must have {size} rows of {size} fractions, one for each pair of ranks."
-                + f" It has {len(rows)} rows." * (len(rows) != size)
+                + (f" It has {len(rows)} rows." if len(rows) != size else "")
             )
     if not (np.isfinite(rows) & (np.array(rows) >= 0)).all():
         raise InputError("traffic has a fraction that is negative or not finite.")

@@ -5,24 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from costmodel.inputs.dtypes import dtype_itemsize, dtype_name
 from costmodel.inputs.expressions import Expr, name, number
 from costmodel.inputs.fields import Fields, read_choice, read_whole
-from costmodel.inputs.units import SIZE as BYTES
 from costmodel.inputs.units import TIME
 from costmodel.machines import Machine, change_machine
 from costmodel.machines.numbers import A_TIME, A_VARIABLE, Range, read_number
-from costmodel.programs.candidates import Candidate, candidates
-from costmodel.programs.collective import Call, read_call
-from costmodel.programs.job import Job, Quantity
+from costmodel.programs.candidates import Candidate
+from costmodel.programs.collective import Call
+from costmodel.programs.job import Job
+from costmodel.programs.operations import Quantity
+from costmodel.programs.program import Program
 from costmodel.programs.ranks import count_nodes, read_groups, read_named_groups
-from costmodel.studies.work import WORK_NUMBERS, read_algorithm, read_collective
 from schedules.algorithm import Algorithm
 from schedules.arrays import Ints
-from schedules.collectives import COLLECTIVES
 from schedules.errors import InputError
 from schedules.steps.placing import Frame
 from schedules.steps.schedule import LAUNCH, SIZE, Amount
@@ -31,12 +29,27 @@ AUTO_STEPS = 4_000_000  # `auto` skips an algorithm with more steps that differ,
 _NAMED_DELAYS = 16  # Up to this many late ranks are settings. Each is one more term in every path.
 
 
+SENT_BYTES = "bytes sent"  # The size of an operation that is priced on its own, whatever program it is in.
+
+
+class Option(NamedTuple):
+    """One operation of a program, as a `design` of its own whose jobs are the ways to run it.
+
+    With a `size`, that design takes it as `SENT_BYTES`, and so serves other programs too. The operation runs
+    only at the points where `needed` is not 0.
+    """
+
+    design: Design
+    size: Expr | None = None
+    needed: Expr = number(1)
+
+
 @dataclass(frozen=True, eq=False)
 class Design:
     """At each point the fastest feasible job counts. With nothing at all to run, `reason` says why.
 
-    A program whose operations can each run in several ways has no `jobs`. It has `options`, the jobs of
-    each such operation on its own, and `combine` makes the program's job from the place of a job in each.
+    A program whose operations each choose how to run has no `jobs`. It has `options`, and `combine` makes
+    the program's job from the index of one job of each.
     """
 
     machine: Machine
@@ -52,7 +65,9 @@ class Design:
     reason: str = ""
     borrowed: tuple[str, ...] = ()  # Algorithms that run on protocols that were meant for others.
     notes: tuple[str, ...] = ()  # What else a user should know about its results.
-    options: tuple[tuple[Job, ...], ...] = ()
+    program: Program | None = None  # Before any algorithm is chosen.
+    quantities: Mapping[str, Quantity] = field(default_factory=dict, repr=False)  # Those that it names.
+    options: tuple[Option, ...] = ()
     combine: Callable[[tuple[int, ...]], Job] | None = None
     named: tuple[tuple[Algorithm, Expr], ...] = ()  # The algorithms asked for by name, each with its bytes.
 
@@ -91,43 +106,12 @@ def start_design(settings: Mapping[str, Any], numbers: Mapping[str, Expr]) -> De
     return Design(machine, settings, groups, definitions, ranges, labels)
 
 
-def collective_design(design: Design, folder: Path | None = None) -> Design:
-    """A started design, with the jobs of the one collective that its settings name."""
-    settings = design.settings
-    algorithm = read_algorithm(settings.get("algorithm"), folder)
-    named = settings.get("collective") or getattr(algorithm, "default_collective", None)
-    if named is None:
-        raise InputError(f'the study needs "collective" or "program". Collectives: {", ".join(COLLECTIVES)}.')
-    collective = read_collective(named)
-    call = read_call(design.machine, collective, design.groups, design.labels["dtype"], settings)
-    return _with_jobs(_with_size(design, collective), call, algorithm)
-
-
 def _buffer_kind(machine: Machine, value: object) -> str | None:
     if value is None:
         return next(iter(machine.memories), None)
     if not machine.memories:
         raise InputError(f'buffer_kind is "{value}", but the machine has no memories.')
     return read_choice(value, "buffer_kind", machine.memories)
-
-
-def _with_size(design: Design, collective: str) -> Design:
-    """Of `size` and `n_elem`, the one that is not given follows from the other."""
-    definitions = dict(design.definitions)
-    if "n_elem" in definitions:
-        definitions[SIZE] = name("n_elem") * name("itemsize") * number(1, BYTES)
-    else:
-        if SIZE not in definitions and collective != "barrier":
-            raise InputError('the study needs "size" or "n_elem", such as size: 1 MiB.')
-        definitions.setdefault(SIZE, number(0, BYTES))
-        definitions["n_elem"] = name(SIZE) / name("itemsize") / number(1, BYTES)
-    return replace(
-        design,
-        definitions=definitions,
-        ranges={**design.ranges, **WORK_NUMBERS},
-        labels={**design.labels, "collective": collective},
-        collective=collective,
-    )
 
 
 def with_late_ranks(design: Design) -> tuple[Design, dict[int, Amount], dict[str, Quantity]]:
@@ -155,22 +139,6 @@ def with_late_ranks(design: Design) -> tuple[Design, dict[int, Amount], dict[str
     definitions = {**design.definitions, **{key: by_rank[rank] for rank, key in named.items()}}
     ranges = {**design.ranges, **dict.fromkeys(named.values(), A_TIME)}
     return replace(design, definitions=definitions, ranges=ranges), amounts, quantities
-
-
-def _with_jobs(design: Design, call: Call, algorithm: Algorithm | None) -> Design:
-    design, late, delays = with_late_ranks(design)
-    found, skipped, reason = candidates(call, algorithm, design.settings, design.definitions, {})
-    frame = Frame(design.machine.home, late)
-    return replace(
-        design,
-        labels={**design.labels, "algorithm": algorithm.name if algorithm else "auto"},
-        jobs=rivals(design, [collective_job(design, c, name(SIZE), frame, delays) for c in found], algorithm),
-        chooses=algorithm is None or len(found) > 1,
-        named=((algorithm, name(SIZE)),) if algorithm else (),
-        skipped=tuple(skipped),
-        reason=reason,
-        borrowed=tuple(dict.fromkeys(c.algorithm.name for c in found if c.borrows)),
-    )
 
 
 def collective_job(

@@ -3,37 +3,26 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, NamedTuple, Protocol
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from costmodel.inputs.expressions import Expr, LabelColumn, Labels
 from costmodel.machines import Machine
 from costmodel.machines.numbers import Range
+from costmodel.programs.operations import Communication, Quantity, Transport
+from costmodel.programs.program import Program, levels_crossed
 from schedules.errors import TooLarge
 from schedules.steps.compact import CompactSchedule
 from schedules.steps.schedule import Schedule
 
-
-class Quantity(NamedTuple):
-    """What the name in an `Amount` stands for, and the bytes in one element, for cutting it into pieces."""
-
-    value: Expr
-    itemsize: int = 1
-
-
-class Transport(NamedTuple):
-    """A protocol as one operation has it. `figures` has keys such as `efficiency` and `gpu.latency`.
-
-    Its times add to the machine's, and its efficiencies multiply. What it leaves out changes nothing.
-    """
-
-    protocol: str
-    figures: tuple[tuple[str, Expr], ...]
+Values = Mapping[str, Any]  # Some points: numbers or float arrays by name, which broadcast together.
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +33,7 @@ class Job:
     outline: Callable[[], CompactSchedule]  # On the machine's ranks. May raise `NotApplicable` or `TooLarge`.
     structure: Hashable  # Equal for jobs that build the same schedule on machines of one shape.
     quantities: Mapping[str, Quantity]
-    definitions: Mapping[
-        str, Expr
-    ]  # Every numeric setting, variable and count. Use these, not the machine's.
+    definitions: Mapping[str, Expr]  # Every numeric setting, variable and count, overriding the machine's.
     ranges: Mapping[str, Range]  # The names that a point may give.
     algorithm: str
     buffer_kind: str | None = None
@@ -56,6 +43,24 @@ class Job:
     depth: int = 1  # The chunks that `auto` tried, where the study gave none and no library decides.
     rounds: int = 0  # At least so many of its messages follow one another.
     most_steps: float = math.inf  # With more to write out than this, it is not worth pricing.
+    program: Program | None = None  # None for one operation on its own.
+    operation: Communication | None = None  # If it is one of a program's, priced on its own.
+    # Where the program has a `graph`: the job of each collective and send on its own, by its index, and what
+    # makes the job of the same program with every task written out.
+    parts: Mapping[int, Job] = field(default_factory=dict)
+    unroll: Callable[[], Job] | None = None
+    is_unrolled: bool = False  # Whether it is such a job.
+
+    @cached_property
+    def levels(self) -> list[int]:
+        """Those that the messages of its `operation` cross."""
+        assert self.operation is not None
+        return levels_crossed(self.machine.network, self.operation)
+
+    @cached_property
+    def flat(self) -> Job:
+        """The job whose `transports` go with its steps. May raise `TooLarge`."""
+        return self.unroll() if self.unroll else self
 
     def build(self) -> Schedule:
         """The flat schedule."""
@@ -93,8 +98,9 @@ class Job:
 
     def no_room(self, memory: str, has_slots: bool) -> str:
         """The reason given where a memory is too small."""
-        held = ["tensors"] * (memory in self.resident) + ["slots"] * has_slots
-        return f"the {' and '.join(held)} do not fit in {memory}"
+        if memory not in self.resident:
+            return f"the slots do not fit in {memory}"
+        return f"the tensors{' and slots' if has_slots else ''} do not fit in {memory}"
 
 
 class Detail(IntEnum):
@@ -123,25 +129,55 @@ class Priced(NamedTuple):
 
 
 def joined(shape: tuple[int, ...], pieces: Iterable[tuple[Any, Priced]]) -> Priced:
-    """The results for a whole shape, from those for the points at each of some indices."""
+    """The results for a whole shape, from those at some indices. A later piece overrides an earlier."""
     time, contended, error = np.full(shape, np.inf), np.zeros(shape, bool), np.zeros(shape)
     reason, bottleneck, splits = LabelColumn(shape), LabelColumn(shape), (dict[str, Any](), dict[str, Any]())
     for index, priced in pieces:
         time[index], contended[index], error[index] = priced.time, priced.contended, priced.error_estimate
         reason.put(index, priced.reason)
         bottleneck.put(index, priced.bottleneck or Labels.of(""))
-        for whole, own in zip(splits, (priced.parts, priced.operations), strict=True):
-            for key, share in (own or {}).items():
-                whole.setdefault(key, np.zeros(shape))[index] = share
+        for whole, shares in zip(splits, (priced.parts, priced.operations), strict=True):
+            for key in whole.keys() - (shares or {}).keys():
+                whole[key][index] = 0
+            for key, share in (shares or {}).items():
+                if key not in whole:
+                    whole[key] = np.zeros(shape)
+                whole[key][index] = share
     for share in (*splits[0].values(), *splits[1].values()):
         share[np.isinf(time)] = np.nan
     return Priced(time, contended, reason.labels, bottleneck.labels, splits[0], error, splits[1] or None)
 
 
-class Pricer(Protocol):
-    def price(self, values: Mapping[str, Any], detail: Detail) -> Priced:
-        """Price the points of `values`: numbers or float arrays by name, which broadcast together."""
+def at_points(values: Values, chosen: np.ndarray) -> dict[str, Any]:
+    """The values of the points where `chosen` is set, in a row."""
+    return {name: np.broadcast_to(v, chosen.shape)[chosen] if np.ndim(v) else v for name, v in values.items()}
 
 
-# An engine prepares a job once, to price any number of points. It passes on what `Job.build` raises.
+class Pricer(ABC):
+    """One job, prepared by an engine for any number of points."""
+
+    job: Job
+    contended = False  # Whether a link or a memory is shared.
+    is_formula = False  # Whether the time is one formula, which can be compared with others in one pass.
+    is_corrected = False  # Whether the time may need a solver, so that it pays to ask for `rough` first.
+    is_uncorrected = False  # Whether it needs one, but is too large for that.
+
+    @abstractmethod
+    def price(self, values: Values, detail: Detail) -> Priced: ...
+
+    @abstractmethod
+    def used(self, key: str, values: Values) -> Any:
+        """In the whole machine: "LEVEL.bytes", "MEMORY.bytes", "reduce.bytes" or "compute.operations"."""
+
+    def rough(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
+        """A quick estimate of the time, infinite just where that is, and the least that the time can be."""
+        time = self.price(values, Detail.TIME).time
+        return time, time
+
+    def time_below(self, values: Values, bar: np.ndarray) -> np.ndarray:
+        """The time, which may be rough where it is clearly above `bar`."""
+        return self.price(values, Detail.TIME).time
+
+
+# An engine prepares a job. It passes on what `Job.build` raises.
 Engine = Callable[[Job], Pricer]

@@ -1,4 +1,7 @@
-"""The operations that a program is made of. Each has its own steps, from lane 0 and back to it."""
+"""The operations that a program is made of.
+
+An operation that has an `outline` method can write its own steps. They start and end in lane 0.
+"""
 
 from __future__ import annotations
 
@@ -9,14 +12,33 @@ from typing import NamedTuple
 
 import numpy as np
 
+from costmodel.inputs.expressions import Expr
+from costmodel.inputs.expressions.arithmetic import Value
 from costmodel.programs.collective import Call
-from costmodel.programs.job import Transport
 from schedules.algorithm import Algorithm
 from schedules.arrays import Ints
+from schedules.collectives import COLLECTIVES
 from schedules.steps.compact import CompactSchedule
 from schedules.steps.placing import Frame
 from schedules.steps.schedule import LAUNCH, Amount, Kind
 from schedules.steps.table import StepTable, check_steps
+
+
+class Quantity(NamedTuple):
+    """What the name in an `Amount` stands for, and the bytes in one element, for cutting it into pieces."""
+
+    value: Expr
+    itemsize: int = 1
+
+
+class Transport(NamedTuple):
+    """A protocol as one operation has it. `figures` has keys such as `efficiency` and `gpu.latency`.
+
+    Its times add to the machine's, and its efficiencies multiply. What it leaves out changes nothing.
+    """
+
+    protocol: str
+    figures: tuple[tuple[str, Expr], ...]
 
 
 class Work(NamedTuple):
@@ -62,7 +84,25 @@ def _in_turn(n_ranks: int, title: str, steps: Sequence[Work]) -> StepTable:
 
 
 @dataclass(frozen=True, eq=False)
-class Pause:
+class Kernel:
+    """Work on each rank of its run, which the program's roofline turns into a time.
+
+    `flops` and `bytes` are numbers or expressions. `kind` says which of the roofline's rates applies.
+    """
+
+    title: str
+    flops: Value
+    bytes: Value
+    kind: str = "matmul"
+
+    def scaled(self, share: Value, title: str | None = None) -> Kernel:
+        """A share of its work, which takes that share of its time."""
+        flops, traffic = (0 if amount == 0 else amount * share for amount in (self.flops, self.bytes))
+        return Kernel(title or self.title, flops, traffic, self.kind)
+
+
+@dataclass(frozen=True, eq=False)
+class Delay:
     """A time that is known, in seconds, for each rank of its run. It counts as computing."""
 
     title: str
@@ -96,7 +136,7 @@ class Transfer:
 
 @dataclass(frozen=True, eq=False)
 class Launch:
-    """A kernel, whose arithmetic and memory traffic run side by side."""
+    """A kernel on tensors. Its loads and stores are steps, so that they share a memory with other work."""
 
     title: str
     arithmetic: Work
@@ -129,7 +169,7 @@ class Launch:
 
 @dataclass(frozen=True, eq=False)
 class CollectiveOperation:
-    """It has no steps before it has one of its candidates' `algorithm` and `transport`."""
+    """`quantity` names its size. It has no steps until an `algorithm` and a `transport` are chosen for it."""
 
     title: str
     call: Call
@@ -148,6 +188,14 @@ class CollectiveOperation:
         groups = self.call.groups.values()
         firsts = [members[:, 0].repeat(members.shape[1]) for members in groups]
         return np.concatenate(firsts), np.concatenate([members.ravel() for members in groups])
+
+    @property
+    def reduces(self) -> bool:
+        return COLLECTIVES[self.call.requests[0].collective].reduces
+
+    @cached_property
+    def groups(self) -> list[Ints]:
+        return [group for members in self.call.groups.values() for group in members]
 
     def outline(self, n_ranks: int) -> CompactSchedule:
         assert self.algorithm is not None
@@ -206,7 +254,7 @@ class Reshard:
 
 
 @dataclass(frozen=True, eq=False)
-class Handover:
+class Send:
     """One message from each of `senders` to the rank at the same place in `receivers`. No rank is in both.
 
     It takes two runs. Each starts with a launch. The senders load and send, and go on without waiting. The
@@ -242,7 +290,7 @@ class Handover:
 
 
 class Run(NamedTuple):
-    """One run of an operation, on one of the program's sets of ranks. All are named by their places.
+    """One run of an operation, on one of the program's sets of ranks. Both are named by their index.
 
     Each rank waits for those of the earlier runs `after` that it is in.
     """
@@ -250,19 +298,21 @@ class Run(NamedTuple):
     operation: int
     after: tuple[int, ...]
     on: int = 0
-    sent: int = -1  # For the receiving run of a `Handover`: the earlier, sending one.
+    sent: int = -1  # For the receiving run of a `Send`: the earlier, sending one.
+    stream: int = -1  # If it queues for one of its ranks' streams, as the tasks of a `TaskGraph` may.
+    priority: int = 0  # Of the runs that are ready for a stream, the one with the least goes first.
 
     @property
     def plain(self) -> Run:
-        """The same for all runs of one operation on one set, or of one end of a handover."""
+        """The same for all runs of one operation on one set, or of one end of a send."""
         return Run(self.operation, (), self.on, min(self.sent, 0))
 
 
 def excerpt(runs: Sequence[Run], first: int, end: int | None = None) -> tuple[Run, ...]:
     """Some runs on their own."""
     return tuple(
-        Run(operation, tuple(k - first for k in after if k >= first), on, max(sent - first, -1))
-        for operation, after, on, sent in runs[first:end]
+        run._replace(after=tuple(k - first for k in run.after if k >= first), sent=max(run.sent - first, -1))
+        for run in runs[first:end]
     )
 
 
@@ -270,17 +320,22 @@ def excerpt(runs: Sequence[Run], first: int, end: int | None = None) -> tuple[Ru
 class Repeat:
     """Runs of earlier operations, one or more `times` over. A rank starts a pass when it has ended the last.
 
-    It runs on the ranks of its runs, whatever set its own run names.
+    It runs on the ranks of its runs, whatever set its own run names. Within a pipeline `times` may be an
+    expression, and may come to 0.
     """
 
     title: str
     runs: tuple[Run, ...]
-    times: int = 1
+    times: Value = 1
 
     @property
     def key(self) -> Hashable:
         return self.title, self.runs, self.times
 
+    @cached_property
+    def last_runs(self) -> list[int]:
+        """Those that no other waits for."""
+        return sorted(set(range(len(self.runs))).difference(*(run.after for run in self.runs)))
 
-Sending = CollectiveOperation | Reshard | Handover
-Operation = Pause | Transfer | Launch | Sending | Repeat
+
+Communication = CollectiveOperation | Reshard | Send

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from costmodel.inputs.expressions import Expr, call, name, number
 from costmodel.machines import Machine, Protocol
 from costmodel.programs.collective import Call
-from costmodel.programs.job import Transport
+from costmodel.programs.operations import Transport
 from schedules.algorithm import Algorithm
 
 _RUN_ON_EVERY_RAIL = ("ring", "double_binary_tree")  # By NCCL.

@@ -83,7 +83,7 @@ class Landscape:
         self._limits_need_results = any(map(sweeper.study.results_in, limits))
         # With shared links, each new region that points fall in needs runs of the max-min solver.
         prepared = self._pricer.choice.prepared.values()
-        self.is_expensive = any(getattr(pricer, "is_corrected", False) for pricer in prepared)
+        self.is_expensive = any(pricer.is_corrected for pricer in prepared)
         self.is_equation = np.array([condition.is_equation for condition in conditions], bool)
 
         first = [

@@ -25,7 +25,7 @@ COMPUTE_TIME = "compute time"  # A design that knows how long its busiest rank c
 PARALLELISMS = ("tp", "cp", "ep", "pp", "dp")
 # What a training step's design defines.
 STEP_PARAMETERS, STEP_OPERATIONS, STEP_BYTES = "step parameters", "operations a token", "bytes held"
-STEP_PREFIX = "kernel: "  # Before the name of each rate and time of its roofline.
+KERNEL_PREFIX = "kernel: "  # Before the name of each rate and time of its roofline.
 _TRAINS = ("training",)
 PERCENTILES = {"time_p5_s": 0.05, "time_p50_s": 0.5, "time_p95_s": 0.95}
 

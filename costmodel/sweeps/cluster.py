@@ -20,9 +20,12 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any, TypeVar
 
 from costmodel.programs.caveats import Caveat
-from costmodel.programs.job import Engine, Job, Pricer
+from costmodel.programs.job import Job
 from costmodel.sweeps.fingerprint import release
 from costmodel.sweeps.sweeper import Sweeper
+from costmodel.timing.contention.planning import Mode
+from costmodel.timing.engine import CompiledEngine
+from costmodel.timing.job_model import JobModel
 from costmodel.timing.threads import thread_count, using_threads
 from schedules.errors import InputError
 
@@ -214,24 +217,22 @@ def _run(token: str, payload: bytes, work: bytes) -> tuple[Any, tuple[Caveat, ..
 
 def _loaded(payload: bytes) -> Sweeper:
     sweeper: Sweeper = pickle.loads(payload)
-    sweeper.engine = _OneAtATime(sweeper.engine)
+    if isinstance(sweeper.engine, CompiledEngine):
+        sweeper.engine = _OneAtATime(sweeper.engine.mode)
     return sweeper
 
 
-class _OneAtATime:
+class _OneAtATime(CompiledEngine):
     """An engine that keeps a worker's threads from each compiling the same structure."""
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine, self._lock = engine, threading.Lock()
+    def __init__(self, mode: Mode) -> None:
+        self._lock = threading.RLock()
+        super().__init__(mode)
 
-    def __call__(self, job: Job) -> Pricer:
+    def alone(self, job: Job) -> JobModel:
         with self._lock:
-            return self.engine(job)
-
-    def least(self, job: Job) -> Any:
-        with self._lock:
-            return getattr(self.engine, "least", lambda _: None)(job)
+            return super().alone(job)
 
     def forget(self) -> None:
         with self._lock:
-            getattr(self.engine, "forget", lambda: None)()
+            super().forget()

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from costmodel.inputs.expressions import Expr, Labels, Scope, evaluate, name
+from costmodel.inputs.expressions.arithmetic import rests_on
 from costmodel.machines.energy import OPERATIONS, REDUCED
 from costmodel.programs.choice import Choice
 from costmodel.programs.design import Design
@@ -84,9 +84,9 @@ FROM_THE_ENGINE: dict[str, Callable[[Outcome, Results, str], Any]] = {
     "chosen_chunks": _chosen_chunks,
     "extrapolated": _extrapolated,
     "time_s.PART": _part,
-    "compute_s": lambda _, results, __: results.step.without_network(0),
-    "bubble_s": lambda _, results, __: results.step.without_network(1),
-    "exposed_s.KIND": lambda _, results, kind: results.step.exposed(kind),
+    "compute_s": lambda _, results, __: results.step().compute,
+    "bubble_s": lambda _, results, __: results.step().bubble,
+    "exposed_s.KIND": lambda _, results, kind: results.step(with_kinds=True).exposed(kind),
 }
 
 
@@ -96,13 +96,19 @@ class Results(Scope):
     def __init__(self, pricing: Pricing, values: Mapping[str, Any], outcome: Outcome) -> None:
         super().__init__(pricing.definitions, values)
         self.outcome, self._results = outcome, pricing.study.results
+        self._split: StepSplit | None = None
 
-    @cached_property
-    def step(self) -> StepSplit:
+    def step(self, with_kinds: bool = False) -> StepSplit:
+        """A split that has the kinds of communication serves later calls too."""
+        if self._split is None or (with_kinds and not self._split.with_kinds):
+            self._split = self._new_split(with_kinds)
+        return self._split
+
+    def _new_split(self, with_kinds: bool) -> StepSplit:
         from costmodel.sweeps.training import StepSplit
 
         outcome = self.outcome
-        return StepSplit(outcome.choice, outcome.numbers, outcome.priced.time, outcome.winner)
+        return StepSplit(outcome.choice, outcome.numbers, outcome.priced.time, outcome.winner, with_kinds)
 
     def __getitem__(self, key: str) -> Any:
         if key not in self.values and key not in self.definitions and (result := self._results.get(key)):
@@ -135,11 +141,7 @@ class Pricing:
 
     def detail_for(self, exprs: Iterable[Expr]) -> Detail:
         """How much the engine must say for some expressions to be worked out."""
-        seen, pending = set[str](), [key for expr in exprs for key in expr.names]
-        while pending:
-            if (key := pending.pop()) not in seen:
-                seen.add(key)
-                pending += self.definitions[key].names if key in self.definitions else ()
+        seen = rests_on(exprs, self.definitions)
         return Detail(max((r.detail for key, r in self.study.results.items() if key in seen), default=0))
 
     def unpriced(self, values: Mapping[str, Any]) -> Scope:

@@ -10,7 +10,7 @@ import numpy as np
 from costmodel.inputs.expressions import LabelColumn, Labels, evaluate
 from costmodel.programs.activity import doing
 from costmodel.programs.caveats import Caveat, size_caveats
-from costmodel.programs.choice import Choice
+from costmodel.programs.choice import Choice, CompilingEngine
 from costmodel.programs.job import Detail, Engine
 from costmodel.studies import Study
 from costmodel.studies.axes import Column, Numbers
@@ -19,12 +19,10 @@ from costmodel.sweeps.frames import Columns, put
 from costmodel.sweeps.grid import Box, Part, parts_of_box, parts_of_rows, rows_of
 from costmodel.sweeps.layout import Output, energy_layout, standard_layout
 from costmodel.sweeps.pricing import Pricing, Results
-from costmodel.timing.jit import expect_much
 from costmodel.workloads.structures import Key, Structures
 from schedules.arrays import Floats, Ints
 from schedules.errors import located
 
-_MANY_POINTS = 100_000
 _MOST_COMPILED = 2048  # Structures held at once. Past that all are let go, and compiled again if needed.
 Progress = Callable[[int], None]  # Told how many more points are done.
 
@@ -57,8 +55,6 @@ class Sweeper:
         from costmodel.timing.engine import open_engine  # Slow to load, so a study is refused before it.
 
         self.engine = open_engine(engine)
-        if study.n_points >= _MANY_POINTS:
-            expect_much()
 
     @property
     def caveats(self) -> tuple[Caveat, ...]:
@@ -73,7 +69,8 @@ class Sweeper:
         if (pricing := self._pricings.get(key)) is None:
             if len(self._pricings) >= _MOST_COMPILED:
                 self._earlier_caveats, self._pricings = dict.fromkeys(self.caveats), {}
-                getattr(self.engine, "forget", lambda: None)()
+                if isinstance(self.engine, CompilingEngine):
+                    self.engine.forget()
             with doing("compiling", self.structures.name(key)):
                 choice = Choice(self.structures.designs[key], self.engine)
             pricing = self._pricings[key] = Pricing(self.study, choice)

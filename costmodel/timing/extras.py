@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from costmodel.inputs.expressions import Scope, evaluate, name, number
+from costmodel.inputs.expressions import name
 from costmodel.programs.choice import Choice
 from costmodel.timing.bounds import BoundFormula
-from costmodel.timing.job_model import JobModel
+from costmodel.timing.job_model import CompiledPricer
 from costmodel.timing.tape.points import Points
 from costmodel.timing.tape.tape import Tape
 
@@ -35,14 +35,10 @@ class Extras:
         return self._gradient(setting, -1, points)
 
     def used(self, key: str, values: Mapping[str, Any], winner: np.ndarray) -> np.ndarray:
-        """One of `JobModel.usage`, such as "sip.bytes". Any other engine's pricer counts for itself."""
+        """As `Pricer.used`, for each point's winner."""
         found = np.full(np.shape(winner), np.nan)
         for place, pricer in self._winners(winner):
-            if isinstance(pricer, JobModel):
-                own = evaluate(pricer.usage.get(key, number(0)), Scope(pricer.job.definitions, values))
-            else:
-                own = pricer.used(key, values)
-            found = np.where(winner == place, own, found)
+            found = np.where(winner == place, pricer.used(key, values), found)
         return found
 
     def used_gradient(self, key: str, points: Points, winner: np.ndarray) -> dict[str, np.ndarray]:
@@ -63,8 +59,8 @@ class Extras:
     def _tape(self, result: str, job: int, given: frozenset[str]) -> tuple[Tape, int]:
         if (result, job, given) not in self._tapes:
             design, model = self._choice.design, self._choice.prepared.get(job)
-            if isinstance(model, JobModel):
-                expr = model.usage.get(result, number(0))
+            if isinstance(model, CompiledPricer):
+                expr = model.usage(result)
             else:
                 expr = self._bound.expr(given) if result == BOUND else name(result)
             tape = Tape(design.definitions, design.ranges, given)

@@ -1,13 +1,14 @@
 """Kernels: plain loops, which numba compiles once there is enough for them to do.
 
-Compiling them all takes many seconds, and even loading them takes one. A small question needs neither, so
-Python itself runs a kernel until that would cost more. Both do the same arithmetic in the same order.
-A kernel's helpers stay in its file, since numba's cache does not notice edits to another.
+Compiling them all takes many seconds, and even loading them from numba's cache takes one. A small question
+needs neither. So there is one rule: Python runs a kernel until that would have taken about as long as getting
+its machine code. Both do the same arithmetic in the same order.
 """
 
 from __future__ import annotations
 
 import ctypes
+import math
 import os
 import threading
 import time
@@ -21,9 +22,9 @@ import numpy as np
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
-# Python's share of what it would take to load the kernels, or to compile one that is not in the cache.
-PATIENCE = 0.7
-_LOADING, _A_LINE = 0.8, 6e-7  # Seconds.
+PATIENCE = 0.7  # Python may take this share of the time that it would take to get the machine code.
+_LOADING_S = 0.8  # To import numba and load the first kernel. Further ones load at once.
+_LINE_S = 6e-7  # For Python to run one line of a kernel.
 _ANY_LENGTH = ctypes.c_double * 2**27
 
 # Widens an integer inside a kernel. A helper is compiled again for each width, and each literal, it is given.
@@ -33,67 +34,69 @@ wide = cast("Callable[[Any], int]", np.int64)
 class Kernel:
     """`lines` says, from the arguments of a call, about how many lines of Python it would run.
 
-    `compiling` is about the seconds that numba takes over it.
+    `compile_s` is about how long numba takes to compile it.
     """
 
-    is_cached: ClassVar[bool | None] = None  # Whether the latest to be needed was found on disk.
-    spent_in_all: ClassVar[float] = 0
-    helpers: ClassVar[list[tuple[Callable[..., Any], bool]]] = []  # Not yet known to numba; whether inlined.
+    helpers: ClassVar[dict[Callable[..., Any], bool]] = {}  # With whether each is inlined.
+    _spent_by_all_s: ClassVar[float] = 0
     _lock: ClassVar[Any] = threading.Lock()
 
-    def __init__(self, function: Callable[..., Any], lines: Callable[..., float], compiling: float) -> None:
-        self.function, self.lines, self.compiling, self.spent = function, lines, compiling, 0.0
-        self.compiled: Any = None
+    def __init__(self, function: Callable[..., Any], lines: Callable[..., float], compile_s: float) -> None:
+        self.function, self._lines, self._compile_s = function, lines, compile_s
+        self._spent_s, self._is_compiled = 0.0, False
         update_wrapper(self, function)
 
     def __call__(self, *args: Any) -> Any:
-        if self.compiled is not None:
-            return self.compiled(*args)
-        needed = _A_LINE * self.lines(*args)
-        if Kernel.is_cached is None and Kernel.spent_in_all + needed >= PATIENCE * _LOADING:
-            Kernel.is_cached = any(Path(self._declared.stats.cache_path or os.devnull).glob("*.nbi"))
-        if Kernel.is_cached is None or (
-            not Kernel.is_cached and self.spent + needed < PATIENCE * self.compiling
-        ):
-            start = time.thread_time()
-            with np.errstate(all="ignore"):
-                found = self.function(*args)
-            self.spent += (taken := time.thread_time() - start)
-            Kernel.spent_in_all += taken
-            return found
-        self.compiled = self._declared
-        found = self.compiled(*args)
-        Kernel.is_cached = bool(self.compiled.stats.cache_hits)
-        return found
+        if self._is_compiled or self._repays_compiling(_LINE_S * self._lines(*args)):
+            return self._run_compiled(args)
+        start = time.thread_time()
+        with np.errstate(all="ignore"):
+            result = self.function(*args)
+        taken = time.thread_time() - start
+        self._spent_s += taken
+        Kernel._spent_by_all_s += taken
+        return result
+
+    def _repays_compiling(self, this_call_s: float) -> bool:
+        if Kernel._spent_by_all_s + this_call_s < PATIENCE * _LOADING_S:
+            return False
+        return self._is_on_disk or self._spent_s + this_call_s >= PATIENCE * self._compile_s
+
+    def _run_compiled(self, args: tuple[Any, ...]) -> Any:
+        self._is_compiled, Kernel._spent_by_all_s = True, math.inf
+        try:
+            return self.dispatcher(*args)
+        except OSError:  # numba has compiled it, but could not save that, as on a full disk.
+            return self.dispatcher(*args)
 
     @cached_property
-    def _declared(self) -> Any:
+    def dispatcher(self) -> Any:
         """numba's function, which is loaded or compiled when it is first called."""
         from costmodel.timing.lowering import compiled
 
         with Kernel._lock:
             return compiled(self.function, Kernel.helpers, (pointers, doubles_at))
 
+    @cached_property
+    def _is_on_disk(self) -> bool:
+        folder = Path(self.dispatcher.stats.cache_path or os.devnull)
+        return any(folder.glob(f"*.{self.function.__qualname__}-*.nbi"))
 
-def expect_much() -> None:
-    """Say that the work to come will repay loading the kernels, so that Python does not start on it."""
-    Kernel.spent_in_all = _LOADING
 
-
-def kernel(lines: Callable[..., float], compiling: float = 1.0) -> Callable[[F], F]:
+def kernel(lines: Callable[..., float], compile_s: float = 1.0) -> Callable[[F], F]:
     """For a function that Python calls."""
-    return lambda function: cast(Any, Kernel(function, lines, compiling))
+    return lambda function: cast(Any, Kernel(function, lines, compile_s))
 
 
 def helper(function: F) -> F:
     """For a function that only kernels call. It may not allocate, and so counts no references."""
-    Kernel.helpers.append((function, False))
+    Kernel.helpers[function] = False
     return function
 
 
 def inlined(function: F) -> F:
     """A helper that is compiled into each caller."""
-    Kernel.helpers.append((function, True))
+    Kernel.helpers[function] = True
     return function
 
 
@@ -106,5 +109,5 @@ def pointers(arrays: T) -> T:
 
 
 def doubles_at(address: int) -> np.ndarray:
-    """The same for the numbers at an address."""
+    """The numbers at an address, as such a flat array."""
     return np.frombuffer(memoryview(_ANY_LENGTH.from_address(int(address))))

@@ -2,54 +2,85 @@
 
 from __future__ import annotations
 
+import sys
+from abc import abstractmethod
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from costmodel.inputs.expressions import Expr, Labels
-from costmodel.programs.job import Detail, Job, Priced, joined
+from costmodel.inputs.expressions import Expr, Labels, Scope, balanced, evaluate, number
+from costmodel.programs.job import Detail, Job, Priced, Pricer, Values, joined
 from costmodel.timing.composing.composition import Composition
-from costmodel.timing.contention import UNKNOWN
-from costmodel.timing.excess import with_excess
+from costmodel.timing.contention.flow_classes import FlowClasses
+from costmodel.timing.contention.planning import UNCORRECTED_ERROR
+from costmodel.timing.contention.solver import Numbers, slopes_by_differences
 from costmodel.timing.job_tape import JobTape
-from costmodel.timing.tape import interpreter as player
+from costmodel.timing.tape import interpreter as op
 from costmodel.timing.tape.points import Points
 from costmodel.timing.tape.tape import Tape
-from costmodel.timing.terms import balanced, part_of, unit_value
+from costmodel.timing.terms import part_of, unit_value
+from schedules.arrays import Floats
+from schedules.errors import TooLarge
 
 _MOST_SAVED = 0.5  # Of a rough time, by its correction. A job that needs more to win is not corrected.
 _CORRECTED_AT_ONCE = 2**24  # Values that a correction holds for all the points. Larger calls go in parts.
+_EXACT_WORK = 20_000_000_000  # For one point: about a minute.
 
 
-class JobModel:
-    """The `Pricer` of the compiled engine."""
+class CompiledPricer(Pricer):
+    """What the compiled engine's pricers can do beyond any other."""
+
+    corrected_steps = 0  # Those that the solver may have to run for each point.
+
+    @abstractmethod
+    def gradient(self, points: Points) -> dict[str, np.ndarray]:
+        """The time's derivative by each of the points' settings."""
+
+    @abstractmethod
+    def usage(self, key: str) -> Expr:
+        """What `used` works out."""
+
+    @abstractmethod
+    def as_formula(self) -> JobModel:
+        """The same time as a formula in the job's features, at least at the job's own numbers."""
+
+    def time(self, points: Points) -> np.ndarray:
+        return self.price(points.values, Detail.TIME).time
+
+    def used(self, key: str, values: Values) -> Any:
+        return evaluate(self.usage(key), Scope(self.job.definitions, values))
+
+
+class JobModel(CompiledPricer):
+    """A job whose time is one tape: a collective, or a program of plain runs."""
 
     def __init__(self, job: Job, whole: Composition) -> None:
         self.job, self.whole, self.contended = job, whole, whole.contended
-        self._defined = frozenset(name for name, value in job.definitions.items() if value.op != "number")
-        self._has_formula = all(part.compiled.formula for part in whole.parts)
+        compiled = [part.compiled for part in whole.parts]
+        self.is_corrected = any(part.is_corrected for part in compiled)
+        self.corrected_steps = sum(part.n_steps for part in compiled if part.is_corrected)
+        self.is_formula = not self.is_corrected
+        self.is_uncorrected = any(part.contention.error == UNCORRECTED_ERROR for part in compiled)
+        self._has_one_formula = all(part.formula for part in compiled)
+        self._derived = frozenset(name for name, value in job.definitions.items() if value.op != "number")
         self._tapes: dict[frozenset[str], JobTape] = {}
 
-    @property
-    def is_corrected(self) -> bool:
-        return any(part.compiled.is_corrected for part in self.whole.parts)
+    def as_formula(self) -> JobModel:
+        return self
 
-    @property
-    def uncorrected(self) -> bool:
-        return any(part.compiled.sharing.doubt == UNKNOWN for part in self.whole.parts)
+    def usage(self, key: str) -> Expr:
+        return self._usage.get(key, number(0))
 
-    @property
-    def usage(self) -> dict[str, Expr]:
-        """In the whole machine: "LEVEL.bytes", "MEMORY.bytes", "reduce.bytes" and "compute.operations"."""
-        found: dict[str, list[Expr]] = {}
-        counts = np.multiply(self.whole.counts, self.whole.copies or 1).tolist()
-        for part, count in zip(self.whole.parts, counts, strict=True):
+    @cached_property
+    def _usage(self) -> dict[str, Expr]:
+        amounts: dict[str, list[Expr]] = {}
+        for part, count in zip(self.whole.parts, self.whole.counts, strict=True):
             for key, units in part.compiled.usage.items() if count else ():
-                found.setdefault(key, []).extend(
-                    count * n * unit_value(self.job, part.unit(u)) for u, n in units.items()
-                )
-        return {key: balanced("+", amounts) for key, amounts in found.items()}
+                sizes = (count * n * unit_value(self.job, part.unit(unit)) for unit, n in units.items())
+                amounts.setdefault(key, []).extend(sizes)
+        return {key: balanced("+", sizes) for key, sizes in amounts.items()}
 
     def tape(self, given: Iterable[str] = ()) -> JobTape:
         """The tape for points that give these names.
@@ -57,7 +88,7 @@ class JobModel:
         One formula serves all, except that a value cuts a setting loose from an expression that defines it.
         A job with no formula for every point usually has one for those that vary only what is given.
         """
-        key = self._defined.intersection(given) if self._has_formula else frozenset(given)
+        key = self._derived.intersection(given) if self._has_one_formula else frozenset(given)
         if key not in self._tapes:
             self._tapes[key] = JobTape(self.job, self.whole, key)
         return self._tapes[key]
@@ -65,99 +96,145 @@ class JobModel:
     def time(self, points: Points, bar: np.ndarray | None = None) -> np.ndarray:
         """Where the time is clearly above `bar`, it may be rough."""
         tape = self.tape(points.values)
-        if not tape.shared:
-            return tape.tape.play(points, (tape.time,))[0, ...]
-        if not self._is_too_much(tape, points):
-            return tape.tape.play(with_excess(tape, points, bar), (tape.time,))[0, ...]
+        if points.size <= (most := _most_points(tape)):
+            return tape.tape.play(with_residuals(tape, points, bar), (tape.time,))[0, ...]
         time = np.empty(points.shape)
-        for index, part in points.halves():
+        for index, part in points.in_parts(most):
             time[index] = self.time(part, None if bar is None else bar[index])
         return time
 
-    def times_of_parts(self, values: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        """The seconds of one run of each part, by its title."""
-        tape = self.tape(values)
-        times = tape.tape.play(with_excess(tape, Points(values)), tuple(tape.times))
-        return {part.title: time for part, time in zip(self.whole.parts, times, strict=True)}
-
-    def time_below(self, values: Mapping[str, Any], bar: np.ndarray) -> np.ndarray:
+    def time_below(self, values: Values, bar: np.ndarray) -> np.ndarray:
         return self.time(Points(values), bar)
 
-    def rough(self, values: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-        """The time without its correction, and the least that it may be with it."""
+    def rough(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
         tape = self.tape(values)
         played = tape.tape.play(Points(values), (tape.time, tape.floor))
         return played[0, ...], np.maximum(played[1, ...], _MOST_SAVED * played[0, ...])
 
-    def price(self, values: Mapping[str, Any], detail: Detail) -> Priced:
+    def price(self, values: Values, detail: Detail) -> Priced:
         points, tape = Points(values), self.tape(values)
-        if detail and self._is_too_much(tape, points):
-            return joined(
-                points.shape, [(index, self.price(p.values, detail)) for index, p in points.halves()]
-            )
-        if not detail:
+        if detail == Detail.TIME:
             time = self.time(points)
-            return Priced(time, self.contended, _reason(tape, points, time))
-        groups: dict[str, list[int]] = {}
-        for term, places in tape.terms.items() if detail == Detail.BREAKDOWN else ():
-            groups.setdefault(part_of(term), []).extend(places)
-        titles = tape.titles if groups and "" not in tape.titles else {}
-        shares = tape.shares([*groups.values(), *titles.values()]) if groups else ()
-        results = tape.time, tape.bottleneck, *[tape.error] * self.contended, *shares
-        played = tape.tape.play(with_excess(tape, points), results)
+            return Priced(time, self.contended, reason_at(tape, points, time))
+        if points.size > (most := _most_points(tape)):
+            return joined(
+                points.shape, [(at, self.price(part.values, detail)) for at, part in points.in_parts(most)]
+            )
+
+        parts = copies_by_part(tape) if detail == Detail.BREAKDOWN else {}
+        titles = tape.titles if parts and "" not in tape.titles else {}
+        shares = tape.shares([*parts.values(), *titles.values()]) if parts else ()
+        results = (tape.time, tape.bottleneck, tape.error) if self.contended else (tape.time, tape.bottleneck)
+        played = tape.tape.play(with_residuals(tape, points), (*results, *shares))
+
         time, error = played[0, ...], played[2, ...] if self.contended else 0.0
         bottleneck = Labels(played[1, ...].astype(np.int16), ("", *tape.owners))
-        priced = Priced(time, self.contended, _reason(tape, points, time), bottleneck, None, error)
+        priced = Priced(time, self.contended, reason_at(tape, points, time), bottleneck, None, error)
         if detail < Detail.BREAKDOWN:
             return priced
-        rows = np.where(np.isinf(time), np.nan, played[len(results) - len(shares) :])
-        parts = {key: rows[k, ...] for k, key in enumerate(groups)}
-        operations = {key: rows[k, ...] for k, key in enumerate(titles, len(groups))}
-        return priced._replace(parts=parts, operations=operations or None)
-
-    def gradient(self, points: Points) -> dict[str, np.ndarray]:
-        """The time's derivative by each of the points' settings."""
-        tape = self.tape(points.values)
-        results = *tape.gradient(points.values), *[tape.time] * bool(tape.lacks)
-        found = tape.tape.play(with_excess(tape, points, slopes=True), results)
-        if tape.lacks and (infeasible := np.isinf(found[-1])).any():
-            found[:, infeasible] = np.nan
-        return {name: found[k, ...] for k, name in enumerate(points.values)}
-
-    def _is_too_much(self, tape: JobTape, points: Points) -> bool:
-        return (
-            points.size > 1 and points.size * sum(len(s.places) + 4 for s in tape.shared) > _CORRECTED_AT_ONCE
+        seconds = np.where(np.isinf(time), np.nan, played[len(results) :])
+        return priced._replace(
+            parts={part: seconds[k, ...] for k, part in enumerate(parts)},
+            operations={title: seconds[k, ...] for k, title in enumerate(titles, len(parts))} or None,
         )
 
+    def gradient(self, points: Points) -> dict[str, np.ndarray]:
+        tape = self.tape(points.values)
+        slopes = tape.gradient(points.values)
+        results = (*slopes, tape.time) if tape.shortfalls else slopes
+        played = tape.tape.play(with_residuals(tape, points, with_slopes=True), results)
+        if tape.shortfalls and (infeasible := np.isinf(played[-1])).any():
+            played[:, infeasible] = np.nan
+        return {name: played[k, ...] for k, name in enumerate(points.values)}
 
-def _reason(tape: JobTape, points: Points, time: np.ndarray) -> Labels:
-    if not tape.lacks or not (infeasible := np.isinf(time)).any():
+
+def _most_points(tape: JobTape) -> int:
+    """In one call."""
+    values_a_point = sum(len(corrected.arguments) + 4 for corrected in tape.corrected)
+    return max(1, _CORRECTED_AT_ONCE // values_a_point) if values_a_point else sys.maxsize
+
+
+def copies_by_part(tape: JobTape) -> dict[str, list[int]]:
+    """The copies of terms whose shares make each part of a breakdown."""
+    copies: dict[str, list[int]] = {}
+    for term, of_term in tape.terms.items():
+        copies.setdefault(part_of(term), []).extend(of_term)
+    return copies
+
+
+def reason_at(tape: JobTape, points: Points, time: np.ndarray) -> Labels:
+    if not tape.shortfalls or not (infeasible := np.isinf(time)).any():
         return Labels.of("")
-    lacking = tape.tape.play(points, tuple(tape.lacks.values())) > 0
-    return Labels(np.where(infeasible, lacking.argmax(axis=0) + 1, 0).astype(np.int16), ("", *tape.lacks))
+    is_short = tape.tape.play(points, tuple(tape.shortfalls.values())) > 0
+    return Labels(
+        np.where(infeasible, is_short.argmax(axis=0) + 1, 0).astype(np.int16), ("", *tape.shortfalls)
+    )
 
 
-class Contest:
+def with_residuals(
+    tape: JobTape, points: Points, bar: np.ndarray | None = None, with_slopes: bool = False
+) -> Points:
+    """The points, with what shared links add to each corrected part as further inputs."""
+    if not tape.corrected or not points.size:
+        return points
+    values = dict(points.values)
+    bar = np.full(points.size, np.inf) if bar is None or len(tape.corrected) > 1 else np.ravel(bar)
+    for corrected in tape.corrected:
+        played = tape.tape.play(points, (corrected.counted, *corrected.arguments)).reshape(-1, points.size)
+        counted, arguments, (flows, correction, *_) = played[0], played[1:], corrected.contention
+        slopes = np.zeros(arguments.shape) if with_slopes else None
+        if correction:
+            residual, error = correction.at(arguments, counted, bar, slopes)
+        else:
+            assert flows is not None
+            residual, error = _solved_residual(flows, arguments, counted, slopes), np.zeros(points.size)
+        values[corrected.residual] = residual.reshape(points.shape)
+        values[corrected.error] = error.reshape(points.shape)
+        for k, slope in enumerate(() if slopes is None else slopes):
+            values[corrected.slope(k)] = slope.reshape(points.shape)
+    return Points(values)
+
+
+def _solved_residual(flows: FlowClasses, arguments: Floats, counted: Floats, slopes: Floats | None) -> Floats:
+    feasible, residual = counted < np.inf, np.zeros(len(counted))
+    table = arguments[:-1].T[feasible]
+    ends = table.shape[1] - np.cumsum([len(flows.terms), len(flows.units)])[::-1]
+
+    def time_at(table: Floats) -> Floats:
+        time = flows.solver.solve(Numbers(*np.hsplit(table, ends)), _EXACT_WORK)[0]
+        if np.isnan(time).any():
+            raise TooLarge("the exact engine would take minutes for one point here, which is past its limit.")
+        return time
+
+    residual[feasible] = time_at(table) - counted[feasible]
+    if slopes is not None:
+        # A value near 0 takes its step from the largest of its kind.
+        kinds = [kind for kind in np.hsplit(table, ends) if kind.shape[1]]
+        scales = np.hstack([kind.clip(min=kind.max(axis=1, keepdims=True) / 1000) for kind in kinds])
+        slopes[:-1, feasible], slopes[-1] = slopes_by_differences(time_at, table, scales).T, -1
+    return residual
+
+
+class FormulaContest:
     """The least time of some models of one design that need no correction, found in one pass."""
 
     def __init__(self, models: Mapping[int, JobModel]) -> None:
         self._models = models
         self._tapes: dict[frozenset[str], tuple[Tape, int, int]] = {}
 
-    def fastest(self, values: Mapping[str, Any], with_winner: bool) -> tuple[np.ndarray, np.ndarray | None]:
-        """The time, and the key of the first model that gives it, or -1 where none is feasible."""
+    def fastest(self, values: Values, with_winner: bool) -> tuple[np.ndarray, np.ndarray | None]:
         if (given := frozenset(values)) not in self._tapes:
             self._tapes[given] = self._written(given)
         tape, time, winner = self._tapes[given]
-        played = tape.play(Points(values), (time, winner)[: 1 + with_winner])
+        played = tape.play(Points(values), (time, winner) if with_winner else (time,))
         return played[0, ...], played[1, ...].astype(np.int16) if with_winner else None
 
     def _written(self, given: frozenset[str]) -> tuple[Tape, int, int]:
         job = next(iter(self._models.values())).job
         tape = Tape(job.definitions, job.ranges, given)
-        best, winner = tape.constant(np.inf), tape.zero
+        best, winner_from_1 = tape.constant(np.inf), tape.zero
         for key, model in sorted(self._models.items()):
             time = JobTape(model.job, model.whole, given, tape).time
-            winner = tape.add(player.MAX, winner, tape.plus(None, tape.add(player.LESS, time, best), key + 1))
-            best = tape.add(player.MIN, best, time)
-        return tape, best, tape.plus(winner, tape.constant(1), -1)
+            if_faster = tape.plus(None, tape.add(op.LESS, time, best), key + 1)
+            winner_from_1, best = tape.add(op.MAX, winner_from_1, if_faster), tape.add(op.MIN, best, time)
+        return tape, best, tape.plus(winner_from_1, tape.constant(1), -1)

@@ -1,9 +1,13 @@
-"""A compiled job written onto a tape."""
+"""A compiled job written onto a tape.
+
+Every `int` that stands for a value here is the index of an instruction.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property, partial, reduce
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,38 +18,46 @@ from costmodel.timing.compiler.corners import formula_along
 from costmodel.timing.compiler.features import Term
 from costmodel.timing.compiler.paths import Paths
 from costmodel.timing.composing.composition import Component, Composition
-from costmodel.timing.contention import Contention
-from costmodel.timing.tape import interpreter as player
+from costmodel.timing.contention.planning import Contention
+from costmodel.timing.tape import interpreter as op
 from costmodel.timing.tape.tape import Tape
-from costmodel.timing.terms import directions, room_needed, term_value, unit_value
+from costmodel.timing.terms import directions, memory_needed, term_value, unit_value
 from schedules.arrays import Floats
 
 SHARING = Term("sharing", "delay")  # What the correction for shared links adds, or takes away.
-_Columns = Sequence[tuple[int, int]]  # For each feature, the places of its term and of its unit (or -1).
+_NO_UNIT = -1
+_Columns = Sequence[tuple[int, int]]  # For each feature: its term, and its unit or _NO_UNIT.
 
 
-class Shared(NamedTuple):
-    """A part whose time is `base` plus an input named `excess`, with an input `error` of seconds in doubt.
+class Corrected(NamedTuple):
+    """A part whose time is `counted` plus a residual that is found outside the tape.
 
-    `places` are what those are found from: a correction's weights and sizes, or the fluid solver's features,
-    units and terms, and the base.
+    The residual is found from `arguments`: a correction's weights and sizes, or else the solver's features,
+    units and terms, and last the counted time. It comes back as an input, with its error and its slopes.
     """
 
-    sharing: Contention
-    base: int
-    places: tuple[int, ...]
-    excess: str
-    error: str
+    part: int
+    contention: Contention
+    counted: int
+    arguments: tuple[int, ...]
 
-    def slope(self, k: int) -> str:
-        """The input that has the slope of the excess by one of `places`."""
-        return f"{self.excess} by {k}"
+    @property
+    def residual(self) -> str:
+        return f"residual {self.part}"
+
+    @property
+    def error(self) -> str:
+        return f"error {self.part}"
+
+    def slope(self, argument: int) -> str:
+        return f"residual {self.part} by {argument}"
 
 
 class JobTape:
-    """The attributes are places on `tape`. `time` is infinite where one of `lacks` is above zero.
+    """`time` is infinite where one of the `shortfalls` of memory, which are by their reasons, is above zero.
 
-    `times` are the parts'. `terms` and `titles` have the copies whose shares of the time add up to it.
+    `part_times` are those of the parts. `terms` and `titles` have copies of values, whose shares of the time
+    add up to it.
     """
 
     def __init__(self, job: Job, whole: Composition, given: frozenset[str], tape: Tape | None = None) -> None:
@@ -53,16 +65,17 @@ class JobTape:
         self._job, self._whole, self._given = job, whole, given
         self.terms: dict[Term, list[int]] = {}
         self.titles: dict[str, list[int]] = {}
-        self.shared: list[Shared] = []
-        self._errors: dict[int, int] = {}
+        self.corrected: list[Corrected] = []
+        self.measures: dict[Hashable, int] = {}  # Further results that a caller has written, by its own keys.
+        self._columns: list[_Columns] = []
         self._floors: list[int] = []
-        self.lacks: dict[str, int] = {}  # By the reason to give: the bytes that a memory is short of.
-        for memory, (needed, reason) in room_needed(job, whole.room).items():
-            free = name(f"{memory}.capacity") - name(f"{memory}.reserved")
-            self.lacks[reason] = tape.write(needed - free)
-        self.times = [self._part(place, part) for place, part in enumerate(whole.parts)]
-        self._unguarded = self._composed(self.times)
-        self.time = self._guarded(self._unguarded)
+        self.shortfalls = {
+            reason: tape.write(needed - (name(f"{memory}.capacity") - name(f"{memory}.reserved")))
+            for memory, (needed, reason) in memory_needed(job, whole.slots).items()
+        }
+        self.part_times = [self._part_time(index, part) for index, part in enumerate(whole.parts)]
+        self._time_if_it_fits = self._composed(self.part_times)
+        self.time = self._infinite_unless_it_fits(self._time_if_it_fits)
 
     @cached_property
     def floor(self) -> int:
@@ -72,20 +85,23 @@ class JobTape:
     @cached_property
     def error(self) -> int:
         """The relative error to expect, or 0 where the time is nothing or infinite."""
-        tape, errors, times = self.tape, dict(self._errors), self.times
-        for place, part in enumerate(self._whole.parts):
-            if doubt := part.compiled.sharing.doubt:
-                errors[place] = tape.plus(errors.get(place), times[place], doubt)
-        found = [errors[0]] if errors and self._whole.paths is None else []
-        if errors and not found:
-            worst = [tape.plus(errors.get(place), time) for place, time in enumerate(times)]
-            found.append(tape.add(player.ABS, tape.plus(self._composed(worst), self._unguarded, -1)))
-        for multiples in self._whole.doubts:
-            found.append(
-                reduce(partial(tape.add, player.MIN), [tape.plus(None, times[k], n) for k, n in multiples])
+        tape, times = self.tape, self.part_times
+        of_part = {corrected.part: tape.extra(corrected.error) for corrected in self.corrected}
+        for index, part in enumerate(self._whole.parts):
+            if share := part.compiled.contention.error:
+                of_part[index] = tape.plus(of_part.get(index), times[index], share)
+
+        seconds = []
+        if of_part and self._whole.paths is None:
+            seconds.append(of_part[0])
+        elif of_part:  # What the time would gain if every part took longer by its error.
+            longer = self._composed([tape.plus(of_part.get(index), time) for index, time in enumerate(times)])
+            seconds.append(tape.add(op.ABS, tape.plus(longer, self._time_if_it_fits, -1)))
+        for multiples in self._whole.errors:
+            seconds.append(
+                reduce(partial(tape.add, op.MIN), [tape.plus(None, times[k], n) for k, n in multiples])
             )
-        seconds = reduce(tape.plus, found) if found else tape.zero
-        return tape.add(player.DIV, seconds, tape.add(player.MAX, self.time, tape.constant(1e-300)))
+        return tape.ratio(tape.total(seconds), self.time)
 
     @cached_property
     def owners(self) -> list[str]:
@@ -94,104 +110,103 @@ class JobTape:
     @cached_property
     def bottleneck(self) -> int:
         """The owner with the largest share, counted from 1, or 0 where the time is nothing or infinite."""
-        tape, code, most = self.tape, self.tape.zero, self.tape.zero
-        groups = [
-            [k for term, own in self.terms.items() if term.owner == owner for k in own]
+        tape, code, largest = self.tape, self.tape.zero, self.tape.zero
+        by_owner = [
+            [copy for term, copies in self.terms.items() if term.owner == owner for copy in copies]
             for owner in self.owners
         ]
-        for number, share in enumerate(self.shares(groups), 1):
-            code = tape.add(player.MAX, code, tape.plus(None, tape.add(player.LESS, most, share), number))
-            most = tape.add(player.MAX, share, most)
-        return tape.add(player.MUL, code, tape.add(player.LESS, self.time, tape.constant(np.inf)))
+        for number, share in enumerate(self.shares(by_owner), 1):
+            code = tape.add(op.MAX, code, tape.plus(None, tape.add(op.LESS, largest, share), number))
+            largest = tape.add(op.MAX, share, largest)
+        return tape.add(op.MUL, code, tape.add(op.LESS, self.time, tape.constant(np.inf)))
+
+    def largest_of(self, vectors: Floats) -> int:
+        """Of some multiples of the first part's features."""
+        return self.tape.largest([self._sum(self._columns[0], vector) for vector in vectors])
 
     def shares(self, groups: Sequence[Sequence[int]]) -> tuple[int, ...]:
         """What each group of copies makes of the time."""
         return self.tape.slopes([(self.time, None)], groups)
 
-    def gradient(self, names: Iterable[str]) -> tuple[int, ...]:
-        """It takes the slopes of each excess as inputs."""
-        tape, results = self.tape, list[tuple[int, int | None]]([(self.time, None)])
-        weights = self.shares([[tape.extra(shared.excess)] for shared in self.shared])
-        for shared, weight in zip(self.shared, weights, strict=True):
-            for k, place in enumerate(shared.places):
-                results.append((place, tape.add(player.MUL, weight, tape.extra(shared.slope(k)))))
+    def gradient(
+        self, names: Iterable[str], results: Sequence[tuple[int, int | None]] = ()
+    ) -> tuple[int, ...]:
+        """Of the time, or of a weighted sum of `results`. It takes the slopes of each residual as inputs."""
+        tape, results = self.tape, list(results or [(self.time, None)])
+        weights = tape.slopes(results, [[tape.extra(corrected.residual)] for corrected in self.corrected])
+        for corrected, weight in zip(self.corrected, weights, strict=True):
+            for k, argument in enumerate(corrected.arguments):
+                results.append((argument, tape.add(op.MUL, weight, tape.extra(corrected.slope(k)))))
         return tape.slopes(results, [[tape.named(name)] for name in names])
 
-    def _part(self, place: int, part: Component) -> int:
+    def _part_time(self, index: int, part: Component) -> int:
         tape, job, compiled = self.tape, self._job, part.compiled
         columns = []
         for term, unit in part.features:
             if term not in self.terms:
                 self.terms[term] = [tape.term(tape.write(term_value(job, term)))]
-            columns.append((self.terms[term][0], tape.write(unit_value(job, unit, term)) if unit else -1))
+            columns.append(
+                (self.terms[term][0], tape.write(unit_value(job, unit, term)) if unit else _NO_UNIT)
+            )
+        self._columns.append(columns)
+
         paths = compiled.formula
         if compiled.graph:
             paths = formula_along(compiled.graph, directions(job, part.features, self._given))
-        total = partial(self._sum, columns)
-        floor = tape.largest([total(row) for row in compiled.floors])
-        time = self._stages(paths or compiled.paths, total)
-        time = tape.add(player.MAX, time, floor) if compiled.contended else time
+        floor = tape.largest([self._sum(columns, row) for row in compiled.floors])
         self._floors.append(floor)
-        if places := self._places(part, columns, time):
-            shared = Shared(
-                compiled.sharing, self._guarded(time), places, f"excess {place}", f"error {place}"
-            )
-            self.shared.append(shared)
-            self.terms.setdefault(SHARING, []).append(excess := tape.term(tape.extra(shared.excess)))
-            time, self._errors[place] = (
-                tape.add(player.MAX, tape.plus(time, excess), floor),
-                tape.extra(shared.error),
-            )
+        time = self._longest(paths or compiled.paths, partial(self._sum, columns))
+        if compiled.contended:
+            time = tape.add(op.MAX, time, floor)
+
+        if compiled.is_corrected:
+            arguments = self._arguments_of_residual(part, columns, time)
+            corrected = Corrected(index, compiled.contention, self._infinite_unless_it_fits(time), arguments)
+            self.corrected.append(corrected)
+            residual = tape.term(tape.extra(corrected.residual))
+            self.terms.setdefault(SHARING, []).append(residual)
+            time = tape.add(op.MAX, tape.plus(time, residual), floor)
         if self._whole.paths is not None:
-            self.titles.setdefault(part.title, []).append(time := tape.term(time))
+            time = tape.term(time)
+            self.titles.setdefault(part.title, []).append(time)
         return time
 
-    def _places(self, part: Component, columns: _Columns, base: int) -> tuple[int, ...]:
-        tape, job, (fluid, correction, _, is_solved) = self.tape, self._job, part.compiled.sharing
+    def _arguments_of_residual(self, part: Component, columns: _Columns, counted: int) -> tuple[int, ...]:
+        tape, job, (flows, correction, *_) = self.tape, self._job, part.compiled.contention
         if correction:
-            sizes = [
-                tape.write(job.quantities[part.quantity(quantity)].value) for quantity in correction.sizes
-            ]
+            sizes = [tape.write(job.quantities[part.quantity(size)].value) for size in correction.sizes]
             return *(self._sum(columns, row) for row in correction.weights), *sizes
-        if not fluid or not is_solved:
-            return ()
+        assert flows is not None
         return (
             *(self._sum(columns, row) for row in np.eye(len(columns))),
-            *(tape.write(unit_value(job, part.unit(unit))) for unit in fluid.graph.units),
-            *(tape.write(term_value(job, part.term(term))) for term in fluid.graph.terms),
-            base,
+            *(tape.write(unit_value(job, part.unit(unit))) for unit in flows.units),
+            *(tape.write(term_value(job, part.term(term))) for term in flows.terms),
+            counted,
         )
 
-    def _composed(self, times: Sequence[int]) -> int:
-        paths, columns = self._whole.paths, [(time, -1) for time in times]
-        return times[0] if paths is None else self._stages(paths, partial(self._sum, columns), columns)
+    def _composed(self, part_times: Sequence[int]) -> int:
+        if self._whole.paths is None:
+            return part_times[0]
+        return self._longest(self._whole.paths, partial(self._sum, [(time, _NO_UNIT) for time in part_times]))
 
-    def _guarded(self, time: int) -> int:
-        return reduce(partial(self.tape.add, player.GUARD), self.lacks.values(), time)
+    def _infinite_unless_it_fits(self, time: int) -> int:
+        return reduce(partial(self.tape.add, op.GUARD), self.shortfalls.values(), time)
 
-    def _stages(
-        self, kept: Paths, total: Callable[[Floats], int], columns: list[tuple[int, int]] | None = None
-    ) -> int:
-        """Each stage is added to the `columns`, for later ones to take multiples of."""
-        (starts, base, vectors), tape = kept, self.tape
-        sums: dict[bytes, int] = {}
-        stages: list[int] = []
-        paths = list(zip(base.tolist(), vectors, strict=True))
-        for start, end in zip(starts.tolist(), starts[1:].tolist(), strict=False):
+    def _longest(self, paths: Paths, write_sum: Callable[[Floats], int]) -> int:
+        tape, sums, stages = self.tape, dict[bytes, int](), list[int]()
+        starts, rows = paths.starts.tolist(), list(zip(paths.base.tolist(), paths.vectors, strict=True))
+        for start, end in pairwise(starts):
             options = []
-            for earlier, vector in paths[start:end]:
-                if (own := sums.get(key := vector.tobytes())) is None:
-                    own = sums[key] = total(vector)
-                options.append(
-                    own
-                    if earlier < 0
-                    else stages[earlier]
-                    if own == tape.zero
-                    else tape.plus(stages[earlier], own)
-                )
+            for earlier, vector in rows[start:end]:
+                if (key := vector.tobytes()) not in sums:
+                    sums[key] = write_sum(vector)
+                if earlier < 0:
+                    options.append(sums[key])
+                elif sums[key] == tape.zero:
+                    options.append(stages[earlier])
+                else:
+                    options.append(tape.plus(stages[earlier], sums[key]))
             stages.append(tape.largest(options))
-            if columns is not None:
-                columns.append((stages[-1], -1))
         return stages[-1]
 
     def _sum(self, columns: _Columns, vector: Floats) -> int:
@@ -201,7 +216,7 @@ class JobTape:
             term, unit = columns[column]
             by_unit[unit] = tape.plus(by_unit.get(unit), term, float(vector[column]))
         # Settings come early on a tape, so this order adds up latencies and delays before what varies most.
-        products = [
-            part if unit < 0 else tape.add(player.MUL, unit, part) for unit, part in sorted(by_unit.items())
-        ]
-        return reduce(tape.plus, products) if products else tape.zero
+        ordered = sorted(by_unit.items())
+        return tape.total(
+            [terms if unit == _NO_UNIT else tape.add(op.MUL, unit, terms) for unit, terms in ordered]
+        )

@@ -6,52 +6,42 @@ There is no fast-math, so a result is the same to the last bit however the point
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import suppress
+import zlib
+from collections.abc import Callable, Mapping
 from functools import cache
+from inspect import getfile, isfunction
+from pathlib import Path
 from typing import Any
 
 import numba
 from numba import types
-from numba.core.runtime import rtsys
 from numba.extending import intrinsic, overload, register_jitable
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-QUICK_LOADS = [(0, 68)]  # The releases of numba on which the tests pass with `_load_alone`.
 Function = Callable[..., Any]
 
 
 def compiled(
-    function: Function, helpers: list[tuple[Function, bool]], builtins: tuple[Function, Function]
+    function: Function, helpers: Mapping[Function, bool], builtins: tuple[Function, Function]
 ) -> Any:
-    """It is cached on disk if anywhere is writable. `helpers` is emptied."""
+    """It is cached on disk if anywhere is writable. `helpers` says of each helper whether it is inlined."""
     _declare(*builtins)
-    while helpers:
-        helper, is_inlined = helpers.pop()
-        register_jitable(_nrt=False, forceinline=is_inlined, **_OPTIONS)(helper)
+    for helper, is_inlined in list(helpers.items()):
+        _register(helper, is_inlined)
+    # numba notices an edit only to the kernel's own file, so the other files go into the name of its cache.
+    imported = [value for value in function.__globals__.values() if isfunction(value) and value in helpers]
+    if files := sorted({getfile(helper) for helper in imported} - {getfile(function)}):
+        checksum = zlib.crc32(b"".join(Path(file).read_bytes() for file in files))
+        function.__qualname__ = f"{function.__name__}_{checksum:x}"
     try:
-        dispatcher = numba.njit(cache=True, **_OPTIONS)(function)
+        return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:
         return numba.njit(**_OPTIONS)(function)
-    if tuple(numba.version_info[:2]) in QUICK_LOADS:
-        _load_alone(dispatcher._cache)
-    return dispatcher
 
 
-def _load_alone(disk: Any) -> None:
-    """Before it loads a kernel, numba imports all that compiling one would need. And a full disk stops it."""
-    save = disk.save_overload
-
-    def save_if_possible(*args: Any) -> None:
-        with suppress(OSError):
-            save(*args)
-
-    def load(signature: Any, context: Any) -> Any:
-        rtsys.initialize(context)
-        with suppress(OSError):
-            return disk._load_overload(signature, context)
-
-    disk.save_overload, disk.load_overload = save_if_possible, load
+@cache
+def _register(helper: Function, is_inlined: bool) -> None:
+    register_jitable(_nrt=False, forceinline=is_inlined, **_OPTIONS)(helper)
 
 
 @cache
@@ -63,7 +53,7 @@ def _declare(pointers: Function, doubles_at: Function) -> None:
 
 @intrinsic
 def _pointers(context: Any, arrays: Any) -> Any:
-    found = types.BaseTuple.from_types(
+    pointer_types = types.BaseTuple.from_types(
         [types.CPointer(array.dtype) for array in arrays], arrays.instance_class
     )
 
@@ -72,9 +62,9 @@ def _pointers(context: Any, arrays: Any) -> Any:
             context.make_array(a)(context, builder, builder.extract_value(args[0], k))
             for k, a in enumerate(arrays)
         )
-        return context.make_tuple(builder, found, [array.data for array in each])
+        return context.make_tuple(builder, pointer_types, [array.data for array in each])
 
-    return found(arrays), write
+    return pointer_types(arrays), write
 
 
 @intrinsic

@@ -12,7 +12,7 @@ import numpy as np
 from costmodel.inputs.expressions import Expr, Scope, balanced, call, evaluate, name, number
 from costmodel.programs.job import Job
 from costmodel.timing.compiler.features import Feature, Term, Unit
-from costmodel.timing.compiler.room import SlotRoom
+from costmodel.timing.compiler.slots import SlotBytes
 from schedules.arrays import Floats
 
 _RATES = {"reduce": "reduce_bandwidth", "compute": "compute_rate"}
@@ -80,7 +80,7 @@ def part_of(term: Term) -> str:
     return f"{term.owner}.{'latency' if term.is_latency else 'bandwidth'}"
 
 
-def room_needed(job: Job, room: SlotRoom | None) -> dict[str, tuple[Expr, str]]:
+def memory_needed(job: Job, room: SlotBytes | None) -> dict[str, tuple[Expr, str]]:
     """For each memory that could be too small: the bytes needed in its fullest copy, and the reason."""
     needs = {}
     for memory in job.machine.memories:

@@ -13,11 +13,12 @@ from costmodel.inputs.fields import Fields, one_or_more, read_whole
 from costmodel.inputs.units import NUMBER, SIZE, read_quantity
 from costmodel.machines import Machine, MachineSource, change_machine, load_machine
 from costmodel.machines.library import ESTIMATE
-from costmodel.programs.design import Design, collective_design, start_design
+from costmodel.programs.design import Design, start_design
 from costmodel.programs.job import Detail, Engine, Job
 from costmodel.programs.library.ways import NCCL_NAMES, RING_COLLECTIVES
 from costmodel.timing.engine import CompiledEngine
 from costmodel.tuning.result import ANY, LARGEST, Tuning
+from costmodel.workloads.collective import collective_design
 from schedules.errors import InputError
 
 # From a data sheet, one time in ten is off by a factor of 1.55 on the median system (docs/libraries.md).

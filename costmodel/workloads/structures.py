@@ -15,13 +15,14 @@ from costmodel.inputs.expressions import Expr, Scope, evaluate_number, number
 from costmodel.inputs.limits import MAX_STRUCTURES
 from costmodel.machines import change_machine
 from costmodel.programs.activity import doing
-from costmodel.programs.design import Design, collective_design, start_design
+from costmodel.programs.design import Design, start_design
 from costmodel.programs.ranks import RANK_SETTINGS, DoesNotFit
 from costmodel.programs.sites import SWEPT
 from costmodel.studies.axes import Choices, Column, Numbers, SweepAxis, check_structures
 from costmodel.studies.settings import expressions_in, is_count, shown
 from costmodel.studies.study import Study
 from costmodel.studies.training import TRAINING
+from costmodel.workloads.collective import collective_design
 from schedules.arrays import Ints
 from schedules.errors import InputError, located
 

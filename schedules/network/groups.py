@@ -87,11 +87,10 @@ def group_of(network: Network, members: Ints) -> Group:
     return Group(tuple(axes), tuple(nodes.tolist()), tuple(rails), full)
 
 
-def by_shape(network: Network, groups: Sequence[Ints]) -> dict[Group, Ints]:
+def by_shape(network: Network, groups: Sequence[Ints] | Ints) -> dict[Group, Ints]:
     """The groups of each shape, a row each."""
     groups_by_shape: dict[Group, Ints] = {}
-    for size in dict.fromkeys(map(len, groups)):
-        members = np.array([group for group in groups if len(group) == size])
+    for members in _by_size(groups):
         rows_by_signature: dict[bytes, list[int]] = {}
         for row, signature in enumerate(_signatures(network, members)):
             rows_by_signature.setdefault(signature.tobytes(), []).append(row)
@@ -100,6 +99,12 @@ def by_shape(network: Network, groups: Sequence[Ints]) -> dict[Group, Ints]:
             rows_by_shape.setdefault(group_of(network, members[rows[0]]), []).extend(rows)
         groups_by_shape |= {shape: members[sorted(rows)] for shape, rows in rows_by_shape.items()}
     return groups_by_shape
+
+
+def _by_size(groups: Sequence[Ints] | Ints) -> list[Ints]:
+    if isinstance(groups, np.ndarray):
+        return [groups]
+    return [np.array([g for g in groups if len(g) == size]) for size in dict.fromkeys(map(len, groups))]
 
 
 def _signatures(network: Network, members: Ints) -> Ints:

@@ -71,6 +71,17 @@ class Data:
     writes: Ragged
 
 
+class Claim(NamedTuple):
+    """Work that holds a stream on each of some ranks, from its step in `starts` to its step in `ends`.
+
+    The `starts` end together, once all have been reached and the stream is free on all their ranks.
+    """
+
+    stream: int
+    starts: Ints
+    ends: Ints
+
+
 @dataclass(frozen=True, eq=False)
 class Schedule:
     """A row for each step. The steps of one lane of one rank run in the order of their rows.
@@ -102,6 +113,7 @@ class Schedule:
     data: Data | None = field(default=None, repr=False)
     skips: tuple[tuple[int, int, int], ...] = ()
     teams: Mapping[int, Ints] = field(default_factory=dict, repr=False)
+    claims: tuple[Claim, ...] = field(default=(), repr=False)  # Of those that could start, the first does.
 
     def __post_init__(self) -> None:
         for name in (*STEP_COLUMNS, "waits"):

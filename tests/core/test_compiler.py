@@ -7,11 +7,11 @@ import pytest
 from hypothesis import assume, given
 
 import costmodel
+from costmodel.timing.compiler.compact import CompactForm
 from costmodel.timing.compiler.corners import formula_along
 from costmodel.timing.compiler.graph import build_graph
 from costmodel.timing.compiler.paths import drop_covered, formula_of, stages_of
-from costmodel.timing.compiler.shortening import ShortForm
-from costmodel.timing.contention import classes
+from costmodel.timing.contention import flow_classes as classes
 from costmodel.timing.engine import CompiledEngine
 from validation import simulate, strategies
 from validation.points import design_of
@@ -26,7 +26,7 @@ LRAB = {
 
 
 def graph_of(study):
-    return build_graph(ShortForm(design_of(study).jobs[0]).classified())
+    return build_graph(CompactForm(design_of(study).jobs[0]).costs())
 
 
 def compiled(study):
@@ -134,7 +134,7 @@ def test_symmetric_sharing_needs_no_correction():
     }
     study = {"machine": machine, "collective": "all_to_all", "algorithm": "direct", "size": 1}
     found = compiled(study)
-    assert (found.contended, found.correction, found.sharing.doubt) == (True, None, 0)
+    assert (found.contended, found.contention.correction, found.contention.error) == (True, None, 0)
 
 
 def test_the_exact_engine_has_the_gradient_of_its_own_times():

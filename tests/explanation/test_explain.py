@@ -8,7 +8,7 @@ import costmodel
 from costmodel.explanation import explain
 from costmodel.explanation import point as points
 from costmodel.inputs.expressions import Scope, parse
-from costmodel.timing.contention import classes
+from costmodel.timing.contention import flow_classes as classes
 
 MIB = 2**20
 RING = {"name": "gpu", "topology": "ring", "shape": 4, "bandwidth": "100 GB/s", "latency": "1 us"}

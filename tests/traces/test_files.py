@@ -99,7 +99,7 @@ def test_any_cut_is_refused_and_no_changed_byte_crashes(study, tmp_path):
         "inputs.chakra.files.MAX_TRACE_FILE_BYTES",
         "inputs.chakra.files.MAX_TRACE_RANKS",
         "inputs.chakra.records.MAX_TRACE_NODES",
-        "programs.traces.design.MAX_TRACE_OPERATIONS",
+        "workloads.chakra.design.MAX_TRACE_OPERATIONS",
     ],
 )
 def test_limits(study, limit):

@@ -5,11 +5,13 @@ import pickle
 import pytest
 
 import costmodel
+from benchmarks.agreement import modelled, random_trace
 from benchmarks.traces import node
 from costmodel.inputs.chakra.schema import NodeType
 from costmodel.studies import load_study
 from costmodel.sweeps.fingerprint import fingerprint
 from costmodel.timing.engine import CompiledEngine
+from costmodel.timing.graphs import timers
 from tests.traces.nodes import collective, compute, receive, send
 from validation.engine import EventEngine
 
@@ -70,7 +72,7 @@ def test_ranks_that_are_alike_may_send_round_a_ring(study, micros, n):
     assert micros(study(*ranks)) == [13, 4, 9]
 
 
-def test_a_handover_has_the_launch_of_its_protocol(study):
+def test_a_send_has_the_launch_of_its_protocol(study):
     ranks = [
         [send(0, 8, 1 - r), receive(1, 8, 1 - r, 0), send(2, 8, 1 - r, 1), receive(3, 8, 1 - r, 2)]
         for r in (0, 1)
@@ -157,3 +159,37 @@ def test_a_trace_is_compiled_explained_and_optimized(study):
 def test_a_stream_is_not_resumed_with_another_trace(study):
     prints = [fingerprint(load_study(study(*[[compute(0, micros)]] * 2))) for micros in (1, 1, 2)]
     assert prints[0] == prints[1] != prints[2]
+
+
+@both_engines
+def test_ready_work_runs_while_a_slow_collective_does(study, micros, engine):
+    """On a fast network node 1 would be ready first, and node 3 would wait behind it."""
+    graph = [collective(0, 20_000), compute(1, 1, 0), compute(2, 6), compute(3, 5, 2)]
+    assert micros(study(graph, graph), engine=engine) == [21, 12, 9]
+
+
+@pytest.mark.parametrize("is_small", [True, False])
+@pytest.mark.parametrize("jitter", [0, 1, 5000])
+def test_groups_share_a_link_whatever_their_kernels_took(study, monkeypatch, is_small, jitter):
+    """Four pairs each sum 1 GB through one NIC of 50 GB/s, which is busy from the first pair's start."""
+    if not is_small:
+        monkeypatch.setattr(timers, "SMALL_STEPS", 0)
+    levels = [
+        {"name": "gpu", "topology": "switch", "shape": 4, "bandwidth": 450e9, "latency": 0},
+        {"name": "node", "topology": "switch", "shape": 2, "bandwidth": 50e9, "latency": 0, "rails": 1},
+    ]
+    ranks = [
+        [compute(0, 100 + jitter * (rank % 4)), collective(1, 10**9, 0, pg_name=str(1 + rank % 4))]
+        for rank in range(8)
+    ]
+    source = study(*ranks, machine={"levels": levels}, comm_groups={1 + k: [k, k + 4] for k in range(4)})
+    row = costmodel.sweep(source | {"columns": ["time_s", "bound_s"]}).iloc[0]
+    assert row.time_s == pytest.approx(0.0801) and row.time_s >= row.bound_s
+
+
+@pytest.mark.parametrize("seed", range(500, 508))
+def test_random_traces_are_near_the_event_engine_and_above_their_bound(tmp_path, seed):
+    source = random_trace(seed, tmp_path)
+    (time,), _, (bound,) = modelled([source])
+    assert time == pytest.approx(costmodel.sweep(source, engine=EventEngine).time_s[0], rel=0.03)
+    assert time >= bound * (1 - 1e-9)

@@ -1,38 +1,49 @@
 """A study's training step, against arithmetic and against the event engine."""
 
 import math
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 
 import costmodel
-from costmodel.inputs.expressions import Scope, parse
-from costmodel.planning.prices import ExchangePrices
-from costmodel.planning.timeline import timeline
+from costmodel.inputs.expressions import Scope, evaluate, parse
+from costmodel.programs.counts import total_counts
 from costmodel.programs.design import start_design
+from costmodel.programs.job import Detail
+from costmodel.programs.operations import CollectiveOperation, Send
 from costmodel.studies.architecture_reader import read_model
 from costmodel.timing.engine import CompiledEngine
-from costmodel.workloads.transformer.design import ready_to_train
+from costmodel.timing.graphs import timers
+from costmodel.timing.graphs.measures import Measure
+from costmodel.workloads.transformer.design import ready_to_train, with_step
 from costmodel.workloads.transformer.layout import JobLayout
-from costmodel.workloads.transformer.step import TrainingStep
 from schedules.errors import InputError
 from tests.training.jobs import EXPERTS, GPU, MACHINE, MODEL, NODE, job, row
 from validation import simulate, trace
 
-FIGURES = {
+IDEAL_GPU = {
     **{f"compute.{key}_efficiency": 0.7 for key in ("matmul", "attention", "memory", "fp8")},
     **{
         f"compute.{key}": 0
         for key in ("replica_spread", "unhidden_launches", "kernel_launch", "step_overhead")
     },
-    **{"compute.unhidden_traffic": 0, "compute.tp_overlap": 0, "training.skew": 1},
-    **{"rate": 1e14, "bandwidth": 2e12, "node ranks": 4},
+    **{"compute.unhidden_traffic": 0, "compute.tp_overlap": 0},
 }
 SPLIT = {"sequence_parallel": True}
 
 
-def step_of(model=MODEL, global_batch=8, **keys):
-    return TrainingStep(JobLayout(read_model(model), "bf16", 2048, global_batch, **keys), FIGURES)
+def bytes_by_title(**keys):
+    """What each kind of collective and send is given in a step, on one rank of every stage."""
+    layout = JobLayout(read_model(MODEL), "bf16", 2048, 8, **keys)
+    started = start_design({"machine": costmodel.load_machine(MACHINE)}, {})
+    design = with_step(ready_to_train(started, {}, layout.gpus), layout)
+    scope, sent = Scope(design.definitions), {}
+    for index, count in total_counts(design.program, scope).items():
+        if isinstance(operation := design.program.operations[index], CollectiveOperation | Send):
+            size = evaluate(design.quantities[operation.quantity].value, scope)
+            sent[operation.title] = sent.get(operation.title, 0) + count * size
+    return sent
 
 
 @pytest.mark.parametrize(
@@ -49,89 +60,79 @@ def step_of(model=MODEL, global_batch=8, **keys):
 )
 def test_the_event_engine_agrees_on_the_flat_program(keys, bound):
     study = job({"columns": ["time_s"]}, **{"model": MODEL | {"layers": 2}, "global_batch": 2} | keys)
-    assert row(study).time_s == pytest.approx(simulate(study).time_s[0], rel=bound)
+    simulated = simulate(study).time_s[0]
+    assert row(study).time_s == pytest.approx(simulated, rel=bound)
+    with patch.object(timers, "SMALL_STEPS", 0):  # As a job that is too large to be solved whole.
+        assert row(study).time_s == pytest.approx(simulated, rel=bound)
 
 
 @pytest.mark.parametrize(
-    ("pp", "interleave", "batches"), [(1, 1, 3), (4, 1, 1), (4, 1, 9), (4, 2, 8), (2, 4, 2)]
+    ("pp", "interleave", "batches"), [(1, 1, 3), (4, 1, 1), (4, 1, 9), (4, 2, 8), (2, 4, 2), (4, 2, 4096)]
 )
 def test_the_bubble_of_equal_stages_is_the_textbooks(pp, interleave, batches):
-    step = step_of(global_batch=batches, pp=pp, interleave=interleave)
-    step.kernels = {"forward layer": 1.0, "backward layer": 2.0, "step overhead": 0.0}
-    compute, bubble = step.without_network()
-    assert compute == batches * 3 * 8 / pp
-    assert bubble / compute == pytest.approx((pp - 1) / (interleave * batches))
-
-
-def test_the_formula_is_near_a_walk_of_every_pass():
-    random, errors = np.random.default_rng(0), []
-    for _ in range(100):
-        pp, interleave = int(random.choice([2, 3, 4, 8])), int(random.choice([1, 1, 2, 4]))
-        batches = int(pp * random.integers(1, 5) if interleave > 1 else random.integers(1, 30))
-        layers = int(random.integers(max(pp * interleave - 2, 1), 4 * pp * interleave))
-        model = MODEL | {"layers": layers, "vocab": int(random.choice([4096, 32768]))}
-        step = step_of(model, batches, pp=pp, interleave=interleave)
-        layer = step.kernels["forward layer"]
-        sending = {
-            "pp send": layer * random.uniform(0, 0.5),
-            "dp all_reduce layer": layer * random.uniform(0, 6),
-        }
-        errors.append(step.time(sending) / max(own.end for own in timeline(step, sending)) - 1)
-    assert np.median(np.abs(errors)) < 1e-9 and np.quantile(np.abs(errors), 0.9) < 0.02
-    assert np.abs(errors).max() < 0.06
+    # With one token in its vocabulary, the model's two ends add next to nothing to their stages.
+    keys = {"model": MODEL | {"vocab": 1}, "global_batch": batches, "pp": pp, "interleave": interleave}
+    step = row(job(IDEAL_GPU | {"compute.memory_efficiency": 1, "hbm.bandwidth": 1e20}, **keys))
+    assert step.bubble_s / step.compute_s == pytest.approx(
+        (pp - 1) / (interleave * batches), rel=1e-3, abs=1e-9
+    )
 
 
 def test_the_bytes_are_those_of_the_papers():
-    step = step_of(tp=2, pp=2, dp=2, micro_batch=2)
-    sent = {
-        title: n * step.exchanges[title].size for title, n in step.counts().items() if title in step.exchanges
-    }
+    sent = bytes_by_title(tp=2, pp=2, dp=2, micro_batch=2)
     activations, batches = 2 * 2 * 2048 * 2048, 2
-    # Four sums for each of a stage's four layers, and one for the embedding or the loss.
-    assert sent["tp all_reduce"] == batches * (4 * 4 + 1) * activations
-    assert sent["pp send"] == batches * activations / 2
+    # Four sums for each of the eight layers, and one each for the embedding and the loss.
+    assert sent["tp all_reduce"] == batches * (4 * 8 + 2) * activations
+    assert sent["pp send"] == batches * 2 * activations / 2  # Forward and backward, a half from each rank.
     layer = (2048 * (16 + 2 * 4 + 16) * 128 + 3 * 2048 * 4096) / 2 + 2 * 2048
-    assert sent["dp all_reduce layer"] == 4 * 4 * layer  # In fp32.
+    assert sent["dp all_reduce layer"] == 8 * 4 * layer  # In fp32.
 
 
-def test_sharded_weights_and_split_sequences_cost_the_gpu_their_traffic():
+def test_sharded_weights_cost_the_gpu_their_traffic():
     rate, weights = 0.7 * 2e12, 2048 * (16 + 2 * 4 + 16) * 128 + 3 * 2048 * 4096 + 2 * 2048
-    compute = [step_of(dp=2, zero=zero).without_network()[0] for zero in (1, 2, 3)]
+    compute = [row(job(IDEAL_GPU, dp=2, zero=zero)).compute_s for zero in (1, 2, 3)]
     assert np.diff(compute) == pytest.approx([4 * 8 * each * weights / rate for each in (12, 2 * 8)])
-    whole, split = (step_of(cp=cp).kernels["forward attention"] for cp in (1, 4))
-    assert split - whole / 4 == pytest.approx(3 * 12 * 512 * 2048 / rate)
 
 
-def test_a_step_waits_for_the_slowest_replica_and_the_longest_pause():
-    figures = FIGURES | {"compute.replica_spread": 0.03, "compute.step_overhead": 0.01}
-    step, random = TrainingStep(step_of(global_batch=64, dp=64).layout, figures), np.random.default_rng(0)
-    slower = step.kernels["forward layer"] / step_of().kernels["forward layer"] - 1
-    assert slower == pytest.approx(random.normal(0, 0.03, (4000, 64)).max(axis=1).mean(), rel=0.02)
+def test_a_step_waits_for_the_slowest_replica_and_the_longest_delay():
+    def compute(**more):
+        settings = IDEAL_GPU | {"node.shape": 16} | {f"compute.{key}": value for key, value in more.items()}
+        return row(job(settings, global_batch=64, dp=64)).compute_s
+
+    random, ideal = np.random.default_rng(0), compute()
+    slowest = random.normal(0, 0.03, (4000, 64)).max(axis=1).mean()
+    assert compute(replica_spread=0.03) / ideal - 1 == pytest.approx(slowest, rel=0.02)
     longest = random.exponential(0.01, (4000, 64)).max(axis=1).mean()
-    assert step.kernels["step overhead"] == pytest.approx(longest, rel=0.02)
+    assert compute(step_overhead=0.01) - ideal == pytest.approx(longest, rel=0.02)
 
 
 @pytest.mark.parametrize(
-    ("zero", "collective", "dtype"), [(0, "all_reduce", "fp32"), (1, "all_gather", "bf16")]
+    ("zero", "collective", "dtype", "itemsize"), [(0, "all_reduce", "fp32", 4), (1, "all_gather", "bf16", 2)]
 )
-def test_groups_that_skip_nodes_take_what_the_collective_takes_on_them(zero, collective, dtype):
-    design = ready_to_train(start_design({"machine": costmodel.load_machine("dgx_h100")}, {}), {}, 64)
-    step, title = step_of(tp=np.array([16]), dp=4, zero=zero), f"dp {collective} layer"
-    alone = {"machine": "dgx_h100", "collective": collective, "size": step.exchanges[title].size[0]}
+def test_groups_that_skip_nodes_take_what_the_collective_takes_on_them(zero, collective, dtype, itemsize):
+    layout = JobLayout(read_model(MODEL), "bf16", 2048, 8, tp=16, dp=4, zero=zero)
+    started = start_design({"machine": costmodel.load_machine("dgx_h100")}, {})
+    design = with_step(ready_to_train(started, {}, 64), layout)
+    choice = CompiledEngine().choice(design)
+    model = choice.prepared[int(choice.price({}, Detail.TIME)[1])]
+    titles = [operation.title for operation in design.program.operations]
+    seconds = model.seconds({}, Scope(design.definitions))[Measure(titles.index(f"dp {collective} layer"))]
+
+    alone = {"machine": "dgx_h100", "collective": collective, "size": itemsize * layout.layer().dense}
     expected = row(alone | {"groups": {"tp": 16, "dp": 4}, "over": "dp", "dtype": dtype}).time_s
-    assert ExchangePrices(design, CompiledEngine()).times(step)[title] == pytest.approx(expected, rel=1e-6)
+    assert seconds == pytest.approx(expected, rel=1e-6)
 
 
 @pytest.mark.parametrize(("zero", "each"), [(0, 18), (1, 6 + 12 / 4), (2, 2 + 16 / 4)])
 def test_zero_shards_the_state(zero, each):
-    found = row(job(dp=4, zero=zero, seq=1))
-    assert found.memory_bytes == pytest.approx(each * found.parameters, rel=1e-3)
+    result = row(job(dp=4, zero=zero, seq=1))
+    assert result.memory_bytes == pytest.approx(each * result.parameters, rel=1e-3)
 
 
 def test_layers_that_do_not_divide_spare_the_two_ends():
     layout = JobLayout(read_model("llama3-405b"), "bf16", 8192, 16, pp=16, interleave=8)
-    assert layout.stage_layers(np.arange(16)).tolist() == [7, *[8] * 14, 7]
-    assert layout.chunk_layers(np.arange(128)).tolist() == [0, *[1] * 126, 0]
+    assert layout.partition.layers_of_stage(np.arange(16)).tolist() == [7, *[8] * 14, 7]
+    assert layout.partition.layers_of_chunks() == [0, *[1] * 126, 0]
 
 
 def test_the_parts_add_up_and_each_kind_answers_to_its_own_links():
@@ -176,12 +177,12 @@ def test_explain_report_optimize_and_uncertain_take_a_step():
     assert "passes in time" not in costmodel.report(job(tp=3))
     assert f"{table.tokens_per_s[1]:,.0f} tokens a second" in explained.notes[0]
     formula = explained.formula
-    assert {"matmul_rate", "forward_layer_s"} < formula.nearby.keys()
+    assert {"matmul_rate", "forward_GEMMs_s"} < formula.nearby.keys()
     scope = Scope({key: parse(text) for key, text in formula.definitions.items()}, formula.settings)
     assert scope["time_s"] == pytest.approx(table.time_s[1])
     assert costmodel.optimize(study).time_s[0] == table.time_s.min()
-    doubted = costmodel.sweep(study | {"uncertain": {"compute.matmul_efficiency": "10%", "samples": 32}})
-    assert (doubted.time_p5_s < table.time_s).all() and (table.time_s < doubted.time_p95_s).all()
+    uncertain = costmodel.sweep(study | {"uncertain": {"compute.matmul_efficiency": "10%", "samples": 32}})
+    assert (uncertain.time_p5_s < table.time_s).all() and (table.time_s < uncertain.time_p95_s).all()
 
 
 def test_a_preset_grows_unless_the_study_gives_its_size():
@@ -215,9 +216,9 @@ def test_skew_is_nothing_to_a_rank_that_has_every_expert():
 def test_a_step_too_large_to_simulate_is_traced_as_its_passes():
     study = job({"machine": "dgx_h100"}, model="llama3-70b", global_batch=512, tp=8, pp=4, dp=16, zero=1)
     with pytest.warns(UserWarning, match="too large to simulate"):
-        found = trace(study)
-    assert found.run.time == pytest.approx(row(study).time_s, rel=0.01)
-    passes = {track.rank: len(track.slices) for track in found.tracks if track.name == "passes"}
+        result = trace(study)
+    assert result.run.time == pytest.approx(row(study).time_s, rel=0.01)
+    passes = {track.rank: len(track.slices) for track in result.tracks if track.name == "passes"}
     assert passes == dict.fromkeys([0, 128, 256, 384], 2 * 32 + 1)
     with pytest.raises(InputError, match="nothing to trace: the tensors do not fit"):
         trace(study, {"hbm.capacity": "8 GiB"})

@@ -3,7 +3,8 @@ import pytest
 
 from costmodel.inputs.expressions import name, number
 from costmodel.machines import load_machine
-from costmodel.programs.job import Job, Quantity
+from costmodel.programs.job import Job
+from costmodel.programs.operations import Quantity
 from schedules.steps.schedule import LAUNCH, Amount, Kind
 from schedules.steps.table import StepTable
 

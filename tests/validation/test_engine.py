@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from costmodel.inputs.expressions import name, number
-from costmodel.programs.job import Detail, Transport
+from costmodel.programs.job import Detail
+from costmodel.programs.operations import Transport
 from schedules.errors import InputError, TooLarge
 from schedules.steps.schedule import LAUNCH, Kind
 from validation.engine import Deadlock, EventEngine, layout

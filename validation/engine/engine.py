@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from costmodel.inputs.expressions import Labels
-from costmodel.programs.job import Detail, Job, Priced
+from costmodel.programs.job import Detail, Job, Priced, Pricer
 from validation.engine.figures import Figures
 from validation.engine.layout import Layout
 from validation.engine.simulation import Simulation
@@ -38,12 +38,14 @@ class Simulated:
         return bottleneck(self.parts)
 
 
-class EventEngine:
+class EventEngine(Pricer):
     """Raises what `job.build` raises, and `TooLarge` for a schedule that is too large to simulate."""
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.layout = Layout(job)
+        with job.naming_itself():
+            self.layout = Layout(job.flat)
+        self.contended = self.layout.contended
 
     def run(self, point: Mapping[str, float] | None = None) -> Simulated:
         """Simulate the job, with these numbers in place of its own. Raises `Deadlock` if it cannot finish."""

@@ -11,7 +11,7 @@ import numpy as np
 from costmodel.machines.machine import Memory
 from costmodel.programs.job import Job
 from schedules.errors import InputError, TooLarge
-from schedules.steps.schedule import HOST, Kind
+from schedules.steps.schedule import HOST, Claim, Kind
 
 MAX_STEPS = 5_000_000
 
@@ -62,6 +62,9 @@ class Layout:
         self.waits: dict[int, list[int]] = {}
         for step, other in schedule.waits.tolist():
             self.waits.setdefault(step, []).append(other)
+        self.claims = [
+            Claim(stream, starts.tolist(), ends.tolist()) for stream, starts, ends in schedule.claims
+        ]
         self.channels = self._channels()
         self.send_of = {r: m.sends[0] for c in self.channels for m in c.messages for r in m.receives}
 

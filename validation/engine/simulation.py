@@ -14,7 +14,10 @@ from validation.engine.deadlock import find_deadlock
 from validation.engine.figures import Figures
 from validation.engine.layout import Channel, Layout
 from validation.engine.sharing import Resource, Sharing
+from validation.engine.streams import Streams
 from validation.engine.timeline import START, Interval
+
+_SAME_INSTANT = 1 + 1e-11
 
 # An activity takes the span that let it start, and returns the span that it ended with.
 Activity = Generator[simpy.Event, Any, int]
@@ -51,6 +54,7 @@ class Simulation:
         self.layout, self.figures, self.machine = layout, figures, layout.job.machine
         self.env = simpy.Environment(0.0)
         self.sharing = Sharing(self.env)
+        self.streams = Streams(self.env, layout)
         self.timeline = [Interval("start", -1, 0.0, 0.0, {}, START)]
         self.ended = Milestones(self.env, self.timeline)
         self.written = Milestones(self.env, self.timeline)  # By the message's receive.
@@ -71,6 +75,10 @@ class Simulation:
             while env.peek() == now:
                 env.step()
             self.sharing.settle()
+            # Work that ends at the same time but for rounding must be in the queue before a stream is given
+            # out.
+            if env.peek() > now * _SAME_INSTANT:
+                self.streams.grant_one()
         if len(self.ended.reached) < len(self.layout.kind):
             raise find_deadlock(self.layout, set(range(len(self.layout.kind))) - set(self.ended.reached))
         return max(self.ended.reached.values(), key=lambda span: self.timeline[span].end, default=START)
@@ -80,7 +88,12 @@ class Simulation:
         for step in steps:
             if step in self.layout.waits:
                 last = yield from self.ended.wait(self.layout.waits[step], last)
+            if step in self.streams.asked_at:
+                causes = yield self.streams.ask(step, last)
+                last = max(causes, key=lambda span: self.timeline[span].end)
             last = yield from self.step(step, last)
+            if step in self.streams.released_at:
+                self.streams.release(step, last)
             self.ended.reach(step, last)
 
     def step(self, step: int, cause: int) -> Activity:

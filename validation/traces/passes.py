@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from costmodel.planning.timeline import priced_step, timeline
+from costmodel.planning.pictures import priced_step
 from costmodel.studies import Study
 from validation.engine import Simulated
 from validation.traces.records import Slice, Trace, Track
@@ -10,9 +10,8 @@ from validation.traces.records import Slice, Trace, Track
 
 def trace_of_passes(study: Study, title: str) -> Trace:
     """The first rank of each stage stands for it, with a track of passes and one of gradients."""
-    results, _, step = priced_step(study)
-    layout, tracks = step.layout, dict[tuple[int, bool], Track]()
-    spans = timeline(step, results.step.exchanges or {})
+    results, _, layout = priced_step(study)
+    spans, tracks = results.step().timeline(), dict[tuple[int, bool], Track]()
     for span in spans:
         rank, is_sent = span.stage * (layout.gpus // layout.pp), span.kind == "gradients"
         details = {"stage": span.stage} | span.about

@@ -26,7 +26,7 @@ from costmodel.outputs.files import write_text
 from costmodel.outputs.wording import counted
 from costmodel.programs.job import Engine
 from costmodel.timing.engine import open_engine
-from costmodel.workloads.transformer.step import memory_of
+from costmodel.workloads.transformer.design import memory_of
 from schedules.arrays import Floats
 
 if TYPE_CHECKING:

@@ -42,17 +42,21 @@ class Scope:
 
 def evaluate(expr: Expr, scope: Scope | Mapping[str, Any]) -> Any:
     """The value of `expr`: a number, an array (columns broadcast) or `Labels`. What is undefined is NaN."""
+    with np.errstate(all="ignore"):
+        return _value_of(expr, scope)
+
+
+def _value_of(expr: Expr, scope: Scope | Mapping[str, Any]) -> Any:
     if expr.op == "number":
         return np.float64(expr.value)
     if expr.op == "name":
         return scope[str(expr.value)]
     if expr.op == "text":
         return Labels.of(str(expr.value))
-    args = [evaluate(arg, scope) for arg in expr.args]
-    if any(isinstance(arg, Labels) for arg in args):
+    args = [_value_of(arg, scope) for arg in expr.args]
+    if isinstance(args[0], Labels) or isinstance(args[-1], Labels):
         return _compare_text(expr, *args)
-    with np.errstate(all="ignore"):
-        return _OPERATIONS[expr.op](*(np.asarray(arg, np.float64) for arg in args))
+    return _OPERATIONS[expr.op](*[np.asarray(arg, np.float64) for arg in args])
 
 
 def evaluate_number(expr: Expr, scope: Scope) -> float:

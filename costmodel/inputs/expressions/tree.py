@@ -27,6 +27,17 @@ class Expr:
     value: float | str = 0.0
     dimension: Dimension = NUMBER
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[type[Expr], tuple[object, ...]]:
+        """Without the hash, which differs from process to process."""
+        return Expr, (self.op, self.args, self.value, self.dimension)
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.op, self.args, self.value, self.dimension))
+
     def __add__(self, other: Expr | float) -> Expr:
         return self if other == 0 else call("+", self, other)
 

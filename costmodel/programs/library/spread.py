@@ -1,4 +1,4 @@
-"""How a call's largest group lies on the machine, as far as a library's figures depend on that."""
+"""How a call's largest and widest group lies on the machine, as far as a library's figures depend on that."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from costmodel.inputs.expressions import Expr, call, name, number
 from costmodel.machines import Level, Machine
 from costmodel.programs.collective import Call
 from schedules.arrays import Ints
+from schedules.collectives import Request
 from schedules.network import Group
 
 
@@ -28,7 +29,12 @@ class Spread:
 
     @classmethod
     def of(cls, work: Call, size: Expr) -> Spread:
-        request = max(work.requests, key=lambda request: request.group.size)
+        node = work.machine.levels[0].size
+
+        def extent(request: Request) -> tuple[int, int]:
+            return request.group.size, len(np.unique(work.groups[request][0] // node))
+
+        request = max(work.requests, key=extent) if len(work.requests) > 1 else work.requests[0]
         members = work.groups[request][0]
         return cls(work.machine, request.collective, request.group, members, size, work.dtype)
 

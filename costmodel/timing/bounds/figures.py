@@ -8,7 +8,7 @@ from operator import mul
 
 from costmodel.inputs.expressions import Expr, call, name, number
 from costmodel.machines import Machine
-from costmodel.programs.job import Transport
+from costmodel.programs.operations import Transport
 from costmodel.timing.bounds.links import LinkClass
 
 

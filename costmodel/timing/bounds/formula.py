@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
-from typing import cast
 
-from costmodel.inputs.expressions import Expr, Scope, name, number
-from costmodel.programs.candidates import candidates
-from costmodel.programs.collective import Call, read_call
+from costmodel.inputs.expressions import Expr, Scope, balanced, number
+from costmodel.programs.counts import counts_by_stage
 from costmodel.programs.design import Design
-from costmodel.programs.flattening import Sequenced
-from costmodel.programs.job import Transport
-from costmodel.programs.operations import CollectiveOperation
-from costmodel.programs.program_jobs import own_names
+from costmodel.programs.operations import CollectiveOperation, Repeat, Run, Transport
+from costmodel.programs.pipeline import Pipeline
+from costmodel.programs.program import Program
+from costmodel.programs.program_jobs import names_of_a_call, ways_to_run
+from costmodel.programs.unrolling import as_runs
 from costmodel.timing.bounds.collective import Bound, CollectiveBound
 from costmodel.timing.bounds.figures import BestFigures
 from costmodel.timing.bounds.programs import ProgramBound
-from schedules.steps.schedule import SIZE
 
 
 class BoundFormula:
@@ -26,49 +25,76 @@ class BoundFormula:
 
     def __init__(self, design: Design) -> None:
         self.design = design
+        self._transports: dict[CollectiveBound, list[Transport | None]] = {}
 
     def expr(self, given: Collection[str] = (), search: bool = True) -> Expr:
         """In the design's settings, for points that give these names. NaN if the design has no work.
 
         Without `search` it has only the cuts that the levels show, whose cost grows with the ranks.
         """
-        return self._bound.expr(given, search) if self._bound else number(math.nan)
+        return balanced("max", [bound.expr(given, search) for bound in self._bounds] or [number(math.nan)])
 
     def at_defaults(self) -> Bound | None:
-        return self._bound.at(Scope(self.design.definitions)) if self._bound else None
+        scope = Scope(self.design.definitions)
+        return max((bound.at(scope) for bound in self._bounds), key=lambda bound: bound.time_s, default=None)
 
     @cached_property
-    def _bound(self) -> CollectiveBound | ProgramBound | None:
-        design, machine = self.design, self.design.machine
+    def _bounds(self) -> list[CollectiveBound | ProgramBound]:
+        design, program = self.design, self.design.program
         if design.collective is not None:
-            work = read_call(
-                machine, design.collective, design.groups, design.labels["dtype"], design.settings
+            assert program is not None
+            (operation,) = program.operations
+            assert isinstance(operation, CollectiveOperation)
+            return [self._of_collective(operation, {})]
+        if design.reason or program is None:
+            return []
+        if isinstance(program.graph, Pipeline):
+            return list(
+                map(self._of_program, _work_of_stages(program, program.graph, Scope(design.definitions)))
             )
-            figures = BestFigures(machine, self._transports(work, {}))
-            return CollectiveBound(work, name(SIZE), machine.home, figures, design.definitions)
-        if design.reason or not (design.jobs or design.combine):
-            return None
-        job = design.combine((0,) * len(design.options)) if design.combine else design.jobs[0]
-        program, bounds, every = cast(Sequenced, job.outline()).program, {}, []
-        for place, operation in enumerate(program.operations):
-            if isinstance(operation, CollectiveOperation):
-                work, size = operation.call, job.quantities[operation.quantity].value
-                every += (transports := self._transports(work, own_names(work, size)))
-                figures = BestFigures(machine, transports)
-                bounds[place] = CollectiveBound(work, size, operation.memory, figures, design.definitions)
-        return ProgramBound(program, job.quantities, bounds, BestFigures(machine, every))
+        return [self._of_program(as_runs(program, program.graph) if program.graph else program)]
 
-    def _transports(self, work: Call, own: Mapping[str, Expr]) -> list[Transport | None]:
-        """The protocols that the design uses, and those that `auto` would try."""
-        design = self.design
-        if not (design.machine.protocols or design.machine.library):
-            return [None]
-        settings = {key: value for key, value in design.settings.items() if key != "max_messages"}
-        jobs = (*design.jobs, *(job for option in design.options for job in option))
-        return [
-            *(transport for job in jobs for transport in job.transports if transport),
-            *(
-                found.transport
-                for found in candidates(work, None, settings, design.definitions, own).eligible
-            ),
-        ]
+    def _of_program(self, program: Program) -> ProgramBound:
+        running, bounds = {run.operation for run, count in program.counts(program.runs).items() if count}, {}
+        for index in sorted(running):
+            if isinstance(operation := program.operations[index], CollectiveOperation):
+                size = self.design.quantities[operation.quantity].value
+                bounds[index] = self._of_collective(operation, names_of_a_call(operation.call, size))
+        every = [transport for bound in bounds.values() for transport in self._transports[bound]]
+        return ProgramBound(program, self.design.quantities, bounds, BestFigures(self.design.machine, every))
+
+    def _of_collective(
+        self, operation: CollectiveOperation, local_names: Mapping[str, Expr]
+    ) -> CollectiveBound:
+        """With the protocols that the design uses for it, and those that `auto` would try."""
+        design, machine = self.design, self.design.machine
+        transports: list[Transport | None] = [None]
+        if machine.protocols or machine.library:
+            settings = {key: value for key, value in design.settings.items() if key != "max_messages"}
+            transports = [
+                way.transport
+                for algorithm in dict.fromkeys((operation.algorithm, None))
+                for way in ways_to_run(
+                    operation.call, algorithm, settings, design.definitions, local_names
+                ).eligible
+            ] or transports
+        size, best = design.quantities[operation.quantity].value, BestFigures(machine, transports)
+        bound = CollectiveBound(operation.call, size, operation.memory, best, design.definitions)
+        self._transports[bound] = transports
+        return bound
+
+
+def _work_of_stages(program: Program, pipeline: Pipeline, scope: Scope) -> Iterator[Program]:
+    """All that a stage must do, without waiting for others, for those stages that may have the most of it."""
+    counts, last = counts_by_stage(program, pipeline, scope), len(pipeline.stages) - 1
+    latest_of_kind = {stage.blocks: s for s, stage in enumerate(pipeline.stages[:last])}
+    for s in sorted({0, *latest_of_kind.values(), last}):
+        stage, operations, runs = pipeline.stages[s], list(program.operations[:-1]), list[Run]()
+        on = next(each.on for each in pipeline.stages if each.blocks == stage.blocks)
+        for block in dict.fromkeys(stage.blocks):
+            if counts[s][block]:
+                is_beside = block in stage.gradients
+                before = [k for k, run in enumerate(runs) if run.after or k == 0][-1:]
+                operations.append(Repeat("", (Run(block, (), on),), counts[s][block]))
+                runs.append(Run(len(operations) - 1, () if is_beside else tuple(before), on))
+        yield replace(program, operations=operations, runs=tuple(runs))

@@ -13,8 +13,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import numpy as np
 
 from costmodel.inputs.expressions import Expr, Scope, balanced, name, number
-from costmodel.programs.job import Quantity
-from costmodel.programs.operations import CollectiveOperation, Launch, Pause, Repeat, Run
+from costmodel.programs.operations import CollectiveOperation, Delay, Launch, Quantity, Repeat, Run
 from costmodel.programs.program import Program
 from costmodel.timing.bounds.collective import Bound, CollectiveBound, Limit, cut_limit
 from costmodel.timing.bounds.cuts import Cut
@@ -99,7 +98,7 @@ class ProgramBound:
 
     def _least(self, run: Run, cell: int) -> Expr:
         operation = self.program.operations[run.operation]
-        if isinstance(operation, Pause):
+        if isinstance(operation, Delay):
             return self._worth(operation.amount)
         if isinstance(operation, Launch):
             operations = balanced("min", [*map(self._worth, operation.arithmetic.amounts)])

@@ -48,20 +48,25 @@ class Costs:
     """
 
     def __init__(
-        self, schedule: Schedule, fold: Symmetry, machine: Machine, buffer_kind: str | None, traits: Traits
+        self,
+        schedule: Schedule,
+        symmetry: Symmetry,
+        machine: Machine,
+        buffer_kind: str | None,
+        traits: Traits,
     ) -> None:
-        self.schedule, self.fold, self.machine, self._traits = schedule, fold, machine, traits
-        self.messages = messages = match_messages(schedule, machine.slots, fold)
+        self.schedule, self.symmetry, self.machine, self._traits = schedule, symmetry, machine, traits
+        self.messages = messages = match_messages(schedule, machine.slots, symmetry)
         self.buffer = machine.memories[buffer_kind] if buffer_kind else None
         self.amounts = Amounts.of(schedule.amounts)
-        self.resources = Resources(machine, messages, fold)
+        self.resources = Resources(machine, messages, symmetry)
         self._vectors = Vectors(self.amounts.units, (*machine.network.names, "step"))
         self.feature = self._vectors.feature
         self._lengths: list[Ints] = []
         self._flows: list[Flows] = []
         self._flow_cells: list[tuple[Ints, int, Ints]] = []  # Rows of `stages`, a column, and their flows.
 
-        self.contended = self.resources.shares_links
+        self.contended = self.resources.shares_links or bool(schedule.claims)
         self._reduces_apart = not (traits.shares_reduction and _reduces_in_several_lanes(schedule))
         accesses = self._shared_accesses(schedule)
         self.contended |= bool(self.buffer and self.buffer.shared and len(messages.channel))
@@ -71,6 +76,10 @@ class Costs:
         self.stages = np.concatenate(stages + self._access_stages(schedule, accesses, stages))
         self.flows = Flows.joined(self._flows)
         self._price_flows()
+        # Classes that take no time mark where streams are acquired, and then where each rank releases one.
+        self.first_claim = self._n_classes
+        self.n_claim_classes = sum(1 + len(claim.ends) for claim in schedule.claims)
+        self._new_classes(self.n_claim_classes)
         starts = np.concatenate(([0], np.cumsum(np.concatenate(self._lengths))))
         self.classes = Classes(starts, self._vectors.matrix())
         self.features: list[Feature] = list(self._vectors.features)
@@ -92,7 +101,7 @@ class Costs:
                 assert memory is not None
                 if len(steps):
                     routes = self.resources.memory_routes(memory, schedule.rank[steps], kind == Kind.STORE)
-                    within = self.fold.within(self.machine.ranks_sharing(memory))
+                    within = self.symmetry.within(self.machine.ranks_sharing(memory))
                     users = len(number_rows((routes, schedule.rank[steps], schedule.lane[steps]))[1])
                     self.contended |= name != HOST or users * within > len(np.unique(routes))
                     batches.append((steps, routes))

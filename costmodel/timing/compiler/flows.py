@@ -48,17 +48,17 @@ class Resources:
     of `routes`, `uses` has how many of the route's class cross one resource of that class.
     """
 
-    def __init__(self, machine: Machine, messages: Messages, fold: Symmetry) -> None:
-        self.machine, self.fold = machine, fold
+    def __init__(self, machine: Machine, messages: Messages, symmetry: Symmetry) -> None:
+        self.machine, self.symmetry = machine, symmetry
         self.terms: list[Term] = []
         self._memories: dict[
             tuple[str, bool], tuple[int, int]
         ] = {}  # The first resource and the first route.
-        firsts = np.arange(machine.n_ranks) if fold.ranks is None else fold.ranks
+        firsts = np.arange(machine.n_ranks) if symmetry.ranks is None else symmetry.ranks
         self._copies = cache(lambda sharing: np.unique(firsts // sharing))
         crossed, shares = _channel_routes(machine, messages)
         link, first = number_keys(crossed.values)
-        keys, uses = fold.links(links := crossed.values[first])
+        keys, uses = symmetry.links(links := crossed.values[first])
         self.uses = uses[link] * shares.repeat(crossed.lengths) if messages.teams else uses[link]
         resource, first = number_keys(keys)
         self.links = links[first]
@@ -66,7 +66,7 @@ class Resources:
         self.kinds = machine.network.classify(self.links)
         self.shares_links = np.bincount(resource, self.uses).max(initial=0) > 1 + 1e-9
         # How many resources of the machine each stands for.
-        self.counts = fold.order / fold.links(self.links)[1]
+        self.counts = symmetry.order / symmetry.links(self.links)[1]
         kind, examples = number_rows(self.kinds[:3])
         priced = [link_term(machine, *(int(column[at]) for column in self.kinds[:3])) for at in examples]
         self.term = np.array([self._place(term) for term, _ in priced], np.int32)[kind]
@@ -81,7 +81,7 @@ class Resources:
         """The route by which each rank reaches its copy of a shared memory. The host has one each way."""
         sharing = self.machine.ranks_sharing(memory)
         key = memory.name, outward and memory.name == HOST
-        copies, within = self._copies(sharing), self.fold.within(sharing)
+        copies, within = self._copies(sharing), self.symmetry.within(sharing)
         if key not in self._memories:
             n, first = len(copies), len(self.term)
             self._memories[key] = first, len(self.routes.starts) - 1
@@ -92,12 +92,12 @@ class Resources:
                 np.append(self.scale, np.ones(n)),
                 np.append(self.uses, np.full(n, within)),
             )
-            self.counts = np.append(self.counts, np.full(n, self.fold.order / within))
+            self.counts = np.append(self.counts, np.full(n, self.symmetry.order / within))
             self.routes = Ragged(
                 np.append(self.routes.starts, self.routes.starts[-1] + 1 + np.arange(n)),
                 np.append(self.routes.values, first + np.arange(n, dtype=np.int32)),
             )
-        return self._memories[key][1] + np.searchsorted(copies, self.fold.first(ranks) // sharing)
+        return self._memories[key][1] + np.searchsorted(copies, self.symmetry.first(ranks) // sharing)
 
     def describe(self, resource: int) -> str:
         if resource < len(self.links):
@@ -125,7 +125,7 @@ def link_term(machine: Machine, level: int, entry: int, tier: int) -> tuple[Term
 def _channel_routes(machine: Machine, messages: Messages) -> tuple[Ragged, Floats]:
     """An in-network step's first channel has all its links, and the others none.
 
-    Also the share of each that counts: a fold takes an in-network step to itself, once for each rank left
+    Also the share of each that counts: a symmetry takes an in-network step to itself, once for each rank left
     out.
     """
     routes, shares = machine.network.routes(messages.src, messages.dst), np.ones(len(messages.src))

@@ -58,9 +58,12 @@ def build_graph(costs: Costs, stages: Ints | None = None) -> TimingGraph:
     for first, end, times in sorted(schedule.skips) if stages is None else ():
         nodes.walk(first)
         skip_passes(nodes, compounds, np.arange(first, end), times)
+    _mark_claims(nodes, costs)
     nodes.walk(len(schedule))
     nodes.step = len(schedule) - 1
-    exits = _latest(nodes, nodes.of_lane[slice(None) if costs.fold.ranks is None else costs.fold.ranks].T)
+    exits = _latest(
+        nodes, nodes.of_lane[slice(None) if costs.symmetry.ranks is None else costs.symmetry.ranks].T
+    )
     return graph_of(
         nodes.rows[: _latest(nodes, np.unique(exits)[:, None])[0] + 1], compounds.classes(), exits
     )
@@ -74,6 +77,21 @@ def graph_of(rows: Ints, classes: Classes, exits: Ints) -> TimingGraph:
     left, right, step = rows[needed].T
     right = np.where(right < 0, right, moved[right.clip(min=0)])
     return TimingGraph(moved[left], right, step.copy(), classes, moved[exits])
+
+
+def _mark_claims(nodes: Nodes, costs: Costs) -> None:
+    """Walk to each claim's starts and ends, and put the classes that mark them into their lanes."""
+    schedule, marks = costs.schedule, list[tuple[Ints, Ints]]()
+    release = costs.first_claim + len(schedule.claims)
+    for acquire, claim in enumerate(schedule.claims, costs.first_claim):
+        marks += [(claim.starts, np.array(acquire)), (claim.ends, release + np.arange(len(claim.ends)))]
+        release += len(claim.ends)
+    for steps, classes in sorted(marks, key=lambda mark: mark[0].max()):
+        nodes.walk(int(steps.max()) + 1)
+        lanes = schedule.rank[steps], schedule.lane[steps]
+        is_acquire = not classes.ndim  # All its ranks wait for the last of them.
+        reached = _latest(nodes, nodes.of_lane[lanes][:, None]) if is_acquire else nodes.of_lane[lanes]
+        nodes.of_lane[lanes] = nodes.plus(reached, classes)
 
 
 def _latest(nodes: Nodes, rows: Ints) -> Ints:

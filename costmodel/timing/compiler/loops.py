@@ -22,7 +22,7 @@ from costmodel.timing.compiler.costs import (
     WRITTEN,
     Classes,
 )
-from costmodel.timing.compiler.messages import Unfoldable
+from costmodel.timing.compiler.messages import NotCompact
 from costmodel.timing.compiler.nodes import NEVER, Nodes
 from costmodel.timing.compiler.numbering import number_rows
 from schedules.arrays import Floats, Ints
@@ -88,7 +88,7 @@ def skip_passes(nodes: Nodes, compounds: Compounds, rows: Ints, times: int) -> N
     ring = _ring(nodes, rows)
     (n, lag), before = ring.pending.shape, ring.before
     if times % lag:
-        raise Unfoldable
+        raise NotCompact
 
     def plus(some: Ints, cost: Floats) -> Ints:
         for classes in compounds.sums(ring.parts, np.atleast_2d(cost)):
@@ -99,7 +99,7 @@ def skip_passes(nodes: Nodes, compounds: Compounds, rows: Ints, times: int) -> N
     stays = np.concatenate((ring.in_lane, ring.in_channel))[first]
     # Each kind of stay takes a layer for each jump and class, which a short loop does not repay.
     if len(stays) * len(ring.parts) > _FEW and len(stays) * len(ring.parts) * _LAYER > times * len(rows):
-        raise Unfoldable
+        raise NotCompact
     is_lane, is_channel = (own[:, None] == np.arange(len(first)) for own in (kinds[:n], kinds[n:]))
     arrival = (ring.in_channel + ring.in_flight)[before]
     move = _Jump(before, arrival + ring.in_lane, is_lane | is_channel)
@@ -164,17 +164,17 @@ def _ring(nodes: Nodes, rows: Ints) -> _Ring:
     station[m.channel[given]] = np.arange(len(sends))
     before = station[m.channel[taken]]
     if before.min() < 0 or len(np.unique(before)) < len(before):
-        raise Unfoldable
+        raise NotCompact
 
     order = np.argsort(m.channel, kind="stable")
     place = np.empty(len(order), np.int64)
     place[order] = np.arange(len(order))
     lags = place[given][before] - place[taken]
     if np.ptp(lags) or lags[0] < 1:
-        raise Unfoldable
+        raise NotCompact
     pending = order[place[given][:, None] + np.arange(-lags[0], 0)]
     if (m.amount[pending] != m.amount[given][:, None]).any():
-        raise Unfoldable
+        raise NotCompact
 
     # What is received in this pass was sent in the middle of the loop, and so meets what most passes meet.
     leaving, arriving = stages[costs.of_message[pending[:, 0]]], stages[costs.of_message[taken]]

@@ -16,14 +16,14 @@ SEND, RECEIVE = int(Kind.SEND), int(Kind.RECEIVE)
 Array = np.ndarray
 
 
-class Unfoldable(Exception):
+class NotCompact(Exception):
     """The steps of a class of ranks, or the passes of a loop, cannot stand for the rest."""
 
 
 class Messages(NamedTuple):
     """Each member of an in-network step has a channel of its own, to itself, with one message.
 
-    A channel stands for all that the fold takes to it, and its `src` is the first of its class.
+    A channel stands for all that the symmetry takes to it, and its `src` is the first of its class.
     """
 
     of_step: Ints  # For a send or a receive, its message; for another step, the round that it comes after.
@@ -39,13 +39,13 @@ class Messages(NamedTuple):
     teams: dict[int, Ints]  # By such a first channel, all the step's ranks.
 
 
-def match_messages(schedule: Schedule, slots: int | None, fold: Symmetry) -> Messages:
-    """Raises `Unfoldable` unless each step comes after all that it depends on."""
+def match_messages(schedule: Schedule, slots: int | None, symmetry: Symmetry) -> Messages:
+    """Raises `NotCompact` unless each step comes after all that it depends on."""
     s, rows = schedule, np.flatnonzero(schedule.kind <= RECEIVE)
     is_send, rank, peer = s.kind[rows] == SEND, s.rank[rows], s.peer[rows]
     src, dst = np.where(is_send | (peer < 0), rank, peer), np.where(is_send, peer, rank)
-    if fold.generators:
-        src, dst = fold.first(src), fold.seen_from(src, dst)
+    if symmetry.generators:
+        src, dst = symmetry.first(src), symmetry.seen_from(src, dst)
     keys = np.where(peer < 0, 1 << 39 | -peer.astype(np.int64), dst.astype(np.int64) << 16 | s.channel[rows])
     of_step = np.zeros(len(s), np.int32)
     of_step[rows], first = number_keys(src.astype(np.int64) << 40 | keys)
@@ -56,11 +56,11 @@ def match_messages(schedule: Schedule, slots: int | None, fold: Symmetry) -> Mes
     stream, first_member = number_keys(names[streams])
     leader[streams], dst[streams] = streams[first_member][stream], src[streams]
     teams = {c: s.teams[int(names[c])] for c in streams[first_member].tolist()}
-    if fold.generators and teams:
+    if symmetry.generators and teams:
         ranks = np.concatenate([*teams.values()])
         of_team = np.repeat(np.arange(len(teams)) << 32, [*map(len, teams.values())])
-        if not np.isin(of_team + fold.first(ranks), of_team + ranks).all():
-            raise Unfoldable
+        if not np.isin(of_team + symmetry.first(ranks), of_team + ranks).all():
+            raise NotCompact
 
     table = np.empty((6, np.count_nonzero(is_send)), np.int32)
     step_round = np.zeros(len(s) if len(s.waits) else 0, np.int32)
@@ -68,7 +68,7 @@ def match_messages(schedule: Schedule, slots: int | None, fold: Symmetry) -> Mes
     state = np.full((len(first), 5), -1, np.int32)
     args = s.kind, s.rank, s.lane, s.amount, s.waits, leader, slots or 0
     if not _pair(*args, of_step, table, step_round, lane_round, state):
-        raise Unfoldable
+        raise NotCompact
     repeats = s.repeats[rows[is_send]]
     return Messages(of_step, *table[:4].copy(), repeats, src, dst, leader, teams)  # type: ignore[call-arg]
 

@@ -19,7 +19,6 @@ from schedules.errors import TooLarge
 ANY_POINT = (32, 30_000_000)
 IF_QUICK = (12, 3_000_000)
 _EACH_NODE = 8
-_AT_FIRST = (200_000, 2_000_000)  # Tries with so little spare a small search the kernel's compile.
 # Failing that, a node with more paths than this becomes a stage. A larger cap repeats more than it saves.
 STAGE_PATHS = 1
 _MOST_VALUES = 2**27
@@ -64,12 +63,9 @@ def _find(graph: TimingGraph, most: int, budget: int) -> Paths | None:
     pool, out = np.empty((rows, width)), np.empty((most if budget else rows, width))
     starts = np.zeros(len(left) + 2, np.int64)
     simplex = np.empty((width, widest * most + 1)), np.empty(width + widest * most, np.int64)
-    for allowed in (*(own for own in _AT_FIRST if _EACH_NODE * len(left) < own < budget), budget):
-        state = np.zeros((5, len(left)), np.int64)
-        tables = pool, out, starts, state, *simplex
-        if (n_stages := _collect(left, right, class_starts, vectors, most, widest, allowed, *tables)) >= 0:
-            break
-    if n_stages <= 0:
+    tables = pool, out, starts, np.zeros((5, len(left)), np.int64), *simplex
+    n_stages = _collect(left, right, class_starts, vectors, most, widest, budget, *tables)
+    if not n_stages:
         return None
     out = out[: starts[n_stages]]
     return Paths(starts[: n_stages + 1].copy(), out[:, -1].astype(np.int64), out[:, :-1].copy())
@@ -195,17 +191,19 @@ def _compact(
     return used, kept
 
 
-def _lines(left: Array, _: Array, __: Array, vectors: Array, *rest: Any) -> int:
-    return 12 * len(left) * (2 + vectors.shape[1]) + int(rest[2])
+def _lines(left: Array, _: Array, __: Array, vectors: Array, most: int, *rest: Any) -> float:
+    """Small graphs have been seen to have a path for about every hundred nodes, and each pair is compared."""
+    n_paths = min(most, 1 + len(left) / 100)
+    return 12 * len(left) * (2 + vectors.shape[1]) * n_paths
 
 
-@kernel(_lines, compiling=5)
+@kernel(_lines, compile_s=5)
 def _collect(
     left: Array, right: Array, class_starts: Array, class_vectors: Array,
     most: int, widest: int, budget: int, pool: Array, out: Array, starts: Array,
     state: Array, tableau: Array, labels: Array,
 ) -> int:  # fmt: skip
-    """Fill `out` and `starts`, and return the number of stages: 0 on giving up, or -1 past the budget.
+    """Fill `out` and `starts`, and return the number of stages, or 0 on giving up.
 
     With a `budget`, mixes are tried and no stage is made before the end. Without, stages are made as needed.
     """
@@ -262,7 +260,7 @@ def _collect(
                     _copy(pool, row, pool, used + size)
             pruned[node] = size
         if budget and (size > most or work > budget):
-            return 0 if size > most else -1
+            return 0
         if size > most or node == n_nodes - 1:
             if starts[n_stages] + size > len(out):
                 return 0

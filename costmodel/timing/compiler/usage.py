@@ -31,7 +31,9 @@ def usage_of(costs: Costs) -> dict[str, dict[Unit, float]]:
     times += [(f"{costs.buffer.name}.bytes", s.kind == Kind.RECEIVE, 2)] if costs.buffer else []
     for key, chosen, each in times:
         steps = np.bincount(s.amount[chosen], s.repeats[chosen] if s.skips else None, len(amounts.unit))
-        own = np.bincount(amounts.unit, steps * amounts.count, len(amounts.units)) * (each * costs.fold.order)
+        own = np.bincount(amounts.unit, steps * amounts.count, len(amounts.units)) * (
+            each * costs.symmetry.order
+        )
         found[key] = np.add(own, found.get(key, 0), dtype=float)
     named = {
         key: {amounts.units[u]: float(own[u]) for u in np.flatnonzero(own)} for key, own in found.items()

@@ -50,13 +50,13 @@ class Account:
         doubts: set[tuple[Multiple, ...]] = set()
         doubts |= {((k, (_ROUGH + self.doubts.get(k, 0)) * count),) for k, count in most.items() if count > 0}
         for *pair, _, owner in sorted(self.overlaps):
-            if all(owner in parts.found[k].compiled.loads for k in pair):
+            if all(owner in parts.found[k].compiled.owners for k in pair):
                 doubts.add(tuple((parts.load(k, owner), _OF_OVERLAP * most[k]) for k in pair))
         floors: list[list[Multiple]] = [
             [
                 (parts.load(k, owner), n)
                 for k, n in in_cell.get(cell, {}).items()
-                if owner in parts.found[k].compiled.loads
+                if owner in parts.found[k].compiled.owners
             ]
             for cell, owner in sorted({overlap[2:] for overlap in self.overlaps})
         ]

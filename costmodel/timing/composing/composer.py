@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from costmodel.programs.flattening import Sequenced
-from costmodel.programs.operations import Handover, Pause, Repeat, Run, Sending, excerpt
+from costmodel.programs.operations import Communication, Delay, Repeat, Run, Send, excerpt
 from costmodel.programs.program import Cells, Program
 from costmodel.timing.compiler.paths import Paths, drop_covered, formula_of, stages_of
 from costmodel.timing.compiler.sampling import reach_of, sampled_paths
@@ -61,11 +61,11 @@ class Composer:
     def compose(self) -> Composition:
         program, parts, graph = self._program, self._parts, OperationGraph()
         is_one_cell = len(program.sets) == 1 and not program.late
-        whole = self._joint(program) if program.joins and not is_one_cell else None
+        whole = self._joint(program) if not is_one_cell else None
         end, account = self._follow(graph, [whole] if whole else self._pieces(program.runs, True), True)
         totals = account.totals
         if account.is_exact and list(totals.values()) == [1] and (only := parts.found[min(totals)]).source:
-            return Composition([only], [1], only.room)
+            return Composition([only], [1], only.slots)
 
         floors, doubts = account.allowances(parts)
         timed, width = graph.ending(end, len(parts.found)), len(parts.found)
@@ -86,7 +86,7 @@ class Composer:
     def _pieces(self, runs: Sequence[Run], is_last: bool) -> list[_Piece]:
         """Pieces that follow one another, each compiled together or else left as runs."""
         program, pieces, may_join_the_rest = self._program, list[_Piece](), is_last
-        if not program.joins or program.late or len(set(map(program.cells, runs))) > 1:
+        if program.late or len(set(map(program.cells, runs))) > 1:
             return [runs]
         for first, end in series(runs):
             own, is_end = excerpt(runs, first, end), is_last and end == len(runs)
@@ -131,13 +131,15 @@ class Composer:
             ready = {
                 c: graph.later([starts.get(c, start), *(ends[k].get(c, 0) for k in run.after)]) for c in cells
             }
-            is_handover = isinstance(program.operations[run.operation], Handover)
+            is_handover = isinstance(program.operations[run.operation], Send)
             if len(cells) > 1 and not is_handover and self._joins_cells(run.operation):
                 ready = dict.fromkeys(cells, graph.later(ready.values()))
             ends.append({cell: graph.plus(node, cost) for cell, node in ready.items()})
             if run.sent >= 0:
                 part, before = parts.operation(run), arrived.get(run.operation)
-                holds = tuple(((parts.load(part, owner), 1.0),) for owner in parts.found[part].compiled.loads)
+                holds = tuple(
+                    ((parts.load(part, owner), 1.0),) for owner in parts.found[part].compiled.owners
+                )
                 queued = 0 if before is None else graph.plus(before, holds)
                 arrived[run.operation] = graph.later([graph.plus(sent[run.sent], cost_of(part)), queued])
                 ends[-1] = {
@@ -171,14 +173,14 @@ class Composer:
         operation, cells = self._program.operations[run.operation], self._program.cells(run)
         if isinstance(operation, Repeat):
             return self._repeat(run, operation, trends)
-        if isinstance(operation, Pause):
+        if isinstance(operation, Delay):
             part, count = (
                 self._parts.delay(operation.title, "compute", operation.amount.quantity),
                 operation.amount.count,
             )
             return _Timed(cost_of(part, count), Account(Counter({(part, cells): count})))
         whole = self._once(self._parts.operation(run), cells)
-        if not isinstance(operation, Handover):
+        if not isinstance(operation, Send):
             return whole
         account = Account(Counter() if run.sent >= 0 else whole.account.counts, is_exact=False)
         return _Timed(cost_of(self._parts.end(run)), account)
@@ -214,7 +216,7 @@ class Composer:
             runs = (run._replace(operation=len(operations) - 1),)
             return self._joint(replace(self._program, operations=operations, runs=runs, late={}), JOINT_STEPS)
 
-        for passes in _PASSES if self._program.joins else ():
+        for passes in _PASSES:
             if block.times > passes and (long := first(passes)) and (short := first(passes // 2)):
                 ((a, cells),), ((b, _),) = long.account.counts, short.account.counts
                 more = (block.times - passes) / (passes // 2)
@@ -244,6 +246,6 @@ class Composer:
         program, operation = self._program, self._program.operations[place]
         if isinstance(operation, Repeat):
             return len(program.cells(Run(place, ()))) > 1
-        return isinstance(operation, Sending) and bool(
+        return isinstance(operation, Communication) and bool(
             np.diff(program.cell_of[np.array(operation.pairs)], axis=0).any()
         )

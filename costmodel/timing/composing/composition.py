@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
+
+from costmodel.programs.design import SENT_BYTES
 from costmodel.programs.job import Job
+from costmodel.programs.program import Program
+from costmodel.programs.program_jobs import job_within
 from costmodel.timing.compiler.compiled import Compiled
 from costmodel.timing.compiler.features import Feature, Term, Unit
 from costmodel.timing.compiler.paths import Paths
-from costmodel.timing.compiler.room import SlotRoom
+from costmodel.timing.compiler.slots import SlotBytes
 from schedules.steps.schedule import SIZE
-
-if TYPE_CHECKING:
-    from costmodel.programs.program import Program
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,26 +32,30 @@ class Component:
     compiled: Compiled
     source: Program | None = None
     vias: tuple[int, ...] | None = None
-    size: str = SIZE
+    size: str = ""  # If it is not what it was in the operation on its own.
+    on_all_groups: Program | None = None  # If `source` has only one of each class of its groups.
+
+    @classmethod
+    def of_delay(cls, title: str, owner: str, quantity: str) -> Component:
+        features = [Feature(Term(owner, "delay"), Unit(quantity, 0))]
+        return cls(title, Compiled(features, Paths.of(np.ones((1, 1)))))
 
     @cached_property
     def features(self) -> list[Feature]:
         return [Feature(self.term(term), unit and self.unit(unit)) for term, unit in self.compiled.features]
 
     @property
-    def room(self) -> SlotRoom | None:
-        room = self.compiled.room
-        return room and room._replace(
-            slots=[{self.unit(u): n for u, n in slot.items()} for slot in room.slots]
-        )
+    def slots(self) -> SlotBytes | None:
+        if slots := self.compiled.slots:
+            return slots._replace(slots=[{self.unit(u): n for u, n in slot.items()} for slot in slots.slots])
+        return None
 
-    def job_in(self, job: Job) -> Job:
+    def job_in(self, job: Job, on_all_groups: bool = False) -> Job:
         """The job that it was compiled from, with the numbers of the one that it is part of."""
         if self.source is None or self.vias is None:
             return job
-        from costmodel.programs.program_jobs import job_within
-
-        return job_within(job, self.source, tuple(job.transports[via] for via in self.vias))
+        program = self.on_all_groups if on_all_groups and self.on_all_groups else self.source
+        return job_within(job, program, tuple(job.transports[via] for via in self.vias))
 
     def term(self, term: Term) -> Term:
         return term._replace(via=self.vias[term.via]) if self.vias else term
@@ -58,31 +64,41 @@ class Component:
         return Unit(self.quantity(unit.quantity), unit.cut, self.vias[unit.via] if self.vias else unit.via)
 
     def quantity(self, name: str) -> str:
-        return self.size if name == SIZE else name
+        return self.size if self.size and name in (SIZE, SENT_BYTES) else name
+
+
+def most_slots(parts: Sequence[Component]) -> SlotBytes | None:
+    """The slots of whichever part needs the most."""
+    needs = [slots for part in parts if (slots := part.slots)]
+    if not needs:
+        return None
+    ends = np.cumsum([len(need.slots) for need in needs])
+    copies = [
+        np.pad(need.copies, ((0, 0), (end - len(need.slots), ends[-1] - end)))
+        for need, end in zip(needs, ends, strict=True)
+    ]
+    return SlotBytes([slot for need in needs for slot in need.slots], np.vstack(copies))
 
 
 Multiple = tuple[int, float]  # A part, by its place, and a factor.
 
 
 class Composition(NamedTuple):
-    """`paths` are multiples of the parts' times and, in any further columns, of earlier stages.
-
-    A lone part has none.
+    """`paths` are multiples of the parts' times. A lone part has none.
 
     `counts` says how often each part runs. Where the paths only approximate the whole, the seconds of error
-    to expect are the sum, over `doubts`, of the least of some multiples.
+    to expect are the sum, over `errors`, of the least of some multiples.
     """
 
     parts: Sequence[Component]
     counts: Sequence[float]
-    room: SlotRoom | None
+    slots: SlotBytes | None
     paths: Paths | None = None
-    doubts: Sequence[Sequence[Multiple]] = ()
-    copies: Sequence[float] = ()  # Where each part is a sample of the ranks: how many such make the job.
+    errors: Sequence[Sequence[Multiple]] = ()
 
     @classmethod
     def of(cls, compiled: Compiled) -> Composition:
-        return cls([Component("", compiled)], [1], compiled.room)
+        return cls([Component("", compiled)], [1], compiled.slots)
 
     @property
     def features(self) -> list[Feature]:
@@ -90,4 +106,4 @@ class Composition(NamedTuple):
 
     @property
     def contended(self) -> bool:
-        return bool(self.doubts) or any(part.compiled.contended for part in self.parts)
+        return bool(self.errors) or any(part.compiled.contended for part in self.parts)

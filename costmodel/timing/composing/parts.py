@@ -11,20 +11,19 @@ import numpy as np
 from costmodel.programs.job import Job
 from costmodel.programs.operations import (
     CollectiveOperation,
-    Handover,
     Repeat,
     Run,
+    Send,
 )
 from costmodel.programs.program import Program
 from costmodel.programs.program_jobs import job_within
+from costmodel.timing.compiler.compact import CompactForm
 from costmodel.timing.compiler.compiled import Compiled
-from costmodel.timing.compiler.features import Feature, Term, Unit
+from costmodel.timing.compiler.features import Term
 from costmodel.timing.compiler.paths import Paths
-from costmodel.timing.compiler.room import SlotRoom, slot_room
-from costmodel.timing.compiler.shortening import ShortForm
-from costmodel.timing.composing.composition import Component
+from costmodel.timing.compiler.slots import SlotBytes, slot_bytes
+from costmodel.timing.composing.composition import Component, most_slots
 from schedules.errors import TooLarge
-from schedules.steps.schedule import SIZE
 
 _ROOM_STEPS = 4_000_000
 Compile = Callable[[Job, float], Compiled]  # Raises `TooLarge` past the steps that it is given.
@@ -46,7 +45,7 @@ class Parts:
     def end(self, run: Run) -> int:
         """What a handover takes of a sender, or of a receiver that comes after its message."""
         handover, place = self._program.operations[run.operation], self.operation(run)
-        assert isinstance(handover, Handover)
+        assert isinstance(handover, Send)
         whole, buffer, receives = self.found[place], self._job.buffer_kind, run.sent >= 0
         terms = [Term("launch", "delay")]
         if handover.memory:
@@ -63,26 +62,23 @@ class Parts:
         return self._compiled(source.key, "", lambda: source, most_steps)
 
     def delay(self, title: str, owner: str, quantity: str) -> int:
-        features = [Feature(Term(owner, "delay"), Unit(quantity, 0))]
-        return self._place(
-            (title, quantity), lambda: Component(title, Compiled(features, Paths.of(np.ones((1, 1)))))
-        )
+        return self._place((title, quantity), lambda: Component.of_delay(title, owner, quantity))
 
     def load(self, place: int, owner: str) -> int:
         """The time for which a part keeps the busiest link of a level, or a memory, busy."""
         part = self.found[place]
-        busy = Compiled(part.compiled.features, Paths.of(part.compiled.loads[owner]))
+        busy = Compiled(part.compiled.features, Paths.of(part.compiled.loads_on(owner)))
         return self._place((place, owner), lambda: replace(part, compiled=busy, source=None))
 
     def owners(self, place: int) -> set[str]:
         """All that a part uses and another could take from it."""
         compiled = self.found[place].compiled
         return {
-            *compiled.loads,
+            *compiled.owners,
             *["reduce"] * (self._job.shares_reduction and "reduce.bytes" in compiled.usage),
         }
 
-    def room(self, places: Sequence[int]) -> SlotRoom | None:
+    def room(self, places: Sequence[int]) -> SlotBytes | None:
         """The slots of the whole program's channels or, if it is too large for that, of its neediest part."""
         job, program, slots = self._job, self._program, self._job.machine.slots
         if not job.buffer_kind or not slots:
@@ -93,19 +89,9 @@ class Parts:
         ]
         try:
             whole = job_within(job, replace(program, operations=few), job.transports, alone=False)
-            return ShortForm(whole).compiled(slot_room, _ROOM_STEPS)
+            return CompactForm(whole).compiled(slot_bytes, _ROOM_STEPS)
         except TooLarge:
-            rooms = [room for k in places if (room := self.found[k].room)]
-            widths = np.cumsum([0, *(len(room.slots) for room in rooms)])
-            copies = [
-                np.pad(r.copies, ((0, 0), (a, widths[-1] - b)))
-                for r, a, b in zip(rooms, widths, widths[1:], strict=False)
-            ]
-            return (
-                SlotRoom([slot for room in rooms for slot in room.slots], np.vstack(copies))
-                if rooms
-                else None
-            )
+            return most_slots([self.found[k] for k in places])
 
     def _compiled(
         self, key: Hashable, title: str, source: Callable[[], Program], most: float = math.inf
@@ -117,7 +103,7 @@ class Parts:
                 job_within(self._job, program, program.transports),
                 program.operations[program.runs[0].operation],
             )
-            size = SIZE
+            size = ""
             if isinstance(first, CollectiveOperation) and job.quantities is not self._job.quantities:
                 size = first.quantity
             return Component(title, self._compile(job, most), program, vias, size)

@@ -1,15 +1,8 @@
-"""The correction for shared links: what counting bytes round by round misses.
+"""Shared links: what counting bytes round by round misses.
 
-Rounds drift apart, so flows meet that the count keeps apart, and the reverse. A fluid solver finds the
-difference at the corners of a lattice, and a point takes it by interpolation, on finer lattices until two
-agree. A corner is solved when a point first needs it, but its value depends only on the schedule, so the
-order of points changes no result.
+Rounds drift apart, so flows meet that the count keeps apart, and the reverse. The `solver` runs the flows at
+their `max_min` rates, one of each of the `flow_classes`. Its time less the counted time is the *residual*.
+
+A solve takes too long for a million points. So `residuals` samples that at the corners of a grid, and a point
+takes it by `interpolation`, on finer grids until two agree. `planning` decides what a schedule can afford.
 """
-
-from costmodel.timing.contention.classes import flow_graph
-from costmodel.timing.contention.fluid import Fluid
-from costmodel.timing.contention.lattice import Correction
-from costmodel.timing.contention.planning import UNKNOWN, Contention, Mode, find_sharing
-from costmodel.timing.contention.probe import Probe
-
-__all__ = ["UNKNOWN", "Contention", "Correction", "Fluid", "Mode", "Probe", "find_sharing", "flow_graph"]

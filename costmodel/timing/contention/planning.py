@@ -1,4 +1,8 @@
-"""Whether a contended schedule needs a correction, and how fine a one it can afford."""
+"""Whether a contended schedule needs a correction, and how fine a one it can afford.
+
+Work is the solver's own count, in units of a few nanoseconds. Errors are relative to the time. The constants
+were chosen on the cases of `benchmarks/accuracy.py` and `benchmarks/hard_studies.py`.
+"""
 
 from __future__ import annotations
 
@@ -8,76 +12,88 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from costmodel.timing.compiler.sampling import scattered
-from costmodel.timing.contention.fluid import Fluid
-from costmodel.timing.contention.lattice import FINEST, Correction
-from costmodel.timing.contention.probe import Probe
+from costmodel.timing.contention.flow_classes import FlowClasses
+from costmodel.timing.contention.interpolation import FINEST, Correction
+from costmodel.timing.contention.residuals import Residuals
+from schedules.errors import TooLarge
 
 Mode = Literal["model", "exact", "rough"]
-_ROUGH = 0.25  # The error to expect of bytes that are only counted round by round.
-UNKNOWN = 0.5  # The same, in a schedule that is too large for the solver.
-MOST_WORK = 400_000_000  # For one probe: a few seconds.
+
+# The error to expect:
+_ROUGH_ERROR = 0.25  # Of bytes that are only counted round by round.
+UNCORRECTED_ERROR = 0.5  # The same, in a schedule that is too large for the solver.
+_UNSEEN_ERROR = 0.001  # Where no trial found any residual.
+_BETWEEN_CORNERS = 0.004  # What a correction may miss although two grids agree.
+_OF_SKIPPED_PASSES = 0.005  # What leaving out passes of a loop adds to that.
+
+MOST_WORK = 400_000_000  # For one sample: a few seconds.
 MOST_DIRECTIONS = 48
-# A lattice of more than so many directions is worse than solving each point, if that takes only so much work.
-_SOLVED_AT_ONCE = ((14, 2500), (36, 50_000), (MOST_DIRECTIONS, 2_000_000))
-_UNSEEN = 0.001  # The error to expect where no trial found any.
-_BETWEEN_CORNERS = 0.004  # What a correction may miss although two lattices agree.
-_SHORTENED = 0.005  # What leaving out passes of a loop adds to that.
-_TRIALS, _TRIAL_WORK = 48, 8_000_000
-_AGREED = 0.001  # Two lattices agree if they give times this close.
-_SWEPT, _SWEEP_WORK = 4, 250_000_000  # A lattice is cheap if filling so many of its directions takes this.
-_USUAL = 7  # Directions. With more, a sweep crosses more simplices in each cell.
-_DEAREST = 16  # Times that.
+# Pairs of a count of directions and an amount of work. With more directions, and no more work for a solve, it
+# is cheaper to solve each point than to interpolate.
+_SOLVED_AT_EACH_POINT = ((14, 2500), (36, 50_000), (MOST_DIRECTIONS, 2_000_000))
+_TRIALS, _TRIAL_WORK = 48, 8_000_000  # To look for a residual in a small schedule.
+
+_TOLERANCE = 0.001  # Two grids agree if they give times this close.
+_ALWAYS_REFINE, _NEVER_REFINE = -1.0, math.inf
+_SWEPT_DIRECTIONS, _SWEEP_WORK = 4, 250_000_000  # A usual sweep varies so many, and may take so much work.
+_USUAL_DIRECTIONS = 7  # With more, a sweep crosses more simplices in each cell.
+_MAX_REFINEMENT_COST = 16  # In times `_SWEEP_WORK`.
 
 
 class Contention(NamedTuple):
-    """`doubt` is the relative error to expect beyond the correction's own, and 0 only if there is none."""
+    """`error` is the relative error to expect beyond the correction's own, and 0 only if there is none."""
 
-    fluid: Fluid | None = None
+    flows: FlowClasses | None = None
     correction: Correction | None = None
-    doubt: float = 0.0
-    is_solved: bool = False  # Whether the solver runs at every point.
+    error: float = 0.0
+    solves_each_point: bool = False
 
 
-def find_sharing(probe: Probe | None, is_in_turn: bool, mode: Mode) -> Contention:
-    """With `is_in_turn`, each resource carries one class of flows at a time, and no path is missing."""
-    if probe is None:
-        return Contention(doubt=_ROUGH if mode == "rough" else UNKNOWN)
-    fluid = probe.fluid
-    places, doubt = scattered(_TRIALS, probe.n_directions), _UNSEEN + _SHORTENED * probe.is_shortened
-    if is_in_turn and not probe.excess(places[:2], MOST_WORK)[0].any():
+def without_solver(mode: Mode) -> Contention:
+    if mode == "exact":
+        raise TooLarge("it has too many flows for the exact engine. Use the model, or fewer ranks or chunks.")
+    return Contention(error=_ROUGH_ERROR if mode == "rough" else UNCORRECTED_ERROR)
+
+
+def plan_correction(residuals: Residuals, take_turns: bool, mode: Mode) -> Contention:
+    """`take_turns` says that each resource carries one class of flows at a time, and no path was dropped."""
+    flows, n_directions = residuals.flows, residuals.n_directions
+    trials = scattered(_TRIALS, n_directions)
+    if take_turns and not residuals.at(trials[:2], MOST_WORK)[0].any():
         return Contention()
-    if mode == "exact" and not probe.is_shortened:
-        return Contention(fluid, is_solved=True)
-    excess, work = probe.excess(places[:2], MOST_WORK)
-    if np.isnan(excess).any():
-        return Contention(fluid, None, UNKNOWN)
-    fluid.work, n = int(work.mean()), probe.n_directions
-    if not probe.is_shortened and any(n > most and fluid.work <= quick for most, quick in _SOLVED_AT_ONCE):
-        return Contention(fluid, is_solved=True)
-    if n > MOST_DIRECTIONS:
-        return Contention(fluid, None, UNKNOWN)
-    if (
-        not excess.any()
-        and fluid.work * _TRIALS < _TRIAL_WORK
-        and not probe.excess(places[2:], MOST_WORK)[0].any()
-    ):
-        return Contention(fluid, None, doubt)
-    correction = Correction(probe, _enough(fluid.work, probe.n_directions), 4 * MOST_WORK)
-    return Contention(fluid, correction, doubt + _BETWEEN_CORNERS)
+    solved = Contention(flows, solves_each_point=True)
+    if mode == "exact":
+        return without_solver(mode) if residuals.skips_passes else solved
+
+    first_residuals, work_of_trials = residuals.at(trials[:2], MOST_WORK)
+    if np.isnan(first_residuals).any():
+        return Contention(flows, error=UNCORRECTED_ERROR)
+    work = flows.solver.work = int(work_of_trials.mean())
+    is_quick = any(n_directions > many and work <= little for many, little in _SOLVED_AT_EACH_POINT)
+    if is_quick and not residuals.skips_passes:
+        return solved
+    if n_directions > MOST_DIRECTIONS:
+        return Contention(flows, error=UNCORRECTED_ERROR)
+
+    error = _UNSEEN_ERROR + (_OF_SKIPPED_PASSES if residuals.skips_passes else 0)
+    is_worth_trials = not first_residuals.any() and work * _TRIALS < _TRIAL_WORK
+    if is_worth_trials and not residuals.at(trials[2:], MOST_WORK)[0].any():
+        return Contention(flows, error=error)
+    tolerances = [_ALWAYS_REFINE, *(_tolerance(level, work, n_directions) for level in range(2, FINEST + 1))]
+    correction = Correction(residuals, [*tolerances, _NEVER_REFINE], 4 * MOST_WORK)
+    return Contention(flows, correction, error + _BETWEEN_CORNERS)
 
 
-def _enough(work: int, n_directions: int) -> list[float]:
-    """The dearer the next lattice would be for a sweep, the more a point must have changed to go on to it."""
-    enough = [-1.0]
-    for finer in range(2, FINEST + 1):
-        cost = (
-            work
-            * n_directions
-            * max(1, n_directions / _USUAL) ** 2
-            * (2**finer + 1) ** min(n_directions - 1, _SWEPT)
-            / _SWEEP_WORK
-        )
-        enough.append(
-            -1 if finer == 2 and cost < 1 else _AGREED * max(cost, 1) if cost < _DEAREST else math.inf
-        )
-    return [*enough, math.inf]
+def _tolerance(level: int, work: int, n_directions: int) -> float:
+    """A point goes on to this level if the one before changed its time by more than this share.
+
+    A level that needs more solves gets a looser tolerance, so that fewer points reach it.
+    """
+    cells = (2**level + 1) ** min(n_directions - 1, _SWEPT_DIRECTIONS)
+    corners_a_cell = n_directions * max(1, n_directions / _USUAL_DIRECTIONS) ** 2
+    cost = work * corners_a_cell * cells / _SWEEP_WORK
+    if cost >= _MAX_REFINEMENT_COST:
+        return _NEVER_REFINE
+    if level == 2 and cost < 1:
+        return _ALWAYS_REFINE
+    return _TOLERANCE * max(cost, 1)

@@ -153,7 +153,7 @@ def _lines(code: Array, *args: int) -> float:
     return np.inf if code[:, 0].max() > ABS else len(code) * (25 + 3 * points)
 
 
-@kernel(_lines, compiling=4)
+@kernel(_lines, compile_s=4)
 def forward(
     code: Array, ks: Array, sources: Array, outputs: Array, width: int,
     first_row: int, end_row: int, first_column: int, end_column: int,

@@ -51,13 +51,18 @@ class Points:
             self._tables[is_fused] = Sheet(self, split)
         return self._tables[is_fused]
 
-    def halves(self) -> Iterator[tuple[tuple[slice, ...], Points]]:
-        """The points cut in two along their longest axis, each half with its index."""
-        axis = int(np.argmax(self.shape)) - len(self.shape)
-        for first, end in _cut(self.shape[axis], 2):
-            index: Any = (..., slice(first, end), *(slice(None),) * ~axis)
-            cut = {k: a[index] for k, a in self.values.items() if a.ndim >= -axis and a.shape[axis] > 1}
-            yield index, Points(self.values | cut)
+    def in_parts(self, most: int) -> Iterator[tuple[tuple[slice, ...], Points]]:
+        """Runs of the longest axis with about `most` points each, and the index of each."""
+        if self.size <= most:
+            yield (), self
+            return
+        axis = int(np.argmax(self.shape))
+        from_end = axis - len(self.shape)  # Arrays with fewer axes line up at their last.
+        varying = {k: a for k, a in self.values.items() if a.ndim >= -from_end and a.shape[from_end] > 1}
+        for first, end in _cut(self.shape[axis], -(-self.size // most)):
+            run: tuple[Any, ...] = (..., slice(first, end), *[slice(None)] * ~from_end)
+            index = (*[slice(None)] * axis, slice(first, end))
+            yield index, Points(self.values | {key: array[run] for key, array in varying.items()})
 
 
 class Sheet:

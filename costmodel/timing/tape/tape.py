@@ -72,6 +72,13 @@ class Tape:
     def largest(self, places: Sequence[int]) -> int:
         return reduce(lambda a, b: self.add(op.MAX, a, b), places) if places else self.zero
 
+    def total(self, values: Sequence[int]) -> int:
+        return reduce(self.plus, values) if values else self.zero
+
+    def ratio(self, a: int, b: int) -> int:
+        """`a / b`, for a `b` that is not negative. It is 0 where both are."""
+        return self.add(op.DIV, a, self.add(op.MAX, b, self.constant(1e-300)))
+
     def named(self, name: str) -> int:
         if name not in self._named:
             definition, allowed = self.definitions[name], self.ranges.get(name)

@@ -1,38 +1,66 @@
-"""A study's trace as a design: the trace's plan, on the ranks of one machine."""
+"""A study's trace as a design: the trace's tasks, on the ranks of one machine."""
 
 from __future__ import annotations
 
 import math
 import os
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from costmodel.inputs.chakra.files import ChakraTrace
 from costmodel.inputs.dtypes import dtype_itemsize
-from costmodel.inputs.expressions import Expr, balanced, call, name, number
+from costmodel.inputs.expressions import Expr, balanced, name, number
 from costmodel.inputs.limits import MAX_TRACE_OPERATIONS
 from costmodel.inputs.units import SIZE, TIME, format_size
+from costmodel.machines import Machine
 from costmodel.programs.collective import Call, read_call
-from costmodel.programs.design import Design
-from costmodel.programs.job import Quantity
-from costmodel.programs.operations import CollectiveOperation, Handover, Operation, Pause
-from costmodel.programs.program import Program
+from costmodel.programs.design import Design, with_late_ranks
+from costmodel.programs.groups import reach_of
+from costmodel.programs.operations import CollectiveOperation, Delay, Kernel, Quantity, Send
+from costmodel.programs.program import Operation, Program
 from costmodel.programs.program_jobs import with_program
+from costmodel.programs.roofline import Roofline
+from costmodel.programs.task_graph import TaskGraph
 from costmodel.studies import Study
 from costmodel.studies.results import COMPUTE_TIME
 from costmodel.studies.work import ROOFLINE, read_algorithm
-from costmodel.workloads.chakra.graphs import CONTROL, CPU, HAS_ROOFLINE, NO_ROOFLINE, ON_CPU, SEND, Roofline
-from costmodel.workloads.chakra.plan import Communicating, Computing, TracePlan
+from costmodel.workloads.chakra.communicators import Communicator, Matcher, find_alike
+from costmodel.workloads.chakra.graphs import (
+    CONTROL,
+    CPU,
+    HAS_ROOFLINE,
+    NO_ROOFLINE,
+    ON_CPU,
+    SEND,
+    GraphReader,
+    RankGraph,
+)
+from costmodel.workloads.chakra.tasks import Communicating, Computing, TraceTasks
 from schedules.algorithm import Algorithm
 from schedules.arrays import Ints
-from schedules.errors import InputError
-from schedules.steps.schedule import LAUNCH, Amount
+from schedules.errors import InputError, located
+from schedules.steps.schedule import Amount
 
 _NOT_WITH_A_TRACE = ("collective", "size", "n_elem", "traffic", "over", "members", "split", "groups")
 _OF_A_SHARD = ("all_gather", "gather")  # Chakra's size is a rank's input, and here it is the larger buffer.
-_PLANS = WeakKeyDictionary[ChakraTrace, dict[Hashable, TracePlan]]()
+_MICROSECOND = "a microsecond"
+
+
+@dataclass
+class _Matched:
+    """A trace's graphs and communicators, and its tasks for each partition of its ranks by a machine."""
+
+    graphs: list[RankGraph]
+    communicators: list[Communicator]
+    tasks: dict[Hashable, TraceTasks] = field(default_factory=dict)
+
+
+_MATCHED = WeakKeyDictionary[ChakraTrace, dict[Hashable, _Matched]]()
 
 
 def trace_design(design: Design, study: Study) -> Design:
@@ -43,58 +71,101 @@ def trace_design(design: Design, study: Study) -> Design:
         raise InputError(
             f"{key} does not go with chakra, as the trace says what runs and where. Leave it out."
         )
-    plan, is_copied = _plan(design, trace), _is_copied(design, trace)
-    writer = _Writer(design, plan, is_copied, read_algorithm(settings.get("algorithm"), study.folder))
-    operations = [writer.operation(operation) for operation in plan.operations]
-    if writer.n_distinct > MAX_TRACE_OPERATIONS:
+    matched, is_copied = _matched(design, trace), _is_copied(design, trace)
+    tasks = _tasks(design, trace, matched)
+    if sum(not isinstance(op, Computing) or bool(op.work) for op in tasks.operations) > MAX_TRACE_OPERATIONS:
         raise InputError(
             f"{trace.prefix} has more than {MAX_TRACE_OPERATIONS:,} distinct collectives, sends and ratios "
             "of operations to bytes, which is the limit. Record fewer steps or ranks."
         )
-    loads = [balanced("+", [times * writer.time(of) for of, times in load.items()]) for load in plan.loads]
-    design = replace(
-        design,
-        definitions={**design.definitions, COMPUTE_TIME: balanced("max", loads or [number(0, TIME)])},
-        notes=tuple(f"{os.path.basename(trace.prefix)}: {note}" for note in _notes(plan, is_copied)),
+    writer = _Writer(design, tasks, is_copied, read_algorithm(settings.get("algorithm"), study.folder))
+    operations = [writer.operation(operation) for operation in tasks.operations]
+    program = Program.of_graph(
+        design.machine.network, list(map(writer.ranks, tasks.sets)), operations, tasks.graph
     )
-    sets = list(map(writer.ranks, plan.sets))
-    program = Program(design.machine.network, sets, operations, tuple(plan.runs), joins=False)
-    return with_program(design, program, writer.quantities, {})
+    notes = _notes(sum((graph.remarks for graph in matched.graphs), Counter[str]()), is_copied)
+    design = replace(design, notes=tuple(f"{os.path.basename(trace.prefix)}: {note}" for note in notes))
+    design = with_program(design, program, writer.quantities, roofline=_roofline(design.machine))
+    return replace(
+        design, definitions={**design.definitions, COMPUTE_TIME: _busiest_unit(design, tasks.graph)}
+    )
 
 
-def _plan(design: Design, trace: ChakraTrace) -> TracePlan:
+def _matched(design: Design, trace: ChakraTrace) -> _Matched:
     """All the designs of a study share one, unless it depends on their levels."""
     groups, by_roofline = design.settings.get("comm_groups"), design.settings.get("compute_time") == ROOFLINE
     if by_roofline and design.definitions["compute_rate"].value == math.inf:
         raise InputError("compute_time is roofline, which needs compute_rate, such as 989 TFLOP/s.")
-    known, sizes = _PLANS.setdefault(trace, {}), tuple(level.size for level in design.machine.levels)
+    known, sizes = _MATCHED.setdefault(trace, {}), tuple(level.size for level in design.machine.levels)
     for key in ((groups, by_roofline), (groups, by_roofline, sizes)):
         if key in known:
             return known[key]
-    plan = TracePlan(trace, groups, by_roofline, sizes)
-    return known.setdefault(key if plan.names_levels else key[:2], plan)
+    reader, by_file = GraphReader(by_roofline), {}
+    for path, file in zip(trace.paths, trace.files, strict=True):
+        if file not in by_file:
+            with located(path):
+                by_file[file] = reader.read(file)
+    graphs = [by_file[file] for file in trace.files]
+    names_levels = any(port.levels for graph in by_file.values() for port in graph.ports)
+    matched = _Matched(graphs, Matcher(trace, graphs, groups, sizes).communicators())
+    return known.setdefault(key if names_levels else key[:2], matched)
+
+
+def _tasks(design: Design, trace: ChakraTrace, matched: _Matched) -> TraceTasks:
+    """A late rank is like no other, and communicators are alike only if they lie alike on the machine."""
+    world, late = design.groups[0], with_late_ranks(design)[1]
+    numbers: dict[Hashable, int] = {}
+    reaches = (reach_of(design.machine, world[list(each.ranks)]) for each in matched.communicators)
+    placements = tuple(numbers.setdefault(reach, len(numbers)) for reach in reaches)
+    delays = tuple(late.get(rank) for rank in world[: len(matched.graphs)].tolist())
+    if (placements, delays) not in matched.tasks:
+        alike = find_alike(matched.graphs, matched.communicators, delays, placements)
+        matched.tasks[placements, delays] = TraceTasks(trace, matched.graphs, *alike)
+    return matched.tasks[placements, delays]
 
 
 def _is_copied(design: Design, trace: ChakraTrace) -> bool:
     """Whether the trace's one rank stands for each of the study's."""
-    found, wanted = len(trace.files), design.n_ranks
+    n_files, wanted = len(trace.files), design.n_ranks
     is_asked = any(design.settings.get(key) is not None for key in ("ranks", "nodes"))
-    if found > wanted:
+    if n_files > wanted:
         whose = "the study" if is_asked else design.machine.name
-        raise InputError(f"the chakra trace has {found:,} ranks, but {whose} has only {wanted:,}.")
-    if found < wanted and not (found == 1 and is_asked):
+        raise InputError(f"the chakra trace has {n_files:,} ranks, but {whose} has only {wanted:,}.")
+    if n_files < wanted and not (n_files == 1 and is_asked):
         cure = f"To run its one graph on each, write ranks: {wanted}."
-        cure = f"If the trace has only {found:,}, write ranks: {found}." if found > 1 else cure
-        raise InputError(f"{trace.missing(found)}, and the study has {wanted:,} ranks. {cure}")
-    return found < wanted
+        cure = f"If the trace has only {n_files:,}, write ranks: {n_files}." if n_files > 1 else cure
+        raise InputError(f"{trace.missing(n_files)}, and the study has {wanted:,} ranks. {cure}")
+    return n_files < wanted
 
 
-def _notes(plan: TracePlan, is_copied: bool) -> Iterator[str]:
-    remarks = +plan.remarks
+def _roofline(machine: Machine) -> Roofline:
+    memory = next(
+        (each for each in (machine.home, "hbm", *machine.memories) if each in machine.memories), None
+    )
+    return Roofline({"matmul": name("compute_rate")}, name(f"{memory}.bandwidth") if memory else None)
+
+
+def _busiest_unit(design: Design, tasks: TaskGraph) -> Expr:
+    """How long the busiest CPU or GPU computes."""
+    assert design.program is not None
+    operations = design.program.operations
+    pairs, of_task = np.unique(tasks.on * len(operations) + tasks.operation, return_inverse=True)
+    by_unit: dict[tuple[int, str], list[Expr]] = {}
+    for pair, times in zip(pairs.tolist(), np.bincount(of_task, tasks.times).tolist(), strict=True):
+        on, index = divmod(pair, len(operations))
+        if isinstance(delay := operations[index], Delay):
+            by_unit.setdefault((on, delay.title), []).append(
+                times * design.quantities[delay.amount.quantity].value
+            )
+    totals = dict.fromkeys(balanced("+", seconds) for seconds in by_unit.values())
+    return balanced("max", [*totals] or [number(0, TIME)])
+
+
+def _notes(remarks: Counter[str], is_copied: bool) -> Iterator[str]:
     if is_copied:
         yield "it has one rank, whose graph every rank runs."
     if count := remarks.pop(CONTROL, 0):
-        yield f"only data dependencies are followed, as in ASTRA-sim. Control dependencies: {count:,}."
+        yield f"only data dependencies are followed. Control dependencies: {count:,}."
     if count := remarks.pop(ON_CPU, 0):
         yield f"communication on the CPU takes its recorded time, on any machine. Such nodes: {count:,}."
     if count := remarks.pop(NO_ROOFLINE, 0):
@@ -110,48 +181,42 @@ def _notes(plan: TracePlan, is_copied: bool) -> Iterator[str]:
 
 
 class _Writer:
-    """Gives a plan's operations their ranks and their quantities."""
+    """Gives a trace's operations their ranks and their quantities."""
 
-    def __init__(self, design: Design, plan: TracePlan, is_copied: bool, algorithm: Algorithm | None) -> None:
-        self._design, self._plan, self._is_copied, self._algorithm = design, plan, is_copied, algorithm
-        self._call, self._quantity = cache(self._new_call), cache(self._new_quantity)
-        self.quantities = {LAUNCH: Quantity(name(LAUNCH))}
-        self.n_distinct = 0  # Of the times that the model works out, and then adds up.
+    def __init__(
+        self, design: Design, tasks: TraceTasks, is_copied: bool, algorithm: Algorithm | None
+    ) -> None:
+        self._design, self._groups, self._is_copied, self._algorithm = (
+            design,
+            tasks.groups,
+            is_copied,
+            algorithm,
+        )
+        self._call = cache(self._new_call)
+        self.quantities = {_MICROSECOND: Quantity(number(1e-6, TIME))}
 
     def ranks(self, of_trace: Sequence[int]) -> Ints:
         world = self._design.groups[0]
         return world if self._is_copied else world[list(of_trace)]
 
-    def operation(self, planned: Computing | Communicating) -> Operation:
-        if isinstance(planned, Computing):
-            title = "compute on the CPU" if planned.unit == CPU else "compute"
-            return Pause(title, Amount(self._quantity(planned.roofline), 0, planned.times))
-        groups, home = self._plan.groups[planned.groups], self._design.machine.home
-        size = planned.size * (len(self.ranks(groups[0])) if planned.action in _OF_A_SHARD else 1)
-        quantity, itemsize = f"{size} bytes", dtype_itemsize(self._design.labels["dtype"])
-        self.quantities[quantity] = Quantity(number(size, SIZE), itemsize)
-        title, self.n_distinct = f"{planned.action} {format_size(size)}", self.n_distinct + 1
-        if planned.action == SEND:
+    def operation(self, operation: Computing | Communicating) -> Operation:
+        if isinstance(operation, Computing):
+            title = "compute on the CPU" if operation.unit == CPU else "compute"
+            return (
+                Kernel(title, *operation.work) if operation.work else Delay(title, Amount(_MICROSECOND, 0, 1))
+            )
+        action, size, groups = operation.action, operation.size, self._groups[operation.groups]
+        if action in _OF_A_SHARD:
+            size *= len(self.ranks(groups[0]))
+        title, quantity, home = f"{action} {format_size(size)}", f"{size} bytes", self._design.machine.home
+        self.quantities[quantity] = Quantity(number(size, SIZE), dtype_itemsize(self._design.labels["dtype"]))
+        if action == SEND:
             senders, receivers = map(self.ranks, zip(*groups, strict=True))
-            return Handover(title, senders, receivers, quantity, home)
+            return Send(title, senders, receivers, quantity, home)
         return CollectiveOperation(
-            title, self._call(planned.action, planned.groups), self._algorithm, quantity, home
+            title, self._call(action, operation.groups), self._algorithm, quantity, home
         )
 
-    def time(self, roofline: Roofline | None) -> Expr:
-        return self.quantities[self._quantity(roofline)].value
-
-    def _new_quantity(self, roofline: Roofline | None) -> str:
-        title, time, machine = "a microsecond", number(1e-6, TIME), self._design.machine
-        if roofline:
-            title, time = "{} operations on {} bytes".format(*roofline), roofline[0] / name("compute_rate")
-            if memory := next(
-                (m for m in (machine.home, "hbm", *machine.memories) if m in machine.memories), None
-            ):
-                time = call("max", time, roofline[1] / name(f"{memory}.bandwidth"))
-        self.quantities[title], self.n_distinct = Quantity(time), self.n_distinct + bool(roofline)
-        return title
-
-    def _new_call(self, collective: str, place: int) -> Call:
-        design, groups = self._design, list(map(self.ranks, self._plan.groups[place]))
+    def _new_call(self, collective: str, index: int) -> Call:
+        design, groups = self._design, list(map(self.ranks, self._groups[index]))
         return read_call(design.machine, collective, groups, design.labels["dtype"], design.settings)

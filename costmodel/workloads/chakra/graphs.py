@@ -6,17 +6,21 @@ import heapq
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
+
 from costmodel.inputs.chakra.records import Attributes, RankFile
 from costmodel.inputs.chakra.schema import COMM_TYPES, NodeType
+from schedules.arrays import Ints
 from schedules.errors import InputError
 
 CPU, GPU, NETWORK, NO_UNIT = range(4)  # Each of the first three does one thing at a time on a rank.
 SEND, RECEIVE = "send", "receive"
 CONTROL, ON_CPU, NO_ROOFLINE, HAS_ROOFLINE = "control", "on the CPU", "no roofline", "has a roofline"
-Roofline = tuple[int, int]  # Operations and bytes, in lowest terms.
+Work = tuple[int, int]  # FLOPs and bytes, in lowest terms.
 _UNPRICED: dict[int, str] = {
     NodeType.MEM_LOAD: "loads from remote memory",
     NodeType.MEM_STORE: "stores to remote memory",
@@ -25,14 +29,14 @@ _UNPRICED: dict[int, str] = {
 
 
 class Task(NamedTuple):
-    """A node that computes takes `count` times its `roofline` or, with none, its recorded time.
+    """A node that computes takes `count` times its `work` or, with none, its recorded time.
 
     One that communicates has a collective, `SEND` or `RECEIVE` as its `action`, and `count` bytes.
     """
 
     unit: int
     count: int = 0  # type: ignore[assignment]
-    roofline: Roofline | None = None
+    work: Work | None = None
     action: str = ""
     port: int = -1
 
@@ -47,12 +51,14 @@ class Port(NamedTuple):
     tag: int = 0
 
 
-class Dependencies(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Dependencies:
     """Nodes are numbered so that each comes after those that it `needs`. `places` are theirs in the file."""
 
     places: Sequence[int]
     needs: tuple[tuple[int, ...], ...]
-    followers: list[list[int]]
+    n_followers: list[int]
+    order_of_ids: Ints  # How many nodes have a lower id than each.
 
 
 class RankGraph(NamedTuple):
@@ -75,10 +81,11 @@ class GraphReader:
         self._shapes: dict[object, tuple[int, tuple[Task, ...], tuple[int, ...]]] = {}
 
     def read(self, file: RankFile) -> RankGraph:
-        if (key := (id(file.ids), id(file.data_deps))) not in self._wirings:  # Equal columns are one object.
+        columns = id(file.ids), id(file.data_deps)  # Equal columns are one object.
+        if columns not in self._wirings:
             wiring = _wiring(file)
-            self._wirings[key] = self._needs.setdefault(wiring.needs, len(self._needs)), wiring
-        number, wiring = self._wirings[key]
+            self._wirings[columns] = self._needs.setdefault(wiring.needs, len(self._needs)), wiring
+        number, wiring = self._wirings[columns]
         remarks = Counter({CONTROL: file.n_ctrl_deps})
         ports, nodes_of, tasks, micros = dict[Port, int](), list[list[int]](), list[Task](), list[int]()
         for node, place in enumerate(wiring.places):
@@ -94,27 +101,32 @@ class GraphReader:
             elif remark and not (remark == HAS_ROOFLINE and file.micros[place]):
                 remarks[remark] += 1
             tasks.append(task)
-            micros.append(file.micros[place] if task.unit < NETWORK and not task.roofline else 0)
-        own = tuple(tasks), tuple(micros)
-        shape, *shared = self._shapes.setdefault((number, *own), (len(self._shapes), *own))
-        return RankGraph(shape, wiring, shared[0], shared[1], list(ports), nodes_of, remarks)  # type: ignore[arg-type]
+            micros.append(file.micros[place] if task.unit < NETWORK and not task.work else 0)
+        # Ranks of one shape hold one copy of these between them.
+        key = number, tuple(tasks), tuple(micros), wiring.order_of_ids.tobytes()
+        shape, same_tasks, same_micros = self._shapes.setdefault(key, (len(self._shapes), key[1], key[2]))
+        return RankGraph(shape, wiring, same_tasks, same_micros, list(ports), nodes_of, remarks)
 
     def _new_task(self, kind: int, has: Attributes) -> tuple[Task, Port | None, str]:
         if kind == NodeType.METADATA:
             return Task(NO_UNIT), None, ""
+        is_message = kind in (NodeType.COMM_SEND, NodeType.COMM_RECV)
         if has.is_cpu_op:  # Such as the call that launches a collective.
-            is_whole = kind == NodeType.COMM_COLL and has.comm_type is not None
-            return Task(CPU), None, ON_CPU * (is_whole or kind in (NodeType.COMM_SEND, NodeType.COMM_RECV))
+            communicates = is_message or (kind == NodeType.COMM_COLL and has.comm_type is not None)
+            return Task(CPU), None, ON_CPU if communicates else ""
         if kind == NodeType.COMP:
             common = math.gcd(has.num_ops, has.tensor_size)
-            if self._by_roofline and common:
-                return Task(GPU, common, (has.num_ops // common, has.tensor_size // common)), None, ""
-            return Task(GPU), None, NO_ROOFLINE if self._by_roofline else HAS_ROOFLINE * bool(common)
-        if kind in (NodeType.COMM_SEND, NodeType.COMM_RECV):
-            unit, action, key = (
-                (NETWORK, SEND, "comm_dst") if kind == NodeType.COMM_SEND else (NO_UNIT, RECEIVE, "comm_src")
-            )
-            if (peer := getattr(has, key)) is None or has.comm_size is None:
+            if not self._by_roofline:
+                return Task(GPU), None, HAS_ROOFLINE if common else ""
+            if not common:
+                return Task(GPU), None, NO_ROOFLINE
+            return Task(GPU, common, (has.num_ops // common, has.tensor_size // common)), None, ""
+        if is_message:
+            if kind == NodeType.COMM_SEND:
+                unit, action, key, peer = NETWORK, SEND, "comm_dst", has.comm_dst
+            else:
+                unit, action, key, peer = NO_UNIT, RECEIVE, "comm_src", has.comm_src
+            if peer is None or has.comm_size is None:
                 raise InputError(f"is a {action} with no {key if peer is None else 'comm_size'}.")
             return Task(unit, has.comm_size, None, action), Port(action, peer=peer, tag=has.comm_tag), ""
         if kind == NodeType.COMM_COLL and has.comm_type is not None and has.comm_type < len(COMM_TYPES):
@@ -141,8 +153,8 @@ def _wiring(file: RankFile) -> Dependencies:
             f"{file.node(len(needs))} depends on node {error}, which is not in the file. It may be cut off."
         ) from None
     followers: list[list[int]] = [[] for _ in needs]
-    for place, own in enumerate(needs):
-        for earlier in own:
+    for place, of_node in enumerate(needs):
+        for earlier in of_node:
             followers[earlier].append(place)
     left, order = list(map(len, needs)), list[int]()
     ready = sorted(number for number, count in zip(file.ids, left, strict=True) if not count)
@@ -158,7 +170,8 @@ def _wiring(file: RankFile) -> Dependencies:
     return Dependencies(
         order,
         tuple(tuple(sorted(map(moved, needs[place]))) for place in order),
-        [list(map(moved, followers[place])) for place in order],
+        [len(followers[place]) for place in order],
+        np.argsort(np.argsort(np.array(file.ids, np.uint64)))[order],
     )
 
 

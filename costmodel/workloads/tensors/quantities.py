@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from costmodel.inputs.expressions import name
-from costmodel.programs.job import Quantity
+from costmodel.programs.operations import Quantity
 from costmodel.workloads.tensors.algebra import Count
 from schedules.steps.schedule import LAUNCH, Amount
 

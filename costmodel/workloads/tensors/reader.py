@@ -13,7 +13,8 @@ from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import read_flag
 from costmodel.programs import operations
 from costmodel.programs.design import Design
-from costmodel.programs.operations import Handover, Launch, Operation, Repeat, Run
+from costmodel.programs.operations import Launch, Repeat, Run, Send
+from costmodel.programs.program import Operation, key_of
 from costmodel.workloads.tensors.grid import Grid
 from costmodel.workloads.tensors.steps import KEYS, StepReader
 from costmodel.workloads.tensors.tensors import Tensor, read_tensors
@@ -102,7 +103,7 @@ class ProgramReader:
             with located(fields.place(kind)):
                 return self._block(fields.get(kind), kind, ends, path, on)
         place = self._operation(kind, fields, path, on)
-        if not isinstance(operation := self.operations[place], Handover):
+        if not isinstance(operation := self.operations[place], Send):
             return self._run(Run(place, (), on), ends)
         ends = self._run(Run(place, (), self._set(np.sort(operation.senders))), ends)
         return self._run(Run(place, (), self._set(np.sort(operation.receivers)), len(self.runs) - 1), ends)
@@ -130,7 +131,7 @@ class ProgramReader:
         return place
 
     def _place(self, operation: Operation) -> int:
-        place = self._places.setdefault(operation.key, len(self.operations))
+        place = self._places.setdefault(key_of(operation), len(self.operations))
         self.operations[place:] = self.operations[place:] or [operation]
         return place
 

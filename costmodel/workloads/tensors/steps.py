@@ -15,16 +15,8 @@ from costmodel.inputs.expressions import Expr
 from costmodel.inputs.fields import Fields, one_or_more, read_choice, read_name
 from costmodel.machines.numbers import A_COUNT, A_SIZE, Range
 from costmodel.programs.collective import read_call
-from costmodel.programs.job import Quantity
-from costmodel.programs.operations import (
-    CollectiveOperation,
-    Handover,
-    Launch,
-    Operation,
-    Reshard,
-    Transfer,
-    Work,
-)
+from costmodel.programs.operations import CollectiveOperation, Launch, Quantity, Reshard, Send, Transfer, Work
+from costmodel.programs.program import Operation
 from costmodel.studies.work import read_algorithm, read_collective, read_traffic
 from costmodel.workloads.tensors import reshard
 from costmodel.workloads.tensors.algebra import Count, total
@@ -93,7 +85,7 @@ class StepReader:
             raise InputError(f"{what} leaves no rank. Within a block, it chooses among the block's ranks.")
         return self.grid.ranks[chosen]
 
-    def _handover(self, fields: Fields, ranks: Ints) -> Handover:
+    def _handover(self, fields: Fields, ranks: Ints) -> Send:
         senders, receivers = (
             fields.required(k, partial(self.where, what=k, among=ranks)) for k in ("from", "to")
         )
@@ -116,7 +108,7 @@ class StepReader:
                 fields.required("size", lambda value: self._number(value, A_SIZE, "size of send"))
             )
         quantity = self.quantities.named(size, f"{title} bytes")
-        return Handover(title, senders, receivers, quantity, self._sent_from(tensor))
+        return Send(title, senders, receivers, quantity, self._sent_from(tensor))
 
     def _sent_from(self, tensor: Tensor | None) -> str | None:
         """The memory to load and store. A library's figures already hold its reading and writing of HBM."""

@@ -1,5 +1,5 @@
-"""A training step as a program.
+"""A transformer's work as a program.
 
-All that gives sizes, counts and times here takes one layout or arrays of many, and takes times as numbers,
-arrays, expressions or places on a tape. So a study and a plan run the same code.
+`layer` describes one layer for any batch of tokens. `training` arranges layers into a step for a `layout`,
+with a schedule from `pipelines`. `memory` counts what a rank holds, and `design` puts the step on a machine.
 """

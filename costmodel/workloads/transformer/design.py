@@ -4,43 +4,34 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
+from statistics import NormalDist
 from typing import Any
 
-import numpy as np
-
 from costmodel.inputs.expressions import Expr, name, number
+from costmodel.inputs.expressions.arithmetic import as_definitions, as_expr, larger
 from costmodel.inputs.fields import read_whole
 from costmodel.inputs.shipped import shipped
 from costmodel.inputs.units import SIZE
 from costmodel.machines import Machine
 from costmodel.machines.compute import shipped_compute
-from costmodel.programs.collective import read_call
 from costmodel.programs.design import Design, start_design
-from costmodel.programs.job import Job, Quantity
-from costmodel.programs.operations import CollectiveOperation, Handover, Operation, Pause, Run, Sending
-from costmodel.programs.program import Program
 from costmodel.programs.program_jobs import with_program
 from costmodel.programs.ranks import RANK_SETTINGS
-from costmodel.programs.summary import Summary
-from costmodel.studies.results import STEP_BYTES, STEP_OPERATIONS, STEP_PARAMETERS, STEP_PREFIX
+from costmodel.programs.roofline import Roofline
+from costmodel.programs.sites import SWEPT
+from costmodel.studies.results import KERNEL_PREFIX, STEP_BYTES, STEP_OPERATIONS, STEP_PARAMETERS
 from costmodel.studies.training import COUNTS, FLAGS, MODEL, RECOMPUTE, SKEW, TRAINING, TRAINING_NUMBERS
-from costmodel.workloads.transformer.exchanges import HANDOVER, Spacing
-from costmodel.workloads.transformer.flat import FlatWriter
-from costmodel.workloads.transformer.layout import JobLayout
-from costmodel.workloads.transformer.pipeline import Pipeline
-from costmodel.workloads.transformer.step import TrainingStep, figures_of, memory_of
-from schedules.arrays import Ints
+from costmodel.workloads.transformer.layer import ATTENTION, FP8_MATMUL, MATMUL
+from costmodel.workloads.transformer.layout import NUMERIC, JobLayout
+from costmodel.workloads.transformer.memory import held, stages_that_may_be_fullest
+from costmodel.workloads.transformer.training import training_step
 from schedules.errors import InputError
 from schedules.network.switched import FatTree
-from schedules.steps.schedule import LAUNCH, Amount
 
-_NOT_WITH_TRAINING = ("collective", "algorithm", "traffic", "late", "groups", "dtype", *RANK_SETTINGS)
+_NOT_WITH_TRAINING = ("collective", "algorithm", "traffic", "groups", "dtype", *RANK_SETTINGS)
 _LARGEST = {"zero": 3, "seq": 2**30, "global_batch": 2**30}
-# The error to expect: of a plain pipeline, an interleaved one, and dp beside groups that leave nodes.
-_DOUBTS = 0.005, 0.02, 0.05
 
 
 def training_design(design: Design, numbers: Mapping[str, Expr]) -> Design:
@@ -49,7 +40,8 @@ def training_design(design: Design, numbers: Mapping[str, Expr]) -> Design:
     layout = read_layout(settings)
     gpus = settings.get("training.gpus", layout.gpus)
     design = ready_to_train(design, numbers, gpus)
-    counts = {f"{TRAINING}.{key}": number(getattr(layout, key)) for key in (*COUNTS, *FLAGS)}
+    keys = layout.keys | {"gpus": layout.gpus}
+    counts = {f"{TRAINING}.{key}": number(keys[key]) for key in (*COUNTS, *FLAGS)}
     counts |= {
         STEP_PARAMETERS: number(layout.model.parameters),
         STEP_OPERATIONS: number(layout.model.operations_per_token(layout.seq)),
@@ -61,14 +53,59 @@ def training_design(design: Design, numbers: Mapping[str, Expr]) -> Design:
         return replace(design, reason=f"tp x pp x dp x cp cannot make {gpus:,} GPUs")
     if reason := layout.fault or unfit(design.machine, layout.dtype, gpus):
         return replace(design, reason=reason)
-    definitions = dict(design.definitions)
+    # A plan gives these keys as numbers that differ from point to point.
+    varying: dict[str, Any] = {
+        key: name(setting) for key in NUMERIC if (setting := f"{TRAINING}.{key}") in settings.get(SWEPT, ())
+    }
+    return with_step(design, replace(layout, **varying))
 
-    def named(title: str, value: Expr) -> Expr:
-        definitions[STEP_PREFIX + title] = value
-        return name(STEP_PREFIX + title)
 
-    step = TrainingStep(layout, figures_of(design.machine, name), named)
-    return _with_step(replace(design, definitions=definitions), step)
+def with_step(design: Design, layout: JobLayout) -> Design:
+    """A design that is `ready_to_train`, with the step of a layout that keeps all the rules."""
+    machine, layer = design.machine, layout.layer(name(SKEW))
+    program, quantities = training_step(machine, layout, layer)
+    roofline, rates = _roofline(machine, layout)
+    by_stage = (sum(held(layout, layer, stage).values()) for stage in stages_that_may_be_fullest(layout))
+    counts = {**as_definitions(STEP_BYTES, as_expr(larger(*by_stage), SIZE)), "n_ranks": number(layout.gpus)}
+    design = replace(
+        design,
+        definitions={**design.definitions, **rates, **counts},
+        settings={**design.settings, TRAINING: layout},
+    )
+    memory = memory_of(machine)
+    resident = {memory: name(STEP_BYTES) * machine.ranks_sharing(machine.memories[memory])}
+    design = with_program(design, program, quantities, resident, roofline=roofline)
+    return replace(design, labels={**design.labels, "algorithm": "auto"})
+
+
+def _roofline(machine: Machine, layout: JobLayout) -> tuple[Roofline, dict[str, Expr]]:
+    """With the definitions of its rates. Ranks that share a memory share its bandwidth."""
+    # All copies of the model wait for the slowest. Blom's formula gives the mean of the largest of n draws.
+    slowest = NormalDist().inv_cdf((layout.copies - 0.375) / (layout.copies + 0.25))
+    slowdown = 1 + name("compute.replica_spread") * slowest
+    memory = memory_of(machine)
+    peaks = {
+        "matmul": name("compute_rate"),
+        "attention": name("compute_rate"),
+        "memory": name(f"{memory}.bandwidth") / machine.ranks_sharing(machine.memories[memory]),
+    }
+    rates = {
+        f"{KERNEL_PREFIX}{what} rate": peak * name(f"compute.{what}_efficiency") / slowdown
+        for what, peak in peaks.items()
+    }
+    matmul, attention, bandwidth = map(name, rates)
+    by_kind = {MATMUL: matmul, ATTENTION: attention, FP8_MATMUL: 2 * matmul * name("compute.fp8_efficiency")}
+    return Roofline(by_kind, bandwidth, name("compute.unhidden_traffic")), rates
+
+
+def memory_of(machine: Machine) -> str:
+    """The memory that holds a rank's tensors."""
+    if not machine.memories:
+        raise InputError(
+            f"training needs a memory, and {machine.name} has none. "
+            "Add one, such as memories: {hbm: {bandwidth: 3350 GB/s, capacity: 80 GiB}}."
+        )
+    return machine.home or next(iter(machine.memories))
 
 
 def read_layout(settings: Mapping[str, Any]) -> JobLayout:
@@ -81,30 +118,30 @@ def read_layout(settings: Mapping[str, Any]) -> JobLayout:
     for key in ("model", "seq", "global_batch"):
         if key not in given:
             raise InputError(f'training needs "{key}".')
-    own = {
+    keys = {
         key: read_whole(given[key], f"training.{key}", int(key != "zero"), _LARGEST.get(key, 2**20))
         for key in COUNTS
         if key in given
     }
-    if gpus := own.pop("gpus", 0):
-        own.setdefault("dp", max(1, gpus // math.prod(own.get(key, 1) for key in ("tp", "pp", "cp"))))
-    own |= {key: given[key] for key in FLAGS if key in given}
+    if gpus := keys.pop("gpus", 0):
+        keys.setdefault("dp", max(1, gpus // math.prod(keys.get(key, 1) for key in ("tp", "pp", "cp"))))
+    keys |= {key: given[key] for key in FLAGS if key in given}
     recompute = RECOMPUTE.index(given.get("recompute", "none"))
-    return JobLayout(settings[MODEL], given.get("dtype", "bf16"), recompute=recompute, **own)
+    return JobLayout(settings[MODEL], given.get("dtype", "bf16"), recompute=recompute, **keys)
 
 
 def ready_to_train(design: Design, numbers: Mapping[str, Expr], gpus: int) -> Design:
-    """With the figures of its GPU, and with more nodes if it needs them and the study gives no count."""
+    """With the parameters of its GPU, and with more nodes if it needs them and the study gives no count."""
     machine, outer = design.machine, design.machine.levels[-1]
     memory_of(machine)
     rate, shape = design.definitions["compute_rate"], f"{outer.name}.shape"
     if rate.op == "number" and rate.value == math.inf:
         raise InputError(f"training needs compute_rate, such as 989 TFLOP/s, and {machine.name} has none.")
-    if gpus > machine.n_ranks and shape not in design.settings and (larger := _grown(machine, gpus)):
-        count = "x".join(map(str, larger))
+    if gpus > machine.n_ranks and shape not in design.settings and (grown_shape := _grown(machine, gpus)):
+        count = "x".join(map(str, grown_shape))
         if machine.name not in shipped("machines"):
             warnings.warn(f"{machine.name} is too small, so {shape} is taken to be {count}.", stacklevel=2)
-        grown = start_design({**design.settings, shape: larger}, numbers)
+        grown = start_design({**design.settings, shape: grown_shape}, numbers)
         definitions = {**design.definitions, **grown.definitions, "ranks": number(grown.machine.n_ranks)}
         design = replace(grown, definitions=definitions, labels={**design.labels, shape: count})
     defaults = {SKEW: number(1), **shipped_compute(machine.library.gpu if machine.library else None)}
@@ -130,83 +167,11 @@ def unfit(machine: Machine, dtype: str, gpus: int) -> str:
     """Why a machine cannot run a job, whatever its layout."""
     if gpus > machine.n_ranks:
         lacking = f"the job takes {gpus:,} ranks, and {machine.name} has {machine.n_ranks:,}"
-        return lacking + " and no network of nodes to grow, as dgx_h100 has" * (not _grown(machine, gpus))
+        return (
+            lacking
+            if _grown(machine, gpus)
+            else f"{lacking} and no network of nodes to grow, as dgx_h100 has"
+        )
     if dtype == "fp8" and machine.library and machine.library.gpu == "ampere":
-        return "ampere has no fp8 products"
+        return "ampere has no fp8 GEMMs"
     return ""
-
-
-def sending(machine: Machine, title: str, collective: str, ranks: Ints, itemsize: int) -> Operation:
-    """`ranks` has a row for each group, or for each sender and its receiver."""
-    if collective == HANDOVER:
-        return Handover(title, ranks[:, 0], ranks[:, 1], title, None)
-    call = read_call(machine, collective, list(ranks), "fp32" if itemsize == 4 else "bf16", {})
-    return CollectiveOperation(title, call, None, title, None)
-
-
-def sampled_ranks(machine: Machine, collective: str, grid: Spacing, gpus: int) -> Ints:
-    """Those on which an exchange is priced."""
-    grid = Spacing(*map(int, grid))
-    return grid.boundary(machine.network) if collective == HANDOVER else grid.sample(machine.network, gpus)
-
-
-def _with_step(design: Design, step: TrainingStep) -> Design:
-    machine, layout = design.machine, step.layout
-    quantities = {LAUNCH: Quantity(name(LAUNCH))} | {title: Quantity(t) for title, t in step.kernels.items()}
-    operations: list[Operation] = [Pause(title, Amount(title, 0, 1)) for title in step.kernels]
-    for title, (collective, grid, size, is_used, itemsize) in step.exchanges.items():
-        if is_used:
-            ranks = sampled_ranks(machine, collective, grid, layout.gpus)
-            operations.append(sending(machine, title, collective, ranks, int(itemsize)))
-            quantities[title] = Quantity(_as_expr(size), int(itemsize))
-    runs = tuple(Run(k, ()) for k in range(len(operations)))
-    parts = Program(machine.network, [np.arange(layout.gpus)], operations, runs, joins=False)
-    memory, held = memory_of(machine), _as_expr(step.memory)
-    design = replace(
-        design,
-        definitions={**design.definitions, STEP_BYTES: held, "n_ranks": number(layout.gpus)},
-        settings={**design.settings, TRAINING: layout},
-    )
-    design = with_program(
-        design, parts, quantities, {memory: held * machine.ranks_sharing(machine.memories[memory])}
-    )
-    whole = partial(_whole_job, step)
-    return replace(
-        design,
-        labels={**design.labels, "algorithm": "auto"},
-        jobs=tuple(map(whole, design.jobs)),
-        combine=design.combine and partial(_combined, design.combine, whole),
-    )
-
-
-def _as_expr(size: Any) -> Expr:
-    return size if isinstance(size, Expr) else number(size, SIZE)
-
-
-def _combined(combine: Callable[[tuple[int, ...]], Job], whole: Callable[[Job], Job], picks: Any) -> Job:
-    return whole(combine(picks))
-
-
-def _whole_job(step: TrainingStep, job: Job) -> Job:
-    """From the job that runs each task once."""
-    outline = partial(_summary, step, job.outline().program)  # type: ignore[attr-defined]
-    return replace(job, outline=outline, structure=("program", step.layout, job.structure))
-
-
-def _summary(step: TrainingStep, parts: Program) -> Summary:
-    layout, counts, titles = step.layout, step.counts(), [op.title for op in parts.operations]
-
-    def time(times: Sequence[Any]) -> Any:
-        return Pipeline(layout, step.passes, dict(zip(titles, times, strict=True))).time
-
-    samples = [len(op.pairs[1]) if isinstance(op, Sending) else layout.gpus for op in parts.operations]
-    writer = FlatWriter(layout, step.passes, step.exchanges, parts)
-    copies = [layout.gpus / ranks for ranks in samples]
-    return Summary(
-        parts,
-        time,
-        [counts[title] for title in titles],
-        copies,
-        _DOUBTS[2 if step.shares_links else int(layout.interleave > 1)],
-        writer.program,
-    )

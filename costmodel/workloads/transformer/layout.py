@@ -9,16 +9,21 @@ from typing import Any
 
 import numpy as np
 
+from costmodel.inputs.expressions.arithmetic import Value, at_least, floor
+from costmodel.programs.pipeline import Partition
 from costmodel.studies.architecture import Architecture
+from costmodel.workloads.transformer.layer import Batch, Layer
 
 NONE, SELECTIVE, FULL = range(3)  # Of `recompute`.
+NUMERIC = ("micro_batch", "interleave", "recompute", "zero")
 
 
 @dataclass(frozen=True)
 class JobLayout:
     """The fields after `dtype` are whole numbers and flags, or arrays of them with an entry for each layout.
 
-    The layers are cut into `pp` x `interleave` chunks, and stage s holds chunks s, s + pp and so on.
+    Ranks are numbered with tp innermost, then cp, then dp with ep inside it, and pp outermost. The keys in
+    `NUMERIC` move no rank, so they may be expressions, and one program then serves all their values.
     """
 
     model: Architecture
@@ -39,70 +44,51 @@ class JobLayout:
 
     def take(self, index: Any) -> JobLayout:
         """Some of an array of layouts."""
-        own = {f.name: getattr(self, f.name) for f in fields(self)}
-        return replace(self, **{k: v[index] for k, v in own.items() if isinstance(v, np.ndarray) and v.ndim})
+        columns = {key: value for key, value in self.keys.items() if np.ndim(value)}
+        return replace(self, **{key: column[index] for key, column in columns.items()})
+
+    @property
+    def keys(self) -> dict[str, Any]:
+        """The fields after `dtype`, by name."""
+        return {field.name: vars(self)[field.name] for field in fields(self)[2:]}
 
     @property
     def gpus(self) -> Any:
         return self.tp * self.cp * self.dp * self.pp
 
-    @cached_property
-    def micro_batches(self) -> Any:
-        return self.global_batch // (self.dp * self.micro_batch)
+    @property
+    def copies(self) -> Any:
+        """The ranks that hold the same part of a layer."""
+        return self.dp * self.cp
+
+    @property
+    def expert_copies(self) -> Any:
+        return self.copies // self.ep
 
     @cached_property
-    def tokens(self) -> Any:
-        """Of one micro-batch, on one rank."""
-        return 1.0 * self.micro_batch * self.seq / self.cp
+    def micro_batches(self) -> Value:
+        return floor(self.global_batch / (self.dp * self.micro_batch))
 
     @cached_property
-    def own_tokens(self) -> Any:
-        """Those that a rank holds between the products, where the heads are not split."""
-        return self.tokens / np.where(self.sequence_parallel, self.tp, 1)
+    def batch(self) -> Batch:
+        """One micro-batch, on one rank."""
+        return Batch.of_sequences(self.seq / self.cp * self.micro_batch, self.seq)
 
     @cached_property
-    def chunks(self) -> Any:
-        return self.pp * self.interleave
+    def partition(self) -> Partition:
+        return Partition(self.model.layers, self.pp, self.interleave)
 
-    @cached_property
-    def _longest(self) -> Any:
-        return -(-self.model.layers // self.chunks)
+    def layer(self, skew: Value = 1) -> Layer:
+        options = {"sequence_parallel": self.sequence_parallel, "flash": self.flash, "dtype": self.dtype}
+        return Layer(self.model, self.tp, self.cp, self.ep, skew=skew, **options)
 
-    @cached_property
-    def _n_short(self) -> Any:
-        """Chunks with a layer less: the last, which has the loss, then the first, which hold most."""
-        return self._longest * self.chunks - self.model.layers
+    def has_zero(self, stage: int) -> Value:
+        """1 if ZeRO is at this stage or a higher one, and else 0."""
+        return at_least(self.zero, stage)
 
-    @cached_property
-    def _n_leading(self) -> Any:
-        """Those of them that come first."""
-        return np.maximum(self._n_short - 1, 0)
-
-    @cached_property
-    def _rounds_short(self) -> Any:
-        return self._n_leading // self.pp
-
-    @cached_property
-    def first_full_stage(self) -> Any:
-        """From this stage on, all but the last have the most layers."""
-        return self._n_leading % self.pp
-
-    def layers_before(self, chunk: Any) -> Any:
-        whole = chunk * self._longest - np.minimum(chunk, self._n_leading)
-        return np.minimum(whole, self.model.layers)
-
-    def chunk_layers(self, chunk: Any) -> Any:
-        return self.layers_before(chunk + 1) - self.layers_before(chunk)
-
-    def stage_layers(self, stage: Any) -> Any:
-        leading = self._rounds_short + (stage < self.first_full_stage)
-        return self.interleave * self._longest - leading - ((stage == self.pp - 1) & (self._n_short > 0))
-
-    def warm_up(self, stage: Any) -> Any:
-        """The forward passes of a chunk that a stage runs before it takes turns, as Megatron-LM does."""
-        later = self.pp - 1 - stage
-        wanted = np.where(self.interleave > 1, 2 * later + self.chunks - self.pp, later)
-        return np.minimum(wanted, self.micro_batches * self.interleave)
+    def recomputes(self, what: int) -> Value:
+        """1 if `recompute` is this, and else 0."""
+        return at_least(self.recompute, what) - at_least(self.recompute, what + 1)
 
     def faults(self) -> Iterator[tuple[Any, str]]:
         """For each rule: where it is broken, and what to say then, as a format for the layout."""
@@ -123,14 +109,15 @@ class JobLayout:
             self.global_batch % (self.dp * self.micro_batch) > 0,
             "dp {0.dp} x micro_batch {0.micro_batch} does not divide global_batch {0.global_batch}",
         )
+        # The embedding and the loss may each have a chunk to themselves.
         yield (
-            self.chunks > model.layers + 2,  # The embedding and the loss may each have a chunk to themselves.
+            self.pp * self.interleave > model.layers + 2,
             "pp {0.pp} x interleave {0.interleave} is too many chunks for {0.model.layers} layers",
         )
         yield (self.interleave > 1) & (self.pp == 1), "interleave {0.interleave} needs pp above 1"
         yield (
             (self.interleave > 1) & (self.micro_batches % self.pp > 0),
-            "to interleave, pp {0.pp} must divide the count of micro-batches, {0.micro_batches}",
+            "to interleave, pp {0.pp} must divide the count of micro-batches, {0.micro_batches:.0f}",
         )
 
     @property

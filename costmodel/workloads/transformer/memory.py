@@ -1,62 +1,59 @@
-"""The bytes that a stage's ranks hold at their peak."""
+"""The bytes that the ranks of a training stage hold at their peak."""
 
 from __future__ import annotations
 
-from typing import Any
-
-import numpy as np
-
+from costmodel.inputs.expressions.arithmetic import Value, at_least, larger, smaller, where
+from costmodel.workloads.transformer.layer import Layer
 from costmodel.workloads.transformer.layout import FULL, NONE, SELECTIVE, JobLayout
-from costmodel.workloads.transformer.shard import Shard
-from costmodel.workloads.transformer.tasks import larger
+from costmodel.workloads.transformer.pipelines.one_f_one_b import warm_up
 
 _LOGIT_BYTES = 6  # In 16 bits, and in fp32 for the loss.
 _SCORE_BYTES = 5  # Without flash: the softmax, the dropout's mask and its output.
 
 
-def gradient_bytes(layout: JobLayout) -> Any:
-    """Of a gradient on the network. Whole ones in bf16 are summed in fp32, as Megatron-LM does."""
-    return np.where((layout.zero < 2) & (layout.dtype != "fp16"), 4, 2)
+def held(layout: JobLayout, layer: Layer, stage: Value) -> dict[str, Value]:
+    """Weights take 2 bytes, gradients 4, and Adam 12. With `zero` 3 only the fp32 weights are kept."""
+    n_layers = layout.partition.layers_of_stage(stage)
+    n_tables = 1 - at_least(stage, 1) + at_least(stage, layout.pp - 1)
+    if layout.pp == 1 and layout.model.tied:
+        n_tables = 1
+    dense, routed = n_layers * layer.dense + n_tables * layer.table, n_layers * layer.experts
+    whole, sharded = dense + routed, dense / layout.copies + routed / layout.expert_copies
 
-
-def held(layout: JobLayout, shard: Shard, stage: Any, skew: Any) -> dict[str, Any]:
-    """Weights take 2 bytes, gradients 4, and Adam 12. With `zero` 3 only the fp32 weights last."""
-    layers, is_last = layout.stage_layers(stage), stage == layout.pp - 1
-    tables = 1.0 * (stage == 0) + is_last - ((layout.pp == 1) & layout.model.tied)
-    dense, routed = layers * shard.layer + tables * shard.table, layers * shard.experts
-    whole, sharded = dense + routed, dense / shard.copies + routed / shard.expert_copies
-    layer, zero = shard.layer + shard.experts, layout.zero
-    weight = 3 if layout.dtype == "fp8" else 2
+    one_layer = layer.dense + layer.experts
+    fetched = one_layer + larger(one_layer, at_least(n_tables, 1) * layer.table)  # In use, and on its way.
+    weight_bytes = 3 if layout.dtype == "fp8" else 2  # An fp8 copy is kept beside the 16-bit one.
     return {
-        "weights": weight * np.where(zero < 3, whole, layer + np.maximum(layer, (tables > 0) * shard.table)),
-        "gradients": 4 * np.where(zero < 2, whole, sharded),
-        "optimizer": 12 * np.where(zero < 1, whole, sharded),
-        "activations": _activations(layout, shard, stage, skew),
+        "weights": weight_bytes * where(layout.has_zero(3), fetched, whole),
+        "gradients": 4 * where(layout.has_zero(2), sharded, whole),
+        "optimizer": 12 * where(layout.has_zero(1), sharded, whole),
+        "activations": _activations(layout, layer, stage, n_layers),
     }
 
 
-def fullest(layout: JobLayout, shard: Shard, skew: Any) -> Any:
-    """Among stages of as many layers, an earlier one holds more."""
-    stages = 0, layout.first_full_stage, layout.pp - 1
-    return larger(*(sum(held(layout, shard, stage, skew).values()) for stage in stages))
+def stages_that_may_be_fullest(layout: JobLayout) -> list[Value]:
+    """Among stages with as many layers, an earlier one holds more."""
+    return [0] if layout.pp == 1 else [0, layout.partition.first_full_stage, layout.pp - 1]
 
 
-def _activations(layout: JobLayout, shard: Shard, stage: Any, skew: Any) -> Any:
-    """As Korthikanti and others count them (arXiv 2205.05198), for any heads and feed-forward network."""
-    model, tokens = layout.model, layout.tokens
-    operand: Any = 1 if layout.dtype == "fp8" else 2  # The bytes of an input that only a product needs again.
-    operand *= 1.0 - ((layout.recompute == SELECTIVE) & layout.flash)  # Those are then computed again.
-    network = 2 * shard.inputs + operand
-    layer = (4 + 2 * operand) * model.hidden * layout.own_tokens + tokens * (
-        2 * (shard.queries + shard.keys_and_values + shard.attended) + network * shard.width
-    )
+def _activations(layout: JobLayout, layer: Layer, stage: Value, n_layers: Value) -> Value:
+    """As Korthikanti and others count them (arXiv 2205.05198), for any heads and MLP."""
+    model, tokens, at_norms = layout.model, layout.batch.tokens, layer.tokens_between_gemms(layout.batch)
+    operand: Value = 1 if layout.dtype == "fp8" else 2  # The bytes of an input that only a GEMM needs again.
+    if layout.flash:
+        operand *= 1 - layout.recomputes(SELECTIVE)  # Those are then computed again.
+    mlp = 2 * layer.mlp_inputs + operand
+    attention = 2 * (layer.queries + layer.keys_and_values + layer.attended)
+    of_a_layer = (4 + 2 * operand) * model.hidden * at_norms + (attention + mlp * layer.mlp_width) * tokens
     if model.experts > 1:
-        routed = network * shard.expert_width + (2 + operand) * shard.routed * model.hidden / layout.tp
-        layer = skew * (tokens * model.top_k * routed) + layer
-    scores = (1.0 - layout.flash) * _SCORE_BYTES * tokens * layout.seq * shard.heads
-    is_full, keeps_scores = 1.0 * (layout.recompute == FULL), 1.0 * (layout.recompute == NONE)
-    kept = layer * (1 - is_full) + (is_full * 2 * model.hidden * layout.own_tokens + keeps_scores * scores)
-    passes = np.minimum(layout.warm_up(stage) + 1, layout.micro_batches * layout.interleave)
-    recomputed = layer * is_full + (1 - keeps_scores) * scores
-    logits = (stage == layout.pp - 1) * _LOGIT_BYTES * tokens * shard.vocab
-    return kept * (passes * layout.stage_layers(stage) / layout.interleave) + larger(recomputed, logits)
+        routed = mlp * layer.expert_width + (2 + operand) * (layer.routed_share * model.hidden / layout.tp)
+        of_a_layer += layer.skew * (model.top_k * tokens * routed)
+    scores = 0 if layout.flash else _SCORE_BYTES * layout.seq * layer.heads * tokens
+
+    is_full, keeps_scores = layout.recomputes(FULL), layout.recomputes(NONE)
+    kept = where(is_full, 2 * model.hidden * at_norms, of_a_layer) + keeps_scores * scores
+    recomputed = is_full * of_a_layer + (1 - keeps_scores) * scores
+    logits = at_least(stage, layout.pp - 1) * (_LOGIT_BYTES * layer.vocab * tokens)
+    ahead = warm_up(stage, layout.pp, layout.interleave, layout.micro_batches)
+    live_chunks = smaller(ahead + 1, layout.micro_batches * layout.interleave)
+    return kept * (live_chunks * n_layers / layout.interleave) + larger(recomputed, logits)

@@ -1,0 +1,88 @@
+"""How often the operations of a pipeline or a task graph run."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+import numpy as np
+
+from costmodel.inputs.expressions import Expr, Scope, evaluate
+from costmodel.inputs.expressions.arithmetic import Value, at_least
+from costmodel.programs.operations import Repeat
+from costmodel.programs.pipeline import Partition, Pieces, Pipeline
+from costmodel.programs.program import Program
+
+Counts = dict[int, Value]  # By the index of an operation that is no block.
+
+
+def counts_in_block(program: Program, index: int) -> Counts:
+    block = program.operations[index]
+    if not isinstance(block, Repeat):
+        return {index: 1}
+    counts: Counts = defaultdict(int)
+    for run in block.runs:
+        _add(counts, counts_in_block(program, run.operation), block.times)
+    return counts
+
+
+def where_needed(program: Program) -> Counts:
+    """For each operation, a number or an expression that is 0 just where it never runs."""
+    pipeline = program.graph
+    if not isinstance(pipeline, Pipeline):
+        return dict.fromkeys(range(len(program.operations)), 1)
+    needed: Counts = defaultdict(int)
+    stages, last = pipeline.stages, len(pipeline.stages) - 1
+    for block in dict.fromkeys(block for stage in stages for block in stage.blocks):
+        _add(needed, counts_in_block(program, block), 1)
+    # The sends between the last stage and the first are for interleaving.
+    round_the_end = stages[last].sends[0], stages[0].sends[1]
+    needed |= dict.fromkeys(round_the_end, at_least(pipeline.interleave, 2))
+    needed |= dict.fromkeys((stage.sends[0] for stage in stages[:last]), 1)
+    needed |= dict.fromkeys((stage.sends[1] for stage in stages[1:]), 1)
+    return needed
+
+
+def counts_by_stage(program: Program, pipeline: Pipeline, scope: Scope) -> list[Counts]:
+    """How often each stage runs each block and each send in a step, at the points of `scope`."""
+    interleave, micro_batches = (value_of(v, scope) for v in (pipeline.interleave, pipeline.micro_batches))
+    partition, last = Partition(pipeline.layers, len(pipeline.stages), interleave), len(pipeline.stages) - 1
+    by_stage = []
+    for s, stage in enumerate(pipeline.stages):
+        counts: Counts = defaultdict(int, {stage.start: 1})
+        pieces = Pieces(int(s == 0), partition.layers_of_stage(s), int(s == last))
+        for blocks in (stage.forward, stage.backward):
+            for block, n_pieces in zip(blocks, pieces, strict=True):
+                counts[block] = counts[block] + n_pieces * micro_batches
+        for blocks in (stage.gradients, stage.update):
+            for block, n_pieces in zip(blocks, pieces, strict=True):
+                counts[block] = counts[block] + n_pieces
+        for send, is_at_the_end in zip(stage.sends, (s == last, s == 0), strict=True):
+            if send >= 0:
+                counts[send] = counts[send] + (interleave - is_at_the_end) * micro_batches
+        by_stage.append(counts)
+    return by_stage
+
+
+def total_counts(program: Program, scope: Scope) -> Counts:
+    """How often each operation runs, on any of the sets of ranks that run it."""
+    graph, totals = program.graph, defaultdict[int, Value](int)
+    assert graph is not None
+    if not isinstance(graph, Pipeline):
+        starts = graph.sent < 0  # A receive is the other end of a send.
+        return dict(enumerate(np.bincount(graph.operation[starts], graph.times[starts]).tolist()))
+    blocks: Counts = defaultdict(int)
+    for counts in counts_by_stage(program, graph, scope):
+        _add(blocks, counts, 1)
+    for block, times in blocks.items():
+        _add(totals, {k: value_of(n, scope) for k, n in counts_in_block(program, block).items()}, times)
+    return totals
+
+
+def value_of(count: Value, scope: Scope) -> Value:
+    return evaluate(count, scope) if isinstance(count, Expr) else count
+
+
+def _add(counts: Counts, more: Mapping[int, Value], times: Value) -> None:
+    for index, count in more.items():
+        counts[index] = counts[index] + count * times

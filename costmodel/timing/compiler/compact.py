@@ -1,0 +1,97 @@
+"""Writing out as little of a job's steps as stands for them all."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable
+from functools import cached_property
+from typing import TypeVar
+
+from costmodel.programs.job import Job
+from costmodel.timing.compiler.costs import Costs, Traits
+from costmodel.timing.compiler.graph import build_graph
+from costmodel.timing.compiler.messages import NotCompact
+from schedules.errors import InputError, TooLarge
+from schedules.network.symmetry import Symmetry, find_symmetry
+from schedules.steps.compact import FLAT, CompactSchedule, Extent
+
+LOOP_STEPS = 12_000  # Of a long loop, this many steps are written out. The solver sees no more of it.
+WORTH_SYMMETRY = 1000  # A schedule with fewer steps compiles sooner than its symmetry is found.
+
+T = TypeVar("T")
+
+
+def structure_of(job: Job) -> Hashable:
+    """Jobs with equal values compile to the same thing, whatever their numbers, element type or protocol."""
+    machine = job.machine
+    shape = machine.levels, tuple(machine.memories.values()), machine.host, machine.home, machine.slots
+    return job.structure, shape, job.buffer_kind, traits_of(job)
+
+
+def traits_of(job: Job) -> Traits:
+    prefixes = ("", *(f"{protocol}." for protocol in job.machine.protocols))
+
+    def has(key: str) -> bool:
+        in_settings = any(prefix + key in job.definitions for prefix in prefixes)
+        return in_settings or any(job.figure(via, key) for via in range(len(job.transports)))
+
+    levels = [level for level in job.machine.network.names if f"{level}.bandwidth" in job.definitions]
+    ramps = tuple(level for level in levels if has(f"{level}.ramp"))
+    return Traits(ramps, has("send_overhead"), any(job.transports), job.shares_reduction)
+
+
+def check_size(steps: int, most: float) -> None:
+    if steps > most:
+        raise TooLarge(f"about {steps:,} of its steps differ, and the limit is {most:,.0f}.")
+
+
+class CompactForm:
+    """A job's steps for one rank of each orbit of its `symmetry`, with `loop_steps` of each long loop."""
+
+    def __init__(self, job: Job, uses_symmetry: bool = True) -> None:
+        self.job, self._uses_symmetry = job, uses_symmetry
+        self.schedule: CompactSchedule = job.outline()
+        # A message that waits for a slot ties a pass to the next rank of the ring, which no skip allows for.
+        self.loop_steps = math.inf if job.machine.slots else LOOP_STEPS
+
+    @cached_property
+    def symmetry(self) -> Symmetry:
+        network, schedule = self.job.machine.network, self.schedule
+        if self._uses_symmetry and schedule.count(FLAT) > WORTH_SYMMETRY:
+            return find_symmetry(network, schedule.is_invariant_under, schedule.reach)
+        return Symmetry(network)
+
+    @property
+    def n_steps(self) -> int:
+        return self.schedule.count(Extent(self.symmetry.ranks, self.loop_steps))
+
+    def costs(self) -> Costs:
+        """Those of the form that compiling takes, which only building its graph shows."""
+
+        def checked(costs: Costs) -> Costs:
+            build_graph(costs)
+            return costs
+
+        return self.compiled(checked)
+
+    def write_loops(self, most_steps: int) -> None:
+        """Leave no pass out, if that takes no more than so many steps."""
+        if self.schedule.count(Extent(self.symmetry.ranks)) <= most_steps:
+            self.loop_steps = math.inf
+
+    def compiled(self, finish: Callable[[Costs], T], most_steps: float = math.inf) -> T:
+        """`finish` of the smallest form that can stand for the whole: with all ranks or passes if need be."""
+        job, symmetries = self.job, (Symmetry(self.job.machine.network), self.symmetry)
+        forms = {
+            self.schedule.count(Extent(symmetry.ranks, loop_steps)): (symmetry, loop_steps)
+            for loop_steps in (math.inf, self.loop_steps)
+            for symmetry in symmetries
+        }
+        for n_steps, (symmetry, loop_steps) in sorted(forms.items()):
+            check_size(n_steps, most_steps)
+            try:
+                schedule = self.schedule.expand(Extent(symmetry.ranks, loop_steps))
+                return finish(Costs(schedule, symmetry, job.machine, job.buffer_kind, traits_of(job)))
+            except NotCompact:
+                continue
+        raise InputError(f"{job.algorithm} has a receive that no earlier send matches. Check it with verify.")

@@ -1,0 +1,148 @@
+"""The timer of a pipeline: each stage's times, and then a walk of the table for each count of passes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from costmodel.inputs.expressions import Scope
+from costmodel.programs.counts import value_of
+from costmodel.programs.operations import Repeat
+from costmodel.programs.pipeline import Partition, Pieces, Pipeline, Stage
+from costmodel.programs.program import Operation, Program
+from costmodel.timing.graphs.measures import Seconds, Timed
+from costmodel.timing.graphs.pass_graph import Span, shape_of
+from costmodel.timing.graphs.stages import LAYERS_A_CHUNK, Block, Leaf, StageKind, stage_times
+from costmodel.timing.graphs.walk import skips_steady_state, timeline, walk
+from costmodel.timing.tape.points import Points
+from schedules.arrays import Floats
+from schedules.network.switched import Switched
+
+# The error to expect, as shares of the time.
+_OF_LOCKSTEP = 0.002  # From taking all the ranks of a stage to start each operation together.
+_OF_UNEVEN_REPLICAS = 0.04  # The same, where slow links and late ranks may hold up different ones of them.
+_OF_A_TREND = 0.002  # From skipping the steady state.
+
+
+class PipelineTimer:
+    """`levels` has, for each collective and send that may run, the levels that it crosses."""
+
+    def __init__(self, program: Program, pipeline: Pipeline, levels: dict[int, list[int]]) -> None:
+        self._program, self._pipeline, self._levels = program, pipeline, levels
+        self.contended, network = bool(levels), program.network
+        kinds = [self._kind(stage) for stage in pipeline.stages]
+        distinct = tuple(dict.fromkeys(kinds))
+        operations = tuple(self._described(index, op) for index, op in enumerate(program.operations[:-1]))
+        sharers = tuple((level, self._sharers(k)) for k, level in enumerate(network.names))
+        self._times = stage_times(operations, distinct, sharers)
+        inputs = dict(zip(distinct, self._times.stages, strict=True))
+        self._stages = tuple(inputs[kind] for kind in kinds)
+        self._shape = shape_of(pipeline.schedule, self._stages, pipeline.layers)
+        self.measures = list(self._times.measures)
+        n_slow = sum(len(topology.named_links) for topology in network.topologies)
+        is_uneven = n_slow + bool(program.late) > 1
+        self._error = (_OF_UNEVEN_REPLICAS if is_uneven else _OF_LOCKSTEP) if levels else 0
+
+    def timed(self, seconds: Seconds, scope: Scope, with_weights: bool) -> Timed:
+        times, points = self._times, self._points(seconds, scope)
+        inputs = times.tape.play(points, tuple(times.seconds)).reshape(len(times.seconds), -1)
+        time, of_trend = np.empty(points.size), np.zeros(points.size)
+        weights = np.empty(inputs.shape if with_weights else (len(inputs), 0))
+
+        for interleave, micro_batches, columns in self._tables(points):
+            table = self._shape, interleave, micro_batches
+            time[columns], of_inputs = walk(*table, inputs[:, columns], with_weights)
+            if with_weights:
+                weights[:, columns] = of_inputs
+                of_trend[columns] = _OF_A_TREND if skips_steady_state(*table) else 0
+        if not with_weights:
+            return Timed(time.reshape(points.shape))
+
+        # The walk's weights go back through the stages' times to the measures, and weigh their errors.
+        of_input = {f"weight {k}": row.reshape(points.shape) for k, row in enumerate(weights)}
+        played = times.tape.play(Points(points.values | of_input), times.weights_and_error)
+        error = played[-1, ...] + (time * (of_trend + self._error)).reshape(points.shape)
+        return Timed(time.reshape(points.shape), dict(zip(self.measures, played, strict=False)), error)
+
+    def slopes(self, seconds: Seconds, scope: Scope) -> Seconds:
+        return self.timed(seconds, scope, True).weights or {}
+
+    def busiest_stage(self, seconds: Seconds, scope: Scope) -> Floats:
+        """How long the stage with the most work is at it, if it never waits."""
+        points, pipeline, n_stages = self._points(seconds, scope), self._pipeline, len(self._stages)
+        inputs = self._times.tape.play(points, tuple(self._times.seconds))
+        partition, busiest = (
+            Partition(pipeline.layers, n_stages, points.values["interleave"]),
+            np.zeros(points.shape),
+        )
+        # The stages between the first and the last have no fewer layers the later they come.
+        latest_of_kind = {stage: s for s, stage in enumerate(self._stages[:-1])}
+        for s in {0, *latest_of_kind.values(), n_stages - 1}:
+            stage, counts = self._stages[s], Pieces(s == 0, partition.layers_of_stage(s), s == n_stages - 1)
+            forward, backward, update = (
+                sum(n * inputs[k] for k, n in zip(pieces, counts, strict=True))
+                for pieces in (stage.forward, stage.backward, stage.update)
+            )
+            work = inputs[stage.start] + points.values["micro_batches"] * (forward + backward) + update
+            busiest = np.maximum(busiest, work)
+        return busiest
+
+    def timeline(self, seconds: Seconds, scope: Scope) -> list[Span]:
+        """At one point."""
+        points = self._points(seconds, scope)
+        ((interleave, micro_batches, _),) = self._tables(points)
+        return timeline(
+            self._shape,
+            interleave,
+            micro_batches,
+            self._times.tape.play(points, tuple(self._times.seconds)).ravel(),
+        )
+
+    def _points(self, seconds: Seconds, scope: Scope) -> Points:
+        pipeline = self._pipeline
+        interleave, micro_batches = (
+            value_of(n, scope) for n in (pipeline.interleave, pipeline.micro_batches)
+        )
+        values = {str(measure): value for measure, value in seconds.items()}
+        for count in self._times.counts:
+            is_layers = count == LAYERS_A_CHUNK
+            values[str(count)] = (
+                pipeline.layers / (len(self._stages) * interleave) if is_layers else value_of(count, scope)
+            )
+        return Points(values | {"interleave": interleave, "micro_batches": micro_batches})
+
+    def _tables(self, points: Points) -> Iterator[tuple[int, int, Any]]:
+        """Each distinct count of chunks on a stage and of micro-batches, with the points that have it."""
+        keys = (points.values["interleave"] * 2**32 + points.values["micro_batches"]).astype(np.int64)
+        if not np.ptp(keys):
+            yield *divmod(int(keys.flat[0]), 2**32), slice(None)
+            return
+        keys = np.broadcast_to(keys, points.shape).ravel()
+        order = np.argsort(keys, kind="stable")
+        for columns in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
+            yield *divmod(int(keys[columns[0]]), 2**32), columns
+
+    def _described(self, index: int, operation: Operation) -> Block | Leaf:
+        if isinstance(operation, Repeat):
+            return Block(tuple((run.operation, run.after) for run in operation.runs), operation.times)
+        return Leaf(tuple(self._program.network.names[k] for k in self._levels.get(index, ())))
+
+    def _kind(self, stage: Stage) -> StageKind:
+        program, ranks = self._program, self._program.sets[stage.on]
+        late = tuple(rank for rank in program.late if ranks[0] <= rank <= ranks[-1])
+        forward, backward = (max(self._levels.get(send, [-1])) for send in stage.sends)
+        # Through a switch a rank has one link for all its messages. With two stages both go the same way.
+        is_one_port = (
+            isinstance(program.network.topologies[forward], Switched) or len(self._pipeline.stages) == 2
+        )
+        return StageKind(stage._replace(on=0), late, forward == backward >= 0 and is_one_port)
+
+    def _sharers(self, level: int) -> float:
+        """How many stages use one member's link on one rail."""
+        fabric, stages = self._program.network.fabrics[level], self._pipeline.stages
+        on_a_link, in_a_stage = -(-fabric.inner // fabric.planes), len(self._program.sets[stages[0].on])
+        if in_a_stage % on_a_link == 0:
+            return 1
+        return min(len(stages), max(2, on_a_link / in_a_stage))

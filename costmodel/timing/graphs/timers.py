@@ -1,0 +1,82 @@
+"""Which timer a job takes, and whether it is small enough to be solved exactly where that timer is rough."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Protocol
+
+from costmodel.inputs.expressions import Expr, Scope
+from costmodel.programs.job import Job
+from costmodel.programs.operations import CollectiveOperation, Send
+from costmodel.programs.pipeline import Pipeline
+from costmodel.programs.program_jobs import on_other_groups
+from costmodel.programs.task_graph import TaskGraph
+from costmodel.programs.unrolling import count_tasks
+from costmodel.timing.graphs.footprint import Footprint
+from costmodel.timing.graphs.model import GraphModel
+from costmodel.timing.graphs.pipelines import PipelineTimer
+from costmodel.timing.graphs.tasks import TaskTimer
+from costmodel.timing.job_model import JobModel
+from schedules.errors import TooLarge
+
+# Up to so many steps on all its ranks, a job compiles whole in a second or two, and a point takes
+# milliseconds.
+SMALL_STEPS = 400_000
+_STEPS_A_TASK = 3  # At least, on each of its ranks.
+
+
+class Compiler(Protocol):
+    """What these need of the engine."""
+
+    def alone(self, job: Job) -> JobModel: ...
+
+    def exact(self, job: Job) -> JobModel: ...
+
+    def footprint(self, job: Job) -> Footprint | None: ...
+
+
+def graph_model(job: Job, engine: Compiler, may_solve: bool) -> GraphModel:
+    assert job.program is not None
+    graph = job.program.graph
+    # A plan's one program stands for many counts of passes, and so has no one set of steps.
+    may_solve &= not (isinstance(graph, Pipeline) and isinstance(graph.interleave, Expr))
+    may_solve = may_solve and _STEPS_A_TASK * count_tasks(job.program, Scope(job.definitions)) <= SMALL_STEPS
+    if isinstance(graph, Pipeline):
+        timer: PipelineTimer | TaskTimer = _pipeline_timer(job)
+    else:
+        assert graph is not None
+        timer = _task_timer(job, graph, engine)
+    return GraphModel(job, timer, engine.alone, partial(_solved_if_small, job, engine) if may_solve else None)
+
+
+def without_network(job: Job) -> GraphModel:
+    """Of a pipeline, only for its `seconds_without_network`, which need nothing compiled."""
+
+    def refuse(_: Job) -> JobModel:
+        raise AssertionError("This model prices no communication.")
+
+    return GraphModel(job, _pipeline_timer(job), refuse)
+
+
+def _pipeline_timer(job: Job) -> PipelineTimer:
+    program = job.program
+    assert program is not None and isinstance(program.graph, Pipeline)
+    return PipelineTimer(program, program.graph, {index: alone.levels for index, alone in job.parts.items()})
+
+
+def _task_timer(job: Job, tasks: TaskGraph, engine: Compiler) -> TaskTimer:
+    assert job.program is not None
+    compiled, footprints = {}, []
+    for index, alone in job.parts.items():
+        operation = job.program.operations[index]
+        assert isinstance(operation, CollectiveOperation | Send)
+        compiled[index] = engine.alone(alone).whole.parts[0].compiled
+        footprints.append(engine.footprint(on_other_groups(alone, operation)))
+    return TaskTimer(job.program, tasks, compiled, footprints)
+
+
+def _solved_if_small(job: Job, engine: Compiler) -> JobModel | None:
+    try:
+        return engine.exact(job.flat) if job.outline().count() <= SMALL_STEPS else None
+    except TooLarge:
+        return None

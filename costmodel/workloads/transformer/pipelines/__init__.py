@@ -1,0 +1,1 @@
+"""Pipeline schedules. Each is a function that lists one stage's passes in order."""
