@@ -98,7 +98,8 @@ class Model:
     def results(self) -> tuple[str, ...]:
         """What `evaluate` and `gradient` take as `of`."""
         used = [amount for _, amount in energy_settings(self._design.machine).values() if amount != TIME]
-        return TIME, BOUND, *["energy_J"] * bool(energy_of(self._design)), *used
+        energy = ["energy_J"] if energy_of(self._design) else []
+        return TIME, BOUND, *energy, *used
 
     @property
     def n_ranks(self) -> int:
@@ -152,9 +153,7 @@ class Model:
         It ignores the rounding of pieces, follows one longest path at a tie, and is NaN where infeasible.
         """
         point = self.defaults if point is None else point
-        points = self._points(
-            point, len(point.keys()) * (1 if self._only else 4) if hasattr(point, "keys") else 1
-        )
+        points = self._points(point, arrays_a_setting=1 if self._only else 4)
         slopes = self._slopes(self._result(of), points)
         factors = [self._twins.get(self._key(name), ("", 1.0))[1] for name, _ in point.items()]
         named = zip(point.keys(), slopes.values(), factors, strict=True)
@@ -163,7 +162,7 @@ class Model:
     def breakdown(self, point: Mapping[str, ArrayLike] | None = None, of: str = TIME) -> dict[str, Any]:
         """The seconds of the longest path that go to each level, memory and so on. They sum to the time.
 
-        With `of="energy_J"`, the joules of each part that has a figure.
+        With `of="energy_J"`, the joules of each part that has an energy setting.
         """
         if (result := self._result(of)) == ENERGY_J:
             amounts = self._amounts(self._points(point, _ARRAYS_OF_DETAIL))
@@ -182,12 +181,12 @@ class Model:
         return of if of == TIME else read_choice(of, "of", [result.lower() for result in self.results])
 
     def _winners(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
-        """The time, which is NaN where infeasible, and the place of the job that takes it."""
+        """The time, which is NaN where infeasible, and the index of the job that takes it."""
         priced, winner = self._choice.price(points.values, Detail.TIME)
         return np.where(winner < 0, np.nan, priced.time), winner
 
     def _amounts(self, points: Points) -> Scope:
-        """The settings, and all that the design's figures for energy are multiplied by."""
+        """The settings, and all that the design's energy settings are multiplied by."""
         (time, winner), parts = self._winners(points), energy_of(self._design)
         keys = [
             amount for part, (_, amount) in energy_settings(self._design.machine).items() if part in parts
@@ -206,26 +205,26 @@ class Model:
             return self._only.gradient(points)
         winner = self._choice.fastest(points.values)[1]
         slopes = {name: np.full(points.shape, np.nan) for name in points.values}
-        for place in np.unique(winner[winner >= 0]):
-            won = winner == place
+        for index in np.unique(winner[winner >= 0]):
+            won = winner == index
             chosen = Points(
                 {name: np.broadcast_to(a, points.shape)[won] for name, a in points.values.items()}
             )
-            for name, slope in self._models[place].gradient(chosen).items():
+            for name, slope in self._models[index].gradient(chosen).items():
                 slopes[name][won] = slope
         return slopes
 
     def _energy_slopes(self, points: Points) -> dict[str, np.ndarray]:
-        """Each part is a figure times an amount, and either may move."""
+        """The product rule: each part is a setting, such as joules a byte, times an amount."""
         amounts, slopes = self._amounts(points), dict.fromkeys(points.values, np.zeros(points.shape))
         settings = energy_settings(self._design.machine)
         for part, expr in energy_of(self._design).items():
-            figure, amount = settings[part]
-            factor = evaluate(expr, Scope({}, {figure: 1.0, amount: 1.0}))
-            of_figure, of_amount = self._extras.setting_gradient(figure, points), self._slopes(amount, points)
+            rate, amount = settings[part]
+            factor = evaluate(expr, Scope({}, {rate: 1.0, amount: 1.0}))
+            of_rate, of_amount = self._extras.setting_gradient(rate, points), self._slopes(amount, points)
             for name in slopes:
-                own = of_figure[name] * amounts[amount] + amounts[figure] * of_amount[name]
-                slopes[name] = slopes[name] + factor * own
+                slope = of_rate[name] * amounts[amount] + amounts[rate] * of_amount[name]
+                slopes[name] = slopes[name] + factor * slope
         return slopes
 
     def _fastest(self, points: Points) -> np.ndarray:
@@ -237,7 +236,10 @@ class Model:
             time[index] = self._fastest(part)
         return time
 
-    def _points(self, point: Mapping[str, ArrayLike] | None, n_arrays: int = 1) -> Points:
+    def _points(
+        self, point: Mapping[str, ArrayLike] | None, n_arrays: int = 1, arrays_a_setting: int = 0
+    ) -> Points:
+        """The call will hold `n_arrays` of the points' shape, or so many for each setting that is given."""
         if point is not None and not hasattr(point, "keys"):
             raise InputError('a point is a mapping from settings to values, such as {"size": sizes}.')
         values: dict[str, np.ndarray] = {}
@@ -253,7 +255,7 @@ class Model:
             values[name] = array
         for name in () if self._only or self._models else values:
             self._ranges[name].check(values[name], name)
-        points = Points(values)
+        points, n_arrays = Points(values), max(n_arrays, arrays_a_setting * len(values))
         if points.size * n_arrays > MAX_EVALUATED_POINTS:
             raise InputError(
                 f"the arrays make {points.size:,} points, and this call takes "

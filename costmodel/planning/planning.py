@@ -45,6 +45,7 @@ _TOTALS = (
     "bubble_s",
     "exposed_s",
 )
+_ESTIMATE = "error_estimate"
 _BY_KIND = tuple(f"exposed_s.{kind}" for kind in PARALLELISMS)
 
 
@@ -112,7 +113,7 @@ def plan(
         )
 
     sweeper = Sweeper(_study_of(layouts, study, design), engine)
-    table = pd.concat((_named(layouts), Stream(sweeper).table()[[*_TOTALS, *_BY_KIND]]), axis=1)
+    table = pd.concat((_named(layouts), Stream(sweeper).table()[[*_TOTALS, *_BY_KIND, _ESTIMATE]]), axis=1)
     warn_of(sweeper.caveats)
     table["memory_bytes"] = np.ceil(table.memory_bytes).astype(np.int64)
     feasible = table[np.isfinite(table.time_s)].sort_values(["time_s", "memory_bytes"], ignore_index=True)
@@ -149,7 +150,7 @@ def _study_of(layouts: JobLayout, study: Study, design: Design) -> Study:
         fixed=fixed | {"machine": design.machine},
         axes=(SweepAxis("layout", tuple(columns)),),
         # The walks for the kinds come first, as they also give the bubble.
-        columns=tuple(Formula(result, name(result)) for result in (*_BY_KIND, *_TOTALS)),
+        columns=tuple(Formula(result, name(result)) for result in (*_BY_KIND, *_TOTALS, _ESTIMATE)),
     )
 
 

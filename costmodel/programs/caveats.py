@@ -19,7 +19,7 @@ UNCORRECTED = (
     "The time is a rough one, as its error_estimate says."
 )
 BORROWED = (
-    "{}: the machine has no one protocol for this, so it borrows another's figures, held to the links' "
+    "{}: the machine has no one protocol for this, so it borrows another's parameters, held to the links' "
     "bandwidth. The time is a rough one."
 )
 OUT_OF_SIZES = (

@@ -33,7 +33,7 @@ SENT_BYTES = "bytes sent"  # The size of an operation that is priced on its own,
 
 
 class Option(NamedTuple):
-    """One operation of a program, as a `design` of its own whose jobs are the ways to run it.
+    """One operation of a program, as a `design` of its own with a job for each algorithm and protocol.
 
     With a `size`, that design takes it as `SENT_BYTES`, and so serves other programs too. The operation runs
     only at the points where `needed` is not 0.

@@ -72,7 +72,7 @@ class _Blocks:
         self._copy = network.strides[level + 1]  # The ranks in one copy of the level.
         self.has_named_links = bool(topology.named_links)
 
-        # A node's GPUs are left in their places, as a library's figures depend on which of them take part.
+        # A node's GPUs are not moved, as a library's parameters depend on which of them take part.
         is_inside_a_node = level == 0 and len(network.topologies) > 1
         if isinstance(topology, Switch) and not is_inside_a_node:
             self._size = spans[axis]
@@ -84,7 +84,7 @@ class _Blocks:
         self._size = max([self._size, *shared])
         self._copy = max(self._copy, self._size)
 
-        # Which blocks of a copy have a link with figures of its own, or a failed one.
+        # Which blocks of a copy have a link that their level lists, such as a slow or a failed one.
         self._is_irregular = np.zeros(self._copy // self._size, bool)
         for link in topology.named_links:
             members = [end for end in (link.a, link.b) if end != SWITCH]
@@ -92,10 +92,7 @@ class _Blocks:
             self._is_irregular[blocks] = True
 
     def components(self) -> list[Ints]:
-        """The groups of each, in the order of their first blocks.
-
-        Plain copies of the first may be left out.
-        """
+        """The groups of each, in the order of their first blocks. Copies of the first may be left out."""
         blocks = self._groups // self._size
         label = np.arange(blocks.max() + 1)  # The lowest block that each is known to be joined to.
         while True:
@@ -132,7 +129,7 @@ class _Blocks:
 
     def moved_to_start(self, component: Ints) -> Ints:
         """With its blocks renumbered from 0, in their order."""
-        block, place = np.divmod(component, self._size)
+        block, offset = np.divmod(component, self._size)
         block -= block.min()
         number = np.cumsum(np.bincount(block.ravel()) > 0) - 1
-        return number[block] * self._size + place
+        return number[block] * self._size + offset

@@ -42,7 +42,7 @@ class Transport(NamedTuple):
 
 
 class Work(NamedTuple):
-    """A step for each of some ranks. `which` has the place of each one's amount, if they differ."""
+    """A step for each of some ranks. `which` has the index of each one's amount, if they differ."""
 
     kind: Kind
     ranks: Ints
@@ -63,13 +63,13 @@ class Work(NamedTuple):
     def among(self, ranks: Ints) -> Work:
         return self.take(np.isin(self.ranks, ranks))
 
-    def places(self, table: StepTable) -> Ints | int:
-        places = [table.amount(amount) for amount in self.amounts]
-        return places[0] if self.which is None else np.array(places, np.int32)[self.which]
+    def amounts_in(self, table: StepTable) -> Ints | int:
+        indices = [table.amount(amount) for amount in self.amounts]
+        return indices[0] if self.which is None else np.array(indices, np.int32)[self.which]
 
     def write(self, table: StepTable, phase: str, lane: int = 0) -> None:
         peer, ranks = table.memory(self.memory) if self.memory else 0, table.turns.interned(self.ranks)
-        table.add(self.kind, ranks, lane, table.phase(phase), self.places(table), peer)
+        table.add(self.kind, ranks, lane, table.phase(phase), self.amounts_in(table), peer)
 
 
 def launching(ranks: Ints) -> Work:
@@ -241,7 +241,9 @@ class Reshard:
         check_steps(2 * len(self.receivers) * self.chunks)
         if len(self.receivers):
             parts = tuple(amount._replace(count=amount.count / self.chunks) for amount in self.sends.amounts)
-            amounts = np.broadcast_to(self.sends._replace(amounts=parts).places(table), len(self.receivers))
+            amounts = np.broadcast_to(
+                self.sends._replace(amounts=parts).amounts_in(table), len(self.receivers)
+            )
             order, phase = np.argsort(self.rounds, kind="stable"), table.phase(self.title)
             for batch in np.split(order, np.flatnonzero(np.diff(self.rounds[order])) + 1):
                 chosen = np.tile(batch, self.chunks)
@@ -255,7 +257,7 @@ class Reshard:
 
 @dataclass(frozen=True, eq=False)
 class Send:
-    """One message from each of `senders` to the rank at the same place in `receivers`. No rank is in both.
+    """One message from each of `senders` to the rank at the same index of `receivers`. No rank is in both.
 
     It takes two runs. Each starts with a launch. The senders load and send, and go on without waiting. The
     receivers wait for the message, and store it.

@@ -1,4 +1,4 @@
-"""From a program to its jobs: the ways to run each operation, and the job of any choice among them."""
+"""From a program to its jobs: the candidates for each operation, and the job of any choice among them."""
 
 from __future__ import annotations
 
@@ -105,28 +105,31 @@ def with_program(
 
 
 def _with_lone_collective(design: Design) -> Design:
-    """One operation needs no combining, so the ways to run it are the design's jobs."""
+    """One operation needs no combining, so its candidates are the design's jobs."""
     assert design.program is not None
     (operation,) = design.program.operations
     assert isinstance(operation, CollectiveOperation)
     named, frame = operation.algorithm, Frame(operation.memory, design.program.late)
-    ways = ways_to_run(operation.call, named, design.settings, design.definitions, {})
-    jobs = [collective_job(design, way, name(SIZE), frame, design.quantities) for way in ways.eligible]
+    tried = ways_to_run(operation.call, named, design.settings, design.definitions, {})
+    jobs = [
+        collective_job(design, candidate, name(SIZE), frame, design.quantities)
+        for candidate in tried.eligible
+    ]
     return replace(
         design,
         labels={**design.labels, "algorithm": named.name if named else AUTO},
         jobs=rivals(design, jobs, named),
         chooses=named is None or len(jobs) > 1,
         named=((named, name(SIZE)),) if named else (),
-        skipped=tuple(ways.skipped),
-        reason=ways.reason,
-        borrowed=tuple(dict.fromkeys(_borrowers(ways))),
+        skipped=tuple(tried.skipped),
+        reason=tried.reason,
+        borrowed=tuple(dict.fromkeys(_borrowers(tried))),
     )
 
 
 @dataclass(eq=False)
 class _StepJobs:
-    """The jobs of a program of plain runs. Each operation that can run in several ways is an option."""
+    """The jobs of a program of plain runs. Each operation that has several candidates is an option."""
 
     design: Design
     resident: Mapping[str, Expr]
@@ -135,26 +138,26 @@ class _StepJobs:
         assert self.design.program is not None
         self.program = self.design.program
         distinct = {_work(op): op for op in self.program.operations if isinstance(op, Communication)}
-        self._ways = {work: candidates_for(self.design, op) for work, op in distinct.items()}
-        self._open = {work: op for work, op in distinct.items() if len(self._ways[work].eligible) > 1}
-        self.considered = list(self._ways.values())
-        self.reason = next((ways.reason for ways in self.considered if ways.reason), "")
-        self.options = tuple(self._option(op, self._ways[work]) for work, op in self._open.items())
+        self._candidates = {work: candidates_for(self.design, op) for work, op in distinct.items()}
+        self._open = {work: op for work, op in distinct.items() if len(self._candidates[work].eligible) > 1}
+        self.considered = list(self._candidates.values())
+        self.reason = next((tried.reason for tried in self.considered if tried.reason), "")
+        self.options = tuple(self._option(op, self._candidates[work]) for work, op in self._open.items())
 
     def job(self, picks: tuple[int, ...]) -> Job:
         picked, operations = dict(zip(self._open, picks, strict=True)), list(self.program.operations)
         for index, operation in enumerate(operations):
             if isinstance(operation, Communication):
                 work = _work(operation)
-                operations[index] = _run_by(operation, self._ways[work].eligible[picked.get(work, 0)])
+                operations[index] = _run_by(operation, self._candidates[work].eligible[picked.get(work, 0)])
         return _job_of_steps(self.design, replace(self.program, operations=operations), self.resident)
 
-    def _option(self, operation: Communication, ways: Candidates) -> Option:
+    def _option(self, operation: Communication, tried: Candidates) -> Option:
         jobs = []
-        for way in ways.eligible:
-            alone = self.program.of_one(_run_by(operation, way))
+        for candidate in tried.eligible:
+            alone = self.program.of_one(_run_by(operation, candidate))
             job = job_within(_job_of_steps(self.design, alone, self.resident), alone, alone.transports)
-            jobs.append(replace(job, estimate=way.estimate))
+            jobs.append(replace(job, estimate=candidate.estimate))
         return Option(replace(self.design, jobs=rivals(self.design, jobs, _named(operation))))
 
 
@@ -176,16 +179,14 @@ class _GraphJobs:
             for index, op in enumerate(self.program.operations)
             if isinstance(op, CollectiveOperation | Send) and needed[index] != 0
         }
-        has_room = number(1)  # Where it has none, nothing needs to be compiled.
+        fits = number(1)  # Where the tensors do not, nothing needs to be compiled.
         for memory, held in self.resident.items():
-            has_room *= at_least(name(f"{memory}.capacity") - name(f"{memory}.reserved"), held)
+            fits *= at_least(name(f"{memory}.capacity") - name(f"{memory}.reserved"), held)
         for index, operation in self._operations.items():
             size = design.quantities[operation.quantity]
-            alone, ways = _priced_alone(surroundings, _Sample.of(design, operation, size.itemsize))
-            options.append(
-                Option(alone, size.value, as_expr(needed[index]) * (has_room if alone.jobs else 1))
-            )
-            self.considered.append(ways)
+            alone, tried = _priced_alone(surroundings, _Sample.of(design, operation, size.itemsize))
+            options.append(Option(alone, size.value, as_expr(needed[index]) * (fits if alone.jobs else 1)))
+            self.considered.append(tried)
         self.options = tuple(options)
 
     def job(self, picks: tuple[int, ...]) -> Job:
@@ -224,12 +225,12 @@ class _GraphJobs:
 def as_in(alone: Job, operation: CollectiveOperation | Send, size: Expr | None = None) -> Communication:
     """An operation on all its groups, by the algorithm, chunks and protocol of its sample's job `alone`.
 
-    `size` takes the place of `SENT_BYTES` in the protocol's figures.
+    `size` takes the place of `SENT_BYTES` in the protocol's parameters.
     """
     sample, transport = alone.operation, alone.transports[0]
     if transport and size:
-        figures = tuple((key, expr.replaced({SENT_BYTES: size})) for key, expr in transport.figures)
-        transport = Transport(transport.protocol, figures)
+        parameters = tuple((key, expr.replaced({SENT_BYTES: size})) for key, expr in transport.figures)
+        transport = Transport(transport.protocol, parameters)
     if isinstance(operation, CollectiveOperation):
         assert isinstance(sample, CollectiveOperation) and sample.algorithm is not None
         is_whole = sample.algorithm.sees_links  # Such an algorithm is given all the groups.
@@ -323,14 +324,15 @@ def _priced_alone(surroundings: _Surroundings, sample: _Sample) -> tuple[Design,
         {"buffer_kind": surroundings.buffer_kind, "dtype": sample.dtype},
         quantities={LAUNCH: Quantity(name(LAUNCH)), SENT_BYTES: Quantity(name(SENT_BYTES), sample.itemsize)},
     )
-    ways = candidates_for(design, operation)
+    tried = candidates_for(design, operation)
     jobs = [
-        replace(job_alone(design, _run_by(operation, way)), estimate=way.estimate) for way in ways.eligible
+        replace(job_alone(design, _run_by(operation, candidate)), estimate=candidate.estimate)
+        for candidate in tried.eligible
     ]
     labels = {**design.labels, "algorithm": "" if _named(operation) else AUTO}
     return replace(
-        design, jobs=rivals(design, jobs, _named(operation)), reason=ways.reason, labels=labels
-    ), ways
+        design, jobs=rivals(design, jobs, _named(operation)), reason=tried.reason, labels=labels
+    ), tried
 
 
 def job_alone(design: Design, operation: Communication) -> Job:
@@ -394,12 +396,14 @@ def ways_to_run(call: Call, *args: Any) -> Candidates:
     """As `candidates`."""
     try:
         return candidates(call, *args)
-    except NotApplicable as error:  # A library's figures depend on routes, and failed links may leave none.
+    except (
+        NotApplicable
+    ) as error:  # A library's parameters depend on routes, and failed links may leave none.
         return Candidates([], [], str(error))
 
 
 def names_of_a_call(call: Call, size: Expr) -> dict[str, Expr]:
-    """What a protocol's figures may use, as they would be if the operation were a study's one collective."""
+    """The names that a protocol's parameters may use, as in a study of this one collective."""
     largest, itemsize = max((rows[0] for rows in call.groups.values()), key=len), dtype_itemsize(call.dtype)
     counts = {"n_ranks": len(largest), "n_nodes": count_nodes(call.machine, largest), "itemsize": itemsize}
     return {key: number(count) for key, count in counts.items()} | {"size": size, "n_elem": size / itemsize}
@@ -409,8 +413,8 @@ def _named(operation: Communication) -> Algorithm | None:
     return operation.algorithm if isinstance(operation, CollectiveOperation) else built_in()["direct"]
 
 
-def _borrowers(ways: Candidates) -> list[str]:
-    return [way.algorithm.name for way in ways.eligible if way.borrows]
+def _borrowers(tried: Candidates) -> list[str]:
+    return [candidate.algorithm.name for candidate in tried.eligible if candidate.borrows]
 
 
 def _work(operation: Communication) -> Hashable:
@@ -418,10 +422,10 @@ def _work(operation: Communication) -> Hashable:
     return replace(operation, title="").key
 
 
-def _run_by(operation: Communication, way: Candidate) -> Communication:
+def _run_by(operation: Communication, candidate: Candidate) -> Communication:
     if isinstance(operation, CollectiveOperation):
-        operation = replace(operation, algorithm=way.algorithm, call=way.call)
-    return replace(operation, transport=way.transport)
+        operation = replace(operation, algorithm=candidate.algorithm, call=candidate.call)
+    return replace(operation, transport=candidate.transport)
 
 
 def _title(collectives: Sequence[CollectiveOperation]) -> str:

@@ -1,4 +1,4 @@
-"""Showing an algorithm the links of its groups, with the figures that its schedule is then made for."""
+"""Showing an algorithm the links of its groups, with the parameters that its schedule is then made for."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ class MachineSpeeds(Speeds):
 def speeds_of(
     machine: Machine, settings: Mapping[str, Any], definitions: Mapping[str, Expr]
 ) -> MachineSpeeds:
-    """A design's figures. One that is swept has the machine's own value, so all points get one schedule."""
+    """A design's parameters. One that is swept has the machine's own value, so all points get one schedule."""
     swept: Collection[str] = settings.get(SWEPT, ())
     scope = Scope(definitions)
 
@@ -100,7 +100,7 @@ def on_sites(call: Call, algorithm: Algorithm, speeds: MachineSpeeds) -> Call:
     if looked and speeds.swept:
         warnings.warn(
             f"{algorithm.name} makes one schedule, for {speeds}, which is priced as it is at every value of "
-            f"{' and '.join(speeds.swept)}. Set a figure to have the schedule made for it.",
+            f"{' and '.join(speeds.swept)}. Set a value to have the schedule made for it.",
             stacklevel=2,
         )
     return replace(call, groups=groups)

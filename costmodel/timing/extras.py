@@ -18,15 +18,15 @@ BOUND = "bound_s"
 
 
 class Extras:
-    """Nothing is worked out before it is asked for. A `winner` has a place among the choice's jobs, or -1."""
+    """Nothing is worked out before it is asked for. A `winner` is an index into the choice's jobs, or -1."""
 
     def __init__(self, choice: Choice) -> None:
         self._choice, self._bound = choice, BoundFormula(choice.design)
         self._tapes: dict[tuple[str, int, frozenset[str]], tuple[Tape, int]] = {}
 
     def bound(self, points: Points) -> np.ndarray:
-        tape, place = self._tape(BOUND, -1, frozenset(points.values))
-        return tape.play(points, (place,))[0, ...]
+        tape, result = self._tape(BOUND, -1, frozenset(points.values))
+        return tape.play(points, (result,))[0, ...]
 
     def bound_gradient(self, points: Points) -> dict[str, np.ndarray]:
         return self._gradient(BOUND, -1, points)
@@ -36,24 +36,24 @@ class Extras:
 
     def used(self, key: str, values: Mapping[str, Any], winner: np.ndarray) -> np.ndarray:
         """As `Pricer.used`, for each point's winner."""
-        found = np.full(np.shape(winner), np.nan)
-        for place, pricer in self._winners(winner):
-            found = np.where(winner == place, pricer.used(key, values), found)
-        return found
+        used = np.full(np.shape(winner), np.nan)
+        for index, pricer in self._winners(winner):
+            used = np.where(winner == index, pricer.used(key, values), used)
+        return used
 
     def used_gradient(self, key: str, points: Points, winner: np.ndarray) -> dict[str, np.ndarray]:
-        found = {setting: np.full(points.shape, np.nan) for setting in points.values}
-        for place, _ in self._winners(winner):
-            for setting, slope in self._gradient(key, place, points).items():
-                np.copyto(found[setting], slope, where=winner == place)
-        return found
+        slopes = {setting: np.full(points.shape, np.nan) for setting in points.values}
+        for index, _ in self._winners(winner):
+            for setting, slope in self._gradient(key, index, points).items():
+                np.copyto(slopes[setting], slope, where=winner == index)
+        return slopes
 
     def _winners(self, winner: np.ndarray) -> Iterator[tuple[int, Any]]:
         return ((k, pricer) for k, pricer in list(self._choice.prepared.items()) if (winner == k).any())
 
     def _gradient(self, result: str, job: int, points: Points) -> dict[str, np.ndarray]:
-        tape, place = self._tape(result, job, frozenset(points.values))
-        slopes = tape.play(points, tape.slopes([(place, None)], [[tape.named(key)] for key in points.values]))
+        tape, value = self._tape(result, job, frozenset(points.values))
+        slopes = tape.play(points, tape.slopes([(value, None)], [[tape.named(key)] for key in points.values]))
         return dict(zip(points.values, slopes, strict=True))
 
     def _tape(self, result: str, job: int, given: frozenset[str]) -> tuple[Tape, int]:

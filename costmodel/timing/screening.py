@@ -22,8 +22,8 @@ def least_by_rounds(job: Job) -> Expr:
     """For a lone collective: the launch, and the least latency for each message that follows another."""
     levels = [level for level in job.machine.levels if level.size > 1]
     named = [level.name for level in levels if f"{level.name}.latency" in job.definitions]
-    own = {link.latency for level in levels for link in level.links if link.latency is not None}
-    latencies = [*(term_value(job, Term(name, "latency")) for name in named), *map(number, own)]
+    fixed = {link.latency for level in levels for link in level.links if link.latency is not None}
+    latencies = [*(term_value(job, Term(name, "latency")) for name in named), *map(number, fixed)]
     each = term_value(job, Term("step", "latency")) + balanced("min", latencies or [number(0)])
     return _launch(job) + job.rounds * each
 

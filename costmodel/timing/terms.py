@@ -11,6 +11,7 @@ import numpy as np
 
 from costmodel.inputs.expressions import Expr, Scope, balanced, call, evaluate, name, number
 from costmodel.programs.job import Job
+from costmodel.programs.operations import Send
 from costmodel.timing.compiler.features import Feature, Term, Unit
 from costmodel.timing.compiler.slots import SlotBytes
 from schedules.arrays import Floats
@@ -73,6 +74,18 @@ def directions(job: Job, features: Sequence[Feature], given: Collection[str]) ->
     return np.array(list(rows.values()))
 
 
+def end_of_send(features: Sequence[Feature], send: Send, buffer_kind: str | None, receives: bool) -> Floats:
+    """One row: how long a send holds its sender, or a receiver that comes after its message."""
+    terms = [Term("launch", "delay")]
+    if send.memory:
+        terms += [Term(send.memory, "latency"), Term(send.memory, "bandwidth")]
+    if not receives:
+        terms.append(Term("step", "overhead"))
+    elif buffer_kind:
+        terms += [Term(buffer_kind, "latency"), Term(buffer_kind, "slot bandwidth")]
+    return np.array([[terms.count(feature.term.plain) for feature in features]], float)
+
+
 def part_of(term: Term) -> str:
     """The name under which a term's time is reported."""
     if term.owner in ("launch", "late", "step", "sharing", *_RATES):
@@ -80,19 +93,19 @@ def part_of(term: Term) -> str:
     return f"{term.owner}.{'latency' if term.is_latency else 'bandwidth'}"
 
 
-def memory_needed(job: Job, room: SlotBytes | None) -> dict[str, tuple[Expr, str]]:
+def memory_needed(job: Job, receive: SlotBytes | None) -> dict[str, tuple[Expr, str]]:
     """For each memory that could be too small: the bytes needed in its fullest copy, and the reason."""
     needs = {}
     for memory in job.machine.memories:
         parts = [job.resident[memory]] if memory in job.resident else []
-        has_slots = room is not None and memory == job.buffer_kind
-        if room and has_slots and room.slots:
+        has_slots = receive is not None and memory == job.buffer_kind
+        if receive and has_slots and receive.slots:
             slots = [
                 call("max", *(count * unit_value(job, unit) for unit, count in slot.items()))
-                for slot in room.slots
+                for slot in receive.slots
             ]
             copies = [
-                [float(n) * slot for n, slot in zip(row, slots, strict=True) if n] for row in room.copies
+                [float(n) * slot for n, slot in zip(row, slots, strict=True) if n] for row in receive.copies
             ]
             parts.append(balanced("max", [balanced("+", copy) for copy in copies]))
         if parts:

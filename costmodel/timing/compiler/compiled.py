@@ -28,9 +28,7 @@ class Compiled:
     features: list[Feature]
     formula: Paths | None  # None where too many paths could be the longest.
     graph: TimingGraph | None = None  # Kept where there is no formula.
-    loads: dict[Term, Floats] = field(
-        default_factory=dict
-    )  # How long the busiest links of each kind are busy.
+    loads: dict[Term, Floats] = field(default_factory=dict)  # Busy times of each kind's busiest links.
     usage: dict[str, dict[Unit, float]] = field(default_factory=dict)
     slots: SlotBytes | None = None
     skew: float = 0.0  # 0 if all its ranks end together, and else about the share of its time between them.

@@ -28,11 +28,12 @@ def formula_along(graph: TimingGraph, directions: Floats) -> Paths | None:
     cone, work = _Cone(directions @ paths[0]), 0
     while len(open_ := np.flatnonzero(~cone.is_checked)):
         points, times = cone.rays[open_, :-1], cone.rays[open_, -1]
-        found = graph.longest(points @ directions)
-        gains = ((found @ directions.T) * points).sum(axis=1) / times.clip(min=1e-300) - 1
+        longest = graph.longest(points @ directions)
+        gains = ((longest @ directions.T) * points).sum(axis=1) / times.clip(min=1e-300) - 1
         cone.is_checked[open_[gains <= _ROUNDING]] = True
-        for path in found[np.argsort(-gains, kind="stable")[: np.count_nonzero(gains > _ROUNDING)]]:
-            paths += [path] * cone.cut(directions @ path)
+        for path in longest[np.argsort(-gains, kind="stable")[: np.count_nonzero(gains > _ROUNDING)]]:
+            if cone.cut(directions @ path):
+                paths.append(path)
             if len(paths) > MOST_PATHS or len(cone.rays) > _MOST_CORNERS:
                 return None
         if (work := work + len(open_) * (len(graph.left) + 1000)) > _MOST_WORK:

@@ -94,10 +94,10 @@ class Costs:
     def _shared_accesses(self, schedule: Schedule) -> list[tuple[Ints, Ints]]:
         """The loads and stores on shared memories, in batches, with their routes."""
         batches: list[tuple[Ints, Ints]] = []
-        for place, name in enumerate(schedule.memories):
+        for index, name in enumerate(schedule.memories):
             memory = self.machine.host if name == HOST else self.machine.memories[name]
             for kind in (Kind.LOAD, Kind.STORE) if memory and memory.shared else ():
-                steps = np.flatnonzero((schedule.kind == kind) & (schedule.peer == place))
+                steps = np.flatnonzero((schedule.kind == kind) & (schedule.peer == index))
                 assert memory is not None
                 if len(steps):
                     routes = self.resources.memory_routes(memory, schedule.rank[steps], kind == Kind.STORE)
@@ -124,24 +124,27 @@ class Costs:
         route = np.where(m.leader >= 0, m.leader, np.arange(len(m.leader)))[channel]
         stages = np.full((len(first), len(_STAGES)), -1, np.int32)
 
-        # A slot is written and then read, so the two are different rounds.
+        # All the members of an in-network step share the flow of its first channel.
         leading = np.zeros(len(m.leader), np.int64)
         leading[channel] = rows
-        own = np.where(m.leader[channel] >= 0, leading[route], rows)
+        flow_of_row = np.where(m.leader[channel] >= 0, leading[route], rows)
+        # A message's slot is written and then read, so each of its rounds counts as three.
         repeats, rounds = np.bincount(self.of_message, m.repeats), 3 * m.round[first]
-        self._add_flows(Flows.of(route, amount, rounds, repeats * (own == rows), False), rows, DRAIN, own)
+        self._add_flows(
+            Flows.of(route, amount, rounds, repeats * (flow_of_row == rows), False), rows, DRAIN, flow_of_row
+        )
         if self.buffer and self.buffer.shared:
             routes = self.resources.memory_routes(self.buffer, m.dst[channel])
             for later, stage in enumerate((SHARED_WRITE, SHARED_ACCESS)):
                 self._add_flows(Flows.of(routes, amount, rounds + later, repeats, True), rows, stage, rows)
 
         terms, latencies = self._route_latencies()
-        like, example = number_rows([np.zeros(len(m.leader)), *latencies])
-        kinds, examples = number_keys(like[route].astype(np.int64) << 32 | amount)
+        kind_of_route, example = number_rows([np.zeros(len(m.leader)), *latencies])
+        kinds, examples = number_keys(kind_of_route[route].astype(np.int64) << 32 | amount)
         flights, vectors = self._new_classes(len(examples))
         unit, count = self.amounts.unit[amount[examples]], self.amounts.count[amount[examples]]
         for term, multiples in zip(terms, latencies, strict=True):
-            multiples = multiples[example[like[route[examples]]]]
+            multiples = multiples[example[kind_of_route[route[examples]]]]
             if term.kind == "ramp":
                 self._vectors.add(vectors, term, multiples * np.sqrt(count), unit)
             else:
@@ -152,10 +155,10 @@ class Costs:
             self._add_slot_access(vectors, amount[examples])
         stages[:, FLIGHT] = flights[kinds]
         if self._traits.overhead:
-            used, places = np.unique(self.amounts.unit[amount], return_inverse=True)
+            used, of_amount = np.unique(self.amounts.unit[amount], return_inverse=True)
             holds, vectors = self._new_classes(len(used))
             self._vectors.add(vectors, Term("step", "overhead"), 1.0, used, False)
-            stages[:, SENDING] = holds[places]
+            stages[:, SENDING] = holds[of_amount]
         if self.buffer:
             reads, vectors = self._new_classes(len(self.amounts.unit))
             used = np.flatnonzero(np.bincount(amount))
@@ -175,32 +178,31 @@ class Costs:
         """Terms, and the multiple of each on each channel's route."""
         resources, leader = self.resources, self.messages.leader
         starts = resources.routes.starts[: len(leader) + 1]
-        owners, links = (
-            np.repeat(np.arange(len(leader)), np.diff(starts)),
-            resources.routes.values[: starts[-1]],
-        )
+        owners = np.repeat(np.arange(len(leader)), np.diff(starts))
+        links = resources.routes.values[: starts[-1]]
         streams = np.flatnonzero(leader == np.arange(len(leader)))
         held = np.flatnonzero(leader[owners] >= 0)
-        found: dict[Term, np.ndarray] = {}
+        on_routes: dict[Term, np.ndarray] = {}
         for k in np.unique(resources.kinds.level).tolist():
-            name, own = self.machine.levels[k].name, resources.own_latency(k)
-            per_link = {Term(name, "latency"): (resources.kinds.level == k) & np.isnan(own)}
-            if not np.isnan(own).all():
-                per_link[Term(name, "fixed latency")] = np.nan_to_num(own)
-                per_link |= {Term(name, "protocol latency"): ~np.isnan(own)} if self._traits.protocols else {}
+            name, fixed = self.machine.levels[k].name, resources.fixed_latency(k)
+            per_link = {Term(name, "latency"): (resources.kinds.level == k) & np.isnan(fixed)}
+            if not np.isnan(fixed).all():
+                per_link[Term(name, "fixed latency")] = np.nan_to_num(fixed)
+                if self._traits.protocols:
+                    per_link[Term(name, "protocol latency")] = ~np.isnan(fixed)
             for term, multiples in per_link.items():
-                found[term] = np.bincount(owners, multiples[links], len(leader))
+                on_routes[term] = np.bincount(owners, multiples[links], len(leader))
                 # An in-network step waits for each tier's slowest link up and then down, not for all of them.
                 slowest = np.zeros((len(leader), resources.kinds.tier.max() + 1))
                 np.maximum.at(
                     slowest, (owners[held], resources.kinds.tier[links[held]]), multiples[links[held]]
                 )
-                found[term][streams] = 2 * slowest[streams].sum(axis=1)
+                on_routes[term][streams] = 2 * slowest[streams].sum(axis=1)
             if name in self._traits.ramps:
-                found[Term(name, "ramp")] = np.bincount(
+                on_routes[Term(name, "ramp")] = np.bincount(
                     owners, resources.kinds.level[links] == k, len(leader)
                 ).clip(max=1)
-        return list(found), list(found.values())
+        return list(on_routes), list(on_routes.values())
 
     def _step_stages(self, schedule: Schedule, first_row: int) -> Ints:
         steps = np.flatnonzero(schedule.kind > Kind.RECEIVE)
@@ -210,22 +212,19 @@ class Costs:
         self.of_step[steps] = first_row + rows
         kind, amount, memory = kind[first], amount[first], memory[first]
         classes, vectors = self._new_classes(len(first))
-        waits_for = np.array([_delay_owner(u.quantity) for u in self.amounts.units])[
-            self.amounts.unit[amount]
-        ]
-        for term, chosen in {
-            **{
-                Term(o, "delay"): (kind == Kind.DELAY) & (waits_for == o)
-                for o in ("launch", "late", "compute")
-            },
-            Term("reduce", "bandwidth"): (kind == Kind.REDUCE) & self._reduces_apart,
-            Term("compute", "bandwidth"): kind == Kind.COMPUTE,
-        }.items():
+        owner_of_unit = np.array([_delay_owner(unit.quantity) for unit in self.amounts.units])
+        waits_for, is_delay = owner_of_unit[self.amounts.unit[amount]], kind == Kind.DELAY
+        by_term = {
+            Term(owner, "delay"): is_delay & (waits_for == owner) for owner in ("launch", "late", "compute")
+        }
+        by_term[Term("reduce", "bandwidth")] = (kind == Kind.REDUCE) & self._reduces_apart
+        by_term[Term("compute", "bandwidth")] = kind == Kind.COMPUTE
+        for term, chosen in by_term.items():
             self._add_amounts(vectors[chosen], term, amount[chosen])
-        for place, name in enumerate(schedule.memories):
-            self._vectors.add(vectors[memory == place], Term(name, "latency"), 1.0)
+        for index, name in enumerate(schedule.memories):
+            self._vectors.add(vectors[memory == index], Term(name, "latency"), 1.0)
             if name != HOST and not self.machine.memories[name].shared:
-                self._add_amounts(vectors[memory == place], Term(name, "bandwidth"), amount[memory == place])
+                self._add_amounts(vectors[memory == index], Term(name, "bandwidth"), amount[memory == index])
         stages = np.full((len(first), len(_STAGES)), -1, np.int32)
         stages[:, IN_LANE] = np.where((kind == Kind.COPY) | (kind == Kind.WAIT), -1, classes)
         return stages
@@ -244,8 +243,8 @@ class Costs:
             row += len(steps)
         return stages
 
-    def _add_flows(self, flows: Flows, rows: Ints, stage: int, own: Ints) -> None:
-        self._flow_cells.append((rows, stage, sum(len(part.route) for part in self._flows) + own))
+    def _add_flows(self, flows: Flows, rows: Ints, stage: int, flow_of_row: Ints) -> None:
+        self._flow_cells.append((rows, stage, sum(len(part.route) for part in self._flows) + flow_of_row))
         self._flows.append(flows)
 
     def _price_flows(self) -> None:
@@ -264,11 +263,11 @@ class Costs:
         self._lengths.append(lengths)
         of_class, of_term = np.nonzero(distinct)
         vectors = self._vectors.new_rows(len(of_class))
-        for place, term in enumerate(terms):
-            chosen = of_class[of_term == place]
-            self._vectors.add(vectors[of_term == place], term, distinct[chosen, place], unit[first[chosen]])
-        for rows, column, own in self._flow_cells:
-            self.stages[rows, column] = classes[kinds[own]]
+        for index, term in enumerate(terms):
+            chosen = of_class[of_term == index]
+            self._vectors.add(vectors[of_term == index], term, distinct[chosen, index], unit[first[chosen]])
+        for rows, column, indices in self._flow_cells:
+            self.stages[rows, column] = classes[kinds[indices]]
         self.totals = totals  # For each resource and unit.
 
     def _new_classes(self, count: int) -> tuple[Ints, Ints]:
@@ -286,7 +285,9 @@ class Costs:
 
 
 def _delay_owner(quantity: str) -> str:
-    return "launch" if quantity == LAUNCH else "late" if quantity.partition(".")[0] == "late" else "compute"
+    if quantity == LAUNCH:
+        return "launch"
+    return "late" if quantity.partition(".")[0] == "late" else "compute"
 
 
 def _reduces_in_several_lanes(schedule: Schedule) -> bool:

@@ -1,4 +1,4 @@
-"""The few products of a point's numbers that every cost is a sum of multiples of."""
+"""Features: the few values, such as a piece's bytes over a bandwidth, whose multiples make up any cost."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 from schedules.arrays import Floats, Ints
 from schedules.steps.schedule import Amount
 
-# A "fixed" term stands for links with figures of their own, which go into the multiples.
+# A "fixed" term stands for links that a level lists with their own numbers, which go into the multiples.
 TermKind = Literal[
     "latency", "fixed latency", "protocol latency", "ramp", "delay", "overhead",
     "bandwidth", "fixed bandwidth", "slot bandwidth",
@@ -65,9 +65,9 @@ class Amounts(NamedTuple):
 
     @classmethod
     def of(cls, amounts: Sequence[Amount]) -> Amounts:
-        places: dict[Unit, int] = {}
-        unit = [places.setdefault(Unit(a.quantity, a.cut, a.via), len(places)) for a in amounts]
-        return cls(list(places), np.array(unit, np.int32), np.array([a.count for a in amounts], np.float64))
+        indices: dict[Unit, int] = {}
+        unit = [indices.setdefault(Unit(a.quantity, a.cut, a.via), len(indices)) for a in amounts]
+        return cls(list(indices), np.array(unit, np.int32), np.array([a.count for a in amounts], np.float64))
 
 
 class Vectors:
@@ -86,18 +86,18 @@ class Vectors:
     def add(
         self, rows: Ints, term: Term, multiples: Floats | float, unit: Ints | None = None, sized: bool = True
     ) -> None:
-        """`unit` has, for each row, a place in `units`. Unless `sized`, it only gives the protocol."""
+        """`unit` has, for each row, an index into `units`. Unless `sized`, it only gives the protocol."""
         multiples = np.broadcast_to(multiples, len(rows))
         used = multiples > 0
-        for place in [None] if unit is None else np.unique(unit[used]).tolist():
-            chosen = used if place is None else used & (unit == place)
+        for index in [None] if unit is None else np.unique(unit[used]).tolist():
+            chosen = used if index is None else used & (unit == index)
             if chosen.any():
-                feature = Feature(term, None) if place is None else self.feature(term, place, sized)
+                feature = Feature(term, None) if index is None else self.feature(term, index, sized)
                 column = self.features.setdefault(feature, len(self.features))
                 self._entries.append((rows[chosen], column, multiples[chosen]))
 
-    def feature(self, term: Term, place: int, sized: bool = True) -> Feature:
-        unit = self.units[place]
+    def feature(self, term: Term, index: int, sized: bool = True) -> Feature:
+        unit = self.units[index]
         term = term._replace(via=unit.via) if term.owner in self._sent else term
         return Feature(term, unit if sized else None)
 

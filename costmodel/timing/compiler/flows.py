@@ -51,9 +51,8 @@ class Resources:
     def __init__(self, machine: Machine, messages: Messages, symmetry: Symmetry) -> None:
         self.machine, self.symmetry = machine, symmetry
         self.terms: list[Term] = []
-        self._memories: dict[
-            tuple[str, bool], tuple[int, int]
-        ] = {}  # The first resource and the first route.
+        # By a memory's name and direction: its first resource and its first route.
+        self._memories: dict[tuple[str, bool], tuple[int, int]] = {}
         firsts = np.arange(machine.n_ranks) if symmetry.ranks is None else symmetry.ranks
         self._copies = cache(lambda sharing: np.unique(firsts // sharing))
         crossed, shares = _channel_routes(machine, messages)
@@ -69,10 +68,10 @@ class Resources:
         self.counts = symmetry.order / symmetry.links(self.links)[1]
         kind, examples = number_rows(self.kinds[:3])
         priced = [link_term(machine, *(int(column[at]) for column in self.kinds[:3])) for at in examples]
-        self.term = np.array([self._place(term) for term, _ in priced], np.int32)[kind]
+        self.term = np.array([self._index_of(term) for term, _ in priced], np.int32)[kind]
         self.scale = np.array([scale for _, scale in priced])[kind] / self.kinds.width
 
-    def own_latency(self, level: int) -> Floats:
+    def fixed_latency(self, level: int) -> Floats:
         """For each link: the latency that its entry in this level's `links` gives, or NaN."""
         given = np.array([link.latency for link in self.machine.levels[level].links] + [None], float)
         return given[np.where(self.kinds.level == level, self.kinds.entry, -1)]
@@ -86,12 +85,10 @@ class Resources:
             n, first = len(copies), len(self.term)
             self._memories[key] = first, len(self.routes.starts) - 1
             self.term = np.append(
-                self.term, np.full(n, self._place(Term(memory.name, "bandwidth")), np.int32)
+                self.term, np.full(n, self._index_of(Term(memory.name, "bandwidth")), np.int32)
             )
-            self.scale, self.uses = (
-                np.append(self.scale, np.ones(n)),
-                np.append(self.uses, np.full(n, within)),
-            )
+            self.scale = np.append(self.scale, np.ones(n))
+            self.uses = np.append(self.uses, np.full(n, within))
             self.counts = np.append(self.counts, np.full(n, self.symmetry.order / within))
             self.routes = Ragged(
                 np.append(self.routes.starts, self.routes.starts[-1] + 1 + np.arange(n)),
@@ -103,11 +100,11 @@ class Resources:
         if resource < len(self.links):
             return self.machine.network.describe(int(self.links[resource]))
         first, (name, outward) = max((at, key) for key, (at, _) in self._memories.items() if at <= resource)
-        return f"{name} {resource - first}" + (
-            (" (to the host)" if outward else " (from the host)") * (name == HOST)
-        )
+        if name != HOST:
+            return f"{name} {resource - first}"
+        return f"{name} {resource - first} ({'to' if outward else 'from'} the host)"
 
-    def _place(self, term: Term) -> int:
+    def _index_of(self, term: Term) -> int:
         if term not in self.terms:
             self.terms.append(term)
         return self.terms.index(term)
@@ -125,8 +122,8 @@ def link_term(machine: Machine, level: int, entry: int, tier: int) -> tuple[Term
 def _channel_routes(machine: Machine, messages: Messages) -> tuple[Ragged, Floats]:
     """An in-network step's first channel has all its links, and the others none.
 
-    Also the share of each that counts: a symmetry takes an in-network step to itself, once for each rank left
-    out.
+    Also the share of each route that counts. Only one rank of each orbit is written out, so a step whose
+    members are in one orbit would otherwise be counted once for each of them.
     """
     routes, shares = machine.network.routes(messages.src, messages.dst), np.ones(len(messages.src))
     if not messages.teams:

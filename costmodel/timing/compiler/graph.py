@@ -36,7 +36,7 @@ class TimingGraph(NamedTuple):
         if len(features) * len(self.left) < _SHARED_WORK:
             return self._timed(features)[0]
         parts = np.array_split(features, min(thread_count(), len(features)))
-        return np.concatenate(spread(lambda own: self._timed(own)[0], parts))
+        return np.concatenate(spread(lambda part: self._timed(part)[0], parts))
 
     def times(self, features: Floats) -> Floats:
         """Each node's, at one point."""

@@ -1,10 +1,14 @@
 """Many passes of a ring in a few layers of nodes, exactly.
 
-In a pass each station, a lane of a rank, receives from the one before it and sends to the next. A path moves
-from station to station, which takes as many passes as a channel has messages under way, or stays for a pass
-in a lane or a channel. The longest makes all its stays in the dearest place that it meets. So for each kind
-of place, moves and stays may be taken in any order, and n of either are about log n jumps that double in
-length.
+In one pass each *station*, a lane of a rank, receives from the station before it and sends to the next. A
+path through the loop is made of two kinds of step:
+
+- A *move* to the next station, which takes as many passes as a channel has messages in flight.
+- A *stay* for one pass, in a lane or in a channel.
+
+The longest path makes all its stays at the most expensive lane or channel that it visits. So for each cost of
+staying, moves and stays may be taken in any order. As in exponentiation by squaring, n of either then take
+about log n *jumps*, which double in length.
 """
 
 from __future__ import annotations
@@ -28,33 +32,40 @@ from costmodel.timing.compiler.numbering import number_rows
 from schedules.arrays import Floats, Ints
 from schedules.steps.schedule import Kind
 
-_FEW, _LAYER = 64, 5000  # Pairs of a kind and a class; and the steps that could be written out for one.
+# A jump takes a layer of nodes for each pair of a kind of stay and a cost class. A few layers always pay.
+# Past that, each takes about as long as writing out so many steps.
+_FEW_LAYERS, _STEPS_A_LAYER = 64, 5000
 
 
 class Compounds:
     """A schedule's classes, and sums of multiples of them as further ones."""
 
-    def __init__(self, own: Classes) -> None:
-        self._own = own
+    def __init__(self, of_steps: Classes) -> None:
+        self._of_steps = of_steps
         self._added: dict[bytes, tuple[int, Floats]] = {}
 
     def classes(self) -> Classes:
         added = [vectors for _, vectors in self._added.values()]
-        ends = self._own.starts[-1] + np.cumsum([len(vectors) for vectors in added], dtype=np.int64)
-        return Classes(np.append(self._own.starts, ends), np.concatenate((self._own.vectors, *added)))
+        ends = self._of_steps.starts[-1] + np.cumsum([len(vectors) for vectors in added], dtype=np.int64)
+        return Classes(
+            np.append(self._of_steps.starts, ends), np.concatenate((self._of_steps.vectors, *added))
+        )
 
     def sums(self, parts: Ints, multiples: Floats) -> list[Ints]:
         """For each row of multiples of the classes `parts`, a few classes that add up to them."""
-        vectors = {k: self._own.of(parts[k]) for k in np.flatnonzero(multiples.any(axis=0)).tolist()}
-        plain, found = [k for k, own in vectors.items() if len(own) == 1], list[Ints]()
-        for columns in [plain] * bool(plain) + [[k] for k, own in vectors.items() if len(own) > 1]:
+        vectors = {k: self._of_steps.of(parts[k]) for k in np.flatnonzero(multiples.any(axis=0)).tolist()}
+        # Classes of one vector add up to one class. A class that is the largest of several stays apart.
+        plain = [k for k, rows in vectors.items() if len(rows) == 1]
+        groups = [plain, *([k] for k, rows in vectors.items() if len(rows) > 1)]
+        classes: list[Ints] = []
+        for columns in filter(None, groups):
             kinds, first = number_rows(np.ascontiguousarray(multiples[:, columns].T))
             sums = np.tensordot(multiples[first][:, columns], np.array([vectors[k] for k in columns]), 1)
-            found.append(np.array([self._place(own) for own in sums], np.int32)[kinds])
-        return found
+            classes.append(np.array([self._class_of(rows) for rows in sums], np.int32)[kinds])
+        return classes
 
-    def _place(self, vectors: Floats) -> int:
-        new = len(self._own.starts) - 1 + len(self._added), vectors
+    def _class_of(self, vectors: Floats) -> int:
+        new = len(self._of_steps.starts) - 1 + len(self._added), vectors
         return self._added.setdefault(vectors.tobytes(), new)[0] if vectors.any() else -1
 
 
@@ -97,10 +108,10 @@ def skip_passes(nodes: Nodes, compounds: Compounds, rows: Ints, times: int) -> N
 
     kinds, first = number_rows(np.concatenate((ring.in_lane, ring.in_channel)).T.copy())
     stays = np.concatenate((ring.in_lane, ring.in_channel))[first]
-    # Each kind of stay takes a layer for each jump and class, which a short loop does not repay.
-    if len(stays) * len(ring.parts) > _FEW and len(stays) * len(ring.parts) * _LAYER > times * len(rows):
+    n_layers = len(stays) * len(ring.parts)
+    if n_layers > _FEW_LAYERS and n_layers * _STEPS_A_LAYER > times * len(rows):
         raise NotCompact
-    is_lane, is_channel = (own[:, None] == np.arange(len(first)) for own in (kinds[:n], kinds[n:]))
+    is_lane, is_channel = (half[:, None] == np.arange(len(first)) for half in (kinds[:n], kinds[n:]))
     arrival = (ring.in_channel + ring.in_flight)[before]
     move = _Jump(before, arrival + ring.in_lane, is_lane | is_channel)
     jumps, whole = _doubling(move, times // lag - 1)
@@ -116,7 +127,7 @@ def skip_passes(nodes: Nodes, compounds: Compounds, rows: Ints, times: int) -> N
     for kind, stay in enumerate(stays):
         if not stay.any() and not is_channel[:, kind].any():
             continue
-        # `free` may stay at this kind's cost anywhere, and `valid` has met a place of the kind.
+        # `free` may stay at this kind's cost anywhere, and `valid` has visited a lane or channel that has it.
         free, valid = np.hstack((starts, moved)), np.full((n, 2 * lag), NEVER, np.int32)
         valid[is_channel[:, kind], :lag] = starts[is_channel[:, kind]]
         valid[:, lag - 1] = nodes.later(valid[:, lag - 1], np.where(is_lane[:, kind], lanes, NEVER))
@@ -124,8 +135,8 @@ def skip_passes(nodes: Nodes, compounds: Compounds, rows: Ints, times: int) -> N
             if j >= lag:
                 entering = np.where(move.meets[:, kind], free[before, j - lag], valid[before, j - lag])
                 free[:, j], valid[:, j] = plus(free[before, j - lag], move.cost), plus(entering, move.cost)
-            for own in (free, valid):
-                own[:, j] = nodes.later(own[:, j], plus(own[:, j - 1], stay))
+            for table in (free, valid):
+                table[:, j] = nodes.later(table[:, j], plus(table[:, j - 1], stay))
         free, valid = free[:, lag:], valid[:, lag:]
         for length, jump in jumps:
             entering = np.where(jump.meets[:, kind, None], free[jump.origin], valid[jump.origin])
@@ -167,12 +178,12 @@ def _ring(nodes: Nodes, rows: Ints) -> _Ring:
         raise NotCompact
 
     order = np.argsort(m.channel, kind="stable")
-    place = np.empty(len(order), np.int64)
-    place[order] = np.arange(len(order))
-    lags = place[given][before] - place[taken]
+    position = np.empty(len(order), np.int64)
+    position[order] = np.arange(len(order))
+    lags = position[given][before] - position[taken]
     if np.ptp(lags) or lags[0] < 1:
         raise NotCompact
-    pending = order[place[given][:, None] + np.arange(-lags[0], 0)]
+    pending = order[position[given][:, None] + np.arange(-lags[0], 0)]
     if (m.amount[pending] != m.amount[given][:, None]).any():
         raise NotCompact
 
@@ -181,9 +192,9 @@ def _ring(nodes: Nodes, rows: Ints) -> _Ring:
     adding = np.full((len(sends), stages.shape[1]), -1)
     reductions = np.flatnonzero(s.kind[rows] == Kind.REDUCE)
     adding[np.cumsum(s.kind[rows] == Kind.RECEIVE)[reductions] - 1] = stages[costs.of_step[rows[reductions]]]
-    own = [SHARED_ACCESS, IN_LANE]
+    in_lane = [SHARED_ACCESS, IN_LANE]
     tables = (
-        np.column_stack((arriving[:, own], adding[:, own], leaving[:, SENDING])),
+        np.column_stack((arriving[:, in_lane], adding[:, in_lane], leaving[:, SENDING])),
         leaving[:, [DRAIN]],
         leaving[:, FLIGHT : WRITTEN + 1],
     )

@@ -52,13 +52,9 @@ class Nodes:
         links = m.channel, m.behind, m.leader, self.costs.of_message, self.stages
         state = self.of_lane, self.of_channel, self.at_message, self._at_step
         while self.step < end:
-            self._make_room(self._margin + min(4 * (end - self.step), 2**14))
-            span = (
-                self.step,
-                end,
-                int(np.searchsorted(s.waits[:, 0], self.step)),
-                len(self.rows) - self._margin,
-            )
+            self._reserve(self._margin + min(4 * (end - self.step), 2**14))
+            first_wait = int(np.searchsorted(s.waits[:, 0], self.step))
+            span = self.step, end, first_wait, len(self.rows) - self._margin
             self.step = _walk(*span, *steps, *links, *state, self.rows, self._table)
 
     def plus(self, nodes: Ints, classes: Ints | int) -> Ints:
@@ -69,14 +65,14 @@ class Nodes:
     def later(self, some: Ints, others: Ints) -> Ints:
         return self._joined(some, others, np.minimum(some, others) != NEVER, np.maximum(some, others))
 
-    def _joined(self, left: Ints, right: Ints, chosen: np.ndarray, found: Ints) -> Ints:
+    def _joined(self, left: Ints, right: Ints, chosen: np.ndarray, joined: Ints) -> Ints:
         pairs = np.column_stack((left[chosen], right[chosen], np.full(np.count_nonzero(chosen), self.step)))
-        self._make_room(len(pairs))
+        self._reserve(len(pairs))
         _join(pairs := pairs.astype(np.int32), self.rows, self._table)
-        found[chosen] = pairs[:, 0]
-        return found
+        joined[chosen] = pairs[:, 0]
+        return joined
 
-    def _make_room(self, more: int) -> None:
+    def _reserve(self, more: int) -> None:
         if len(self) + more <= len(self.rows):
             return
         if len(self) > MAX_NODES:
@@ -95,9 +91,9 @@ def _node(nodes: Array, table: Array, left: int, right: int, step: int) -> int:
     mask = len(table) - 1
     slot = ((wide(left) * 0x2545F4914F6CDD1D + right) * 0x2545F4914F6CDD1D >> 32) & mask
     while table[slot]:
-        found = table[slot]
-        if nodes[found, 0] == left and nodes[found, 1] == right:
-            return found
+        node = table[slot]
+        if nodes[node, 0] == left and nodes[node, 1] == right:
+            return node
         slot = (slot + 1) & mask
     new = nodes[0, 2]
     nodes[new, 0], nodes[new, 1], nodes[new, 2], table[slot] = left, right, step, new
@@ -126,7 +122,7 @@ def _later(nodes: Array, table: Array, a: int, b: int, step: int) -> int:
 
 @kernel(lambda rows, *_: 20 * len(rows))
 def _join(rows: Array, nodes: Array, table: Array) -> None:
-    """Put in place of each row's `left` the node that the row describes."""
+    """Replace each row's `left` by the node that the row describes."""
     for i in range(len(rows)):
         left, right, step = wide(rows[i, 0]), wide(rows[i, 1]), wide(rows[i, 2])
         rows[i, 0] = (
@@ -136,14 +132,14 @@ def _join(rows: Array, nodes: Array, table: Array) -> None:
 
 @kernel(lambda first, end, *_: 40 * (end - first))
 def _walk(
-    first: int, end: int, wait: int, room: int,
+    first: int, end: int, wait: int, most_nodes: int,
     kind: Array, rank: Array, lane: Array, waits: Array, of_step: Array,
     channel: Array, behind: Array, leader: Array, of_message: Array, stages: Array,
     of_lane: Array, of_channel: Array, at_message: Array, at_step: Array, nodes: Array, table: Array,
 ) -> int:  # fmt: skip
-    """Returns the row at which it stopped: `end`, or an earlier one once there are `room` nodes."""
+    """Returns the row at which it stopped: `end`, or an earlier one once there are `most_nodes` nodes."""
     for i in range(first, end):
-        if nodes[0, 2] > room:
+        if nodes[0, 2] > most_nodes:
             return i
         now = wide(of_lane[rank[i], lane[i]])
         while wait < len(waits) and waits[wait, 0] == i:

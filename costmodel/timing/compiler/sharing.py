@@ -20,9 +20,11 @@ def count_loads(flows: Flows, resources: Resources, amounts: Amounts, shared: bo
     say nothing of whether they meet. The second has the total for each resource and unit.
     """
     n_flows, unit = len(flows.route), amounts.unit[flows.amount]
-    places: dict[tuple[str, int], int] = {}
-    family = np.array([places.setdefault((u.family, u.cut), len(places)) for u in amounts.units], np.int32)
-    batch = flows.round.astype(np.int64) * len(places) + family[unit] if shared else np.arange(n_flows)
+    families: dict[tuple[str, int], int] = {}
+    family = np.array(
+        [families.setdefault((u.family, u.cut), len(families)) for u in amounts.units], np.int32
+    )
+    batch = flows.round.astype(np.int64) * len(families) + family[unit] if shared else np.arange(n_flows)
     loads = np.zeros((len(resources.terms), n_flows))
     totals = np.zeros((len(resources.term), len(amounts.units)))
     order, weight = np.argsort(batch, kind="stable"), amounts.count[flows.amount] * (flows.repeats > 0)
@@ -43,8 +45,8 @@ def _count(
         while end < len(order) and batch[order[end]] == batch[order[first]]:
             end += 1
         for stage in range(3):  # Add the batch's flows, read off what each meets, and clear.
-            for place in range(first, end):
-                flow = order[place]
+            for at in range(first, end):
+                flow = order[at]
                 for k in range(starts[route[flow]], starts[route[flow] + 1]):
                     r = crossed[k]
                     if stage == 0:

@@ -1,4 +1,4 @@
-"""The room that the receive slots need in the fullest copy of their memory."""
+"""The bytes that the receive slots take in the fullest copy of their memory."""
 
 from __future__ import annotations
 
@@ -39,9 +39,8 @@ def slot_bytes(costs: Costs) -> SlotBytes | None:
     shapes = by_unit[channels] / scale[channels, None]
     shape, first = number_rows(np.ascontiguousarray(shapes.T))
     copy, first_channel = number_rows([symmetry.first(messages.dst[channels]) // ranks_sharing])
-    depth = np.bincount(messages.channel, messages.repeats, n_channels).clip(max=slots) * symmetry.within(
-        ranks_sharing
-    )
+    n_messages = np.bincount(messages.channel, messages.repeats, n_channels)
+    depth = n_messages.clip(max=slots) * symmetry.within(ranks_sharing)
     copies = np.zeros((len(first_channel), len(first)))
     np.add.at(copies, (copy, shape), (depth * scale)[channels])
     kinds = [{amounts.units[u]: float(row[u]) for u in np.flatnonzero(row)} for row in shapes[first]]

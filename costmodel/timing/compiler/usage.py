@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+
 import numpy as np
 
 from costmodel.timing.compiler.costs import Costs
@@ -16,26 +18,24 @@ def usage_of(costs: Costs) -> dict[str, dict[Unit, float]]:
     A level counts bytes once for each link that they cross, and a memory all that is read and written.
     """
     s, resources, amounts = costs.schedule, costs.resources, costs.amounts
-    n_links, found = len(resources.links), dict[str, Floats]()
-    for k in np.unique(resources.kinds.level).tolist():
-        chosen = np.flatnonzero(resources.kinds.level == k)
-        found[f"{costs.machine.levels[k].name}.bytes"] = (
-            resources.counts[:n_links][chosen] @ costs.totals[chosen]
-        )
+    by_key: dict[str, Floats] = defaultdict(lambda: np.zeros(len(amounts.units)))
+    for level in np.unique(resources.kinds.level).tolist():
+        links = np.flatnonzero(resources.kinds.level == level)
+        by_key[f"{costs.machine.levels[level].name}.bytes"] += resources.counts[links] @ costs.totals[links]
 
-    kinds = {"reduce.bytes": s.kind == Kind.REDUCE, "compute.operations": s.kind == Kind.COMPUTE}
-    if s.memories:
-        accesses = (s.kind == Kind.LOAD) | (s.kind == Kind.STORE)
-        kinds |= {f"{name}.bytes": accesses & (s.peer == k) for k, name in enumerate(s.memories)}
-    times = [(key, chosen, 1) for key, chosen in kinds.items()]
-    times += [(f"{costs.buffer.name}.bytes", s.kind == Kind.RECEIVE, 2)] if costs.buffer else []
-    for key, chosen, each in times:
+    def count(key: str, chosen: np.ndarray, times: int = 1) -> None:
         steps = np.bincount(s.amount[chosen], s.repeats[chosen] if s.skips else None, len(amounts.unit))
-        own = np.bincount(amounts.unit, steps * amounts.count, len(amounts.units)) * (
-            each * costs.symmetry.order
-        )
-        found[key] = np.add(own, found.get(key, 0), dtype=float)
-    named = {
-        key: {amounts.units[u]: float(own[u]) for u in np.flatnonzero(own)} for key, own in found.items()
+        of_units = np.bincount(amounts.unit, steps * amounts.count, len(amounts.units))
+        by_key[key] += of_units * (times * costs.symmetry.order)
+
+    count("reduce.bytes", s.kind == Kind.REDUCE)
+    count("compute.operations", s.kind == Kind.COMPUTE)
+    for index, memory in enumerate(s.memories):
+        count(f"{memory}.bytes", ((s.kind == Kind.LOAD) | (s.kind == Kind.STORE)) & (s.peer == index))
+    if costs.buffer:  # A message is written to its slot, and read.
+        count(f"{costs.buffer.name}.bytes", s.kind == Kind.RECEIVE, times=2)
+    return {
+        key: {amounts.units[u]: float(multiples[u]) for u in np.flatnonzero(multiples)}
+        for key, multiples in by_key.items()
+        if multiples.any()
     }
-    return {key: own for key, own in named.items() if own}

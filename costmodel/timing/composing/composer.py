@@ -1,10 +1,11 @@
 """Cutting a program into parts, and putting their times together.
 
-An operation's own time holds in a program if all its ranks start it together and nothing overlaps it on a
-link or a memory. So times are added, and a repeat is a product, until ranks leave an operation at different
-times or two operations meet. Those are compiled together. Where that would be too large, each operation waits
-for its last rank and has its links to itself, no link carries more than it can, and the result says how rough
-it is.
+The time of an operation on its own holds within a program if all its ranks start it together, and nothing
+overlaps it on a link or a memory. So times are added, and multiplied for a repeat, until ranks leave an
+operation at different times or two operations meet. Those are compiled together.
+
+Where that would be too large, each operation waits for its last rank and has its links to itself, except that
+no link carries more than it can. The error estimate then covers the difference.
 """
 
 from __future__ import annotations
@@ -34,10 +35,8 @@ from schedules.errors import TooLarge
 JOINT_STEPS = 200_000  # That are compiled together, unless that is little more than the operations alone.
 _LITTLE_REPETITION = 3
 _JOINT_RUNS = 1000  # The same limit, on the runs written out.
-_PASSES = (
-    8,
-    2,
-)  # Of a long repeat, so many are compiled together, and half as many. The rest follow the trend.
+# Of a long repeat, so many passes are compiled together, and half as many. The rest follow the trend.
+_PASSES = (8, 2)
 _OF_A_TREND, _OF_SKEW = 0.004, 0.5  # The shares of those times that may be wrong.
 _MOST_PARTS_IN_A_FORMULA = 64
 
@@ -64,23 +63,27 @@ class Composer:
         whole = self._joint(program) if not is_one_cell else None
         end, account = self._follow(graph, [whole] if whole else self._pieces(program.runs, True), True)
         totals = account.totals
-        if account.is_exact and list(totals.values()) == [1] and (only := parts.found[min(totals)]).source:
+        if (
+            account.is_exact
+            and list(totals.values()) == [1]
+            and (only := parts.components[min(totals)]).source
+        ):
             return Composition([only], [1], only.slots)
 
-        floors, doubts = account.allowances(parts)
-        timed, width = graph.ending(end, len(parts.found)), len(parts.found)
+        floors, errors = account.allowances(parts)
+        timed, width = graph.ending(end, len(parts.components)), len(parts.components)
         starts, base, vectors = (width <= _MOST_PARTS_IN_A_FORMULA and formula_of(timed)) or stages_of(timed)
         rows = drop_covered(vectors_of(floors, width))
         starts[-1], vectors = starts[-1] + len(rows), np.concatenate((vectors, rows))
         used = sorted(
-            {*np.flatnonzero(vectors.any(axis=0)).tolist(), *totals, *(k for d in doubts for k, _ in d)}
+            {*np.flatnonzero(vectors.any(axis=0)).tolist(), *totals, *(k for d in errors for k, _ in d)}
         )
         return Composition(
-            [parts.found[k] for k in used],
+            [parts.components[k] for k in used],
             [totals[k] for k in used],
-            parts.room(used),
+            parts.slots(used),
             Paths(starts, np.append(base, np.full(len(rows), -1)), vectors[:, used]),
-            [[(used.index(k), times) for k, times in doubt] for doubt in doubts],
+            [[(used.index(k), times) for k, times in error] for error in errors],
         )
 
     def _pieces(self, runs: Sequence[Run], is_last: bool) -> list[_Piece]:
@@ -89,19 +92,19 @@ class Composer:
         if program.late or len(set(map(program.cells, runs))) > 1:
             return [runs]
         for first, end in series(runs):
-            own, is_end = excerpt(runs, first, end), is_last and end == len(runs)
-            accounts = [self._timed(run.plain, False).account for run in own]
-            followed = {k for run in own for k in run.after} if is_end else range(len(own))
+            piece, is_end = excerpt(runs, first, end), is_last and end == len(runs)
+            accounts = [self._timed(run.plain, False).account for run in piece]
+            followed = {k for run in piece for k in run.after} if is_end else range(len(piece))
             composes = all(a.is_exact for a in accounts) and all(accounts[k].is_even for k in followed)
-            if composes and not (len(own) > 1 and any(overlaps(own, program.cells, self._uses))):
-                pieces.append(own)
+            if composes and not (len(piece) > 1 and any(overlaps(piece, program.cells, self._uses))):
+                pieces.append(piece)
                 continue
-            joint = self._joint(replace(program, runs=own)) if len(own) > 1 or is_end else None
+            joint = self._joint(replace(program, runs=piece)) if len(piece) > 1 or is_end else None
             if may_join_the_rest and not is_end and not (joint and joint.account.is_even):
                 if rest := self._joint(replace(program, runs=excerpt(runs, first))):
                     return [*pieces, rest]
                 may_join_the_rest = False
-            pieces.append(joint or own)
+            pieces.append(joint or piece)
         return pieces
 
     def _follow(self, graph: OperationGraph, pieces: Sequence[_Piece], trends: bool) -> tuple[int, Account]:
@@ -131,21 +134,21 @@ class Composer:
             ready = {
                 c: graph.later([starts.get(c, start), *(ends[k].get(c, 0) for k in run.after)]) for c in cells
             }
-            is_handover = isinstance(program.operations[run.operation], Send)
-            if len(cells) > 1 and not is_handover and self._joins_cells(run.operation):
+            is_send = isinstance(program.operations[run.operation], Send)
+            if len(cells) > 1 and not is_send and self._joins_cells(run.operation):
                 ready = dict.fromkeys(cells, graph.later(ready.values()))
             ends.append({cell: graph.plus(node, cost) for cell, node in ready.items()})
             if run.sent >= 0:
                 part, before = parts.operation(run), arrived.get(run.operation)
                 holds = tuple(
-                    ((parts.load(part, owner), 1.0),) for owner in parts.found[part].compiled.owners
+                    ((parts.load(part, owner), 1.0),) for owner in parts.components[part].compiled.owners
                 )
                 queued = 0 if before is None else graph.plus(before, holds)
                 arrived[run.operation] = graph.later([graph.plus(sent[run.sent], cost_of(part)), queued])
                 ends[-1] = {
                     cell: graph.later([node, arrived[run.operation]]) for cell, node in ends[-1].items()
                 }
-            elif is_handover:
+            elif is_send:
                 sent[index] = graph.later(ready.values())
             whole.is_exact &= uneven.isdisjoint(run.after)
             if not account.is_even:
@@ -160,24 +163,22 @@ class Composer:
             whole.overlaps |= {(a, b, cell, used) for a, b in itertools.product(*users)}
             whole.is_exact = False
         whole.is_even = not uneven
-        return graph.later([start, *(node for own in ends for node in own.values())]), whole
+        return graph.later([start, *(node for of_run in ends for node in of_run.values())]), whole
 
     def _late(self, graph: OperationGraph) -> dict[int, int]:
         nodes: dict[int, list[int]] = {}
         for rank, delay in self._program.late.items():
             cost = cost_of(self._parts.delay("late start", "late", delay.quantity), delay.count)
             nodes.setdefault(int(self._program.cell_of[rank]), []).append(graph.plus(0, cost))
-        return {cell: graph.later(own) for cell, own in nodes.items()}
+        return {cell: graph.later(delays) for cell, delays in nodes.items()}
 
     def _time(self, run: Run, trends: bool) -> _Timed:
         operation, cells = self._program.operations[run.operation], self._program.cells(run)
         if isinstance(operation, Repeat):
             return self._repeat(run, operation, trends)
         if isinstance(operation, Delay):
-            part, count = (
-                self._parts.delay(operation.title, "compute", operation.amount.quantity),
-                operation.amount.count,
-            )
+            part = self._parts.delay(operation.title, "compute", operation.amount.quantity)
+            count = operation.amount.count
             return _Timed(cost_of(part, count), Account(Counter({(part, cells): count})))
         whole = self._once(self._parts.operation(run), cells)
         if not isinstance(operation, Send):
@@ -186,7 +187,7 @@ class Composer:
         return _Timed(cost_of(self._parts.end(run)), account)
 
     def _once(self, part: int, cells: Cells) -> _Timed:
-        compiled, n_ranks = self._parts.found[part].compiled, self._program.n_ranks(cells)
+        compiled, n_ranks = self._parts.components[part].compiled, self._program.n_ranks(cells)
         skew = 1 - (1 - compiled.skew) * compiled.n_busy / n_ranks if compiled.n_busy else 0
         return _Timed(
             cost_of(part), Account(Counter({(part, cells): 1}), {part: _OF_SKEW * skew}, is_even=not skew)
@@ -199,7 +200,7 @@ class Composer:
             if trend := self._trend(run, block):
                 return trend
             end, body = self._follow(graph := OperationGraph(), pieces, True)
-        whole = graph.ending(end, len(self._parts.found))
+        whole = graph.ending(end, len(self._parts.components))
         formula = formula_of(whole)
         account = Account(
             is_exact=formula is not None and (body.is_even or block.times == 1), is_even=body.is_even
@@ -241,11 +242,11 @@ class Composer:
     def _used_by(self, run: Run) -> list[str]:
         return sorted(set().union(*map(self._parts.owners, self._timed(run, False).account.totals)))
 
-    def _crosses_cells(self, place: int) -> bool:
+    def _crosses_cells(self, index: int) -> bool:
         """Whether a message of an operation passes between cells, or a block runs on several."""
-        program, operation = self._program, self._program.operations[place]
+        program, operation = self._program, self._program.operations[index]
         if isinstance(operation, Repeat):
-            return len(program.cells(Run(place, ()))) > 1
+            return len(program.cells(Run(index, ()))) > 1
         return isinstance(operation, Communication) and bool(
             np.diff(program.cell_of[np.array(operation.pairs)], axis=0).any()
         )

@@ -80,7 +80,7 @@ def most_slots(parts: Sequence[Component]) -> SlotBytes | None:
     return SlotBytes([slot for need in needs for slot in need.slots], np.vstack(copies))
 
 
-Multiple = tuple[int, float]  # A part, by its place, and a factor.
+Multiple = tuple[int, float]  # A part, by its index, and a factor.
 
 
 class Composition(NamedTuple):

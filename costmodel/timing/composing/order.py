@@ -11,7 +11,7 @@ from costmodel.programs.operations import Run
 
 
 def series(runs: Sequence[Run]) -> list[tuple[int, int]]:
-    """The first and the end of each of the most pieces such that all of one comes before all of the next."""
+    """Cut the runs wherever all before the cut precede all after it. Gives each piece's first and end."""
     n = len(runs)
     followed = np.full(n, n)  # By which run first.
     for index in range(n - 1, -1, -1):
@@ -30,17 +30,17 @@ def series(runs: Sequence[Run]) -> list[tuple[int, int]]:
 def overlaps(
     runs: Sequence[Run], cells: Callable[[Run], frozenset[int]], uses: Callable[[Run], Iterable[str]]
 ) -> Iterator[tuple[Run, Run, int, str]]:
-    """Each run that may start in a cell while the last one there to use the same thing goes on."""
+    """Pairs of runs that may use the same level or memory at once, with the cell and what they use."""
     last: dict[tuple[int, str], int] = {}
     follows: list[dict[tuple[int, str], int]] = []
     for index, run in enumerate(runs):
-        own, known = cells(run), dict[tuple[int, str], int]()
+        of_run, known = cells(run), dict[tuple[int, str], int]()
         for earlier in run.after:
-            for place, latest in follows[earlier].items():
-                if place[0] in own and latest > known.get(place, -1):
-                    known[place] = latest
-        for place in ((cell, used) for used in uses(run.plain) for cell in own):
-            if place in last and known.get(place) != last[place]:
-                yield runs[last[place]].plain, run.plain, *place
-            last[place] = known[place] = index
+            for key, latest in follows[earlier].items():
+                if key[0] in of_run and latest > known.get(key, -1):
+                    known[key] = latest
+        for key in ((cell, used) for used in uses(run.plain) for cell in of_run):
+            if key in last and known.get(key) != last[key]:
+                yield runs[last[key]].plain, run.plain, *key
+            last[key] = known[key] = index
         follows.append(known)

@@ -35,7 +35,7 @@ class OperationGraph:
     def ending(self, end: int, n_parts: int) -> TimingGraph:
         rows = np.zeros((end + 1, 3), np.int32)
         rows[:, :2] = list(self._nodes)[: end + 1]
-        vectors = vectors_of([own for cost in self._costs for own in cost], n_parts)
+        vectors = vectors_of([row for cost in self._costs for row in cost], n_parts)
         return graph_of(rows, Classes(np.cumsum([0, *map(len, self._costs)]), vectors), np.zeros(0, np.int32))
 
 
@@ -45,7 +45,7 @@ def cost_of(part: int, times: float = 1.0) -> Cost:
 
 def vectors_of(sums: Sequence[Sequence[Multiple]], n_parts: int) -> Floats:
     vectors = np.zeros((len(sums), n_parts))
-    for row, own in enumerate(sums):
-        for part, times in own:
+    for row, multiples in enumerate(sums):
+        for part, times in multiples:
             vectors[row, part] += times
     return vectors

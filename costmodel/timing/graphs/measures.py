@@ -13,6 +13,7 @@ from costmodel.programs.operations import Send
 from costmodel.timing.compiler.features import Term
 from costmodel.timing.job_model import JobModel, with_residuals
 from costmodel.timing.tape.points import Points
+from costmodel.timing.terms import end_of_send
 from schedules.arrays import Floats
 
 TIME = "time"  # Of an operation on its own, from when all its ranks start to when the last ends.
@@ -69,14 +70,7 @@ def vectors_of(model: JobModel, what: str | Load) -> Floats:
         )
 
     assert isinstance(job.operation, Send)
-    terms = [Term("launch", "delay")]
-    if memory := job.operation.memory:
-        terms += [Term(memory, "latency"), Term(memory, "bandwidth")]
-    if what == SENDER:
-        terms.append(Term("step", "overhead"))
-    elif job.buffer_kind:
-        terms += [Term(job.buffer_kind, "latency"), Term(job.buffer_kind, "slot bandwidth")]
-    return np.array([[terms.count(feature.term.plain) for feature in compiled.features]], float)
+    return end_of_send(compiled.features, job.operation, job.buffer_kind, receives=what == RECEIVER)
 
 
 def instruction_of(model: JobModel, given: Iterable[str], what: str | Load) -> int:

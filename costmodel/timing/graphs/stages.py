@@ -100,12 +100,12 @@ class StageTimes:
             Pieces(*(self._beside_other_stages(self._block(block)) for block in blocks))
             for blocks in (work.forward, work.backward, work.gradients, work.update)
         )
-        meeting = [
-            self._meeting(a.loads, b.loads, tape.largest([a.seconds, b.seconds]))
+        delays = [
+            self._mutual_delay(a.loads, b.loads, tape.largest([a.seconds, b.seconds]))
             for a, b in zip(backward, gradients, strict=True)
         ]
         last_backward, gradients = (
-            Pieces(*map(self._delayed, pieces, meeting)) for pieces in (backward, gradients)
+            Pieces(*map(self._delayed, pieces, delays)) for pieces in (backward, gradients)
         )
 
         # While a message drains, its stage runs a pass of the other direction. After the last, it sends
@@ -139,7 +139,7 @@ class StageTimes:
         flight = tape.plus(tape.plus(send.seconds, sender, -1), hold, -1)
 
         chunk = self._repeated(layer, self._layers_a_chunk)
-        delay = self._meeting(send.loads, chunk.loads, tape.largest([hold, chunk.seconds]))
+        delay = self._mutual_delay(send.loads, chunk.loads, tape.largest([hold, chunk.seconds]))
         error = tape.plus(None, delay, _OF_SHARING)
         return SendInputs(
             self._input(tape.plus(sender, delay, _BOTH_WAYS) if holds_stage else sender, error),
@@ -169,7 +169,7 @@ class StageTimes:
                 other for j, other in enumerate(runs) if j != k and j not in before[k] and k not in before[j]
             ]
             delayed.append(
-                self._delayed(run, self._meeting(run.loads, self._total_loads(beside), span)).seconds
+                self._delayed(run, self._mutual_delay(run.loads, self._total_loads(beside), span)).seconds
             )
         once = _Time(self._longest_path(block, delayed), unshared, self._total_loads(runs))
         return once if block.times == 1 else self._repeated(once, self._count(block.times))
@@ -189,9 +189,9 @@ class StageTimes:
             for level, load in time.loads.items()
             if self._sharers[level] > 1
         }
-        return self._delayed(time, self._meeting(time.loads, others, time.seconds))
+        return self._delayed(time, self._mutual_delay(time.loads, others, time.seconds))
 
-    def _meeting(self, one: dict[str, int], other: dict[str, int], span: int) -> int:
+    def _mutual_delay(self, one: dict[str, int], other: dict[str, int], span: int) -> int:
         """How long two loads hold each other up within a span of time."""
         tape = self.tape
         products = [tape.add(op.MUL, one[level], other[level]) for level in one if level in other]

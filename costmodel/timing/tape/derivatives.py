@@ -9,50 +9,50 @@ from typing import NamedTuple
 from costmodel.timing.tape import interpreter as op
 
 Instruction = tuple[int, int, int, float]
-Add = Callable[..., int]  # Writes an instruction, and gives its place.
+Add = Callable[..., int]  # Writes an instruction, and returns its index.
 
 
 class Adjoint(NamedTuple):
-    """A factor times the value at a place or, with None, the factor alone."""
+    """A factor times an instruction's value or, with None, the factor alone."""
 
     factor: float
-    place: int | None = None
+    value: int | None = None
 
 
 def adjoints(
     add: Add, code: Sequence[Instruction], seeds: Sequence[tuple[int, Adjoint]], wanted: Collection[int]
 ) -> dict[int, Adjoint]:
-    """The derivatives, by the values at `wanted`, of a sum of places times their seeds. Zeros are left out.
+    """The derivatives, by the values at `wanted`, of a sum of values times their seeds. Zeros are left out.
 
     A maximum follows its first operand at a tie. Rounding up to whole elements has a slope of 1.
     """
-    rules, leads, found = _Rules(add), set(wanted), dict[int, Adjoint]()
-    for place, (operation, a, b, _) in enumerate(code):
+    rules, leads, totals = _Rules(add), set(wanted), dict[int, Adjoint]()
+    for value, (operation, a, b, _) in enumerate(code):
         if operation > op.CHECK and (a in leads or b in leads):
-            leads.add(place)
+            leads.add(value)
     owed: dict[int, list[Adjoint]] = {}
-    for place, seed in seeds:
-        owed.setdefault(place, []).append(seed)
-    for place in sorted(leads, reverse=True):
-        if place in owed:
-            found[place] = rules.total(owed.pop(place))
-            for operand, share in rules.passed(found[place], place, code[place], leads):
+    for value, seed in seeds:
+        owed.setdefault(value, []).append(seed)
+    for value in sorted(leads, reverse=True):
+        if value in owed:
+            totals[value] = rules.total(owed.pop(value))
+            for operand, share in rules.passed(totals[value], value, code[value], leads):
                 owed.setdefault(operand, []).append(share)
-    return {place: found[place] for place in wanted if place in found}
+    return {value: totals[value] for value in wanted if value in totals}
 
 
 def written(add: Add, terms: Sequence[Adjoint]) -> int:
-    """The place of a sum."""
+    """An instruction for a sum."""
     rules = _Rules(add)
-    factor, place = rules.total(terms) if terms else Adjoint(0.0)
-    if place is None:
+    factor, value = rules.total(terms) if terms else Adjoint(0.0)
+    if value is None:
         return rules.constant(factor)
-    return place if factor == 1 else add(op.MUL, place, rules.constant(factor))
+    return value if factor == 1 else add(op.MUL, value, rules.constant(factor))
 
 
-def times(add: Add, adjoint: Adjoint, place: int, factor: float = 1.0) -> Adjoint:
+def times(add: Add, adjoint: Adjoint, value: int, factor: float = 1.0) -> Adjoint:
     return Adjoint(
-        factor * adjoint.factor, place if adjoint.place is None else add(op.MUL, adjoint.place, place)
+        factor * adjoint.factor, value if adjoint.value is None else add(op.MUL, adjoint.value, value)
     )
 
 
@@ -64,14 +64,15 @@ class _Rules:
         return self._add(op.CONST, 0, 0, value)
 
     def total(self, terms: Sequence[Adjoint]) -> Adjoint:
-        by_place: dict[int | None, float] = {}
-        for factor, place in terms:
-            by_place[place] = by_place.get(place, 0.0) + factor
-        if len(by_place) == 1:
-            return Adjoint(*next(iter(by_place.items()))[::-1])
-        total = self.constant(by_place.pop(None, 0.0))
-        for place, factor in by_place.items():
-            total = self._add(op.AXPY, total, place, factor)
+        by_value: dict[int | None, float] = {}
+        for factor, value in terms:
+            by_value[value] = by_value.get(value, 0.0) + factor
+        if len(by_value) == 1:
+            ((value, factor),) = by_value.items()
+            return Adjoint(factor, value)
+        total = self.constant(by_value.pop(None, 0.0))
+        for value, factor in by_value.items():
+            total = self._add(op.AXPY, total, value, factor)
         return Adjoint(1.0, total)
 
     def passed(
@@ -84,7 +85,7 @@ class _Rules:
         if operation == op.AXPY:
             yield y, adjoint._replace(factor=k * adjoint.factor)
         elif operation == op.DIV:
-            top = self.constant(1) if adjoint.place is None else adjoint.place
+            top = self.constant(1) if adjoint.value is None else adjoint.value
             yield x, (quotient := Adjoint(adjoint.factor, add(op.DIV, top, y)))
             yield y, times(add, quotient, z, -1)
         elif operation > op.CHECK:
@@ -106,9 +107,8 @@ class _Rules:
                 return (add(op.AXPY, one, add(op.LESS, x, zero), -2.0),)
             case op.POW:
                 positive = add(op.MAX, x, add(op.LESS_EQUAL, x, zero))
-                return add(op.MUL, y, add(op.POW, x, add(op.AXPY, y, one, -1.0))), add(
-                    op.MUL, z, add(op.LOG, positive)
-                )
+                by_base = add(op.MUL, y, add(op.POW, x, add(op.AXPY, y, one, -1.0)))
+                return by_base, add(op.MUL, z, add(op.LOG, positive))
             case op.EXP:
                 return (z,)
             case op.LOG | op.LOG2 | op.LOG10:

@@ -1,4 +1,4 @@
-"""The instructions that some results need, run by the player or, once that pays, by a loop of their own."""
+"""The instructions that some results need, run by the interpreter or, once that pays, by a fused loop."""
 
 from __future__ import annotations
 
@@ -12,7 +12,9 @@ from costmodel.timing.tape.interpreter import BY_COLUMN, BY_ROW
 from costmodel.timing.tape.points import Points, Sheet, address_of
 from costmodel.timing.threads import spread
 
-FUSED_AFTER = 1_500_000  # Points played so far. A compile takes about as long as the player does for these.
+FUSED_AFTER = (
+    1_500_000  # Points played so far. A compile takes about as long as the interpreter does for these.
+)
 FUSED_POINTS = 8192  # In one call, at least.
 _FUSED_INSTRUCTIONS = 4000
 _KEPT_VALUES = 2**15  # That vary by column and wait in the cache for each row.
@@ -21,20 +23,22 @@ _KEPT_VALUES = 2**15  # That vary by column and wait in the cache for each row.
 class Excerpt:
     def __init__(self, whole: Sequence[Instruction], results: Sequence[int], checks: Sequence[int]) -> None:
         needed = [False] * len(whole)
-        for place in (*results, *checks):
-            needed[place] = True
-        for place in range(len(whole) - 1, -1, -1):
-            operation, a, b, _ = whole[place]
-            if needed[place] and operation > op.INPUT:
+        for index in (*results, *checks):
+            needed[index] = True
+        for index in range(len(whole) - 1, -1, -1):
+            operation, a, b, _ = whole[index]
+            if needed[index] and operation > op.INPUT:
                 needed[a] = needed[b] = True
-        places, kept = dict[int, int](), list[Instruction]()
-        for place in np.flatnonzero(needed).tolist():
-            operation, a, b, k = whole[place]
-            places[place] = places[a] if operation == op.TERM else len(kept)
+        new_index, kept = dict[int, int](), list[Instruction]()
+        for index in np.flatnonzero(needed).tolist():
+            operation, a, b, k = whole[index]
+            new_index[index] = new_index[a] if operation == op.TERM else len(kept)
             if operation != op.TERM:
-                kept.append((operation, places[a], places[b], k) if operation > op.INPUT else whole[place])
+                kept.append(
+                    (operation, new_index[a], new_index[b], k) if operation > op.INPUT else whole[index]
+                )
         self._code, self._ks = _arrays(
-            [*kept, *((op.OUTPUT, places[r], row, 0) for row, r in enumerate(results))]
+            [*kept, *((op.OUTPUT, new_index[r], row, 0) for row, r in enumerate(results))]
         )
         self._n_played = 0
 
@@ -49,14 +53,10 @@ class Excerpt:
                 return is_good
         table = points.table()
         sources, width = table.sources(inputs), table.width
-        return (
-            max(
-                spread(
-                    lambda box: op.forward(code, ks, sources, outputs, width, *box), table.boxes(len(code))
-                )
-            )
-            < 0
+        failed = spread(
+            lambda box: op.forward(code, ks, sources, outputs, width, *box), table.boxes(len(code))
         )
+        return max(failed) < 0
 
     def _play_fused(self, table: Sheet, inputs: dict[str, int], outputs: np.ndarray) -> bool | None:
         """None if something that varies has no vector instruction."""
@@ -84,18 +84,18 @@ class Excerpt:
         block = max(64, _KEPT_VALUES // n_kept // 8 * 8) if n_kept else table.width
 
         def run(box: tuple[int, int, int, int]) -> int:
-            room = np.empty(n_kept * block + 1)
-            return loop(*map(address_of, (numbers, sources, outputs, room)), table.width, block, *box)
+            kept = np.empty(n_kept * block + 1)
+            return loop(*map(address_of, (numbers, sources, outputs, kept)), table.width, block, *box)
 
         return not any(spread(run, boxes))
 
     def _numbers(self, fixed: list[int], sources: np.ndarray) -> np.ndarray | None:
         """For each instruction its value, if it is `fixed`, and its k. None if a check of those fails."""
-        numbers, places = np.column_stack((self._ks, self._ks)), np.zeros(len(self._ks), np.int64)
-        places[fixed] = np.arange(len(fixed))
+        numbers, new_index = np.column_stack((self._ks, self._ks)), np.zeros(len(self._ks), np.int64)
+        new_index[fixed] = np.arange(len(fixed))
         code = self._code[fixed]
         refers = code[:, 0] > op.INPUT
-        code[refers, 1:] = places[code[refers, 1:]]
+        code[refers, 1:] = new_index[code[refers, 1:]]
         valued = np.flatnonzero(code[:, 0] != op.CHECK)
         code = np.vstack(
             (code, np.column_stack((np.full(len(valued), op.OUTPUT), valued, np.arange(len(valued)))))

@@ -1,9 +1,9 @@
 """A tape as one loop of machine code, for work that repays a compile of some hundredths of a second.
 
-The player makes a pass over a block for each instruction. This loop keeps values in vector registers instead.
-It does the same operations in the same order, with no fused multiply-add, and so gives the player's bits.
-What is the same at all points comes from the player as numbers, so tapes that differ only in those share a
-loop.
+The interpreter makes a pass over a block for each instruction. This loop keeps values in vector registers
+instead. It does the same operations in the same order, with no fused multiply-add, and so gives the
+interpreter's bits. What is the same at all points comes from the interpreter as numbers, so tapes that differ
+only in those share a loop.
 """
 
 from __future__ import annotations
@@ -45,8 +45,8 @@ def fused(steps: tuple[Step, ...], lanes: int) -> Loop:
     """A function of four addresses and six counts, which returns 0 unless a CHECK fails.
 
     The addresses are of: two numbers for each step, its value if it does not vary and its k; the sources; the
-    outputs; and room for `kept_by_column`. Then come the table's width, the columns in that room, and the
-    first and the end of the rows and of the columns. There must be at least `lanes` columns.
+    outputs; and scratch for `kept_by_column`. Then come the table's width, the columns of that scratch, and
+    the first and the end of the rows and of the columns. There must be at least `lanes` columns.
     """
     text = str(_LoopWriter(steps, lanes).module)
     with _lock:
@@ -69,12 +69,12 @@ class _LoopWriter:
         self.vector = ir.VectorType(_DOUBLE, lanes)
         function = ir.Function(self.module, ir.FunctionType(_WHOLE, [_WHOLE] * 10), "loop")
         self.b = b = ir.IRBuilder(function.append_basic_block())
-        self.numbers, self.sources, self.outputs, room, self.width, block, *box = function.args
+        self.numbers, self.sources, self.outputs, scratch, self.width, block, *box = function.args
         self.values: dict[int, ir.Value] = {}
         self.spread: dict[int, ir.Value] = {}
         self.failed = b.alloca(_FLAG)
         b.store(_FLAG(0), self.failed)
-        kept = {place: b.mul(block, _WHOLE(k)) for k, place in enumerate(kept_by_column(steps))}
+        kept = {index: b.mul(block, _WHOLE(k)) for k, index in enumerate(kept_by_column(steps))}
 
         # A last run of columns that would be too short starts earlier instead, and does some points again.
         with self._counting(box[2], box[3], block) as start:
@@ -82,9 +82,11 @@ class _LoopWriter:
             start, last = self._least(start, b.sub(end, _WHOLE(lanes))), b.sub(end, _WHOLE(lanes))
             with self._counting(start, end, _WHOLE(lanes)) as column:
                 self._write(BY_COLUMN, _WHOLE(0), column := self._least(column, last))
-                for place, first in kept.items():
+                for index, first in kept.items():
                     b.store(
-                        self.values[place], self._at(room, b.add(first, b.sub(column, start)), self.vector), 8
+                        self.values[index],
+                        self._at(scratch, b.add(first, b.sub(column, start)), self.vector),
+                        8,
                     )
             with self._counting(box[0], box[1], _WHOLE(1)) as row:
                 self._write(BY_ROW, row, _WHOLE(0))
@@ -95,9 +97,9 @@ class _LoopWriter:
                 }
                 with self._counting(start, end, _WHOLE(lanes)) as column:
                     column = self._least(column, last)
-                    for place, first in kept.items():
-                        self.values[place] = b.load(
-                            self._at(room, b.add(first, b.sub(column, start)), self.vector), align=8
+                    for index, first in kept.items():
+                        self.values[index] = b.load(
+                            self._at(scratch, b.add(first, b.sub(column, start)), self.vector), align=8
                         )
                     self._write(_BOTH, row, column)
         b.ret(b.zext(b.load(self.failed), _WHOLE))
@@ -105,38 +107,36 @@ class _LoopWriter:
     def _write(self, stage: int, row: ir.Value, column: ir.Value) -> None:
         b, kind, failures = self.b, _DOUBLE if stage == BY_ROW else self.vector, None
 
-        def number(place: int) -> ir.Value:
-            value = b.load(self._at(self.numbers, _WHOLE(place), _DOUBLE))
+        def number(index: int) -> ir.Value:
+            value = b.load(self._at(self.numbers, _WHOLE(index), _DOUBLE))
             return value if stage == BY_ROW else self._spread(value)
 
-        def operand(place: int) -> ir.Value:
-            varies = self.steps[place][3]
-            return (
-                number(2 * place)
-                if not varies
-                else (self.spread if varies == BY_ROW != stage else self.values)[place]
-            )
+        def operand(index: int) -> ir.Value:
+            varies = self.steps[index][3]
+            if not varies:
+                return number(2 * index)
+            return self.spread[index] if varies == BY_ROW and stage != BY_ROW else self.values[index]
 
-        for place, (operation, x, y, varies, k) in enumerate(self.steps):
+        for index, (operation, x, y, varies, k) in enumerate(self.steps):
             if varies != stage:
                 continue
             if operation == op.INPUT:
                 start, step = (b.load(self._at(self.sources, _WHOLE(3 * y + j), _WHOLE)) for j in (0, 1))
-                self.values[place] = b.load(self._at(start, b.add(b.mul(row, step), column), kind), align=8)
+                self.values[index] = b.load(self._at(start, b.add(b.mul(row, step), column), kind), align=8)
             elif operation == op.OUTPUT:
                 start = b.load(self._at(self.outputs, _WHOLE(k), _WHOLE))
                 b.store(operand(x), self._at(start, b.add(b.mul(row, self.width), column), kind), 8)
             elif operation == op.CHECK:
-                own = b.or_(
-                    b.fcmp_unordered("<", operand(x), number(2 * place + 1)),
+                fails = b.or_(
+                    b.fcmp_unordered("<", operand(x), number(2 * index + 1)),
                     b.fcmp_ordered(">", operand(x), operand(y)),
                 )
-                failures = own if failures is None else b.or_(failures, own)
+                failures = fails if failures is None else b.or_(failures, fails)
             elif operation == op.AXPY:
-                scaled = operand(y) if k else b.fmul(number(2 * place + 1), operand(y))
-                self.values[place] = (b.fsub if k < 0 else b.fadd)(operand(x), scaled)
+                scaled = operand(y) if k else b.fmul(number(2 * index + 1), operand(y))
+                self.values[index] = (b.fsub if k < 0 else b.fadd)(operand(x), scaled)
             else:
-                self.values[place] = self._operation(operation, operand(x), operand(y), kind)
+                self.values[index] = self._operation(operation, operand(x), operand(y), kind)
         if failures is not None:
             bits = failures if stage == BY_ROW else b.bitcast(failures, ir.IntType(self.lanes))
             with b.if_then(b.icmp_unsigned("!=", bits, bits.type(0)), likely=False):

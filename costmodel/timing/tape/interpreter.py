@@ -1,4 +1,4 @@
-"""The kernel that plays any tape over a table of points.
+"""The interpreter: one kernel that runs any tape over a table of points.
 
 A tape is an array of instructions (operation, a, b), with a constant k each; `a` and `b` are earlier
 instructions. Any model is a tape, so no new model starts a new JIT compile. An instruction runs on a block
@@ -19,7 +19,7 @@ from costmodel.timing.jit import doubles_at, helper, inlined, kernel, wide
 (CONST, INPUT, OUTPUT, CHECK, TERM, AXPY, MUL, DIV, MAX, MIN, WHOLE, GUARD, SQRT, LESS, EQUAL) = range(15)
 (LESS_EQUAL, FLOOR, ROUND, ABS, POW, EXP, LOG, LOG2, LOG10, FLOOR_DIV, MOD) = range(15, 26)
 
-BY_ROW, BY_COLUMN = 1, 2
+_ONCE, BY_ROW, BY_COLUMN = range(3)  # What an instruction varies with. The last two may be added.
 _BLOCK = 512  # Points at a time, so that a few registers stay in the first-level cache.
 _SCRATCH = 2**17  # Values in all registers together, unless the block would get shorter than 16.
 _LONG_TAPE = 1000
@@ -29,21 +29,48 @@ Array = np.ndarray
 
 @helper
 def _one(op: int, x: float, y: float, k: float) -> float:
-    if op <= DIV:
-        return x + k * y if op == AXPY else x * y if op == MUL else x / y
-    if op <= MIN:
-        return x if (x >= y if op == MAX else x <= y) else y
-    if op <= SQRT:
-        return np.ceil(x) if op == WHOLE else np.sqrt(x) if op == SQRT else np.inf if y > 0 else x
-    if op <= LESS_EQUAL:
-        return 1.0 if (x < y and op != EQUAL) or (x == y and op != LESS) else 0.0
-    if op >= FLOOR_DIV:
-        return x // y if op == FLOOR_DIV else x % y
-    if op >= LOG:
-        return np.log(x) if op == LOG else np.log2(x) if op == LOG2 else np.log10(x)
-    if op >= POW:
-        return x**y if op == POW else np.exp(x)
-    return np.floor(x) if op == FLOOR else np.rint(x) if op == ROUND else abs(x)
+    if op == AXPY:
+        return x + k * y
+    if op == MUL:
+        return x * y
+    if op == DIV:
+        return x / y
+    if op == MAX:
+        return x if x >= y else y
+    if op == MIN:
+        return x if x <= y else y
+    if op == GUARD:
+        return np.inf if y > 0 else x
+    if op == LESS:
+        return 1.0 if x < y else 0.0
+    if op == EQUAL:
+        return 1.0 if x == y else 0.0
+    if op == LESS_EQUAL:
+        return 1.0 if x <= y else 0.0
+    if op == POW:
+        return x**y
+    if op == FLOOR_DIV:
+        return x // y
+    return x % y if op == MOD else _of_one_operand(op, x)
+
+
+@helper
+def _of_one_operand(op: int, x: float) -> float:
+    if op == WHOLE:
+        return np.ceil(x)
+    if op == SQRT:
+        return np.sqrt(x)
+    if op == FLOOR:
+        return np.floor(x)
+    if op == ROUND:
+        return np.rint(x)
+    if op == ABS:
+        return abs(x)
+    if op == EXP:
+        return np.exp(x)
+    if op == LOG:
+        return np.log(x)
+    return np.log2(x) if op == LOG2 else np.log10(x)
 
 
 @inlined
@@ -138,7 +165,8 @@ def _plan(code: Array, sources: Array, varies: Array, last_use: Array, register:
             else:
                 register[i] = n_registers
                 n_registers += 1
-        for side in range(0 if op < OUTPUT else 1 if op == OUTPUT or a == b else 2):
+        n_operands = 1 if op == OUTPUT or a == b else 2
+        for side in range(n_operands if op >= OUTPUT else 0):
             used = b if side else a
             if last_use[used] == i and register[used] >= 0 and varies[used] & BY_ROW:
                 free[n_free] = register[used]
@@ -183,26 +211,19 @@ def forward(
                 count += 1
     ends[4] = count
 
-    # The stages: once; for each block of columns; and for each row of that block, numbers and then blocks.
-    failed, column, row, stage = -1, first_column, first_row, 0
+    # Instructions run in the stage that says what they vary with: once; for each block of columns; and for
+    # each row of that block, first numbers and then blocks. One call of `_play` serves all, which compiles
+    # sooner.
+    failed, column, row, stage, spare = -1, first_column, first_row, _ONCE, aligned + 8 * stride * n_registers
     while failed < 0 and column < end_column:
         todo, n = order[ends[stage] : ends[stage + 1]], min(block, end_column - column)
-        failed = _play(
-            todo,
-            code,
-            ks,
-            sources,
-            outputs,
-            width,
-            scratch,
-            address,
-            aligned + 8 * stride * n_registers,
-            row,
-            column,
-            n,
-        )
-        if stage < 3:
-            stage = BY_COLUMN if stage == 0 else BY_ROW if stage == BY_COLUMN else 3
+        failed = _play(todo, code, ks, sources, outputs, width, scratch, address, spare, row, column, n)
+        if stage == _ONCE:
+            stage = BY_COLUMN
+        elif stage == BY_COLUMN:
+            stage = BY_ROW
+        elif stage == BY_ROW:
+            stage = BY_ROW + BY_COLUMN
         elif row + 1 < end_row:
             row, stage = row + 1, BY_ROW
         else:

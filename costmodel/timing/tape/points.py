@@ -28,8 +28,8 @@ class Points:
         try:
             self.shape = np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
         except ValueError:
-            found = ", ".join(f"{name} {array.shape}" for name, array in self.values.items() if array.ndim)
-            raise InputError(f"these shapes do not broadcast together: {found}.") from None
+            listed = ", ".join(f"{name} {array.shape}" for name, array in self.values.items() if array.ndim)
+            raise InputError(f"these shapes do not broadcast together: {listed}.") from None
         self.size = math.prod(self.shape)
         if self.size > MAX_EVALUATED_POINTS:
             raise InputError(
@@ -39,7 +39,10 @@ class Points:
         self._tables: dict[bool, Sheet] = {}
 
     def table(self, is_fused: bool = False) -> Sheet:
-        """The player pays for each row, and so takes wide ones. A fused loop takes any that spare a copy."""
+        """The interpreter pays for each row, and so takes wide ones.
+
+        A fused loop takes any that spare a copy.
+        """
         if is_fused not in self._tables:
             split, width = len(self.shape), 1
             is_dense = all(array.size in (1, self.size) for array in self.values.values())

@@ -26,7 +26,7 @@ _writing = threading.RLock()  # Threads that share a tape may each add to it.
 
 
 class Tape:
-    """Instructions, each named by its place. The same instruction is written only once.
+    """Instructions, each known by its index. The same instruction is written only once.
 
     A name of `ranges` is an input if it is `given` or defined as a number; the rest follow from their
     definitions. Playing checks every one against its range.
@@ -37,7 +37,7 @@ class Tape:
     ) -> None:
         self.definitions, self.ranges, self.given = definitions, ranges, given
         self.inputs: dict[str, int] = {}
-        self._places: dict[tuple[int, int, int, float], int] = {}
+        self._instructions: dict[tuple[int, int, int, float], int] = {}
         self._named: dict[str, int] = {}
         self._checks: dict[int, str] = {}
         self._excerpts: dict[tuple[int, ...], Excerpt] = {}
@@ -49,7 +49,9 @@ class Tape:
 
     def add(self, operation: int, a: int, b: int | None = None, k: float = 0.0) -> int:
         with _writing:
-            return self._places.setdefault((operation, a, a if b is None else b, k), len(self._places))
+            return self._instructions.setdefault(
+                (operation, a, a if b is None else b, k), len(self._instructions)
+            )
 
     def constant(self, value: float) -> int:
         return self.add(op.CONST, 0, 0, value)
@@ -62,15 +64,15 @@ class Tape:
 
     def term(self, a: int) -> int:
         """A copy of `a` that no other instruction shares, so that its share of a sum can be asked for."""
-        return self.add(op.TERM, a, a, len(self._places))
+        return self.add(op.TERM, a, a, len(self._instructions))
 
     def extra(self, name: str) -> int:
         """An input that is no setting. It is 0 unless the points give it."""
         with _writing:
             return self.add(op.INPUT, 0, self.inputs.setdefault(name, len(self.inputs)), 0.0)
 
-    def largest(self, places: Sequence[int]) -> int:
-        return reduce(lambda a, b: self.add(op.MAX, a, b), places) if places else self.zero
+    def largest(self, values: Sequence[int]) -> int:
+        return reduce(lambda a, b: self.add(op.MAX, a, b), values) if values else self.zero
 
     def total(self, values: Sequence[int]) -> int:
         return reduce(self.plus, values) if values else self.zero
@@ -84,14 +86,14 @@ class Tape:
             definition, allowed = self.definitions[name], self.ranges.get(name)
             if allowed is not None and (name in self.given or definition.op == "number"):
                 default = float(definition.value) if definition.op == "number" else math.nan
-                place = self.add(op.INPUT, 0, self.inputs.setdefault(name, len(self.inputs)), default)
+                value = self.add(op.INPUT, 0, self.inputs.setdefault(name, len(self.inputs)), default)
             else:
-                place = self.write(definition)
+                value = self.write(definition)
             if allowed is not None:
                 self._checks.setdefault(
-                    self.add(op.CHECK, place, self.constant(allowed.most), allowed.least), name
+                    self.add(op.CHECK, value, self.constant(allowed.most), allowed.least), name
                 )
-            self._named[name] = place
+            self._named[name] = value
         return self._named[name]
 
     def write(self, expr: Expr) -> int:
@@ -103,8 +105,8 @@ class Tape:
             raise InputError(f"{expr} is text, where a setting needs a number. Use a linked axis.")
         if expr.op == "/" and expr.args[1].op == "number" and math.frexp(float(expr.args[1].value))[0] == 0.5:
             return self.add(op.MUL, self.write(expr.args[0]), self.constant(1 / float(expr.args[1].value)))
-        places = [self.write(arg) for arg in expr.args]
-        return self._operation(expr.op, places[0], places[-1])
+        operands = [self.write(arg) for arg in expr.args]
+        return self._operation(expr.op, operands[0], operands[-1])
 
     def _operation(self, name: str, a: int, b: int) -> int:
         match name:
@@ -128,25 +130,28 @@ class Tape:
     def slopes(
         self, results: Sequence[tuple[int, int | None]], wanted: Sequence[Sequence[int]]
     ) -> tuple[int, ...]:
-        """A place for each list of `wanted`: the derivative by some values or, for terms, their share of it
-        all.
+        """Reverse-mode differentiation of the sum of `results`, each times the weight beside it, if any.
 
-        What is differentiated is the sum of `results`, each times the value at the place beside it, if any.
+        Gives an instruction for each list in `wanted`: the sum of the derivatives by its values. For a copy
+        made by `term`, the derivative is multiplied by the value, which gives that term's share of the whole.
         """
         key = tuple(results), *map(tuple, wanted)
         if key not in self._slopes:
-            code, seeds = list(self._places), [(place, Adjoint(1.0, weight)) for place, weight in results]
-            found = adjoints(self.add, code, seeds, [place for group in wanted for place in group])
-            found |= {k: times(self.add, own, k) for k, own in found.items() if code[k][0] == op.TERM}
+            code, seeds = (
+                list(self._instructions),
+                [(value, Adjoint(1.0, weight)) for value, weight in results],
+            )
+            by_value = adjoints(self.add, code, seeds, [value for group in wanted for value in group])
+            by_value |= {k: times(self.add, each, k) for k, each in by_value.items() if code[k][0] == op.TERM}
             self._slopes[key] = tuple(
-                written(self.add, [found[k] for k in own if k in found]) for own in wanted
+                written(self.add, [by_value[k] for k in group if k in by_value]) for group in wanted
             )
         return self._slopes[key]
 
     def play(self, points: Points, results: tuple[int, ...]) -> np.ndarray:
         """The values of some instructions: a row for each, of the points' shape."""
         if results not in self._excerpts:
-            self._excerpts[results] = Excerpt(list(self._places), results, list(self._checks))
+            self._excerpts[results] = Excerpt(list(self._instructions), results, list(self._checks))
         out = np.empty((len(results), *points.shape))
         if out.size and not self._excerpts[results].play(points, self.inputs, out):
             self._refuse(points)
