@@ -134,7 +134,7 @@ def random_trace(seed: int, folder: Path) -> Study:
 def modelled(studies: Sequence[Study]) -> np.ndarray:
     """A row each of the times, their error estimates and their bounds."""
     columns = {"columns": ["time_s", "error_estimate", "bound_s"]}
-    return np.array([costmodel.sweep(study | columns).iloc[0] for study in studies], float).T
+    return np.array([costmodel.sweep(study | columns, engine="model").iloc[0] for study in studies], float).T
 
 
 def _rows(what: str, studies: Sequence[Study]) -> Iterator[Row]:

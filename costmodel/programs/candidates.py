@@ -30,7 +30,10 @@ _ON_ONE_RAIL = {"multi_ring": "ring", "multi_tree": "double_binary_tree"}
 
 
 class Candidate(NamedTuple):
-    """An algorithm and a protocol for a collective. `call` has its chunks, and `estimate` and `depth` become its job's."""
+    """An algorithm and a protocol for a collective.
+
+    `call` has its chunks, and `estimate` and `depth` become its job's.
+    """
 
     algorithm: Algorithm
     call: Call

@@ -54,7 +54,9 @@ def with_kernels_timed(operations: Sequence[Operation], roofline: Roofline) -> T
         if isinstance(operation, Kernel):
             title = operation.title
             quantity = title if title not in timed.quantities else f"{title} {len(timed.quantities)}"
-            timed.definitions[setting := f"{KERNEL_PREFIX}{quantity} s"] = as_expr(roofline.time(operation))
+            timed.definitions[setting := f"{KERNEL_PREFIX}{quantity.lower()} s"] = as_expr(
+                roofline.time(operation)
+            )
             timed.quantities[quantity] = Quantity(name(setting))
             operation = Delay(title, Amount(quantity, 0, 1))
         timed.operations.append(operation)

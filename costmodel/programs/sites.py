@@ -55,7 +55,10 @@ class MachineSpeeds(Speeds):
 def speeds_of(
     machine: Machine, settings: Mapping[str, Any], definitions: Mapping[str, Expr]
 ) -> MachineSpeeds:
-    """A design's parameters. One that is swept has the machine's own value, so all points get one schedule."""
+    """A design's parameters.
+
+    One that is swept has the machine's own value, so all points get one schedule.
+    """
     swept: Collection[str] = settings.get(SWEPT, ())
     scope = Scope(definitions)
 

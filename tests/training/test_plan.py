@@ -1,6 +1,7 @@
 """A plan, against the study of each of its layouts."""
 
 import itertools
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import costmodel
 from costmodel.outputs.figures import save_figure
 from costmodel.planning.layouts import every_layout
 from costmodel.studies.architecture_reader import read_model
+from costmodel.timing.graphs import timers
 from costmodel.workloads.transformer.layout import JobLayout
 from schedules.errors import InputError
 from tests.training.jobs import EXPERTS, MODEL, row
@@ -21,22 +23,25 @@ JOB = ["--machine", "dgx_h100", "--gpus", "8", "--seq", "1024", "--global-batch"
     ("model", "settings"), [(MODEL, {}), (EXPERTS, {"training.skew": 1.3, "node.bandwidth": 1e10})]
 )
 def test_each_row_is_what_its_study_gives(model, settings):
-    found = costmodel.plan(model, "dgx_h100", 16, 2048, 8, settings | {"training.tp": [1, 8]})
-    assert found.table.time_s.is_monotonic_increasing and set(found.table.tp) == {1, 8}
-    for k in np.linspace(0, len(found.table) - 1, 4).astype(int):
-        alone, own = row(found.study(k), breakdown=True), found.table.iloc[k]["time_s":]
-        assert alone[own.index].tolist() == pytest.approx(own.tolist(), rel=1e-8, abs=1e-12)
+    plan = costmodel.plan(model, "dgx_h100", 16, 2048, 8, settings | {"training.tp": [1, 8]})
+    assert plan.table.time_s.is_monotonic_increasing and set(plan.table.tp) == {1, 8}
+    for k in np.linspace(0, len(plan.table) - 1, 4).astype(int):
+        planned = plan.table.iloc[k]["time_s":]
+        assert row(plan.study(k)).time_s == pytest.approx(planned.time_s, rel=planned.error_estimate)
+        with patch.object(timers, "SMALL_STEPS", 0):  # A plan solves no job whole.
+            alone = row(plan.study(k), breakdown=True)
+        assert alone[planned.index].tolist() == pytest.approx(planned.tolist(), rel=1e-8, abs=1e-12)
 
 
 def test_the_search_has_every_layout_that_keeps_the_rules():
     model, keys = read_model(EXPERTS), ("tp", "pp", "dp", "cp", "ep", "micro_batch", "interleave")
-    found = every_layout(JobLayout(model, "bf16", 2048, 4), 4, {"zero": [1], "recompute": [0]})
-    tried = (dict(zip(keys, own, strict=True)) for own in itertools.product((1, 2, 4), repeat=len(keys)))
-    layouts = [JobLayout(model, "bf16", 2048, 4, **own) for own in tried if own["cp"] < 4]
+    plan = every_layout(JobLayout(model, "bf16", 2048, 4), 4, {"zero": [1], "recompute": [0]})
+    tried = (dict(zip(keys, each, strict=True)) for each in itertools.product((1, 2, 4), repeat=len(keys)))
+    layouts = [JobLayout(model, "bf16", 2048, 4, **each) for each in tried if each["cp"] < 4]
     expected = [
-        tuple(getattr(own, key) for key in keys) for own in layouts if own.gpus == 4 and not own.fault
+        tuple(getattr(each, key) for key in keys) for each in layouts if each.gpus == 4 and not each.fault
     ]
-    assert sorted(zip(*(getattr(found, key).tolist() for key in keys), strict=True)) == sorted(expected)
+    assert sorted(zip(*(getattr(plan, key).tolist() for key in keys), strict=True)) == sorted(expected)
 
 
 def test_the_command_writes_the_table_and_says_what_limits_the_best(cli, tmp_path):
@@ -50,14 +55,14 @@ def test_the_command_writes_the_table_and_says_what_limits_the_best(cli, tmp_pat
 def test_a_terminal_gets_the_fastest_of_each_split_in_plain_units(cli):
     header, *rows, _ = cli("plan", "gpt2", *JOB, "--format", "table").stdout.splitlines()
     assert "tokens_per_s" in header and "Hz" not in rows[0]
-    assert len({tuple(own.split()[:5]) for own in rows}) == len(rows) > 5
+    assert len({tuple(each.split()[:5]) for each in rows}) == len(rows) > 5
 
 
 def test_where_nothing_fits_it_says_by_how_much():
-    found = costmodel.plan("llama3-405b", "dgx_h100", 8, 1024, 8)
-    assert found.table.empty and "more than the 80 GiB" in found.verdict
+    plan = costmodel.plan("llama3-405b", "dgx_h100", 8, 1024, 8)
+    assert plan.table.empty and "more than the 80 GiB" in plan.verdict
     with pytest.raises(InputError, match="has no row 0"):
-        found.study()
+        plan.study()
 
 
 @pytest.mark.parametrize(
@@ -76,10 +81,10 @@ def test_a_plan_that_cannot_be_made_says_why(gpus, settings, message):
 
 
 def test_the_picture_shows_the_rows_time_and_memory(tmp_path):
-    found = costmodel.plan(MODEL, "dgx_h100", 4, 1024, 8, {"training.pp": 4, "training.interleave": 1})
-    passes, bars = (figure := found.plot()).axes
-    assert passes.dataLim.x1 == pytest.approx(found.table.time_s[0], rel=0.01)
+    plan = costmodel.plan(MODEL, "dgx_h100", 4, 1024, 8, {"training.pp": 4, "training.interleave": 1})
+    passes, bars = (figure := plan.plot()).axes
+    assert passes.dataLim.x1 == pytest.approx(plan.table.time_s[0], rel=0.01)
     assert max(bar.get_x() + bar.get_width() for bar in bars.patches) == pytest.approx(
-        found.table.memory_bytes[0] / 2**30
+        plan.table.memory_bytes[0] / 2**30
     )
     save_figure(figure, tmp_path / "step.svg")

@@ -177,7 +177,7 @@ def test_explain_report_optimize_and_uncertain_take_a_step():
     assert "passes in time" not in costmodel.report(job(tp=3))
     assert f"{table.tokens_per_s[1]:,.0f} tokens a second" in explained.notes[0]
     formula = explained.formula
-    assert {"matmul_rate", "forward_GEMMs_s"} < formula.nearby.keys()
+    assert {"matmul_rate", "forward_gemms_s"} < formula.nearby.keys()
     scope = Scope({key: parse(text) for key, text in formula.definitions.items()}, formula.settings)
     assert scope["time_s"] == pytest.approx(table.time_s[1])
     assert costmodel.optimize(study).time_s[0] == table.time_s.min()

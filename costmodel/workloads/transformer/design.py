@@ -151,7 +151,10 @@ def ready_to_train(design: Design, numbers: Mapping[str, Expr], gpus: int) -> De
 
 
 def _grown(machine: Machine, gpus: int) -> tuple[int, ...]:
-    """A shape for the outermost level that has enough ranks, or none. A lone switch is a node, and cannot grow."""
+    """A shape for the outermost level that has enough ranks, or none.
+
+    A lone switch is a node, and cannot grow.
+    """
     outer, kind = machine.levels[-1], str(machine.document["levels"][-1]["topology"]).lower()
     shape, members = list(outer.topology.shape), -(-gpus * outer.size // machine.n_ranks)
     if kind == "torus":
