@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import shlex
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from costmodel.explanation.point import Point
+from costmodel.explanation.point import Point, set_options
 from costmodel.inputs.fields import read_whole
 from costmodel.inputs.units import format_size
 from costmodel.outputs.files import check_output, write_text
@@ -17,7 +16,6 @@ from costmodel.programs.candidates import candidates
 from costmodel.programs.collective import read_call
 from costmodel.programs.sites import speeds_of
 from costmodel.studies import Study, StudySource, load_study
-from costmodel.studies.study import axis_values
 from costmodel.timing.engine import CompiledEngine
 from schedules.checking import verify
 from schedules.custom.loading import MAX_ALGORITHM_BYTES
@@ -60,26 +58,23 @@ def synthesize(
         raise InputError("a schedule is made for one collective, and the study has a program.")
     if "algorithm" not in {*study.fixed, *(column.name for _, column in study.swept())}:
         study = load_study(study, {"algorithm": SYNTHESIZED.name})
-    found = _of_point(Point(study, _row(study, row), CompiledEngine()))
+    synthesized = _of_point(Point(study, _row(study, row), CompiledEngine()))
     if path is not None:
-        write_text(path, text := found.to_msccl())
+        write_text(path, text := synthesized.to_msccl())
         if len(text) > MAX_ALGORITHM_BYTES:
             warnings.warn(
                 f"{path} has {format_size(len(text))}, and costmodel itself reads no file above "
                 f"{format_size(MAX_ALGORITHM_BYTES)}.",
                 stacklevel=2,
             )
-    return found
+    return synthesized
 
 
 def _row(study: Study, row: int | None) -> int:
     if row is None and study.n_points > 1:
-        first = axis_values(study.point(0))
-        titles = [axis.columns[0].title for axis in study.axes if len(axis) > 1]
-        settings = " ".join(f"--set {shlex.quote(f'{title}={first[title]}')}" for title in titles)
         raise InputError(
             f"the study has {study.n_points:,} points, and this takes one. "
-            f"Choose it with --row, or as in {settings}"
+            f"Choose it with --row, or as in {set_options(study, 0)}"
         )
     return read_whole(row or 0, "row", 0, study.n_points - 1)
 
@@ -92,17 +87,18 @@ def _of_point(point: Point) -> Synthesized:
         design.machine, design.collective, design.groups, design.labels["dtype"], design.settings
     )
     named = next((algorithm for algorithm, _ in design.named), None)
-    with warnings.catch_warnings(action="ignore"):  # Making the design has said it all.
-        ways = candidates(call, named, design.settings, design.definitions, {}).eligible
-    winner = ways[[job.label for job in design.jobs].index(point.model.job.label)]
+    with warnings.catch_warnings(action="ignore"):  # Building the design already gave these warnings.
+        eligible = candidates(call, named, design.settings, design.definitions, {}).eligible
+    winner = eligible[[job.label for job in design.jobs].index(point.model.job.label)]
     if len(winner.call.requests) > 1:
         raise InputError(
             f"the groups need {len(winner.call.requests):,} different schedules, and a file holds one. "
             "Name one group with members."
         )
     (request,) = winner.call.requests
-    verify(schedule := winner.algorithm.build(request, follow_data=True))
-    looks = request.site is not None and winner.algorithm.looks_at_links(request)
-    made_for = str(speeds_of(design.machine, design.settings, design.definitions)) if looks else ""
+    schedule = winner.algorithm.build(request, follow_data=True)
+    verify(schedule)
+    uses_speeds = request.site is not None and winner.algorithm.looks_at_links(request)
+    made_for = str(speeds_of(design.machine, design.settings, design.definitions)) if uses_speeds else ""
     time = point.times[point.model]
     return Synthesized(winner.algorithm.name, time, float(point.results["bound_s"]), made_for, schedule)

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import math
-import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
-from costmodel.explanation.figures import PointValues
 from costmodel.explanation.formula import TimeFormula
 from costmodel.explanation.gains import gain_table
 from costmodel.explanation.links import level_table, link_table
-from costmodel.explanation.path import Decider, find_decider, time_table
-from costmodel.explanation.point import Point, default_row
+from costmodel.explanation.path import CriticalPath, find_critical_path, time_table
+from costmodel.explanation.point import Point, default_row, set_options
 from costmodel.explanation.record import Explanation
 from costmodel.explanation.sums import Sums
 from costmodel.explanation.text import as_text
+from costmodel.explanation.values import PointValues
 from costmodel.inputs.expressions import Labels, name
 from costmodel.inputs.fields import read_whole
 from costmodel.inputs.units import format_size, format_time
@@ -42,58 +41,65 @@ def explain(
 ) -> Explanation:
     """Explain one point of a study: a path, a shipped study's name or a dict.
 
-    `overrides` fixes settings, as in `sweep`, and `row` counts from 0 in the table that then remains. Without
-    it, the best feasible row is taken (by the study's objectives, or else the time), or
-    the first of a very large grid; the explanation's notes say which.
+    `overrides` fixes settings, as in `sweep`, and `row` counts from 0 in the table that then remains.
+    Without `row`, the best feasible row is explained (by the study's objectives, or else the time), or the
+    first row of a very large grid. The explanation's notes say which.
     """
     study, engine = load_study(study, overrides), CompiledEngine()
     if row is not None:
         return explain_row(study, read_whole(row, "row", 0, study.n_points - 1), engine)
     row, why = default_row(study, engine)
-    found = explain_row(study, row, engine)
+    explanation = explain_row(study, row, engine)
     if not why:
-        return found
-    last = axis_values(study.point(study.n_points - 1 if row == 0 else 0))
-    titles = [axis.columns[0].title for axis in study.axes if len(axis) > 1]
-    settings = " ".join(f"--set {shlex.quote(f'{title}={last[title]}')}" for title in titles)
+        return explanation
+    settings = set_options(study, study.n_points - 1 if row == 0 else 0)
     note = (
         f"Of the study's {study.n_points:,} points this is row {row}, {why}. "
         f"Pick another with --row, or with settings such as {settings}"
     )
-    return replace(found, notes=(note, *found.notes))
+    return replace(explanation, notes=(note, *explanation.notes))
 
 
 def explain_row(study: Study, row: int, engine: Engine) -> Explanation:
     """`engine` is a `CompiledEngine`, which may already hold the row's structure."""
     point = Point(study, row, engine)
-    notes = [SKIPPED.format(", ".join(point.choice.skipped))] * bool(point.choice.skipped)
-    algorithm = point.model.job.label if point.model else point.design.labels.get("algorithm", "")
-    found = Explanation(
-        study.name, row, study.n_points, axis_values(point.study), _what(point), algorithm, point.time,
-        point.text("reason"), tuple(notes), _words=as_text,
-    )  # fmt: skip
+    notes = [SKIPPED.format(", ".join(point.choice.skipped))] if point.choice.skipped else []
+    explanation = Explanation(
+        study=study.name,
+        row=row,
+        n_points=study.n_points,
+        point=axis_values(point.study),
+        what=_what(point),
+        algorithm=point.model.job.label if point.model else point.design.labels.get("algorithm", ""),
+        time_s=point.time,
+        reason=point.text("reason"),
+        notes=tuple(notes),
+        _as_text=as_text,
+    )
     if math.isinf(point.time):
-        return _infeasible(found, point)
+        return _infeasible(explanation, point)
 
     assert point.model is not None
-    model, job, figures = point.model, point.model.job, PointValues(point.model.job)
-    columns, decider, links = model.whole.features, find_decider(model), link_table(model, point.time)
-    is_collective = point.design.collective is not None
+    model, values = point.model, PointValues(point.model.job)
+    features = model.whole.features
+    critical = find_critical_path(model)
+    links = link_table(model, point.time)
+    launch = values.launch if point.design.collective is not None else 0
     busy, why = (links.busy_s[0], f"the bytes on {links.link[0]}") if len(links) else (0, "no link is used")
     return replace(
-        found,
-        notes=(*_of_a_step(point), *_cautions(point, model, decider), *notes),
+        explanation,
+        notes=(*_step_summary(point), *_cautions(point, model, critical), *notes),
         contended=model.contended,
         bottleneck=point.text("bottleneck"),
-        breakdown=time_table(decider, columns, figures.features(columns)),
+        breakdown=time_table(critical, features, values.features(features)),
         links=links,
-        levels=level_table(links, job.machine),
+        levels=level_table(links, model.job.machine),
         memories=_memory_table(model),
-        schedule_bound=Bound(float(busy) + (figures.launch if is_collective else 0), why),
+        schedule_bound=Bound(float(busy) + launch, why),
         collective_bound=BoundFormula(point.design).at_defaults(),
         gains=gain_table(point),
         algorithms=_algorithm_table(point),
-        formula=TimeFormula(Sums(figures, columns, study.places), model.whole, decider),
+        formula=TimeFormula(Sums(values, features, study.places), model.whole, critical),
     )
 
 
@@ -104,12 +110,12 @@ def _what(point: Point) -> str:
         work = f"a training step of {design.settings['training.model']}"
     if design.collective not in (None, "barrier"):
         work += f" of {format_size(float(point.results['size']))}"
-    groups = f"{len(design.groups):,} groups of " * (len(design.groups) > 1)
+    groups = f"{len(design.groups):,} groups of " if len(design.groups) > 1 else ""
     return f"{work} on {groups}{counted(design.n_ranks, 'rank')} of {design.machine.name}"
 
 
-def _of_a_step(point: Point) -> Iterator[str]:
-    """The results of a training step, whatever names the study has taken for itself."""
+def _step_summary(point: Point) -> Iterator[str]:
+    """A summary of a training step. It reads the step directly, as a study may redefine a result's name."""
     split = point.results.step(with_kinds=True)
     if not split.is_step:
         return
@@ -125,7 +131,7 @@ def _of_a_step(point: Point) -> Iterator[str]:
     )
 
 
-def _cautions(point: Point, model: JobModel, decider: Decider) -> Iterator[str]:
+def _cautions(point: Point, model: JobModel, critical: CriticalPath) -> Iterator[str]:
     if error := float(point.results.outcome.priced.error_estimate):
         why = "Its operations are timed one by one" if model.whole.errors else "A link or memory is shared"
         yield f"{why}, so the time is an estimate, good to about {error:.1%}. costmodel validate checks it."
@@ -137,10 +143,10 @@ def _cautions(point: Point, model: JobModel, decider: Decider) -> Iterator[str]:
         yield f"A bound shows that these are slower, so they were not priced: {shortened(unneeded)}."
     if model.is_uncorrected:
         yield "The schedule is too large for the correction for shared links, so the estimate is rougher."
-    if decider.sharing:
+    if critical.sharing:
         yield "The part called sharing corrects the longest path for transfers that meet out of step."
-    if decider.floor:
-        yield f"The estimate fell below a floor, so that floor decides and has no phases: {decider.floor}."
+    if critical.floor:
+        yield f"The estimate fell below a floor, so that floor decides and has no phases: {critical.floor}."
     if point.results["extrapolated"]:
         yield "The point lies outside the measurements that the machine was fitted to."
     if SYNTHESIZED.name in model.job.algorithm:
@@ -153,26 +159,27 @@ def _cautions(point: Point, model: JobModel, decider: Decider) -> Iterator[str]:
         yield UNSHARED.format(memories)
 
 
-def _infeasible(found: Explanation, point: Point) -> Explanation:
+def _infeasible(explanation: Explanation, point: Point) -> Explanation:
     for constraint in point.study.constraints:
-        if found.reason == f"the constraint {constraint.title} fails":
-            # The time of a point that is ruled out is infinite, which says nothing of why.
+        if explanation.reason == f"the constraint {constraint.title} fails":
+            # Show the constraint's inputs, except those that use the time, which is now infinite.
             names = [
                 key for key in constraint.expr.names if "time_s" not in point.study.results_in(name(key))
             ]
             values = shortened(f"{key} is {_shown(point.results[key])}" for key in names)
-            reason = f"{found.reason}: {values}" if values else found.reason
-            return replace(
-                found, reason=reason, algorithms=found.algorithms if values else _algorithm_table(point)
-            )
+            if values:
+                return replace(explanation, reason=f"{explanation.reason}: {values}")
+            return replace(explanation, algorithms=_algorithm_table(point))
     if not point.models:
-        return found
-    # With several algorithms, the one that comes nearest to fitting says how much room would be enough.
+        return explanation
+    # With several algorithms, the one that comes nearest to fitting says how much capacity would be enough.
     model = min(point.models, key=lambda model: _shortfall(_memory_table(model)))
-    reason = _reason(model) + (
-        f" (for {model.job.label}, which needs least)" if len(point.models) > 1 else ""
+    reason = _reason(model)
+    if len(point.models) > 1:
+        reason += f" (for {model.job.label}, which needs least)"
+    return replace(
+        explanation, reason=reason, memories=_memory_table(model), algorithms=_algorithm_table(point)
     )
-    return replace(found, reason=reason, memories=_memory_table(model), algorithms=_algorithm_table(point))
 
 
 def _shown(value: Any) -> str:
@@ -184,16 +191,12 @@ def _shortfall(memories: pd.DataFrame) -> float:
 
 
 def _memory_table(model: JobModel) -> pd.DataFrame:
-    """For each memory that holds slots or tensors: the bytes in its fullest copy, and those that it has."""
-    figures = PointValues(model.job)
-    rows = [
-        (
-            memory,
-            figures.value(needed),
-            figures.value(name(f"{memory}.capacity") - name(f"{memory}.reserved")),
-        )
-        for memory, (needed, _) in memory_needed(model.job, model.whole.slots).items()
-    ]
+    """For each memory that holds slots or tensors: the bytes needed in its fullest instance, and free."""
+    values = PointValues(model.job)
+    rows = []
+    for memory, (needed, _) in memory_needed(model.job, model.whole.slots).items():
+        free = name(f"{memory}.capacity") - name(f"{memory}.reserved")
+        rows.append((memory, values.value(needed), values.value(free)))
     return pd.DataFrame(rows, columns=["memory", "needed_bytes", "free_bytes"])
 
 
@@ -203,7 +206,8 @@ def _reason(model: JobModel) -> str:
     for memory, needed, free in _memory_table(model).itertuples(index=False):
         if needed > free:
             sizes = format_size(needed), format_size(free)
-            sizes = sizes if sizes[0] != sizes[1] else (f"{needed:,.0f} B", f"{free:,.0f} B")
+            if sizes[0] == sizes[1]:
+                sizes = f"{needed:,.0f} B", f"{free:,.0f} B"
             return "{}: they need {}, and {} is free".format(needs[memory][1], *sizes)
     return ""
 

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from costmodel.explanation.path import Decider, embedding
+from costmodel.explanation.path import CriticalPath, embedding
 from costmodel.explanation.sums import Sums, quantity_text
 from costmodel.inputs.limits import MAX_EXPRESSION_PARTS
 from costmodel.inputs.units import TIME
@@ -25,22 +25,20 @@ _PART = re.compile(r"[\w.]+|\S")  # Finds at least as many parts as the parser d
 class TimeFormula:
     """The time in terms of `settings`, which holds their values at the point.
 
-    `definitions` is the whole model, and `nearby` only what decides at the point. Each maps names to the text
-    of expressions, every one using only settings and earlier names, and ends with `time_s`. The correction
-    for shared links has no formula, and stands in both as `sharing`, with its value at the point.
+    `definitions` is the whole model, and `nearby` only the critical path at the point. Each maps names to
+    expressions as text, which use only settings and earlier names, and ends with `time_s`. The correction
+    for shared links has no formula. It appears in both as `sharing`, with its value at the point.
     """
 
-    def __init__(self, sums: Sums, whole: Composition, decider: Decider) -> None:
-        self._sums, self._whole, self._decider = sums, whole, decider
+    def __init__(self, sums: Sums, whole: Composition, critical: CriticalPath) -> None:
+        self._sums, self._whole, self._critical = sums, whole, critical
         self.settings = sums.settings
         self.left_out = sums.left_out
 
     @cached_property
     def n_stages(self) -> int:
-        paths = [part.compiled.paths for part in self._whole.parts] + [self._whole.paths] * bool(
-            self._whole.paths
-        )
-        return sum(len(own.starts) - 1 for own in paths if own)
+        every = [*(part.compiled.paths for part in self._whole.parts), self._whole.paths]
+        return sum(len(paths.starts) - 1 for paths in every if paths)
 
     @cached_property
     def definitions(self) -> dict[str, str]:
@@ -55,34 +53,34 @@ class TimeFormula:
         def addends(row: Floats) -> list[str]:
             return [names[k] if row[k] == 1 else f"{row[k]:.12g} * {names[k]}" for k in np.flatnonzero(row)]
 
-        return lines.ending(_timed(lines, whole.paths, addends, ""))
+        return lines.ending(_longest(lines, whole.paths, addends, ""))
 
-    def _part(self, lines: _Lines, place: int, prefix: str) -> list[str]:
-        sums, part, residual = self._sums, self._whole.parts[place], self._decider.residuals[place]
-        compiled, spread = part.compiled, embedding(part, self._whole.features)
-        paths = compiled.paths._replace(vectors=sums.merged(compiled.paths.vectors @ spread))
-        addends = _timed(lines, paths, sums.addends, prefix)
-        floors = [floor for floor in drop_covered(sums.merged(compiled.floors @ spread)) if floor.any()]
+    def _part(self, lines: _Lines, index: int, prefix: str) -> list[str]:
+        """The addends of one part's time: the larger of its longest path and its lower bounds."""
+        sums, part = self._sums, self._whole.parts[index]
+        residual = self._critical.residuals[index]
+        compiled, to_whole = part.compiled, embedding(part, self._whole.features)
+        paths = compiled.paths._replace(vectors=sums.merged(compiled.paths.vectors @ to_whole))
+        addends = _longest(lines, paths, sums.addends, prefix)
+        floors = [floor for floor in drop_covered(sums.merged(compiled.floors @ to_whole)) if floor.any()]
         if not floors:
             return addends
         counted = lines.add(f"{prefix}longest_path", addends)
         names = [lines.add(f"{prefix}floor_{k}", sums.addends(row)) for k, row in enumerate(floors, 1)]
         if not compiled.is_corrected:
             return [lines.largest(f"{prefix}floors", [counted, *names])]
-        if (
-            residual is not None
-        ):  # Where a floor decides, the correction is only known to bring the path below it.
+        # Where a lower bound sets the time, the corrected path is below it by an unknown amount: omit it.
+        if residual is not None:
             counted = lines.add(f"{prefix}counted", [lines.largest(f"{prefix}counts", [counted, *names])])
-            names.insert(
-                0, f"{counted} + {lines.add(prefix + SHARING.owner, [quantity_text(residual, TIME)])}"
-            )
+            sharing = lines.add(prefix + SHARING.owner, [quantity_text(residual, TIME)])
+            names.insert(0, f"{counted} + {sharing}")
         return [lines.largest(f"{prefix}floors", names)]
 
     @cached_property
     def nearby(self) -> dict[str, str]:
         lines = _Lines(self._sums)
-        addends = [*self._sums.addends(self._sums.merged(self._decider.vector))]
-        if sharing := self._decider.sharing:
+        addends = [*self._sums.addends(self._sums.merged(self._critical.vector))]
+        if sharing := self._critical.sharing:
             addends.append(lines.add(SHARING.owner, [quantity_text(sharing, TIME)]))
         return lines.ending(addends)
 
@@ -100,7 +98,10 @@ class TimeFormula:
         return f"<Formula {RESULT} = {self.nearby[RESULT]}>"
 
 
-def _timed(lines: _Lines, paths: Paths, addends: Callable[[Floats], Iterable[str]], prefix: str) -> list[str]:
+def _longest(
+    lines: _Lines, paths: Paths, addends: Callable[[Floats], Iterable[str]], prefix: str
+) -> list[str]:
+    """The addends of the longest of `paths`. Adds a line for each path or stage that they use."""
     starts, base, vectors = paths
     if len(starts) == 2:
         vectors = drop_covered(vectors)
@@ -117,7 +118,8 @@ def _timed(lines: _Lines, paths: Paths, addends: Callable[[Floats], Iterable[str
         [lines.add(f"{prefix}cost_{k}", addends(row))] if row.any() else []
         for k, row in enumerate(distinct, 1)
     ]
-    rows, stages = list(zip(base.tolist(), kinds.ravel().tolist(), strict=True)), list[str]()
+    rows = list(zip(base.tolist(), kinds.ravel().tolist(), strict=True))
+    stages: list[str] = []
     for start, end in zip(starts.tolist(), starts[1:].tolist(), strict=False):
         options = [([stages[earlier]] if earlier >= 0 else []) + costs[k] for earlier, k in rows[start:end]]
         stage = f"{prefix}stage_{len(stages) + 1}"
@@ -131,14 +133,14 @@ def _beyond(path: Floats, common: Floats) -> Floats:
 
 
 class _Lines:
-    """A line that would be too long for the parser is cut into several."""
+    """The definitions written so far. One that would be too long for the parser is split into several."""
 
     def __init__(self, sums: Sums) -> None:
         self._sums, self._lines = sums, dict[str, str]()
 
     def add(self, wanted: str, addends: Iterable[str]) -> str:
-        name, text = self._sums.fresh(wanted), self._joined(wanted, list(addends) or ["0"], " + ", "{}")
-        self._lines[name] = text
+        name = self._sums.fresh(wanted)
+        self._lines[name] = self._joined(wanted, list(addends) or ["0"], " + ", "{}")
         return name
 
     def largest(self, wanted: str, options: list[str]) -> str:
@@ -148,7 +150,8 @@ class _Lines:
         self.add(RESULT, addends)
         used = set(_PART.findall(" ".join(self._lines.values()))) if self._sums.pieces else set()
         for name, expr in reversed(self._sums.pieces.items()):
-            used.update(expr.names if name in used else ())
+            if name in used:
+                used.update(expr.names)
         return {name: str(expr) for name, expr in self._sums.pieces.items() if name in used} | self._lines
 
     def _joined(self, wanted: str, parts: list[str], separator: str, form: str) -> str:

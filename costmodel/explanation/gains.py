@@ -19,16 +19,15 @@ from schedules.errors import NotApplicable, TooLarge
 
 _CHANGES = {2.0: "double", 0.5: "halve"}
 _ROUNDING = 1e-12
-_OUT_OF_REACH = 2.5  # One change can at most halve a time. The rest is room for estimates.
+# A candidate this many times slower cannot win: one change at most halves a time, and the rest is a margin.
+_OUT_OF_REACH = 2.5
 
 
 def gain_table(point: Point) -> pd.DataFrame:
     """A row for each change, made alone, the best first. Constraints are not applied."""
     held = _held(point)
-    rows = [
-        *_numeric(point, held),
-        *_structural(point, {k: held[k] for k in held if k in point.study.places}),
-    ]
+    set_by_study = {setting: value for setting, value in held.items() if setting in point.study.places}
+    rows = [*_numeric(point, held), *_structural(point, set_by_study)]
     table = pd.DataFrame(rows, columns=["setting", "change", "time_s", "algorithm"])
     saved = 1 - table.time_s / point.time if point.time else 0 * table.time_s
     table.insert(3, "saved", saved.where(saved.abs() > _ROUNDING, 0.0))
@@ -36,9 +35,10 @@ def gain_table(point: Point) -> pd.DataFrame:
 
 
 def _held(point: Point) -> dict[str, float]:
-    """Settings that expressions define stay as they are, so that a fixed budget does not take back the gain.
+    """The values of the settings that expressions define, to keep fixed while another setting changes.
 
-    A memory's slots go on following its bandwidth, where they have none of their own.
+    Otherwise a fixed budget would cancel the gain. A slot bandwidth that defaults to its memory's bandwidth
+    is left to follow it.
     """
     design = point.design
     following = {
@@ -71,18 +71,18 @@ def _numeric(point: Point, held: dict[str, float]) -> Iterator[tuple[str, str, f
         for k, (setting, factor) in enumerate(factors.items())
     }
     if point.model and point.model.job.estimate is not None:  # A library may not choose the fastest.
-        found, winners = point.choice.fastest(held | changed)
-        for (setting, factor), time, winner in zip(factors.items(), found, winners, strict=True):
+        chosen_times, winners = point.choice.fastest(held | changed)
+        for (setting, factor), time, winner in zip(factors.items(), chosen_times, winners, strict=True):
             yield setting, _CHANGES[factor], float(time), point.choice.jobs[winner].label
         return
     rivals = [m for m, time in point.times.items() if not _OUT_OF_REACH * point.time < time < math.inf]
     times = np.array([model.price(held | changed, Detail.TIME).time for model in rivals])
-    for (setting, factor), own in zip(factors.items(), times.T, strict=True):
-        yield setting, _CHANGES[factor], float(own.min()), rivals[own.argmin()].job.label
+    for (setting, factor), by_rival in zip(factors.items(), times.T, strict=True):
+        yield setting, _CHANGES[factor], float(by_rival.min()), rivals[by_rival.argmin()].job.label
 
 
 def _structural(point: Point, held: dict[str, float]) -> Iterator[tuple[str, str, float, str]]:
-    """Each is compiled anew, and so only for the winner. The machine's own expressions follow the change."""
+    """These need a new compile, so only the winner is priced. The machine's expressions follow the change."""
     for setting, change, value in _structural_changes(point.design.machine):
         try:
             if job := point.job_with(setting, value):
@@ -97,8 +97,8 @@ def _structural_changes(machine: Machine) -> Iterator[tuple[str, str, Any]]:
     for level, most_rails in zip(machine.levels, machine.network.strides, strict=False):
         if 2 * level.rails <= most_rails:
             yield f"{level.name}.rails", "double", 2 * level.rails
-        for figure, factor in (("bandwidth", 2.0), ("latency", 0.5)):
-            if any(getattr(link, figure) for link in level.links):
+        for key, factor in (("bandwidth", 2.0), ("latency", 0.5)):
+            if any(getattr(link, key) for link in level.links):
                 links = [link.written() for link in level.links]
-                links = [link | {figure: link[figure] * factor} if figure in link else link for link in links]
-                yield f"{level.name}.links", f"{_CHANGES[factor]} the {figure} of", links
+                links = [link | {key: link[key] * factor} if key in link else link for link in links]
+                yield f"{level.name}.links", f"{_CHANGES[factor]} the {key} of", links

@@ -1,4 +1,4 @@
-"""What decides the time: the longest path with the correction for shared links, or else a floor."""
+"""What sets the time: the longest path plus the correction for shared links, or a lower bound (floor)."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from costmodel.explanation.figures import PointValues
+from costmodel.explanation.values import PointValues
 from costmodel.timing.compiler.compact import CompactForm
 from costmodel.timing.compiler.features import Feature
 from costmodel.timing.compiler.graph import TimingGraph, build_graph
@@ -22,42 +22,54 @@ WHOLE_RUN = "whole run"  # The phase of what belongs to no one step.
 _ROUNDING = 1e-11
 
 
-class Decider(NamedTuple):
+class CriticalPath(NamedTuple):
     """The time is `sharing` plus, for each phase in order, some multiples of the job's features."""
 
     phases: dict[str, Floats]
     sharing: float
-    floor: str  # What the floor is, if one decides.
+    floor: str  # Describes the lower bound, if one sets the time.
     vector: Floats  # All the phases together.
-    residuals: list[float | None]  # What the correction adds to each part, or None where its floor decides.
+    residuals: list[float | None]  # What the correction adds to each part, or None where a floor sets it.
 
 
-def find_decider(model: JobModel) -> Decider:
-    whole, tape, figures = model.whole, model.tape(), PointValues(model.job)
-    points, columns = with_residuals(tape, Points({})), whole.features
+def find_critical_path(model: JobModel) -> CriticalPath:
+    whole, tape = model.whole, model.tape()
+    values = PointValues(model.job)
+    points = with_residuals(tape, Points({}))
     times = tape.tape.play(points, tuple(tape.part_times))
     shares = tape.tape.play(points, tape.shares([[k] for k in tape.part_times])) if whole.paths else times
-    phases, sharing, floor, residuals = dict[str, Floats](), 0.0, "", list[float | None]()
-    for place, (part, time, share) in enumerate(
-        zip(whole.parts, times.tolist(), shares.tolist(), strict=True)
-    ):
-        features, spread = figures.features(part.features), embedding(part, columns)
-        vectors, residual = part.compiled.floors, float(points.values.get(f"residual {place}", 0))
-        own = _longest_path(part, model, features) if share else {}
-        least = (vectors @ features).max(initial=0)
-        counted = (part.compiled.paths.vectors @ features).max() if len(vectors) else time
-        is_floor = time <= least * (1 + _ROUNDING) and abs(counted + residual - time) > _ROUNDING * time
+    phases: dict[str, Floats] = {}
+    residuals: list[float | None] = []
+    sharing, floor = 0.0, ""
+    # A part's share is the seconds that it contributes to the whole job's critical path.
+    for k, (part, time, share) in enumerate(zip(whole.parts, times.tolist(), shares.tolist(), strict=True)):
+        features, floors = values.features(part.features), part.compiled.floors
+        residual = float(points.values.get(f"residual {k}", 0))
+        highest_floor = (floors @ features).max(initial=0)
+        longest = (part.compiled.paths.vectors @ features).max() if len(floors) else time
+        is_floor = (
+            time <= highest_floor * (1 + _ROUNDING) and abs(longest + residual - time) > _ROUNDING * time
+        )
         residuals.append(None if is_floor else residual)
-        if is_floor and share:
-            own = {part.title or WHOLE_RUN: (vector := vectors[np.argmax(vectors @ features)])}
+        if not share:
+            continue
+        if is_floor:
+            vector = floors[np.argmax(floors @ features)]
+            by_phase = {part.title or WHOLE_RUN: vector}
             has_bytes = any(vector @ loads.T @ np.ones(len(loads)) for loads in part.compiled.loads.values())
             floor = "the busiest link's bytes" if has_bytes else "the longest path without its transfers"
-        for phase, vector in own.items():
+        else:
+            by_phase = _longest_path(part, model, features)
+        to_whole = embedding(part, whole.features)
+        for phase, vector in by_phase.items():
             title = f"{part.title}: {phase}" if part.size and phase != part.title else phase
-            phases[title] = phases.get(title, 0) + share / time * vector @ spread
-        rest = time - sum(vector @ features for vector in own.values())
-        sharing += share / time * rest if share and abs(rest) > 100 * _ROUNDING * time else 0
-    return Decider(phases, sharing, floor, sum(phases.values(), np.zeros(len(columns))), residuals)
+            phases[title] = phases.get(title, 0) + share / time * vector @ to_whole
+        rest = time - sum(vector @ features for vector in by_phase.values())
+        if abs(rest) > 100 * _ROUNDING * time:
+            sharing += share / time * rest
+    return CriticalPath(
+        phases, sharing, floor, sum(phases.values(), np.zeros(len(whole.features))), residuals
+    )
 
 
 def embedding(part: Component, columns: list[Feature]) -> Floats:
@@ -65,16 +77,17 @@ def embedding(part: Component, columns: list[Feature]) -> Floats:
     return np.eye(len(columns))[[columns.index(feature) for feature in part.features]]
 
 
-def time_table(decider: Decider, columns: list[Feature], features: Floats) -> pd.DataFrame:
+def time_table(critical: CriticalPath, columns: list[Feature], features: Floats) -> pd.DataFrame:
     """A row for each phase and each level, memory or other part that takes time in it."""
     cells: dict[tuple[str, str], list[float]] = {}
-    for phase, vector in decider.phases.items():
+    for phase, vector in critical.phases.items():
         seconds = vector * features
         for column in np.flatnonzero(seconds):
             term = columns[column].term
-            cells.setdefault((phase, term.owner), [0.0, 0.0])[not term.is_latency] += seconds[column]
-    if decider.sharing:
-        cells[WHOLE_RUN, SHARING.owner] = [0.0, decider.sharing]
+            split = cells.setdefault((phase, term.owner), [0.0, 0.0])  # Latency, bandwidth.
+            split[0 if term.is_latency else 1] += seconds[column]
+    if critical.sharing:
+        cells[WHOLE_RUN, SHARING.owner] = [0.0, critical.sharing]
     rows = [(*key, *split, sum(split)) for key, split in cells.items()]
     return pd.DataFrame(rows, columns=["phase", "part", "latency_s", "bandwidth_s", "time_s"])
 
@@ -84,15 +97,14 @@ def _longest_path(part: Component, model: JobModel, features: Floats) -> dict[st
         vectors = part.compiled.paths.vectors
         return {part.title: vectors[np.argmax(vectors @ features)]}
     costs = CompactForm(part.job_in(model.job)).costs()
-    graph, schedule, phases = build_graph(costs), costs.schedule, dict[str, Floats]()
+    graph, schedule = build_graph(costs), costs.schedule
+    phases: dict[str, Floats] = {}
     nodes = _sums_on_path(graph, graph.times(features))
-    met = zip(schedule.phase[graph.step[nodes]].tolist(), (~graph.right[nodes]).tolist(), strict=True)
-    for (phase, cost), count in Counter(met).items():
-        vector, own = (
-            phases.setdefault(schedule.phases[phase], np.zeros(len(features))),
-            graph.classes.of(cost),
-        )
-        vector += count * own[np.argmax(own @ features)]
+    on_path = zip(schedule.phase[graph.step[nodes]].tolist(), (~graph.right[nodes]).tolist(), strict=True)
+    for (phase, cost), count in Counter(on_path).items():
+        options = graph.classes.of(cost)
+        vector = phases.setdefault(schedule.phases[phase], np.zeros(len(features)))
+        vector += count * options[np.argmax(options @ features)]
     return phases
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import shlex
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, cast
@@ -13,6 +14,7 @@ from costmodel.programs.choice import Choice
 from costmodel.programs.job import Detail, Engine, Job
 from costmodel.studies import Study
 from costmodel.studies.axes import Choices, SweepAxis
+from costmodel.studies.study import axis_values
 from costmodel.sweeps.selection import read_selection
 from costmodel.sweeps.stream import Stream
 from costmodel.sweeps.sweeper import Sweeper
@@ -35,7 +37,8 @@ class Point:
         entries = [np.zeros((), np.int64)] * len(study.axes)
         self.results = sweeper.price(key, sweeper.values(entries), Detail.BOTTLENECK)
         self.time = float(self.results["time_s"])
-        self.design, prepared = self.choice.design, cast(dict[int, CompiledPricer], self.choice.prepared)
+        self.design = self.choice.design
+        prepared = cast(dict[int, CompiledPricer], self.choice.prepared)
         models = {index: prepared[index].as_formula() for index in sorted(prepared)}
         self.models = list(models.values())
         winner = np.asarray(self.results["chosen"].codes).item() - 1
@@ -43,7 +46,7 @@ class Point:
 
     @cached_property
     def times(self) -> dict[JobModel, float]:
-        """Each job's own time, before any constraint."""
+        """Each candidate job's time, before any constraint."""
         return {model: float(model.price({}, Detail.TIME).time) for model in self.models}
 
     def text(self, result: str) -> str:
@@ -59,9 +62,9 @@ class Point:
             choice = Choice(design, self.engine)
             choice.fastest({})
             return next(iter(choice.jobs), None)
-        alike = [job for job in design.jobs if job.label == self.model.job.label]
-        rank = [job for job in self.design.jobs if job.label == self.model.job.label].index(self.model.job)
-        return alike[min(rank, len(alike) - 1)] if alike else None
+        same_label = [job for job in design.jobs if job.label == self.model.job.label]
+        index = [job for job in self.design.jobs if job.label == self.model.job.label].index(self.model.job)
+        return same_label[min(index, len(same_label) - 1)] if same_label else None
 
 
 def default_row(study: Study, engine: Engine) -> tuple[int, str]:
@@ -87,8 +90,15 @@ def default_row(study: Study, engine: Engine) -> tuple[int, str]:
     return int(rows[0]), best if "objectives" in study.fields else "the fastest"
 
 
+def set_options(study: Study, row: int) -> str:
+    """The `--set` options that narrow a study to one of its rows."""
+    values = axis_values(study.point(row))
+    titles = [axis.columns[0].title for axis in study.axes if len(axis) > 1]
+    return " ".join(f"--set {shlex.quote(f'{title}={values[title]}')}" for title in titles)
+
+
 def affordable_points(sweeper: Sweeper) -> float:
-    """How many points are quick to price. The correction may solve the whole schedule for each one."""
+    """How many points are quick to price. The contention correction may solve the schedule at each one."""
     choices = map(sweeper.choice, sweeper.structures.designs)
     pricers = (cast(list[CompiledPricer], list(choice.prepared.values())) for choice in choices)
     steps = [sum(pricer.corrected_steps for pricer in of_design) for of_design in pricers]

@@ -21,7 +21,7 @@ class Explanation:
     """
 
     study: str
-    row: int  # Its place in the study's table, from 0.
+    row: int  # Its index in the study's table, from 0.
     n_points: int
     point: dict[str, str]  # Its values on the study's axes.
     what: str  # The collective or program, its ranks and its machine.
@@ -40,7 +40,7 @@ class Explanation:
     gains: pd.DataFrame = field(default_factory=pd.DataFrame)
     algorithms: pd.DataFrame = field(default_factory=pd.DataFrame)  # The fastest first.
     formula: TimeFormula | None = None
-    _words: Callable[[Explanation], str] = field(kw_only=True)
+    _as_text: Callable[[Explanation], str] = field(kw_only=True)  # Passed in, as `text` imports this module.
 
     @property
     def feasible(self) -> bool:
@@ -48,7 +48,7 @@ class Explanation:
 
     @property
     def phases(self) -> pd.DataFrame:
-        """The breakdown summed by phase, in the order met."""
+        """The breakdown summed by phase, in the order that they run."""
         return self._summed("phase")
 
     @property
@@ -62,7 +62,7 @@ class Explanation:
         return {name: _plain(getattr(self, name)) for name in names}
 
     def __str__(self) -> str:
-        return self._words(self)
+        return self._as_text(self)
 
     __repr__ = __str__
 

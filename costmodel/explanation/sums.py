@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from costmodel.explanation.figures import PointValues
+from costmodel.explanation.values import PointValues
 from costmodel.inputs.expressions import Expr, call, name, number
 from costmodel.inputs.limits import MAX_EXPRESSION_PARTS
 from costmodel.inputs.units import BANDWIDTH, RATE, TIME, Dimension, exact_text
@@ -20,18 +20,20 @@ from schedules.arrays import Floats
 _PLAIN_NAME = re.compile(r"[^\W\d]\w*(\.\w+)*")
 _ZERO, _ONE, _INFINITY = number(0), number(1), number(math.inf)
 _TERMS_IN_BRACKETS = 8
-_LONGEST_IN_PLACE = 24  # Characters.
+_LONGEST_INLINE = 24  # Characters. A longer count gets a name.
 _PROGRAM_COUNT = "program.count"
 
 
 class Sums:
-    """A setting that does nothing (no latency, no limit, a factor of 1) is left out, unless it is `given`.
+    """Writes multiples of features as text.
 
-    Features that then read the same are one column. `pieces` defines the names given to parts of a buffer.
+    A setting that has no effect (no latency, no limit, a factor of 1) is left out, unless it is `given`.
+    Features that then read the same merge into one column. `pieces` defines the helper names that the text
+    uses, such as the size of a buffer's chunk.
     """
 
-    def __init__(self, figures: PointValues, features: list[Feature], given: Collection[str]) -> None:
-        self._figures, self._job, self._given = figures, figures.job, given
+    def __init__(self, values: PointValues, features: list[Feature], given: Collection[str]) -> None:
+        self._values, self._job, self._given = values, values.job, given
         self.pieces: dict[str, Expr] = {}
         self.settings: dict[str, float] = {}
         self._counts: dict[str, Expr] = {}
@@ -40,9 +42,8 @@ class Sums:
         written = [self._written(term, unit) for term, unit in features]
         kept = [column for column in dict.fromkeys(written) if _ZERO not in column[:2]]
         self._columns = sorted(kept, key=lambda column: column[1] != _ONE)
-        self._merge = np.array([[a == b for b in self._columns] for a in written], float).reshape(
-            len(written), -1
-        )
+        is_same = [[feature == column for column in self._columns] for feature in written]
+        self._merge = np.array(is_same, float).reshape(len(written), -1)
 
     @property
     def left_out(self) -> tuple[str, ...]:
@@ -65,12 +66,10 @@ class Sums:
                 first, *rest = terms[start : start + _TERMS_IN_BRACKETS]
                 if rest:
                     yield f"{factor} * ({' + '.join((first, *rest))})"
+                elif first.startswith(("1 / ", "1 * ")):
+                    yield f"{factor} {first[2:]}"
                 else:
-                    yield (
-                        f"{factor} {first[2:]}"
-                        if first.startswith(("1 / ", "1 * "))
-                        else f"{factor} * {first}"
-                    )
+                    yield f"{factor} * {first}"
 
     def fresh(self, wanted: str) -> str:
         """A name that is not one of the study's."""
@@ -79,7 +78,7 @@ class Sums:
         return wanted
 
     def _written(self, term: Term, unit: Unit | None) -> tuple[Expr, Expr, Dimension | None]:
-        """A feature's term and unit and, for links with figures of their own, what a multiple measures."""
+        """A feature's term, its unit, and the dimension of its multiple if that is a fixed time or rate."""
         value = self._simplified(term_value(self._job, term))
         if unit is None or value == _ZERO:
             return value, _ONE, TIME if term.kind == "fixed latency" else None
@@ -96,8 +95,8 @@ class Sums:
         return value, amount, BANDWIDTH if term.kind == "fixed bandwidth" else None
 
     def _is_rounded(self, unit: Unit) -> bool:
-        """A whole buffer of whole elements is written as itself."""
-        return unit.cut > 1 or self._figures.unit(unit) != self._figures.unit(unit._replace(cut=0))
+        """Whether the unit is a chunk rounded up to whole elements. Otherwise it needs no `ceil`."""
+        return unit.cut > 1 or self._values.unit(unit) != self._values.unit(unit._replace(cut=0))
 
     def _simplified(self, expr: Expr) -> Expr:
         if expr.op == "name":
@@ -116,9 +115,9 @@ class Sums:
         """A whole number that a program works out, such as the rows of a shard. Short ones get no name."""
         if atom not in self._counts:
             inner = definition.args[0] if definition.op == "whole" else None
-            is_whole = inner is not None and inner.op == "name" and self._figures.value(inner).is_integer()
-            found = self._simplified(inner if inner and is_whole else definition)
-            self._counts[atom] = self._named(found) if len(str(found)) > _LONGEST_IN_PLACE else found
+            is_whole = inner is not None and inner.op == "name" and self._values.value(inner).is_integer()
+            count = self._simplified(inner if inner and is_whole else definition)
+            self._counts[atom] = self._named(count) if len(str(count)) > _LONGEST_INLINE else count
         return self._counts[atom]
 
     def _named(self, expr: Expr) -> Expr:
@@ -134,8 +133,8 @@ class Sums:
             return self._count(setting, definition)
         if setting.startswith(KERNEL_PREFIX):
             title = self.fresh(setting.removeprefix(KERNEL_PREFIX).replace(" ", "_"))
-            if (found := self._simplified(definition)) != _ZERO:
-                self.pieces[title] = found
+            if (simplified := self._simplified(definition)) != _ZERO:
+                self.pieces[title] = simplified
             return name(title) if title in self.pieces else _ZERO
         if allowed is not None and setting not in self._given:
             if definition.op == "name" and setting.endswith(".slot_bandwidth"):
@@ -144,7 +143,7 @@ class Sums:
             if definition.op == "number" and definition.value == idle.value:
                 self._idle[setting] = None
                 return idle
-        self.settings[setting] = self._figures.value(name(setting))
+        self.settings[setting] = self._values.value(name(setting))
         return name(setting if _PLAIN_NAME.fullmatch(setting) else f"`{setting}`")
 
 
@@ -157,8 +156,8 @@ def _multiple(count: float, term: Expr, dimension: Dimension | None) -> str:
     if dimension == TIME:
         return quantity_text(count, TIME)
     if dimension == BANDWIDTH:
-        own = f"1 / ({quantity_text(1 / count, BANDWIDTH)})"
-        return own if term == _ONE else own + str(term)[1:]
+        per_byte = f"1 / ({quantity_text(1 / count, BANDWIDTH)})"
+        return per_byte if term == _ONE else per_byte + str(term)[1:]
     if term.op == "/":
         top, bottom = term.args
         return str(call("/", count if top == _ONE else count * top, bottom))

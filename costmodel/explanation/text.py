@@ -38,46 +38,57 @@ class Section(NamedTuple):
     notes: Sequence[str] = ()
 
 
-def headline(found: Explanation) -> str:
-    what = found.what + (f", by {found.algorithm}" if found.algorithm not in ("", "auto", "program") else "")
-    if not found.feasible:
-        return f"{what}, is infeasible: {found.reason}."
-    time = "about " * found.contended + format_time(found.time_s)
-    return f"{what}, takes {time}." + (f" The bottleneck is {found.bottleneck}." if found.bottleneck else "")
+def headline(explanation: Explanation) -> str:
+    what = explanation.what
+    if explanation.algorithm not in ("", "auto", "program"):
+        what += f", by {explanation.algorithm}"
+    if not explanation.feasible:
+        return f"{what}, is infeasible: {explanation.reason}."
+    about = "about " if explanation.contended else ""
+    bottleneck = f" The bottleneck is {explanation.bottleneck}." if explanation.bottleneck else ""
+    return f"{what}, takes {about}{format_time(explanation.time_s)}.{bottleneck}"
 
 
-def point_text(found: Explanation) -> str:
+def point_text(explanation: Explanation) -> str:
     """Long fractions, such as a search finds, are cut to five digits."""
     return ", ".join(
         f"{title} = {_LONG_FRACTION.sub(lambda digits: f'{float(digits[0]):.5g}', value)}"
-        for title, value in found.point.items()
+        for title, value in explanation.point.items()
     )
 
 
-def sections(found: Explanation) -> Iterator[Section]:
-    if found.feasible:
-        yield from _time(found) if found.time_s else ()
-        yield from _links(found) if len(found.links) else ()
-        yield from (_bounds(found), _gains(found))
-    if len(found.algorithms) > 1 or (
-        len(found.algorithms) and not found.feasible and not len(found.memories)
-    ):
-        yield _algorithms(found)
-    if found.feasible:
-        yield _formula(found)
+def sections(explanation: Explanation) -> Iterator[Section]:
+    n_algorithms = len(explanation.algorithms)
+    if not explanation.feasible:
+        if n_algorithms > 1 or (n_algorithms and not len(explanation.memories)):
+            yield _algorithms(explanation)
+        return
+    if explanation.time_s:
+        yield from _time(explanation)
+    if len(explanation.links):
+        yield _links(explanation)
+    yield _bounds(explanation)
+    yield _gains(explanation)
+    if n_algorithms > 1:
+        yield _algorithms(explanation)
+    yield _formula(explanation)
 
 
-def as_text(found: Explanation) -> str:
-    lines = [found.study + (f", row {found.row}: {point_text(found)}" if found.point else "")]
-    for paragraph in (headline(found), *found.notes):
+def as_text(explanation: Explanation) -> str:
+    lines = [
+        explanation.study
+        + (f", row {explanation.row}: {point_text(explanation)}" if explanation.point else "")
+    ]
+    for paragraph in (headline(explanation), *explanation.notes):
         lines += _wrapped(paragraph, "")
-    for section in sections(found):
+    for section in sections(explanation):
         lines += ["", section.title]
-        for table in section.tables:
-            lines += [*_table_lines(table), ""]
-        del lines[len(lines) - bool(section.tables) :]
+        for index, table in enumerate(section.tables):
+            if index:
+                lines.append("")
+            lines += _table_lines(table)
         for line in section.code.splitlines():
-            # Lines break only before a plus sign.
+            # Hide the other spaces, so that a line breaks only before a plus sign or after a comma.
             terms = line.replace(" ", "\0").replace("\0+\0", " +\0").replace(",\0", ", ")
             lines += [part.replace("\0", " ") for part in _wrapped(terms, "  ", "      ")]
         for note in section.notes:
@@ -100,24 +111,26 @@ def _table_lines(table: SectionTable) -> list[str]:
 
 
 def _seconds(time: float) -> str:
-    return ("-" if time < 0 else "") + format_time(abs(time)) if time else "-"
+    if time < 0:
+        return f"-{format_time(-time)}"
+    return format_time(time) if time else "-"
 
 
 def _ratio(time: float, other: float) -> str:
     return f"{time / other:,.2f}x" if other and math.isfinite(time) and math.isfinite(other) else "-"
 
 
-def _time(found: Explanation) -> Iterator[Section]:
+def _time(explanation: Explanation) -> Iterator[Section]:
     def row(label: str, times: pd.Series) -> list[str]:
         split = [_seconds(times[column]) for column in ("latency_s", "bandwidth_s", "time_s")]
-        return [label, *split, percent(times["time_s"] / found.time_s)]
+        return [label, *split, percent(times["time_s"] / explanation.time_s)]
 
     titles = ["latency", "bandwidth", "time", "share"]
-    parts, phases = found.parts.set_index("part"), found.phases.set_index("phase")
+    parts, phases = explanation.parts.set_index("part"), explanation.phases.set_index("phase")
     rows = [*(row(*item) for item in parts.iterrows()), row("total", parts.sum())]
     yield Section("Time by level and memory", [SectionTable(["part", *titles], "<>>>>", rows)])
 
-    by_size = found.breakdown.sort_values("time_s", ascending=False, kind="stable")
+    by_size = explanation.breakdown.sort_values("time_s", ascending=False, kind="stable")
     shown = phases.index.isin(phases.time_s.abs().nlargest(_MOST_PHASES).index)
     rows = [
         [*row(phase, times), shortened(by_size.part[by_size.phase == phase], 4)]
@@ -128,11 +141,11 @@ def _time(found: Explanation) -> Iterator[Section]:
     yield Section("Time by phase", [SectionTable(["phase", *titles, "parts, largest first"], "<>>>><", rows)])
 
 
-def _links(found: Explanation) -> Iterator[Section]:
-    links = found.links
+def _links(explanation: Explanation) -> Section:
+    links = explanation.links
     levels = [
         (level, f"{used:,} of {count:,}", format_size(carried), percent(mean), percent(peak))
-        for level, used, count, carried, mean, peak in found.levels.itertuples(index=False)
+        for level, used, count, carried, mean, peak in explanation.levels.itertuples(index=False)
     ]
     busiest = [
         (link, format_size(carried), format_bandwidth(bandwidth), _seconds(busy), percent(utilisation))
@@ -144,36 +157,30 @@ def _links(found: Explanation) -> Iterator[Section]:
         SectionTable(("level", "one-way links used", "bytes", "mean utilisation", "peak"), "<>>>>", levels),
         SectionTable(("busiest links", "bytes", "bandwidth", "busy", "utilisation"), "<>>>>", busiest),
     ]
-    yield Section("Links", tables, notes=[note])
+    return Section("Links", tables, notes=[note])
 
 
-def _bounds(found: Explanation) -> Section:
+def _bounds(explanation: Explanation) -> Section:
+    bounds = {"this schedule": explanation.schedule_bound, "any algorithm": explanation.collective_bound}
     rows = [
-        (whose, _seconds(bound.time_s), _ratio(found.time_s, bound.time_s), bound.why)
-        for whose, bound in (
-            ("this schedule", found.schedule_bound),
-            ("any algorithm", found.collective_bound),
-        )
+        (whose, _seconds(bound.time_s), _ratio(explanation.time_s, bound.time_s), bound.why)
+        for whose, bound in bounds.items()
         if bound is not None
     ]
     return Section("Lower bounds", [SectionTable(("for", "bound", "time / bound", "set by"), "<>><", rows)])
 
 
-def _gains(found: Explanation) -> Section:
-    gains = found.gains
+def _gains(explanation: Explanation) -> Section:
+    gains = explanation.gains
     matters = gains[gains.saved.abs() >= 0.0005]
-    rows = [
-        [
-            f"{change} {setting}",
-            format_time(time),
-            percent(saved),
-            "" if winner == found.algorithm else winner,
-        ]
-        if math.isfinite(time)
-        else [f"{change} {setting}", "no room", "-", ""]
-        for setting, change, time, saved, winner in matters.itertuples(index=False)
-    ]
-    width = 3 + any(row[3] for row in rows)
+    rows = []
+    for setting, change, time, saved, winner in matters.itertuples(index=False):
+        if math.isfinite(time):
+            new_winner = "" if winner == explanation.algorithm else winner
+            rows.append([f"{change} {setting}", format_time(time), percent(saved), new_winner])
+        else:
+            rows.append([f"{change} {setting}", "does not fit", "-", ""])
+    width = 4 if any(row[3] for row in rows) else 3
     table = SectionTable(
         ("change", "time", "saved", "new winner")[:width], "<>><"[:width], [r[:width] for r in rows]
     )
@@ -182,12 +189,12 @@ def _gains(found: Explanation) -> Section:
     return Section("What each change alone would buy", [table] if rows else [], notes=notes)
 
 
-def _algorithms(found: Explanation) -> Section:
-    table, best = found.algorithms, found.algorithms.time_s[0]
-    rows = [
-        (label, "-" if reason else format_time(time), _ratio(time, best), reason or "an estimate" * contended)
-        for label, time, contended, reason in table.head(_MOST_ROWS).itertuples(index=False)
-    ]
+def _algorithms(explanation: Explanation) -> Section:
+    table, best = explanation.algorithms, explanation.algorithms.time_s[0]
+    rows = []
+    for label, time, contended, reason in table.head(_MOST_ROWS).itertuples(index=False):
+        remark = "an estimate" if contended else ""
+        rows.append((label, "-" if reason else format_time(time), _ratio(time, best), reason or remark))
     rest = table.algorithm[_MOST_ROWS:]
     notes = [f"Then: {shortened(rest)}."] if len(rest) else []
     return Section(
@@ -195,15 +202,12 @@ def _algorithms(found: Explanation) -> Section:
     )
 
 
-def _formula(found: Explanation) -> Section:
-    formula, notes = found.formula, []
+def _formula(explanation: Explanation) -> Section:
+    formula, notes = explanation.formula, []
     assert formula is not None
     if not formula.is_short:
-        whole = (
-            f"a program of {formula.n_stages:,} stages"
-            if formula.n_stages > 1
-            else "the largest of many paths"
-        )
+        stages = formula.n_stages
+        whole = f"a program of {stages:,} stages" if stages > 1 else "the largest of many paths"
         notes.append(f"This is what decides here, and it holds near this point. The whole model is {whole}.")
     if formula.left_out:
         notes.append(f"Left out, as they cost nothing here: {shortened(formula.left_out)}.")

@@ -15,23 +15,23 @@ def worked_out(text, settings):
 
 @given(studies())
 def test_any_point(study):
-    found = explain(study)
-    assume(found.feasible)
-    assert found.algorithm in str(found)
+    explanation = explain(study)
+    assume(explanation.feasible)
+    assert explanation.algorithm in str(explanation)
     time = pytest.approx(costmodel.sweep(study).time_s[0], rel=1e-9, abs=0)
-    assert found.breakdown.latency_s.sum() + found.breakdown.bandwidth_s.sum() == time
-    assert worked_out(str(found.formula), found.formula.settings) == time
-    assert found.collective_bound.time_s <= found.time_s * (1 + 1e-9)
-    assert found.schedule_bound.time_s <= found.time_s * (1 + 1e-9)
+    assert explanation.breakdown.latency_s.sum() + explanation.breakdown.bandwidth_s.sum() == time
+    assert worked_out(str(explanation.formula), explanation.formula.settings) == time
+    assert explanation.collective_bound.time_s <= explanation.time_s * (1 + 1e-9)
+    assert explanation.schedule_bound.time_s <= explanation.time_s * (1 + 1e-9)
     truth = simulate(study).time_s[0]
-    assert max(found.collective_bound.time_s, found.schedule_bound.time_s) <= truth * (1 + 1e-9)
+    assert max(explanation.collective_bound.time_s, explanation.schedule_bound.time_s) <= truth * (1 + 1e-9)
 
 
 @given(studies(sharing=False))
 def test_the_whole_formula_holds_away_from_the_point(study):
-    found = explain(study)
-    assume(found.feasible and not found.contended)
-    formula = found.formula
+    explanation = explain(study)
+    assume(explanation.feasible and not explanation.contended)
+    formula = explanation.formula
     moved = {
         name: value * (1 + k % 3 * 7)
         for k, (name, value) in enumerate(formula.settings.items())

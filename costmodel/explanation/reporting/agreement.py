@@ -1,4 +1,7 @@
-"""The agreement with the event engine, in words. The caller measures it: only it may use that engine."""
+"""The report's section on agreement with the event engine.
+
+The caller runs the check, because `costmodel` may not import `validation`.
+"""
 
 from __future__ import annotations
 
@@ -36,18 +39,18 @@ class Checked(Protocol):
     def contended_bound(self) -> float: ...
 
 
-def agreement_section(found: Checked) -> Section:
+def agreement_section(checked: Checked) -> Section:
     """Its title is the verdict."""
     kinds = (
-        ("uncontended", found.uncontended, f"{found.bound:g} at worst"),
-        ("contended", found.contended, f"{found.contended_bound:.0%} at the 95th percentile"),
+        ("uncontended", checked.uncontended, f"{checked.bound:g} at worst"),
+        ("contended", checked.contended, f"{checked.contended_bound:.0%} at the 95th percentile"),
     )
     summary = [
         (kind, f"{errors.points:,}", *map(_error, (errors.median, errors.p95, errors.worst.error)), bound)
         for kind, errors, bound in kinds
         if errors
     ]
-    differing = sorted((c for c in found.compared if c.error > found.bound), key=lambda c: -c.error)
+    differing = sorted((c for c in checked.compared if c.error > checked.bound), key=lambda c: -c.error)
     worst = [
         (str(c.row), c.point, _time(c.model.time), _time(c.event.time), _error(c.error))
         for c in differing[:_MOST_POINTS]
@@ -58,13 +61,13 @@ def agreement_section(found: Checked) -> Section:
         ),
         SectionTable(("row", "furthest apart", "model", "event engine", "error"), "><>>>", worst),
     ]
-    notes = [f"Failed: {failure}" for failure in found.failures]
-    if found.infeasible:
-        notes.append(f"Both engines call {counted(found.infeasible, 'point')} infeasible.")
-    if found.skipped:
-        notes.append(f"Too large to simulate: {counted(len(found.skipped), 'point')}.")
-    verdict = "The check failed" if found.failures else "The model is within its bounds"
-    title = f"{verdict}, with {len(found.compared):,} of {counted(found.n_points, 'point')} simulated."
+    notes = [f"Failed: {failure}" for failure in checked.failures]
+    if checked.infeasible:
+        notes.append(f"Both engines call {counted(checked.infeasible, 'point')} infeasible.")
+    if checked.skipped:
+        notes.append(f"Too large to simulate: {counted(len(checked.skipped), 'point')}.")
+    verdict = "The check failed" if checked.failures else "The model is within its bounds"
+    title = f"{verdict}, with {len(checked.compared):,} of {counted(checked.n_points, 'point')} simulated."
     return Section(title, [table for table in tables if table.rows], notes=notes)
 
 

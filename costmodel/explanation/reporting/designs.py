@@ -1,4 +1,4 @@
-"""A study's best designs."""
+"""A study's best designs, and how its uncertain parameters affect them."""
 
 from __future__ import annotations
 
@@ -11,18 +11,22 @@ import numpy as np
 import pandas as pd
 
 from costmodel.explanation.point import affordable_points
-from costmodel.explanation.reporting.parts import Picture, picture_of
+from costmodel.explanation.reporting.parts import Picture, picture_of, table_of
+from costmodel.explanation.text import Section, SectionTable
 from costmodel.search import NothingFeasible, Problem, optimize, plot_designs
 from costmodel.studies import Study
 from costmodel.studies.axes import Column, Numbers, SweepAxis
+from costmodel.studies.results import PERCENTILES
 from costmodel.studies.workloads import workload_names
 from costmodel.sweeps.selection import Selection, read_selection
 from costmodel.sweeps.stream import Stream
 from costmodel.sweeps.sweeper import Sweeper
+from costmodel.uncertainty import plot_uncertainty
 from schedules.arrays import Ints
 
 MOST_DESIGNS = 25
 _MOST_EXPLAINED = 3
+_MOST_SAMPLED = 2000  # In a larger grid, only the best designs are sampled.
 
 
 class Best(NamedTuple):
@@ -46,11 +50,9 @@ def find_best(sweeper: Sweeper, sample: Ints) -> Best:
         f"The fastest of the {len(sample):,} points in the plot. The whole grid would take long, as links "
         "are shared in a large schedule. To search it all, give the study objectives, or fix some axes."
     )
-    return (
-        best._replace(caption=caption, table=best.table.set_axis(sample[best.table.index]))
-        if len(best.table)
-        else best
-    )
+    if not len(best.table):
+        return best
+    return best._replace(caption=caption, table=best.table.set_axis(sample[best.table.index]))
 
 
 def _optimized(sweeper: Sweeper) -> Best:
@@ -63,18 +65,26 @@ def _optimized(sweeper: Sweeper) -> Best:
     aims = [f"{'most' if o.maximize else 'least'} {o.title}" for o in problem.objectives]
     is_front, per = len(aims) > 1, table.attrs["per"]
     caption = f"The Pareto front of {' and '.join(aims)}" if is_front else f"The designs with the {aims[0]}"
-    caption += f", for each {' and '.join(per)}" * bool(per)
+    caption += _for_each(per)
     caption += f" ({MOST_DESIGNS} of {len(table):,})." if len(table) > MOST_DESIGNS else "."
-    shown = table.iloc[spread(len(table), MOST_DESIGNS)]
-    places = spread(len(shown), _MOST_EXPLAINED) if is_front or per else range(len(shown))[:_MOST_EXPLAINED]
-    explained = [(_study_at(problem.study, shown.iloc[[place]]), 0) for place in places]
+    shown = table.iloc[_evenly_spaced(len(table), MOST_DESIGNS)]
+    indices = (
+        _evenly_spaced(len(shown), _MOST_EXPLAINED)
+        if is_front or per
+        else range(len(shown))[:_MOST_EXPLAINED]
+    )
+    explained = [(_study_at(problem.study, shown.iloc[[index]]), 0) for index in indices]
     if len(table) > MOST_DESIGNS and not is_front:  # The bars would show only the first few workloads.
         return Best(caption, shown, explained)
     return Best(caption, shown, explained, [picture_of(plot_designs(table, problem.study), caption)])
 
 
+def _for_each(titles: Sequence[str]) -> str:
+    return f", for each {' and '.join(titles)}" if titles else ""
+
+
 def _with_every_axis(study: Study) -> dict[str, Any]:
-    """Overrides that give each axis a column, so that a design can be told from its row."""
+    """Overrides that give each axis a column, so that a row of the table identifies its design."""
     if study.columns is None:
         return {}
     written, present = study.fields.get("columns"), {study.key(column.title) for column in study.columns}
@@ -87,9 +97,10 @@ def _with_every_axis(study: Study) -> dict[str, Any]:
 def _study_at(study: Study, design: pd.DataFrame) -> Study:
     """The study of one row of `optimize`'s table, which may lie between the grid's points.
 
-    It has no constraints, since the search met those to a tolerance of its own.
+    It has no constraints, since the search meets them only within its tolerance.
     """
-    values, axes = {study.key(title): column.iloc[0] for title, column in design.items()}, []
+    values = {study.key(title): column.iloc[0] for title, column in design.items()}
+    axes = []
     for _, column in study.swept():
         value = values[column.name]
         if isinstance(column, Numbers):
@@ -109,10 +120,10 @@ def _best_of_grid(sweeper: Sweeper) -> Best:
     ]
     if axes:
         count = math.prod(study.shape[k] for k in axes)
-        rows = _by_workload(sweeper, replace(selection, top=1), axes, spread(count, MOST_DESIGNS))
+        rows = _by_workload(sweeper, replace(selection, top=1), axes, _evenly_spaced(count, MOST_DESIGNS))
         caption = f"The fastest design for each {' and '.join(study.axes[k].columns[0].title for k in axes)}"
         caption += f" ({MOST_DESIGNS} of {count:,})." if count > MOST_DESIGNS else "."
-        explained = rows[spread(len(rows), _MOST_EXPLAINED)][::-1]
+        explained = rows[_evenly_spaced(len(rows), _MOST_EXPLAINED)][::-1]
     else:
         rows = Stream(sweeper).chosen(selection).rows
         caption = "The study has one point." if study.n_points == 1 else "The fastest designs, best first."
@@ -122,8 +133,8 @@ def _best_of_grid(sweeper: Sweeper) -> Best:
     return Best(caption, Stream(sweeper).table(rows), [(study, int(row)) for row in explained])
 
 
-def spread(count: int, most: int) -> Ints:
-    """Places from the first to the last, evenly apart."""
+def _evenly_spaced(count: int, most: int) -> Ints:
+    """At most `most` evenly spaced indices, from 0 to `count - 1`."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
 
 
@@ -137,3 +148,32 @@ def _by_workload(sweeper: Sweeper, selection: Selection, axes: list[int], worklo
             entries = [fixed.get(k, entry) for k, entry in enumerate(np.unravel_index(row, part.shape))]
             rows.append(np.ravel_multi_index(entries, study.shape))
     return np.array(rows, np.int64)
+
+
+def uncertainty_section(sweeper: Sweeper, best: Best) -> tuple[Section | None, list[Picture]]:
+    study, table, among = sweeper.study, best.table, "the best designs"
+    if "uncertain" not in study.fields or not len(table):
+        return None, []
+    if "effects" not in table.attrs:
+        stream, rivals = Stream(sweeper), table.index.to_numpy()
+        if study.n_points <= _MOST_SAMPLED:
+            rivals, among = np.arange(study.n_points), "all designs"
+        stream.sample(rivals)
+        table = stream.table(rivals)
+    winners = table.sort_values(["win_rate", "time_p50_s"], ascending=[False, True]).head(MOST_DESIGNS)
+    titles = [t for t in (*table.attrs["axes"], *PERCENTILES, "win_rate", "feasible_rate") if t in table]
+    tables = [table_of(winners[titles], study)]
+    if effects := table.attrs["effects"]:
+        rows = [
+            (e["setting"], e["range"], f"{e['effect']:.1%}", f"{e['at_low']:+.1%}", f"{e['at_high']:+.1%}")
+            for e in effects
+        ]
+        tables.append(
+            SectionTable(("parameter", "range", "effect on the time", "at low", "at high"), "<<>>>", rows)
+        )
+    each = _for_each(table.attrs["per"])
+    title = f"Every design is priced on the same samples. Wins are counted among {among}{each}."
+    picture = picture_of(
+        plot_uncertainty(table, study), "The spread of each design's time, and what causes it"
+    )
+    return Section(title, tables), [picture]

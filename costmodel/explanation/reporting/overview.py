@@ -39,15 +39,16 @@ def overview(sweeper: Sweeper, rows: Ints) -> tuple[str, list[Picture]]:
     else:
         times = np.broadcast_to(sweeper.rows(rows, [Output("time_s", name("time_s"))])["time_s"], len(rows))
     finite = times[np.isfinite(times)]
-    facts = [f"{len(times) - len(finite):,} infeasible"] * (len(finite) < len(times))
+    facts = [f"{len(times) - len(finite):,} infeasible"] if len(finite) < len(times) else []
     if len(finite):
         low, high = format_time(finite.min()), format_time(finite.max())
         facts.append(f"a time of {low}" if low == high else f"times from {low} to {high}")
-    sample = f". The plot has {len(rows):,} of them, drawn at random" * (len(rows) < study.n_points)
+    sample = f". The plot has {len(rows):,} of them, drawn at random" if len(rows) < study.n_points else ""
     summary = f"{counted(study.n_points, 'point')}{sample}: {', '.join(facts)}."
     if study.n_points == 1 or not len(finite):
         return summary, []
     pictures = [picture_of(plot_sweep(table, study), "The study's results over its axes")]
-    with suppress(InputError):  # Only a study of algorithms over sizes and ranks has this map.
-        pictures += [] if sample else [picture_of(plot_winners(table, study), "Which algorithm wins where")]
+    if not sample:
+        with suppress(InputError):  # Only a study of algorithms over sizes and ranks has this map.
+            pictures.append(picture_of(plot_winners(table, study), "Which algorithm wins where"))
     return summary, pictures

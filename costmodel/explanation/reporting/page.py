@@ -14,11 +14,10 @@ from matplotlib.colors import to_hex
 from costmodel.explanation import Explanation, text
 from costmodel.explanation.explainer import explain_row
 from costmodel.explanation.reporting.agreement import Checked, agreement_section
-from costmodel.explanation.reporting.designs import find_best
+from costmodel.explanation.reporting.designs import find_best, uncertainty_section
 from costmodel.explanation.reporting.overview import overview, sampled_rows
 from costmodel.explanation.reporting.parts import Picture, picture_of, table_of
 from costmodel.explanation.reporting.source import machine_texts, study_text
-from costmodel.explanation.reporting.uncertain import uncertainty_section
 from costmodel.explanation.text import Section
 from costmodel.planning.pictures import plot_step
 from costmodel.programs.caveats import warn_of
@@ -57,7 +56,7 @@ def report(
         summary, plots = overview(sweeper, sample)
         best = find_best(sweeper, sample)
         uncertainty, uncertainty_plots = uncertainty_section(sweeper, best)
-        found = [explain_row(point, row, sweeper.engine) for point, row in best.explained]
+        explanations = [explain_row(point, row, sweeper.engine) for point, row in best.explained]
         warn_of(sweeper.caveats)
     cautions = list(dict.fromkeys(str(w.message) for w in caught or () if w.category is UserWarning))
     for caution in cautions:
@@ -76,7 +75,7 @@ def report(
         warnings=cautions,
         plots=[*plots, *best.pictures, *_step_picture(*best.explained[0])],
         best=Section(best.caption, [table_of(best.table, study)] if len(best.table) else []),
-        explanations=list(_explained(found)),
+        explanations=list(_explained(explanations)),
         uncertainty=uncertainty,
         uncertainty_plots=uncertainty_plots,
         agreement=agreement and agreement_section(agreement),
@@ -87,7 +86,7 @@ def report(
 
 
 def _step_picture(study: Study, row: int) -> Iterator[Picture]:
-    """There is none of a layout that does not divide, or that has too many passes to draw."""
+    """The timeline of a training step, unless its layout is invalid or has too many passes to draw."""
     if TRAINING in study.fields:
         with suppress(InputError, TooLarge):
             yield picture_of(plot_step(study.point(row)), "Each stage's passes in time, and its memory.")
@@ -96,12 +95,14 @@ def _step_picture(study: Study, row: int) -> Iterator[Picture]:
 def _explained(explanations: list[Explanation]) -> Iterator[_Explained]:
     """A part keeps its colour from one design to the next."""
     palette, colors = colormaps["tab10"], dict[str, str]()
-    for found in explanations:
+    for explanation in explanations:
         shares = []
-        for part, time in zip(found.parts.part, found.parts.time_s, strict=True):
+        for part, time in zip(explanation.parts.part, explanation.parts.time_s, strict=True):
             if time > 0:
                 color = colors.setdefault(part, to_hex(palette(len(colors) % palette.N)))
-                share = time / found.time_s
+                share = time / explanation.time_s
                 shares.append(_Share(f"{part} {text.percent(share)}", f"{100 * share:.2f}", color))
-        title = text.point_text(found) or found.what
-        yield _Explained(title, text.headline(found), found.notes, shares, list(text.sections(found)))
+        title = text.point_text(explanation) or explanation.what
+        yield _Explained(
+            title, text.headline(explanation), explanation.notes, shares, list(text.sections(explanation))
+        )

@@ -38,13 +38,13 @@ def _file_text(document: Mapping[str, Any]) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """What only Python can put in a study, such as a function or a table, is named. Long lists are cut."""
+    """A value as YAML can hold it. A function or other object becomes its name, and a long list is cut."""
     if isinstance(value, Mapping):
         return {_plain(key): _plain(item) for key, item in value.items()}
     if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and not value.ndim):
         return value.item()
     if isinstance(value, list | tuple | range | np.ndarray):
-        more = [f"and {len(value) - _MOST_ENTRIES:,} more"] * (len(value) > _MOST_ENTRIES)
+        more = [f"and {len(value) - _MOST_ENTRIES:,} more"] if len(value) > _MOST_ENTRIES else []
         return [*map(_plain, value[:_MOST_ENTRIES]), *more]
     if value is None or isinstance(value, str | numbers.Real):
         return value

@@ -13,7 +13,7 @@ from schedules.steps.schedule import LAUNCH
 
 
 class PointValues:
-    """The point is the one that the job's definitions hold."""
+    """Evaluates at the values in the job's definitions."""
 
     def __init__(self, job: Job) -> None:
         self.job, self._scope = job, Scope(job.definitions)
@@ -28,7 +28,7 @@ class PointValues:
         return self.value(unit_value(self.job, unit, term))
 
     def features(self, features: list[Feature]) -> Floats:
-        """The seconds that one of each takes."""
+        """The cost in seconds of one unit of each feature."""
         return np.array([self.term(term) * (self.unit(unit, term) if unit else 1) for term, unit in features])
 
     @property
