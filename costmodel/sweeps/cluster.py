@@ -153,7 +153,7 @@ class Cluster:
             return result
 
     def _await_workers(self) -> int:
-        """Returns their threads."""
+        """Wait until there is a worker, and return the total number of threads."""
         deadline = time.monotonic() + NO_WORKER_SECONDS
         while True:
             if self._client.status != "running":
@@ -168,19 +168,19 @@ class Cluster:
             time.sleep(0.2)
 
     def _check_releases(self) -> None:
-        def installed() -> (
-            str | None
-        ):  # Nested, so that it is sent whole and runs where costmodel is missing.
+        # Nested, so that it is pickled by value and runs where costmodel is missing.
+        def installed() -> str | None:
             try:
                 return version("collective-costmodel")
             except PackageNotFoundError:
                 return None
 
-        for worker, found in self._client.run(installed, on_error="ignore").items():
-            if found != release():
+        for worker, theirs in self._client.run(installed, on_error="ignore").items():
+            if theirs != release():
+                has = f"costmodel {theirs}" if theirs else "no costmodel"
                 raise InputError(
-                    f"the worker {worker} has {f'costmodel {found}' if found else 'no costmodel'}, and this "
-                    f"is {release()}. Install the same release on every worker."
+                    f"the worker {worker} has {has}, and this is {release()}. "
+                    "Install the same release on every worker."
                 )
 
     @contextmanager

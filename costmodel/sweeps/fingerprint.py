@@ -21,6 +21,7 @@ from costmodel.studies import Study
 from costmodel.studies.axes import Choices, Numbers
 from costmodel.studies.study import Formula
 from schedules.algorithm import Algorithm
+from schedules.custom.algorithm import CustomAlgorithm
 from schedules.custom.functions import FileFunction
 from schedules.custom.msccl import MscclFile
 
@@ -78,8 +79,10 @@ def _parts(value: Any) -> Any:
             parts = (value.levels, value.memories, value.host, value.protocols, value.library, value.auto)
             settings = (value.home, value.slots, sorted(value.definitions.items()))
             return value.name, *parts, *settings, value.measured
+        case CustomAlgorithm():
+            return value.name, value.source
         case Algorithm():
-            return value.name, getattr(value, "source", None)
+            return value.name, None
         case FileFunction():
             return value.name, value.text
         case CommGroups():

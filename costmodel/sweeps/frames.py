@@ -31,9 +31,9 @@ class TableBlock(NamedTuple):
     def flat(self, title: str) -> np.ndarray:
         """A column of numbers, or the codes of one of text, with an entry for each row."""
         values = self.columns[title]
-        return np.broadcast_to(
-            values.codes if isinstance(values, Labels) else values, self.span.shape
-        ).reshape(-1)
+        if isinstance(values, Labels):
+            values = values.codes
+        return np.broadcast_to(values, self.span.shape).reshape(-1)
 
 
 def check_rows(n_rows: int, n_columns: int = 1) -> None:
@@ -49,9 +49,9 @@ def check_rows(n_rows: int, n_columns: int = 1) -> None:
             )
 
 
-def put(columns: Columns, found: Columns, index: Any, shape: tuple[int, ...]) -> None:
-    """Fill in a part of some columns of this shape. One that is new starts as zero, or as empty text."""
-    for title, values in found.items():
+def put(columns: Columns, part: Columns, index: Any, shape: tuple[int, ...]) -> None:
+    """Write `part` into `columns` at `index`. A new column has `shape`, and starts as zeros or empty text."""
+    for title, values in part.items():
         if isinstance(values, Labels):
             columns[title] = columns.get(title) or LabelColumn(shape)
             columns[title].put(index, values)
@@ -66,10 +66,14 @@ def joined(blocks: Iterable[TableBlock], shape: tuple[int, ...]) -> Columns:
     """The flat columns of blocks that follow one another: the boxes of a grid, or lists of rows."""
     columns: Columns = {}
     start = 0
-    for span, found in blocks:
-        check_rows(math.prod(shape), len({*columns, *found}))
-        ranges = span.ranges if isinstance(span, Box) else [range(start, start := start + span.size)]
-        put(columns, found, tuple(slice(own.start, own.stop) for own in ranges), shape)
+    for span, part in blocks:
+        check_rows(math.prod(shape), len({*columns, *part}))
+        if isinstance(span, Box):
+            index = tuple(slice(entries.start, entries.stop) for entries in span.ranges)
+        else:
+            index = (slice(start, start + span.size),)
+            start += span.size
+        put(columns, part, index, shape)
     return {
         title: Labels(c.labels.codes.ravel(), c.labels.names) if isinstance(c, LabelColumn) else c.ravel()
         for title, c in columns.items()

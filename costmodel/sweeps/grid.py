@@ -33,14 +33,14 @@ class Box(NamedTuple):
         return np.ix_(*(np.arange(part.start, part.stop) for part in self.ranges))
 
 
-def rows_of(span: Box | Ints, places: Ints | None = None) -> Ints:
-    """The numbers in the table of all the rows of a box or a list of rows, or of those at some places."""
-    places = np.arange(span.size) if places is None else places
-    return places + span.start if isinstance(span, Box) else span[places]
+def rows_of(span: Box | Ints, indices: Ints | None = None) -> Ints:
+    """The table's row numbers for a box or a list of rows: all of them, or those at `indices` within it."""
+    indices = np.arange(span.size) if indices is None else indices
+    return indices + span.start if isinstance(span, Box) else span[indices]
 
 
 class Part(NamedTuple):
-    """Points of one structure: their entries along each axis, which broadcast, and their place in a block."""
+    """Points of one structure: their entries along each axis, which broadcast, and their index in a block."""
 
     key: tuple[int, ...]
     entries: Sequence[Ints]
@@ -49,10 +49,12 @@ class Part(NamedTuple):
 
 
 class Boxes:
-    """The boxes of at most `points` points that cover a grid, in order. Each is found on its own."""
+    """The boxes of at most `points` points that cover a grid, in order. Supports random access."""
 
     def __init__(self, shape: tuple[int, ...], points: int = BLOCK_POINTS) -> None:
-        self._shape, self._axis, self._inner = shape, max(len(shape) - 1, 0), 1
+        self._shape = shape
+        self._axis = max(len(shape) - 1, 0)  # The axis that is cut. A box spans all later axes.
+        self._inner = 1  # The points in those later axes.
         while self._axis and self._inner * shape[self._axis] <= points:
             self._inner *= shape[self._axis]
             self._axis -= 1
@@ -79,11 +81,11 @@ def parts_of_box(box: Box, kinds: Sequence[Ints]) -> Iterator[Part]:
     """`kinds` has, for each axis, the structural kind of each entry."""
     by_axis = [_by_kind(kind[part.start : part.stop]) for kind, part in zip(kinds, box.ranges, strict=True)]
     for choice in itertools.product(*by_axis):
-        places = [place for _, place in choice]
-        entries = np.ix_(*(place + part.start for place, part in zip(places, box.ranges, strict=True)))
-        runs = [slice(p[0], p[-1] + 1) for p in places if p[-1] - p[0] + 1 == len(p)]
-        index = tuple(runs) if len(runs) == len(places) else np.ix_(*places)
-        yield Part(tuple(kind for kind, _ in choice), entries, index, math.prod(map(len, places)))
+        positions = [indices for _, indices in choice]
+        entries = np.ix_(*(indices + part.start for indices, part in zip(positions, box.ranges, strict=True)))
+        runs = [slice(run[0], run[-1] + 1) for run in positions if run[-1] - run[0] + 1 == len(run)]
+        index = tuple(runs) if len(runs) == len(positions) else np.ix_(*positions)
+        yield Part(tuple(kind for kind, _ in choice), entries, index, math.prod(map(len, positions)))
 
 
 def parts_of_rows(entries: Sequence[Ints], kinds: Sequence[Ints]) -> Iterator[Part]:
@@ -91,9 +93,9 @@ def parts_of_rows(entries: Sequence[Ints], kinds: Sequence[Ints]) -> Iterator[Pa
     combined = np.zeros(len(entries[0]), np.int64)
     for kind, entry in zip(kinds, entries, strict=True):
         combined = combined * (kind.max() + 1) + kind[entry]
-    for _, place in _by_kind(combined):
-        key = tuple(int(kind[entry[place[0]]]) for kind, entry in zip(kinds, entries, strict=True))
-        yield Part(key, [entry[place] for entry in entries], place, len(place))
+    for _, indices in _by_kind(combined):
+        key = tuple(int(kind[entry[indices[0]]]) for kind, entry in zip(kinds, entries, strict=True))
+        yield Part(key, [entry[indices] for entry in entries], indices, len(indices))
 
 
 def _by_kind(kinds: Ints) -> list[tuple[int, Ints]]:

@@ -21,7 +21,7 @@ class Output(NamedTuple):
     title: str
     expr: Expr
     whole: bool = False  # Whether every value is a whole number, to be written without a point.
-    place: str = ""
+    location: str = ""  # Where the study defines it, for error messages.
 
 
 def standard_layout(study: Study, designs: Iterable[Design], breakdown: bool = False) -> list[Output]:
@@ -46,7 +46,8 @@ def standard_layout(study: Study, designs: Iterable[Design], breakdown: bool = F
     outputs += [Output(title, name(key)) for key, title in kinds if title not in taken]
     swept = {c.name: c.is_whole for _, c in study.swept() if isinstance(c, Numbers)}
     swept |= {c.name: False for _, c in study.swept() if isinstance(c, Choices) and c.is_label}
-    swept |= {"parameters": True} if "parameters" in study.results.keys() - study.shadowed else {}
+    if "parameters" in study.results and "parameters" not in study.shadowed:
+        swept["parameters"] = True
     for design in designs:
         check = _WholeNumbers(study, design, swept)
         outputs = [o._replace(whole=False) if o.whole and not check.is_whole(o.expr) else o for o in outputs]
@@ -55,7 +56,7 @@ def standard_layout(study: Study, designs: Iterable[Design], breakdown: bool = F
 
 
 def energy_layout(study: Study, designs: Iterable[Design], layout: Iterable[Output]) -> list[Output]:
-    """The columns that a breakdown adds for the parts of the energy, unless the study has placed them."""
+    """The columns that a breakdown adds for the parts of the energy, unless the study lists them."""
     keys = {f"{ENERGY_J}.{part}" for design in designs for part in energy_of(design)}
     keys -= {output.title.lower() for output in layout}
     return [Output(result.title, name(key)) for key, result in study.results.items() if key in keys]
@@ -72,7 +73,7 @@ def ranked_layout(study: Study, objectives: Iterable[Objective], layout: Iterabl
 
 
 def sampled_layout(study: Study, layout: Iterable[Output]) -> list[Output]:
-    """The columns that `uncertain` adds after all others. The study may have placed some itself."""
+    """The columns that `uncertain` adds after all others. The study may list some itself."""
     taken = {text.lower() for output in layout for text in (output.title, str(output.expr))}
     sampled = {key: result for key, result in study.results.items() if result.stage == "sampled"}
     return [
@@ -83,7 +84,7 @@ def sampled_layout(study: Study, layout: Iterable[Output]) -> list[Output]:
 
 
 class _WholeNumbers:
-    """Which expressions are whole at every point of a design, told without working them out."""
+    """Which expressions are whole at every point of a design, decided without evaluating them."""
 
     def __init__(self, study: Study, design: Design, swept: Mapping[str, bool]) -> None:
         self.study, self.design, self.known = study, design, dict(swept)
@@ -95,10 +96,7 @@ class _WholeNumbers:
             return expr.op in _KEEP_WHOLE and all(map(self.is_whole, expr.args))
         key = str(expr.value)
         if key not in self.known:
-            definition = (
-                self.study.metrics[key].expr
-                if key in self.study.metrics
-                else self.design.definitions.get(key)
-            )
+            metric = self.study.metrics.get(key)
+            definition = metric.expr if metric else self.design.definitions.get(key)
             self.known[key] = definition is not None and self.is_whole(definition)
         return self.known[key]

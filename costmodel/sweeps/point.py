@@ -42,8 +42,4 @@ def price_one(study: Study, engine: Engine | str | None = None) -> dict[str, Any
 
 
 def _plain(values: Any) -> Any:
-    return (
-        values.names[np.asarray(values.codes).item()]
-        if isinstance(values, Labels)
-        else np.asarray(values).item()
-    )
+    return values.item() if isinstance(values, Labels) else np.asarray(values).item()

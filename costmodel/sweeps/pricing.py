@@ -1,4 +1,4 @@
-"""The one evaluation of a design at some points: the engine's results, then metrics and constraints."""
+"""Evaluating a design at some points: the engine's results, then metrics and constraints."""
 
 from __future__ import annotations
 
@@ -24,12 +24,12 @@ if TYPE_CHECKING:
 
 
 class Outcome(NamedTuple):
-    """What the engine said of some points."""
+    """The engine's output for some points."""
 
     choice: Choice
-    numbers: Mapping[str, Any]  # What it was given.
+    numbers: Mapping[str, Any]  # The engine's input.
     priced: Priced  # With the points that fail a constraint ruled out.
-    winner: np.ndarray  # A place in `choice.jobs`, or -1.
+    winner: np.ndarray  # An index into `choice.jobs`, or -1.
     unconstrained_time: np.ndarray
     extras: Extras
 
@@ -41,9 +41,8 @@ def _of_winner(outcome: Outcome, texts: Iterable[str]) -> Labels:
 def _chosen_chunks(outcome: Outcome, *_: Any) -> Any:
     design = outcome.choice.design
     is_tried = design.collective and not design.machine.library and design.settings.get("chunks") is None
-    return np.array([np.nan, *(job.depth if is_tried else np.nan for job in outcome.choice.jobs)])[
-        outcome.winner + 1
-    ]
+    depths = [job.depth if is_tried else np.nan for job in outcome.choice.jobs]
+    return np.array([np.nan, *depths])[outcome.winner + 1]
 
 
 def _extrapolated(outcome: Outcome, scope: Scope, _: str) -> Any:
@@ -63,12 +62,12 @@ def _part(outcome: Outcome, _: Scope, part: str) -> Any:
 
 
 def _used(outcome: Outcome, key: str) -> Any:
-    return outcome.extras.used(
-        key, outcome.numbers, np.where(np.isinf(outcome.priced.time), -1, outcome.winner)
-    )
+    winner = np.where(np.isinf(outcome.priced.time), -1, outcome.winner)
+    return outcome.extras.used(key, outcome.numbers, winner)
 
 
-# By the title in `studies.results`. Each is called only when it is asked for, with its family's member.
+# How to read each result, by its title in `studies.results`. The last argument fills the capitals in a
+# title: it is "gpu" for `time_s.gpu`.
 FROM_THE_ENGINE: dict[str, Callable[[Outcome, Results, str], Any]] = {
     "time_s": lambda outcome, *_: outcome.priced.time,
     "unconstrained_time_s": lambda outcome, *_: outcome.unconstrained_time,
@@ -99,28 +98,23 @@ class Results(Scope):
         self._split: StepSplit | None = None
 
     def step(self, with_kinds: bool = False) -> StepSplit:
-        """A split that has the kinds of communication serves later calls too."""
+        """The parts of a training step's time, cached. `with_kinds` also splits communication by kind."""
         if self._split is None or (with_kinds and not self._split.with_kinds):
-            self._split = self._new_split(with_kinds)
+            from costmodel.sweeps.training import StepSplit
+
+            choice, numbers, priced, winner, *_ = self.outcome
+            self._split = StepSplit(choice, numbers, priced.time, winner, with_kinds)
         return self._split
-
-    def _new_split(self, with_kinds: bool) -> StepSplit:
-        from costmodel.sweeps.training import StepSplit
-
-        outcome = self.outcome
-        return StepSplit(outcome.choice, outcome.numbers, outcome.priced.time, outcome.winner, with_kinds)
 
     def __getitem__(self, key: str) -> Any:
         if key not in self.values and key not in self.definitions and (result := self._results.get(key)):
             if result.stage == "sampled":  # Undefined, unless it came with the values.
                 return np.float64(np.nan)
             family, member = result.member
-            read = FROM_THE_ENGINE.get(family or result.title)
-            self.values[key] = (
-                read(self.outcome, self, member)
-                if read
-                else getattr(self.outcome.priced, result.title.lower())
-            )
+            if read := FROM_THE_ENGINE.get(family or result.title):
+                self.values[key] = read(self.outcome, self, member)
+            else:
+                self.values[key] = getattr(self.outcome.priced, result.title.lower())
         return super().__getitem__(key)
 
 
@@ -131,7 +125,7 @@ class Pricing:
         self.study, self.choice, design = study, choice, choice.design
         self.definitions = {
             **design.definitions,
-            **{key: own for key, r in study.results.items() if r.formula and (own := r.formula(design))},
+            **{key: expr for key, r in study.results.items() if r.formula and (expr := r.formula(design))},
             **{key: metric.expr for key, metric in study.metrics.items()},
         }
         self._extras = Extras(choice)
@@ -140,7 +134,7 @@ class Pricing:
         self._detail = self.detail_for(constraint.expr for constraint in study.constraints)
 
     def detail_for(self, exprs: Iterable[Expr]) -> Detail:
-        """How much the engine must say for some expressions to be worked out."""
+        """The level of detail that the engine must return to evaluate `exprs`."""
         seen = rests_on(exprs, self.definitions)
         return Detail(max((r.detail for key, r in self.study.results.items() if key in seen), default=0))
 
@@ -155,7 +149,7 @@ class Pricing:
         outcome = Outcome(self.choice, numbers, priced, winner, priced.time, self._extras)
         results = Results(self, settings.values, outcome)
         for constraint, sampled in self._constraints:
-            if not sampled <= values.keys():  # It is judged once the samples are in.
+            if not sampled <= values.keys():  # It is checked later, after sampling.
                 continue
             fails = ~holds(constraint, results)
             if fails.any() and (fails := fails & np.isfinite(priced.time)).any():
@@ -185,22 +179,22 @@ def _checked_numbers(study: Study, design: Design, scope: Scope, values: Mapping
     numbers = {key: value for key, value in values.items() if key in design.ranges}
     for key, allowed in design.ranges.items():
         expr = design.definitions.get(key)
-        if expr is None or expr.op == "number" or key in numbers or not _is_the_studys(study, design, key):
+        if expr is None or expr.op == "number" or key in numbers or not _is_user_defined(study, design, key):
             continue
         with located(study.places.get(key, "")):
-            found = scope[key]
-            if isinstance(found, Labels):
+            value = scope[key]
+            if isinstance(value, Labels):
                 raise InputError(f"{key} comes to text, not a number.")
-            if (wrong := ~allowed.allows(found)).any():
+            if (wrong := ~allowed.allows(value)).any():
                 for constraint in study.constraints:
                     if not study.results_in(constraint.expr):
-                        found = np.where(wrong & ~holds(constraint, scope), 1.0, found)
-                allowed.check(found, f'{key}, from "{expr}",')
-        numbers[key] = found
+                        value = np.where(wrong & ~holds(constraint, scope), 1.0, value)
+                allowed.check(value, f'{key}, from "{expr}",')
+        numbers[key] = value
     return numbers
 
 
-def _is_the_studys(study: Study, design: Design, key: str) -> bool:
+def _is_user_defined(study: Study, design: Design, key: str) -> bool:
     expr = design.definitions[key]
     return (
         key in study.places
@@ -211,10 +205,10 @@ def _is_the_studys(study: Study, design: Design, key: str) -> bool:
 
 def holds(constraint: Formula, scope: Scope) -> np.ndarray:
     with located(constraint.place):
-        found = evaluate(constraint.expr, scope)
-        if isinstance(found, Labels):
+        value = evaluate(constraint.expr, scope)
+        if isinstance(value, Labels):
             raise InputError(f'the constraint "{constraint.title}" is text, not a condition.')
-    return np.asarray(found, bool)
+    return np.asarray(value, bool)
 
 
 def _relabelled(labels: Labels, where: np.ndarray, text: str) -> Labels:

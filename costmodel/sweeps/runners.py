@@ -12,7 +12,7 @@ from costmodel.timing.threads import using_threads
 
 T = TypeVar("T")
 R = TypeVar("R")
-_TASKS_A_SLOT = 4  # So that no worker stands idle for long at the end.
+_TASKS_PER_SLOT = 4  # So that no worker stands idle for long at the end.
 
 
 class Runner(Protocol):
@@ -22,14 +22,14 @@ class Runner(Protocol):
 
     @property
     def caveats(self) -> tuple[Caveat, ...]:
-        """Those of the designs compiled so far."""
+        """The caveats of the designs compiled so far."""
 
     def map(self, task: Callable[[Sweeper, T], R], items: Iterable[T]) -> Iterator[R]:
-        """`task` of the sweeper and each item, in order. Only a few results are held at a time."""
+        """Yield `task(sweeper, item)` for each item, in order. Only a few results are held at a time."""
 
 
-class Here:
-    """One task at a time. Its kernels use all the threads."""
+class LocalRunner:
+    """Runs one task at a time in this process. Its kernels use all the threads."""
 
     slots = 1
 
@@ -48,7 +48,7 @@ class Here:
 def open_runner(sweeper: Sweeper, scheduler: Any, threads: int | None) -> Iterator[Runner]:
     with using_threads(threads):
         if scheduler is None:
-            yield Here(sweeper)
+            yield LocalRunner(sweeper)
             return
         from costmodel.sweeps.cluster import on_cluster
 
@@ -56,11 +56,14 @@ def open_runner(sweeper: Sweeper, scheduler: Any, threads: int | None) -> Iterat
             yield runner
 
 
-def once(runner: Runner, task: Callable[[Sweeper, T], R], item: T) -> R:
+def run_one(runner: Runner, task: Callable[[Sweeper, T], R], item: T) -> R:
     (result,) = runner.map(task, [item])
     return result
 
 
-def share(runner: Runner, count: int, most: int) -> int:
+def task_size(runner: Runner, count: int, most: int) -> int:
     """How many of `count` things to give each task, so that every slot has work."""
-    return most if runner.slots == 1 else max(1, min(most, -(-count // (_TASKS_A_SLOT * runner.slots))))
+    if runner.slots == 1:
+        return most
+    n_tasks = _TASKS_PER_SLOT * runner.slots
+    return max(1, min(most, -(-count // n_tasks)))

@@ -1,4 +1,4 @@
-"""Pricing every design on the same samples of the uncertain figures."""
+"""Pricing every design on the same samples of the uncertain parameters."""
 
 from __future__ import annotations
 
@@ -31,18 +31,18 @@ class Sampled(NamedTuple):
 
     rows: Ints | None
     columns: dict[str, Floats]
-    attrs: dict[str, Any]  # For the table. Its "effects" rank the figures.
+    attrs: dict[str, Any]  # For the table. Its "effects" rank the parameters.
 
     def at(self, span: Box | Ints) -> dict[str, Floats]:
-        places = rows_of(span)
+        indices = rows_of(span)
         if self.rows is not None:  # A row that was not sampled is priced only to learn the table's columns.
-            places = np.searchsorted(self.rows, places)
-            return {key: np.append(column, np.nan)[places] for key, column in self.columns.items()}
-        return {key: column[places] for key, column in self.columns.items()}
+            indices = np.searchsorted(self.rows, indices)
+            return {key: np.append(column, np.nan)[indices] for key, column in self.columns.items()}
+        return {key: column[indices] for key, column in self.columns.items()}
 
 
 class _Cases(NamedTuple):
-    """Designs by cases."""
+    """Arrays of shape (designs, cases). `_Sampler` lists the cases."""
 
     time: Floats
     score: Floats  # The first objective, signed so that less is better.
@@ -50,13 +50,13 @@ class _Cases(NamedTuple):
     percentiles: Floats  # Designs by `PERCENTILES`.
 
 
-class _Heat(NamedTuple):
-    """What some designs made of the samples, against only each other."""
+class _BlockResult(NamedTuple):
+    """The results for one block of designs, with win rates among that block alone."""
 
     columns: dict[str, Floats]
-    contest: _Contest | None  # Kept if their workload has other designs too.
+    best_scores: _BestScores | None  # Kept if their workload has other designs too.
     swings: Floats
-    moved: set[str]  # The figures that a percentage changed.
+    moved: set[str]  # The parameters that are finite and not zero, so that a percentage changes them.
 
 
 def sample_rows(
@@ -68,50 +68,53 @@ def sample_rows(
     block_size: int,
     progress: Progress | None,
 ) -> Sampled:
-    """Those of the rows that are `feasible` compete. `block_size` bounds the memory and changes no result."""
-    places = np.flatnonzero(feasible)
-    designs = places if rows is None else rows[places]
+    """Sample the rows that are `feasible`. `block_size` bounds the memory and changes no result."""
+    indices = np.flatnonzero(feasible)
+    designs = indices if rows is None else rows[indices]
     groups = Workloads(study, uncertainty.per).of(designs)
     order = np.argsort(groups, kind="stable")
-    places, designs, groups = places[order], designs[order], np.unique(groups[order], return_inverse=True)[1]
+    indices, designs = indices[order], designs[order]
+    _, groups = np.unique(groups[order], return_inverse=True)
     columns = {title: np.full(len(feasible), np.inf) for title in PERCENTILES}
     columns |= {title: np.zeros(len(feasible)) for title in ("win_rate", "feasible_rate")}
-    sampler, effects, moved = _Sampler(study, uncertainty), _Effects(uncertainty), set[str]()
+    sampler, effects = _Sampler(study, uncertainty), _Effects(uncertainty)
+    moved: set[str] = set()
     progress = progress or (lambda _: None)
-    progress(len(feasible) - len(places))
+    progress(len(feasible) - len(indices))
 
-    def heats(parts: list[slice], is_whole: bool) -> Iterator[_Contest | None]:
+    def price_blocks(parts: list[slice], is_whole: bool) -> Iterator[_BestScores | None]:
         items = ((designs[part], groups[part]) for part in parts)
-        for part, heat in zip(parts, runner.map(partial(sampler.heat, is_whole), items), strict=True):
-            for title, values in heat.columns.items():
-                columns[title][places[part]] = values
-            effects.add(heat.swings)
-            moved.update(heat.moved)
+        results = runner.map(partial(sampler.price_block, is_whole), items)
+        for part, result in zip(parts, results, strict=True):
+            for title, values in result.columns.items():
+                columns[title][indices[part]] = values
+            effects.add(result.swings)
+            moved.update(result.moved)
             progress(part.stop - part.start)
-            yield heat.contest
+            yield result.best_scores
 
     batches = _batches(groups, max(1, block_size // sampler.n_cases))
     for is_whole, alike in itertools.groupby(batches, lambda batch: len(batch) == 1):
         if is_whole:
-            list(heats([part for (part,) in alike], True))
-        for parts in (
-            () if is_whole else alike
-        ):  # A workload too large for one block is priced again, not kept.
-            contest = reduce(_Contest.joined, filter(None, heats(parts, False)))
-            shares = runner.map(partial(sampler.shares, contest), (designs[part] for part in parts))
-            for part, share in zip(parts, shares, strict=True):
-                columns["win_rate"][places[part]] = share
+            list(price_blocks([part for (part,) in alike], True))
+            continue
+        # A workload that spans several blocks is priced twice: for its best scores, then for its win rates.
+        for parts in alike:
+            best_scores = reduce(_BestScores.joined, filter(None, price_blocks(parts, False)))
+            rates = runner.map(partial(sampler.win_rates, best_scores), (designs[part] for part in parts))
+            for part, rate in zip(parts, rates, strict=True):
+                columns["win_rate"][indices[part]] = rate
 
-    for figure in uncertainty.parameters if len(places) else ():
-        if figure.is_factor and figure.name not in moved:
+    for parameter in uncertainty.parameters if len(indices) else ():
+        if parameter.is_factor and parameter.name not in moved:
             warnings.warn(
-                f"{figure.name} is zero or unlimited, so a percentage of it changes nothing. "
+                f"{parameter.name} is zero or unlimited, so a percentage of it changes nothing. "
                 "Give it a range.",
                 stacklevel=2,
             )
-    aim = sampler.objective
+    objective = sampler.objective
     attrs = {
-        "effects": effects.ranked(None if str(aim.expr) == "time_s" else aim.title),
+        "effects": effects.ranked(None if str(objective.expr) == "time_s" else objective.title),
         "per": [column.title for _, column in study.swept() if column.name in uncertainty.per],
         "axes": [column.title for _, column in study.swept()],
     }
@@ -119,7 +122,7 @@ def sample_rows(
 
 
 def _batches(groups: Ints, most: int) -> Iterator[list[slice]]:
-    """Ascending `groups`, cut into blocks: one that holds whole groups, or the several of one large group."""
+    """Cut ascending `groups` into batches. Each is one block of whole groups, or one large group's blocks."""
     start = 0
     while start < len(groups):
         end = len(groups)
@@ -132,34 +135,38 @@ def _batches(groups: Ints, most: int) -> Iterator[list[slice]]:
 
 
 class _Sampler:
-    """The cases are the samples; then all figures at mid-range; then each in turn at its two ends."""
+    """Prices designs on cases: the samples, then all parameters at mid-range, then each at its two ends."""
 
     def __init__(self, study: Study, uncertainty: Uncertainty) -> None:
-        self._figures = figures = uncertainty.parameters
+        self._parameters = parameters = uncertainty.parameters
         self._samples, self.objective = uncertainty.samples, objectives_of(study)[0]
-        if set(study.sampled_in([self.objective.expr])) - PERCENTILES.keys():  # It follows from the contest.
+        if set(study.sampled_in([self.objective.expr])) - PERCENTILES.keys():  # Rates need the ranking.
             self.objective = Objective("time_s", name("time_s"))
-        # No sample would meet an equation exactly, so those are judged at the stated figures alone.
+        # No sample would meet an equation exactly, so those are checked only at the nominal values.
         self._limits = [c for c in conjuncts(study.constraints) if not is_equation(c.expr, study)]
-        ends = 0.5 + np.kron(np.eye(len(figures)), [[-0.5], [0.5]])
-        fractions = np.vstack([uncertainty.draw(), np.full(len(figures), 0.5), ends])
-        self._draws = {figure.name: figure.at(fractions[:, k]) for k, figure in enumerate(figures)}
+        ends = 0.5 + np.kron(np.eye(len(parameters)), [[-0.5], [0.5]])
+        fractions = np.vstack([uncertainty.draw(), np.full(len(parameters), 0.5), ends])
+        self._draws = {
+            parameter.name: parameter.at(fractions[:, k]) for k, parameter in enumerate(parameters)
+        }
         self.n_cases = len(fractions)
 
-    def heat(self, is_whole: bool, sweeper: Sweeper, designs: tuple[Ints, Ints]) -> _Heat:
+    def price_block(self, is_whole: bool, sweeper: Sweeper, designs: tuple[Ints, Ints]) -> _BlockResult:
         """`designs` are rows and their workloads, ascending."""
-        (rows, groups), moved = designs, set[str]()
+        rows, groups = designs
+        moved: set[str] = set()
         cases = self._price(sweeper, rows, moved)
         scores, groups = self._scores(cases), groups - groups[0]
-        contest = _Contest.of(scores, groups)
+        best_scores = _BestScores.of(scores, groups)
         columns = dict(zip(PERCENTILES, cases.percentiles.T, strict=True))
-        columns["win_rate"] = contest.shares(scores, groups)
+        columns["win_rate"] = best_scores.win_rates(scores, groups)
         columns["feasible_rate"] = cases.allowed[:, : self._samples].mean(axis=1)
-        return _Heat(columns, None if is_whole else contest, _swings(cases, self._samples), moved)
+        return _BlockResult(columns, None if is_whole else best_scores, _swings(cases, self._samples), moved)
 
-    def shares(self, contest: _Contest, sweeper: Sweeper, rows: Ints) -> Floats:
-        """The win rates of some designs in the contest of their one workload."""
-        return contest.shares(self._scores(self._price(sweeper, rows, set())), np.zeros(len(rows), np.int64))
+    def win_rates(self, best_scores: _BestScores, sweeper: Sweeper, rows: Ints) -> Floats:
+        """The win rates of some designs of one workload, against the best scores of all its designs."""
+        scores = self._scores(self._price(sweeper, rows, set()))
+        return best_scores.win_rates(scores, np.zeros(len(rows), np.int64))
 
     def _scores(self, cases: _Cases) -> Floats:
         return np.where(cases.allowed & ~np.isnan(cases.score), cases.score, np.inf)[:, : self._samples]
@@ -169,6 +176,7 @@ class _Sampler:
         cases = _Cases(np.empty(shape), np.empty(shape), np.empty(shape, bool), np.empty((len(rows), 3)))
         ranks = [min(int(share * samples), samples - 1) for share in PERCENTILES.values()]
         formulas = [self.objective.expr, *(limit.expr for limit in self._limits)]
+        sign = -1.0 if self.objective.maximize else 1.0
         for key, entries, index, _ in sweeper.parts(rows):
             pricer = Unconstrained(sweeper, key, formulas)
             values, in_range = self._varied(pricer, indexed(sweeper.values(entries), np.s_[:, None]), moved)
@@ -176,30 +184,30 @@ class _Sampler:
             cases.time[index] = time = np.where(in_range, scope["time_s"], np.inf)
             cases.percentiles[index] = percentiles = np.sort(cases.time[index, :samples])[:, ranks]
             spread = zip(PERCENTILES, percentiles.T[:, :, None], strict=True)
-            scope.values |= {title: own for title, own in spread if title in sweeper.study.results}
-            cases.score[index] = evaluate(self.objective.expr, scope) * (
-                -1.0 if self.objective.maximize else 1.0
-            )
-            cases.allowed[index] = reduce(
-                np.logical_and, (holds(c, scope) for c in self._limits), np.isfinite(time)
-            )
+            scope.values |= {title: column for title, column in spread if title in sweeper.study.results}
+            cases.score[index] = sign * evaluate(self.objective.expr, scope)
+            met = (holds(limit, scope) for limit in self._limits)
+            cases.allowed[index] = reduce(np.logical_and, met, np.isfinite(time))
         return cases
 
     def _varied(
         self, pricer: Unconstrained, stated: dict[str, Any], moved: set[str]
     ) -> tuple[dict[str, Any], Any]:
-        """A factor applies on top of whatever the figure's own expression comes to in the same sample."""
+        """The settings in each case, and where all of them are in range.
+
+        A factor multiplies the value that the parameter's expression has in the same case.
+        """
         design = pricer.design
-        figures = [figure for figure in self._figures if figure.name in design.definitions]
+        parameters = [parameter for parameter in self._parameters if parameter.name in design.definitions]
         definitions, values = dict(design.definitions), dict(stated)
-        for key, _, is_factor, _ in figures:
-            own, drawn = f"{key} as stated", f"{key} as drawn"
-            definitions[own], values[drawn] = definitions[key], self._draws[key]
+        for key, _, is_factor, _ in parameters:
+            nominal, drawn = f"{key} as stated", f"{key} as drawn"
+            definitions[nominal], values[drawn] = definitions[key], self._draws[key]
             if key in values:
-                values[own] = values.pop(key)
-            definitions[key] = name(own) * name(drawn) if is_factor else name(drawn)
+                values[nominal] = values.pop(key)
+            definitions[key] = name(nominal) * name(drawn) if is_factor else name(drawn)
         scope, varied, in_range = Scope(definitions, values), dict(stated), np.True_
-        for key, *_ in figures:
+        for key, *_ in parameters:
             inside = design.ranges[key].allows(scope[key])
             varied[key], in_range = np.where(inside, scope[key], 1.0), in_range & inside
             if key not in moved and (np.isfinite(scope[key]) & (scope[key] != 0)).any():
@@ -207,50 +215,54 @@ class _Sampler:
         return varied, in_range
 
 
-class _Contest(NamedTuple):
+class _BestScores(NamedTuple):
     """For each of some workloads and each sample: the best score, and how many designs have it."""
 
     best: Floats
     tied: Floats
 
     @classmethod
-    def of(cls, scores: Floats, groups: Ints) -> _Contest:
+    def of(cls, scores: Floats, groups: Ints) -> _BestScores:
         starts = np.flatnonzero(np.diff(groups, prepend=-1))
         best = np.minimum.reduceat(scores, starts)
         return cls(best, np.add.reduceat(scores == best[groups], starts, dtype=float))
 
-    def joined(self, other: _Contest) -> _Contest:
+    def joined(self, other: _BestScores) -> _BestScores:
         best = np.minimum(self.best, other.best)
-        return _Contest(best, self.tied * (self.best == best) + other.tied * (other.best == best))
+        return _BestScores(best, self.tied * (self.best == best) + other.tied * (other.best == best))
 
-    def shares(self, scores: Floats, groups: Ints) -> Floats:
+    def win_rates(self, scores: Floats, groups: Ints) -> Floats:
         """Designs that tie share the win."""
         return (((scores == self.best[groups]) & (scores < np.inf)) / self.tied[groups]).mean(axis=1)
 
 
 def _swings(cases: _Cases, middle: int) -> Floats:
-    """By working design and figure: the time's swing, its two changes, and the score's swing."""
+    """Relative changes from the mid-range case, with shape (feasible designs, 4, parameters).
+
+    The four are the time's range, its change at the low end and at the high end, and the score's range.
+    """
     works = np.isfinite(cases.time[:, middle])
 
     def changes(values: Floats) -> tuple[Floats, Floats, Floats]:
         centre, ends = values[works, middle, None], values[works, middle + 1 :]
         with np.errstate(all="ignore"):
-            found = np.where(ends == centre, 0.0, (ends - centre) / abs(centre))
-        low, high = found[:, ::2], found[:, 1::2]
+            relative = np.where(ends == centre, 0.0, (ends - centre) / abs(centre))
+        low, high = relative[:, ::2], relative[:, 1::2]
         return np.maximum(np.maximum(low, high), 0) - np.minimum(np.minimum(low, high), 0), low, high
 
     return np.stack([*changes(cases.time), changes(cases.score)[0]], axis=1)
 
 
 class _Effects:
-    """How the time and the score change as each figure alone goes from mid-range to its ends."""
+    """How the time and the score change as each parameter alone goes from mid-range to its ends."""
 
     def __init__(self, uncertainty: Uncertainty) -> None:
-        self._figures = uncertainty.parameters
-        self._sums, self._largest, self._count = np.zeros((4, len(self._figures))), 0.0, 0
+        self._parameters = uncertainty.parameters
+        self._sums = np.zeros((4, len(self._parameters)))
+        self._largest, self._count = 0.0, 0
 
     def add(self, swings: Floats) -> None:
-        """One design after another, so that the sums do not depend on the blocks."""
+        """Sums one design at a time, so that rounding does not depend on the block size."""
         self._sums = np.cumsum(np.concatenate([self._sums[None], swings]), axis=0)[-1]
         self._largest = np.maximum(self._largest, swings[:, 0].max(axis=0, initial=0))
         self._count += len(swings)
@@ -263,7 +275,7 @@ class _Effects:
         columns = {"effect": effect, "at_low": low, "at_high": high, "largest_effect": self._largest}
         columns |= {f"effect_on_{objective}": on_score} if objective else {}
         return [
-            {"setting": written_name(self._figures[k].name), "range": self._figures[k].text}
+            {"setting": written_name(self._parameters[k].name), "range": self._parameters[k].text}
             | {title: float(column[k]) for title, column in columns.items()}
             for k in np.argsort(-np.maximum(effect, on_score), kind="stable")
         ]

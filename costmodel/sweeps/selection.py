@@ -24,15 +24,15 @@ from costmodel.sweeps.pareto import pareto_front
 from schedules.arrays import Floats, Ints
 from schedules.errors import InputError
 
-_SAMPLE = 4096  # Rows of a block whose best set a bar for the rest.
+_SAMPLE = 4096  # Rows sampled from a block to find a cut-off for the rest.
 
 
 class Kept(NamedTuple):
     rows: Ints
-    keys: Floats  # A line for each of the selection's keys, a place for each row. Smaller is better.
+    keys: Floats  # Shape (the selection's keys, rows). Smaller is better.
 
-    def take(self, places: Ints) -> Kept:
-        return Kept(self.rows[places], self.keys.take(places, axis=1))
+    def take(self, indices: Ints) -> Kept:
+        return Kept(self.rows[indices], self.keys.take(indices, axis=1))
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Selection:
     pareto: tuple[Objective, ...] = ()
     order: tuple[Objective, ...] = ()  # Later ones break the ties of earlier ones.
     top: int | None = None
-    workloads: Workloads | None = None  # Each has a front and a top of its own.
+    workloads: Workloads | None = None  # If given, rows are selected separately for each workload.
 
     @cached_property
     def _objectives(self) -> list[Objective]:
@@ -54,7 +54,8 @@ class Selection:
         """The keys, which are the objectives with less as better; then the conditions."""
         keys = [-1 * o.expr if o.maximize else o.expr for o in self._objectives]
         conditions = [] if self.where is None else [self.where]
-        conditions += [name("feasible")] * bool(keys)
+        if keys:
+            conditions.append(name("feasible"))
         conditions += [call("==", key, key) for key in keys if key != name("time_s")]  # NaN never wins.
         return [*keys, *conditions]
 
@@ -71,12 +72,12 @@ class Selection:
             passes &= holds.astype(bool, copy=False)
         columns = columns[: len(keys)]
         if self.top and not self.pareto and not self.workloads:
-            self._raise_bar(columns, passes, self.top)
-        places = np.flatnonzero(passes)
-        values = np.empty((len(keys), len(places)))
+            self._apply_cutoff(columns, passes, self.top)
+        indices = np.flatnonzero(passes)
+        values = np.empty((len(keys), len(indices)))
         for line, column in zip(values, columns, strict=True):
-            line[:] = column if len(places) == box.size else column[places]
-        return self._thinned(Kept(rows_of(box, places), values))
+            line[:] = column if len(indices) == box.size else column[indices]
+        return self._thinned(Kept(rows_of(box, indices), values))
 
     def merged(self, parts: Iterable[Kept]) -> Kept:
         """The same for the blocks of `parts` together, which come in row order."""
@@ -92,28 +93,24 @@ class Selection:
         return self._joined(held)
 
     def ranked(self, kept: Kept) -> Ints:
-        """The places of the chosen rows, by workload and best first. Ties go to the earlier place."""
+        """The indices of the chosen rows, by workload and best first. Ties go to the earlier row."""
         if not self.order:
             return np.arange(len(kept.rows))
-        places = self._front(kept) if self.pareto else np.arange(len(kept.rows))
-        groups = self._groups(kept)[places]
-        order = np.lexsort((*kept.keys[: len(self.order), places][::-1], groups))
+        indices = self._front(kept) if self.pareto else np.arange(len(kept.rows))
+        groups = self._groups(kept)[indices]
+        order = np.lexsort((*kept.keys[: len(self.order), indices][::-1], groups))
         standing = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
-        return places[order[standing < (self.top or len(order))]]
+        return indices[order[standing < (self.top or len(order))]]
 
     def _joined(self, parts: list[Kept]) -> Kept:
         rows, keys = zip(*parts, strict=True)
         kept = self._thinned(Kept(np.concatenate(rows), np.concatenate(keys, axis=1)))
         if len(kept.rows) > MAX_TABLE_ROWS:
-            advice = "Narrow --where, add --top, or stream them to a folder with -o FOLDER/."
-            raise InputError(
-                f"more than {MAX_TABLE_ROWS:,} rows are chosen, the limit for a table. "
-                + (
-                    "Rows that tie are all kept: fix the axes that no objective needs."
-                    if self.pareto
-                    else advice
-                )
-            )
+            if self.pareto:
+                advice = "Rows that tie are all kept: fix the axes that no objective needs."
+            else:
+                advice = "Narrow --where, add --top, or stream them to a folder with -o FOLDER/."
+            raise InputError(f"more than {MAX_TABLE_ROWS:,} rows are chosen, the limit for a table. {advice}")
         return kept
 
     def _thinned(self, kept: Kept) -> Kept:
@@ -122,23 +119,22 @@ class Selection:
         if not self.top or len(kept.rows) <= self.top:
             return kept
         if not self.workloads:  # This spares sorting them all.
-            bar = np.partition(kept.keys[0], self.top - 1)[self.top - 1]
-            kept = kept.take(np.flatnonzero(kept.keys[0] <= bar))
+            cutoff = np.partition(kept.keys[0], self.top - 1)[self.top - 1]
+            kept = kept.take(np.flatnonzero(kept.keys[0] <= cutoff))
         return kept.take(np.sort(self.ranked(kept)))
 
     def _front(self, kept: Kept) -> Ints:
         values = kept.keys[[self._objectives.index(objective) for objective in self.pareto]].T
         if not self.workloads or not len(values):
             return pareto_front(values)
-        return np.sort(
-            np.concatenate([own[pareto_front(values[own])] for own in by_workload(self._groups(kept))])
-        )
+        fronts = [group[pareto_front(values[group])] for group in by_workload(self._groups(kept))]
+        return np.sort(np.concatenate(fronts))
 
     def _groups(self, kept: Kept) -> Ints:
         return self.workloads.of(kept.rows) if self.workloads else np.zeros(len(kept.rows), np.int64)
 
     @staticmethod
-    def _raise_bar(columns: list[Floats], passes: np.ndarray, top: int) -> None:
+    def _apply_cutoff(columns: list[Floats], passes: np.ndarray, top: int) -> None:
         """Clear `passes` where `top` rows of a sample are better, so that few rows are copied and sorted."""
         sample = np.arange(0, len(passes), (len(passes) // max(_SAMPLE, 16 * top)) | 1)
         sample = sample[passes[sample]]
@@ -155,19 +151,22 @@ def read_selection(
     study: Study, top: Any = None, by: Any = None, pareto: Any = None, where: Any = None
 ) -> Selection:
     """`pareto` is objectives, or True for the study's. `by` defaults to those, or else to the time."""
-    own = study.fields.get("objectives")
-    if pareto is True and own is None:
+    objectives = study.fields.get("objectives")
+    if pareto is True and objectives is None:
         raise InputError(
             "--pareto needs objectives. Name them, as in --pareto time_s,cost, or give the study objectives."
         )
-    front = (
-        () if pareto is None or pareto is False else read_objectives(own if pareto is True else pareto, study)
-    )
+    front: tuple[Objective, ...] = ()
+    if pareto is not None and pareto is not False:
+        front = read_objectives(objectives if pareto is True else pareto, study)
     if by is not None and top is None and not front:
         raise InputError("--by orders the rows of --top or --pareto. Add one, such as --top 10.")
-    order = front
-    if by is not None or (top is not None and not front):
-        order = read_objectives(by if by is not None else own or "time_s", study)
+    if by is not None:
+        order = read_objectives(by, study)
+    elif top is not None and not front:
+        order = read_objectives(objectives or "time_s", study)
+    else:
+        order = front
     count = None if top is None else read_whole(top, "--top", 1, MAX_TABLE_ROWS)
     return Selection(_read_where(where, study), front, order, count)
 

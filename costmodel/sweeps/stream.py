@@ -1,4 +1,4 @@
-"""The one stream of a study's blocks. A table, the best rows, a file and a search all draw on it."""
+"""A study's table as a stream of blocks, which tables, selections, output files and searches all read."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from costmodel.sweeps.frames import Table, TableBlock, check_rows, joined
 from costmodel.sweeps.grid import BLOCK_POINTS, Box, Boxes
 from costmodel.sweeps.idle import idle_in_sample, idle_in_table, idle_ratios
 from costmodel.sweeps.layout import Output, sampled_layout
-from costmodel.sweeps.runners import Here, Runner, once, open_runner, share
+from costmodel.sweeps.runners import LocalRunner, Runner, open_runner, run_one, task_size
 from costmodel.sweeps.sampling import Sampled, sample_rows
 from costmodel.sweeps.selection import Kept, Selection
 from costmodel.sweeps.sweeper import Portion, Progress, Sweeper, axis_titles
@@ -32,9 +32,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 R = TypeVar("R")
-_BOXES_A_TASK = 16  # Enough to hide the cost of a task on a cluster, and little to lose with a worker.
+_BOXES_PER_TASK = 16  # Enough to hide the cost of a task on a cluster, and little to lose with a worker.
 _BLOCK_VALUES = 2**25  # A study with very many columns or variables has shorter blocks.
-_STEPS, _LEAST_STEP = 8, 2**17  # One structure's points go in some steps, so that the time left can be told.
+# To show progress, a grid of one structure is cut into this many blocks, of at least this many points.
+_STEPS, _LEAST_STEP = 8, 2**17
 
 
 @contextmanager
@@ -47,7 +48,7 @@ def open_stream(
 
 
 class Stream:
-    """Blocks come in the table's order, from here or a cluster. `progress` hears of each point once."""
+    """Blocks come in the table's order, from this process or a cluster. `progress` counts each point once."""
 
     def __init__(
         self,
@@ -56,13 +57,14 @@ class Stream:
         block_size: int = BLOCK_POINTS,
         progress: Progress | None = None,
     ) -> None:
-        self.sweeper, self.study, self.runner = sweeper, sweeper.study, runner or Here(sweeper)
-        width = (
-            len(sweeper.layout) + len(self.study.numbers) + len(self.study.metrics) * bool(self.study.columns)
-        )
+        self.sweeper, self.study, self.runner = sweeper, sweeper.study, runner or LocalRunner(sweeper)
+        width = len(sweeper.layout) + len(self.study.numbers)
+        if self.study.columns:
+            width += len(self.study.metrics)
         self._most_rows = max(1, min(BLOCK_POINTS, _BLOCK_VALUES // width))
-        block_size = block_size if self._most_rows == BLOCK_POINTS else min(block_size, self._most_rows)
-        self.block_size = share(self.runner, self.study.n_points, block_size)
+        if self._most_rows < BLOCK_POINTS:
+            block_size = min(block_size, self._most_rows)
+        self.block_size = task_size(self.runner, self.study.n_points, block_size)
         self.progress = progress
         self.sampled: Sampled | None = None
 
@@ -93,17 +95,15 @@ class Stream:
         if self.uncertainty is None:
             return
         study, n_rows = self.study, self.study.n_points if rows is None else len(rows)
-        own = [
-            formula.expr for formula in (*study.metrics.values(), *study.constraints, *(study.columns or ()))
-        ]
-        needed = study.sampled_in([*own, *(needed_for or ())])
+        formulas = (*study.metrics.values(), *study.constraints, *(study.columns or ()))
+        needed = study.sampled_in([*(formula.expr for formula in formulas), *(needed_for or ())])
         if not self._is_compiled:
             if needed:
                 raise InputError(
-                    f"only the model samples uncertain figures, so this engine has no {needed[0]}."
+                    f"only the model samples uncertain parameters, so this engine has no {needed[0]}."
                 )
             warnings.warn(
-                "only the model samples uncertain figures. These are the stated ones.", stacklevel=3
+                "only the model samples uncertain parameters. These are the stated ones.", stacklevel=3
             )
         elif needed or needed_for is None or self.uncertainty.allows(n_rows):
             self.uncertainty.check_size(n_rows)
@@ -122,7 +122,7 @@ class Stream:
         outputs: Sequence[Output] | None = None,
         where: Expr | None = None,
     ) -> Iterator[R]:
-        """`then` of each block, called where the block is worked out.
+        """Yield `then(block)` for each block. `then` runs in the process that computes the block.
 
         By default the blocks cover the grid and have the table's columns. `where` keeps some rows of each.
         """
@@ -133,7 +133,7 @@ class Stream:
     def chosen(self, selection: Selection) -> Kept:
         """The rows that a selection keeps, best first."""
         boxes = iter(self.boxes)
-        step = 1 if self.runner.slots == 1 else share(self.runner, len(self.boxes), _BOXES_A_TASK)
+        step = 1 if self.runner.slots == 1 else task_size(self.runner, len(self.boxes), _BOXES_PER_TASK)
         batches = iter(lambda: list(itertools.islice(boxes, step)), [])
         kept = selection.merged(self._map(partial(_kept, selection), batches))
         self.progress = None
@@ -150,16 +150,20 @@ class Stream:
             columns = joined(self.blocks(_as_it_is), self.study.shape)
         else:
             # A breakdown takes its columns from a row of each structure, and an empty table from any row.
-            lead = self.sweeper.structures.first_rows if self.sweeper.breakdown else np.zeros(1, np.int64)
-            lead = lead[: len(lead) * (self.sweeper.breakdown or not len(rows))]
+            if self.sweeper.breakdown:
+                lead = self.sweeper.structures.first_rows
+            else:
+                lead = np.zeros(0 if len(rows) else 1, np.int64)
             blocks = self.blocks(_as_it_is, [*self._cut(lead), *self._cut(rows)])
             columns = indexed(joined(blocks, (len(lead) + len(rows),)), np.s_[len(lead) :])
         attrs = self.sampled.attrs if self.sampled else {}
         return Table(TableBlock(span, columns), axis_titles(self.sweeper), attrs)
 
     def warn(self, whole: Table | None = None) -> None:
-        """Of the caveats met, and of axes that change nothing: in the `whole` table, or else in a sample."""
-        idle = once(self.runner, idle_in_sample, 0) if whole is None else idle_in_table(self.sweeper, whole)
+        """Warn of caveats, and of axes that change nothing in the `whole` table, or else in a sample."""
+        idle = (
+            run_one(self.runner, idle_in_sample, 0) if whole is None else idle_in_table(self.sweeper, whole)
+        )
         warn_of(self.runner.caveats)
         for message in (*idle, *idle_ratios(self.sweeper)):
             warnings.warn(message, stacklevel=4)
@@ -168,15 +172,15 @@ class Stream:
         progress, self.progress = self.progress, None  # Nearly all of the work is here.
         rows = None if rows is None else np.unique(rows)
         spans = None if rows is None else self._cut(rows)
-        found = self.blocks(_flat, spans, [Output("feasible", name("feasible"))])
-        feasible = np.concatenate([np.zeros(0, bool), *found])
-        with doing("sampling the uncertain figures"):
+        blocks = self.blocks(_feasible, spans, [Output("feasible", name("feasible"))])
+        feasible = np.concatenate([np.zeros(0, bool), *blocks])
+        with doing("sampling the uncertain parameters"):
             return sample_rows(
                 self.runner, self.study, uncertainty, rows, feasible, self.block_size, progress
             )
 
     def _cut(self, rows: Ints) -> list[Ints]:
-        step = share(self.runner, len(rows), self._most_rows)
+        step = task_size(self.runner, len(rows), self._most_rows)
         return [rows[start : start + step] for start in range(0, len(rows), step)]
 
     def _map(
@@ -184,13 +188,13 @@ class Stream:
         task: Callable[[Progress | None, Sweeper, list[Portion]], R],
         batches: Iterable[Sequence[Box | Ints]],
     ) -> Iterator[R]:
-        """Here, a task tells of each structure as it ends. One on a cluster is counted when it comes back."""
-        here, sampled = isinstance(self.runner, Here), self.sampled
+        """A local task reports progress after each structure, and a cluster's task when it returns."""
+        is_local, sampled = isinstance(self.runner, LocalRunner), self.sampled
         items = ([Portion(s, sampled.at(s) if sampled else {}) for s in batch] for batch in batches)
-        counted = partial(_counted, partial(task, self.progress if here else None))
+        counted = partial(_counted, partial(task, self.progress if is_local else None))
         for result, n_points in self.runner.map(counted, items):
             yield result
-            if self.progress and not here:
+            if self.progress and not is_local:
                 self.progress(n_points)
 
 
@@ -212,8 +216,10 @@ def _block(
     (portion,) = batch
     if where is not None:
         holds = sweeper.columns(portion, [Output("where", where)], progress)["where"]
-        places = np.flatnonzero(np.broadcast_to(holds, portion.span.shape))
-        portion, progress = portion if len(places) == portion.span.size else portion.take(places), None
+        indices = np.flatnonzero(np.broadcast_to(holds, portion.span.shape))
+        if len(indices) < portion.span.size:
+            portion = portion.take(indices)
+        progress = None  # The points have been counted.
     columns = sweeper.columns(portion, outputs, progress) if portion.span.size else {}
     columns |= {output.title: portion.shaped(str(output.expr.value)) for output in extra}
     return then(TableBlock(portion.span, columns))
@@ -228,5 +234,5 @@ def _as_it_is(block: TableBlock) -> TableBlock:
     return block
 
 
-def _flat(block: TableBlock) -> np.ndarray:
+def _feasible(block: TableBlock) -> np.ndarray:
     return block.flat("feasible")

@@ -88,6 +88,8 @@ def tabulate(
         table = stream.gathered(rows)
         stream.warn(table if is_whole else None)
     if not len(table):
-        wanted = ["is feasible"] * bool(selection.order) + ["meets the condition"] * bool(selection.where)
+        wanted = ["is feasible"] if selection.order else []
+        if selection.where:
+            wanted.append("meets the condition")
         warnings.warn(f"no row {' and '.join(wanted)}.", stacklevel=3)
     return table

@@ -23,12 +23,12 @@ from costmodel.workloads.structures import Key, Structures
 from schedules.arrays import Floats, Ints
 from schedules.errors import located
 
-_MOST_COMPILED = 2048  # Structures held at once. Past that all are let go, and compiled again if needed.
+_MOST_COMPILED = 2048  # Compiled structures that are cached. Past that the cache is cleared.
 Progress = Callable[[int], None]  # Told how many more points are done.
 
 
 class Portion(NamedTuple):
-    """A box of the grid or some rows by number, and by name what the samples of `uncertain` gave each row."""
+    """A box of the grid or some rows by number, with their columns from sampling `uncertain`."""
 
     span: Box | Ints
     sampled: Mapping[str, Floats]
@@ -36,12 +36,14 @@ class Portion(NamedTuple):
     def shaped(self, key: str) -> Floats:
         return self.sampled[key].reshape(self.span.shape)
 
-    def take(self, places: Ints) -> Portion:
-        return Portion(rows_of(self.span, places), {key: own[places] for key, own in self.sampled.items()})
+    def take(self, indices: Ints) -> Portion:
+        return Portion(
+            rows_of(self.span, indices), {key: column[indices] for key, column in self.sampled.items()}
+        )
 
 
 class Sweeper:
-    """Making one checks every design. Each is compiled when a point first needs it."""
+    """The constructor checks every design. Each is compiled when a point first needs it."""
 
     def __init__(self, study: Study, engine: Engine | str | None = None, breakdown: bool = False) -> None:
         self.study, self.breakdown, self.structures = study, breakdown, Structures(study)
@@ -49,16 +51,16 @@ class Sweeper:
         if breakdown:
             self.layout += energy_layout(study, self.structures.designs.values(), self.layout)
         self._pricings: dict[Key, Pricing] = {}
-        self._earlier_caveats: dict[Caveat, None] = {}  # Of the pricings that were let go.
+        self._earlier_caveats: dict[Caveat, None] = {}  # Of the pricings dropped from the cache.
         self._size_caveats: dict[Caveat, None] = {}
 
-        from costmodel.timing.engine import open_engine  # Slow to load, so a study is refused before it.
+        from costmodel.timing.engine import open_engine  # Slow to load, so the study is checked first.
 
         self.engine = open_engine(engine)
 
     @property
     def caveats(self) -> tuple[Caveat, ...]:
-        """Those of the designs compiled, and of the points priced, so far."""
+        """The caveats of the designs compiled, and of the points priced, so far."""
         kept = [caveat for each in list(self._pricings.values()) for caveat in each.choice.caveats]
         return tuple(dict.fromkeys([*self._earlier_caveats, *kept, *sorted(self._size_caveats)]))
 
@@ -88,7 +90,7 @@ class Sweeper:
         return self.columns(Portion(rows, {}), outputs)
 
     def parts(self, span: Box | Ints) -> Iterable[Part]:
-        """A box, or some rows by number, by structure."""
+        """A box, or some rows by number, split into parts that each have one structure."""
         if isinstance(span, Box):
             return parts_of_box(span, self.structures.kinds)
         if not self.study.axes:
@@ -111,16 +113,17 @@ class Sweeper:
             entries = np.unravel_index(span, self.study.shape) if self.study.axes else ()
         breakdown = self.breakdown and outputs is None
         outputs = self.layout if outputs is None else outputs
-        # An axis's own column needs no design, unless its entries are expressions.
+        # A column that repeats an axis needs no design, unless its entries are expressions.
         axes = {
             c.name: (k, c)
             for k, c in self.study.swept()
             if isinstance(c, Numbers) or c.name not in self.study.dimensions
         }
-        columns: Columns = {}
+        columns: Columns = dict.fromkeys(output.title for output in outputs)
         for output in outputs:
-            k, column = axes.get(str(output.expr.value), (0, None)) if output.expr.op == "name" else (0, None)
-            columns[output.title] = None if column is None else _typed(_at(column, entries[k]), output)
+            if output.expr.op == "name" and str(output.expr.value) in axes:
+                k, column = axes[str(output.expr.value)]
+                columns[output.title] = _typed(_at(column, entries[k]), output)
         computed = [output for output in outputs if columns[output.title] is None]
 
         for part in self.parts(span):
@@ -129,16 +132,16 @@ class Sweeper:
                 pricing = self.pricing(part.key)
                 detail = Detail.BREAKDOWN if breakdown else pricing.detail_for(o.expr for o in computed)
                 scope = self.price(part.key, values, detail)
-            found = {}
+            results = {}
             for output in computed:
-                with located(output.place):
-                    found[output.title] = _typed(evaluate(output.expr, scope), output)
+                with located(output.location):
+                    results[output.title] = _typed(evaluate(output.expr, scope), output)
             shares = (scope.outcome.priced.parts or {}) if breakdown else {}
-            found |= {PART_PREFIX + k: v for k, v in shares.items() if PART_PREFIX + k not in found}
+            results |= {PART_PREFIX + k: v for k, v in shares.items() if PART_PREFIX + k not in results}
             if part.size == span.size:
-                columns |= found
+                columns |= results
             else:
-                put(columns, found, part.index, shape)
+                put(columns, results, part.index, shape)
             if progress:
                 progress(part.size)
         return {

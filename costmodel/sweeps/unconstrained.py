@@ -1,4 +1,4 @@
-"""Pricing a structure away from the grid, where a failed constraint must not hide the time."""
+"""Pricing a structure without the study's constraints, for searches and samples that apply them later."""
 
 from __future__ import annotations
 
@@ -28,17 +28,14 @@ class Unconstrained:
         for setting, allowed in design.ranges.items():
             expr = design.definitions.get(setting)
             if expr and expr.op != "number" and (expr.op != "name" or setting in study.places):
-                inside = call("and", *(call(op, name(setting), end) for op, end in _ends(allowed)))
+                value = name(setting)
+                inside = call("and", call(">=", value, allowed.least), call("<=", value, allowed.most))
                 guards.append(Formula(f"that {setting} is in range", inside))
         self.pricing = Pricing(replace(study, constraints=tuple(guards)), self.choice)
         self._detail = self.pricing.detail_for(formulas)
 
     def price(self, values: Mapping[str, Any]) -> Results:
         return self.pricing.price(values, self._detail)
-
-
-def _ends(allowed: Any) -> tuple[tuple[str, float], ...]:
-    return (">=", allowed.least), ("<=", allowed.most)
 
 
 def indexed(values: Mapping[str, Any], index: Any) -> dict[str, Any]:

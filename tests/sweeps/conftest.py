@@ -34,8 +34,8 @@ def full(study):
 def same():
     """Equal to the last bit, with equal types. Which categories a column lists is no part of that."""
 
-    def check(found, expected, index=True):
-        tables = [t.astype(dict.fromkeys(t.select_dtypes("category"), str)) for t in (found, expected)]
+    def check(actual, expected, index=True):
+        tables = [t.astype(dict.fromkeys(t.select_dtypes("category"), str)) for t in (actual, expected)]
         tables = [t if index else t.reset_index(drop=True) for t in tables]
         pd.testing.assert_frame_equal(*tables, check_exact=True, check_index_type=False)
 

@@ -42,8 +42,8 @@ def test_a_cluster_gives_the_local_result_and_compiles_once_a_worker(client, stu
 
 def test_a_cluster_samples_uncertain_figures(client, study, same):
     rough = study | {"uncertain": {"sip.latency": "60%", "samples": 8}}
-    found = reduce_sweep(rough, top=5, by="time_p95_s", scheduler=client, block_size=400)
-    same(found, reduce_sweep(rough, top=5, by="time_p95_s"))
+    on_cluster = reduce_sweep(rough, top=5, by="time_p95_s", scheduler=client, block_size=400)
+    same(on_cluster, reduce_sweep(rough, top=5, by="time_p95_s"))
 
 
 def test_a_local_cluster_listens_on_loopback_only(client):
@@ -82,8 +82,8 @@ def test_a_worker_killed_midway_changes_nothing(client, study, full, same, tmp_p
         return progress
 
     first, second = client.run(os.getpid).values()
-    found = reduce_sweep(study, pareto=True, scheduler=client, block_size=12, progress=killing(first))
-    same(found, reduce_sweep(study, pareto=True))
+    on_cluster = reduce_sweep(study, pareto=True, scheduler=client, block_size=12, progress=killing(first))
+    same(on_cluster, reduce_sweep(study, pareto=True))
     stream_sweep(study, tmp_path, scheduler=client, block_size=12, progress=killing(second))
     same(pd.read_parquet(tmp_path), full)
     assert not {first, second} & set(client.run(os.getpid).values())

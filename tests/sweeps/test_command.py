@@ -39,12 +39,12 @@ def test_top_prints_lines_of_the_whole_table(run):
 
 
 def test_pareto_takes_objectives_or_the_studys(run):
-    own = run("study.yaml", "--pareto")
-    assert own[0] == 0
-    assert run("study.yaml", "--pareto", "cost,max busbw_GBps") == own
-    assert run("--pareto", "cost,max busbw_GBps", "study.yaml") == own
-    assert run("--pareto", "study.yaml") == own
-    assert run("study.yaml", "--pareto", "time_s,cost")[1] != own[1]
+    by_default = run("study.yaml", "--pareto")
+    assert by_default[0] == 0
+    assert run("study.yaml", "--pareto", "cost,max busbw_GBps") == by_default
+    assert run("--pareto", "cost,max busbw_GBps", "study.yaml") == by_default
+    assert run("--pareto", "study.yaml") == by_default
+    assert run("study.yaml", "--pareto", "time_s,cost")[1] != by_default[1]
 
 
 def test_a_front_is_drawn_by_its_objectives(run, monkeypatch):

@@ -37,8 +37,8 @@ def test_top_rows_are_those_of_the_sorted_table(study, full, same, by, columns, 
 
 def test_infeasible_and_undefined_rows_never_win(study, full):
     assert set(full.reason.unique()) > {"", "the constraint cost <= 860 fails"}
-    found = reduce_sweep(study, top=10**6, by="odd")
-    assert sorted(found.index) == list(full.index[full.feasible & full.odd.notna()])
+    reduced = reduce_sweep(study, top=10**6, by="odd")
+    assert sorted(reduced.index) == list(full.index[full.feasible & full.odd.notna()])
 
 
 @pytest.mark.parametrize("block_size", BLOCKS)
@@ -60,8 +60,8 @@ def test_where_then_pareto_then_top(study, full, same, block_size):
 
 @pytest.mark.parametrize("block_size", BLOCKS)
 def test_where_alone_keeps_the_order_and_infeasible_rows(study, full, same, block_size):
-    found = reduce_sweep(study, where="not feasible or bottleneck == 'sip'", block_size=block_size)
-    same(found, full[~full.feasible | (full.bottleneck == "sip")])
+    reduced = reduce_sweep(study, where="not feasible or bottleneck == 'sip'", block_size=block_size)
+    same(reduced, full[~full.feasible | (full.bottleneck == "sip")])
 
 
 @pytest.mark.parametrize("by", ["time_s", "floor(time_s * 1e5)", "max size", "max size, time_s"])
@@ -88,8 +88,8 @@ def test_a_study_with_columns_is_ranked_by_what_it_hides_or_shows(study, full, s
 
 
 def test_a_breakdown_has_the_whole_tables_columns(study, same):
-    found = reduce_sweep(study, top=3, breakdown=True)
-    same(found, costmodel.sweep(study, breakdown=True).loc[found.index])
+    reduced = reduce_sweep(study, top=3, breakdown=True)
+    same(reduced, costmodel.sweep(study, breakdown=True).loc[reduced.index])
 
 
 def test_a_study_of_one_point(same):

@@ -198,8 +198,8 @@ def engine_and_table():
 @given(st.integers(7, 400), st.integers(1, 4))
 def test_blocks_and_threads_change_no_bit(engine_and_table, block_size, threads):
     engine, table = engine_and_table
-    found = costmodel.sweep(MIXED, block_size=block_size, threads=threads, engine=engine)
-    pd.testing.assert_frame_equal(found, table, check_exact=True)
+    swept = costmodel.sweep(MIXED, block_size=block_size, threads=threads, engine=engine)
+    pd.testing.assert_frame_equal(swept, table, check_exact=True)
 
 
 def test_a_point_is_no_python_object():
