@@ -25,16 +25,17 @@ SEARCHED = (
     "recompute",
     "zero",
 )
-LEAST_CONTEXT = 1024  # Tokens of a sequence that a rank keeps, unless cp is given.
+LEAST_CONTEXT = 1024  # The fewest tokens of a sequence on one rank, unless cp is given.
 MAX_LAYOUTS = 3_000_000
 
 
 def every_layout(job: JobLayout, gpus: int, given: Mapping[str, Sequence[int]]) -> JobLayout:
-    """Those that keep all the rules. A key that is `given` takes only those values."""
-    table, model = dict[str, Ints](), job.model
+    """Every valid layout, as one `JobLayout` of arrays. A key that is `given` takes only those values."""
+    model = job.model
+    table: dict[str, Ints] = {}
 
     def widen(key: str, values: Any, keeps: Callable[..., Any] = lambda **_: True) -> None:
-        """Pair each row with each value, and keep some of the pairs."""
+        """Pair each row with each value, and keep the pairs for which `keeps` is true."""
         values = np.array(given.get(key, values), np.int64)
         count = len(next(iter(table.values()))) if table else 1
         pairs = {name: column[:, None] for name, column in table.items()} | {key: values}

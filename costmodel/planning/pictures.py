@@ -28,7 +28,7 @@ _MOST_OUTLINED, _GIB = 200, 2**30
 
 
 def priced_step(study: Study) -> tuple[Results, Design, JobLayout]:
-    """Of a study's first point. Raises `InputError` if it has no step, or one that does not divide."""
+    """Price a study's first point. Raises `InputError` if it has no training step, or an invalid layout."""
     if TRAINING not in (point := study.point(0)).fields:
         raise InputError(f"{point.name} has no training block.")
     sweeper = Sweeper(point)

@@ -13,10 +13,9 @@ import numpy as np
 import pandas as pd
 
 from costmodel.inputs.expressions import Scope, name
-from costmodel.inputs.units import NUMBER
+from costmodel.inputs.units import NUMBER, format_size, format_time
 from costmodel.machines.reader import MachineSource
 from costmodel.planning.layouts import SEARCHED, every_layout
-from costmodel.planning.verdicts import of_the_best, of_the_smallest
 from costmodel.programs.caveats import warn_of
 from costmodel.programs.design import Design, start_design
 from costmodel.programs.job import Engine
@@ -47,11 +46,15 @@ _TOTALS = (
 )
 _ESTIMATE = "error_estimate"
 _BY_KIND = tuple(f"exposed_s.{kind}" for kind in PARALLELISMS)
+_LOSSES = {
+    "bubble_s": "the pipeline's bubble",
+    **{f"exposed_s.{kind}": f"exposed {kind} communication" for kind in PARALLELISMS},
+}
 
 
 @dataclass(frozen=True, eq=False)
 class TrainingPlan:
-    """`table` has the layouts that fit, fastest first, of the `n_layouts` that divide.
+    """`table` has the layouts that fit, fastest first, out of `n_layouts` valid ones.
 
     `verdict` says what limits the best or, if the table is empty, how much memory is lacking.
     """
@@ -120,9 +123,9 @@ def plan(
 
     capacity, smallest = _capacity(design), table.loc[table.memory_bytes.idxmin()]
     if len(feasible):
-        verdict = of_the_best(feasible, len(table), capacity)
+        verdict = _verdict_on_fastest(feasible, len(table), capacity)
     elif smallest.memory_bytes > capacity:
-        verdict = of_the_smallest(smallest, len(table), capacity)
+        verdict = _verdict_on_smallest(smallest, len(table), capacity)
     else:
         raise InputError(f"{design.machine.name} cannot run the collectives of any layout that fits.")
     document = {key: value for key, value in study.fields.mapping.items() if key not in ("sweep", TRAINING)}
@@ -130,9 +133,9 @@ def plan(
 
 
 def _study_of(layouts: JobLayout, study: Study, design: Design) -> Study:
-    """With a point for each layout.
+    """A study with a point for each layout.
 
-    Keys that move no rank are numbers, so that few programs serve them all.
+    Keys that do not change the ranks' groups are swept as numbers, so that layouts share compiled programs.
     """
     columns: list[Column] = []
     for key in SEARCHED:
@@ -181,3 +184,35 @@ def _named(layouts: JobLayout) -> pd.DataFrame:
     return pd.DataFrame(
         columns | {"recompute": pd.Categorical.from_codes(layouts.recompute, list(RECOMPUTE))}
     )
+
+
+def _verdict_on_fastest(table: pd.DataFrame, n_layouts: int, capacity: float) -> str:
+    best = table.iloc[0]
+    losses = sorted(((best[key] / best.time_s, words) for key, words in _LOSSES.items()), reverse=True)
+    named = [f"{words} ({share:.1%})" for share, words in losses[:3] if share >= 0.001]
+    computing = best.compute_s / best.time_s
+    limit = "computing" if computing >= losses[0][0] else losses[0][1]
+    lines = [
+        f"{len(table):,} of {n_layouts:,} layouts fit. The fastest is {_described(best)}.",
+        f"A step takes {format_time(best.time_s)}: {best.tokens_per_s:,.0f} tokens a second, at an MFU of "
+        f"{best.mfu:.1%}. It holds {format_size(best.memory_bytes)} of {format_size(capacity)}.",
+        f"It is limited by {limit}. Computing takes {computing:.1%} of the step"
+        + (f", and most of the rest goes to {', '.join(named)}." if named else "."),
+    ]
+    if best.recompute != "none":
+        lines.append("Part of that computing is done twice, to save memory.")
+    return "\n".join(lines)
+
+
+def _verdict_on_smallest(layout: pd.Series, n_layouts: int, capacity: float) -> str:
+    held = layout.memory_bytes
+    return (
+        f"None of the {n_layouts:,} layouts fits. The smallest is {_described(layout)}.\n"
+        f"It needs {format_size(held)} on a GPU, which is {format_size(held - capacity)} more than the "
+        f"{format_size(capacity)} that there is. Take more GPUs, or shorter sequences."
+    )
+
+
+def _described(layout: pd.Series) -> str:
+    shown = [key for key in SEARCHED if key not in ("cp", "ep", "interleave") or layout[key] > 1]
+    return ", ".join(f"{key} {str(layout[key]).lower()}" for key in shown)
