@@ -93,8 +93,8 @@ def _outcome(error: BaseException) -> tuple[int, str]:
     if isinstance(error, MemoryError):
         return BAD_INPUT, "error: out of memory. Use fewer points or ranks, or keep only the best with --top."
     if isinstance(error, OSError):
-        place = error.filename or "the output cannot be written"
-        return BAD_INPUT, f"error: {place}: {error.strerror or error}."
+        location = error.filename or "the output cannot be written"
+        return BAD_INPUT, f"error: {location}: {error.strerror or error}."
     raise error
 
 

@@ -45,7 +45,7 @@ class CsvTable:
     whole: Collection[str] = ()
 
     def where(self, row_index: int) -> str:
-        """The place of a row, such as `times.csv:14`."""
+        """The location of a row, such as `times.csv:14`."""
         return f"{self.path}:{self.lines[row_index]}"
 
     def plain(self, row_index: int, column: str) -> str | None:
@@ -255,11 +255,12 @@ def _find_header(text: str, delimiter: str, wanted: list[str]) -> _Header | None
     return best
 
 
-def _check_separated(cells: list[str], delimiter: str, place: str) -> None:
+def _check_separated(cells: list[str], delimiter: str, location: str) -> None:
     """A header that stays in one piece would be taken for a title, a label or one long name."""
     if len(cells) == 1 and (others := set(_DELIMITERS.replace(delimiter, "")) & set(cells[0])):
         raise InputError(
-            f"{place}: this line is separated by {min(others)!r}, but the file seems to be by {delimiter!r}. "
+            f"{location}: this line is separated by {min(others)!r}, "
+            f"but the file seems to be by {delimiter!r}. "
             "Take out titles and comments, and quote any value that holds another separator."
         )
 
@@ -288,11 +289,13 @@ def _check_cut_numbers(text: str, table: CsvTable, header: _Header) -> None:
                 )
 
 
-def _check_columns(columns: list[str], wanted: list[str], place: str) -> None:
+def _check_columns(columns: list[str], wanted: list[str], location: str) -> None:
     if repeated := [column for column, count in Counter(columns).items() if count > 1]:
-        raise InputError(f'{place}: the header names "{excerpt(repeated[0])}" twice. Rename or remove one.')
+        raise InputError(
+            f'{location}: the header names "{excerpt(repeated[0])}" twice. Rename or remove one.'
+        )
     if missing := [column for column in wanted if column not in columns]:
         raise InputError(
-            f"{place}: the header has no column {', '.join(missing)}. "
+            f"{location}: the header has no column {', '.join(missing)}. "
             f"It has: {excerpt(', '.join(columns), 200)}."
         )

@@ -1,4 +1,4 @@
-"""Reading the keys and simple values of a mapping, with the place in every message."""
+"""Reading the keys and simple values of a mapping, with the location in every message."""
 
 from __future__ import annotations
 

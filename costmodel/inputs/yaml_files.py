@@ -62,7 +62,7 @@ class Listed(list[Any]):
 
 
 def where(mapping: object, key: object = None) -> str:
-    """The place of a key, or else of the mapping, such as `study.yaml:14`; "" if it is not from a file.
+    """The location of a key, or else of the mapping, such as `study.yaml:14`; "" if it is not from a file.
 
     A key is found in any letter case, so that callers may ask by the name that they normalized.
     """

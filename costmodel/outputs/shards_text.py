@@ -30,7 +30,7 @@ def describe(survey: Survey, most: int | None = None) -> list[str]:
         for use in survey.memories
     ]
     title = "The fullest copy of each memory, before receive slots:"
-    return [*lines, title, *_table(("memory", "per", "used", "room", "free"), uses)]
+    return [*lines, title, *_table(("memory", "per", "used", "capacity", "free"), uses)]
 
 
 def _span(span: range) -> str:

@@ -79,17 +79,19 @@ def test_a_bad_output_is_refused_before_any_pricing(invoke, monkeypatch, option)
 def test_predict_gives_the_textbook_ring(invoke, tmp_path, engine):
     (tmp_path / "m.yaml").write_text(RING)
     flags = ("predict", "-m", "m.yaml", "--algorithm", "ring", "--size", "8 KB", "--engine", engine)
-    found = json.loads(invoke(*flags, "--set", "net.latency=3us", "--json"))
-    assert found["time_s"] == pytest.approx(6 * (3e-6 + 2000 / 1e9))
-    assert (found["size"], found["n_ranks"], found["collective"]) == (8000, 4, "all_reduce")
+    prediction = json.loads(invoke(*flags, "--set", "net.latency=3us", "--json"))
+    assert prediction["time_s"] == pytest.approx(6 * (3e-6 + 2000 / 1e9))
+    assert (prediction["size"], prediction["n_ranks"], prediction["collective"]) == (8000, 4, "all_reduce")
     assert "18 us" in invoke(*flags)
 
 
 def test_predict_takes_levels_and_names_its_choice(invoke):
-    found = json.loads(invoke("predict", "-m", "nvlink_cluster", "--over", "gpu", "--n-elem", 1024, "--json"))
-    assert (found["n_ranks"], found["size"]) == (8, 2048)
-    assert found["chosen"] in built_in()
-    assert sum(found["breakdown"].values()) == pytest.approx(found["time_s"])
+    prediction = json.loads(
+        invoke("predict", "-m", "nvlink_cluster", "--over", "gpu", "--n-elem", 1024, "--json")
+    )
+    assert (prediction["n_ranks"], prediction["size"]) == (8, 2048)
+    assert prediction["chosen"] in built_in()
+    assert sum(prediction["breakdown"].values()) == pytest.approx(prediction["time_s"])
 
 
 def test_predict_says_why_a_point_is_infeasible(invoke):

@@ -40,11 +40,11 @@ def test_files_as_people_save_them(tmp_path, text, required):
     (tmp_path / "a.csv").write_bytes(text.encode())
     table = read_csv(tmp_path / "a.csv", required)
     assert sorted(table.columns) == ["bytes", "name", "time_us"]
-    found = [
+    rows = [
         (row["name"], table.number(i, "bytes"), table.number(i, "time_us"))
         for i, row in enumerate(table.rows)
     ]
-    assert found == [("ring", 1024, 1.5), ("tree", 2048, 2.25)]
+    assert rows == [("ring", 1024, 1.5), ("tree", 2048, 2.25)]
 
 
 def test_lines_count_titles_gaps_and_quoted_breaks():

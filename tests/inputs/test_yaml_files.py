@@ -25,9 +25,9 @@ from costmodel.inputs.yaml_files import dump_yaml, load_yaml, parse_yaml, where
 )  # fmt: skip
 def test_values(monkeypatch, parser, text, value):
     monkeypatch.setattr(yaml_files, "_Parser", parser)
-    found = parse_yaml(f"a: {text}", "s.yaml")["a"]
-    assert found == value
-    assert isinstance(found, type(value))
+    parsed = parse_yaml(f"a: {text}", "s.yaml")["a"]
+    assert parsed == value
+    assert isinstance(parsed, type(value))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -36,9 +36,9 @@ class ChakraTrace:
     def __str__(self) -> str:
         return self.name
 
-    def at(self, rank: int, place: int) -> str:
+    def at(self, rank: int, index: int) -> str:
         """A node, as a message names it."""
-        return f"{self.paths[rank]}, {self.files[rank].node(place)}"
+        return f"{self.paths[rank]}, {self.files[rank].node(index)}"
 
     def missing(self, rank: int) -> str:
         return _missing(self.prefix, rank)
@@ -92,11 +92,11 @@ def _traces_in(folder: Path) -> dict[str, dict[int, list[str]]]:
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         raise InputError(f"the trace's folder {excerpt(folder, 300)} cannot be read: {cause}.") from None
-    found: dict[str, dict[int, list[str]]] = {}
+    traces: dict[str, dict[int, list[str]]] = {}
     for match in filter(None, map(RANK_FILE.fullmatch, names)):
         if not match[0].startswith("._"):  # What macOS adds to an archive.
-            found.setdefault(match["prefix"], {}).setdefault(int(match["rank"]), []).append(match[0])
-    return found
+            traces.setdefault(match["prefix"], {}).setdefault(int(match["rank"]), []).append(match[0])
+    return traces
 
 
 def _listed(traces: dict[str, Any]) -> str:

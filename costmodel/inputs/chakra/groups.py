@@ -54,17 +54,17 @@ def groups_in_metadata(text: str) -> Groups:
 
 
 def _groups(pairs: Iterable[tuple[Any, Any]]) -> Groups:
-    found = Groups()
+    groups = Groups()
     for written, listed in pairs:
         what = f'the group "{excerpt(name := str(written).strip())}"'
-        if name in found:
+        if name in groups:
             raise InputError(f"{what} is there twice. Keep one.")
-        found[name] = tuple(
+        groups[name] = tuple(
             rank if type(rank) is int and rank >= 0 else read_whole(rank, f"a rank of {what}", 0)
             for rank in read_list(listed, what)
         )
-        if not found[name]:
+        if not groups[name]:
             raise InputError(f"{what} is empty. {_EXAMPLE}")
-        if len(set(found[name])) < len(found[name]):
-            raise InputError(f"{what} has rank {Counter(found[name]).most_common(1)[0][0]} twice.")
-    return found
+        if len(set(groups[name])) < len(groups[name]):
+            raise InputError(f"{what} has rank {Counter(groups[name]).most_common(1)[0][0]} twice.")
+    return groups

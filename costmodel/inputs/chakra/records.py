@@ -51,9 +51,9 @@ class RankFile:
     n_ctrl_deps: int
     groups: Groups  # Those that its metadata nodes define.
 
-    def node(self, place: int) -> str:
+    def node(self, index: int) -> str:
         """As a message names it."""
-        return _node(self.ids[place], self.names[place])
+        return _node(self.ids[index], self.names[index])
 
 
 class Decoder:
@@ -87,23 +87,32 @@ class Decoder:
             if len(remembered) > _MOST_REMEMBERED:
                 remembered.clear()
         *columns, n_ctrl_deps, defined = zip(*rows, strict=True)
-        groups = {name: ranks for own in filter(None, defined) for name, ranks in own.items()}
+        groups = {name: ranks for of_node in filter(None, defined) for name, ranks in of_node.items()}
         fields: list[Any] = [*map(self._columns.setdefault, columns, columns), sum(n_ctrl_deps), groups]
         return RankFile(*fields)
 
     def _row(self, record: bytes) -> tuple[Any, ...]:
         node = NodeMessage.FromString(record)
         try:
-            own = self._attributes[tuple(filter(None, map(self._pairs.__getitem__, node.attr[:])))]
+            attributes = self._attributes[tuple(filter(None, map(self._pairs.__getitem__, node.attr[:])))]
         except InputError as error:
             raise InputError(f"{_node(node.id, node.name)}: {error}") from None
         kind, needs = node.type, tuple(node.data_deps[:])
         groups = groups_in_metadata(node.inputs.values) if kind == _METADATA else None
-        return node.id, intern(node.name), kind, node.duration_micros, needs, own, len(node.ctrl_deps), groups
+        return (
+            node.id,
+            intern(node.name),
+            kind,
+            node.duration_micros,
+            needs,
+            attributes,
+            len(node.ctrl_deps),
+            groups,
+        )
 
 
 class _Record:
-    """Takes a message's place, so that the library hands over its bytes. Most are the same on every rank."""
+    """Stands in for a message, to get its bytes unparsed. Most records are the same on every rank."""
 
     DESCRIPTOR, data = NodeMessage.DESCRIPTOR, b""
 
@@ -134,11 +143,12 @@ class _Pairs(dict[bytes, tuple[str, Any] | None]):
 
     def __missing__(self, data: bytes) -> tuple[str, Any] | None:
         attribute = AttributeMessage.FromString(data)
-        name, kind, found = attribute.name, attribute.WhichOneof("value"), None
+        name, kind = attribute.name, attribute.WhichOneof("value")
+        pair = None
         if kind and name in Attributes._fields:
-            found = name, _checked(name, getattr(attribute, kind), kind == "bool_list")
-        self[data] = found
-        return found
+            pair = name, _checked(name, getattr(attribute, kind), kind == "bool_list")
+        self[data] = pair
+        return pair
 
 
 class _Sets(dict[tuple[Any, ...], Attributes]):

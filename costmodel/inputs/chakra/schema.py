@@ -37,16 +37,16 @@ def _messages() -> list[Any]:
     file = descriptor_pb2.FileDescriptorProto(name="chakra.proto", syntax="proto3")
 
     def message(title: str, *fields: tuple[int, str, str]) -> Any:
-        found = file.message_type.add(name=title)
+        descriptor = file.message_type.add(name=title)
         for number, name, kind in fields:
-            field = found.field.add(name=name, number=number, label=_Field.LABEL_OPTIONAL)
+            field = descriptor.field.add(name=name, number=number, label=_Field.LABEL_OPTIONAL)
             if kind.endswith("[]"):
                 field.label, kind = _Field.LABEL_REPEATED, kind.removesuffix("[]")
             if kind in _SCALARS:
                 field.type = getattr(_Field, f"TYPE_{kind.upper()}")
             else:
                 field.type, field.type_name = _Field.TYPE_MESSAGE, f".{kind}"
-        return found
+        return descriptor
 
     message("Flags", (1, "values", "bool[]"))
     values = [(3 + 2 * k, f"{kind}_val", kind) for k, kind in enumerate(_SCALARS)]
