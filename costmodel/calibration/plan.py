@@ -13,7 +13,7 @@ from costmodel.inputs.fields import read_choice
 from costmodel.inputs.units import BANDWIDTH, NUMBER, RATE, TIME, Dimension, exact_text
 from costmodel.machines import Machine, change_machine, load_machine
 from costmodel.machines.library import FASTEST, LIBRARY, NETWORK_PARAMETERS, PARAMETERS
-from costmodel.programs.library.ways import SUMMED_IN_SWITCH
+from costmodel.programs.library.kernels import SUMMED_IN_SWITCH
 from schedules.errors import InputError
 from schedules.network import TOPOLOGIES
 

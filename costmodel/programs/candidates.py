@@ -11,9 +11,9 @@ from costmodel.inputs.fields import read_choice, read_whole
 from costmodel.machines.library import ESTIMATE, WIRES, Library
 from costmodel.programs.collective import Call
 from costmodel.programs.library.estimates import Estimates
-from costmodel.programs.library.figures import figures_of
+from costmodel.programs.library.kernels import KernelConfig, kernel_configs
+from costmodel.programs.library.parameters import kernel_parameters
 from costmodel.programs.library.spread import Spread
-from costmodel.programs.library.ways import Way, ways_of
 from costmodel.programs.operations import Transport
 from costmodel.programs.sites import on_sites, speeds_of
 from costmodel.programs.transports import capped_transport, carries, combined, protocol_parameters
@@ -130,7 +130,7 @@ class _Query:
         """The library's own kernels. Any other algorithm borrows the protocols of its first."""
         size = number(0) if self.collective == "barrier" else self.local_names.get("size", name("size"))
         spread = Spread.of(self.work, size)
-        ways = [way for way in ways_of(library, spread) if self._has_protocol(way)]
+        ways = [way for way in kernel_configs(library, spread) if self._has_protocol(way)]
         matching = [way for way in ways if self._is_named(way) and self.work.can_run(way.algorithm)]
         matching = [way for way in matching if way.is_usual] or matching
         # The bytes of a reshard are not known here, so its protocol is the faster one.
@@ -146,7 +146,7 @@ class _Query:
                 if way.kernel == ways[0].kernel and (way.is_usual or self.protocol):
                     yield Candidate(self.named, self.work, self._transport(way, spread, library), True)
 
-    def _is_named(self, way: Way) -> bool:
+    def _is_named(self, way: KernelConfig) -> bool:
         """A plain ring or tree means the library's own, on every rail."""
         if self.named is None or self.named is way.algorithm:
             return True
@@ -156,7 +156,7 @@ class _Query:
             return self.named.name == "multi_ring"
         return self.named.name == _ON_ONE_RAIL.get(way.algorithm.name)
 
-    def _has_protocol(self, way: Way) -> bool:
+    def _has_protocol(self, way: KernelConfig) -> bool:
         """Whether it is the protocol asked for. One of the machine's stands for the one that it adjusts.
 
         With `auto`, that protocol also picks the algorithms, unless it does not carry this collective.
@@ -167,7 +167,7 @@ class _Query:
         is_other = self.named is not None or not carries(protocol, None, self.collective)
         return protocol.adjusts in (None, way.wire) and (is_other or self.protocol in self._adjusting(way))
 
-    def _adjusting(self, way: Way) -> list[str]:
+    def _adjusting(self, way: KernelConfig) -> list[str]:
         names = {way.algorithm.name, _ON_ONE_RAIL.get(way.algorithm.name, "")}
         return [
             protocol.name
@@ -176,8 +176,8 @@ class _Query:
             and any(carries(protocol, a, self.collective) for a in names)
         ]
 
-    def _transport(self, way: Way, spread: Spread, library: Library) -> Transport:
-        parameters = figures_of(spread, way.kernel, way.wire, library.constants)
+    def _transport(self, way: KernelConfig, spread: Spread, library: Library) -> Transport:
+        parameters = kernel_parameters(spread, way.kernel, way.wire, library.constants)
         for protocol in self._adjusting(way):
             parameters = combined(parameters, self._parameters(protocol))
         return capped_transport(self.work, way.wire, parameters)

@@ -11,7 +11,7 @@ import pandas as pd
 from costmodel.inputs.units import format_size
 from costmodel.outputs.files import write_text
 from costmodel.outputs.readable import aligned
-from costmodel.programs.library.ways import RING_COLLECTIVES
+from costmodel.programs.library.kernels import RING_COLLECTIVES
 
 ANY = -1
 LARGEST = 2**63 - 1

@@ -15,7 +15,7 @@ from costmodel.machines import Machine, MachineSource, change_machine, load_mach
 from costmodel.machines.library import ESTIMATE
 from costmodel.programs.design import Design, start_design
 from costmodel.programs.job import Detail, Engine, Job
-from costmodel.programs.library.ways import NCCL_NAMES, RING_COLLECTIVES
+from costmodel.programs.library.kernels import NCCL_NAMES, RING_COLLECTIVES
 from costmodel.timing.engine import CompiledEngine
 from costmodel.tuning.result import ANY, LARGEST, Tuning
 from costmodel.workloads.collective import collective_design

@@ -1,1 +1,1 @@
-"""What NCCL runs for a call, what each way costs, and how it chooses among them."""
+"""What NCCL runs for a call, what each algorithm and protocol costs, and how it chooses among them."""

@@ -1,4 +1,4 @@
-"""How a call's largest and widest group lies on the machine, as far as a library's figures depend on that."""
+"""How a call's largest group is spread over nodes and rails, which is what NCCL's tuning depends on."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ class Spread:
 
     @cached_property
     def levels(self) -> list[int]:
-        """Those along which the group lies."""
+        """The levels that the group spans."""
         network = self.machine.network
         return [k for k in range(len(network.names)) if np.ptp(network.position(self.members, k))]
 
@@ -114,7 +114,7 @@ class Spread:
 
 
 def _bandwidth(machine: Machine, k: int) -> Expr:
-    """A graph may give only its links' own."""
+    """The level's bandwidth or, for a graph that gives them only per link, the lowest."""
     level: Level = machine.levels[k]
     if f"{level.name}.bandwidth" in machine.definitions:
         return name(f"{level.name}.bandwidth")

@@ -1,7 +1,6 @@
-"""The bound of one collective.
+"""The lower bound of one collective.
 
-A collective launches, loads its input from `home`, and at the end stores its result. Between those it takes
-at least as long as any cut, the latency between its farthest ranks, and its additions.
+bound = launch + load and store in `home` + max(slowest cut, latency of the farthest pair, reduction time)
 """
 
 from __future__ import annotations
@@ -18,8 +17,8 @@ from costmodel.inputs.expressions import Expr, Scope, balanced, evaluate_number,
 from costmodel.inputs.units import format_bandwidth, format_size, format_time
 from costmodel.programs.collective import Call
 from costmodel.timing.bounds.cuts import Cut
-from costmodel.timing.bounds.figures import BestFigures
 from costmodel.timing.bounds.limits import FASTEST, limits_of
+from costmodel.timing.bounds.links import BestParameters
 from schedules.arrays import Floats
 from schedules.collectives import COLLECTIVES
 from schedules.steps.schedule import LAUNCH
@@ -28,14 +27,14 @@ _USUAL_BANDWIDTH = 1e11  # A bandwidth that varies is searched for many powers o
 
 
 class Bound(NamedTuple):
-    """Seconds, and what takes them."""
+    """A lower bound in seconds, and a description of what sets it."""
 
     time_s: float
     why: str
 
 
 class Limit(NamedTuple):
-    """One time that cannot be beaten. In `words`, {size} and {rate} stand for those two."""
+    """One lower bound as a formula. `words` describes it, with {size} and {rate} as placeholders."""
 
     time: Expr
     words: str
@@ -54,11 +53,11 @@ class Limit(NamedTuple):
 
 class CollectiveBound:
     def __init__(
-        self, work: Call, size: Expr, home: str | None, figures: BestFigures, definitions: Mapping[str, Expr]
+        self, work: Call, size: Expr, home: str | None, best: BestParameters, definitions: Mapping[str, Expr]
     ) -> None:
-        self.work, self.size, self.home, self.figures = work, size, home, figures
+        self.work, self.size, self.home, self.best = work, size, home, best
         self.definitions, self._limits = definitions, limits_of(work)
-        self.launch = figures.time(LAUNCH)
+        self.launch = best.time(LAUNCH)
 
     @cached_property
     def accesses(self) -> list[Expr]:
@@ -71,16 +70,18 @@ class CollectiveBound:
         return [name(f"{home}.latency") + size / name(f"{home}.bandwidth") for size in sizes]
 
     def limits(self, given: Collection[str], search: bool) -> Iterator[Limit]:
-        found, figures = self._limits, self.figures
-        links, rates = found.links, [figures.rate(kind) for kind in found.links.kinds]
+        limits, links, best = self._limits, self._limits.links, self.best
+        rates = [best.rate(kind) for kind in links.kinds]
         yield Limit(number(0), "no message is needed")
-        for cut in found.cuts(self._directions(rates, given)) if search and rates else found.plain_cuts:
+        cuts = limits.cuts(self._directions(rates, given)) if search and rates else limits.plain_cuts
+        for cut in cuts:
             yield cut_limit(cut, self.size, rates)
-        for hops, ranks in found.distances:
-            waits = (int(count) * figures.latency(level) for level, count in enumerate(hops) if count)
-            time = reduce(add, waits, figures.time("step_latency"))
+        for hops, ranks in limits.distances:
+            waits = (int(count) * best.latency(level) for level, count in enumerate(hops) if count)
+            time = reduce(add, waits, best.time("step_latency"))
             yield Limit(time, "the latency between ranks {} and {}".format(*ranks))
         if COLLECTIVES[self.work.requests[0].collective].reduces and links.levels and not links.reduces:
+            # Reducing n buffers takes n - 1 additions of a buffer, shared at best by all ranks.
             sums = sum(rows.size - len(rows) for rows in self.work.groups.values()) / len(links.ranks)
             yield Limit.of_bytes(sums * self.size, name("reduce_bandwidth"), "be added by the average rank")
 
@@ -95,30 +96,30 @@ class CollectiveBound:
         return Bound(evaluate_number(self.launch, scope) + in_memory + time, why)
 
     def for_any_rank(self) -> Expr:
-        """From when the first rank starts until the first is done, which must have got its own result."""
+        """A bound on the time from the first rank's start to the first finish: it must receive a result."""
         (request, *others), links = self.work.requests, self._limits.links
         n, collective = request.group.size, request.collective
-        shares = {"all_reduce": 1, "reduce_scatter": 1 / n} | dict.fromkeys(
-            ("all_gather", "all_to_all"), 1 - 1 / n
-        )
+        shares = {"all_reduce": 1, "reduce_scatter": 1 / n, "all_gather": 1 - 1 / n, "all_to_all": 1 - 1 / n}
         if others or n == 1 or request.traffic is not None or collective not in shares:
             return self.launch
         widest = Cut(shares[collective], self._limits.widest_rank, "enter a rank")
-        receiving = cut_limit(widest, self.size, [self.figures.rate(kind) for kind in links.kinds])
+        receiving = cut_limit(widest, self.size, [self.best.rate(kind) for kind in links.kinds])
         return reduce(add, self.accesses, self.launch) + receiving.time
 
     def _directions(self, rates: list[Expr], given: Collection[str]) -> Floats:
-        """A row for each kind of link whose bandwidth varies, and one for all the others."""
-        definitions, scope, moves = self.definitions, Scope(self.definitions), dict.fromkeys(given, True)
+        """Basis vectors of link bandwidths: one for each swept kind of link, and one for the fixed kinds."""
+        definitions, scope = self.definitions, Scope(self.definitions)
+        is_swept = dict.fromkeys(given, True)
 
         def varies(expr: Expr) -> bool:
             for key in expr.names:
-                moves[key] = moves[key] if key in moves else varies(definitions[key])
-            return any(moves[key] for key in expr.names)
+                if key not in is_swept:
+                    is_swept[key] = varies(definitions[key])
+            return any(is_swept[key] for key in expr.names)
 
         rows = np.zeros((len(rates) + 1, len(rates)))
         for k, (kind, rate) in enumerate(zip(self._limits.links.kinds, rates, strict=True)):
-            if not set(rate.names) <= definitions.keys():  # Every link of a graph has a bandwidth of its own.
+            if not set(rate.names) <= definitions.keys():  # A graph may set bandwidths per link only.
                 continue
             if varies(rate):
                 rows[k, k] = _USUAL_BANDWIDTH if kind.bandwidth.names else 1
@@ -128,7 +129,7 @@ class CollectiveBound:
 
 
 def cut_limit(cut: Cut, size: Expr, rates: list[Expr]) -> Limit:
-    """`rates` has that of each kind of link."""
+    """The time to move the cut's bytes. `rates` has the bandwidth of each kind of link."""
     if not cut.widths.any():
         return Limit(number(math.inf), f"failed links leave nothing a way to {cut.where.rstrip(',')}")
     parts = [float(width) * rate for width, rate in zip(cut.widths, rates, strict=True) if width]

@@ -1,4 +1,4 @@
-"""A cut: bytes that must cross some links, and how wide those are."""
+"""A cut: the bytes that must cross a set of links, and the capacity of those links."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ _ROUNDING = 1e-12
 
 
 class Cut(NamedTuple):
-    """`need` sizes must do what `where` says, such as "enter node 3". There is a width for each kind."""
+    """`need` times the collective's size must cross it. `where` describes it, such as "enter node 3".
+
+    Its capacity is `widths @ bandwidths`, with an entry for each kind of link.
+    """
 
     need: float
     widths: Floats
@@ -21,13 +24,13 @@ class Cut(NamedTuple):
 
 
 def binding(cuts: Iterable[Cut]) -> list[Cut]:
-    """Those that are not outdone by one other at all bandwidths. Of equal ones, the first."""
+    """Drop each cut that another is at least as tight as at all bandwidths. Of equal cuts, keep the first."""
     kept = [cut for cut in cuts if cut.need > 0]
     return [kept[k] for k in narrowest(np.array([cut.widths / cut.need for cut in kept]))] if kept else []
 
 
 def narrowest(rows: Floats) -> Ints:
-    """The places of the rows that no other is at or below in every column."""
+    """The indices of the Pareto-minimal rows."""
     left, kept = np.arange(len(rows)), []
     sums = (rows / rows.max(axis=0, initial=1e-300)).sum(axis=1)
     while len(left):

@@ -1,6 +1,6 @@
-"""The cuts that the levels themselves show: members, subtrees, groups of routers, and straight cuts.
+"""Cuts that follow the topology: members, subtrees, groups of routers, and straight cuts.
 
-The work grows with the ranks, so these serve machines of any size.
+Finding them is linear in the ranks, so they serve machines of any size.
 """
 
 from __future__ import annotations
@@ -20,12 +20,12 @@ from schedules.network import Topology
 from schedules.network.direct import Full, Torus
 from schedules.network.switched import Dragonfly, Switched
 
-_SLICING_WORK = 2**16  # Ranks, times the places along an axis. Past this, it is cut only in the middle.
+_SLICING_WORK = 2**16  # Ranks times positions along an axis. Above this, only the bisection is tried.
 _Wires = tuple[Ints, Ints, Ints]  # The links of one copy of a level, their starts and their ends.
 
 
 class Division(NamedTuple):
-    """Each rank's part, and for each part and kind of link the width that enters. As much leaves."""
+    """A partition of the ranks. `widths[part, kind]` is the width of the links into a part, or out of it."""
 
     part_of: Ints
     widths: Floats
@@ -77,9 +77,9 @@ def _members(links: UsableLinks, wires: Mapping[int, _Wires]) -> Iterator[Divisi
         first, widths = ranks[::stride], np.zeros((len(ranks) // stride, len(links.kinds)))
         for outer in (k for k in links.levels if k >= level):
             fabric = network.fabrics[outer]
-            place = fabric.position(first)
-            widths += before[outer][fabric.plane(first + stride - 1) + 1, place]
-            widths -= before[outer][fabric.plane(first), place]
+            position = fabric.position(first)
+            widths += before[outer][fabric.plane(first + stride - 1) + 1, position]
+            widths -= before[outer][fabric.plane(first), position]
         yield Division(ranks // stride, widths.clip(min=0), "rank" if stride == 1 else network.names[level])
 
 
@@ -118,19 +118,21 @@ def _slices(links: UsableLinks, level: int, wires: _Wires) -> Iterator[Division]
     network, topology = links.network, links.network.topologies[level]
     members, name = np.arange(topology.size), network.names[level]
     for axis, n in enumerate(topology.axes):
-        place = members // math.prod(topology.axes[:axis]) % n
-        taken = place[network.position(links.ranks, level)]
+        position = members // math.prod(topology.axes[:axis]) % n
+        taken = position[network.position(links.ranks, level)]
         low, high = int(taken.min()), int(taken.max())
         is_quick = (high - low) * network.n_ranks <= _SLICING_WORK
         along = f"{name} axis {axis}" if len(topology.axes) > 1 else name
         for at in range(low + 1, high + 1) if is_quick else [(low + high + 1) // 2]:
             sides = (f"the ranks {side} place {at} of {along}" for side in ("before", "from"))
-            found = _across(links, level, (place >= at).astype(np.int64), wires, f"side of a cut of {along}")
-            yield found._replace(names=tuple(sides))
+            division = _across(
+                links, level, (position >= at).astype(np.int64), wires, f"side of a cut of {along}"
+            )
+            yield division._replace(names=tuple(sides))
 
 
 def _across(links: UsableLinks, level: int, part: Ints, wires: _Wires, noun: str) -> Division:
-    """All the copies of a level are divided alike. `part` has that of each member and switch, or -1."""
+    """All the copies of a level are divided alike. `part` has each member's and switch's part, or -1."""
     fabric, (local, start, end) = links.network.fabrics[level], wires
     local, planes = local[(part[end] != part[start]) & (part[end] >= 0)], np.flatnonzero(links.planes[level])
     plane = planes.repeat(len(local))

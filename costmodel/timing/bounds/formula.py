@@ -16,21 +16,21 @@ from costmodel.programs.program import Program
 from costmodel.programs.program_jobs import names_of_a_call, ways_to_run
 from costmodel.programs.unrolling import as_runs
 from costmodel.timing.bounds.collective import Bound, CollectiveBound
-from costmodel.timing.bounds.figures import BestFigures
+from costmodel.timing.bounds.links import BestParameters
 from costmodel.timing.bounds.programs import ProgramBound
 
 
 class BoundFormula:
-    """Nothing is worked out before it is asked for."""
+    """Cheap to construct: the bounds are derived on first use."""
 
     def __init__(self, design: Design) -> None:
         self.design = design
         self._transports: dict[CollectiveBound, list[Transport | None]] = {}
 
     def expr(self, given: Collection[str] = (), search: bool = True) -> Expr:
-        """In the design's settings, for points that give these names. NaN if the design has no work.
+        """The bound as a formula, valid while only the names in `given` vary. NaN if there is no work.
 
-        Without `search` it has only the cuts that the levels show, whose cost grows with the ranks.
+        Without `search` it uses only the cuts of `divisions`, which are cheap to find.
         """
         return balanced("max", [bound.expr(given, search) for bound in self._bounds] or [number(math.nan)])
 
@@ -49,19 +49,20 @@ class BoundFormula:
         if design.reason or program is None:
             return []
         if isinstance(program.graph, Pipeline):
-            return list(
-                map(self._of_program, _work_of_stages(program, program.graph, Scope(design.definitions)))
-            )
+            stages = _work_of_stages(program, program.graph, Scope(design.definitions))
+            return [self._of_program(stage) for stage in stages]
         return [self._of_program(as_runs(program, program.graph) if program.graph else program)]
 
     def _of_program(self, program: Program) -> ProgramBound:
-        running, bounds = {run.operation for run, count in program.counts(program.runs).items() if count}, {}
+        running = {run.operation for run, count in program.counts(program.runs).items() if count}
+        bounds = {}
         for index in sorted(running):
             if isinstance(operation := program.operations[index], CollectiveOperation):
                 size = self.design.quantities[operation.quantity].value
                 bounds[index] = self._of_collective(operation, names_of_a_call(operation.call, size))
         every = [transport for bound in bounds.values() for transport in self._transports[bound]]
-        return ProgramBound(program, self.design.quantities, bounds, BestFigures(self.design.machine, every))
+        best = BestParameters(self.design.machine, every)
+        return ProgramBound(program, self.design.quantities, bounds, best)
 
     def _of_collective(
         self, operation: CollectiveOperation, local_names: Mapping[str, Expr]
@@ -78,14 +79,14 @@ class BoundFormula:
                     operation.call, algorithm, settings, design.definitions, local_names
                 ).eligible
             ] or transports
-        size, best = design.quantities[operation.quantity].value, BestFigures(machine, transports)
+        size, best = design.quantities[operation.quantity].value, BestParameters(machine, transports)
         bound = CollectiveBound(operation.call, size, operation.memory, best, design.definitions)
         self._transports[bound] = transports
         return bound
 
 
 def _work_of_stages(program: Program, pipeline: Pipeline, scope: Scope) -> Iterator[Program]:
-    """All that a stage must do, without waiting for others, for those stages that may have the most of it."""
+    """For each pipeline stage that could be the busiest, a program of its work with no pipeline bubbles."""
     counts, last = counts_by_stage(program, pipeline, scope), len(pipeline.stages) - 1
     latest_of_kind = {stage.blocks: s for s, stage in enumerate(pipeline.stages[:last])}
     for s in sorted({0, *latest_of_kind.values(), last}):
@@ -93,8 +94,8 @@ def _work_of_stages(program: Program, pipeline: Pipeline, scope: Scope) -> Itera
         on = next(each.on for each in pipeline.stages if each.blocks == stage.blocks)
         for block in dict.fromkeys(stage.blocks):
             if counts[s][block]:
-                is_beside = block in stage.gradients
+                overlaps = block in stage.gradients
                 before = [k for k, run in enumerate(runs) if run.after or k == 0][-1:]
                 operations.append(Repeat("", (Run(block, (), on),), counts[s][block]))
-                runs.append(Run(len(operations) - 1, () if is_beside else tuple(before), on))
+                runs.append(Run(len(operations) - 1, () if overlaps else tuple(before), on))
         yield replace(program, operations=operations, runs=tuple(runs))

@@ -1,4 +1,4 @@
-"""The cuts that only a search of the whole machine finds, as with unequal or failed links."""
+"""Minimum cuts and sparse cuts of the whole link graph, which matter with unequal or failed links."""
 
 from __future__ import annotations
 
@@ -19,15 +19,15 @@ from schedules.network import FREE
 MAX_RANKS = 4096  # Of a machine that is searched.
 MAX_LINKS = 50_000
 MAX_PAIRWISE_NODES = 1500  # Ranks and switches, where every pair has its own data.
-_MOST_RATIOS = 200  # At which the tightest cut is sought, where bandwidths are swept.
-_SLOWEST = 1e-7  # The least of those ratios.
-_VECTORS = 4
-_PARTINGS = 4e9  # Sets that part a link's ends, times the square of the nodes.
+_MAX_RATIOS = 200  # The most bandwidth ratios at which a sweep solves for the minimum cut.
+_MIN_RATIO = 1e-7
+_EIGENVECTORS = 4
+_MAX_END_CUT_WORK = 4e9  # Links tried by `_by_ends`, times the square of the nodes.
 _RUNS_NAMED = 6
 
 
 def is_searched(call: Call, links: UsableLinks) -> bool:
-    """Where one level has only plain links, its own divisions hold the tightest cut."""
+    """Whether to search the graph: it must be small, and able to give a tighter cut than `divisions`."""
     machine, collective = links.machine, call.requests[0].collective
     is_plain = len(machine.levels) == 1 and not machine.levels[0].links
     return (
@@ -48,17 +48,17 @@ class LinkGraph:
         kept = np.flatnonzero(links.allows(wiring.link, np.where(is_free, -1, wiring.level)))
         kept = np.concatenate((kept, np.flatnonzero(is_free)))
         self.n_nodes, self.start, self.end = wiring.n_nodes, wiring.start[kept], wiring.end[kept]
-        self.link = wiring.link[kept[: len(kept) - is_free.sum()]]  # The free joints come after these.
+        self.link = wiring.link[kept[: len(kept) - is_free.sum()]]  # The edges with no limit come last.
         self.kind, self.width = links.classify(self.link)
 
     def tightest(self, known: list[Cut], directions: Floats) -> list[Cut]:
         """The cuts that can bind while the kinds' bandwidths are any mix of the rows of `directions`.
 
-        One over the bound is the least of some linear functions of the mix. If the true value meets that of
-        the known cuts at every corner of their surface, it does everywhere, as it is concave.
+        Each cut gives a throughput that is linear in the mix, and the true throughput is their minimum, which
+        is concave. So if it equals the known cuts' minimum at each corner of that surface, it does anywhere.
         """
         tried: set[bytes] = set()
-        while all(cut.widths.any() for cut in known) and len(tried) < _MOST_RATIOS:
+        while all(cut.widths.any() for cut in known) and len(tried) < _MAX_RATIOS:
             corners = _corners(np.array([directions @ cut.widths / cut.need for cut in known]))
             mix = next((mix for mix in corners if np.log(mix).round(5).tobytes() not in tried), None)
             if mix is None:
@@ -70,7 +70,7 @@ class LinkGraph:
         return known
 
     def sparse(self, rates: Floats) -> Iterator[Cut]:
-        """Where every pair has its own data, no quick way finds the tightest cut. These are good ones."""
+        """Heuristic cuts for pairwise traffic, where the tightest is the sparsest cut, which is NP-hard."""
         if self.n_nodes <= MAX_PAIRWISE_NODES:
             demand = sum(self._demand(request, groups) for request, groups in self.call.groups.items())
             assert isinstance(demand, np.ndarray)
@@ -80,9 +80,10 @@ class LinkGraph:
             yield from self._by_ends(demand, capacity, hops)
 
     def _capacity(self, rates: Floats, free: float) -> Floats:
-        """A free joint has `free` times the widest link's."""
-        own = self.width * rates[self.kind]
-        return np.concatenate((own, np.full(len(self.start) - len(own), free * own.max(initial=1))))
+        """Each edge's bandwidth. An edge with no limit gets `free` times that of the widest link."""
+        limited = self.width * rates[self.kind]
+        unlimited = np.full(len(self.start) - len(limited), free * limited.max(initial=1))
+        return np.concatenate((limited, unlimited))
 
     def _by_flows(self, rates: Floats, time: float) -> Iterator[Cut]:
         capacity = self._capacity(rates, math.inf)
@@ -92,20 +93,24 @@ class LinkGraph:
             for members in groups if groups.shape[1] > 1 else ():
                 root = members[[anchor_of(request)]]
                 supply = np.bincount(members if has_blocks else root, minlength=self.n_nodes).astype(float)
-                sinks = root if is_gather else self._unlike(members) if has_blocks else members
+                sinks = members
+                if is_gather:
+                    sinks = root
+                elif has_blocks:
+                    sinks = self._representatives(members)
                 time, sets = tighter_cuts(self.start, self.end, capacity, supply / supply.sum(), sinks, time)
                 yield from map(self._cut, sets[-1:])
 
-    def _unlike(self, members: Ints) -> Ints:
+    def _representatives(self, members: Ints) -> Ints:
         """One of each set of ranks that a symmetry of the whole machine maps onto each other."""
         network = self.links.network
         if len(members) < network.n_ranks:
             return members
-        places = np.array(np.unravel_index(members, network.axes, order="F"))
-        return members[~places[np.array(network.shifts)].any(axis=0)]
+        coordinates = np.array(np.unravel_index(members, network.axes, order="F"))
+        return members[~coordinates[np.array(network.shifts)].any(axis=0)]
 
     def _demand(self, request: Request, groups: Ints) -> Floats:
-        """From each node to each, in sizes."""
+        """The traffic matrix between nodes, in multiples of the collective's size."""
         n, demand = request.group.size, np.zeros((self.n_nodes, self.n_nodes))
         if request.traffic is None and request.collective == "all_to_all":
             src, dst, share = *np.divmod(np.arange(n * n), n), np.full(n * n, 1 / n)
@@ -130,7 +135,7 @@ class LinkGraph:
         return Cut(need / len(self.link), widths / len(self.link), "cross the average link")
 
     def _by_vectors(self, demand: Floats, capacity: Floats) -> Iterator[Cut]:
-        """Nodes are lined up by each of the Laplacian's first eigenvectors, and cut at the best place."""
+        """Spectral cuts: sort the nodes by each low eigenvector of the Laplacian; take the best prefix."""
         from scipy.linalg import eigh
 
         n = self.n_nodes
@@ -140,7 +145,7 @@ class LinkGraph:
         joined = np.flatnonzero(wires.any(axis=0))
         wires, demand = (matrix[np.ix_(joined, joined)] for matrix in (wires, demand + demand.T))
         vectors = eigh(
-            np.diag(wires.sum(axis=0)) - wires, subset_by_index=(0, min(_VECTORS, len(joined) - 1))
+            np.diag(wires.sum(axis=0)) - wires, subset_by_index=(0, min(_EIGENVECTORS, len(joined) - 1))
         )
         for vector in vectors[1].T[1:]:
             order = np.argsort(vector.round(9), kind="stable")
@@ -155,7 +160,7 @@ class LinkGraph:
 
         On a grid those are its straight cuts, which eigenvectors miss where two axes are equally long.
         """
-        step = max(1, math.ceil(len(self.link) * self.n_nodes**2 / _PARTINGS))
+        step = max(1, math.ceil(len(self.link) * self.n_nodes**2 / _MAX_END_CUT_WORK))
         tried = np.arange(0, len(self.link), step)
         sets = np.unique(np.packbits(hops[self.end[tried]] < hops[self.start[tried]], axis=1), axis=0)
         sets = np.unpackbits(sets, axis=1, count=self.n_nodes).astype(bool)
@@ -166,7 +171,7 @@ class LinkGraph:
             yield self._cut(self._closed(sets[best]))
 
     def _closed(self, inside: Flags) -> Flags:
-        """With the nodes added from which a free joint leads in."""
+        """Grow a set of nodes until no edge without a limit enters it."""
         start, end = self.start[len(self.link) :], self.end[len(self.link) :]
         while (entering := inside[end] & ~inside[start]).any():
             inside = inside | (np.bincount(start[entering], minlength=self.n_nodes) > 0)
@@ -202,21 +207,20 @@ def _corners(planes: Floats) -> Floats:
     spaces = np.block(
         [
             [planes[:, -1:] - planes[:, :-1], np.ones((len(planes), 1)), -planes[:, -1:]],
-            [-np.eye(k - 1), zeros, zeros + _SLOWEST],
-            [np.ones((1, k - 1)), np.array([[0, _SLOWEST - 1]])],
+            [-np.eye(k - 1), zeros, zeros + _MIN_RATIO],
+            [np.ones((1, k - 1)), np.array([[0, _MIN_RATIO - 1]])],
             [zeros.T, np.array([[-1, -1]])],
         ]
     )
-    found = HalfspaceIntersection(spaces, np.append(np.full(k - 1, 1 / k), 0), qhull_options="Q12")
-    shares = found.intersections[found.intersections[:, -1] > -0.5, :-1]
-    mixes = np.column_stack((shares, 1 - shares.sum(axis=1))).clip(min=_SLOWEST)
+    polytope = HalfspaceIntersection(spaces, np.append(np.full(k - 1, 1 / k), 0), qhull_options="Q12")
+    shares = polytope.intersections[polytope.intersections[:, -1] > -0.5, :-1]
+    mixes = np.column_stack((shares, 1 - shares.sum(axis=1))).clip(min=_MIN_RATIO)
     return mixes[np.argsort(-mixes.min(axis=1), kind="stable")]
 
 
 def _named(ranks: Ints) -> str:
     runs = [run for run in np.split(ranks, np.flatnonzero(np.diff(ranks) > 1) + 1) if len(run)]
     words = [f"{run[0]} to {run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs]
+    text = f"{'ranks' if len(ranks) > 1 else 'rank'} {', '.join(words[:_RUNS_NAMED])}"
     more = sum(map(len, runs[_RUNS_NAMED:]))
-    return (
-        f"rank{'s' * (len(ranks) > 1)} {', '.join(words[:_RUNS_NAMED])}{f' and {more:,} more' * bool(more)}"
-    )
+    return f"{text} and {more:,} more" if more else text

@@ -1,4 +1,4 @@
-"""What limits one collective on a machine of one shape, whatever its figures."""
+"""The cuts and hop counts that limit a collective. They depend on the topology, not on its parameters."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Distance(NamedTuple):
 
 @dataclass(frozen=True)
 class Limits:
-    """Equal for calls that have the same. `limits_of` shares them, and so what they have found."""
+    """Compared by `key`, so that `limits_of` can share the cached cuts among equal calls."""
 
     key: Hashable
     call: Call = field(compare=False)
@@ -42,7 +42,7 @@ class Limits:
 
     @cached_property
     def plain_cuts(self) -> list[Cut]:
-        """Those that need no search."""
+        """The cuts that need no graph search."""
         return binding(cut for each in divisions(self.links) for cut in cuts_of(self.call, self.links, each))
 
     @cached_property
@@ -64,7 +64,7 @@ class Limits:
     @cached_property
     def distances(self) -> list[Distance]:
         """A route has the fewest hops of each level, so that relaying cannot beat it."""
-        links, found = self.links, []
+        links, distances = self.links, []
         for request, groups in self.call.groups.items():
             src, dst, _ = pairs_of(request)
             src, dst = groups[0, src[src != dst]], groups[0, dst[src != dst]]
@@ -74,8 +74,8 @@ class Limits:
                 a, b = fabric.position(src), fabric.position(dst)
                 hops[a != b, level] = fabric.topology.lengths(a[a != b], b[a != b])
             for at in narrowest(hops.max(initial=0) + 1.0 - hops):
-                found.append(Distance(hops[at], (min(src[at], dst[at]), max(src[at], dst[at]))))
-        return found
+                distances.append(Distance(hops[at], (min(src[at], dst[at]), max(src[at], dst[at]))))
+        return distances
 
     @cached_property
     def _graph(self) -> LinkGraph | None:
@@ -83,7 +83,7 @@ class Limits:
 
     @cached_property
     def _sparse_cuts(self) -> list[Cut]:
-        """They are sought at the machine's own bandwidths, so that every point has the same."""
+        """Searched at the machine's default bandwidths, so that every point of a sweep uses the same cuts."""
         assert self._graph is not None
         machine = self.call.machine
         scope = Scope(machine.definitions, machine.counts)

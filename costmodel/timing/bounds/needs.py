@@ -1,4 +1,4 @@
-"""What a collective must bring into, and take out of, each part of a machine. Amounts are in sizes."""
+"""The data that a collective must move into and out of each part of a machine, in multiples of its size."""
 
 from __future__ import annotations
 
@@ -41,7 +41,11 @@ def pairs_of(request: Request) -> tuple[Ints, Ints, Floats]:
         src, dst = np.nonzero(traffic)
         return src, dst, traffic[src, dst]
     is_shift = request.collective == "send_recv"
-    return ranks, np.roll(ranks, -1) if is_shift else ranks * 0 + anchor_of(request), np.ones(len(ranks))
+    return (
+        ranks,
+        np.roll(ranks, -1) if is_shift else np.full_like(ranks, anchor_of(request)),
+        np.ones(len(ranks)),
+    )
 
 
 def _add_pairs(total: Floats, request: Request, homes: Ints) -> None:
@@ -55,20 +59,20 @@ def _add_groups(total: Floats, request: Request, homes: Ints) -> None:
     n_parts, (n_groups, n) = total.shape[1], homes.shape
     cells, inside = np.unique(np.arange(n_groups)[:, None] * n_parts + homes, return_counts=True)
     group, part = np.divmod(cells, n_parts)
-    own, others = inside / n, (n - inside) / n
+    local, remote = inside / n, (n - inside) / n
     is_root = homes[group, anchor_of(request)] == part
     entering, leaving = {
         "all_reduce": (1, 1),
-        "reduce_scatter": (own, others),
-        "all_gather": (others, own),
-        "all_to_all": (inside * others, inside * others),
+        "reduce_scatter": (local, remote),
+        "all_gather": (remote, local),
+        "all_to_all": (inside * remote, inside * remote),
         "broadcast": (~is_root, is_root),
         "reduce": (is_root, ~is_root),
-        "gather": (is_root * others, ~is_root * own),
-        "scatter": (~is_root * own, is_root * others),
+        "gather": (is_root * remote, ~is_root * local),
+        "scatter": (~is_root * local, is_root * remote),
         "barrier": (0, 0),
     }[request.collective]
     # An element takes p - 1 crossings to be summed over p parts, and p - 1 to come back.
-    mean = (2 - 2 / np.bincount(group)[group]) * (request.collective == "all_reduce")
+    mean = 2 - 2 / np.bincount(group)[group] if request.collective == "all_reduce" else 0
     for row, need in enumerate((entering, leaving, mean)):
         total[row] += np.bincount(part, (inside < n) * np.asarray(need, float), n_parts)

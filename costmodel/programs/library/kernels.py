@@ -15,11 +15,10 @@ from schedules.network import TOPOLOGIES
 
 RING_COLLECTIVES = ("all_reduce", "reduce_scatter", "all_gather", "broadcast", "reduce")
 SUMMED_IN_SWITCH = ("fp16", "bf16", "fp32", "fp64", "int32", "uint32", "int64", "uint64")
-_SLICES = (
-    2  # Simple has two slices of each step of a ring in flight, so one's latency hides behind the other.
-)
-_DEEPEST = 32
-_MESSAGES = 500_000  # A pipeline has no more chunks than keep one rail within about this many messages.
+# Simple has two slices of each ring step in flight, so one's latency hides behind the other.
+_SLICES = 2
+_MAX_CHUNKS = 32
+_MAX_MESSAGES = 500_000  # Chunks are limited so that one rail has at most about this many messages.
 
 NCCL_NAMES = {
     "ring": "ring", "multi_ring": "ring", "multi_tree": "tree", "double_binary_tree": "tree",
@@ -27,8 +26,8 @@ NCCL_NAMES = {
 }  # fmt: skip
 
 
-class Way(NamedTuple):
-    """`kernel` is NCCL's kind of algorithm, and `wire` its protocol. An unusual one runs only if named."""
+class KernelConfig(NamedTuple):
+    """`kernel` is NCCL's algorithm, and `wire` its protocol. Unless `is_usual`, it must be named."""
 
     kernel: str
     wire: str
@@ -37,34 +36,38 @@ class Way(NamedTuple):
     is_usual: bool = True
 
 
-def ways_of(library: Library, s: Spread) -> Iterator[Way]:
-    """Some may need a switch that the machine does not have."""
+def kernel_configs(library: Library, s: Spread) -> Iterator[KernelConfig]:
+    """Every algorithm and protocol for a call. Some need in-network reduction, which the machine may lack."""
     algorithms, constants = built_in(), library.constants
     if s.collective not in RING_COLLECTIVES:
-        yield from (Way("pairs", wire, algorithms["direct"]) for wire in ("ll", "simple"))
+        yield from (KernelConfig("pairs", wire, algorithms["direct"]) for wire in ("ll", "simple"))
         return
     usual = {wire: wire != "ll128" or s.nodes == 1 or _has_near_nics(library, s) for wire in WIRES}
     ring = algorithms["multi_ring" if count_rings(s.group) > 1 else "ring"]
     for wire in WIRES:
         if s.collective in ("broadcast", "reduce"):
-            yield Way("ring", wire, ring, _chunks(s.n - 1, s.n, 2 * _DEEPEST), usual[wire])
+            yield KernelConfig("ring", wire, ring, _chunks(s.n - 1, s.n, 2 * _MAX_CHUNKS), usual[wire])
         else:
-            yield Way("ring", wire, ring, _SLICES if wire == "simple" else 1, usual[wire])
+            yield KernelConfig("ring", wire, ring, _SLICES if wire == "simple" else 1, usual[wire])
     if s.collective != "all_reduce":
         return
-    chunks = _chunks(2 + int(math.log2(s.nodes)), 4 * s.nodes, _DEEPEST)
+    chunks = _chunks(2 + int(math.log2(s.nodes)), 4 * s.nodes, _MAX_CHUNKS)
     for wire in WIRES:
-        yield Way("tree", wire, algorithms["multi_tree"], chunks, usual[wire] and s.nodes > 1)
+        yield KernelConfig("tree", wire, algorithms["multi_tree"], chunks, usual[wire] and s.nodes > 1)
     has_nvls = library.gpu in ("hopper", "blackwell") and s.dtype in SUMMED_IN_SWITCH and s.per_node > 1
     if s.nodes == 1:
         if has_nvls:
-            yield Way("nvls", "simple", algorithms["in_network"], 1, s.n >= constants["nvls_least_ranks"])
+            yield KernelConfig(
+                "nvls", "simple", algorithms["in_network"], 1, s.n >= constants["nvls_least_ranks"]
+            )
         return
-    yield Way("sharp", "simple", algorithms["sharp"], _chunks(3, s.nodes, _DEEPEST))
+    yield KernelConfig("sharp", "simple", algorithms["sharp"], _chunks(3, s.nodes, _MAX_CHUNKS))
     if has_nvls:
         is_usual = s.per_node >= constants["nvls_tree_least_ranks"]
-        yield Way("nvls_tree", "simple", algorithms["nvls_tree"], chunks, is_usual)
-        yield Way("nvls_sharp", "simple", algorithms["nvls_sharp"], _chunks(3, s.nodes, _DEEPEST), is_usual)
+        yield KernelConfig("nvls_tree", "simple", algorithms["nvls_tree"], chunks, is_usual)
+        yield KernelConfig(
+            "nvls_sharp", "simple", algorithms["nvls_sharp"], _chunks(3, s.nodes, _MAX_CHUNKS), is_usual
+        )
 
 
 def _has_near_nics(library: Library, s: Spread) -> bool:
@@ -76,4 +79,4 @@ def _has_near_nics(library: Library, s: Spread) -> bool:
 
 def _chunks(stages: int, messages: int, most: int) -> int:
     """Four for each stage, so that filling the pipeline takes about the same share at any depth."""
-    return max(1, min(4 * stages, most, _MESSAGES // messages))
+    return max(1, min(4 * stages, most, _MAX_MESSAGES // messages))

@@ -1,0 +1,144 @@
+"""The latencies and efficiencies of one NCCL algorithm and protocol, from the library's fitted parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from costmodel.inputs.dtypes import dtype_itemsize
+from costmodel.inputs.expressions import Expr, call, name, number
+from costmodel.machines.library import LIBRARY, WIRE_LATENCY, WIRES
+from costmodel.programs.library.spread import Spread
+from schedules.collectives import COLLECTIVES
+
+_PATTERNS = {"ring": "ring", "tree": "tree", "nvls_tree": "tree"}
+_PAYLOAD = {"ll": 1 / 2, "ll128": 120 / 128, "simple": 1}  # The rest of each line is flags.
+_CHANNELS_PER_NIC = 4  # NCCL doubles the channels of a NIC's path twice.
+
+
+def kernel_parameters(s: Spread, kernel: str, wire: str, constants: Mapping[str, Any]) -> dict[str, Expr]:
+    """The parameters of a `Transport`, by name."""
+    # How many channels an LL call could fill. It uses one at least.
+    filled = s.size / (constants["ll_channel_bytes"] * (1 if kernel == "tree" else s.n))
+    parameters = {"launch_latency": _parameter("launch") + _set_up(s, kernel, filled, constants)}
+    if kernel == "pairs":
+        remote = (s.n - _on_a_host(s, constants)) / max(s.n - 1, 1)
+        parameters["send_overhead"] = _mix(
+            _parameter("peer_overhead"), _parameter("remote_peer_overhead"), remote
+        )
+    if (kernel in ("pairs", "nvls") or (kernel, wire) == ("ring", "simple")) and s.n > 1:
+        # Filling the pipeline, whose chunks grow with the size.
+        ramp = _parameter("nvls_ramp" if kernel == "nvls" else "ramp")
+        passes = 2 if (kernel, s.collective) == ("ring", "all_reduce") else 1
+        parameters["launch_latency"] += call("sqrt", ramp * passes * s.size / s.slowest)
+    proxy = _proxy(s, kernel, wire, filled)
+    for k in s.levels:
+        level, links = s.machine.levels[k].name, s.links_a_hop(k, _PATTERNS.get(kernel, "far"))
+        is_network = k > 0
+        efficiency_of = _inter_node_efficiency if is_network else _intra_node_efficiency
+        efficiency = efficiency_of(s, kernel, wire, filled)
+        if is_network and wire == "ll" and kernel != "pairs":  # NCCL's limit for a host, whatever its NICs.
+            host = 1e9 * constants["ll_cap"][min(s.nodes, 3) - 1]
+            efficiency = call("min", efficiency, host / (s.across * s.rails))
+        if is_network:
+            latency = (_parameter("network_hop") + proxy) / links
+        else:
+            if kernel.startswith("nvls"):
+                hop = number(0)
+            else:
+                hop = _parameter("ll_hop" if kernel == "pairs" else f"{wire}_hop")
+            if kernel == "ring" and s.nodes > 1:  # Every step of a ring waits for a proxy somewhere.
+                hop = call("max", hop, proxy)
+            latency = call("max", hop / links - name(WIRE_LATENCY), 0)
+        if kernel == "tree" or (is_network and kernel not in ("ring", "pairs")):
+            rail = s.across if is_network else s.inside / s.rails
+            latency += _chunk(s, wire, constants) / (rail * efficiency * links)
+        parameters |= {f"{level}.latency": latency, f"{level}.efficiency": efficiency}
+    return parameters
+
+
+def _on_a_host(s: Spread, constants: Mapping[str, Any]) -> int:
+    """The most ranks of the group on one host. A rack-scale NVLink domain has several hosts."""
+    if s.machine.levels[0].size <= constants["largest_host"]:
+        return s.per_node
+    return int(np.bincount(s.members // int(constants["rack_host"])).max())
+
+
+def _set_up(s: Spread, kernel: str, filled: Expr, constants: Mapping[str, Any]) -> Expr:
+    """What a kernel adds to the launch. It grows until a second channel is in use."""
+    if kernel.startswith("nvls"):
+        return _parameter("nvls_launch")
+    if kernel == "pairs":
+        return _parameter("pair_launch") * call("min", s.to_a_peer / constants["pair_channel_bytes"], 1)
+    return _parameter("channel_launch") * call("min", call("max", filled - 1 / 2, 0) / (3 / 2), 1)
+
+
+def _proxy(s: Spread, kernel: str, wire: str, filled: Expr) -> Expr:
+    """The time for a CPU thread to pass one step to a NIC, for all the channels that it serves."""
+    if wire == "simple":
+        return _parameter("simple_proxy")
+    if kernel == "pairs":
+        return _parameter("proxy")
+    served = (
+        _CHANNELS_PER_NIC
+        if wire == "ll128"
+        else call("min", call("max", filled * 2 / max(s.rails, 2), 1), _CHANNELS_PER_NIC)
+    )
+    return _parameter("proxy") + _parameter("channel_proxy") * (served - 1)
+
+
+def _chunk(s: Spread, wire: str, constants: Mapping[str, Any]) -> Expr:
+    """The bytes on one rail that each hop of a tree takes in whole before it passes them on."""
+    return call(
+        "min", _parameter("tree_chunk") * constants["chunk_share"][WIRES.index(wire)], s.size / s.rails
+    )
+
+
+def _intra_node_efficiency(s: Spread, kernel: str, wire: str, filled: Expr) -> Expr:
+    """The fraction of an intra-node link's bandwidth that the kernel achieves."""
+    if kernel.startswith("nvls"):  # A rank's own slice also goes up to the switch and back.
+        carried = 1 + 1 / s.per_node
+        efficiency = call("min", _parameter("nvls_efficiency") * carried, 1)
+        return efficiency / carried if kernel == "nvls" else efficiency * _parameter("nvls_tree_efficiency")
+    if kernel == "pairs":
+        share = (
+            number(1)
+            if s.collective == "send_recv"
+            else (s.n - 1) / (s.n - 1 + _parameter("pair_local_copy"))
+        )
+        return _parameter("pair_efficiency") * share * _PAYLOAD[wire]
+    steps = max(s.n - 1, 1) * (2 if s.collective == "all_reduce" else 1)
+    local_step = _parameter("local_sum" if COLLECTIVES[s.collective].reduces else "local_copy")
+    efficiency = _parameter(f"{wire}_efficiency") * steps / (steps + local_step)
+    if COLLECTIVES[s.collective].reduces and dtype_itemsize(s.dtype) == 1:
+        efficiency *= _parameter("byte_sum_efficiency")
+    if wire == "ll":
+        efficiency *= call("min", call("max", filled, 1) / _parameter("ll_channels"), 1)
+    return efficiency * (_parameter("cluster_efficiency") if s.nodes > 1 else 1)
+
+
+def _inter_node_efficiency(s: Spread, kernel: str, wire: str, filled: Expr) -> Expr:
+    """The fraction of a NIC's bandwidth that the kernel achieves."""
+    payload = number(_PAYLOAD[wire])
+    if kernel == "pairs":
+        key = "send_efficiency" if s.collective == "send_recv" else "pair_network_efficiency"
+        return _parameter(key) * payload
+    if wire == "ll":  # Few channels use few of the rails.
+        payload *= call("min", call("max", filled, 1) / s.rails, 1)
+    if kernel == "ring":
+        return _parameter("network_efficiency") * payload
+    return _parameter("tree_efficiency") * payload
+
+
+def _mix(first: Expr, second: Expr, share: float) -> Expr:
+    if share == 0:
+        return first
+    if share == 1:
+        return second
+    return first * (1 - share) + second * share
+
+
+def _parameter(key: str) -> Expr:
+    return name(f"{LIBRARY}.{key}")
