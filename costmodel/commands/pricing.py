@@ -21,8 +21,8 @@ from costmodel.programs.flattening import Sequenced
 from costmodel.programs.job import Detail, Engine, Job
 from costmodel.programs.operations import Launch, Quantity, Run, Transfer, Work
 from costmodel.programs.program import Operation, Program
-from costmodel.workloads.tensors.kernels import GEMM, read_kernel
 from costmodel.workloads.tensors.quantities import Quantities
+from costmodel.workloads.tensors.steps import GEMM, read_kernel
 from costmodel.workloads.tensors.tensors import default_memory
 from schedules.errors import InputError, located
 from schedules.steps.schedule import HOST, Amount, Kind

@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from costmodel.inputs.units import format_size
 from costmodel.outputs.figures import new_figure
-from costmodel.workloads.tensors.survey import Laid, Survey, Use
+from costmodel.workloads.tensors.survey import PlacedTensor, Survey, Use
 from schedules.errors import InputError
 
 MAX_TENSORS = 48
@@ -40,7 +40,7 @@ def draw(survey: Survey) -> Figure:
     return figure
 
 
-def _draw_tensor(axes: Axes, tensor: Laid, title_width: int) -> None:
+def _draw_tensor(axes: Axes, tensor: PlacedTensor, title_width: int) -> None:
     parts, height, width = tensor.parts, math.prod(tensor.shape[:-1]), tensor.shape[-1]
     order = {rank: index for index, rank in enumerate(sorted(set(tensor.ranks)))}
     palette = colormaps["Set3"]
@@ -64,13 +64,13 @@ def _draw_tensor(axes: Axes, tensor: Laid, title_width: int) -> None:
 
 
 def _draw_memories(axes: Axes, uses: Sequence[Use]) -> None:
-    shares = [min(use.used / use.room, 1) if use.room else float(use.used > 0) for use in uses]
-    colours = ["salmon" if use.used > use.room else "lightskyblue" for use in uses]
+    shares = [min(use.used / use.capacity, 1) if use.capacity else float(use.used > 0) for use in uses]
+    colours = ["salmon" if use.used > use.capacity else "lightskyblue" for use in uses]
     axes.barh(range(len(uses)), 1, color="0.92")
     axes.barh(range(len(uses)), shares, color=colours)
     for index, use in enumerate(uses):
-        capacity = "unlimited" if math.isinf(use.room) else format_size(use.room)
-        verdict = ": does not fit" if use.used > use.room else ""
+        capacity = "unlimited" if math.isinf(use.capacity) else format_size(use.capacity)
+        verdict = ": does not fit" if use.used > use.capacity else ""
         axes.text(0.01, index, f"{format_size(use.used)} of {capacity} per {use.per}{verdict}", va="center")
     axes.set_yticks(range(len(uses)), [use.memory for use in uses])
     axes.set(xlim=(0, 1), ylim=(len(uses) - 0.5, -0.5))

@@ -26,7 +26,7 @@ def describe(survey: Survey, most: int | None = None) -> list[str]:
     if not survey.memories:
         return [*lines, "The machine has no memories."]
     uses = [
-        (use.memory, use.per, format_size(use.used), _size(use.room), _size(use.room - use.used))
+        (use.memory, use.per, format_size(use.used), _size(use.capacity), _size(use.capacity - use.used))
         for use in survey.memories
     ]
     title = "The fullest copy of each memory, before receive slots:"

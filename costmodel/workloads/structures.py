@@ -1,4 +1,4 @@
-"""The distinct structures in a study's grid, and the design of each."""
+"""The distinct structures in a study's grid (points that share a schedule), and the design of each."""
 
 from __future__ import annotations
 
@@ -27,11 +27,11 @@ from schedules.arrays import Ints
 from schedules.errors import InputError, located
 
 Key = tuple[int, ...]  # For each axis, which of its distinct structural values.
-_MOST_KEPT, _MOST_KEPT_RANKS = 8192, 2**24  # Designs past either are made again when they are needed.
+_MAX_CACHED, _MAX_CACHED_RANKS = 8192, 2**24  # Designs past either are made again when they are needed.
 
 
 class _Designs(Mapping[Key, Design]):
-    """In the grid's order. Its memory is bounded, however many there are."""
+    """The designs in the grid's order, built on demand and cached up to a limit."""
 
     def __init__(self, study: Study, firsts: list[Ints]) -> None:
         self._study, self._firsts = study, firsts
@@ -48,20 +48,19 @@ class _Designs(Mapping[Key, Design]):
 
     def made(self, key: Key, misfits: list[InputError]) -> Design:
         try:
-            design = _design(
-                self._study, [int(f[k]) for f, k in zip(self._firsts, key, strict=True)], misfits
-            )
+            entries = [int(firsts[k]) for firsts, k in zip(self._firsts, key, strict=True)]
+            design = _design(self._study, entries, misfits)
         except InputError as error:
-            with located(_place_of(error, self._study)):
+            with located(_location_of(error, self._study)):
                 raise
-        if len(self._kept) < _MOST_KEPT and self._kept_ranks < _MOST_KEPT_RANKS:
+        if len(self._kept) < _MAX_CACHED and self._kept_ranks < _MAX_CACHED_RANKS:
             self._kept[key] = design
             self._kept_ranks += design.n_ranks * len(design.groups)
         return design
 
 
 class Structures:
-    """`kinds[k]` gives each entry of axis `k` its part of a key. Making this checks every design."""
+    """`kinds[k]` maps each entry of axis `k` to element `k` of a `Key`. Construction checks every design."""
 
     def __init__(self, study: Study) -> None:
         self.study = study
@@ -76,9 +75,10 @@ class Structures:
             misfits: list[InputError] = []
             with doing("checking", self.name(key)):
                 self.designs.made(key, misfits)
-            first_misfits, all_misfit = first_misfits or misfits, all_misfit and bool(misfits)
+            first_misfits = first_misfits or misfits
+            all_misfit = all_misfit and bool(misfits)
         if all_misfit:
-            with located(_place_of(first_misfits[0], study)):
+            with located(_location_of(first_misfits[0], study)):
                 raise InputError(str(first_misfits[0]))
 
     @property
@@ -99,14 +99,14 @@ class Structures:
         """Such as "structure 3 of 8 (algorithm ring, chunks 4)"."""
         if len(self.designs) == 1:
             return "the study's one structure"
-        place = np.ravel_multi_index(key, [len(first) for first in self._firsts])
+        index = np.ravel_multi_index(key, [len(first) for first in self._firsts])
         values = [
             f"{c.title} {c.shown[c.codes[entry]] if isinstance(c, Choices) else f'{c.values[entry]:g}'}"
             for k, c in self.study.swept()
             if len(self._firsts[k]) > 1 and _is_structural(c, self.study.structural)
             for entry in [self._firsts[k][key[k]]]
         ]
-        return f"structure {place + 1:,} of {len(self.designs):,} ({', '.join(values)})"
+        return f"structure {index + 1:,} of {len(self.designs):,} ({', '.join(values)})"
 
 
 def _is_structural(column: Column, structural: frozenset[str]) -> bool:
@@ -122,12 +122,11 @@ def _kinds(axis: SweepAxis, structural: frozenset[str]) -> tuple[Ints, Ints]:
             if isinstance(column, Numbers) and len(column) > MAX_STRUCTURES:  # Before the slower numbering.
                 ordered = np.sort(column.values)
                 check_structures(1 + int(np.count_nonzero(ordered[1:] != ordered[:-1])), at_least=True)
-            own = (
-                column.codes
-                if isinstance(column, Choices)
-                else np.unique(column.values, return_inverse=True)[1]
-            )
-            _, first, kinds = np.unique(kinds * len(axis) + own, return_index=True, return_inverse=True)
+            if isinstance(column, Choices):
+                codes = column.codes
+            else:
+                codes = np.unique(column.values, return_inverse=True)[1]
+            _, first, kinds = np.unique(kinds * len(axis) + codes, return_index=True, return_inverse=True)
     return kinds, first
 
 
@@ -173,8 +172,9 @@ def _design(study: Study, entries: list[int], misfits: list[InputError]) -> Desi
         from costmodel.workloads.chakra.design import trace_design
 
         return trace_design(design, study)
-    for key in (key for key in ("comm_groups", "compute_time") if key in design.settings):
-        raise InputError(f"{key} is for a trace, and the study has none. Add chakra: PREFIX.")
+    for key in ("comm_groups", "compute_time"):
+        if key in design.settings:
+            raise InputError(f"{key} is for a trace, and the study has none. Add chakra: PREFIX.")
     if "program" in study.fields or "tensors" in study.fields:
         from costmodel.workloads.tensors.design import program_design
 
@@ -204,7 +204,7 @@ def _started(settings: dict[str, Any], numbers: Mapping[str, Expr], misfits: lis
             **numbers,
         }
         for key in [key for key in settings if key == "groups" or (is_count(key) and key != "chunks")]:
-            settings[key] = _worked_out(settings[key], key, scope)
+            settings[key] = _evaluated(settings[key], key, scope)
     try:
         design = start_design(settings, numbers)
     except DoesNotFit as error:
@@ -221,7 +221,7 @@ def _started(settings: dict[str, Any], numbers: Mapping[str, Expr], misfits: lis
     }
     definitions = {**{key: number(value) for key, value in defaults.items()}, **known, **design.definitions}
     settings |= {
-        key: _worked_out(settings[key], key, definitions) for key in ("chunks", "root") if key in settings
+        key: _evaluated(settings[key], key, definitions) for key in ("chunks", "root") if key in settings
     }
     labels = {"home": machine.home or ""}
     for level in machine.document["levels"]:
@@ -244,27 +244,27 @@ def _shapes(settings: Mapping[str, Any], definitions: Mapping[str, Expr]) -> dic
     }
     for level, shape in shapes.items():
         sizes = {f"{key}.size": number(math.prod(s)) for key, s in shapes.items() if not expressions_in(s)}
-        shapes[level] = _worked_out(shape, f"{level}.shape", {**sizes, **definitions})
+        shapes[level] = _evaluated(shape, f"{level}.shape", {**sizes, **definitions})
     return {key: shapes[level] for level in shapes if (key := f"{level}.shape") in settings}
 
 
-def _worked_out(value: Any, key: str, definitions: Mapping[str, Expr]) -> Any:
+def _evaluated(value: Any, key: str, definitions: Mapping[str, Expr]) -> Any:
     if isinstance(value, tuple):
-        return tuple(_worked_out(part, key, definitions) for part in value)
+        return tuple(_evaluated(part, key, definitions) for part in value)
     if isinstance(value, dict):
-        return {name: _worked_out(part, f"{key}.{name}", definitions) for name, part in value.items()}
+        return {name: _evaluated(part, f"{key}.{name}", definitions) for name, part in value.items()}
     if not isinstance(value, Expr):
         return value
     try:
-        found = evaluate_number(value, Scope(definitions))
+        result = evaluate_number(value, Scope(definitions))
     except InputError as error:
         raise InputError(f"{key} cannot be worked out: {error}") from None
-    if not math.isfinite(found) or abs(found - round(found)) > 1e-9:
-        raise InputError(f'{key} is "{value}", which comes to {found:g}. It must be a whole number.')
-    return round(found)
+    if not math.isfinite(result) or abs(result - round(result)) > 1e-9:
+        raise InputError(f'{key} is "{value}", which comes to {result:g}. It must be a whole number.')
+    return round(result)
 
 
-def _place_of(error: InputError, study: Study) -> str:
+def _location_of(error: InputError, study: Study) -> str:
     """The line of the first setting that a message names."""
     words = re.findall(r"[\w.]*\w", str(error))
     named = [word for word in words if word in study.places and word not in ("machine", "name")]

@@ -1,9 +1,8 @@
-"""Matching collectives, sends and receives between ranks, and finding the ranks that are alike.
+"""Matching collectives, sends and receives between ranks, and grouping the ranks into equivalence classes.
 
-A communicator is the ranks of a group, or a sender and a receiver under one tag. The k-th node at each one's
-port is the same event. Ranks are alike if they have the same graph, and their communicators are of ranks that
-are
-alike.
+A communicator is the ranks of a group, or a sender and a receiver under one tag. The k-th node at each
+member's port belongs to the same call. Ranks are equivalent ("alike") if they have the same graph and their
+communicators consist of equivalent ranks.
 """
 
 from __future__ import annotations
@@ -21,7 +20,7 @@ from schedules.network import groups_over
 
 
 class Communicator(NamedTuple):
-    """In a pair the sender comes first. `ports` has the index of each rank's among its own."""
+    """In a pair the sender comes first. `ports[k]` indexes the `RankGraph.ports` of `ranks[k]`."""
 
     is_pair: bool
     ranks: tuple[int, ...]
@@ -123,7 +122,7 @@ class Matcher:
             )
 
     def _at(self, rank: int, node: int) -> str:
-        return self._trace.at(rank, self._graphs[rank].wiring.places[node])
+        return self._trace.at(rank, self._graphs[rank].wiring.indices[node])
 
 
 def find_alike(
@@ -134,14 +133,14 @@ def find_alike(
 ) -> tuple[list[int], list[list[Communicator]]]:
     """The class of each rank, and the communicators by kind. No class is at two ports of a communicator.
 
-    Ranks, or communicators, are alike only if they have equal marks in the last two.
+    This is colour refinement, starting from the labels `of_ranks` and `of_communicators`.
     """
     classes = _numbered(zip((graph.shape for graph in graphs), of_ranks, strict=True))
     while True:
         kinds = _numbered(
             zip((_signature(each, classes) for each in communicators), of_communicators, strict=True)
         )
-        # For each rank: the kind at each of its ports, and last its own class.
+        # For each rank: the kind at each of its ports, and then its class.
         seen = [[of_rank] * (len(graph.ports) + 1) for of_rank, graph in zip(classes, graphs, strict=True)]
         for communicator, kind in zip(communicators, kinds, strict=True):
             for rank, port in zip(communicator.ranks, communicator.ports, strict=True):
@@ -163,7 +162,7 @@ def _signature(communicator: Communicator, classes: Sequence[int]) -> Hashable:
 
 
 def _told_apart(communicators: Sequence[Communicator], classes: list[int]) -> list[int]:
-    """Ranks of one class that meet through different ports get different classes, and as few as may be."""
+    """Split the classes whose ranks use different ports of one communicator, by greedy graph colouring."""
     rivals: dict[int, set[int]] = {}
     for communicator in communicators:
         sides: dict[int, dict[int, list[int]]] = {}

@@ -1,4 +1,4 @@
-"""What the nodes of each rank do, apart from whom they do it with."""
+"""Each rank's Chakra graph as tasks. Peers and groups are kept apart, so that ranks can share a graph."""
 
 from __future__ import annotations
 
@@ -53,9 +53,9 @@ class Port(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Dependencies:
-    """Nodes are numbered so that each comes after those that it `needs`. `places` are theirs in the file."""
+    """Nodes in topological order. `needs` has each one's predecessors; `indices` its index in the file."""
 
-    places: Sequence[int]
+    indices: Sequence[int]
     needs: tuple[tuple[int, ...], ...]
     n_followers: list[int]
     order_of_ids: Ints  # How many nodes have a lower id than each.
@@ -83,84 +83,86 @@ class GraphReader:
     def read(self, file: RankFile) -> RankGraph:
         columns = id(file.ids), id(file.data_deps)  # Equal columns are one object.
         if columns not in self._wirings:
-            wiring = _wiring(file)
+            wiring = _dependencies(file)
             self._wirings[columns] = self._needs.setdefault(wiring.needs, len(self._needs)), wiring
         number, wiring = self._wirings[columns]
         remarks = Counter({CONTROL: file.n_ctrl_deps})
-        ports, nodes_of, tasks, micros = dict[Port, int](), list[list[int]](), list[Task](), list[int]()
-        for node, place in enumerate(wiring.places):
+        ports: dict[Port, int] = {}
+        nodes_of: list[list[int]] = []
+        tasks, micros = [], []
+        for node, index in enumerate(wiring.indices):
             try:
-                task, port, remark = self._task(file.types[place], file.attributes[place])
+                task, port, remark = self._task(file.types[index], file.attributes[index])
             except InputError as error:
-                raise InputError(f"{file.node(place)} {error}") from None
+                raise InputError(f"{file.node(index)} {error}") from None
             if port:
-                task = Task(*task[:-1], ports.setdefault(port, len(ports)))
+                task = Task(task.unit, task.count, task.work, task.action, ports.setdefault(port, len(ports)))
                 if task.port == len(nodes_of):
                     nodes_of.append([])
                 nodes_of[task.port].append(node)
-            elif remark and not (remark == HAS_ROOFLINE and file.micros[place]):
+            elif remark and not (remark == HAS_ROOFLINE and file.micros[index]):
                 remarks[remark] += 1
             tasks.append(task)
-            micros.append(file.micros[place] if task.unit < NETWORK and not task.work else 0)
+            micros.append(file.micros[index] if task.unit < NETWORK and not task.work else 0)
         # Ranks of one shape hold one copy of these between them.
         key = number, tuple(tasks), tuple(micros), wiring.order_of_ids.tobytes()
         shape, same_tasks, same_micros = self._shapes.setdefault(key, (len(self._shapes), key[1], key[2]))
         return RankGraph(shape, wiring, same_tasks, same_micros, list(ports), nodes_of, remarks)
 
-    def _new_task(self, kind: int, has: Attributes) -> tuple[Task, Port | None, str]:
+    def _new_task(self, kind: int, attrs: Attributes) -> tuple[Task, Port | None, str]:
         if kind == NodeType.METADATA:
             return Task(NO_UNIT), None, ""
         is_message = kind in (NodeType.COMM_SEND, NodeType.COMM_RECV)
-        if has.is_cpu_op:  # Such as the call that launches a collective.
-            communicates = is_message or (kind == NodeType.COMM_COLL and has.comm_type is not None)
+        if attrs.is_cpu_op:  # Such as the call that launches a collective.
+            communicates = is_message or (kind == NodeType.COMM_COLL and attrs.comm_type is not None)
             return Task(CPU), None, ON_CPU if communicates else ""
         if kind == NodeType.COMP:
-            common = math.gcd(has.num_ops, has.tensor_size)
+            common = math.gcd(attrs.num_ops, attrs.tensor_size)
             if not self._by_roofline:
                 return Task(GPU), None, HAS_ROOFLINE if common else ""
             if not common:
                 return Task(GPU), None, NO_ROOFLINE
-            return Task(GPU, common, (has.num_ops // common, has.tensor_size // common)), None, ""
+            return Task(GPU, common, (attrs.num_ops // common, attrs.tensor_size // common)), None, ""
         if is_message:
             if kind == NodeType.COMM_SEND:
-                unit, action, key, peer = NETWORK, SEND, "comm_dst", has.comm_dst
+                unit, action, key, peer = NETWORK, SEND, "comm_dst", attrs.comm_dst
             else:
-                unit, action, key, peer = NO_UNIT, RECEIVE, "comm_src", has.comm_src
-            if peer is None or has.comm_size is None:
+                unit, action, key, peer = NO_UNIT, RECEIVE, "comm_src", attrs.comm_src
+            if peer is None or attrs.comm_size is None:
                 raise InputError(f"is a {action} with no {key if peer is None else 'comm_size'}.")
-            return Task(unit, has.comm_size, None, action), Port(action, peer=peer, tag=has.comm_tag), ""
-        if kind == NodeType.COMM_COLL and has.comm_type is not None and has.comm_type < len(COMM_TYPES):
-            action, group = COMM_TYPES[has.comm_type], "" if has.pg_name == "0" else has.pg_name
-            if has.comm_size is not None or action == "barrier":
-                levels = () if group or all(has.involved_dim) else has.involved_dim
-                size = 0 if action == "barrier" else has.comm_size or 0
+            return Task(unit, attrs.comm_size, None, action), Port(action, peer=peer, tag=attrs.comm_tag), ""
+        if kind == NodeType.COMM_COLL and attrs.comm_type is not None and attrs.comm_type < len(COMM_TYPES):
+            action, group = COMM_TYPES[attrs.comm_type], "" if attrs.pg_name == "0" else attrs.pg_name
+            if attrs.comm_size is not None or action == "barrier":
+                levels = () if group or all(attrs.involved_dim) else attrs.involved_dim
+                size = 0 if action == "barrier" else attrs.comm_size or 0
                 return Task(NETWORK, size, None, action), Port("", group, levels), ""
         return Task(NO_UNIT), None, _UNPRICED.get(kind, "nodes of no known type")
 
 
-def _wiring(file: RankFile) -> Dependencies:
-    """Of the nodes that could come next, the one with the lowest id does."""
-    place_of = {number: place for place, number in enumerate(file.ids)}
-    if len(place_of) < len(file.ids):
-        twice = next(place for place, number in enumerate(file.ids) if place_of[number] != place)
+def _dependencies(file: RankFile) -> Dependencies:
+    """A topological sort (Kahn's algorithm) that takes the ready node with the lowest id first."""
+    index_of = {number: index for index, number in enumerate(file.ids)}
+    if len(index_of) < len(file.ids):
+        twice = next(index for index, number in enumerate(file.ids) if index_of[number] != index)
         raise InputError(f"{file.node(twice)} has the id of a later node. Each needs its own.")
     needs: list[set[int]] = []
     try:
         for numbers in file.data_deps:
-            needs.append(set(map(place_of.__getitem__, numbers)))
+            needs.append(set(map(index_of.__getitem__, numbers)))
     except KeyError as error:
         raise InputError(
             f"{file.node(len(needs))} depends on node {error}, which is not in the file. It may be cut off."
         ) from None
     followers: list[list[int]] = [[] for _ in needs]
-    for place, of_node in enumerate(needs):
+    for index, of_node in enumerate(needs):
         for earlier in of_node:
-            followers[earlier].append(place)
+            followers[earlier].append(index)
     left, order = list(map(len, needs)), list[int]()
     ready = sorted(number for number, count in zip(file.ids, left, strict=True) if not count)
     while ready:
-        order.append(place := place_of[heapq.heappop(ready)])
-        for later in followers[place]:
+        order.append(index := index_of[heapq.heappop(ready)])
+        for later in followers[index]:
             left[later] -= 1
             if not left[later]:
                 heapq.heappush(ready, file.ids[later])
@@ -169,17 +171,17 @@ def _wiring(file: RankFile) -> Dependencies:
     moved = dict(zip(order, range(len(order)), strict=True)).__getitem__
     return Dependencies(
         order,
-        tuple(tuple(sorted(map(moved, needs[place]))) for place in order),
-        [len(followers[place]) for place in order],
+        tuple(tuple(sorted(map(moved, needs[index]))) for index in order),
+        [len(followers[index]) for index in order],
         np.argsort(np.argsort(np.array(file.ids, np.uint64)))[order],
     )
 
 
 def _cycle(file: RankFile, needs: list[set[int]], left: list[int]) -> str:
-    place, seen = next(place for place, count in enumerate(left) if count), dict[int, int]()
-    while place not in seen:
-        seen[place] = len(seen)
-        place = min(earlier for earlier in needs[place] if left[earlier])
-    ids = [str(file.ids[k]) for k in (*list(seen)[seen[place] :], place)]
+    index, seen = next(index for index, count in enumerate(left) if count), dict[int, int]()
+    while index not in seen:
+        seen[index] = len(seen)
+        index = min(earlier for earlier in needs[index] if left[earlier])
+    ids = [str(file.ids[k]) for k in (*list(seen)[seen[index] :], index)]
     shown = ids if len(ids) < 10 else [*ids[:6], "...", *ids[-2:]]
-    return f"{file.node(place)} depends on itself, in the cycle {' -> '.join(shown)}."
+    return f"{file.node(index)} depends on itself, in the cycle {' -> '.join(shown)}."

@@ -174,7 +174,7 @@ class TraceTasks:
         task = int(next(iter(np.flatnonzero((self._joined == task) & on_its_ranks)), task))
         index = class_of[task]
         node = int(np.argmax(self._skeletons[index].task == task - self._first[index]))
-        return self._trace.at(self._members[index][0], self._graphs[index].wiring.places[node])
+        return self._trace.at(self._members[index][0], self._graphs[index].wiring.indices[node])
 
     def _number(self, operation: Computing | Communicating) -> int:
         return self._operations.setdefault(operation, len(self._operations))

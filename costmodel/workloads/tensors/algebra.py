@@ -1,8 +1,8 @@
-"""Counts of elements that depend on a study's numbers, in a form in which equal counts look equal.
+"""Symbolic element counts, in a canonical form so that equal counts compare equal.
 
-A count is a polynomial with whole coefficients in atoms: named whole numbers, none below zero, such as a
-dimension or one share of it. Constants fold away, and counts that are multiples of one another are seen to
-be, which keeps a schedule's quantities few. Every rounding is a "whole", which gradients ignore.
+A count is a polynomial with integer coefficients. Its variables, the atoms, are named non-negative integers
+such as a dimension or a shard's length. Counts that are multiples of one another share one quantity of the
+schedule, which keeps its formula small. Rounding uses the operation "whole", which gradients ignore.
 """
 
 from __future__ import annotations
@@ -46,7 +46,7 @@ class Count:
         return None if any(atoms for atoms, _ in self.terms) else sum(k for _, k in self.terms)
 
     def factored(self) -> tuple[int, Count]:
-        """The largest whole factor, and the rest."""
+        """The gcd of the coefficients, and the count divided by it."""
         factor = math.gcd(*(k for _, k in self.terms))
         return factor, Count(tuple((atoms, k // factor) for atoms, k in self.terms))
 
@@ -90,9 +90,8 @@ class Algebra:
         rest = _collected((atoms, k % n) for atoms, k in x.terms)
         if rest.constant is not None:
             return rest
-        return self._atoms.get(("%", rest, n)) or self._new(
-            ("%", rest, n), (rest - self.floor(rest, n) * n).expr
-        )
+        key = "%", rest, n
+        return self._atoms.get(key) or self._new(key, (rest - self.floor(rest, n) * n).expr)
 
     def most(self, *counts: Count | int) -> Count:
         """The largest, which must not be below zero."""
@@ -110,6 +109,7 @@ class Algebra:
         return (self._atoms.get(rest) or self._new(rest, rest.expr)) * factor
 
     def _extreme(self, op: str, counts: Iterable[Count | int], sign: int) -> Count:
+        """Atoms are non-negative, so a difference whose coefficients all have one sign has that sign."""
         best, *others = dict.fromkeys(map(count, counts))
         kept = []
         for other in others:

@@ -19,7 +19,8 @@ def program_design(design: Design, study: Study) -> Design:
             raise InputError(
                 f"{key} does not go with tensors or a program. Write it in a step of the program."
             )
-    reader = ProgramReader(design := with_late_ranks(design)[0], study)
+    design = with_late_ranks(design)[0]
+    reader = ProgramReader(design, study)
     steps, values = reader.steps, reader.values
     resident = steps.holdings.resident(list(steps.held.values()), design.machine)
     return with_program(

@@ -18,7 +18,7 @@ ALL = "all ranks"
 
 
 class Direction(NamedTuple):
-    """A level, a named group, or all ranks in a row. The directions of one `kind` make a grid."""
+    """An axis of a device mesh: a level, a named group, or all ranks. Those of one `kind` make a mesh."""
 
     name: str
     kind: str
@@ -33,20 +33,21 @@ class Grid:
         if len(design.groups) > 1:
             raise InputError("a program runs on one set of ranks. Give over to its collectives instead.")
         groups = design.settings.get("groups")
-        sizes, ranks = read_named_groups(groups) if groups else {}, design.groups[0]
+        sizes = read_named_groups(groups) if groups else {}
+        ranks = design.groups[0]
         if (needed := math.prod(sizes.values())) > len(ranks):
             raise DoesNotFit(f"groups make {needed:,} ranks, but there are only {len(ranks):,}.")
         self.ranks: Ints = ranks[:needed] if sizes else ranks
         index, network = np.arange(len(self.ranks)), design.machine.network
-        found = [Direction(ALL, ALL, len(index), index)]
+        directions = [Direction(ALL, ALL, len(index), index)]
         for k, level in enumerate(network.names):
             used, positions = np.unique(network.position(self.ranks, k), return_inverse=True)
-            found.append(Direction(level, "levels", len(used), positions))
+            directions.append(Direction(level, "levels", len(used), positions))
         stride = 1
         for group, size in sizes.items():
-            found.append(Direction(group, "groups", size, index // stride % size))
+            directions.append(Direction(group, "groups", size, index // stride % size))
             stride *= size
-        self.directions = found[::-1]
+        self.directions = directions[::-1]
 
     def named(self, names: Iterable[object], what: str) -> list[Direction]:
         """Some directions of one kind, outermost first. A group hides a level of the same name."""
@@ -81,7 +82,7 @@ class Grid:
         return index
 
     def table(self, some: Sequence[Direction]) -> Ints:
-        """Places in `ranks`: a row for each group along some directions, a column for each position in it."""
+        """Indices into `ranks`: a row for each group along some directions, a column for each member."""
         table = np.empty(len(self.ranks), np.int64).reshape(-1, math.prod(d.size for d in some))
         table[self.index(self.others(some)), self.index(some)] = np.arange(len(self.ranks))
         return table

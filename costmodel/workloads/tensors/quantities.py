@@ -1,4 +1,4 @@
-"""Naming a program's amounts, with as few quantities as will do: each is one more term in every path."""
+"""Names for a program's amounts. They share quantities, since each adds a term to every path's formula."""
 
 from __future__ import annotations
 
@@ -29,13 +29,13 @@ class Quantities:
     def flows(self, counts: Sequence[Count], hint: str, nearly_equal: bool = False) -> list[Amount]:
         """The amounts of transfers that may share links. None of the counts is zero.
 
-        The model of shared links weighs quantities against each other, so each is scaled to about the size
-        of its transfers, by a power of two. It counts `BASE` and every `BASE#k` together.
+        The contention model compares quantities, so each is scaled by a power of two to about the size of
+        its transfers. Quantities named `BASE` and `BASE#k` count as one there, which suits `nearly_equal`.
         """
         factored = [x.factored() for x in counts]
         scales: dict[Count, int] = {}
         for factor, rest in factored:
-            scales[rest] = max(scales.get(rest, 1), 1 << factor.bit_length() - 1)
+            scales[rest] = max(scales.get(rest, 1), 1 << (factor.bit_length() - 1))
         titles: dict[Count, str] = {}
         for rest, scale in scales.items():
             base = next(iter(titles.values()), None) if nearly_equal else None

@@ -25,7 +25,7 @@ from schedules.errors import InputError, located, suggest
 if TYPE_CHECKING:
     from costmodel.studies import Study
 
-MAX_RUNS = 100_000  # That are written out. Most repeats are not.
+MAX_RUNS = 100_000  # After unrolling. Most repeats stay loops, and so count once.
 MAX_REPEATS = 10**9
 _KINDS = {**KEYS, "steps": ()}
 _OF_ANY_STEP = ("name", "after", "repeat", "background", "at")
@@ -33,7 +33,7 @@ _Ends = frozenset[int]  # The runs that must have ended for a step, or a block, 
 
 
 class ProgramReader:
-    """Making one reads the study. `sets`, `operations` and `runs` are as in a `Program`."""
+    """Reads the study when constructed. `sets`, `operations` and `runs` are as in a `Program`."""
 
     def __init__(self, design: Design, study: Study) -> None:
         top = study.fields
@@ -45,7 +45,7 @@ class ProgramReader:
         self.sets = [self.grid.ranks]
         self.operations: list[Operation] = []
         self.runs: list[Run] = []
-        self._places: dict[Hashable, int] = {}
+        self._indices: dict[Hashable, int] = {}
         self._known: dict[Hashable, tuple[int, dict[str, Tensor]]] = {}
         self._named: dict[str, tuple[Hashable, _Ends]] = {}
         self._latest: dict[Hashable, _Ends] = {}  # Of launches, and of each step in the background.
@@ -65,31 +65,36 @@ class ProgramReader:
                 here = (*path, index)
                 background = fields.optional("background", lambda v: read_flag(v, "background"), False)
                 first = previous if after is None else start | after
-                own = fields.optional("at", lambda v: self._set(self.steps.where(v, "at", self.sets[on])), on)
-                last = self._repeated(kind, fields, first | self._latest.get(here, frozenset()), here, own)
+                subset = fields.optional(
+                    "at", lambda v: self._set(self.steps.where(v, "at", self.sets[on])), on
+                )
+                last = self._repeated(kind, fields, first | self._latest.get(here, frozenset()), here, subset)
                 fields.optional("name", lambda name: self._name(name, here, last))  # noqa: B023
             if background:
-                self._latest[here], self._n_in_background = last, self._n_in_background + 1
+                self._latest[here] = last
+                self._n_in_background += 1
             else:
                 previous, ends = last, (ends - first) | last
         return frozenset(ends)
 
     def _repeated(self, kind: str, fields: Fields, ends: _Ends, path: tuple[int, ...], on: int) -> _Ends:
-        """The first pass and the last are written out, since other steps may wait for theirs or overlap them.
+        """The first and last iterations are unrolled, since other steps may wait for them or overlap them.
 
-        Those between become a block, unless a pass leaves something running or a tensor placed anew.
+        The rest become a loop, unless an iteration starts background work or changes a tensor's placement.
         """
         left = fields.optional("repeat", lambda v: self.values.whole(v, "repeat", 0, MAX_REPEATS), 1)
         is_first = True
         while left:
-            visits, first, state = self._visits, len(self.runs), (self._n_in_background, self.steps.tensors)
-            before, ends, left = ends, self._pass(kind, fields, ends, path, on), left - 1
-            is_steady = state == (self._n_in_background, self.steps.tensors)
+            visits, first_run, start = self._visits, len(self.runs), ends
+            n_in_background, tensors = self._n_in_background, self.steps.tensors
+            ends = self._pass(kind, fields, start, path, on)
+            left -= 1
+            started_background = self._n_in_background > n_in_background
+            is_steady = not started_background and self.steps.tensors == tensors
+            still_to_unroll = left * (self._visits - visits) if started_background else 0
             if is_steady and not is_first and left > 1:
-                ends, left = self._as_block(first, left, before), 1
-            elif (
-                self._visits + left * (self._visits - visits) * (state[0] < self._n_in_background) > MAX_RUNS
-            ):
+                ends, left = self._as_block(first_run, left, start), 1
+            elif self._visits + still_to_unroll > MAX_RUNS:
                 raise InputError(
                     f"with its repeats the program has more than {MAX_RUNS:,} steps, which is the limit. "
                     "Price fewer repeats, and multiply in a metric."
@@ -102,53 +107,55 @@ class ProgramReader:
         if kind == "steps":
             with located(fields.place(kind)):
                 return self._block(fields.get(kind), kind, ends, path, on)
-        place = self._operation(kind, fields, path, on)
-        if not isinstance(operation := self.operations[place], Send):
-            return self._run(Run(place, (), on), ends)
-        ends = self._run(Run(place, (), self._set(np.sort(operation.senders))), ends)
-        return self._run(Run(place, (), self._set(np.sort(operation.receivers)), len(self.runs) - 1), ends)
+        index = self._operation(kind, fields, path, on)
+        if not isinstance(operation := self.operations[index], Send):
+            return self._run(Run(index, (), on), ends)
+        ends = self._run(Run(index, (), self._set(np.sort(operation.senders))), ends)
+        return self._run(Run(index, (), self._set(np.sort(operation.receivers)), len(self.runs) - 1), ends)
 
     def _as_block(self, first: int, times: int, start: _Ends) -> _Ends:
-        """Take back the runs from `first` on, and run them so many times."""
+        """Replace the runs from `first` on with a loop of `times` iterations."""
         body = operations.excerpt(self.runs, first)
         del self.runs[first:]
         if not body:
             return start
         self._latest = {key: frozenset(k for k in ends if k < first) for key, ends in self._latest.items()}
         ranks = np.unique(np.concatenate([self.sets[on] for on in {run.on for run in body}]))
-        return self._run(Run(self._place(Repeat("repeat", body, times)), (), self._set(ranks)), start)
+        return self._run(Run(self._add_operation(Repeat("repeat", body, times)), (), self._set(ranks)), start)
 
     def _operation(self, kind: str, fields: Fields, path: tuple[int, ...], on: int) -> int:
-        """A step is read once for each way in which the tensors are placed when it comes."""
+        """The operation's index. A step is read once for each placement that its tensors can have."""
         state = path, *self.steps.tensors.values()
         if state not in self._known:
             self.steps.tensors = dict(self.steps.tensors)
             operation = self.steps.read(kind, fields, self.sets[on])
             if "name" in fields:
                 operation = replace(operation, title=str(fields.get("name")))
-            self._known[state] = self._place(operation), self.steps.tensors
-        place, self.steps.tensors = self._known[state]
-        return place
+            self._known[state] = self._add_operation(operation), self.steps.tensors
+        index, self.steps.tensors = self._known[state]
+        return index
 
-    def _place(self, operation: Operation) -> int:
-        place = self._places.setdefault(key_of(operation), len(self.operations))
-        self.operations[place:] = self.operations[place:] or [operation]
-        return place
+    def _add_operation(self, operation: Operation) -> int:
+        index = self._indices.setdefault(key_of(operation), len(self.operations))
+        if index == len(self.operations):
+            self.operations.append(operation)
+        return index
 
     def _set(self, ranks: Ints) -> int:
-        place = self._places.setdefault(
-            np.sort(ranks).tobytes(), len(self.sets) * (len(ranks) < len(self.sets[0]))
-        )
-        if place == len(self.sets):
+        """The index in `sets` of some ranks, which are added if they are new."""
+        if len(ranks) >= len(self.sets[0]):
+            return 0
+        index = self._indices.setdefault(np.sort(ranks).tobytes(), len(self.sets))
+        if index == len(self.sets):
             self.sets.append(ranks)
             for k, other in enumerate(self.sets):
                 common = len(np.intersect1d(ranks, other))
-                self._within |= {(a, b) for a, b in ((k, place), (place, k)) if common == len(self.sets[a])}
-        return place
+                self._within |= {(a, b) for a, b in ((k, index), (index, k)) if common == len(self.sets[a])}
+        return index
 
     def _run(self, run: Run, after: _Ends) -> _Ends:
         def then(earlier: _Ends) -> _Ends:
-            """The ranks that are not in the run have come only as far as before."""
+            """This run, and the earlier ones that it does not cover because they have other ranks."""
             return frozenset(k for k in earlier if (self.runs[k].on, run.on) not in self._within) | {index}
 
         index, launches = len(self.runs), frozenset[int]()
@@ -188,7 +195,7 @@ def _fields(entry: Any) -> tuple[str, Fields]:
     kinds = [key for key in fields.written if key in _KINDS]
     if len(kinds) != 1:
         with located(fields.place()):
-            found = f"is both {kinds[0]} and {kinds[1]}" if kinds else "does not say what it does"
-            raise InputError(f"a step {found}. Give it one of: {', '.join(_KINDS)}.")
+            problem = f"is both {kinds[0]} and {kinds[1]}" if kinds else "does not say what it does"
+            raise InputError(f"a step {problem}. Give it one of: {', '.join(_KINDS)}.")
     what = "a block of steps" if kinds[0] == "steps" else f"the step {kinds[0]}"
     return kinds[0], Fields(entry, what, (kinds[0], *_KINDS[kinds[0]], *_OF_ANY_STEP))

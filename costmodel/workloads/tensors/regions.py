@@ -1,7 +1,7 @@
-"""Which elements a holder has, and how many two holders have in common, at any dimensions.
+"""Which elements a shard has, and how many two shards have in common, for symbolic dimensions.
 
-This is `costmodel.placement.splitting` in closed form. That lists the shards of one shape, and this counts
-their elements for all shapes at once.
+This is `costmodel.placement.splitting` in closed form: that lists the shards of one shape, and this counts
+their elements for all shapes at once. A holder is a rank's index among those that share one copy of a tensor.
 """
 
 from __future__ import annotations
@@ -14,11 +14,11 @@ from costmodel.placement.splitting import TILED, Split
 from costmodel.workloads.tensors.algebra import Algebra, Count, count, total
 from schedules.errors import InputError
 
-MAX_TEETH = 256
+MAX_PERIOD_RATIO = 256
 Path = tuple[tuple[int, int], ...]  # For each split in turn, how many shares it makes and which is taken.
 
 
-class Stretch(NamedTuple):
+class Span(NamedTuple):
     """Rows, or columns: `length` of them from `start`.
 
     With a `period`, only `width` in every `period` count, the first of them `phase` after `start`. A span
@@ -34,7 +34,7 @@ class Stretch(NamedTuple):
 
 
 # The union of some blocks, each the product of a set of rows and a set of columns. Nothing is in it twice.
-Region = tuple[tuple[tuple[Stretch, ...], tuple[Stretch, ...]], ...]
+Region = tuple[tuple[tuple[Span, ...], tuple[Span, ...]], ...]
 
 
 def axis_of(split: Split) -> int:
@@ -45,17 +45,19 @@ def axis_of(split: Split) -> int:
 class Geometry:
     def __init__(self, algebra: Algebra) -> None:
         self.algebra = algebra
-        self._common: dict[tuple[Stretch, Stretch], Count] = {}
-        self._members: dict[tuple[Stretch, Count], Count] = {}
+        self._common: dict[tuple[Span, Span], Count] = {}
+        self._members: dict[tuple[Span, Count], Count] = {}
 
     def region(self, rows: Count, cols: Count, splits: Sequence[Split], position: Sequence[int]) -> Region:
         """What one holder has. The splits come outermost first, none replicates, and tiled ones adjoin."""
-        spans = [Stretch(count(0), rows, ()), Stretch(count(0), cols, ())]
+        spans = [Span(count(0), rows, ()), Span(count(0), cols, ())]
         within: list[list[tuple[int, int]]] = [[], []]
         tiled, holders, holder = None, 1, 0
         for split, index in zip(splits, position, strict=True):
-            if split.policy in TILED:  # An inner level deals on the tiles that the outer one was dealt.
-                tiled, holders, holder = tiled or split, holders * split.count, holder + holders * index
+            if split.policy in TILED:  # An inner level deals out the tiles that the outer one received.
+                tiled = tiled or split
+                holder += holders * index
+                holders *= split.count
             elif tiled:
                 within[axis_of(split)].append((split.count, index))
             else:
@@ -90,53 +92,53 @@ class Geometry:
             if (down := self.in_both(rows, other_rows))
         )
 
-    def in_both(self, one: Sequence[Stretch], other: Sequence[Stretch]) -> Count:
+    def in_both(self, one: Sequence[Span], other: Sequence[Span]) -> Count:
         """How many rows, or columns, are in both of two sets."""
         for pair in ((a, b) for a in one for b in other if (a, b) not in self._common):
             self._common[pair] = self._overlap(*pair)
         return self.algebra.named(total(self._common[a, b] for a in one for b in other))
 
-    def _share(self, span: Stretch, shares: int, index: int) -> Stretch:
+    def _share(self, span: Span, shares: int, index: int) -> Span:
         algebra, start = self.algebra, span.start
         if index:
             longer = algebra.least(index, algebra.modulo(span.length, shares))
             start += algebra.floor(span.length, shares) * index + longer
         path = None if span.path is None else (*span.path, (shares, index))
-        return Stretch(start, algebra.ceil(span.length - index, shares), path)
+        return Span(start, algebra.ceil(span.length - index, shares), path)
 
     def _tiles(
-        self, span: Stretch, tile: int, holders: int, turn: Count, within: Sequence[tuple[int, int]]
-    ) -> tuple[Stretch, ...]:
+        self, span: Span, tile: int, holders: int, turn: Count, within: Sequence[tuple[int, int]]
+    ) -> tuple[Span, ...]:
         """Along one axis: every `holders`-th tile from number `turn`, or the same share of each of them."""
         algebra = self.algebra
         if not within:
-            found = [Stretch(span.start, span.length, None, holders * tile, tile, turn * tile)]
+            spans = [Span(span.start, span.length, None, holders * tile, tile, turn * tile)]
         else:  # The tile at the edge is shorter, and so is shared out differently.
             whole = algebra.floor(span.length, tile)
-            its_turn = algebra.most(count(1) - algebra.modulo(whole - turn, holders), 0)
-            part = Stretch(count(0), count(tile))
-            edge = Stretch(span.start + whole * tile, algebra.modulo(span.length, tile) * its_turn)
+            holds_edge = algebra.most(count(1) - algebra.modulo(whole - turn, holders), 0)
+            part = Span(count(0), count(tile))
+            edge = Span(span.start + whole * tile, algebra.modulo(span.length, tile) * holds_edge)
             for shares, index in within:
                 part, edge = self._share(part, shares, index), self._share(edge, shares, index)
             width, phase = int(part.length.constant or 0), turn * tile + part.start
-            found = [Stretch(span.start, whole * tile, None, holders * tile, width, phase), edge]
-        return tuple(span for span in found if self._size(span))
+            spans = [Span(span.start, whole * tile, None, holders * tile, width, phase), edge]
+        return tuple(span for span in spans if self._size(span))
 
-    def _size(self, span: Stretch) -> Count:
+    def _size(self, span: Span) -> Count:
         return self._before(span, span.length)
 
-    def _before(self, span: Stretch, reach: Count) -> Count:
+    def _before(self, span: Span, reach: Count) -> Count:
         """How many of a span's members lie within `reach` of its start, if it went on without end."""
         if not span.period:
             return reach
-        if (found := self._members.get((span, reach))) is None:
+        if (members := self._members.get((span, reach))) is None:
             algebra = self.algebra
             into_last = algebra.most(algebra.modulo(reach, span.period) - span.phase, 0)
-            found = algebra.floor(reach, span.period) * span.width + algebra.least(into_last, span.width)
-            self._members[span, reach] = found
-        return found
+            members = algebra.floor(reach, span.period) * span.width + algebra.least(into_last, span.width)
+            self._members[span, reach] = members
+        return members
 
-    def _overlap(self, a: Stretch, b: Stretch) -> Count:
+    def _overlap(self, a: Span, b: Span) -> Count:
         for one, other in ((a, b), (b, a)):
             if one.path == ():
                 return self._size(other)
@@ -155,12 +157,12 @@ class Geometry:
             return count(0)
         return algebra.named(self._both_before(a, b, high - a.start) - self._both_before(a, b, low - a.start))
 
-    def _both_before(self, a: Stretch, b: Stretch, reach: Count) -> Count:
+    def _both_before(self, a: Span, b: Span, reach: Count) -> Count:
         """As `_before`, for the members of `a` that are also in `b`, whose period is no longer."""
         if not b.period or not reach:
             return self._before(a, reach)
         algebra, period = self.algebra, math.lcm(a.period, b.period)
-        if period // a.period > MAX_TEETH:
+        if period // a.period > MAX_PERIOD_RATIO:
             raise InputError(
                 f"the two tilings line up only every {period:,} rows or columns, which is too far apart to "
                 "follow. Use tile sizes with a larger common factor."

@@ -49,15 +49,17 @@ def plan_reshard(
     senders = grid.table(old.directions)[grid.index(grid.others(old.directions))[receivers], shards]
     which, moves = needs[receivers, shards], senders != receivers
 
-    used, places = np.unique(which[moves], return_inverse=True)
+    used, indices = np.unique(which[moves], return_inverse=True)
     if len({sizes[k].factored()[1] for k in used}) > MAX_MESSAGE_SIZES:
         raise InputError(
             f"at dimensions that vary, {title} has more than {MAX_MESSAGE_SIZES} sizes of message, which is "
             f"the limit. {_ADVICE}"
         )
     amounts = quantities.flows([sizes[k] for k in used], f"{title} bytes", _nest(old, new))
-    sends = Work(Kind.SEND, grid.ranks[senders[moves]], tuple(amounts), places)
-    rounds = (shards - grid.index(old.directions)[receivers]) % old.n_holders * (algorithm == "pairwise")
+    sends = Work(Kind.SEND, grid.ranks[senders[moves]], tuple(amounts), indices)
+    rounds = np.zeros_like(shards)
+    if algorithm == "pairwise":
+        rounds = (shards - grid.index(old.directions)[receivers]) % old.n_holders
 
     # What stays on its rank is not touched, unless it goes to another memory.
     touched = moves | (old.memory != new.memory)
@@ -77,8 +79,8 @@ def _shared(old: Tensor, new: Tensor, holdings: Holdings) -> tuple[list[Count], 
     geometry = holdings.geometry
     ours, theirs = ([holdings.region(t, holder) for holder in range(t.n_holders)] for t in (old, new))
     if old.splits == new.splits:
-        sizes, own = _numbered([Count(), *map(geometry.size, ours)])
-        return sizes, np.diag(own[1:])
+        sizes, of_holder = _numbered([Count(), *map(geometry.size, ours)])
+        return sizes, np.diag(of_holder[1:])
     if old.is_tiled or new.is_tiled:
         _check_comparisons(sum(map(len, ours)) * sum(map(len, theirs)))
         sizes, table = _numbered(geometry.algebra.named(geometry.common(a, b)) for a in ours for b in theirs)
@@ -89,18 +91,20 @@ def _shared(old: Tensor, new: Tensor, holdings: Holdings) -> tuple[list[Count], 
     for axis in (0, 1):
         (left, of_old), (right, of_new) = (_numbered(r[0][axis] for r in side) for side in (ours, theirs))
         _check_comparisons(len(left) * len(right))
-        found, table = _numbered(geometry.in_both(a, b) for a in left for b in right)
-        lengths.append(found)
+        distinct, table = _numbered(geometry.in_both(a, b) for a in left for b in right)
+        lengths.append(distinct)
         tables.append(table.reshape(len(left), len(right))[np.ix_(of_old, of_new)])
     width = len(lengths[1])
     pairs, table = np.unique(tables[0] * width + tables[1], return_inverse=True)
     _check_comparisons(len(pairs))
-    sizes, places = _numbered(lengths[0][pair // width] * lengths[1][pair % width] for pair in pairs.tolist())
-    return sizes, places[table].reshape(len(ours), len(theirs))
+    sizes, indices = _numbered(
+        lengths[0][pair // width] * lengths[1][pair % width] for pair in pairs.tolist()
+    )
+    return sizes, indices[table].reshape(len(ours), len(theirs))
 
 
 def _nest(old: Tensor, new: Tensor) -> bool:
-    """Whether along each axis one's shares are parts of the other's, so that messages are nearly equal."""
+    """Whether along each axis one placement subdivides the other, so that messages are nearly equal."""
     if old.is_tiled or new.is_tiled:
         return False
     counts = [[[s.count for s in t.splits if axis_of(s) == axis] for t in (old, new)] for axis in (0, 1)]
@@ -121,16 +125,16 @@ def _access(
     cells, times = np.unique(ranks * len(sizes) + which, return_counts=True)
     for cell, n in zip(cells.tolist(), times.tolist(), strict=True):
         messages[cell // len(sizes)][cell % len(sizes)] = n
-    mixes, places = _numbered(tuple(mix.items()) for mix in messages.values())
+    mixes, indices = _numbered(tuple(mix.items()) for mix in messages.values())
     sums = [total(sizes[k] * n for k, n in mix) for mix in mixes]
     amounts = quantities.flows(sums, f"{title} {kind.name.lower()} bytes")
-    return Work(kind, np.array(list(messages)), tuple(amounts), places, memory)
+    return Work(kind, np.array(list(messages)), tuple(amounts), indices, memory)
 
 
 def _numbered(items: Iterable[T]) -> tuple[list[T], Ints]:
-    places: dict[T, int] = {}
-    numbers = np.array([places.setdefault(item, len(places)) for item in items], np.int64)
-    return list(places), numbers
+    indices: dict[T, int] = {}
+    numbers = np.array([indices.setdefault(item, len(indices)) for item in items], np.int64)
+    return list(indices), numbers
 
 
 def _check_comparisons(comparisons: int) -> None:

@@ -21,7 +21,6 @@ from costmodel.studies.work import read_algorithm, read_collective, read_traffic
 from costmodel.workloads.tensors import reshard
 from costmodel.workloads.tensors.algebra import Count, total
 from costmodel.workloads.tensors.grid import Direction, Grid
-from costmodel.workloads.tensors.kernels import GEMM, read_kernel
 from costmodel.workloads.tensors.quantities import Quantities
 from costmodel.workloads.tensors.regions import Geometry
 from costmodel.workloads.tensors.tensors import Holdings, Tensor, placed
@@ -43,10 +42,18 @@ KEYS = {  # Each kind of step, and the keys that only it takes.
     **dict.fromkeys(COLLECTIVES, _OF_A_COLLECTIVE),
 }
 _START_SPLIT = ("all_gather", "gather", "all_to_all")
+GEMM = "gemm"
+# All but the first two mean an elementwise kernel of one operation an element.
+_KERNELS = (GEMM, "matmul", "elementwise", "add", "sub", "mul", "div", "scale", "relu", "exp")
+
+
+def read_kernel(value: object) -> str:
+    kernel = read_choice(value, "the kernel", _KERNELS)
+    return GEMM if kernel == "matmul" else kernel
 
 
 class StepReader:
-    """`tensors` has each as it is now placed, and `held` every placement that has needed room so far."""
+    """`tensors` has each as it is now placed, and `held` every placement that has taken memory so far."""
 
     def __init__(self, values: Values, grid: Grid, tensors: Mapping[str, Tensor]) -> None:
         self.values, self.grid, self.tensors = values, grid, dict(tensors)
@@ -57,7 +64,7 @@ class StepReader:
     def read(self, kind: str, fields: Fields, ranks: Ints) -> Operation:
         """A step that runs on some of the program's ranks."""
         if kind == "send":
-            return self._handover(fields, ranks)
+            return self._send(fields, ranks)
         if kind in ("write", "read"):
             return self._transfer(kind, fields.required(kind, self._tensor), ranks)
         if kind == "launch":
@@ -72,20 +79,20 @@ class StepReader:
         return whole.among(ranks)
 
     def where(self, value: object, what: str, among: Ints) -> Ints:
-        """Those of some ranks that have the given places along levels or groups, in the program's order."""
+        """The ranks of `among` at the given positions along levels or groups, in the program's order."""
         fields, chosen = Fields(value, what), np.isin(self.grid.ranks, among)
         for direction in self.grid.named(fields.written, f"a level or group in {what}"):
-            own, last = f"{what}.{direction.name}", direction.size - 1
-            places = [
-                self.values.whole(v, own, -last - 1, last)
-                for v in one_or_more(fields.get(direction.name), own)
+            key, last = f"{what}.{direction.name}", direction.size - 1
+            positions = [
+                self.values.whole(v, key, -last - 1, last)
+                for v in one_or_more(fields.get(direction.name), key)
             ]
-            chosen &= np.isin(direction.positions, np.array(places, int) % direction.size)
+            chosen &= np.isin(direction.positions, np.array(positions, int) % direction.size)
         if not chosen.any():
             raise InputError(f"{what} leaves no rank. Within a block, it chooses among the block's ranks.")
         return self.grid.ranks[chosen]
 
-    def _handover(self, fields: Fields, ranks: Ints) -> Send:
+    def _send(self, fields: Fields, ranks: Ints) -> Send:
         senders, receivers = (
             fields.required(k, partial(self.where, what=k, among=ranks)) for k in ("from", "to")
         )
@@ -111,7 +118,7 @@ class StepReader:
         return Send(title, senders, receivers, quantity, self._sent_from(tensor))
 
     def _sent_from(self, tensor: Tensor | None) -> str | None:
-        """The memory to load and store. A library's figures already hold its reading and writing of HBM."""
+        """The memory to load and store. A library's parameters already include its HBM traffic."""
         if tensor is None or (self.machine.library and tensor.memory == "hbm"):
             return self.machine.home
         return tensor.memory
@@ -156,7 +163,9 @@ class StepReader:
         output = fields.required("output", self._tensor)
         inputs, title = [tensor for tensor, _ in operands], f"{kernel} {output.name}"
         with located(fields.place("inputs")):
-            work = self._products(operands, output) * 2 if kernel == GEMM else self.holdings.largest(output)
+            work = (
+                self._multiply_adds(operands, output) * 2 if kernel == GEMM else self.holdings.largest(output)
+            )
         hint = f"{title} operations"
         arithmetic = self.quantities.amount(work, hint)
         if "operations" in fields:
@@ -184,13 +193,13 @@ class StepReader:
         transposed = name.endswith(".t") and name not in self.tensors
         return self._tensor(name[:-2] if transposed else value), transposed
 
-    def _products(self, operands: list[tuple[Tensor, bool]], output: Tensor) -> Count:
+    def _multiply_adds(self, operands: list[tuple[Tensor, bool]], output: Tensor) -> Count:
         """The multiplications on one rank: the work is divided wherever one of the three tensors is."""
         if len(operands) != 2:
             raise InputError(f"a gemm has two inputs, such as [x, w], and this has {len(operands)}.")
         (a, _), (b, _) = operands
-        (m, k), (depth, n) = (tensor.matrix[:: -1 if flipped else 1] for tensor, flipped in operands)
-        left, right = (tensor.name + ".T" * flipped for tensor, flipped in operands)
+        (m, k), (depth, n) = (t.matrix[::-1] if flipped else t.matrix for t, flipped in operands)
+        left, right = (f"{t.name}.T" if flipped else t.name for t, flipped in operands)
         self.values.require_equal(k, depth, f"the columns of {left}", f"the rows of {right}")
         self.values.require_equal(m, output.matrix[0], f"the rows of {left}", f"the rows of {output.name}")
         self.values.require_equal(n, output.matrix[1], f"the columns of {right}", f"those of {output.name}")
@@ -199,7 +208,13 @@ class StepReader:
             raise InputError(
                 "a gemm's tensors must all be placed by levels, all by groups, or all by one word."
             )
-        leader, rest = next((x for x in ((output, k), (b, m)) if x[0].splits), (a, n))
+        # Multiply the shard of the first split matrix by the remaining dimension, less any other splits.
+        if output.splits:
+            leader, rest = output, k
+        elif b.splits:
+            leader, rest = b, m
+        else:
+            leader, rest = a, n
         for name in directions.keys() - {d.name for d in leader.directions}:
             rest = self.algebra.ceil(rest, directions[name].size)
         return self.holdings.largest(leader) * rest
@@ -240,7 +255,7 @@ class StepReader:
             )
         if not tensor and "size" not in fields and collective != "barrier":
             raise InputError(f'{collective} needs a tensor, or "size".')
-        over: list[Direction] = fields.optional("over", self._over) or self._usual_over(collective, tensor)
+        over: list[Direction] = fields.optional("over", self._over) or self._default_over(collective, tensor)
         dtype = fields.optional("dtype", lambda v: dtype_name(values.word(v)), design.labels["dtype"])
         title = f"{collective} {tensor.name}" if tensor else collective
         if tensor:
@@ -272,11 +287,11 @@ class StepReader:
             raise InputError("over is empty. Name the levels or groups that take part, or leave it out.")
         return self.grid.named(names, "over")
 
-    def _usual_over(self, collective: str, tensor: Tensor | None) -> list[Direction]:
-        """Gathers join a tensor's shards and the rest its copies. Failing that, all ranks take part."""
+    def _default_over(self, collective: str, tensor: Tensor | None) -> list[Direction]:
+        """Gathers and all-to-alls run over a tensor's shards, and others over its replicas; or all ranks."""
         split = list(tensor.directions) if tensor else []
-        found = split if collective in _START_SPLIT or not split else self.grid.others(split)
-        return found if math.prod(d.size for d in found) > 1 else self.grid.directions[-1:]
+        over = split if collective in _START_SPLIT or not split else self.grid.others(split)
+        return over if math.prod(d.size for d in over) > 1 else self.grid.directions[-1:]
 
     def _size(self, collective: str, tensor: Tensor, over: list[Direction]) -> Count:
         """The larger of a rank's input and output. Where one is a block, that is the group's shards."""

@@ -15,7 +15,7 @@ from costmodel.workloads.tensors.tensors import SLICED, Tensor
 from schedules.errors import InputError
 
 
-class Laid(NamedTuple):
+class PlacedTensor(NamedTuple):
     """One copy of a tensor. `ranks` has the machine rank of each of its `parts`."""
 
     name: str
@@ -39,21 +39,21 @@ class Laid(NamedTuple):
 
 
 class Use(NamedTuple):
-    """The fullest copy of a memory, in bytes. `room` is its capacity less the reserve."""
+    """The fullest copy of a memory, in bytes. `capacity` excludes the reserved bytes."""
 
     memory: str
     per: str
     used: int
-    room: float
+    capacity: float
 
 
 class Survey(NamedTuple):
-    tensors: list[Laid]
+    tensors: list[PlacedTensor]
     memories: list[Use]
 
     @property
     def overfull(self) -> list[str]:
-        return [use.memory for use in self.memories if use.used > use.room]
+        return [use.memory for use in self.memories if use.used > use.capacity]
 
 
 def survey(study: Study, only: str | None = None) -> Survey:
@@ -65,21 +65,22 @@ def survey(study: Study, only: str | None = None) -> Survey:
     reader, machine, scope = ProgramReader(design, study), design.machine, Scope(design.definitions)
     name = None if only is None else read_choice(only, "the tensor", reader.tensors)
     held = list(reader.steps.held.values())
-    resident, uses = reader.steps.holdings.resident(held, machine), []
+    resident = reader.steps.holdings.resident(held, machine)
+    uses = []
     for key, memory in machine.memories.items():
         used = reader.values.present(resident[key]) if key in resident else 0
-        room, per = float(scope[f"{key}.capacity"] - scope[f"{key}.reserved"]), str(memory.per)
+        capacity, per = float(scope[f"{key}.capacity"] - scope[f"{key}.reserved"]), str(memory.per)
         if key == SLICED and (slices := machine.ranks_sharing(memory)) > 1:
-            used, room, per = used // slices, room / slices, f"{machine.levels[0].name} (its slice)"
-        uses.append(Use(key, per, used, room))
-    return Survey([_laid(tensor, reader) for tensor in held if name in (None, tensor.name)], uses)
+            used, capacity, per = used // slices, capacity / slices, f"{machine.levels[0].name} (its slice)"
+        uses.append(Use(key, per, used, capacity))
+    return Survey([_placed_tensor(tensor, reader) for tensor in held if name in (None, tensor.name)], uses)
 
 
-def _laid(tensor: Tensor, reader: ProgramReader) -> Laid:
+def _placed_tensor(tensor: Tensor, reader: ProgramReader) -> PlacedTensor:
     shape = tuple(reader.values.present(size) for size in tensor.shape)
     parts, copies = split_tensor(shape, tensor.itemsize, tensor.splits), reader.grid.table(tensor.directions)
     first = reader.grid.ranks[copies[0]].reshape([split.count for split in tensor.splits])
-    return Laid(
+    return PlacedTensor(
         tensor.name if tensor is reader.tensors[tensor.name] else f"{tensor.name}, resharded",
         shape,
         tensor.dtype,

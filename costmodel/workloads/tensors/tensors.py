@@ -31,7 +31,7 @@ SLICED = "hbm"  # As in the allocator, each rank that shares this memory has a s
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """It is divided by each of `splits` along each of `directions`, outermost first, and else replicated."""
+    """Sharded by `splits[k]` along `directions[k]`, outermost first, and replicated along the others."""
 
     name: str
     shape: tuple[Count, ...]
@@ -196,14 +196,14 @@ class Holdings:
 
 
 def _could_be_fullest(tensors: Sequence[Tensor], copies: Ints) -> Ints:
-    """Drop the copies whose ranks have the same tiles as another's, and no earlier share of anything."""
+    """Drop the memories that cannot be fullest: the same tiles as another, and no earlier (larger) shard."""
     tiles, shares = [copies[:, :1] * 0], [copies[:, :1] * 0]
     for tensor in tensors:
         for direction, split in zip(tensor.directions, tensor.splits, strict=True):
             (tiles if split.policy in TILED else shares).append(direction.positions[copies])
     _, first, alike = np.unique(np.hstack(tiles), axis=0, return_index=True, return_inverse=True)
-    places = np.hstack(shares)
-    kept = np.array((places < places[first[alike.ravel()]]).any(axis=1))
+    positions = np.hstack(shares)
+    kept = np.array((positions < positions[first[alike.ravel()]]).any(axis=1))
     kept[first] = True
     distinct = np.unique(np.hstack(tiles + shares)[kept], axis=0, return_index=True)[1]
     return copies[kept][distinct]

@@ -30,7 +30,7 @@ _SLACK = 1e-6  # So that 0.1 * 30 is 3 rows, not 4.
 
 
 class Values:
-    """`definitions` and `ranges` hold the conditions on a point, which an engine checks like settings."""
+    """`definitions` and `ranges` collect the checks on swept values, which an engine makes at each point."""
 
     def __init__(self, design: Design, study: Study) -> None:
         self.design, self.study, self.algebra = design, study, Algebra()
@@ -48,8 +48,8 @@ class Values:
 
     def whole(self, value: Any, what: str, least: int = 1, most: int = 2**62) -> int:
         """A count that shapes the schedule."""
-        found = float(evaluate(self.expression(value, what), Scope(self.design.definitions)))
-        return read_whole(int(found) if found.is_integer() else found, what, least, most)
+        number = float(evaluate(self.expression(value, what), Scope(self.design.definitions)))
+        return read_whole(int(number) if number.is_integer() else number, what, least, most)
 
     def expression(self, value: Any, what: str) -> Expr:
         expr = self.study.resolve(read_variable(value, what))
@@ -57,10 +57,10 @@ class Values:
             if key not in self.design.definitions:
                 known = sorted(self.design.definitions)
                 raise InputError(f'{what} uses "{key}", which is not a known number. {suggest(key, known)}')
-        found = dimension_of(expr, lambda key: self.study.dimensions.get(key, NUMBER))
+        dimension = dimension_of(expr, lambda key: self.study.dimensions.get(key, NUMBER))
         is_text = isinstance(evaluate(expr, Scope(self.design.definitions)), Labels)
-        if found not in (NUMBER, SIZE) or is_text:
-            kind = "text" if is_text else in_words(found)
+        if dimension not in (NUMBER, SIZE) or is_text:
+            kind = "text" if is_text else in_words(dimension)
             raise InputError(f'{what} is "{value}", which is {kind}. Write a plain number.')
         return expr
 
@@ -96,7 +96,7 @@ class Values:
         return all(key in self.study.structural or key not in self.design.ranges for key in expr.names)
 
     def present(self, x: Count) -> int:
-        """Its value at the design's own numbers."""
+        """Its value at the design's default settings."""
         return round(float(evaluate(x.expr, self._scope({}))))
 
     def _rounded(self, expr: Expr) -> Count:
@@ -115,7 +115,7 @@ class Values:
     def _swept(self, expr: Expr) -> Any:
         """Its values over the study's numeric axes, so that a mistake stops the run before any work."""
         study, scope = self.study, self._scope({})
-        found = evaluate(expr, scope)
+        at_defaults = evaluate(expr, scope)
         columns = {
             column.name: column.values.reshape([-1 if j == k else 1 for j in range(len(study.axes))])
             for k, column in study.swept()
@@ -124,7 +124,7 @@ class Values:
             and all(isinstance(c, Numbers) and self._varies(c.name) for c in study.axes[k].columns)
         }
         if math.prod(np.broadcast_shapes(*(c.shape for c in columns.values()))) > MAX_AXIS_VALUES:
-            return found
+            return at_defaults
         return evaluate(expr, self._scope(columns))
 
     def _varies(self, key: str) -> bool:
