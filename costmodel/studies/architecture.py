@@ -8,7 +8,7 @@ Matrix = tuple[Any, Any]  # Its inputs and its outputs.
 
 
 class Latent(NamedTuple):
-    """The ranks of multi-head latent attention, and the part of each key that carries its position."""
+    """Multi-head latent attention: the low-rank widths, and the width of each key's RoPE part."""
 
     query: int
     key_value: int
@@ -40,7 +40,7 @@ class Architecture(NamedTuple):
     dense_layers: int = 0
     dense_ffn: int = 0
     tied: bool = False
-    positions: int = 0  # That have a learned embedding.
+    positions: int = 0  # The number of learned position embeddings.
     latent: Latent | None = None
 
     def __str__(self) -> str:
@@ -82,7 +82,11 @@ class Architecture(NamedTuple):
         return self._in_matrices(self.experts) + tables + vectors
 
     def operations_per_token(self, seq: Any) -> Any:
-        """Forward and backward, with causal attention, and with nothing computed twice."""
+        """FLOPs of forward and backward, with causal attention and no recomputation.
+
+        A weight costs 2 forward and 4 backward. Attention's two GEMMs cost 2 * (head_dim + value_dim) for
+        each head and key, over seq / 2 keys on average, and again twice that backward.
+        """
         attention = self.layers * self.heads * (self.head_dim + self.value_dim) * seq
         return 6 * (self._in_matrices(self.top_k) + self.vocab * self.hidden) + 3 * attention
 

@@ -78,11 +78,8 @@ class _Sizes:
 
 def _of_sizes(value: Mapping[str, Any]) -> Architecture:
     sizes = _Sizes(Fields(value, "the model", (*SIZES, "name", "head_dim", "tied")))
-    layers, hidden, heads = (
-        sizes.whole("layers", most=_MOST_LAYERS),
-        sizes.whole("hidden"),
-        sizes.whole("heads"),
-    )
+    layers = sizes.whole("layers", most=_MOST_LAYERS)
+    hidden, heads = sizes.whole("hidden"), sizes.whole("heads")
     width, experts = sizes.head_dim(hidden, heads), sizes.whole("experts", 1)
     model = Architecture(
         "", layers, hidden, heads, sizes.whole("kv_heads", heads), sizes.whole("ffn", 4 * hidden),
@@ -95,18 +92,22 @@ def _of_sizes(value: Mapping[str, Any]) -> Architecture:
 def _of_config(fields: Fields, title: str) -> Architecture:
     kind = fields.get("model_type")
     if not isinstance(kind, str) or kind not in _FAMILIES:
-        found = f'the architecture "{excerpt(kind)}" is not understood' if kind else "there is no model_type"
+        problem = (
+            f'the architecture "{excerpt(kind)}" is not understood' if kind else "there is no model_type"
+        )
         raise InputError(
-            f"{found}. Those that are understood: {', '.join(_FAMILIES)}. "
+            f"{problem}. Those that are understood: {', '.join(_FAMILIES)}. "
             f"For another, write its sizes in a study: {', '.join(SIZES)}."
         )
-    classes = ["gpt2lmheadmodel", *(f"{own.replace('_', '')}forcausallm" for own in _FAMILIES)]
-    for own in one_or_more(fields.get("architectures") or classes, "architectures"):
-        if str(own).lower() not in classes:
-            raise InputError(f'the architecture "{excerpt(own)}" is not understood as a causal {kind}.')
-    model = _FAMILIES[kind](sizes := _Sizes(fields))
-    for key in _EXPERT_COUNTS * (model.experts == 1):
-        sizes.only(key, 0, 1)
+    classes = ["gpt2lmheadmodel", *(f"{name.replace('_', '')}forcausallm" for name in _FAMILIES)]
+    for name in one_or_more(fields.get("architectures") or classes, "architectures"):
+        if str(name).lower() not in classes:
+            raise InputError(f'the architecture "{excerpt(name)}" is not understood as a causal {kind}.')
+    sizes = _Sizes(fields)
+    model = _FAMILIES[kind](sizes)
+    if model.experts == 1:
+        for key in _EXPERT_COUNTS:
+            sizes.only(key, 0, 1)
     return _checked(model._replace(name=title))
 
 
@@ -133,8 +134,9 @@ def _llama(sizes: _Sizes, width: int | None = None) -> Architecture:
     hidden, heads = sizes.whole("hidden_size"), sizes.whole("num_attention_heads")
     kv_heads, ffn = sizes.whole("num_key_value_heads", heads), sizes.whole("intermediate_size")
     width = width or sizes.head_dim(hidden, heads)
-    biases = sizes.flag("attention_bias") * ((heads + 2 * kv_heads) * width + hidden)
-    biases += sizes.flag("mlp_bias") * (2 * ffn + hidden)
+    biases = (heads + 2 * kv_heads) * width + hidden if sizes.flag("attention_bias") else 0
+    if sizes.flag("mlp_bias"):
+        biases += 2 * ffn + hidden
     return Architecture(
         "", sizes.whole("num_hidden_layers", most=_MOST_LAYERS), hidden, heads, kv_heads, ffn, True,
         sizes.whole("vocab_size"), width, width, 2 * hidden + biases, hidden,
@@ -143,7 +145,7 @@ def _llama(sizes: _Sizes, width: int | None = None) -> Architecture:
 
 
 def _grouped(sizes: _Sizes, width: int | None = None) -> Architecture:
-    """In these families a count of heads of keys and values that is left out is not that of the heads."""
+    """As Llama, but num_key_value_heads is required: here its default is not the number of heads."""
     sizes.whole("num_key_value_heads")
     return _llama(sizes, width)
 
@@ -176,7 +178,7 @@ def _qwen3_moe(sizes: _Sizes) -> Architecture:
 
 
 def _deepseek_v3(sizes: _Sizes) -> Architecture:
-    """Without its layer for predicting further tokens."""
+    """Without its multi-token prediction layer."""
     sizes.only("moe_layer_freq", 1)
     sizes.only("attention_bias", False)
     model, experts = _llama(sizes, sizes.whole("v_head_dim")), sizes.whole("n_routed_experts", least=2)

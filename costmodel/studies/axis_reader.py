@@ -28,7 +28,7 @@ _SEARCH_POINTS = 9  # Of a range that gives only its ends, in a study that searc
 class AxisReader:
     settings: Settings
     let: Mapping[str, Expr]
-    ends_suffice: bool  # Whether a range may leave out its spacing.
+    spacing_optional: bool  # Whether a range may leave out its spacing.
     is_sampled: bool = False  # Whether samples will take the place of the ranges.
     n_structures: int = 1  # A lower bound, from the axes read so far.
 
@@ -131,7 +131,7 @@ class AxisReader:
     def _distinct(
         self, key: str, values: Any, bare: bool, places: Sequence[str]
     ) -> tuple[np.ndarray, list[Any]]:
-        """Each value's index among the distinct ones, and those, each read once."""
+        """Returns each value's index among the distinct values, and the distinct values, parsed."""
         seen: dict[Hashable, int] = {}
         options, codes = list[Any](), np.empty(len(values), np.int64)
         for row, value in enumerate(read_list(values, key)):
@@ -172,7 +172,7 @@ class AxisReader:
             key,
             constant,
             whole=is_whole or key == "n_elem",
-            default_points=_SEARCH_POINTS if self.ends_suffice else None,
+            default_points=_SEARCH_POINTS if self.spacing_optional else None,
             only_ends=self.is_sampled and not is_structural,
         )
         if is_structural:

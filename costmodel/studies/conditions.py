@@ -9,7 +9,7 @@ from costmodel.inputs.expressions import Expr, call
 from costmodel.studies import Study
 from costmodel.studies.study import Formula
 
-EQUATION_TOLERANCE = 1e-9  # Of the sizes of the terms. Floats seldom add up to a given total exactly.
+EQUATION_TOLERANCE = 1e-9  # Relative to the terms. Floats seldom add up to a given total exactly.
 _OPPOSITES = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "and": "or", "or": "and"}
 
 
@@ -32,8 +32,8 @@ def conditions_of(study: Study) -> tuple[Condition, ...]:
         if is_equation(expr, study):
             sizes = tuple(map(_size, expr.args))
             margin = call("-", *expr.args)
-            excess = call("abs", margin) - EQUATION_TOLERANCE * (sizes[0] + sizes[1])
-            tolerant = constraint._replace(expr=call("==", call("max", excess, 0), 0))
+            residual = call("abs", margin) - EQUATION_TOLERANCE * (sizes[0] + sizes[1])
+            tolerant = constraint._replace(expr=call("==", call("max", residual, 0), 0))
             conditions.append(Condition(tolerant, margin, sizes, True))
         else:
             conditions.append(Condition(constraint, _margin(expr, study), tuple(_sizes(expr, study)), False))

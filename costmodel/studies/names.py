@@ -158,7 +158,7 @@ def _program_variables(study: Study, numbers: set[str]) -> tuple[set[str], list[
 
 
 def check_cycles(definitions: Mapping[str, Expr], places: Mapping[str, str]) -> None:
-    """Refuse a name that depends on itself, or that rests on too long a chain to work out."""
+    """Refuse a name that depends on itself, or whose definition is nested too deeply to evaluate."""
     depths: dict[str, int] = {}
 
     def depth(expr: Expr, chain: tuple[str, ...], above: int) -> int:
@@ -215,7 +215,9 @@ def _check_known(expr: Expr, owner: str, known: Collection[str], study: Study) -
                 f"{owner} uses energy_J, but the machine has no parameter for energy. Give it one, such as "
                 f"{study.machines[0].levels[0].name}.energy: 5 pJ/bit."
             )
-    for name in (name for name in expr.names if name not in known):
+    for name in expr.names:
+        if name in known:
+            continue
         if name in study.names:
             raise InputError(f"{owner} uses {name}, which only metrics, constraints and columns can.")
         if needs := next((r.needs for r in RESULTS if r.title.lower() == name), ()):

@@ -58,7 +58,7 @@ def overridden(document: Mapping[str, Any], overrides: Mapping[str, Any]) -> Map
 
 
 def _block(key: str, value: Any, written: Any) -> Any:
-    """A path of points starts at the working folder. Samples keep the count or the seed not given."""
+    """A path of points is relative to the working folder. For samples, what is not overridden is kept."""
     if key == "points" and isinstance(value, str | os.PathLike):
         return os.path.abspath(value)
     if key != "samples" or value is None:
@@ -73,7 +73,7 @@ def _block(key: str, value: Any, written: Any) -> Any:
 
 
 def _without_columns_of(given: Fields, document: Mapping[str, Any]) -> Mapping[str, Any]:
-    with warnings.catch_warnings(action="ignore"):  # They come when the study reads the points.
+    with warnings.catch_warnings(action="ignore"):  # The study warns when it reads the points again.
         names = set(read_points(given.get("points"), None).columns.written)
     names |= {_ALTERNATIVES[name] for name in names if name in _ALTERNATIVES}
     if both := sorted(names.intersection(given.written)):

@@ -79,7 +79,7 @@ def linked_column(rows: Sequence[Fields], name: str) -> Listed:
 
 
 def with_labels(values: Any, name: str) -> list[Any]:
-    """The entries of a list that is no setting. If one is text, all are labels, and stay as typed."""
+    """The entries of a list that is not a setting's. If one is text, all are labels, and stay as typed."""
     entries = read_list(values, name)
     if not any(map(_is_text, {entry for entry in entries if isinstance(entry, str)})):
         return entries

@@ -29,7 +29,7 @@ from costmodel.studies.scoping import key_of, resolve
 from costmodel.studies.settings import Settings, read_variable, takes_list
 from costmodel.studies.study import Formula, Study
 from costmodel.studies.swept_names import SweptNames
-from costmodel.studies.training import TRAINING, spread_out
+from costmodel.studies.training import TRAINING, flatten_training
 from schedules.errors import InputError, located, suggest
 
 StudySource = Study | Mapping[str, Any] | str | os.PathLike[str]
@@ -62,7 +62,9 @@ def load_study(
         raise InputError(f'the study is "{excerpt(source)}". Give a path, a shipped study\'s name or a dict.')
     with located(str(path or "")):
         document = upgraded_study(document)
-        document = spread_out(overridden(spread_out(document), overrides) if overrides else document)
+        document = flatten_training(
+            overridden(flatten_training(document), overrides) if overrides else document
+        )
         if to_search and "objectives" not in Fields(document, "the study"):
             document = overridden(document, {"objectives": "time_s"})
         return _read(Fields(document, "the study"), path)
@@ -70,9 +72,9 @@ def load_study(
 
 def _read(top: Fields, path: Path | None) -> Study:
     sweep, let, metrics = (_block(top, key) for key in ("sweep", "let", "metrics"))
-    beside = path.parent if path else None  # As the user wrote it, for messages.
-    points = top.optional("points", lambda value: read_points(value, beside))
-    settings = Settings(_machines(top, sweep, points, beside), beside, TRAINING in top)
+    folder = path.parent if path else None  # As the user wrote it, for messages.
+    points = top.optional("points", lambda value: read_points(value, folder))
+    settings = Settings(_machines(top, sweep, points, folder), folder, TRAINING in top)
 
     built_in, defined = built_in_names(settings, top), {*let.written, *metrics.written}
     defined |= SweptNames(top, sweep, points, settings, built_in | defined).variables_and_labels()
@@ -81,8 +83,8 @@ def _read(top: Fields, path: Path | None) -> Study:
     fixed, numbers, places = _fixed_settings(top, settings)
     variables = let.each(lambda key, value: read_variable(value, key))
     check_cycles(variables, {key: let.place(key) for key in variables})
-    ends_suffice = "objectives" in top or "samples" in top
-    reader = AxisReader(settings.without(shadowed), variables, ends_suffice, "samples" in top)
+    spacing_optional = "objectives" in top or "samples" in top
+    reader = AxisReader(settings.without(shadowed), variables, spacing_optional, "samples" in top)
     axes = [_resolved_axis(axis, shadowed) for axis in _axes(top, sweep, points, reader)]
 
     for written, expr in variables.items():
@@ -122,7 +124,7 @@ def _block(top: Fields, key: str) -> Fields:
 def _fixed_settings(
     top: Fields, settings: Settings
 ) -> tuple[dict[str, Any], dict[str, Expr], dict[str, str]]:
-    """The structural and the numeric settings at the top of a study, and the place of each of its keys."""
+    """The structural and the numeric settings at the top of a study, and each key's file and line."""
     structural, numeric = dict[str, Any](), dict[str, Expr]()
     places = {key: top.place(key) for key in top.written}
     for key, written in top.written.items():

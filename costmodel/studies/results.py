@@ -53,14 +53,14 @@ class Result(NamedTuple):
     title: str  # Its name is this in lower case.
     meaning: str
     kind: Dimension | Literal["text", "flag"] = NUMBER
-    shown: bool | Callable[[Subject], bool] = True  # Whether the table has it unasked, for any one design.
+    shown: bool | Callable[[Subject], bool] = True  # Whether it is a default column for a design.
     needs: tuple[str, ...] = ()  # The keys without which a study does not have it.
-    formula: Callable[..., Expr | None] | None = None  # Of a design and a member, if that design has one.
+    formula: Callable[..., Expr | None] | None = None  # Takes a design, and `part` in a family.
     detail: int = 0  # The `Detail` to ask the engine for.
-    each: Callable[[Machine], Iterable[str]] | None = None  # A family: what stands for the title's capitals.
+    each: Callable[[Machine], Iterable[str]] | None = None  # For "time_s.PART": the values of PART.
     # "sampled" ones come from the samples of `uncertain`, and "checked" ones after a search has ended.
     stage: Literal["priced", "sampled", "checked"] = "priced"
-    member: tuple[str, str] = ("", "")  # Of a family: its title, and what stands in it.
+    member: tuple[str, str] = ("", "")  # Such as ("time_s.PART", "launch").
 
     @property
     def dimension(self) -> Dimension:
@@ -73,7 +73,11 @@ class Result(NamedTuple):
 
 def parts_of_time(machine: Machine) -> list[str]:
     """Every part that a breakdown on a machine can have."""
-    owners = [*(level.name for level in machine.levels), *machine.memories, *["host"] * bool(machine.host)]
+    owners = [
+        *(level.name for level in machine.levels),
+        *machine.memories,
+        *(["host"] if machine.host else []),
+    ]
     pairs = [f"{owner}.{kind}" for owner in owners for kind in ("latency", "bandwidth")]
     return [*pairs, "reduce", "launch", "step", "late", "compute", "sharing"]
 
@@ -96,25 +100,25 @@ def _busbw(design: Subject) -> Expr:
 
 
 def energy_of(design: Subject) -> dict[str, Expr]:
-    """The parts that the design has figures for. Every rank that takes part draws idle power."""
+    """The parts that the design has energy parameters for. Every rank that takes part draws idle power."""
     is_idle = IDLE_POWER in design.definitions
     n_ranks = int(np.count_nonzero(np.bincount(np.concatenate(design.groups)))) if is_idle else 0
     return energy_parts(design.machine, design.definitions, n_ranks)
 
 
 def _energy(design: Subject, part: str | None = None) -> Expr:
-    """It is undefined where a point is infeasible, or the machine has no figure at all."""
+    """It is undefined where a point is infeasible, or the machine has no energy parameter."""
     parts = energy_of(design)
-    own = [expr for key, expr in parts.items() if part in (None, key)]
-    return balanced("+", [*own, 0 * name("time_s")]) if parts else number(math.nan)
+    terms = [expr for key, expr in parts.items() if part in (None, key)]
+    return balanced("+", [*terms, 0 * name("time_s")]) if parts else number(math.nan)
 
 
 def _computes(design: Subject) -> bool:
-    return COMPUTE_TIME in design.definitions or not _is_no_step(design)
+    return COMPUTE_TIME in design.definitions or not _is_not_training(design)
 
 
 def _compute(design: Subject) -> Expr | None:
-    if not _is_no_step(design):
+    if not _is_not_training(design):
         return None
     return name(COMPUTE_TIME) if _computes(design) else number(math.nan, TIME)
 
@@ -132,15 +136,15 @@ def _mfu(design: Subject) -> Expr:
     return _tokens_per_s(design) * name(STEP_OPERATIONS) / (name("training.gpus") * name("compute_rate"))
 
 
-def _is_no_step(design: Subject) -> bool:
+def _is_not_training(design: Subject) -> bool:
     return STEP_BYTES not in design.definitions
 
 
 # In the order of the table's columns.
 RESULTS = (
     Result("time_s", "seconds; infinite where the point is infeasible", TIME),
-    Result("algbw_GBps", "size over time", shown=_is_no_step, formula=_algbw),
-    Result("busbw_GBps", "that times nccl-tests' factor", shown=_is_no_step, formula=_busbw),
+    Result("algbw_GBps", "size over time", shown=_is_not_training, formula=_algbw),
+    Result("busbw_GBps", "that times nccl-tests' factor", shown=_is_not_training, formula=_busbw),
     Result("parameters", "the model's count", needs=_TRAINS, formula=lambda _: name(STEP_PARAMETERS)),
     Result("tokens_per_s", "of the whole job", RATE, needs=_TRAINS, formula=_tokens_per_s),
     Result("mfu", "the model's operations, as a share of compute_rate", needs=_TRAINS, formula=_mfu),
@@ -178,13 +182,13 @@ RESULTS = (
         "chosen",
         "the algorithm that won",
         "text",
-        lambda d: d.labels.get("algorithm") == "auto" and _is_no_step(d),
+        lambda d: d.labels.get("algorithm") == "auto" and _is_not_training(d),
     ),
     Result(
         "chosen_protocol",
         "its protocol",
         "text",
-        lambda d: d.chooses and _is_no_step(d) and bool(d.machine.protocols or d.machine.library),
+        lambda d: d.chooses and _is_not_training(d) and bool(d.machine.protocols or d.machine.library),
     ),
     Result("chosen_chunks", "the pipeline depth at which `auto` found it fastest", shown=False),
     Result(
@@ -216,16 +220,20 @@ RESULTS = (
 
 
 def results_on(machines: Sequence[Machine], fields: Fields) -> dict[str, Result]:
-    """Those that a study has, by name, with each family's members on any of its machines in its place."""
-    found = []
-    for result in (result for result in RESULTS if all(map(fields.get, result.needs))):
+    """A study's results by name, with families such as "time_s.PART" expanded for all its machines."""
+    results = []
+    for result in RESULTS:
+        if not all(map(fields.get, result.needs)):
+            continue
         members = [m for machine in machines for m in result.each(machine)] if result.each else [""]
-        found += [_entry(result.title, member) for member in dict.fromkeys(members)]
-    return {result.title.lower(): result for result in found}
+        results += [_entry(result.title, member) for member in dict.fromkeys(members)]
+    return {result.title.lower(): result for result in results}
 
 
 def _entry(title: str, member: str) -> Result:
     result = next(result for result in RESULTS if result.title == title)
-    own = ".".join(member if word.isupper() else word for word in title.split("."))
+    if not member:
+        return result
+    full_title = ".".join(member if word.isupper() else word for word in title.split("."))
     formula = result.formula and partial(result.formula, part=member)
-    return result._replace(title=own, member=(title, member), formula=formula) if member else result
+    return result._replace(title=full_title, member=(title, member), formula=formula)

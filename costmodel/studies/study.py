@@ -69,7 +69,7 @@ class Study:
     def machine_expressions(self, machine: Machine) -> dict[str, Expr]:
         """The machine's settings that are expressions. They may use the study's variables.
 
-        The machine's own names, and those of the call that it runs, come first.
+        Names that the machine or the collective call defines take precedence over those variables.
         """
         variables = self.shadowed.difference(machine.definitions, machine.counts, CALL_NAMES)
         return {key: resolve(e, variables) for key, e in machine.definitions.items() if e.op != "number"}
@@ -97,11 +97,11 @@ class Study:
         return reached
 
     def results_in(self, expr: Expr) -> set[str]:
-        """The results that an expression rests on."""
+        """The results that an expression depends on."""
         return self.rests_on(expr) & self.results.keys()
 
     def sampled_in(self, exprs: Iterable[Expr]) -> list[str]:
-        """The results of `uncertain` that some expressions rest on."""
+        """The results of `uncertain` that some expressions depend on."""
         used = {key for expr in exprs for key in self.results_in(expr)}
         return sorted(key for key in used if self.results[key].stage == "sampled")
 

@@ -79,7 +79,7 @@ class SweptNames:
         return swept.name not in self._used  # As a variable it would do nothing, so it is a faulty setting.
 
     def _check_spelling(self, swept: _Swept) -> None:
-        """A table may have variables and labels beside its settings, but not what looks like a slip."""
+        """A table may have variables and labels beside its settings, but not what looks like a typo."""
         settings = self._settings
         settings.refuse_if_not_shared(swept.name)
         if not swept.in_table:
@@ -102,7 +102,7 @@ class SweptNames:
         return not tried
 
     def _could_be_for(self, setting: str, value: Any, bare: bool) -> bool:
-        """All but a word that the setting does not know, and a quantity of another kind."""
+        """False only for a word that the setting does not know, or a quantity of another dimension."""
         if not isinstance(value, str | int | float):
             return True
         is_word = isinstance(value, str) and _WORDS.fullmatch(value)
@@ -119,7 +119,7 @@ class SweptNames:
             quantity = parse_quantity(str(value))
         except InputError:
             return False
-        # Where the machine has a value to replace, a missing or a wrong unit is a slip.
+        # Where the machine has a value to replace, a missing or a wrong unit is a mistake.
         if quantity is None or setting in self._settings.given:
             return False
         allowed, dimension = self._settings.range_of(setting), quantity[1]
@@ -130,7 +130,7 @@ class SweptNames:
 
     @cached_property
     def _used(self) -> set[str]:
-        """The names in the study's and the machines' expressions. Only to show one in a column is no use."""
+        """The names in the study's and the machines' expressions, except columns that only show a name."""
         blocks = {key: self._top.get(key) for key in self._top.written if key not in _WITHOUT_FORMULAS}
         columns = blocks.pop("columns", None)
         formulas = columns.values() if isinstance(columns, Mapping) else ()

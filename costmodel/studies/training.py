@@ -28,18 +28,18 @@ TRAINING_WORK = (MODEL, SKEW, "training.seq", "training.global_batch")  # What i
 
 
 def read_training_setting(key: str, value: Any, folder: Path | None) -> Any:
-    """One that is no number."""
-    own = key.removeprefix(f"{TRAINING}.")
+    """Read a `training.KEY` setting that is not numeric."""
+    short_key = key.removeprefix(f"{TRAINING}.")
     if key == MODEL:
         return read_model(value, folder)
-    if own in FLAGS:
+    if short_key in FLAGS:
         return read_flag(value, key)
-    return (
-        read_choice(dtype_name(value), key, DTYPES) if own == "dtype" else read_choice(value, key, RECOMPUTE)
-    )
+    if short_key == "dtype":
+        return read_choice(dtype_name(value), key, DTYPES)
+    return read_choice(value, key, RECOMPUTE)
 
 
-def spread_out(document: Mapping[str, Any]) -> Mapping[str, Any]:
+def flatten_training(document: Mapping[str, Any]) -> Mapping[str, Any]:
     """A study with the keys of its `training` block as settings. `training: true` stays as a mark."""
     top = Fields(document, "the study")
     if top.get(TRAINING) is True or not (TRAINING in top.written or _names_a_model(top)):

@@ -54,8 +54,8 @@ def workload_names(study: Study, per: Any = None) -> tuple[str, ...]:
     work |= (names_in(study, "tensors", "program") & variables) - study.structural
     while more := {used for name in work for e in definitions.get(name, ()) for used in e.names} - work:
         work |= more
-    aimed_at = {str(objective.expr) for objective in objectives_of(study)}
-    return tuple(name for name in swept if name in work - aimed_at)
+    objectives = {str(objective.expr) for objective in objectives_of(study)}
+    return tuple(name for name in swept if name in work - objectives)
 
 
 class Workloads:
