@@ -1,11 +1,10 @@
-"""Trust: the event engine, and comparisons with it and with outside results."""
+"""Checks of the model: the event engine, and comparisons with it and with outside results."""
 
 from validation.agreement import Agreement
 from validation.cases import contended_cases
 from validation.engine import Deadlock, EventEngine
 from validation.references import check_references
-from validation.sampling import validate
-from validation.tables import simulate
+from validation.sampling import simulate, validate
 from validation.traces import trace, write_chrome_trace, write_gantt
 
 __all__ = [

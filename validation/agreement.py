@@ -13,11 +13,11 @@ BOUND = 1e-9  # On the worst uncontended point.
 CONTENDED_BOUND = 0.08  # On the 95th percentile of the contended ones: the target for any one algorithm.
 
 
-def relative_error(found: float, truth: float) -> float:
+def relative_error(value: float, truth: float) -> float:
     """Zero for equal times, even infinite ones; otherwise infinite unless both are finite."""
-    if found == truth:
+    if value == truth:
         return 0.0
-    return abs(found - truth) / truth if 0 < truth < math.inf and math.isfinite(found) else math.inf
+    return abs(value - truth) / truth if 0 < truth < math.inf and math.isfinite(value) else math.inf
 
 
 class Answer(NamedTuple):
@@ -29,13 +29,13 @@ class Answer(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    """`row` is the point's place in the study's table, and `point` names its values on the axes."""
+    """`row` is the point's index in the study's table, and `point` names its values on the axes."""
 
     row: int
     point: str
     model: Answer
     event: Answer
-    is_program: bool = False  # The model then knows which operations never meet, and which it approximates.
+    is_program: bool = False  # For a program, the model's `contended` flag is the one that counts.
 
     @property
     def error(self) -> float:
@@ -95,20 +95,20 @@ class Agreement:
     @property
     def failures(self) -> list[str]:
         """A sentence for each check that failed."""
-        found = [f"row {c.row} ({c.point}): {c.conflict}." for c in self.compared if c.conflict]
+        failures = [f"row {c.row} ({c.point}): {c.conflict}." for c in self.compared if c.conflict]
         exact, estimated = self.uncontended, self.contended
         if exact and not exact.worst.error <= self.bound:
-            found.append(
+            failures.append(
                 f"an uncontended point is off by {exact.worst.error:.2g}; the bound is {self.bound:g}."
             )
         if estimated and not estimated.p95 <= self.contended_bound:
-            found.append(
+            failures.append(
                 f"contended points are off by {100 * estimated.p95:.3g}% at the 95th percentile; "
                 f"the bound is {100 * self.contended_bound:g}%."
             )
         if not self.compared:
-            found.append("every sampled point is too large to simulate, so nothing was checked.")
-        return found
+            failures.append("every sampled point is too large to simulate, so nothing was checked.")
+        return failures
 
     @property
     def passed(self) -> bool:

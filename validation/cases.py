@@ -119,7 +119,8 @@ def _machine(random: Random, shapes: list[tuple[str, tuple[int, ...]]]) -> dict[
                 "shared": random.random() < 0.25,
             }
         }
-        machine |= {"home": "sram"} if random.random() < 0.5 else {}
+        if random.random() < 0.5:
+            machine["home"] = "sram"
     if random.random() < 0.25:
         machine["slots"] = random.choice((1, 2, 4, 8))
     return machine

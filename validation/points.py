@@ -39,5 +39,5 @@ def point_name(point: Study) -> str:
 
 def chosen_job(jobs: Sequence[Job], results: Scope) -> Job | None:
     """The job that won at the one point of `results`, or None if none is feasible."""
-    place = np.asarray(results["chosen"].codes).item()
-    return jobs[place - 1] if place else None
+    code = np.asarray(results["chosen"].codes).item()
+    return jobs[code - 1] if code else None

@@ -1,14 +1,16 @@
-"""Running both engines on a sample of a study's points."""
+"""Running the event engine on a study, and comparing it with the model on a sample of points."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from random import Random
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+import costmodel
 from costmodel.inputs.expressions import Scope
 from costmodel.inputs.fields import read_whole
 from costmodel.programs.choice import Choice
@@ -21,7 +23,15 @@ from validation.agreement import BOUND, CONTENDED_BOUND, SAMPLES, Agreement, Ans
 from validation.engine import EventEngine
 from validation.points import chosen_job, point_name
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 MAX_SAMPLES = 1_000_000
+
+
+def simulate(study: StudySource, overrides: Mapping[str, Any] | None = None, **options: Any) -> pd.DataFrame:
+    """The table that `costmodel.sweep` gives for the same arguments, with a simulation for each row."""
+    return costmodel.sweep(study, overrides, engine=EventEngine, **options)
 
 
 def validate(
@@ -45,7 +55,7 @@ def validate(
         if not value >= 0:
             raise InputError(f"{name} is {value:g}. Give a relative error of zero or more, such as 0.05.")
     study = load_study(study)
-    # A limit on a result could fall between two times that agree well, and hide both.
+    # Drop the constraints on results: a limit between two nearly equal times would look like a conflict.
     study = replace(study, constraints=tuple(c for c in study.constraints if not study.results_in(c.expr)))
     sweeper, oracle = Sweeper(study, model), lru_cache(maxsize=16)(EventEngine)
     compared, skipped = [], []
@@ -68,7 +78,7 @@ def _answers(sweeper: Sweeper, row: int, oracle: Engine) -> tuple[Answer, Answer
     modelled = sweeper.price(key, values)
     winner = chosen_job(choice.jobs, modelled)
     for job in [winner] if winner else choice.jobs:
-        oracle(job)  # A choice would pass over a job that is too large, and answer for the others.
+        oracle(job)  # Raises `TooLarge`. `Choice` would skip the job silently.
     design = replace(choice.design, jobs=(winner,), options=()) if winner else choice.design
     return (
         _answer(modelled),

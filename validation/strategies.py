@@ -109,9 +109,9 @@ def studies(
     """
     if collective is not None:
         collective = read_collective(collective)
-    able = [name for name, own in built_in().items() if collective in (None, *own.collectives)]
+    able = [name for name, candidate in built_in().items() if collective in (None, *candidate.collectives)]
     chosen = algorithm_of(algorithm or draw(st.sampled_from(able)))
-    is_custom, ranks = isinstance(chosen, CustomAlgorithm), getattr(chosen, "default_ranks", None)
+    is_custom, ranks = isinstance(chosen, CustomAlgorithm), chosen.default_ranks
     machine = draw(machines(most_ranks, sharing))
     if ranks and (copies := -(-ranks // math.prod(map(_size, machine["levels"])))) > 1:
         top = {"name": "top", "topology": "switch", "shape": copies}  # An MSCCL file needs all its ranks.
@@ -119,12 +119,13 @@ def studies(
     study: dict[str, Any] = {"machine": machine, "algorithm": algorithm if is_custom else chosen.name}
     study |= {"ranks": ranks} if ranks else draw(groups(machine, sharing))
     if chosen.name == "in_network":  # It would otherwise seldom apply.
-        _sum_in_switch(level := draw(st.sampled_from(machine["levels"])))
+        level = draw(st.sampled_from(machine["levels"]))
+        _enable_in_network(level)
         if "members" not in study and "ranks" not in study:
             study["over"] = [level["name"]]
     elif chosen.teams and not is_custom:
         for level in machine["levels"]:
-            _sum_in_switch(level)
+            _enable_in_network(level)
     collective = study["collective"] = collective or draw(st.sampled_from(_collectives(chosen)))
     study |= {"size": draw(sizes()), "dtype": draw(st.sampled_from(("fp16", "fp32", "int8")))}
     if chosen.pipelined:
@@ -134,7 +135,7 @@ def studies(
 
     group_sizes = _group_sizes(study)
     if COLLECTIVES[collective].rooted and ranks:
-        study["root"] = getattr(chosen, "default_root", 0)
+        study["root"] = chosen.default_root
     elif COLLECTIVES[collective].rooted:
         study["root"] = draw(st.integers(0, min(group_sizes) - 1))
     elif chosen.name == "lrab":
@@ -147,7 +148,7 @@ def studies(
     return study
 
 
-def _sum_in_switch(level: dict[str, Any]) -> None:
+def _enable_in_network(level: dict[str, Any]) -> None:
     if level["topology"] != "fat_tree":
         level |= {"topology": "switch", "shape": _size(level)}
         level.pop("oversubscription", None)
@@ -156,7 +157,7 @@ def _sum_in_switch(level: dict[str, Any]) -> None:
 
 @cache
 def _collectives(algorithm: Algorithm) -> tuple[str, ...]:
-    """Those that a function accepts. One that accepts all may not look, and has those that it gets right."""
+    """The collectives that it accepts. If it accepts all, only those that it computes correctly."""
     if not isinstance(algorithm, CustomAlgorithm) or algorithm.default_collective:
         return algorithm.collectives
     accepted, right = [], []
@@ -180,7 +181,7 @@ def _levels(draw: st.DrawFn, name: str, most: int, sharing: bool) -> dict[str, A
     shape = [draw(st.sampled_from([n for n in (4, 3, 2, 6, 5, 8, 7, 1) if n <= most]))]
     n_axes = {"fat_tree": draw(st.integers(2, 3)), "dragonfly": 3}
     n_axes |= dict.fromkeys(("mesh", "torus"), draw(st.integers(1, 3)))
-    if topology in _TIERED:  # Leave room for the other axes.
+    if topology in _TIERED:  # Leave ranks for the other axes.
         shape = [draw(st.integers(1, min(2, most)))]
     while len(shape) < n_axes.get(topology, 1):
         shape.append(draw(st.sampled_from([n for n in (2, 3, 4, 1) if n * math.prod(shape) <= most])))
@@ -201,8 +202,8 @@ def _levels(draw: st.DrawFn, name: str, most: int, sharing: bool) -> dict[str, A
     elif shape[0] > 1 and draw(sometimes):
         member = draw(st.integers(1, shape[0] - 1))
         pairs = [(member, "switch" if topology in ("switch", *_TIERED) else member - 1)]
-    figures = st.fixed_dictionaries({}, optional={"bandwidth": bandwidths, "latency": latencies})
-    links = [{"from": a, "to": b, **draw(figures)} for a, b in pairs]
+    parameters = st.fixed_dictionaries({}, optional={"bandwidth": bandwidths, "latency": latencies})
+    links = [{"from": a, "to": b, **draw(parameters)} for a, b in pairs]
     return {**level, "links": links} if links else level
 
 

@@ -15,8 +15,8 @@ from costmodel.machines import load_machine
 from costmodel.timing.engine import CompiledEngine
 from schedules.steps.schedule import Kind
 from validation import simulate
-from validation.engine.figures import Figures
 from validation.engine.layout import Layout
+from validation.engine.parameters import Parameters
 from validation.points import design_of
 from validation.strategies import studies
 
@@ -128,8 +128,8 @@ def assert_caught(check, **options):
 
 
 def test_an_event_engine_that_forgets_the_step_latency_is_caught(monkeypatch):
-    latencies = Figures.latencies
-    monkeypatch.setattr(Figures, "latencies", lambda *args: latencies(*args) | {"step": 0})
+    latencies = Parameters.latencies
+    monkeypatch.setattr(Parameters, "latencies", lambda *args: latencies(*args) | {"step": 0})
     assert_caught(check_agreement, sharing=False)
 
 
@@ -139,7 +139,7 @@ def test_an_event_engine_that_never_sees_contention_is_caught(monkeypatch):
 
 
 def test_an_event_engine_that_misjudges_room_is_caught(monkeypatch):
-    monkeypatch.setattr(Figures, "_fullest_slots", lambda self, name: math.inf)
+    monkeypatch.setattr(Parameters, "_fullest_slots", lambda self, name: math.inf)
     assert_caught(check_agreement, sharing=False)
 
 

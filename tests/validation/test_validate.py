@@ -13,7 +13,7 @@ from costmodel.cli.main import build_app
 from costmodel.cli.subcommands import validate as command
 from validation import EventEngine, simulate, validate
 from validation.engine import layout
-from validation.engine.figures import Figures
+from validation.engine.parameters import Parameters
 
 NET = {"name": "net", "topology": "switch", "shape": 4, "bandwidth": "1 GB/s", "latency": "1 us"}
 STUDY = {
@@ -133,7 +133,7 @@ def test_the_command_prints_the_agreement_and_fails_past_a_bound(invoke, monkeyp
     result = invoke("study.yaml", "--set", "algorithm=ring")
     assert (result.exit_code, result.stdout.splitlines()[-1]) == (0, "passed")
     assert "3 of 3 points" in result.stdout
-    monkeypatch.setattr(Figures, "latencies", lambda *args: {})
+    monkeypatch.setattr(Parameters, "latencies", lambda *args: {})
     result = invoke("study.yaml")
     assert result.exit_code == 1
     assert "worst uncontended: row 0 (algorithm=ring, size=1 KiB)" in result.stdout

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,11 +12,11 @@ import numpy as np
 
 from costmodel.inputs.expressions import Labels
 from costmodel.programs.job import Detail, Job, Priced, Pricer
-from validation.engine.figures import Figures
+from schedules.steps.schedule import Kind
 from validation.engine.layout import Layout
+from validation.engine.parameters import Parameters
 from validation.engine.simulation import Simulation
 from validation.engine.timeline import Interval, add_parts, bottleneck, critical_path
-from validation.engine.usage import count_usage
 
 
 @dataclass(frozen=True)
@@ -48,11 +49,11 @@ class EventEngine(Pricer):
         self.contended = self.layout.contended
 
     def run(self, point: Mapping[str, float] | None = None) -> Simulated:
-        """Simulate the job, with these numbers in place of its own. Raises `Deadlock` if it cannot finish."""
-        figures = Figures(self.layout, point or {})
-        if reason := figures.lack_of_room():
+        """Simulate the job, with `point` over its defaults. Raises `Deadlock` if it cannot finish."""
+        parameters = Parameters(self.layout, point or {})
+        if reason := parameters.out_of_memory():
             return Simulated(math.inf, self.layout.contended, reason)
-        simulation = Simulation(self.layout, figures)
+        simulation = Simulation(self.layout, parameters)
         last = simulation.run()
         timeline = simulation.timeline
         path = list(critical_path(timeline, last))[::-1]
@@ -60,11 +61,13 @@ class EventEngine(Pricer):
 
     def used(self, key: str, values: Mapping[str, Any]) -> np.ndarray:
         """One of the counts of `count_usage`, at each point of `values`."""
-        found = np.empty(np.broadcast_shapes(*map(np.shape, values.values())))
-        for index in np.ndindex(found.shape):
-            point = {name: float(np.broadcast_to(own, found.shape)[index]) for name, own in values.items()}
-            found[index] = count_usage(self.layout, Figures(self.layout, point))[key]
-        return found
+        counts = np.empty(np.broadcast_shapes(*map(np.shape, values.values())))
+        for index in np.ndindex(counts.shape):
+            point = {
+                name: float(np.broadcast_to(value, counts.shape)[index]) for name, value in values.items()
+            }
+            counts[index] = count_usage(self.layout, Parameters(self.layout, point))[key]
+        return counts
 
     def price(self, values: Mapping[str, Any], detail: Detail = Detail.TIME) -> Priced:
         """Simulate each point of `values`, whose arrays broadcast together."""
@@ -93,3 +96,20 @@ class EventEngine(Pricer):
 def _labels(texts: list[str], shape: tuple[int, ...]) -> Labels:
     codes = {text: code for code, text in enumerate(dict.fromkeys(["", *texts]))}
     return Labels(np.array([codes[text] for text in texts], np.int16).reshape(shape), tuple(codes))
+
+
+def count_usage(layout: Layout, parameters: Parameters) -> dict[str, float]:
+    """By "LEVEL.bytes", "MEMORY.bytes", "host.bytes", "reduce.bytes" and "compute.operations"."""
+    used, buffer = defaultdict[str, float](float), layout.job.buffer_kind
+    for channel in layout.channels:
+        size = sum(parameters.amount(message.sends[0]) for message in channel.messages)
+        for link in channel.links:
+            used[f"{parameters.links[link].level}.bytes"] += size
+        if buffer:  # Each receiver writes a message to a slot, and reads it.
+            used[f"{buffer}.bytes"] += 2 * size * len(channel.messages[0].receives)
+    for step, kind in enumerate(layout.kind):
+        if kind in (Kind.LOAD, Kind.STORE):
+            used[f"{layout.memory_of(step).name}.bytes"] += parameters.amount(step)
+        elif kind in (Kind.REDUCE, Kind.COMPUTE):
+            used["reduce.bytes" if kind == Kind.REDUCE else "compute.operations"] += parameters.amount(step)
+    return used

@@ -1,4 +1,4 @@
-"""A schedule as lanes and channels: all that a simulation needs and that no number changes."""
+"""A schedule as lanes and channels: all that a simulation needs and that no numeric setting changes."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Channel(NamedTuple):
 
 class LinkKind(NamedTuple):
     level: int
-    entry: int  # The link's place in its level's `links`, or -1.
+    entry: int  # The link's index in its level's `links`, or -1.
     tier: int
     width: float
 

@@ -12,17 +12,17 @@ _SAME_INSTANT = 1e-13  # Flows that end this close together, relative to the clo
 
 
 class Resource:
-    """A link, or a copy of a memory. `part` is what the time of a flow that it holds back counts as."""
+    """A link, or a copy of a memory. `part` names it in the breakdown of the time."""
 
     __slots__ = ("bandwidth", "flows", "part")
 
     def __init__(self, bandwidth: float, part: str) -> None:
         self.bandwidth, self.part = bandwidth, part
-        self.flows: dict[Flow, None] = {}  # Dicts serve as sets here, since their order repeats.
+        self.flows: dict[Flow, None] = {}  # Dicts serve as sets here, since their order is deterministic.
 
 
 class Flow:
-    """`resources` has the bytes that each takes to carry one of the flow's, as its protocol has it."""
+    """`resources` has the bytes that each resource carries for a byte of payload: 1 / efficiency."""
 
     __slots__ = ("done", "left", "limit", "parts", "rate", "resources", "since", "timer")
 
@@ -41,7 +41,7 @@ class Flow:
 
 
 class Sharing:
-    """Whoever runs the clock calls `settle` when nothing more happens at the present instant."""
+    """The event loop calls `settle` when nothing more happens at the present instant."""
 
     def __init__(self, env: simpy.Environment) -> None:
         self.env = env
@@ -123,13 +123,13 @@ def fill(resources: Sequence[Resource]) -> None:
 
 def _connected(start: Resource) -> tuple[list[Flow], list[Resource]]:
     flows: dict[Flow, None] = {}
-    resources, found = [start], {start}
+    resources, seen = [start], {start}
     for resource in resources:  # The list grows as it is read.
         for flow in resource.flows:
             if flow not in flows:
                 flows[flow] = None
                 for other in flow.resources:
-                    if other not in found:
-                        found.add(other)
+                    if other not in seen:
+                        seen.add(other)
                         resources.append(other)
     return list(flows), resources

@@ -11,8 +11,8 @@ import simpy
 from costmodel.machines.machine import Memory
 from schedules.steps.schedule import HOST, LAUNCH, Kind
 from validation.engine.deadlock import find_deadlock
-from validation.engine.figures import Figures
 from validation.engine.layout import Channel, Layout
+from validation.engine.parameters import Parameters
 from validation.engine.sharing import Resource, Sharing
 from validation.engine.streams import Streams
 from validation.engine.timeline import START, Interval
@@ -50,8 +50,8 @@ class Milestones:
 class Simulation:
     """One point of one job."""
 
-    def __init__(self, layout: Layout, figures: Figures) -> None:
-        self.layout, self.figures, self.machine = layout, figures, layout.job.machine
+    def __init__(self, layout: Layout, parameters: Parameters) -> None:
+        self.layout, self.parameters, self.machine = layout, parameters, layout.job.machine
         self.env = simpy.Environment(0.0)
         self.sharing = Sharing(self.env)
         self.streams = Streams(self.env, layout)
@@ -59,8 +59,8 @@ class Simulation:
         self.ended = Milestones(self.env, self.timeline)
         self.written = Milestones(self.env, self.timeline)  # By the message's receive.
         self.links = {
-            link: Resource(found.bandwidth, f"{found.level}.bandwidth")
-            for link, found in figures.links.items()
+            link: Resource(spec.bandwidth, f"{spec.level}.bandwidth")
+            for link, spec in parameters.links.items()
         }
         self.memories: dict[Hashable, Resource] = {}
 
@@ -75,8 +75,7 @@ class Simulation:
             while env.peek() == now:
                 env.step()
             self.sharing.settle()
-            # Work that ends at the same time but for rounding must be in the queue before a stream is given
-            # out.
+            # Grant a stream only when all work that is ready at this instant, up to rounding, has queued.
             if env.peek() > now * _SAME_INSTANT:
                 self.streams.grant_one()
         if len(self.ended.reached) < len(self.layout.kind):
@@ -97,50 +96,56 @@ class Simulation:
             self.ended.reach(step, last)
 
     def step(self, step: int, cause: int) -> Activity:
-        kind, figures = self.layout.kind[step], self.figures
+        kind, parameters = self.layout.kind[step], self.parameters
         if kind == Kind.RECEIVE:
             cause = yield from self.written.wait((step,), cause)
             return (yield from self.slot_access("read", step, cause))
         if kind in (Kind.LOAD, Kind.STORE):
             activity, memory = Kind(kind).name.lower(), self.layout.memory_of(step)
-            return (yield from self.access(activity, step, memory, figures.amount(step), None, cause))
+            return (yield from self.access(activity, step, memory, parameters.amount(step), None, cause))
         if kind == Kind.REDUCE:
             return (yield from self.reduction(step, cause))
         if kind == Kind.SEND:  # It does not wait for its message, which its channel takes once it has ended.
-            seconds = figures.overhead(step)
-            return (yield from self.pause("send", step, {"step": seconds}, cause)) if seconds else cause
+            seconds = parameters.overhead(step)
+            return (yield from self.delay("send", step, {"step": seconds}, cause)) if seconds else cause
         if kind == Kind.COMPUTE:
-            name, seconds = "compute", figures.amount(step) / figures["compute_rate"]
+            name, seconds = "compute", parameters.amount(step) / parameters["compute_rate"]
         elif kind == Kind.DELAY:
             quantity = self.layout.schedule.amounts[self.layout.amount[step]].quantity
-            name, seconds = _delay_name(quantity), figures.amount(step)
+            name, seconds = _delay_name(quantity), parameters.amount(step)
         else:
             return cause
-        return (yield from self.pause(name, step, {name: seconds}, cause)) if seconds else cause
+        return (yield from self.delay(name, step, {name: seconds}, cause)) if seconds else cause
 
     def reduction(self, step: int, cause: int) -> Activity:
         """The lanes of a rank share its rate."""
-        size, rate, rank = self.figures.amount(step), self.figures["reduce_bandwidth"], self.layout.rank[step]
+        size, rate, rank = (
+            self.parameters.amount(step),
+            self.parameters["reduce_bandwidth"],
+            self.layout.rank[step],
+        )
         if not size or rate == math.inf:
             return cause
         if rank not in self.layout.reducing_in_several_lanes:
-            return (yield from self.pause("reduce", step, {"reduce": size / rate}, cause))
+            return (yield from self.delay("reduce", step, {"reduce": size / rate}, cause))
         start, adder = self.env.now, self.memories.setdefault(("reduce", rank), Resource(rate, "reduce"))
         parts = yield from self.drain(size, {adder: 1.0})
         return self.record("reduce", step, start, parts, cause)
 
     def channel(self, channel: Channel) -> Process:
-        figures, slots, last, via = self.figures, self.machine.slots, START, None
+        parameters, slots, last, via = self.parameters, self.machine.slots, START, None
         for index, (sends, receives) in enumerate(channel.messages):
-            if via != (via := figures.via(sends[0])):
-                latencies, ramps = figures.latencies(channel, via), figures.ramps(channel, via)
+            if parameters.via(sends[0]) != via:
+                via = parameters.via(sends[0])
+                latencies, ramps = parameters.latencies(channel, via), parameters.ramps(channel, via)
                 links = {
-                    self.links[n]: 1 / figures.efficiency(figures.links[n].level, via) for n in channel.links
+                    self.links[n]: 1 / parameters.efficiency(parameters.links[n].level, via)
+                    for n in channel.links
                 }
             last = yield from self.ended.wait(sends, last)
             if slots is not None and index >= slots:
                 last = yield from self.ended.wait(channel.messages[index - slots].receives, last)
-            start, size = self.env.now, self.figures.amount(sends[0])
+            start, size = self.env.now, self.parameters.amount(sends[0])
             parts = yield from self.drain(size, links)
             last = self.record("drain", sends[0], start, parts, last)
             delays = latencies
@@ -151,7 +156,7 @@ class Simulation:
             self.env.process(self.flight(sends[0], receives, delays, last))
 
     def flight(self, send: int, receives: Sequence[int], delays: Mapping[str, float], cause: int) -> Process:
-        arrived = yield from self.pause("flight", send, delays, cause)
+        arrived = yield from self.delay("flight", send, delays, cause)
         for receive in receives[1:]:
             self.env.process(self.write(receive, arrived))
         yield from self.write(receives[0], arrived)
@@ -163,22 +168,28 @@ class Simulation:
         name = self.layout.job.buffer_kind
         if name is None:
             return self.record(activity, receive, self.env.now, {}, cause)
-        size, most = self.figures.amount(self.layout.send_of[receive]), self.figures[f"{name}.slot_bandwidth"]
-        return (yield from self.access(activity, receive, self.machine.memories[name], size, most, cause))
+        size, bandwidth = (
+            self.parameters.amount(self.layout.send_of[receive]),
+            self.parameters[f"{name}.slot_bandwidth"],
+        )
+        return (
+            yield from self.access(activity, receive, self.machine.memories[name], size, bandwidth, cause)
+        )
 
     def access(
         self, activity: str, step: int, memory: Memory, size: float, slot_bandwidth: float | None, cause: int
     ) -> Activity:
         """The bytes, and then the latency."""
         rate, wait = f"{memory.name}.bandwidth", f"{memory.name}.latency"
-        bandwidth, latency = self.figures[rate], self.figures[wait]
+        bandwidth, latency = self.parameters[rate], self.parameters[wait]
         if not memory.shared:
             parts = {rate: size / (slot_bandwidth or bandwidth), wait: latency}
-            return (yield from self.pause(activity, step, parts, cause))
+            return (yield from self.delay(activity, step, parts, cause))
         # The host link has a direction for loads and another for stores.
         copy = (memory.name, self.layout.copy_of(memory, step), activity if memory.name == HOST else None)
         resources = {self.memories.setdefault(copy, Resource(bandwidth, rate)): 1.0}
-        resources |= {Resource(slot_bandwidth, rate): 1.0} if slot_bandwidth else {}
+        if slot_bandwidth:
+            resources[Resource(slot_bandwidth, rate)] = 1.0
         start = self.env.now
         parts = yield from self.drain(size, resources)
         yield self.env.timeout(latency)
@@ -190,7 +201,7 @@ class Simulation:
         limits = {resource: use for resource, use in resources.items() if resource.bandwidth < math.inf}
         return (yield self.sharing.start(size, limits)) if size and limits else {}
 
-    def pause(self, activity: str, step: int, parts: Mapping[str, float], cause: int) -> Activity:
+    def delay(self, activity: str, step: int, parts: Mapping[str, float], cause: int) -> Activity:
         start = self.env.now
         yield self.env.timeout(sum(parts.values()))
         return self.record(activity, step, start, parts, cause)

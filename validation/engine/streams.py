@@ -11,7 +11,7 @@ from validation.engine.timeline import START
 
 
 class Streams:
-    """Whoever runs the clock calls `grant_one` when nothing more happens at the present instant."""
+    """The event loop calls `grant_one` when nothing more happens at the present instant."""
 
     def __init__(self, env: simpy.Environment, layout: Layout) -> None:
         self._env, self._layout = env, layout
@@ -40,7 +40,7 @@ class Streams:
         self._freed_by[stream] = span
 
     def grant_one(self) -> bool:
-        """To the first claim that is ready and whose streams are all free, if there is one."""
+        """Grant the first ready claim whose streams are all free. Returns whether there was one."""
         free = [
             (queue[0], streams)
             for streams, queue in self._ready.items()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-START = 0  # The place of the empty span that every timeline begins with.
+START = 0  # The index of the empty span that every timeline begins with.
 
 
 class Interval(NamedTuple):
@@ -13,7 +13,7 @@ class Interval(NamedTuple):
 
     On a lane it is "launch", "late", "compute", "load", "store", "send", "reduce" or "read", and `step` is
     that step. A message has a "drain" and a "flight", whose `step` is its send, and a "write", whose `step`
-    is its receive. `cause` is the place in the timeline of the span whose end let this one start.
+    is its receive. `cause` is the index in the timeline of the span whose end let this one start.
     """
 
     activity: str

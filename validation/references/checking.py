@@ -1,4 +1,4 @@
-"""Holding both engines to the reference cases."""
+"""Checking both engines against the reference cases."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import costmodel
 from validation.agreement import relative_error
-from validation.tables import simulate
+from validation.sampling import simulate
 
 SOURCES = {
     "kernbench": "KernBench's published buffer-kind sweep (commit 84a1325e5c)",

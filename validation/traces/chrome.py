@@ -27,23 +27,24 @@ def _events(trace: Trace) -> Iterator[dict[str, Any]]:
     for rank in ranks:
         yield from _naming("process", f"rank {rank}", rank, {"pid": rank + 1})
     for index, track in enumerate(trace.tracks):
-        place = {"pid": track.rank + 1, "tid": ranks[-1] + 2 + index}
-        yield from _naming("thread", track.name, index, place)
+        ids = {"pid": track.rank + 1, "tid": ranks[-1] + 2 + index}
+        yield from _naming("thread", track.name, index, ids)
         for piece in track.slices:
-            yield from _slice_events(piece, place)
+            yield from _slice_events(piece, ids)
 
 
-def _naming(kind: str, name: str, order: int, place: dict[str, int]) -> Iterator[dict[str, Any]]:
-    yield {"ph": "M", "name": f"{kind}_name", **place, "args": {"name": name}}
-    yield {"ph": "M", "name": f"{kind}_sort_index", **place, "args": {"sort_index": order}}
+def _naming(kind: str, name: str, order: int, ids: dict[str, int]) -> Iterator[dict[str, Any]]:
+    yield {"ph": "M", "name": f"{kind}_name", **ids, "args": {"name": name}}
+    yield {"ph": "M", "name": f"{kind}_sort_index", **ids, "args": {"sort_index": order}}
 
 
-def _slice_events(piece: Slice, place: dict[str, int]) -> Iterator[dict[str, Any]]:
+def _slice_events(piece: Slice, ids: dict[str, int]) -> Iterator[dict[str, Any]]:
     # Viewers count whole nanoseconds. Rounding both ends here keeps neighbours from overlapping there.
     start, end = round(piece.start * 1e9), round(piece.end * 1e9)
-    at = {**place, "ts": start / 1000}
+    at = {**ids, "ts": start / 1000}
     args = {**piece.details, "start_s": piece.start, "end_s": piece.end, "critical": piece.critical}
-    args |= {} if piece.arrival is None else {"arrival_s": piece.arrival}
+    if piece.arrival is not None:
+        args["arrival_s"] = piece.arrival
     yield {
         "ph": "X",
         "name": piece.name,

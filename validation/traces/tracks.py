@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from costmodel.planning.pictures import priced_step
 from costmodel.programs.job import Job
 from costmodel.studies import Study, StudySource, load_study
 from costmodel.studies.training import TRAINING
 from costmodel.sweeps.sweeper import Sweeper
 from schedules.errors import InputError, TooLarge
 from validation.engine import EventEngine, Interval, Simulated
-from validation.engine.figures import Figures
 from validation.engine.layout import Channel
+from validation.engine.parameters import Parameters
 from validation.points import chosen_job, design_of, point_name
-from validation.traces.passes import trace_of_passes
 from validation.traces.records import Slice, Trace, Track
 
 _LANE, _CHANNEL, _WRITES = range(3)
@@ -33,7 +33,7 @@ def trace(study: StudySource, overrides: Mapping[str, Any] | None = None) -> Tra
     study = load_study(study, overrides)
     design = design_of(study)
     where = f"on {design.machine.name}" + (f" ({point_name(study)})" if study.axes else "")
-    is_step = TRAINING in design.settings  # Then only the model can say that it does not fit, if it is large.
+    is_step = TRAINING in design.settings  # A step may be too large to simulate, so ask the model if it fits.
     job = design.jobs[0] if len(design.jobs) == 1 and not is_step else _models_choice(study)
     try:
         engine = EventEngine(job)
@@ -41,7 +41,7 @@ def trace(study: StudySource, overrides: Mapping[str, Any] | None = None) -> Tra
         if not is_step:
             raise
         warnings.warn("the step is too large to simulate, so these are the model's passes.", stacklevel=2)
-        return trace_of_passes(study, f"{study.name} {where}")
+        return _trace_of_passes(study, f"{study.name} {where}")
     run = engine.run()
     if run.reason:
         raise InputError(f"there is nothing to trace: {run.reason}.")
@@ -62,27 +62,27 @@ def _models_choice(study: Study) -> Job:
 class _Sorter:
     def __init__(self, engine: EventEngine, run: Simulated) -> None:
         self.layout = layout = engine.layout
-        self.run, self.figures = run, Figures(layout, {})
+        self.run, self.parameters = run, Parameters(layout, {})
         self.critical = set(map(id, run.critical_path))
         self.arrivals = {span.step: span.end for span in run.timeline if span.activity == "flight"}
         self.messages = {m.sends[0]: (channel, m) for channel in layout.channels for m in channel.messages}
 
     def tracks(self) -> list[Track]:
-        found: dict[tuple[int, int, int, int], list[Slice]] = defaultdict(list)
+        by_track: dict[tuple[int, int, int, int], list[Slice]] = defaultdict(list)
         writes: dict[int, list[Slice]] = defaultdict(list)
         layout = self.layout
         for span in self.run.timeline:
             if span.activity == "drain":
                 for key, piece in self.drains(span):
-                    found[key].append(piece)
+                    by_track[key].append(piece)
             elif span.activity == "write" and span.end > span.start:
                 writes[layout.rank[span.step]].append(self.slice(span))
             elif span.activity not in ("start", "flight", "write"):
-                found[layout.rank[span.step], _LANE, layout.lane[span.step], 0].append(self.slice(span))
+                by_track[layout.rank[span.step], _LANE, layout.lane[span.step], 0].append(self.slice(span))
         for rank, pieces in writes.items():
             for row, packed in enumerate(_pack(pieces)):
-                found[rank, _WRITES, row, 0] = packed
-        return [Track(key[0], _track_name(*key[1:]), found[key]) for key in sorted(found)]
+                by_track[rank, _WRITES, row, 0] = packed
+        return [Track(key[0], _track_name(*key[1:]), by_track[key]) for key in sorted(by_track)]
 
     def slice(self, span: Interval) -> Slice:
         layout, step = self.layout, span.step
@@ -90,9 +90,9 @@ class _Sorter:
         if span.activity in ("read", "write"):
             source = "the switch" if layout.peer[step] < 0 else f"rank {layout.peer[step]}"
             name = f"{'receive' if span.activity == 'read' else 'write'} from {source}"
-            details["bytes"] = self.figures.amount(layout.send_of[step])
+            details["bytes"] = self.parameters.amount(layout.send_of[step])
         elif span.activity in ("load", "store", "reduce"):
-            details["bytes"] = self.figures.amount(step)
+            details["bytes"] = self.parameters.amount(step)
         category = {"read": "slot read", "write": "slot write"}.get(span.activity, span.activity)
         receives = step if span.activity == "read" else None
         return Slice(
@@ -112,7 +112,7 @@ class _Sorter:
                 span.start,
                 span.end,
                 id(span) in self.critical,
-                self.details(send) | {"bytes": self.figures.amount(send)},
+                self.details(send) | {"bytes": self.parameters.amount(send)},
                 self.arrivals[span.step],
                 sends=receives[rank if channel.in_network else peer],
             )
@@ -143,3 +143,16 @@ def _track_name(kind: int, place: int, number: int) -> str:
     if kind == _CHANNEL:
         return "to the switch" if place < 0 else f"channel {number} to rank {place}"
     return f"lane {place}" if kind == _LANE else f"slot writes {place}"
+
+
+def _trace_of_passes(study: Study, title: str) -> Trace:
+    """The first rank of each stage stands for it, with a track of passes and one of gradients."""
+    results, _, layout = priced_step(study)
+    spans = results.step().timeline()
+    tracks: dict[tuple[int, bool], Track] = {}
+    for span in spans:
+        rank, is_sent = span.stage * (layout.gpus // layout.pp), span.kind == "gradients"
+        details = {"stage": span.stage} | span.about
+        track = tracks.setdefault((rank, is_sent), Track(rank, "gradients" if is_sent else "passes", []))
+        track.slices.append(Slice(span.kind, span.kind, span.start, span.end, False, details))
+    return Trace(title, Simulated(max(span.end for span in spans), True), [tracks[k] for k in sorted(tracks)])

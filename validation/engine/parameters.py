@@ -1,4 +1,4 @@
-"""One point's numbers: each step's amount, each link's figures, and whether the memories have room."""
+"""One point's parameters: each step's amount, each link's bandwidth and latency, and the memory needed."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ from schedules.steps.schedule import LAUNCH, Amount
 from validation.engine.layout import Channel, Layout, LinkKind
 
 
-class LinkFigures(NamedTuple):
+class LinkParameters(NamedTuple):
     level: str
     bandwidth: float
     latency: float
 
 
-class Figures:
+class Parameters:
     """Bytes, seconds and bytes a second. `links` are the machine's, and a step's protocol adds to them."""
 
     def __init__(self, layout: Layout, point: Mapping[str, float]) -> None:
@@ -31,7 +31,7 @@ class Figures:
             {key: self._value(expr) for key, expr in (transport.figures if transport else ())}
             for transport in self.job.transports
         ]
-        self._amounts = [self._worth(amount) for amount in layout.schedule.amounts]
+        self._amounts = [self._amount_value(amount) for amount in layout.schedule.amounts]
         by_kind = {kind: self._link(kind) for kind in set(layout.link_kinds.values())}
         self.links = {link: by_kind[kind] for link, kind in layout.link_kinds.items()}
 
@@ -47,7 +47,7 @@ class Figures:
         return self._amounts[self.layout.amount[step]]
 
     def via(self, step: int) -> int:
-        """Which protocol a step goes by."""
+        """The index of a step's protocol."""
         return self.layout.schedule.amounts[self.layout.amount[step]].via
 
     def overhead(self, step: int) -> float:
@@ -64,6 +64,7 @@ class Figures:
             tiers = defaultdict(list)
             for number in channel.links:
                 tiers[self.layout.link_kinds[number].tier].append(self.links[number])
+            # Up to the top switch and down again, over the slowest link of each tier.
             crossed = 2 * [max(tier, key=lambda link: link.latency) for tier in tiers.values()]
         parts = {"step": self["step_latency"] + self._protocols[via].get("step_latency", 0)}
         for link in crossed:
@@ -81,7 +82,7 @@ class Figures:
                 ramps[f"{level}.latency"] = math.sqrt(ramp / bandwidth)
         return ramps
 
-    def lack_of_room(self) -> str:
+    def out_of_memory(self) -> str:
         """Why the tensors and slots do not fit, or empty text if they do."""
         job = self.job
         for name in job.machine.memories:
@@ -97,12 +98,12 @@ class Figures:
         machine, held = self.job.machine, defaultdict[int, float](float)
         for channel in self.layout.channels:
             largest = max(self.amount(message.sends[0]) for message in channel.messages)
-            room = min(machine.slots or 0, len(channel.messages)) * largest
+            slot_bytes = min(machine.slots or 0, len(channel.messages)) * largest
             for receive in channel.messages[0].receives:
-                held[self.layout.copy_of(machine.memories[name], receive)] += room
+                held[self.layout.copy_of(machine.memories[name], receive)] += slot_bytes
         return max(held.values(), default=0)
 
-    def _worth(self, amount: Amount) -> float:
+    def _amount_value(self, amount: Amount) -> float:
         if amount.count == 0:
             return 0.0
         quantity = self.job.quantities[amount.quantity]
@@ -115,17 +116,17 @@ class Figures:
             value = math.ceil(value / (quantity.itemsize * amount.cut)) * float(quantity.itemsize)
         return amount.count * value
 
-    def _link(self, kind: LinkKind) -> LinkFigures:
+    def _link(self, kind: LinkKind) -> LinkParameters:
         level = self.job.machine.levels[kind.level]
         each = self.job.machine.link_bandwidth(kind.level, kind.entry, kind.tier)
         bandwidth = kind.width * self._value(each)
         latency = level.links[kind.entry].latency if kind.entry >= 0 else None
         if latency is None:
             latency = self[f"{level.name}.latency"]
-        return LinkFigures(level.name, bandwidth, latency)
+        return LinkParameters(level.name, bandwidth, latency)
 
     def _value(self, expr: Expr) -> float:
         return float(evaluate(expr, Scope({}, {key: self[key] for key in expr.names})))
 
-    def _optional(self, setting: str, neutral: float) -> float:
-        return self[setting] if setting in self.job.definitions else neutral
+    def _optional(self, setting: str, default: float) -> float:
+        return self[setting] if setting in self.job.definitions else default
