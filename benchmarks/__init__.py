@@ -1,1 +1,1 @@
-"""Where every speed and memory figure comes from. Run `make bench`, on a machine that is otherwise idle."""
+"""The source of every speed and memory measurement. Run `make bench` on an otherwise idle machine."""

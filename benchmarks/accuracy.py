@@ -35,18 +35,19 @@ class Case(NamedTuple):
 
 def compare(study: dict) -> Case:
     job = design_of(study).jobs[0]
-    event, model, rough, exact = (
-        EventEngine(job),
-        *(CompiledEngine(m)(job) for m in ("model", "rough", "exact")),
-    )
+    event = EventEngine(job)
+    model, rough, exact = (CompiledEngine(mode)(job) for mode in ("model", "rough", "exact"))
     start = time.process_time()
-    truth, simulating = float(event.price({}, Detail.TIME).time), time.process_time() - start
+    truth = float(event.price({}, Detail.TIME).time)
+    event_seconds = time.process_time() - start
     with using_threads(1):
         priced = [engine.price({}, Detail.BOTTLENECK) for engine in (model, rough, exact)]
-        start, sizes = time.process_time(), np.full(4 if simulating > 1 else 64, float(study["size"]))
+        sizes = np.full(4 if event_seconds > 1 else 64, float(study["size"]))
+        start = time.process_time()
         exact.price({"size": sizes}, Detail.TIME)
-    errors, each = [float(own.time) / truth - 1 for own in priced], (time.process_time() - start) / len(sizes)
-    return Case(study, errors[0], float(priced[0].error_estimate), errors[1], errors[2], simulating / each)
+    speedup = event_seconds / ((time.process_time() - start) / len(sizes))
+    errors = [float(result.time) / truth - 1 for result in priced]
+    return Case(study, errors[0], float(priced[0].error_estimate), errors[1], errors[2], speedup)
 
 
 def run(seed: int = 0, share: float = 1) -> dict[tuple[int, int], list[Case]]:
@@ -61,16 +62,16 @@ def measure() -> list[Row]:
     return list(summary(run()))
 
 
-def summary(found: dict[tuple[int, int], list[Case]]) -> Iterator[Row]:
-    large = [case for (least, _), cases in found.items() if least >= 64 for case in cases]
-    for ranks, cases in (*found.items(), ((64, 1024), large)):
+def summary(by_ranks: dict[tuple[int, int], list[Case]]) -> Iterator[Row]:
+    large = [case for (least, _), cases in by_ranks.items() if least >= 64 for case in cases]
+    for ranks, cases in (*by_ranks.items(), ((64, 1024), large)):
         median, p95, worst = np.percentile([abs(case.model) for case in cases], [50, 95, 100])
         measured = f"median {median:.2%}, 95th percentile {p95:.2%}, worst {worst:.2%}"
         target = f"{P95:.0%} and {WORST:.0%}" if cases is large else "none"
         is_met = cases is not large or (p95 <= P95 and worst <= WORST)
         yield "{} cases on {} to {:,} ranks".format(len(cases), *ranks), measured, target, is_met
 
-    every = [case for cases in found.values() for case in cases]
+    every = [case for cases in by_ranks.values() for case in cases]
     model, estimate, rough, exact, speedup = np.abs([case[1:] for case in every]).T
     covered, typical = np.mean(model <= estimate + 1e-9), np.median(estimate)
     yield "errors within error_estimate", f"{covered:.1%}", f"at least {COVERED:.0%}", covered >= COVERED
@@ -99,11 +100,11 @@ def main() -> None:
         "--worst", type=int, default=0, help="also print the studies of this many worst cases"
     )
     options = parser.parse_args()
-    found = run(options.seed, options.share)
-    rows = list(summary(found))
+    by_ranks = run(options.seed, options.share)
+    rows = list(summary(by_ranks))
     for what, measured, target, met in rows:
         print(f"{what}: {measured}  target: {target}{'' if met else '  MISSED'}")
-    every = [case for cases in found.values() for case in cases]
+    every = [case for cases in by_ranks.values() for case in cases]
     for case in sorted(every, key=lambda case: -abs(case.model))[: options.worst]:
         print(f"{case.model:+.2%}, exact {case.exact:+.1e}: {json.dumps(case.study)}")
     raise SystemExit(not all(met for *_, met in rows))

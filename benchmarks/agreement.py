@@ -1,4 +1,4 @@
-"""The model against the event engine, on random small training jobs and traces on untidy machines."""
+"""The model against the event engine, on random small training jobs and traces on irregular machines."""
 
 from __future__ import annotations
 
@@ -82,7 +82,7 @@ def random_job(seed: int) -> Study:
 
 
 def random_trace(seed: int, folder: Path) -> Study:
-    """Layers of computing and communication, with jitter. Some communication goes on beside what follows."""
+    """Layers of computing and communication, with jitter. Some communication overlaps what follows."""
     draw = random.Random(seed)
     study, n = random_machine(draw)
     per_node, jitter = study["gpu.shape"], draw.choice([0.001, 0.05, 0.5])
@@ -97,35 +97,24 @@ def random_trace(seed: int, folder: Path) -> Study:
     ranks: list[list[Any]] = [[] for _ in range(n)]
     last: list[list[int]] = [[] for _ in range(n)]
     for layer in range(draw.randint(2, 6)):
-        micros, size, split = (
-            draw.choice([100, 1000, 5000]),
-            2 ** draw.randint(16, 25),
-            draw.randrange(len(splits)),
-        )
-        kind, is_beside = draw.choice([*_COLLECTIVES, "send"]), draw.random() < 0.4
+        micros, size = draw.choice([100, 1000, 5000]), 2 ** draw.randint(16, 25)
+        split = draw.randrange(len(splits))
+        kind, overlaps = draw.choice([*_COLLECTIVES, "send"]), draw.random() < 0.4
         for rank, nodes in enumerate(ranks):
             first = len(nodes)
             nodes.append(node(first, NodeType.COMP, last[rank], round(micros * (1 + jitter * draw.random()))))
             if kind == "send":
                 ends = (NodeType.COMM_SEND, "comm_dst", per_node), (NodeType.COMM_RECV, "comm_src", -per_node)
                 for end, key, step in ends:
-                    nodes.append(
-                        node(
-                            len(nodes),
-                            end,
-                            [first],
-                            comm_size=size,
-                            comm_tag=layer,
-                            **{key: (rank + step) % n},
-                        )
-                    )
+                    message = {"comm_size": size, "comm_tag": layer, key: (rank + step) % n}
+                    nodes.append(node(len(nodes), end, [first], **message))
             else:
                 name = next(
                     name for name, members in groups.items() if name[0] == str(split + 1) and rank in members
                 )
                 call = {"comm_type": COMM_TYPES.index(kind), "comm_size": size, "pg_name": name}
                 nodes.append(node(len(nodes), NodeType.COMM_COLL, [first], **call))
-            last[rank] = [first] if is_beside else list(range(first + 1, len(nodes)))
+            last[rank] = [first] if overlaps else list(range(first + 1, len(nodes)))
     for rank, nodes in enumerate(ranks):
         write_rank(folder / f"trace{seed}.{rank}.et", nodes)
     return study | {"chakra": str(folder / f"trace{seed}"), "comm_groups": groups}

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from benchmarks.timing import Row, report
 from costmodel.calibration import calibrate
 from costmodel.calibration.holdout import RANKS, SIZES, Error
 from costmodel.calibration.rows import price, usable_rows
@@ -31,15 +32,15 @@ SYSTEMS = {
 SCALED_UP = ("polaris_a100", "abci_a100")
 FEW_NODES, MANY_NODES, SCALED_UP_ERROR = 4, 256, 0.12
 
-Row = tuple[str, str, str, bool]
-
 
 def measure(more: Path = ELSEWHERE, seed: int = 0, systems: list[str] | None = None) -> list[Row]:
     rows = []
     for name, table in timings(more).items():
         if name in (systems or [name]):
-            rows += _held_out(name, table, seed) if name in SYSTEMS else []
-            rows += _scaled_up(name, table, seed) if name in SCALED_UP else []
+            if name in SYSTEMS:
+                rows += _held_out(name, table, seed)
+            if name in SCALED_UP:
+                rows += _scaled_up(name, table, seed)
     return rows
 
 
@@ -49,8 +50,8 @@ def _held_out(name: str, table: pd.DataFrame, seed: int) -> list[Row]:
     seconds = time.process_time() - started
     for scheme, (error, plain) in result.held_out.items():
         target = SYSTEMS[name].get(scheme)
-        found, met = f"{error}; interpolation: {plain}", target is None or error.median <= target
-        rows.append((f"{name}, {scheme}", found, f"median {target:.0%}" if target else "none", met))
+        measured, met = f"{error}; interpolation: {plain}", target is None or error.median <= target
+        rows.append((f"{name}, {scheme}", measured, f"median {target:.0%}" if target else "none", met))
     what = f"{name}, the fit with all its held-out fits"
     return [*rows, (what, f"{seconds:.1f} CPU s", f"{MOST_SECONDS} s", seconds <= MOST_SECONDS)]
 
@@ -59,16 +60,14 @@ def _scaled_up(name: str, table: pd.DataFrame, seed: int) -> list[Row]:
     few, engine = table["nodes"] <= FEW_NODES, CompiledEngine()
     fitted = calibrate(table[few], data_sheet(name, table["nodes"].max()), held_out=False, seed=seed).machine
     larger = usable_rows(table[~few & (table["nodes"] <= MANY_NODES)], fitted, None, engine)
-    found = larger.table.assign(predicted_us=price(larger.cases(fitted, {}, engine), {}) * 1e6)
-    what, error = (
-        f"{name}, from {FEW_NODES} nodes or fewer",
-        Error.of(found["predicted_us"], found["time_us"]),
-    )
+    predicted = larger.table.assign(predicted_us=price(larger.cases(fitted, {}, engine), {}) * 1e6)
+    what = f"{name}, from {FEW_NODES} nodes or fewer"
+    error = Error.of(predicted["predicted_us"], predicted["time_us"])
     assert error is not None
     rows = [(what, str(error), f"median {SCALED_UP_ERROR:.0%}", error.median <= SCALED_UP_ERROR)]
-    for collective, own in found.groupby("collective"):
+    for collective, part in predicted.groupby("collective"):
         rows.append(
-            (f"{what}, {collective}", str(Error.of(own["predicted_us"], own["time_us"])), "none", True)
+            (f"{what}, {collective}", str(Error.of(part["predicted_us"], part["time_us"])), "none", True)
         )
     return rows
 
@@ -80,10 +79,7 @@ def main() -> None:
     names = sorted({*SYSTEMS, *SCALED_UP})
     parser.add_argument("--system", action="append", choices=names, help="only this one; may be repeated")
     options = parser.parse_args()
-    rows = measure(options.more, options.seed, options.system)
-    for what, measured, target, met in rows:
-        print(f"{what:50} {measured}  target: {target}{'' if met else '  MISSED'}")
-    raise SystemExit(not all(met for *_, met in rows))
+    report(measure(options.more, options.seed, options.system), 50)
 
 
 if __name__ == "__main__":

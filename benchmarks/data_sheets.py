@@ -1,4 +1,4 @@
-"""The error of machines written from data sheets, with each system left out of the fit of the figures.
+"""The error of machines written from data sheets, with each system left out of the fit of the parameters.
 
 Timings that state no licence are read from the folder `--more`, and their systems are left out without it.
 """
@@ -14,6 +14,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
+from benchmarks.timing import Row, report
 from costmodel.calibration.holdout import Error
 from costmodel.calibration.rows import price, usable_rows
 from costmodel.machines import load_machine
@@ -27,21 +28,23 @@ MEDIAN_LARGE, MEDIAN_ALL, WORST_LARGE = 0.12, 0.25, 0.30
 
 
 def predict(more: Path = ELSEWHERE) -> dict[str, pd.DataFrame]:
-    """Each system's timings, with `predicted_us` from figures that were fitted to the others."""
+    """Each system's timings, with `predicted_us` from parameters that were fitted to the others."""
     tables, engine = timings(more), CompiledEngine()
     joint = JointFit(tables, engine)
-    found = {}
+    predictions = {}
     for name, table in tables.items():
         machine = load_machine(data_sheet(name, table["nodes"].max()))
         rows = usable_rows(table, machine, None, engine)
-        figures = joint.settings(joint.fit(name), name)
-        found[name] = rows.table.assign(predicted_us=price(rows.cases(machine, {}, engine), figures) * 1e6)
-    return found
+        parameters = joint.settings(joint.fit(name), name)
+        predictions[name] = rows.table.assign(
+            predicted_us=price(rows.cases(machine, {}, engine), parameters) * 1e6
+        )
+    return predictions
 
 
-def measure(found: dict[str, pd.DataFrame] | None = None) -> list[tuple[str, str, str, bool]]:
+def measure(predictions: dict[str, pd.DataFrame] | None = None) -> list[Row]:
     rows, large, whole = [], [], []
-    for name, table in (found or predict()).items():
+    for name, table in (predictions or predict()).items():
         big, every = (
             Error.of(t["predicted_us"], t["time_us"]) for t in (table[table["bytes"] >= LARGE], table)
         )
@@ -59,19 +62,17 @@ def measure(found: dict[str, pd.DataFrame] | None = None) -> list[tuple[str, str
     return rows
 
 
-def draw(found: dict[str, pd.DataFrame]) -> Figure:
+def draw(predictions: dict[str, pd.DataFrame]) -> Figure:
     """Only the timings that the project may carry."""
-    found = {name: table for name, table in found.items() if (HERE / f"{name}.csv").exists()}
-    down = math.ceil(len(found) / 5)
+    predictions = {name: table for name, table in predictions.items() if (HERE / f"{name}.csv").exists()}
+    down = math.ceil(len(predictions) / 5)
     figure = new_figure(15, 2.9 * down + 0.8)
     figure.suptitle("From the data sheet alone, each system left out of the fit. The band is 25% either way.")
-    collectives = sorted({name for table in found.values() for name in table["collective"]})
+    collectives = sorted({name for table in predictions.values() for name in table["collective"]})
     marks = {}
-    for k, (name, table) in enumerate(found.items(), 1):
-        axes, ends = (
-            figure.add_subplot(down, 5, k),
-            np.array([0.7, 1.4]) * table["time_us"].quantile([0, 1]) * 1e-6,
-        )
+    for k, (name, table) in enumerate(predictions.items(), 1):
+        axes = figure.add_subplot(down, 5, k)
+        ends = np.array([0.7, 1.4]) * table["time_us"].quantile([0, 1]) * 1e-6
         axes.fill_between(ends, 0.75 * ends, 1.25 * ends, color="0.85", linewidth=0)
         for collective, rows in table.groupby("collective"):
             times = rows["time_us"] * 1e-6, rows["predicted_us"] * 1e-6
@@ -90,13 +91,10 @@ def main() -> None:
     parser.add_argument("--more", type=Path, default=ELSEWHERE, help="a folder of further timings")
     parser.add_argument("--plot", type=Path, help="draw predicted against measured in this file")
     options = parser.parse_args()
-    found = predict(options.more)
+    predictions = predict(options.more)
     if options.plot:
-        save_figure(draw(found), options.plot)
-    rows = measure(found)
-    for what, measured, target, met in rows:
-        print(f"{what:34} {measured}  target: {target}{'' if met else '  MISSED'}")
-    raise SystemExit(not all(met for *_, met in rows))
+        save_figure(draw(predictions), options.plot)
+    report(measure(predictions), 34)
 
 
 if __name__ == "__main__":

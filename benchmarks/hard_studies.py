@@ -34,7 +34,7 @@ def _nodes(count: int, rails: int) -> dict[str, Any]:
 
 
 def _layouts() -> dict[str, Any]:
-    """A sketch of Llama 3 70B on 512 GPUs: its layers, the hand-over between stages, and the gradients."""
+    """A sketch of Llama 3 70B on 512 GPUs: its layers, the sends between stages, and the gradients."""
     shapes = {
         "x": ("tok", "h"),
         "w1": ("h", "2 * f + 10240"),
@@ -136,9 +136,11 @@ def measure() -> list[Row]:
         plain = statistics.median(sweep("design-space").seconds for _ in range(5))
         rows: list[Row] = [("design-space", f"{plain:.1f} s", "none", True)]
         for name in STUDIES:
-            run, most = sweep(name), 15 if name == "sip6-all-pes" else 5
+            run = sweep(name)
+            most = 15 if name == "sip6-all-pes" else 5
             measured = f"{run.seconds / plain:.1f} times that ({run.seconds:.1f} s), {run.peak_mib:,.0f} MiB"
-            is_met = run.seconds <= most * plain and run.peak_mib < 2048
-            target = f"{most} times, 2 GiB" + ", 5 s" * (name == "llama-layouts")
-            rows.append((name, measured, target, is_met and (name != "llama-layouts" or run.seconds < 5)))
+            target, is_met = f"{most} times, 2 GiB", run.seconds <= most * plain and run.peak_mib < 2048
+            if name == "llama-layouts":
+                target, is_met = f"{target}, 5 s", is_met and run.seconds < 5
+            rows.append((name, measured, target, is_met))
     return rows

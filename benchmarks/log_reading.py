@@ -71,7 +71,10 @@ def _training() -> Iterator[Step]:
                 f"iteration {step} | lr 3.0e-04 | lm loss {9 / (step + 1):.6f} | grad norm 1\n"
             )
         stamp = f"[2025-01-02 03:{step // 60 % 60:02}:{step % 60:02}."
-        yield [[f"{stamp}{rank:03}] {line}" for line in own] for rank, own in enumerate(lines)], operations
+        yield (
+            [[f"{stamp}{rank:03}] {line}" for line in of_rank] for rank, of_rank in enumerate(lines)],
+            operations,
+        )
 
 
 def _experts() -> Iterator[Step]:
@@ -147,7 +150,7 @@ def write_logs(folder: Path, shape: Shape, size: int) -> tuple[list[Path], int]:
         files[rank % len(files)].write(_prefix(rank) + _init(rank, ranks=shape.ranks))
     written = total = 0
     for lines, operations in shape.steps():
-        written += sum(files[rank % len(files)].write("".join(own)) for rank, own in enumerate(lines))
+        written += sum(files[rank % len(files)].write("".join(of_rank)) for rank, of_rank in enumerate(lines))
         total += operations
         if written >= size:
             break
@@ -162,31 +165,29 @@ def measure() -> list[Row]:
 
 def _rows(size: int, against: Path | None) -> Iterator[Row]:
     """The CPU time and peak resident memory of the whole command, which must also have counted every call."""
-    for place, (name, shape) in enumerate(SHAPES.items()):
-        own_size = size // 5 if place else size
+    for index, (name, shape) in enumerate(SHAPES.items()):
+        log_size = size // 5 if index else size
         with tempfile.TemporaryDirectory() as folder:
-            logs, operations = write_logs(Path(folder), shape, own_size)
+            logs, operations = write_logs(Path(folder), shape, log_size)
             seconds, peak_mib, text = _run(ROOT, logs)
             other = f"; {_run(against, logs)[0] / seconds:.1f} times as fast as {against}" if against else ""
-        found = json.loads(text)
+        summary = json.loads(text)
         # The reader gathers equal sends to every rank into an all-to-all.
         counted = sum(
             row["calls"] * (shape.ranks - 1 if row["collective"] == "all_to_all" else 1)
-            for row in found["communicators"][0]["calls"]
+            for row in summary["communicators"][0]["calls"]
         )
-        if (counted, found["hosts"], found["mismatches"]) != (operations, shape.ranks // 8, []):
+        if (counted, summary["hosts"], summary["mismatches"]) != (operations, shape.ranks // 8, []):
             raise RuntimeError(f"The log {name} was misread: {counted} calls of {operations}.")
-        what, rate = f"a {own_size / 1e9:g} GB NCCL log {name}", own_size / 1e6 / seconds
-        target = ("none", True) if place else (f"{TARGET_MBPS} or more", rate >= TARGET_MBPS)
-        yield from [
-            (f"Reading {what}", f"{rate:.0f} MB a CPU second{other}", *target),
-            (
-                f"Peak memory on {what}",
-                f"{peak_mib:.0f} MiB",
-                f"under {TARGET_MIB} MiB",
-                peak_mib < TARGET_MIB,
-            ),
-        ]
+        what, rate = f"a {log_size / 1e9:g} GB NCCL log {name}", log_size / 1e6 / seconds
+        target = ("none", True) if index else (f"{TARGET_MBPS} or more", rate >= TARGET_MBPS)
+        yield f"Reading {what}", f"{rate:.0f} MB a CPU second{other}", *target
+        yield (
+            f"Peak memory on {what}",
+            f"{peak_mib:.0f} MiB",
+            f"under {TARGET_MIB} MiB",
+            peak_mib < TARGET_MIB,
+        )
 
 
 def _run(checkout: Path, logs: list[Path]) -> tuple[float, float, str]:

@@ -60,18 +60,18 @@ def _on_one_thread(function: Callable[[], object]) -> Callable[[], object]:
     return using_threads(1)(function)
 
 
-def _by_the_player(function: Callable[[], object]) -> Callable[[], object]:
+def _interpreted(function: Callable[[], object]) -> Callable[[], object]:
     return patch.object(excerpt, "FUSED_AFTER", math.inf)(function)
 
 
 def _grids(model: costmodel.Model) -> Iterator[Row]:
     for columns, least in ((10_000, 0.75), (100, 0.75), (10, 0.5)):
         grid = _grid(columns)
-        turned = {
+        transposed = {
             "size": np.geomspace(256, 2**21, POINTS // columns)[:, None],
             "sip.bandwidth": np.linspace(32e9, 512e9, columns),
         }
-        both = [partial(model.evaluate, own) for own in (grid, turned)]
+        both = [partial(model.evaluate, axes) for axes in (grid, transposed)]
         fill, *times = medians(lambda: np.full(POINTS, 1.0), *map(_on_one_thread, both), *both)
         one, every = fill / max(times[:2]), fill / max(times[2:])
         measured = f"{one:.2f} of np.full's rate on one thread, {every:.2f} on all cores"
@@ -90,12 +90,14 @@ def _fusing(model: costmodel.Model) -> Iterator[Row]:
         ("auto", partial(auto.evaluate, grid)),
         ("a gradient", partial(model.gradient, grid)),
     ):
-        fused, played = medians(_on_one_thread(function), _on_one_thread(_by_the_player(function)), repeats=5)
+        fused, interpreted = medians(
+            _on_one_thread(function), _on_one_thread(_interpreted(function)), repeats=5
+        )
         yield (
-            f"{what}, fused against played",
-            f"{played / fused:.1f} times as fast",
+            f"{what}, fused against interpreted",
+            f"{interpreted / fused:.1f} times as fast",
             "more than 1",
-            fused < played,
+            fused < interpreted,
         )
 
 
@@ -143,15 +145,8 @@ def _evaluate() -> list[Row]:
 
 def _whole_process() -> list[Row]:
     with tempfile.TemporaryDirectory() as folder:
-        sweep = [
-            sys.executable,
-            "-m",
-            "costmodel",
-            "sweep",
-            "design-space",
-            "-o",
-            str(Path(folder, "out.parquet")),
-        ]
+        output = str(Path(folder, "out.parquet"))
+        sweep = [sys.executable, "-m", "costmodel", "sweep", "design-space", "-o", output]
         imports = [sys.executable, "-c", "import numba, pandas, pyarrow.parquet"]
         cold = run_process(sweep, NUMBA_CACHE_DIR=folder)
         runs = [(run_process(sweep, NUMBA_CACHE_DIR=folder), run_process(imports)) for _ in range(7)]

@@ -11,7 +11,7 @@ import costmodel
 from benchmarks.timing import Row, medians
 from schedules.network import TOPOLOGIES
 
-FIGURES = {"bandwidth": 50e9, "latency": 5e-7}
+LINK = {"bandwidth": 50e9, "latency": 5e-7}
 FAILED = [{"from": 5, "to": "switch", "rail": 3, "failed": True}]
 CLUSTERS = {
     "three tiers": {"topology": "fat_tree", "shape": "32x16x4"},
@@ -22,7 +22,7 @@ CLUSTERS = {
 
 
 def all_to_all(**level: Any) -> float:
-    machine = {"levels": [{"name": "net", **FIGURES, **level}]}
+    machine = {"levels": [{"name": "net", **LINK, **level}]}
     study = {"machine": machine, "collective": "all_to_all", "algorithm": "direct", "size": 2**30}
     return costmodel.sweep(study).time_s[0]
 
@@ -36,8 +36,8 @@ def graph_against_mesh(names: np.ndarray) -> float:
 
 def routing(**node: Any) -> partial[object]:
     """Each of 16,384 ranks sends to 16 others."""
-    gpu = {"name": "gpu", "topology": "switch", "shape": 8, **FIGURES}
-    network = costmodel.load_machine({"levels": [gpu, {"name": "node", **FIGURES, **node}]}).network
+    gpu = {"name": "gpu", "topology": "switch", "shape": 8, **LINK}
+    network = costmodel.load_machine({"levels": [gpu, {"name": "node", **LINK, **node}]}).network
     src = np.arange(network.n_ranks).repeat(16)
     return partial(network.routes, src, np.random.default_rng(0).permutation(src))
 

@@ -23,9 +23,11 @@ def measure() -> list[Row]:
         command = [sys.executable, "-m", "costmodel", "plan", JOB[0], "-o", f"{folder}/plan.csv"]
         process = run_process([*command, *(word for option in options for word in option)])
 
-    engine, start = CompiledEngine(), time.perf_counter()
+    engine = CompiledEngine()
+    start = time.perf_counter()
     plan = costmodel.plan(*JOB, engine=engine)
-    cold, start = time.perf_counter() - start, time.perf_counter()
+    cold = time.perf_counter() - start
+    start = time.perf_counter()
     costmodel.plan(*JOB, engine=engine)
     warm = time.perf_counter() - start
 

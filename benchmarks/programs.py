@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 import costmodel
-from benchmarks.timing import Row, medians
+from benchmarks.timing import Row, medians, report
 
 STUDY = "transformer-layer"
 TARGET_S = 10
@@ -13,10 +13,8 @@ _SIX = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast",
 
 
 def _six_collectives() -> Row:
-    common, steps = (
-        {"machine": "nvlink_cluster", "ranks": 64},
-        [{"collective": c, "size": 2**24} for c in _SIX],
-    )
+    common = {"machine": "nvlink_cluster", "ranks": 64}
+    steps = [{"collective": collective, "size": 2**24} for collective in _SIX]
     together, apart = medians(
         lambda: costmodel.sweep(common | {"program": steps}),
         lambda: [costmodel.sweep(common | step) for step in steps],
@@ -31,7 +29,7 @@ def _six_collectives() -> Row:
     )
 
 
-def measure() -> list[tuple[str, str, str, bool]]:
+def measure() -> list[Row]:
     six = _six_collectives()  # This also loads the kernels. The timed sweep compiles its program afresh.
     start = time.perf_counter()
     table = costmodel.sweep(STUDY)
@@ -48,12 +46,5 @@ def measure() -> list[tuple[str, str, str, bool]]:
     ]
 
 
-def main() -> None:
-    rows = measure()
-    for what, measured, target, met in rows:
-        print(f"{what}: {measured}  target: {target}{'' if met else '  MISSED'}")
-    raise SystemExit(not all(met for *_, met in rows))
-
-
 if __name__ == "__main__":
-    main()
+    report(measure())

@@ -131,20 +131,12 @@ def _against_simgrid() -> Row:
         json.dumps([n, size, bandwidth, latency]),
     ]
     runs = [json.loads(run_process(command).output) for _ in range(5)]
-    model = _compiled(
-        {
-            "levels": [
-                {"name": "net", "topology": "ring", "shape": n, "bandwidth": bandwidth, "latency": latency}
-            ]
-        },
-        {"algorithm": "ring"},
-    )
+    level = {"name": "net", "topology": "ring", "shape": n, "bandwidth": bandwidth, "latency": latency}
+    model = _compiled({"levels": [level]}, {"algorithm": "ring"})
     np.testing.assert_allclose(model.evaluate({"size": size}), runs[0]["time_s"], rtol=1e-5)
     points = _points("net.bandwidth")
-    theirs, (ours,) = (
-        statistics.median(run["seconds"] for run in runs),
-        medians(lambda: model.evaluate(points)),
-    )
+    theirs = statistics.median(run["seconds"] for run in runs)
+    (ours,) = medians(lambda: model.evaluate(points))
     speedup = theirs / (ours / POINTS)
     return (
         what,

@@ -51,8 +51,8 @@ def nodes(topology: str, shape: tuple[int, ...], rails: int, *ratios: int, **mor
     return Level(topology, shape, 25e9, 1e-6, rails, ratios, **more)
 
 
-def link(a: int, b: int | str, **figures: Any) -> dict[str, Any]:
-    return {"from": a, "to": b, **figures}
+def link(a: int, b: int | str, **parameters: Any) -> dict[str, Any]:
+    return {"from": a, "to": b, **parameters}
 
 
 # Rounds are alike on all ranks, so that a barrier after each changes nothing.
@@ -88,16 +88,16 @@ def build_rail(root: Any, name: str, level: Level, rail: int) -> list[Any]:
         hosts[number] = zone.create_host(f"{name} {number}", 1e9).seal()
         return hosts[number].netpoint, None
 
-    figures = (level.bandwidth, level.latency, simgrid.Link.SharingPolicy.SPLITDUPLEX)
+    parameters = (level.bandwidth, level.latency, simgrid.Link.SharingPolicy.SPLITDUPLEX)
     if level.topology == "fat_tree":
         down = [level.shape[0], level.shape[1] * (level.rails if level.spine else 1), *level.shape[2:]]
         up = [1, *(n // ratio for n, ratio in zip(down, level.oversubscription, strict=False))]
         tiers = simgrid.FatTreeParams(len(down), down, up, [1] * len(down))
         callbacks = simgrid.ClusterCallbacks(add_host, None, None)
-        zone = simgrid.NetZone.create_fatTree_zone(name, root, tiers, callbacks, *figures)
+        zone = simgrid.NetZone.create_fatTree_zone(name, root, tiers, callbacks, *parameters)
     elif level.topology == "torus":
         callbacks = simgrid.ClusterCallbacks(add_host, None, None)
-        zone = simgrid.NetZone.create_torus_zone(name, root, list(level.shape), callbacks, *figures)
+        zone = simgrid.NetZone.create_torus_zone(name, root, list(level.shape), callbacks, *parameters)
     else:
         zone = simgrid.NetZone.create_floyd_zone(name).set_parent(root)
         wire(zone, level, rail, {k: add_host(zone, None, k)[0] for k in range(level.size)})
@@ -107,15 +107,15 @@ def build_rail(root: Any, name: str, level: Level, rail: int) -> list[Any]:
 
 def wire(zone: Any, level: Level, rail: int, points: dict[Any, Any]) -> None:
     """Lay the cables of a zone in which SimGrid takes the shortest paths."""
-    own = {frozenset((k["from"], k["to"])): k for k in level.links if k.get("rail", rail) == rail}
+    named = {frozenset((k["from"], k["to"])): k for k in level.links if k.get("rail", rail) == rail}
     laid = list(cables(level))
     for end in dict.fromkeys(end for a, b, _ in laid for end in (a, b) if end not in points):
         points[end] = zone.create_router(f"{zone.name} {end}")
     for a, b, share in laid:
-        figures = own.get(frozenset((a, b)), {})
-        for start, end in () if figures.get("failed") else ((a, b), (b, a)):
+        parameters = named.get(frozenset((a, b)), {})
+        for start, end in () if parameters.get("failed") else ((a, b), (b, a)):
             name = f"{zone.name}: {start} to {end}"
-            cable = zone.create_link(name, figures.get("bandwidth", level.bandwidth * (share or 1)))
+            cable = zone.create_link(name, parameters.get("bandwidth", level.bandwidth * (share or 1)))
             route = [cable.set_latency(level.latency).seal()]
             if share:  # Two idle links lengthen a global one, so that no shortest path takes two.
                 route += [zone.create_link(f"{name} {k}", 1e18).seal() for k in range(2)]
@@ -162,7 +162,7 @@ class Platform:
         self.hosts = [[zone.create_host(f"{r}.{p}", 1e9).seal() for r in ranks] for p in range(self.parts)]
         for part, hosts in enumerate(self.hosts):
             for src, dst in itertools.permutations(ranks, 2):
-                route = [simgrid.LinkInRoute(found) for found in self.route(src, dst, part)]
+                route = [simgrid.LinkInRoute(hop) for hop in self.route(src, dst, part)]
                 zone.add_route(hosts[src].netpoint, hosts[dst].netpoint, None, None, route, False)
         root.seal()
 

@@ -14,7 +14,7 @@ import costmodel
 from benchmarks.timing import Process, Row, run_process
 
 SECONDS, PEAK_MIB = 30, 1024
-# Every block beats all those before it, so no block is dismissed by what has been found so far.
+# Every block beats all those before it, so none can be skipped.
 STUDY = """
 machine: sip6
 collective: all_reduce

@@ -54,7 +54,7 @@ def study(machine: object, collective: str, size: str = "1 GiB") -> dict[str, An
     return {"machine": machine, "collective": collective, "algorithm": "synthesized", "size": size}
 
 
-def nearness() -> Iterator[Row]:
+def gap_to_bound() -> Iterator[Row]:
     for family, machines in FAMILIES.items():
         ratios: dict[str, list[float]] = {}
         for machine in machines:
@@ -63,9 +63,14 @@ def nearness() -> Iterator[Row]:
                 row = validation.simulate(study(machine, collective)).iloc[0]
                 bounds[collective] = sum(bounds.values()) if collective == "all_reduce" else row.bound_s
                 ratios.setdefault(collective, []).append(row.time_s / bounds[collective])
-        for collective, own in ratios.items():
+        for collective, to_bound in ratios.items():
             of = "the two bounds together" if collective == "all_reduce" else "bound_s"
-            yield f"{collective} on {family}", f"at worst {max(own):.3f} x {of}", f"{NEAR}", max(own) <= NEAR
+            yield (
+                f"{collective} on {family}",
+                f"at worst {max(to_bound):.3f} x {of}",
+                f"{NEAR}",
+                max(to_bound) <= NEAR,
+            )
         row = validation.simulate(study(machines[0], "all_to_all")).iloc[0]
         yield (
             f"all_to_all on the first of {family}",
@@ -108,4 +113,4 @@ def cost_of_the_bound() -> Iterator[Row]:
 
 
 def measure() -> list[Row]:
-    return [*cost_of_the_bound(), *nearness(), *speed()]
+    return [*cost_of_the_bound(), *gap_to_bound(), *speed()]

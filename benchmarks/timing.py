@@ -9,9 +9,9 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
-Row = tuple[str, str, str, bool]  # What, the measured figure, the target, and whether it is met.
+Row = tuple[str, str, str, bool]  # What, the measurement, the target, and whether it is met.
 
 
 class Process(NamedTuple):
@@ -20,15 +20,23 @@ class Process(NamedTuple):
     output: str
 
 
+def report(rows: Sequence[Row], width: int = 0) -> NoReturn:
+    """Print the rows, in a first column of `width` if given, and exit with 1 if a target is missed."""
+    for what, measured, target, met in rows:
+        label = what.ljust(width) if width else f"{what}:"
+        print(f"{label} {measured}  target: {target}{'' if met else '  MISSED'}")
+    raise SystemExit(not all(met for *_, met in rows))
+
+
 def medians(*functions: Callable[[], object], repeats: int = 11) -> list[float]:
     """The median seconds of each. They take turns, so that a slow spell of the machine slows them all."""
     times: list[list[float]] = [[] for _ in functions]
     for _ in range(repeats + 1):
-        for function, own in zip(functions, times, strict=True):
+        for function, samples in zip(functions, times, strict=True):
             start = time.perf_counter()
             function()
-            own.append(time.perf_counter() - start)
-    return [statistics.median(own[1:]) for own in times]
+            samples.append(time.perf_counter() - start)
+    return [statistics.median(samples[1:]) for samples in times]
 
 
 def run_process(command: Sequence[str], status: int = 0, **environment: str) -> Process:

@@ -1,4 +1,4 @@
-"""Training steps against measured ones, with each source left out of the fit of the figures.
+"""Training steps against measured ones, with each source left out of the fit of the parameters.
 
 `python -m benchmarks.training_accuracy PICTURE [FILE ...]` also draws them. Any files are further sources.
 """
@@ -26,24 +26,24 @@ def measure(more: Sequence[Path] = (), picture: str = "") -> list[Row]:
     sources = Sources([*FILES, *more])
     each = sources.times(sources.fitted(sources.names))
     times = each[[sources.names.index(name) for name in sources.source], np.arange(len(sources.steps))]
-    own = {name: sources.source == name for name in sources.names}
+    is_from = {name: sources.source == name for name in sources.names}
     if picture:
-        drawn = {path.stem: own[path.stem] for path in (*LICENSED, *more)}
+        drawn = {path.stem: is_from[path.stem] for path in (*LICENSED, *more)}
         save_figure(plot_accuracy({k: (sources.seconds[at], times[at]) for k, at in drawn.items()}), picture)
     errors = abs(times / sources.seconds - 1)
-    medians = {name: np.median(errors[at]) for name, at in own.items()}
-    eight = own["korthikanti2022"] & [step.layout.dp == 1 for step in sources.steps]
+    medians = {name: np.median(errors[at]) for name, at in is_from.items()}
+    eight = is_from["korthikanti2022"] & [step.layout.dp == 1 for step in sources.steps]
     shipped = abs(sources.times()[0] / sources.seconds - 1)
     return [
         *(_row(f"{name}, left out: median", error, 0.2) for name, error in medians.items()),
         _row("the median source", np.median([*medians.values()]), 0.12),
         _row("Korthikanti's eight, left out: mean", errors[eight].mean(), CALCULON),
         _row("Korthikanti's eight, in the fit as shipped: mean", shipped[eight].mean(), CALCULON),
-        *(row for name, at in own.items() for row in _regret(sources, name, np.flatnonzero(at), times)),
+        *(row for name, at in is_from.items() for row in _regret(sources, name, np.flatnonzero(at), times)),
         *_memory(sources),
         *(
             _row(f"{name}, fitted to five runs: median on the rest", _refitted(sources, at), 0.05)
-            for name, at in own.items()
+            for name, at in is_from.items()
         ),
     ]
 
@@ -57,8 +57,10 @@ def _regret(sources: Sources, name: str, runs: np.ndarray, times: Floats) -> Ite
     for k in runs:
         job, hardware = sources.steps[k].layout, sources.steps[k].hardware["generation"]
         sweeps.setdefault((job.model, job.gpus, job.seq, job.global_batch, hardware), []).append(k)
-    kept = [own for own in sweeps.values() if len(own) >= _LEAST_IN_A_SWEEP]
-    if lost := [sources.seconds[own][times[own].argmin()] / sources.seconds[own].min() - 1 for own in kept]:
+    kept = [sweep for sweep in sweeps.values() if len(sweep) >= _LEAST_IN_A_SWEEP]
+    if lost := [
+        sources.seconds[sweep][times[sweep].argmin()] / sources.seconds[sweep].min() - 1 for sweep in kept
+    ]:
         yield _row(
             f"{name}: our first layout behind the fastest, mean of {len(lost)} sweeps", np.mean(lost), 0.05
         )
