@@ -92,11 +92,11 @@ choosing:
     nvls_network_hop: 18
     nvls_tree_network_hop: 20.9
     nvls_share: 0.85
-    nvls_least_ranks: 5  # Measured: one node's sums of int8 and fp16 take the same time on 4 ranks, and not on 8.
+    nvls_least_ranks: 5  # Measured: one node's all-reduces of int8 and fp16 take the same time on 4 ranks, and not on 8.
     nvls_tree_least_ranks: 3  # In each node. Measured: with 2 a node, the H100 cluster keeps the rate of a ring.
     nvls_tree_cap: [0, 57.7, 45.5]
     ll_cap: [141, 39, 20.4]
-    ring_ll128_cap: 36.7  # This and the tree's caps are for one path of the search.
+    ring_ll128_cap: 36.7  # This and the tree's caps are for one path (channel) of NCCL's topology search.
     tree_ll128_cap: [36.7, 36.7, 29]
     tree_cap: [38.7, 41.4, 36]
     link_share: 0.824  # graph/topo.h: the rate that it assumes of an NVLink, over the nominal one.

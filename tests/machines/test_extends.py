@@ -47,8 +47,8 @@ def test_keys_are_changed_and_the_rest_are_kept(child):
 
 
 def test_new_levels_go_outside_unless_a_known_one_follows(child):
-    figures = "topology: full, shape: 2, bandwidth: 1 GB/s, latency: 1 us"
-    machine = child(f"levels: [{{name: die, {figures}}}, {{name: gpu}}, {{name: site, {figures}}}]")
+    keys = "topology: full, shape: 2, bandwidth: 1 GB/s, latency: 1 us"
+    machine = child(f"levels: [{{name: die, {keys}}}, {{name: gpu}}, {{name: site, {keys}}}]")
     assert machine.network.names == ("die", "gpu", "node", "site")
 
 

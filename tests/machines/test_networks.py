@@ -69,9 +69,9 @@ def test_each_tier_thins_what_is_left(ratios, by, slower):
 
 
 def test_three_tiers_are_not_faster_than_two():
-    figures = {"topology": "fat_tree", "latency": 1e-6}
+    level = {"topology": "fat_tree", "latency": 1e-6}
     two, three, thin = (
-        time_of(cluster(2, shape=shape, oversubscription=ratios, **figures))
+        time_of(cluster(2, shape=shape, oversubscription=ratios, **level))
         for shape, ratios in (("4x4", 1), ("4x2x2", [1, 1]), ("4x2x2", [1, 4]))
     )
     assert two <= three < 1.001 * two < thin / 2
@@ -91,9 +91,9 @@ def test_the_ratios_are_swept_and_outlive_a_change_of_shape():
 def test_a_study_gives_both_ratios_as_a_machine_does():
     tree = {"topology": "fat_tree", "shape": "2x2x2", "oversubscription": [2, 3]}
     work = {"collective": "all_to_all", "algorithm": "direct", "size": 1e9}
-    own, plain = cluster(1, **tree), cluster(1, topology="switch", shape=8)
+    as_tree, plain = cluster(1, **tree), cluster(1, topology="switch", shape=8)
     changed = work | {"machine": plain} | {f"node.{key}": value for key, value in tree.items()}
-    assert costmodel.sweep(changed).time_s[0] == costmodel.sweep(work | {"machine": own}).time_s[0]
+    assert costmodel.sweep(changed).time_s[0] == costmodel.sweep(work | {"machine": as_tree}).time_s[0]
     with pytest.raises(InputError, match="move it under sweep"):
         costmodel.sweep(changed | {"node.shape": "4x2"})
 

@@ -6,7 +6,7 @@ from validation.engine import EventEngine
 
 @pytest.fixture(scope="session")
 def machine():
-    """Two nodes of four ranks. The figures are round, so that times can be worked by hand."""
+    """Two nodes of four ranks. The parameters are round, so that times can be worked by hand."""
     return {
         "levels": [
             {"name": "gpu", "topology": "full", "shape": 4, "bandwidth": 1e11, "latency": 1e-6},

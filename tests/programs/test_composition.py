@@ -62,9 +62,11 @@ def test_two_halves_agree_with_their_parts_on_a_calibrated_machine():
 
 def test_ranks_that_leave_at_different_times_are_followed_exactly():
     source = study(step("broadcast", "chain", repeat=20), ADD)
-    found, alone = row(source), row(study(step("broadcast", "chain")))
-    assert found.time_s == pytest.approx(simulate(source).time_s[0], rel=1e-12) and found.error_estimate == 0
-    assert found.time_s < 10 * alone.time_s + ADDING  # The broadcasts run as a pipeline.
+    result, alone = row(source), row(study(step("broadcast", "chain")))
+    assert (
+        result.time_s == pytest.approx(simulate(source).time_s[0], rel=1e-12) and result.error_estimate == 0
+    )
+    assert result.time_s < 10 * alone.time_s + ADDING  # The broadcasts run as a pipeline.
 
 
 def test_a_repeat_too_long_to_write_out_follows_its_trend_and_says_so():
@@ -72,9 +74,9 @@ def test_a_repeat_too_long_to_write_out_follows_its_trend_and_says_so():
     slope = (
         simulate(short).time_s[0] - simulate(study(step("broadcast", "chain", repeat=100))).time_s[0]
     ) / 100
-    found = row(long)
-    assert found.time_s == pytest.approx(10**7 * slope, rel=1e-5)
-    assert found.contended and 0 < found.error_estimate < 0.02
+    result = row(long)
+    assert result.time_s == pytest.approx(10**7 * slope, rel=1e-5)
+    assert result.contended and 0 < result.error_estimate < 0.02
 
 
 def pipeline(batches):
@@ -98,20 +100,20 @@ def test_a_pipeline_by_arithmetic():
 def test_a_pipeline_timed_operation_by_operation_agrees(rate):
     source = pipeline(30) | {"compute_rate": rate}
     with patch.multiple(composer, JOINT_STEPS=1, _LITTLE_REPETITION=0):
-        found = row(source, breakdown=True)
+        result = row(source, breakdown=True)
         explained = costmodel.explain(source)
-    assert found.error_estimate > 0 and found.time_s == pytest.approx(simulate(source).time_s[0], rel=1e-9)
-    assert explained.breakdown.time_s.sum() == pytest.approx(found.time_s)
-    assert found.filter(like="time_s.").sum() == pytest.approx(found.time_s)
+    assert result.error_estimate > 0 and result.time_s == pytest.approx(simulate(source).time_s[0], rel=1e-9)
+    assert explained.breakdown.time_s.sum() == pytest.approx(result.time_s)
+    assert result.filter(like="time_s.").sum() == pytest.approx(result.time_s)
 
 
 def test_overlapped_operations_timed_one_by_one_keep_to_the_link():
     both = study(step("all_reduce", "ring", background=True), step("all_gather", "ring"))
     with patch.multiple(composer, JOINT_STEPS=1, _LITTLE_REPETITION=0):
-        found = row(both)
+        result = row(both)
     truth = simulate(both).time_s[0]
-    assert max(row(study(each)).time_s for each in both["program"]) < found.time_s <= truth
-    assert truth / found.time_s - 1 < 2 * found.error_estimate
+    assert max(row(study(each)).time_s for each in both["program"]) < result.time_s <= truth
+    assert truth / result.time_s - 1 < 2 * result.error_estimate
 
 
 def test_a_collective_at_some_places_joins_only_those():

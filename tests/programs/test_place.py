@@ -24,10 +24,10 @@ def test_tensors_that_do_not_fit_fail_the_check(cli):
 def test_the_picture_has_every_shard_and_memory(machine):
     tensors = {"x": {"shape": [10, 3], "placement": {"gpu": "column_wise", "node": "row_wise"}}}
     program = [{"reshard": "x", "to": {}}]
-    found = survey(load_study({"machine": machine, "tensors": tensors, "program": program}))
-    assert [tensor.ranks for tensor in found.tensors] == [[0, 1, 2, 4, 5, 6], [0]]
-    assert [use.used for use in found.memories] == [2 * 5 + 2 * 30, 0]
-    first, _, memories = draw(found).axes
+    placement = survey(load_study({"machine": machine, "tensors": tensors, "program": program}))
+    assert [tensor.ranks for tensor in placement.tensors] == [[0, 1, 2, 4, 5, 6], [0]]
+    assert [use.used for use in placement.memories] == [2 * 5 + 2 * 30, 0]
+    first, _, memories = draw(placement).axes
     assert [text.get_text() for text in first.texts] == list("012456")
     assert memories.texts[0].get_text() == "70 B of 1 GiB per gpu"
 

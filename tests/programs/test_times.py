@@ -193,7 +193,7 @@ def test_repeats_of_an_in_network_step_stay_apart(run):
     assert thrice == approx(3 * once)
 
 
-def test_tensors_alone_are_only_checked_for_room(engine, machine):
+def test_tensors_alone_are_only_checked_against_capacity(engine, machine):
     study = {"machine": machine, "tensors": {"x": {"shape": ["m"], "dtype": "int8", "memory": "tcm"}}}
     table = costmodel.sweep(study | {"sweep": {"m": [2**20, 2**20 + 1]}}, engine=engine)
     assert list(table.time_s) == [0, np.inf]

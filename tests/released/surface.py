@@ -35,12 +35,12 @@ PACKAGES = (
 def parameters(value):
     """Each parameter's name, with `*` before one that takes only a keyword and `=` after an optional one."""
     try:
-        found = inspect.signature(value).parameters.values()
+        parameters = inspect.signature(value).parameters.values()
     except (TypeError, ValueError):
         return []
     return [
         "*" * (p.kind in (p.KEYWORD_ONLY, p.VAR_KEYWORD)) + p.name + "=" * (p.default is not p.empty)
-        for p in found
+        for p in parameters
         if p.name != "self" and not p.name.startswith("_")
     ]
 
@@ -63,9 +63,9 @@ def names():
 
 
 def commands():
-    found = typer.main.get_command(build_app()).commands
+    commands = typer.main.get_command(build_app()).commands
     return {
-        name: [o for p in command.params for o in p.opts if o[0] == "-"] for name, command in found.items()
+        name: [o for p in command.params for o in p.opts if o[0] == "-"] for name, command in commands.items()
     }
 
 

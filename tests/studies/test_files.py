@@ -66,9 +66,9 @@ def sweep_text(folder, text, encoding="utf-8"):
     ],
 )
 def test_other_spellings_give_the_clean_result(tmp_path, clean, written):
-    expected, found = sweep_text(tmp_path, CLEAN), sweep_text(tmp_path, CLEAN.replace(clean, written))
+    expected, actual = sweep_text(tmp_path, CLEAN), sweep_text(tmp_path, CLEAN.replace(clean, written))
     assert clean in CLEAN
-    assert found.drop(columns="bottleneck").equals(expected.drop(columns="bottleneck"))
+    assert actual.drop(columns="bottleneck").equals(expected.drop(columns="bottleneck"))
 
 
 def test_utf_16(tmp_path):

@@ -80,19 +80,19 @@ def test_a_study_gives_what_it_would_under_any_other_name(key, machine, kept):
     base = {**RING, "machine": machine}
     settings = Settings(load_study(base).machines, None)
 
-    def studies(own):
-        used = {"launch_latency": f"{own} * delay", "metrics": {"twice": f"2 * {own}"}}
-        yield {"let": {own: 3, **RING["let"]}, **used}, f"{own} == 3"
-        yield {"metrics": {own: "3 * 2", "twice": f"2 * {own}"}}, f"{own} == 6"
+    def studies(variable):
+        used = {"launch_latency": f"{variable} * delay", "metrics": {"twice": f"2 * {variable}"}}
+        yield {"let": {variable: 3, **RING["let"]}, **used}, f"{variable} == 3"
+        yield {"metrics": {variable: "3 * 2", "twice": f"2 * {variable}"}}, f"{variable} == 6"
         if key not in settings:
-            yield {"sweep": {own: [3, 5]}, **used}, f"{own} > 3"
+            yield {"sweep": {variable: [3, 5]}, **used}, f"{variable} > 3"
         if "." in key:  # In a table, a name with a dot must be a setting.
             return
         if key not in settings:
-            yield {"points": {own: [3, 5], "copies": [4, 4]}, **used}, f"{own} > 3"
+            yield {"points": {variable: [3, 5], "copies": [4, 4]}, **used}, f"{variable} > 3"
         if key not in TAKE_ANY_WORD:
-            entries = [{own: label, "copies": 4} for label in "xy"]
-            yield {"sweep": {"job": entries}}, f"{own} == 'y'"
+            entries = [{variable: label, "copies": 4} for label in "xy"]
+            yield {"sweep": {"job": entries}}, f"{variable} == 'y'"
 
     for (study, where), (plain, plain_where) in zip(studies(key), studies("mine"), strict=True):
         table = kept(base | study, where)
@@ -103,30 +103,32 @@ def test_a_study_gives_what_it_would_under_any_other_name(key, machine, kept):
 @pytest.mark.parametrize("key", ["idle_power", "unconstrained_time_s"])
 @pytest.mark.filterwarnings(f"ignore:.*{UNSUITED}")
 def test_every_feature_takes_the_own_name(key):
-    def run(own):
+    def run(variable):
         study = {
             **RING,
-            "machine": {**MACHINE, "step_latency": f"{own} / 4"},
-            "sweep": {own: {"from": "1 us", "to": "9 us"}},
-            "objectives": f"time_s + 1e-11 / {own} * 1 s * 1 s",
-            "uncertain": {own: "20%", "samples": 4, "per": own},
-            "plot": {"x": own},
+            "machine": {**MACHINE, "step_latency": f"{variable} / 4"},
+            "sweep": {variable: {"from": "1 us", "to": "9 us"}},
+            "objectives": f"time_s + 1e-11 / {variable} * 1 s * 1 s",
+            "uncertain": {variable: "20%", "samples": 4, "per": variable},
+            "plot": {"x": variable},
         }
         table = costmodel.sweep(study)
-        problem = costmodel.Problem({**study, "uncertain": {own: "20%"}})
-        point = {own: 2e-6}
-        model = costmodel.compile(study["machine"], collective="all_reduce", let={own: "1 us"})
+        problem = costmodel.Problem({**study, "uncertain": {variable: "20%"}})
+        point = {variable: 2e-6}
+        model = costmodel.compile(study["machine"], collective="all_reduce", let={variable: "1 us"})
         model = pickle.loads(pickle.dumps(model))
-        assert costmodel.plot_sweep(table, study).axes[0].get_xlabel().startswith(own)
-        assert own in costmodel.report({**study, "uncertain": {own: "20%", "samples": 4}}, agreement=None)
+        assert costmodel.plot_sweep(table, study).axes[0].get_xlabel().startswith(variable)
+        assert variable in costmodel.report(
+            {**study, "uncertain": {variable: "20%", "samples": 4}}, agreement=None
+        )
         tables = table, costmodel.optimize(problem), costmodel.explain(study, row=1).gains
         return tables, [
-            [effect["setting"] for effect in table.attrs["effects"]] == [own],
-            problem.gradient(point)[own].item(),
-            problem.decode([0.5])[own],
+            [effect["setting"] for effect in table.attrs["effects"]] == [variable],
+            problem.gradient(point)[variable].item(),
+            problem.decode([0.5])[variable],
             model.evaluate(point),
-            model.gradient(point)[own],
-            model.defaults[own],
+            model.gradient(point)[variable],
+            model.defaults[variable],
         ]
 
     (tables, numbers), (plain_tables, plain_numbers) = run(key), run("mine")
@@ -138,28 +140,34 @@ def test_every_feature_takes_the_own_name(key):
 
 @pytest.mark.parametrize(
     ("key", "values"),
-    [("send_overhead", lambda own: {"let": {own: 8}}), ("n_ranks", lambda own: {"sweep": {own: [8, 16]}})],
+    [
+        ("send_overhead", lambda variable: {"let": {variable: 8}}),
+        ("n_ranks", lambda variable: {"sweep": {variable: [8, 16]}}),
+    ],
 )
 def test_a_program_takes_the_own_name(key, values):
-    def time(own):
-        program = {"tensors": {"x": {"shape": [own, 64]}}, "program": [{"all_reduce": "x", "repeat": own}]}
-        return costmodel.sweep({"machine": MACHINE, **values(own), **program}).time_s.tolist()
+    def time(variable):
+        program = {
+            "tensors": {"x": {"shape": [variable, 64]}},
+            "program": [{"all_reduce": "x", "repeat": variable}],
+        }
+        return costmodel.sweep({"machine": MACHINE, **values(variable), **program}).time_s.tolist()
 
     assert time(key) == time("mine")
 
 
 def test_the_machines_value_of_the_setting_stays():
     study = {**RING, "machine": {**MACHINE, "send_overhead": 1e-3}}
-    own = costmodel.sweep(
+    shadowed = costmodel.sweep(
         {**study, "let": {"send_overhead": 0, "delay": 1}, "columns": ["time_s", "send_overhead"]}
     )
-    assert own.time_s[0] == costmodel.sweep(study).time_s[0] > 1e-3 and own.send_overhead[0] == 0
+    assert shadowed.time_s[0] == costmodel.sweep(study).time_s[0] > 1e-3 and shadowed.send_overhead[0] == 0
 
 
 def test_a_machine_keeps_its_meaning_of_a_count():
     study = {**RING, "machine": {**MACHINE, "launch_latency": "n_ranks * gpu.size * 1 ms"}}
-    own = {"let": {"n_ranks": 9, "gpu.size": 9, "delay": 1}, "metrics": {"both": "n_ranks * gpu.size"}}
-    table = costmodel.sweep(study | own)
+    variables = {"let": {"n_ranks": 9, "gpu.size": 9, "delay": 1}, "metrics": {"both": "n_ranks * gpu.size"}}
+    table = costmodel.sweep(study | variables)
     assert table.time_s[0] == pytest.approx(2 * 2 * 1e-3, rel=0.02) and table.both[0] == 81
 
 

@@ -31,8 +31,8 @@ def random_links(n, seed):
     pairs = {(draw.randrange(k), k) for k in range(1, n)} | {
         tuple(sorted(draw.sample(range(n), 2))) for _ in range(n)
     }
-    own = [draw.choice((None, 10 * GB, 400 * GB)) for _ in pairs]
-    return dict(zip(sorted(pairs), own, strict=True))
+    bandwidths = [draw.choice((None, 10 * GB, 400 * GB)) for _ in pairs]
+    return dict(zip(sorted(pairs), bandwidths, strict=True))
 
 
 def tightest_by_listing(n, links, plain, need):
@@ -40,7 +40,9 @@ def tightest_by_listing(n, links, plain, need):
     sets = (set(s) for k in range(1, n) for s in itertools.combinations(range(n), k))
     return np.max(
         [
-            need(s) * GB / sum(own or plain for (a, b), own in links.items() if (a in s) != (b in s))
+            need(s)
+            * GB
+            / sum(bandwidth or plain for (a, b), bandwidth in links.items() if (a in s) != (b in s))
             + 0 * plain
             for s in sets
         ],
@@ -60,12 +62,15 @@ def tightest_by_listing(n, links, plain, need):
 )
 def test_it_is_the_tightest_of_all_sets_at_every_swept_bandwidth(collective, need, seed):
     links, plain = random_links(8, seed), np.geomspace(GB, 1e4 * GB, 13)
-    written = [{"from": a, "to": b} | ({"bandwidth": own} if own else {}) for (a, b), own in links.items()]
+    written = [
+        {"from": a, "to": b} | ({"bandwidth": bandwidth} if bandwidth else {})
+        for (a, b), bandwidth in links.items()
+    ]
     model = costmodel.compile(
         {"levels": [level("graph", 8, links=written)]}, collective=collective, size=GB, algorithm="direct"
     )
-    found = model.evaluate({"net.bandwidth": plain}, of="bound_s")
-    assert found == pytest.approx(tightest_by_listing(8, links, plain, need), rel=1e-7)
+    bounds = model.evaluate({"net.bandwidth": plain}, of="bound_s")
+    assert bounds == pytest.approx(tightest_by_listing(8, links, plain, need), rel=1e-7)
 
 
 def test_two_swept_levels_with_a_slow_link():
@@ -73,8 +78,8 @@ def test_two_swept_levels_with_a_slow_link():
     levels = [level("line", 3, links=[{"from": 0, "to": 1, "bandwidth": 5 * GB}]), level("line", 2, "outer")]
     inner, outer = np.geomspace(GB, 1e3 * GB, 5), np.geomspace(GB, 1e3 * GB, 4)
     model = costmodel.compile({"levels": levels}, collective="all_gather", size=GB, algorithm="ring")
-    found = model.evaluate({"net.bandwidth": inner, "outer.bandwidth": outer[:, None]}, of="bound_s")
-    for row, rate in zip(found, outer, strict=True):
+    bounds = model.evaluate({"net.bandwidth": inner, "outer.bandwidth": outer[:, None]}, of="bound_s")
+    for row, rate in zip(bounds, outer, strict=True):
         links = {(0, 1): 5 * GB, (3, 4): 5 * GB, (1, 2): None, (4, 5): None} | {
             (k, k + 3): rate for k in range(3)
         }
@@ -82,12 +87,12 @@ def test_two_swept_levels_with_a_slow_link():
 
 
 def test_an_all_to_all_on_a_mesh_meets_its_bisection():
-    found = costmodel.explain(study([level("mesh", "6x6")], "all_to_all", size="36 MB"))
-    assert found.collective_bound == (
+    result = costmodel.explain(study([level("mesh", "6x6")], "all_to_all", size="36 MB"))
+    assert result.collective_bound == (
         pytest.approx(18 * 18 * 1e6 / (6 * 100 * GB)),
         "324 MB must enter the ranks before place 3 of net axis 0 at 600 GB/s",
     )
-    assert found.time_s == pytest.approx(found.collective_bound.time_s)
+    assert result.time_s == pytest.approx(result.collective_bound.time_s)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -119,9 +124,9 @@ def test_the_cut_of_an_irregular_graph_is_named_with_its_link():
 
 def test_home_and_additions_count():
     machine = {"memories": {"hbm": {"bandwidth": "1 TB/s"}}, "home": "hbm", "reduce_bandwidth": "10 GB/s"}
-    found = bound([level("switch", 4)], "reduce_scatter", machine=machine)
-    assert found.time_s == pytest.approx(1e-3 + 0.75 / 10 + 0.25e-3)
-    assert found.why.startswith("750 MB must be added by the average rank at 10 GB/s, and hbm takes 1.25 ms")
+    result = bound([level("switch", 4)], "reduce_scatter", machine=machine)
+    assert result.time_s == pytest.approx(1e-3 + 0.75 / 10 + 0.25e-3)
+    assert result.why.startswith("750 MB must be added by the average rank at 10 GB/s, and hbm takes 1.25 ms")
 
 
 def test_a_machine_too_large_to_search_has_its_levels_cuts():

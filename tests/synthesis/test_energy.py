@@ -60,7 +60,7 @@ def test_a_program_counts_its_operations_and_has_a_bound():
     model, event = costmodel.sweep(study).iloc[0], simulate(study).iloc[0]
     assert model["energy_J.compute"] == pytest.approx(3 * 4 * 2 * 64**3 * 0.5e-12)
     assert model.tolist() == pytest.approx(event.tolist())
-    # Three times over: a product, and then the result must enter a rank by its two links.
+    # Three times over: a GEMM, and then the result must enter a rank by its two links.
     assert 3 * (2 * 64**3 / 1e12 + 8192 / 100e9) <= model.bound_s * (1 + 1e-9) <= event.time_s
 
 
@@ -150,7 +150,7 @@ def test_mistakes(change, message):
         costmodel.sweep(STUDY | change)
 
 
-def test_a_study_keeps_its_own_names_and_a_table_without_figures_has_no_energy():
+def test_a_study_keeps_its_own_names_and_a_table_without_energy_parameters_has_no_energy():
     plain = {"machine": "wafer", "collective": "broadcast", "algorithm": "chain", "ranks": 2, "size": 8}
     assert "energy_J" not in costmodel.sweep(plain)
     table = costmodel.sweep(plain | {"let": {"idle_power": 3}, "metrics": {"energy_J": "idle_power * 2"}})

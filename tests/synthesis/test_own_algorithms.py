@@ -11,8 +11,8 @@ import numpy as np
 def fastest_neighbour(b):
     """A broadcast on three ranks, which goes through the root's faster neighbour."""
     links = b.links
-    own = np.flatnonzero(links.src == b.root)
-    first = links.dst[own[np.argmax(links.bandwidth[own])]]
+    outgoing = np.flatnonzero(links.src == b.root)
+    first = links.dst[outgoing[np.argmax(links.bandwidth[outgoing])]]
     b.relay([b.root, first], [first, 3 - b.root - first], 0)
 
 def chain(b):

@@ -20,8 +20,8 @@ class Script:
     def add(self, kind, rank, amount=0, peer=0, lane=0, channel=0, after=None, quantity="unit"):
         if isinstance(peer, str):
             peer = self.table.memory(peer)
-        place = self.table.amount(Amount(quantity, 0, amount))
-        (step,) = self.table.add(kind, np.array([rank]), lane, self.table.phase("test"), place, peer, channel)
+        index = self.table.amount(Amount(quantity, 0, amount))
+        (step,) = self.table.add(kind, np.array([rank]), lane, self.table.phase("test"), index, peer, channel)
         if after is not None:
             self.table.wait([step], [after])
         return step

@@ -142,7 +142,7 @@ def test_slots_and_tensors_must_fit_in_each_copy(script):
     assert run(steps, resident={"sram": number(1)}).reason == "the tensors and slots do not fit in sram"
 
 
-def test_without_slots_only_tensors_need_room(script):
+def test_without_slots_only_tensors_need_memory(script):
     steps = script(memories={"sram": MEMORY | {"capacity": 10}})
     steps.message(0, 1, 1000)
     assert run(steps, resident={"sram": number(10)}).reason == ""

@@ -27,15 +27,15 @@ def row(engine, study):
 
 def check_agreement(study, model=costmodel.sweep):
     """Returns what kind of case it was."""
-    found, truth = row(model, study), row(simulate, study)
+    modelled, truth = row(model, study), row(simulate, study)
     for column in ("contended", "feasible", "reason"):
-        assert found[column] == truth[column], column
+        assert modelled[column] == truth[column], column
     if not truth.feasible:
-        assert found.time_s == math.inf
+        assert modelled.time_s == math.inf
         return "infeasible"
     if truth.contended:
         return "contended"
-    assert found.time_s == pytest.approx(truth.time_s, rel=1e-9, abs=0)
+    assert modelled.time_s == pytest.approx(truth.time_s, rel=1e-9, abs=0)
     return "uncontended" if design_of(study).n_ranks > 1 else "alone"
 
 
@@ -46,7 +46,7 @@ def check_link_bound(study, model=costmodel.sweep):
 
 
 def busiest_link_seconds(study):
-    """From the schedule and the machine's figures, with the help of neither engine."""
+    """From the schedule and the machine's parameters, with the help of neither engine."""
     (job,) = design_of(study).jobs
     machine, schedule, network = job.machine, job.build(), job.machine.network
     itemsize = {"int8": 1, "fp16": 2, "fp32": 4}[study["dtype"]]
@@ -138,7 +138,7 @@ def test_an_event_engine_that_never_sees_contention_is_caught(monkeypatch):
     assert_caught(check_agreement)
 
 
-def test_an_event_engine_that_misjudges_room_is_caught(monkeypatch):
+def test_an_event_engine_that_misjudges_memory_is_caught(monkeypatch):
     monkeypatch.setattr(Parameters, "_fullest_slots", lambda self, name: math.inf)
     assert_caught(check_agreement, sharing=False)
 

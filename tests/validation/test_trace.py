@@ -63,11 +63,11 @@ def test_the_critical_path_has_no_gap_and_its_parts_add_up(study):
 
 
 def test_the_picture_has_a_bar_for_each_message_and_keeps_names_as_text(tmp_path):
-    found = trace(RING | {"machine": {"name": r"$\nonsense$", "levels": [NET]}})
-    (axes,) = gantt(found).axes
+    traced = trace(RING | {"machine": {"name": r"$\nonsense$", "levels": [NET]}})
+    (axes,) = gantt(traced).axes
     bars = {collection.get_label(): len(collection.get_paths()) for collection in axes.collections}
     assert (bars["send over net"], bars["in flight"], axes.get_xlim()) == (12, 12, pytest.approx((0, 9)))
-    write_gantt(found, tmp_path / "gantt.svg")
+    write_gantt(traced, tmp_path / "gantt.svg")
     assert "nonsense" in (tmp_path / "gantt.svg").read_text()
 
 

@@ -49,11 +49,11 @@ def test_simulate_gives_the_sweeps_table():
 
 
 def test_points_are_counted_by_kind():
-    found = validate(STUDY)
-    assert (found.uncontended.points, found.contended.points, found.infeasible) == (2, 2, 2)
-    assert found.compared[1].point == "algorithm=ring, size=64 KiB"
-    assert found.compared[1].event.time == simulate(STUDY).time_s[1]
-    assert found.passed
+    agreement = validate(STUDY)
+    assert (agreement.uncontended.points, agreement.contended.points, agreement.infeasible) == (2, 2, 2)
+    assert agreement.compared[1].point == "algorithm=ring, size=64 KiB"
+    assert agreement.compared[1].event.time == simulate(STUDY).time_s[1]
+    assert agreement.passed
 
 
 def test_the_seed_chooses_the_sample():
@@ -74,9 +74,9 @@ def test_the_seed_chooses_the_sample():
     ],
 )
 def test_a_wrong_model_fails(model, failure):
-    found = validate(STUDY, model=model)
-    assert not found.passed
-    assert failure in found.failures[0]
+    agreement = validate(STUDY, model=model)
+    assert not agreement.passed
+    assert failure in agreement.failures[0]
 
 
 def test_bounds_can_be_given():
@@ -103,9 +103,12 @@ def test_columns_and_limits_on_results_hide_nothing():
 def test_points_too_large_to_simulate_are_named(monkeypatch):
     monkeypatch.setattr(layout, "MAX_STEPS", 40)  # A ring of 2 ranks sends 4 messages, and one of 4 sends 24.
     study = STUDY | {"algorithm": "ring", "size": 64, "sweep": {"ranks": [2, 4]}}
-    found = validate(study)
-    assert ([c.point for c in found.compared], [s.point for s in found.skipped]) == (["ranks=2"], ["ranks=4"])
-    assert found.passed
+    agreement = validate(study)
+    assert ([c.point for c in agreement.compared], [s.point for s in agreement.skipped]) == (
+        ["ranks=2"],
+        ["ranks=4"],
+    )
+    assert agreement.passed
     monkeypatch.setattr(layout, "MAX_STEPS", 1)
     assert "nothing was checked" in validate(study).failures[0]
 

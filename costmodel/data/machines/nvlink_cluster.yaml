@@ -1,4 +1,4 @@
-# 128 nvlink8 nodes. Each GPU has a NIC, and the NICs in the same place in every node make one rail: a fat tree
+# 128 nvlink8 nodes. Each GPU has a NIC, and the NICs with the same index in every node make one rail: a fat tree
 # of its own, with 32 nodes on each of 4 leaves.
 format: 2
 name: nvlink_cluster

@@ -1,5 +1,5 @@
 # One training step of a transformer layer. Each package runs the layer tensor-parallel over its 16 cubes, and
-# the six packages are data-parallel: they add up their weight gradients while the backward pass goes on.
+# the six packages are data-parallel: they all-reduce their weight gradients while the backward pass goes on.
 # The attention scores, norms and activation functions are left out.
 format: 2
 name: transformer-layer
@@ -29,7 +29,7 @@ tensors:
   g_down: {shape: [ffn, hidden],        placement: {tp: row_wise}}
 
 program:
-  # Forward: attention, then the MLP. Each ends in partial sums, which the package adds up.
+  # Forward: attention, then the MLP. Each ends in partial sums, which the package all-reduces.
   - {launch: gemm, inputs: [x, w_qkv], output: qkv}
   - {launch: gemm, inputs: [heads, w_out], output: y}
   - {all_reduce: y, over: tp}
