@@ -255,4 +255,5 @@ def test_a_memory_that_each_rank_gets_whole_is_named_once(recwarn, settings, nam
     study = {"machine": "sip6", "collective": "all_reduce", "algorithm": "ring", "over": "pe", "size": 4096}
     costmodel.sweep(study | settings)
     said = [str(w.message).partition(":")[0] for w in recwarn if "whole bandwidth" in str(w.message)]
-    assert said == [", ".join(f"{name} (a copy for 8 ranks)" for name in named)] * bool(named)
+    expected = ", ".join(f"{name} (a copy for 8 ranks)" for name in named)
+    assert said == ([expected] if named else [])

@@ -63,9 +63,8 @@ def test_two_halves_agree_with_their_parts_on_a_calibrated_machine():
 def test_ranks_that_leave_at_different_times_are_followed_exactly():
     source = study(step("broadcast", "chain", repeat=20), ADD)
     result, alone = row(source), row(study(step("broadcast", "chain")))
-    assert (
-        result.time_s == pytest.approx(simulate(source).time_s[0], rel=1e-12) and result.error_estimate == 0
-    )
+    assert result.time_s == pytest.approx(simulate(source).time_s[0], rel=1e-12)
+    assert result.error_estimate == 0
     assert result.time_s < 10 * alone.time_s + ADDING  # The broadcasts run as a pipeline.
 
 
@@ -116,7 +115,7 @@ def test_overlapped_operations_timed_one_by_one_keep_to_the_link():
     assert truth / result.time_s - 1 < 2 * result.error_estimate
 
 
-def test_a_collective_at_some_places_joins_only_those():
+def test_a_collective_at_some_positions_joins_only_those():
     ends = study(step("all_reduce", "ring", "node", at={"node": [0, -1]}))
     alone = {"machine": MACHINE, "collective": "all_reduce", "algorithm": "ring", "size": 2 * 10**6}
     assert row(ends).time_s == pytest.approx(row(alone | {"members": [[0, 12]]}).time_s, rel=1e-12)

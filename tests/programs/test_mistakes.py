@@ -77,27 +77,14 @@ GOOD = {
     ],
 }
 JUNK = [
-    None,
-    True,
-    -1,
-    0.5,
-    1e300,
-    float("nan"),
-    "",
-    "x",
-    "m",
-    "policy",
-    "1/0",
-    "'a'",
-    [],
-    [[]],
-    {},
-    {"a": 1},
-]
+    None, True, -1, 0.5, 1e300, float("nan"), "", "x", "m", "policy", "1/0", "'a'", [], [[]], {}, {"a": 1},
+]  # fmt: skip
 
 
 def slots_in(value):
-    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+    if not isinstance(value, dict | list):
+        return
+    for key in value if isinstance(value, dict) else range(len(value)):
         yield value, key
         yield from slots_in(value[key])
 

@@ -13,36 +13,27 @@ from costmodel.cli.main import build_app
 RECORD = Path(__file__).with_name("surface.json")
 REFERENCE = (Path(__file__).parents[2] / "docs" / "reference.md").read_text()
 MADE_BY_THE_LIBRARY = (
-    *(
-        "Model",
-        "Explanation",
-        "Audit",
-        "JobLog",
-        "Variable",
-        "Evaluation",
-        "Builder",
-        "Schedule",
-        "Agreement",
-    ),
-    *("Calibration", "EventEngine", "VerificationError"),
-)
+    "Model", "Explanation", "Audit", "JobLog", "Variable", "Evaluation", "Builder", "Schedule", "Agreement",
+    "Calibration", "EventEngine", "VerificationError",
+)  # fmt: skip
 PACKAGES = (
-    *("costmodel", "costmodel.placement", "costmodel.commands", "costmodel.comms", "costmodel.search"),
-    *("costmodel.uncertainty", "schedules", "validation", "validation.strategies"),
-)
+    "costmodel", "costmodel.placement", "costmodel.commands", "costmodel.comms", "costmodel.search",
+    "costmodel.uncertainty", "schedules", "validation", "validation.strategies",
+)  # fmt: skip
 
 
 def parameters(value):
     """Each parameter's name, with `*` before one that takes only a keyword and `=` after an optional one."""
     try:
-        parameters = inspect.signature(value).parameters.values()
+        signature = inspect.signature(value)
     except (TypeError, ValueError):
         return []
-    return [
-        "*" * (p.kind in (p.KEYWORD_ONLY, p.VAR_KEYWORD)) + p.name + "=" * (p.default is not p.empty)
-        for p in parameters
-        if p.name != "self" and not p.name.startswith("_")
-    ]
+    written = []
+    for p in signature.parameters.values():
+        if p.name != "self" and not p.name.startswith("_"):
+            prefix = "*" if p.kind in (p.KEYWORD_ONLY, p.VAR_KEYWORD) else ""
+            written.append(prefix + p.name + ("" if p.default is p.empty else "="))
+    return written
 
 
 def names():
@@ -52,20 +43,18 @@ def names():
         for name in module.__all__:
             value = getattr(module, name)
             surface[f"{package}.{name}"] = [] if name in MADE_BY_THE_LIBRARY else parameters(value)
-            for member in vars(value) if inspect.isclass(value) else ():
-                if re.search(rf"\.{member}\b", REFERENCE) and name not in (
-                    "Variable",
-                    "EventEngine",
-                    "Schedule",
-                ):
+            if not inspect.isclass(value) or name in ("Variable", "EventEngine", "Schedule"):
+                continue
+            for member in vars(value):
+                if re.search(rf"\.{member}\b", REFERENCE):
                     surface[f"{package}.{name}.{member}"] = parameters(getattr(value, member))
     return surface
 
 
 def commands():
-    commands = typer.main.get_command(build_app()).commands
+    by_name = typer.main.get_command(build_app()).commands
     return {
-        name: [o for p in command.params for o in p.opts if o[0] == "-"] for name, command in commands.items()
+        name: [o for p in command.params for o in p.opts if o[0] == "-"] for name, command in by_name.items()
     }
 
 

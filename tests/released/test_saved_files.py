@@ -39,11 +39,8 @@ def test_a_saved_study_gives_the_table_that_it_gave(name):
 
 @pytest.mark.parametrize("name", FITS)
 def test_a_fitted_machine_gives_the_times_that_it_gave(name):
-    table, saved = (
-        costmodel.sweep(CHECK, {"machine": SAVED / f"{name}.yaml"}),
-        pd.read_csv(SAVED / f"{name}.csv"),
-    )
-    assert_same_rows(table, saved)
+    table = costmodel.sweep(CHECK, {"machine": SAVED / f"{name}.yaml"})
+    assert_same_rows(table, pd.read_csv(SAVED / f"{name}.csv"))
 
 
 def test_an_imported_machine_gives_the_times_that_it_gave():

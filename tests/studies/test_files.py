@@ -143,7 +143,7 @@ GRAPH = "topology: graph, links: [{from: 0, to: 1}, {from: 2, to: 3}], shape: 4"
         ("cost < 100", "cots < 100", '17: .*Did you mean "cost"'),
     ],
 )
-def test_a_mistake_is_refused_with_its_place(tmp_path, clean, written, message):
+def test_a_mistake_is_refused_with_its_location(tmp_path, clean, written, message):
     with pytest.raises(InputError, match=r"^study\.yaml:" + message):
         sweep_text(tmp_path, CLEAN.replace(clean, written, 1))
 
@@ -184,75 +184,16 @@ def test_past_a_limit_the_message_says_what_to_do(more, advice):
 
 
 JUNK = [
-    *(
-        "",
-        "0",
-        "-1",
-        "1.5",
-        "1e400",
-        ".nan",
-        "true",
-        "[]",
-        "{}",
-        "[[1]]",
-        "[1, x]",
-        "{a: 1}",
-        "[{a: 1}]",
-        "x",
-        "3x0",
-    ),
-    *(
-        "'='",
-        "1 us",
-        "size",
-        "gpu",
-        "auto",
-        "'\"a\"'",
-        "[gpu.count]",
-        "{from: 1, to: 2}",
-        "[null]",
-        "[{}]",
-        "a.py:f",
-    ),
-]
+    "", "0", "-1", "1.5", "1e400", ".nan", "true", "[]", "{}", "[[1]]", "[1, x]", "{a: 1}", "[{a: 1}]", "x",
+    "3x0", "'='", "1 us", "size", "gpu", "auto", "'\"a\"'", "[gpu.count]", "{from: 1, to: 2}", "[null]",
+    "[{}]", "a.py:f",
+]  # fmt: skip
 KEYS = [
-    *(
-        "over",
-        "ranks",
-        "nodes",
-        "members",
-        "split",
-        "mapping",
-        "groups",
-        "late",
-        "traffic",
-        "root",
-        "chunks",
-        "dtype",
-    ),
-    *(
-        "concurrent",
-        "protocol",
-        "home",
-        "columns",
-        "samples",
-        "points",
-        "gpu.links",
-        "gpu.shape",
-        "gpu.rails",
-        "name",
-    ),
-    *(
-        "gpu.in_network",
-        "sram.shared",
-        "max_messages",
-        "groups.tp",
-        "late.1",
-        "leaf.topology",
-        "format",
-        "sram.per",
-    ),
-]
+    "over", "ranks", "nodes", "members", "split", "mapping", "groups", "late", "traffic", "root", "chunks",
+    "dtype", "concurrent", "protocol", "home", "columns", "samples", "points", "gpu.links", "gpu.shape",
+    "gpu.rails", "name", "gpu.in_network", "sram.shared", "max_messages", "groups.tp", "late.1",
+    "leaf.topology", "format", "sram.per",
+]  # fmt: skip
 WORDS = [match.span() for match in re.finditer(r"[\w./]+(?: [\w/]+)?|\[.*?\]|\{.*?\}", CLEAN)]
 
 

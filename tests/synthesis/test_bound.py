@@ -38,16 +38,11 @@ def random_links(n, seed):
 def tightest_by_listing(n, links, plain, need):
     """Over every set of ranks: `need(set)` sizes of 1 GB over the bandwidth of the links that leave it."""
     sets = (set(s) for k in range(1, n) for s in itertools.combinations(range(n), k))
-    return np.max(
-        [
-            need(s)
-            * GB
-            / sum(bandwidth or plain for (a, b), bandwidth in links.items() if (a in s) != (b in s))
-            + 0 * plain
-            for s in sets
-        ],
-        axis=0,
-    )
+    times = []
+    for s in sets:
+        crossing = [bandwidth or plain for (a, b), bandwidth in links.items() if (a in s) != (b in s)]
+        times.append(np.broadcast_to(need(s) * GB / sum(crossing), plain.shape))
+    return np.max(times, axis=0)
 
 
 @pytest.mark.parametrize("seed", range(3))

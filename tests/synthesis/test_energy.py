@@ -43,9 +43,8 @@ def test_a_ring_on_a_line_by_hand(price):
     assert row.crossed == 6 * (3 + 3) * 1e6
     parts = {
         "net": 36e6 * 40e-12,
-        "sram": (24 * 2 + 4 * 2 * 4)
-        * 1e6
-        * 2e-12,  # A slot for each message, and each rank's load and store.
+        # A slot for each message, and each rank's load and store.
+        "sram": (24 * 2 + 4 * 2 * 4) * 1e6 * 2e-12,
         "reduce": 12e6 * 1e-12,
         "idle": 4 * 3 * row.time_s,
     }

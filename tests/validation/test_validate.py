@@ -104,10 +104,8 @@ def test_points_too_large_to_simulate_are_named(monkeypatch):
     monkeypatch.setattr(layout, "MAX_STEPS", 40)  # A ring of 2 ranks sends 4 messages, and one of 4 sends 24.
     study = STUDY | {"algorithm": "ring", "size": 64, "sweep": {"ranks": [2, 4]}}
     agreement = validate(study)
-    assert ([c.point for c in agreement.compared], [s.point for s in agreement.skipped]) == (
-        ["ranks=2"],
-        ["ranks=4"],
-    )
+    assert [c.point for c in agreement.compared] == ["ranks=2"]
+    assert [s.point for s in agreement.skipped] == ["ranks=4"]
     assert agreement.passed
     monkeypatch.setattr(layout, "MAX_STEPS", 1)
     assert "nothing was checked" in validate(study).failures[0]
