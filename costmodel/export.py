@@ -58,7 +58,7 @@ def synthesize(
         raise InputError("a schedule is made for one collective, and the study has a program.")
     if "algorithm" not in {*study.fixed, *(column.name for _, column in study.swept())}:
         study = load_study(study, {"algorithm": SYNTHESIZED.name})
-    synthesized = _of_point(Point(study, _row(study, row), CompiledEngine()))
+    synthesized = _of_point(Point(study, _row(study, row), CompiledEngine("auto")))
     if path is not None:
         write_text(path, text := synthesized.to_msccl())
         if len(text) > MAX_ALGORITHM_BYTES:

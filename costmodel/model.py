@@ -24,7 +24,8 @@ from costmodel.studies.results import energy_of
 from costmodel.studies.scoping import written_name
 from costmodel.studies.settings import STRUCTURAL
 from costmodel.studies.work import WORK_NUMBERS
-from costmodel.timing.engine import CompiledEngine, open_engine
+from costmodel.timing.contention.planning import Mode
+from costmodel.timing.engine import CompiledEngine
 from costmodel.timing.extras import BOUND, Extras
 from costmodel.timing.job_model import CompiledPricer
 from costmodel.timing.tape.points import Points
@@ -54,7 +55,8 @@ def compile(
     if not given & {"size", "n_elem", "program", "chakra", "training", "training.model"}:
         document["size"] = DEFAULT_SIZE
     study = load_study(document)
-    model = Model(study, Structures(study).designs[()], cast(CompiledEngine, open_engine(str(engine))))
+    mode = cast(Mode, read_choice(engine, "engine", ("model", "exact", "rough")))
+    model = Model(study, Structures(study).designs[()], CompiledEngine(mode))
     warn_of(model._choice.caveats)
     return model
 

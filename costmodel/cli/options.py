@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 
 class EngineName(Enum):
+    auto = "auto"
     model = "model"
     exact = "exact"
     rough = "rough"
@@ -30,8 +31,9 @@ ENGINE = Annotated[
     EngineName,
     typer.Option(
         case_sensitive=False,
-        help="Where links are shared: the model's estimate, the exact fluid solver, a rough count "
-        "for screening, or the slow event simulation.",
+        help="Where links are shared, auto solves exactly if that is affordable, and else checks an "
+        "estimate. The others are that estimate alone, the exact solver, a rough count, and the slow "
+        "event simulation.",
     ),
 ]
 FORMAT = Annotated[

@@ -53,7 +53,7 @@ def price(
     from costmodel.timing.engine import CompiledEngine
 
     job = compile_messages(messages, machine, dtype=dtype, cfg=cfg)
-    return float((engine or CompiledEngine())(job).price({}, Detail.TIME).time)
+    return float((engine or CompiledEngine("auto"))(job).price({}, Detail.TIME).time)
 
 
 def compile_messages(

@@ -45,7 +45,7 @@ def explain(
     Without `row`, the best feasible row is explained (by the study's objectives, or else the time), or the
     first row of a very large grid. The explanation's notes say which.
     """
-    study, engine = load_study(study, overrides), CompiledEngine()
+    study, engine = load_study(study, overrides), CompiledEngine("auto")
     if row is not None:
         return explain_row(study, read_whole(row, "row", 0, study.n_points - 1), engine)
     row, why = default_row(study, engine)

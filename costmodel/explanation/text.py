@@ -149,7 +149,9 @@ def _links(explanation: Explanation) -> Section:
     ]
     busiest = [
         (link, format_size(carried), format_bandwidth(bandwidth), _seconds(busy), percent(utilisation))
-        for link, _, carried, bandwidth, busy, utilisation in links.head(_MOST_LINKS).itertuples(index=False)
+        for link, _, carried, bandwidth, busy, utilisation, *_ in links.head(_MOST_LINKS).itertuples(
+            index=False
+        )
     ]
     equals = int((links.busy_s >= links.busy_s[0] * (1 - 1e-9)).sum()) - 1
     note = f"The busiest is {links.link[0]}" + (f", tied with {counted(equals, 'other')}." if equals else ".")

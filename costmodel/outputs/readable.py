@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from costmodel.studies import Study
+    from costmodel.sweeps.checking import Check
     from costmodel.sweeps.frames import Table
 
 MOST_ROWS = 200  # A longer table is summarized.
@@ -93,6 +94,17 @@ def summary_line(table: pd.DataFrame | Table, study: Study) -> str:
         low, high = (value_text(v, meaning_of(title, study).dimension) for v in (finite.min(), finite.max()))
         parts.append(f"{title} {low}" if low == high else f"{title} from {low} to {high}")
     return terminal_text(f"{study.name}: {', '.join(parts)}")
+
+
+def measured_error(checks: Collection[Check]) -> str:
+    """The end of a summary line, for a sweep that was interpolated."""
+    if not checks:
+        return ""
+    p95, worst = max(check.p95 for check in checks), max(check.worst for check in checks)
+    solved = counted(sum(check.n_points for check in checks), "point")
+    of_which = " of the worst structure" if len(checks) > 1 else ""
+    errors = f"{p95:.1%} off at the 95th percentile{of_which} and {worst:.1%} at worst"
+    return f"; against {solved} solved exactly, {errors}"
 
 
 def _spread(column: pd.Series, dimension: Dimension) -> str:

@@ -58,18 +58,26 @@ def stream_sweep(
     `path` is a .csv or .parquet file, or else a folder, which gets a Parquet file for each block. Called
     again on a folder, it works out only the blocks that are missing. The rest is as for `reduce_sweep`.
     """
-    to_folder = is_folder(path) or not Path(path).suffix
-    suffix = None if to_folder else check_table_path(path)
+    _suffix_of(path)
     study = load_study(study, overrides)
     condition = read_selection(study, where=where).where
     with open_stream(Sweeper(study, engine, breakdown), scheduler, threads, block_size, progress) as stream:
-        if to_folder:
-            return _to_folder(stream, condition, Path(path))
-        with replacing(path) as temporary, temporary.open("wb") as file:
-            stream.sample(needed_for=[condition] if condition else [])
-            rows = (_to_csv if suffix == ".csv" else _to_parquet)(stream, condition, file)
-        stream.warn()
+        return write_stream(stream, path, condition)
+
+
+def write_stream(stream: Stream, path: str | os.PathLike[str], condition: Expr | None) -> Streamed:
+    if (suffix := _suffix_of(path)) is None:
+        return _to_folder(stream, condition, Path(path))
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        stream.sample(needed_for=[condition] if condition else [])
+        rows = (_to_csv if suffix == ".csv" else _to_parquet)(stream, condition, file)
+    stream.warn()
     return Streamed(rows)
+
+
+def _suffix_of(path: str | os.PathLike[str]) -> str | None:
+    """None for a folder. Raises `InputError` for a file that cannot take a table."""
+    return None if is_folder(path) or not Path(path).suffix else check_table_path(path)
 
 
 def _schema(stream: Stream) -> pa.Schema:

@@ -109,8 +109,8 @@ def plan(
             f"no layout of {one.model} makes {gpus:,} GPUs. tp must divide the {one.model.heads} heads, "
             f"cp must divide seq, dp the batch, and pp can be at most {one.model.layers + 2}.{advice}"
         )
-    engine = open_engine(engine)
-    if not isinstance(engine, CompiledEngine) or engine.mode == "exact":
+    engine = open_engine(engine, "model")
+    if not isinstance(engine, CompiledEngine) or engine.mode in ("exact", "auto"):
         raise InputError(
             "a plan takes the engine model or rough. To check one of its rows, sweep that row's study."
         )

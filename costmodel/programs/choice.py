@@ -131,6 +131,12 @@ class Choice:
         return all(job in self._failures for job in self.jobs)
 
     @property
+    def needs_no_solver(self) -> bool:
+        """Whether that is known of every point, before any is priced."""
+        pricers = self.prepared.values()
+        return len(pricers) == len(self.jobs) > 0 and all(pricer.is_formula for pricer in pricers)
+
+    @property
     def skipped(self) -> tuple[str, ...]:
         """The algorithms that `auto` found too large."""
         failures = list(self._failures.items())

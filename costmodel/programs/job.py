@@ -160,6 +160,7 @@ class Pricer(ABC):
     contended = False  # Whether a link or a memory is shared.
     is_formula = False  # Whether the time is one formula, which can be compared with others in one pass.
     is_corrected = False  # Whether the time may need a solver, so that it pays to ask for `rough` first.
+    is_composed = False  # Whether it puts its operations' times together in a way that may be off.
     is_uncorrected = False  # Whether it needs one, but is too large for that.
 
     @abstractmethod

@@ -55,7 +55,7 @@ class Problem:
 
     def __init__(self, study: StudySource, overrides: Mapping[str, Any] | None = None) -> None:
         self.study = study = with_every_count(load_study(study, overrides, to_search=True))
-        self.sweeper = Sweeper(study)
+        self.sweeper = Sweeper(study, "model")
         self.objectives, self.conditions = objectives_of(study), conditions_of(study)
         self.variables = tuple(variable_of(study, axis) for axis in study.axes)
         aims = [*(o.expr for o in self.objectives), *(c.formula.expr for c in self.conditions)]

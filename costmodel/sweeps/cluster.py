@@ -20,13 +20,11 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any, TypeVar
 
 from costmodel.programs.caveats import Caveat
-from costmodel.programs.job import Job
+from costmodel.sweeps.checking import Check
 from costmodel.sweeps.fingerprint import release
 from costmodel.sweeps.sweeper import Sweeper
-from costmodel.timing.contention.planning import Mode
-from costmodel.timing.engine import CompiledEngine
-from costmodel.timing.job_model import JobModel
 from costmodel.timing.threads import thread_count, using_threads
+from costmodel.workloads.structures import Key
 from schedules.errors import InputError
 
 T = TypeVar("T")
@@ -106,6 +104,7 @@ class Cluster:
 
         self._client, self._token = client, f"costmodel-study-{uuid.uuid4().hex}"
         self._caveats: dict[Caveat, None] = {}
+        self.checks: dict[Key, Check] = {}
         try:
             payload = cloudpickle.dumps(sweeper)
         except (pickle.PicklingError, TypeError, AttributeError) as error:
@@ -141,7 +140,7 @@ class Cluster:
     def _result(self, future: Any) -> Any:
         while True:
             try:
-                result, caveats = future.result(timeout=2)
+                result, caveats, checks = future.result(timeout=2)
             except TimeoutError:
                 if future.status == "error":
                     raise
@@ -150,6 +149,7 @@ class Cluster:
             if isinstance(result, InputError):
                 raise result
             self._caveats |= dict.fromkeys(caveats)
+            self.checks |= checks
             return result
 
     def _await_workers(self) -> int:
@@ -200,39 +200,16 @@ class Cluster:
             raise InputError("the connection to the scheduler was lost. Check it, and run again.") from error
 
 
-def _run(token: str, payload: bytes, work: bytes) -> tuple[Any, tuple[Caveat, ...]]:
+def _run(token: str, payload: bytes, work: bytes) -> tuple[Any, tuple[Caveat, ...], dict[Key, Check]]:
     """On a worker. A mistake in the study is returned, since Dask would log a traceback for it."""
     with _lock:
-        sweeper = _sweepers.pop(token, None) or _loaded(payload)
+        sweeper = _sweepers.pop(token, None) or pickle.loads(payload)
         _sweepers[token] = sweeper
         for stale in list(_sweepers)[:-_STUDIES_KEPT]:
             del _sweepers[stale]
     task, item = pickle.loads(work)
     try:
         with using_threads(1):  # Dask's threads already fill the cores.
-            return task(sweeper, item), sweeper.caveats
+            return task(sweeper, item), sweeper.caveats, dict(sweeper.checks)
     except InputError as error:
-        return InputError(str(error)), ()
-
-
-def _loaded(payload: bytes) -> Sweeper:
-    sweeper: Sweeper = pickle.loads(payload)
-    if isinstance(sweeper.engine, CompiledEngine):
-        sweeper.engine = _OneAtATime(sweeper.engine.mode)
-    return sweeper
-
-
-class _OneAtATime(CompiledEngine):
-    """An engine that keeps a worker's threads from each compiling the same structure."""
-
-    def __init__(self, mode: Mode) -> None:
-        self._lock = threading.RLock()
-        super().__init__(mode)
-
-    def alone(self, job: Job) -> JobModel:
-        with self._lock:
-            return super().alone(job)
-
-    def forget(self) -> None:
-        with self._lock:
-            super().forget()
+        return InputError(str(error)), (), {}

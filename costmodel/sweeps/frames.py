@@ -19,6 +19,8 @@ from schedules.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
+    from costmodel.sweeps.checking import Check
+
 Columns = dict[str, Any]  # By title: arrays and `Labels`, which broadcast to the shape of their block.
 
 
@@ -87,6 +89,7 @@ class Table:
     block: TableBlock  # Its span is a box for the whole grid, or else the rows' numbers.
     in_given_order: Collection[str] = ()  # The columns of text whose categories are not sorted.
     attrs: dict[str, Any] = field(default_factory=dict)
+    checks: Collection[Check] = ()  # The errors measured in each structure that was interpolated.
 
     def __post_init__(self) -> None:
         columns = self.block.columns

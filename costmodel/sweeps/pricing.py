@@ -20,6 +20,7 @@ from costmodel.timing.tape.points import Points
 from schedules.errors import InputError, located
 
 if TYPE_CHECKING:
+    from costmodel.sweeps.checking import Check
     from costmodel.sweeps.training import StepSplit
 
 
@@ -121,15 +122,10 @@ class Results(Scope):
 class Pricing:
     """One design of a study. `values` are swept numbers and labels, as arrays that broadcast together."""
 
-    def __init__(self, study: Study, choice: Choice) -> None:
-        self.study, self.choice, design = study, choice, choice.design
-        self.definitions = {
-            **design.definitions,
-            **{key: expr for key, r in study.results.items() if r.formula and (expr := r.formula(design))},
-            **{key: metric.expr for key, metric in study.metrics.items()},
-        }
+    def __init__(self, study: Study, choice: Choice, check: Check | None = None) -> None:
+        self.study, self.choice, self.check, design = study, choice, check, choice.design
+        self.definitions, self._labels = _definitions(study, design)
         self._extras = Extras(choice)
-        self._labels = {k: Labels.of(text) for k, text in design.labels.items() if k not in self.definitions}
         self._constraints = [(c, set(study.sampled_in([c.expr]))) for c in study.constraints]
         self._detail = self.detail_for(constraint.expr for constraint in study.constraints)
 
@@ -146,6 +142,8 @@ class Pricing:
         settings = self.unpriced(values)
         numbers = _checked_numbers(self.study, self.choice.design, settings, values)
         priced, winner = self.choice.price(numbers, max(detail, self._detail))
+        if self.check:
+            priced = priced._replace(error_estimate=self.check.calibrated(priced.error_estimate))
         outcome = Outcome(self.choice, numbers, priced, winner, priced.time, self._extras)
         results = Results(self, settings.values, outcome)
         for constraint, sampled in self._constraints:
@@ -160,6 +158,22 @@ class Pricing:
         plain = {k: results.values[k] for k in self.study.metrics.keys() & results.values.keys()}
         kept = {key: value for key, value in plain.items() if not self.study.results_in(name(key))}
         return Results(self, settings.values | kept, outcome._replace(priced=priced))
+
+
+def numbers_at(study: Study, design: Design, values: Mapping[str, Any]) -> dict[str, Any]:
+    """What `Pricing.price` gives the engine for these values."""
+    definitions, labels = _definitions(study, design)
+    return _checked_numbers(study, design, Scope(definitions, {**labels, **values}), values)
+
+
+def _definitions(study: Study, design: Design) -> tuple[dict[str, Expr], dict[str, Labels]]:
+    """The design's names, with the results and metrics that are formulas. Also its names that are text."""
+    definitions = {
+        **design.definitions,
+        **{key: expr for key, r in study.results.items() if r.formula and (expr := r.formula(design))},
+        **{key: metric.expr for key, metric in study.metrics.items()},
+    }
+    return definitions, {k: Labels.of(text) for k, text in design.labels.items() if k not in definitions}
 
 
 def _ruled_out(priced: Priced, where: np.ndarray, reason: str) -> Priced:

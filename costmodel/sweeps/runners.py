@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from costmodel.programs.caveats import Caveat
 from costmodel.sweeps.sweeper import Sweeper
 from costmodel.timing.threads import using_threads
+from costmodel.workloads.structures import Key
+
+if TYPE_CHECKING:
+    from costmodel.sweeps.checking import Check
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -23,6 +27,10 @@ class Runner(Protocol):
     @property
     def caveats(self) -> tuple[Caveat, ...]:
         """The caveats of the designs compiled so far."""
+
+    @property
+    def checks(self) -> Mapping[Key, Check]:
+        """Those of the structures that have been interpolated so far."""
 
     def map(self, task: Callable[[Sweeper, T], R], items: Iterable[T]) -> Iterator[R]:
         """Yield `task(sweeper, item)` for each item, in order. Only a few results are held at a time."""
@@ -39,6 +47,10 @@ class LocalRunner:
     @property
     def caveats(self) -> tuple[Caveat, ...]:
         return self._sweeper.caveats
+
+    @property
+    def checks(self) -> Mapping[Key, Check]:
+        return self._sweeper.checks
 
     def map(self, task: Callable[[Sweeper, T], R], items: Iterable[T]) -> Iterator[R]:
         return (task(self._sweeper, item) for item in items)

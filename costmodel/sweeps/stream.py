@@ -157,7 +157,9 @@ class Stream:
             blocks = self.blocks(_as_it_is, [*self._cut(lead), *self._cut(rows)])
             columns = indexed(joined(blocks, (len(lead) + len(rows),)), np.s_[len(lead) :])
         attrs = self.sampled.attrs if self.sampled else {}
-        return Table(TableBlock(span, columns), axis_titles(self.sweeper), attrs)
+        return Table(
+            TableBlock(span, columns), axis_titles(self.sweeper), attrs, list(self.runner.checks.values())
+        )
 
     def warn(self, whole: Table | None = None) -> None:
         """Warn of caveats, and of axes that change nothing in the `whole` table, or else in a sample."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -11,17 +12,21 @@ from costmodel.inputs.expressions import LabelColumn, Labels, evaluate
 from costmodel.programs.activity import doing
 from costmodel.programs.caveats import Caveat, size_caveats
 from costmodel.programs.choice import Choice, CompilingEngine
-from costmodel.programs.job import Detail, Engine
+from costmodel.programs.job import Detail, Engine, Values
 from costmodel.studies import Study
 from costmodel.studies.axes import Column, Numbers
 from costmodel.studies.results import PART_PREFIX
+from costmodel.studies.uncertainty import read_uncertainty
 from costmodel.sweeps.frames import Columns, put
 from costmodel.sweeps.grid import Box, Part, parts_of_box, parts_of_rows, rows_of
 from costmodel.sweeps.layout import Output, energy_layout, standard_layout
-from costmodel.sweeps.pricing import Pricing, Results
+from costmodel.sweeps.pricing import Pricing, Results, numbers_at
 from costmodel.workloads.structures import Key, Structures
 from schedules.arrays import Floats, Ints
 from schedules.errors import located
+
+if TYPE_CHECKING:
+    from costmodel.sweeps.checking import Check
 
 _MOST_COMPILED = 2048  # Compiled structures that are cached. Past that the cache is cleared.
 Progress = Callable[[int], None]  # Told how many more points are done.
@@ -53,6 +58,7 @@ class Sweeper:
         self._pricings: dict[Key, Pricing] = {}
         self._earlier_caveats: dict[Caveat, None] = {}  # Of the pricings dropped from the cache.
         self._size_caveats: dict[Caveat, None] = {}
+        self.checks: dict[Key, Check] = {}  # Of the structures that have been interpolated so far.
 
         from costmodel.timing.engine import open_engine  # Slow to load, so the study is checked first.
 
@@ -74,9 +80,31 @@ class Sweeper:
                 if isinstance(self.engine, CompilingEngine):
                     self.engine.forget()
             with doing("compiling", self.structures.name(key)):
-                choice = Choice(self.structures.designs[key], self.engine)
-            pricing = self._pricings[key] = Pricing(self.study, choice)
+                pricing = self._pricings[key] = self._new_pricing(key)
+            if pricing.check:
+                self.checks[key] = pricing.check
         return pricing
+
+    def _new_pricing(self, key: Key) -> Pricing:
+        from costmodel.sweeps.checking import Demand, checked_choice
+        from costmodel.timing.engine import CompiledEngine
+
+        study, design = self.study, self.structures.designs[key]
+        if not isinstance(self.engine, CompiledEngine) or self.engine.mode != "auto":
+            return Pricing(study, Choice(design, self.engine))
+        entries = [
+            np.flatnonzero(kinds == kind) for kinds, kind in zip(self.structures.kinds, key, strict=True)
+        ]
+
+        def sample(count: int, seed: int) -> Values:
+            # Each axis has a generator of its own, so that a longer sample starts with a shorter one.
+            drawn = [np.random.default_rng([seed, k]).choice(each, count) for k, each in enumerate(entries)]
+            return numbers_at(study, design, self.values(drawn))
+
+        draws = read_uncertainty(study).samples if "uncertain" in study.fields else 1
+        n_points = draws * math.prod(map(len, entries))
+        demand = Demand(n_points, sample, len(self.structures.designs), draws * study.n_points)
+        return Pricing(study, *checked_choice(design, self.engine, demand))
 
     def price(self, key: Key, values: Mapping[str, Any], detail: Detail = Detail.TIME) -> Results:
         """Every result of one structure at any values of its numeric settings and variables."""

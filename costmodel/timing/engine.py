@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar, cast, get_args
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast, get_args
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -16,9 +17,9 @@ from costmodel.programs.choice import Choice, CompilingEngine
 from costmodel.programs.design import Design
 from costmodel.programs.job import Engine, Job, Pricer, Values
 from costmodel.timing.compiler.compact import CompactForm, check_size, structure_of
-from costmodel.timing.compiler.compiled import Compiled, Draft
+from costmodel.timing.compiler.compiled import Compiled, Draft, Finished
 from costmodel.timing.composing.composition import Composition
-from costmodel.timing.contention.planning import Mode
+from costmodel.timing.contention.planning import Grid, Mode
 from costmodel.timing.job_model import CompiledPricer, FormulaContest, JobModel
 from costmodel.timing.screening import least_by_bytes, least_by_rounds
 from costmodel.timing.tape.points import Points
@@ -31,37 +32,82 @@ if TYPE_CHECKING:
 
 SMALL_STEPS = 30_000  # A candidate with more steps that differ is compiled only where a bound lets it win.
 _MANY_ROUNDS = 500  # And so is one with this many messages in a row.
-EXACT_STEPS = 8_000_000  # Up to so many, the exact engine writes out every pass of every loop and repeat.
+# Up to so many steps, every pass of every loop and repeat is written out: by the exact engine, and by `auto`
+# for a study of one structure. A million take about five seconds.
+EXACT_STEPS, AUTO_STEPS = 8_000_000, 1_000_000
+_IN_FULL = "in full"
 
 T = TypeVar("T")
 
 
-class CompiledEngine(CompilingEngine):
-    """It keeps what it has compiled, so each structure is compiled once.
+class Effort(NamedTuple):
+    """How hard an engine tries.
 
-    Where links are shared, "model" corrects the formula by interpolation, "exact" runs the solver at every
-    point, and "rough" does neither.
+    Where links are shared, the `mode` "model" corrects the formula by interpolation on a `grid`, and "rough"
+    does not correct it. "exact" runs the solver at every point, or refuses. "auto" runs it too, and settles
+    for an estimate where one point would take too long. A sweep turns from "auto" to "model" if it has too
+    many.
+
+    A program of up to `whole_steps` is compiled as one schedule. With `solves_small_jobs`, so is a small
+    pipeline or task graph wherever its timer may be off.
     """
 
-    def __init__(self, mode: Mode = "model") -> None:
-        self.mode = mode
-        self.forget()
+    mode: Mode
+    grid: Grid = Grid()
+    whole_steps: float = 0
+    solves_small_jobs: bool = True
 
-    def __reduce__(self) -> tuple[type[CompiledEngine], tuple[Mode]]:
+    @classmethod
+    def of(cls, mode: Mode) -> Effort:
+        return cls(mode, whole_steps={"exact": EXACT_STEPS, "auto": AUTO_STEPS}.get(mode, 0))
+
+
+class _Stored(NamedTuple):
+    finished: Finished
+    n_steps: int
+    n_steps_in_full: int  # With every pass of its loops.
+
+
+class _Store:
+    """What the efforts of one engine share."""
+
+    def __init__(self) -> None:
+        self.schedules: dict[Hashable, _Stored] = {}  # By structure, with `_IN_FULL` if no pass is left out.
+        self.footprints: dict[Hashable, Any] = {}
+        self.engines: dict[Effort, CompiledEngine] = {}
+        self.lock = threading.RLock()  # So that threads do not each compile the same structure.
+
+
+class CompiledEngine(CompilingEngine):
+    """It keeps what it has compiled, so each structure is compiled once."""
+
+    def __init__(self, effort: Effort | Mode = "model", store: _Store | None = None) -> None:
+        self.effort = Effort.of(effort) if isinstance(effort, str) else effort
+        self.mode = self.effort.mode
+        self._start(store or _Store())
+
+    def __reduce__(self) -> tuple[type[CompiledEngine], tuple[Effort]]:
         """What it has compiled stays behind. Pricers take their own with them."""
-        return CompiledEngine, (self.mode,)
+        return CompiledEngine, (self.effort,)
 
-    def forget(self) -> None:
+    def _start(self, store: _Store) -> None:
+        self._store, store.engines[self.effort] = store, self
         self._compositions: dict[Hashable, Any] = {}
-        self._schedules: dict[Hashable, tuple[Compiled, int]] = {}  # With the steps that each has.
-        self._footprints: dict[Hashable, Any] = {}
         self._choices: dict[Design, Choice] = {}
         self._models = WeakValueDictionary[Job, JobModel]()
         self._latest: _InProgress | None = None
 
+    def forget(self) -> None:
+        with self._store.lock:
+            self._start(_Store())
+
+    def with_effort(self, effort: Effort) -> CompiledEngine:
+        """An engine that shares this one's compiled schedules."""
+        return self._store.engines.get(effort) or CompiledEngine(effort, self._store)
+
     @property
     def n_compiled(self) -> int:
-        return len(self._schedules)
+        return len(self._store.schedules)
 
     def __call__(self, job: Job) -> CompiledPricer:
         with job.naming_itself():
@@ -71,24 +117,25 @@ class CompiledEngine(CompilingEngine):
                 return self.alone(job.flat)
             from costmodel.timing.graphs.timers import graph_model
 
-            return graph_model(job, self, may_solve=self.mode == "model")
+            may_solve = self.effort.solves_small_jobs and self.mode != "rough"
+            return graph_model(job, self, self.effort.whole_steps, may_solve)
 
     def alone(self, job: Job) -> JobModel:
         """Of a job that has steps."""
-        if (model := self._models.get(job)) is None:
-            key = structure_of(job), job.most_steps
-            model = self._models[job] = JobModel(
-                job, _kept(self._compositions, key, lambda: self._composed(job))
-            )
+        with self._store.lock:
+            if (model := self._models.get(job)) is None:
+                key = structure_of(job), job.most_steps
+                whole = _kept(self._compositions, key, lambda: self._composed(job))
+                model = self._models[job] = JobModel(job, whole)
         return model
 
-    def exact(self, job: Job) -> JobModel:
-        return CompiledEngine("exact").alone(job)
+    def solved(self, job: Job) -> JobModel:
+        return self.with_effort(Effort("auto", whole_steps=EXACT_STEPS)).alone(job)
 
     def footprint(self, job: Job) -> Footprint | None:
         from costmodel.timing.graphs.footprint import footprint_of
 
-        return _kept(self._footprints, structure_of(job), lambda: footprint_of(job))
+        return _kept(self._store.footprints, structure_of(job), lambda: footprint_of(job))
 
     def choice(self, design: Design) -> Choice:
         return self._choices.get(design) or self._choices.setdefault(design, Choice(design, self))
@@ -108,7 +155,7 @@ class CompiledEngine(CompilingEngine):
             return _Screen(self, job, n_steps, least_by_bytes(form), form.symmetry)
 
     def has_compiled(self, job: Job) -> bool:
-        return structure_of(job) in self._schedules
+        return structure_of(job) in self._store.schedules
 
     def in_progress(self, job: Job, symmetry: Symmetry | None = None) -> _InProgress:
         """Only the latest job's is kept, as it is large. A screen and then a compile may both need it."""
@@ -118,8 +165,6 @@ class CompiledEngine(CompilingEngine):
             self._latest = latest = _InProgress(CompactForm(job))
             if symmetry:
                 latest.form.symmetry = symmetry
-            if self.mode == "exact":
-                latest.form.write_loops(EXACT_STEPS)
         return latest
 
     def abandon(self) -> None:
@@ -128,34 +173,58 @@ class CompiledEngine(CompilingEngine):
     def _composed(self, job: Job) -> Composition:
         if not job.program:
             return Composition.of(self._compiled(job, job.most_steps))
-        if self.mode == "exact" and (n_steps := self.in_progress(job).form.n_steps) <= EXACT_STEPS:
-            return Composition.of(self._compiled(job, math.inf))
+        if job.is_unrolled:
+            return Composition.of(self._compiled_whole(job))
         from costmodel.timing.composing.composer import Composer
         from costmodel.timing.composing.parts import Parts
 
-        if self.mode != "exact":
-            return Composer(job.program, Parts(job, job.program, self._compiled)).compose()
-        # The times of its operations may still add up to the exact time.
-        if not job.is_unrolled:
-            whole = Composer(job.program, Parts(job, job.program, self._compiled)).compose()
-            if not whole.errors:
-                return whole
-        raise TooLarge(
-            f"it has about {n_steps:,} steps, and the exact engine takes at most {EXACT_STEPS:,}. "
-            "Use the model, or a smaller job."
-        )
+        # The times of its operations may add up to the exact time, and that takes far less work.
+        whole = Composer(job.program, Parts(job, job.program, self._compiled)).compose()
+        if not whole.errors or not self.effort.whole_steps:
+            return whole
+        try:
+            return Composition.of(self._compiled_whole(job))
+        except TooLarge:
+            if self.mode == "exact":
+                raise
+            return whole
+
+    def _compiled_whole(self, job: Job) -> Compiled:
+        if (n_steps := self.in_progress(job).form.n_steps_in_full) > self.effort.whole_steps:
+            raise TooLarge(
+                f"it has about {n_steps:,} steps, and the exact engine takes at most {EXACT_STEPS:,}. "
+                "Use the model, or a smaller job."
+            )
+        return self._compiled(job, math.inf)
 
     def _compiled(self, job: Job, most_steps: float) -> Compiled:
-        key = structure_of(job)
-        if key not in self._schedules:
-            in_progress = self.in_progress(job)
-            draft, n_steps = in_progress.draft(most_steps), in_progress.form.n_steps
-            del in_progress
-            self.abandon()
-            self._schedules[key] = draft.finished(self.mode), n_steps
-        compiled, n_steps = self._schedules[key]
+        key, schedules = structure_of(job), self._store.schedules
+        if key not in schedules:
+            schedules[key] = self._finished(job, most_steps)
+        finished, n_steps, n_steps_in_full = schedules[key]
         check_size(n_steps, most_steps)  # So that nothing depends on what was compiled before.
-        return compiled
+        # The formula skips passes of a loop exactly, but the solver must see them all.
+        if (
+            n_steps < n_steps_in_full <= self.effort.whole_steps
+            and finished.planner
+            and finished.planner.needs_solver
+        ):
+            if (key, _IN_FULL) not in schedules:
+                self.abandon()
+                self.in_progress(job).form.loop_steps = math.inf
+                schedules[key, _IN_FULL] = self._finished(job, math.inf)
+            finished = schedules[key, _IN_FULL].finished
+        return finished.in_mode(self.mode, self.effort.grid)
+
+    def _finished(self, job: Job, most_steps: float) -> _Stored:
+        in_progress = self.in_progress(job)
+        draft, counts = (
+            in_progress.draft(most_steps),
+            (in_progress.form.n_steps, in_progress.form.n_steps_in_full),
+        )
+        del in_progress
+        self.abandon()
+        return _Stored(draft.finished(with_solver=self.mode != "rough"), *counts)
 
 
 @dataclass
@@ -196,7 +265,9 @@ class _Screen:
                 check_size(in_progress.form.n_steps, job.most_steps)
                 if not (draft := in_progress.draft(job.most_steps)).contended:
                     return could_win
-                self.uncorrected = JobModel(job, Composition.of(draft.finished("rough")))
+                self.uncorrected = JobModel(
+                    job, Composition.of(draft.finished(with_solver=False).in_mode("rough", Grid()))
+                )
         least = self.uncorrected.rough(values)[1]
         could_win &= (least <= times) & (least < np.inf)
         if not could_win.any():
@@ -204,10 +275,10 @@ class _Screen:
         return could_win
 
 
-def open_engine(engine: Engine | str | None) -> Engine:
-    """An engine, or one of the compiled ones by its name. None is the model."""
+def open_engine(engine: Engine | str | None, default: Mode = "auto") -> Engine:
+    """An engine, or one of the compiled ones by its name."""
     if engine is None or isinstance(engine, str):
-        return CompiledEngine(cast(Mode, read_choice(engine or "model", "engine", get_args(Mode))))
+        return CompiledEngine(cast(Mode, read_choice(engine or default, "engine", get_args(Mode))))
     return engine
 
 

@@ -13,20 +13,16 @@ import numpy as np
 from costmodel.inputs.expressions import Expr, Labels, Scope, balanced, evaluate, number
 from costmodel.programs.job import Detail, Job, Priced, Pricer, Values, joined
 from costmodel.timing.composing.composition import Composition
-from costmodel.timing.contention.flow_classes import FlowClasses
-from costmodel.timing.contention.planning import UNCORRECTED_ERROR
-from costmodel.timing.contention.solver import Numbers, slopes_by_differences
+from costmodel.timing.contention.residuals import Request
+from costmodel.timing.contention.solving import UNCORRECTED_ERROR
 from costmodel.timing.job_tape import JobTape
 from costmodel.timing.tape import interpreter as op
 from costmodel.timing.tape.points import Points
 from costmodel.timing.tape.tape import Tape
 from costmodel.timing.terms import part_of, unit_value
-from schedules.arrays import Floats
-from schedules.errors import TooLarge
 
 _MOST_SAVED = 0.5  # Of a rough time, by its correction. A job that needs more to win is not corrected.
 _CORRECTED_AT_ONCE = 2**24  # Values that a correction holds for all the points. Larger calls go in parts.
-_EXACT_WORK = 20_000_000_000  # For one point: about a minute.
 
 
 class CompiledPricer(Pricer):
@@ -61,6 +57,7 @@ class JobModel(CompiledPricer):
         compiled = [part.compiled for part in whole.parts]
         self.is_corrected = any(part.is_corrected for part in compiled)
         self.corrected_steps = sum(part.n_steps for part in compiled if part.is_corrected)
+        self.is_composed = bool(whole.errors)
         self.is_formula = not self.is_corrected
         self.is_uncorrected = any(part.contention.error == UNCORRECTED_ERROR for part in compiled)
         self._has_one_formula = all(part.formula for part in compiled)
@@ -125,7 +122,7 @@ class JobModel(CompiledPricer):
         titles = tape.titles if parts and "" not in tape.titles else {}
         shares = tape.shares([*parts.values(), *titles.values()]) if parts else ()
         results = (tape.time, tape.bottleneck, tape.error) if self.contended else (tape.time, tape.bottleneck)
-        played = tape.tape.play(with_residuals(tape, points), (*results, *shares))
+        played = tape.tape.play(with_residuals(tape, points, with_errors=True), (*results, *shares))
 
         time, error = played[0, ...], played[2, ...] if self.contended else 0.0
         bottleneck = Labels(played[1, ...].astype(np.int16), ("", *tape.owners))
@@ -172,7 +169,11 @@ def reason_at(tape: JobTape, points: Points, time: np.ndarray) -> Labels:
 
 
 def with_residuals(
-    tape: JobTape, points: Points, bar: np.ndarray | None = None, with_slopes: bool = False
+    tape: JobTape,
+    points: Points,
+    bar: np.ndarray | None = None,
+    with_errors: bool = False,
+    with_slopes: bool = False,
 ) -> Points:
     """The points, with what shared links add to each corrected part as further inputs."""
     if not tape.corrected or not points.size:
@@ -181,38 +182,13 @@ def with_residuals(
     bar = np.full(points.size, np.inf) if bar is None or len(tape.corrected) > 1 else np.ravel(bar)
     for corrected in tape.corrected:
         played = tape.tape.play(points, (corrected.counted, *corrected.arguments)).reshape(-1, points.size)
-        counted, arguments, (flows, correction, *_) = played[0], played[1:], corrected.contention
-        slopes = np.zeros(arguments.shape) if with_slopes else None
-        if correction:
-            residual, error = correction.at(arguments, counted, bar, slopes)
-        else:
-            assert flows is not None
-            residual, error = _solved_residual(flows, arguments, counted, slopes), np.zeros(points.size)
+        slopes = np.zeros(played[1:].shape) if with_slopes else None
+        residual, error = corrected.correction.at(Request(played[1:], played[0], bar, with_errors, slopes))
         values[corrected.residual] = residual.reshape(points.shape)
         values[corrected.error] = error.reshape(points.shape)
         for k, slope in enumerate(() if slopes is None else slopes):
             values[corrected.slope(k)] = slope.reshape(points.shape)
     return Points(values)
-
-
-def _solved_residual(flows: FlowClasses, arguments: Floats, counted: Floats, slopes: Floats | None) -> Floats:
-    feasible, residual = counted < np.inf, np.zeros(len(counted))
-    table = arguments[:-1].T[feasible]
-    ends = table.shape[1] - np.cumsum([len(flows.terms), len(flows.units)])[::-1]
-
-    def time_at(table: Floats) -> Floats:
-        time = flows.solver.solve(Numbers(*np.hsplit(table, ends)), _EXACT_WORK)[0]
-        if np.isnan(time).any():
-            raise TooLarge("the exact engine would take minutes for one point here, which is past its limit.")
-        return time
-
-    residual[feasible] = time_at(table) - counted[feasible]
-    if slopes is not None:
-        # A value near 0 takes its step from the largest of its kind.
-        kinds = [kind for kind in np.hsplit(table, ends) if kind.shape[1]]
-        scales = np.hstack([kind.clip(min=kind.max(axis=1, keepdims=True) / 1000) for kind in kinds])
-        slopes[:-1, feasible], slopes[-1] = slopes_by_differences(time_at, table, scales).T, -1
-    return residual
 
 
 class FormulaContest:

@@ -18,7 +18,8 @@ from costmodel.timing.compiler.corners import formula_along
 from costmodel.timing.compiler.features import Term
 from costmodel.timing.compiler.paths import Paths
 from costmodel.timing.composing.composition import Component, Composition
-from costmodel.timing.contention.planning import Contention
+from costmodel.timing.contention.planning import Correction
+from costmodel.timing.contention.solving import Solved
 from costmodel.timing.tape import interpreter as op
 from costmodel.timing.tape.tape import Tape
 from costmodel.timing.terms import directions, memory_needed, term_value, unit_value
@@ -32,12 +33,11 @@ _Columns = Sequence[tuple[int, int]]  # For each feature: its term, and its unit
 class Corrected(NamedTuple):
     """A part whose time is `counted` plus a residual that is found outside the tape.
 
-    The residual is found from `arguments`: a correction's weights and sizes, or else the solver's features,
-    units and terms, and last the counted time. It comes back as an input, with its error and its slopes.
+    The `correction` finds it from the `arguments`. It comes back as an input, with its error and its slopes.
     """
 
     part: int
-    contention: Contention
+    correction: Correction
     counted: int
     arguments: tuple[int, ...]
 
@@ -159,9 +159,9 @@ class JobTape:
         if compiled.contended:
             time = tape.add(op.MAX, time, floor)
 
-        if compiled.is_corrected:
-            arguments = self._arguments_of_residual(part, columns, time)
-            corrected = Corrected(index, compiled.contention, self._infinite_unless_it_fits(time), arguments)
+        if correction := compiled.contention.correction:
+            arguments = self._arguments_of_residual(correction, part, columns, time)
+            corrected = Corrected(index, correction, self._infinite_unless_it_fits(time), arguments)
             self.corrected.append(corrected)
             residual = tape.term(tape.extra(corrected.residual))
             self.terms.setdefault(SHARING, []).append(residual)
@@ -171,12 +171,15 @@ class JobTape:
             self.titles.setdefault(part.title, []).append(time)
         return time
 
-    def _arguments_of_residual(self, part: Component, columns: _Columns, counted: int) -> tuple[int, ...]:
-        tape, job, (flows, correction, *_) = self.tape, self._job, part.compiled.contention
-        if correction:
-            sizes = [tape.write(job.quantities[part.quantity(size)].value) for size in correction.sizes]
-            return *(self._sum(columns, row) for row in correction.weights), *sizes
-        assert flows is not None
+    def _arguments_of_residual(
+        self, correction: Correction, part: Component, columns: _Columns, counted: int
+    ) -> tuple[int, ...]:
+        tape, job = self.tape, self._job
+        if not isinstance(correction, Solved):
+            weights, sizes = correction.residuals.weights, correction.residuals.sizes
+            values = [tape.write(job.quantities[part.quantity(size)].value) for size in sizes]
+            return *(self._sum(columns, row) for row in weights), *values
+        flows = correction.flows
         return (
             *(self._sum(columns, row) for row in np.eye(len(columns))),
             *(tape.write(unit_value(job, part.unit(unit))) for unit in flows.units),

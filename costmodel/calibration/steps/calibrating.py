@@ -101,7 +101,7 @@ def calibrate_steps(
     """Fit the `compute` parameters and an efficiency for each network level, or only those in `free`."""
     paths = [files] if isinstance(files, os.PathLike) else one_or_more(files, "files")
     steps, start = [step for path in paths for step in read_steps(path)], load_machine(machine)
-    fitter = StepFitter(steps, start, open_engine(engine), free)
+    fitter = StepFitter(steps, start, open_engine(engine, "model"), free)
     starts = [parameter.start for parameter in fitter.parameters.values()]
     (values,) = fitter.fitted(np.ones((1, len(steps)), bool))
     before, after = fitter.times(np.array([starts, values]))

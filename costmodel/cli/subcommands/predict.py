@@ -35,7 +35,7 @@ def run(
     assignments: Annotated[
         list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Any other setting.")
     ] = None,
-    engine: ENGINE = EngineName.model,
+    engine: ENGINE = EngineName.auto,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with times in seconds.")] = False,
 ) -> None:
     """Price one collective on one machine."""

@@ -83,7 +83,7 @@ def run(
     output: OUTPUT = None,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw it: .png, .svg or .pdf.")] = None,
     assignments: SET = None,
-    engine: ENGINE = EngineName.model,
+    engine: ENGINE = EngineName.auto,
     breakdown: Annotated[
         bool, typer.Option("--breakdown", help="Add the parts of the time as columns.")
     ] = False,
@@ -120,14 +120,14 @@ def run(
 
     loaded = load_study(study, read_overrides(assignments) | _other_points(points, samples, seed))
 
-    from costmodel.outputs.readable import summary_line
+    from costmodel.outputs.readable import measured_error, summary_line
     from costmodel.sweeps.selection import read_selection
     from costmodel.sweeps.sweep import tabulate
 
     common: dict[str, Any] = {"breakdown": breakdown, "engine": open_engine(engine), "threads": threads}
     common["scheduler"] = scheduler
     if output and (to_folder or (_is_large(loaded) and not (is_ranked or plot or form))):
-        _stream(loaded, output, common | {"where": where or None})
+        _stream(loaded, output, where or None, common)
         return
     if plot:
         from costmodel.outputs.figures import save_figure
@@ -149,6 +149,7 @@ def run(
     summary = summary_line(table, loaded)
     if is_ranked or where:
         summary += f"; chosen from {loaded.n_points:,}"
+    summary += measured_error(table.checks)
     if written := [str(path) for path in (output, plot) if path]:
         summary += f"; wrote {' and '.join(written)}"
     say(summary)
@@ -168,14 +169,22 @@ def _is_large(study: Study) -> bool:
     return study.n_points * max(1, n_columns / 30) > _STREAM_FROM
 
 
-def _stream(study: Study, output: str, options: dict[str, Any]) -> None:
-    from costmodel.outputs.stream_sweep import stream_sweep
+def _stream(study: Study, output: str, where: list[str] | None, options: dict[str, Any]) -> None:
+    from costmodel.outputs.readable import measured_error
+    from costmodel.outputs.stream_sweep import write_stream
+    from costmodel.sweeps.grid import BLOCK_POINTS
+    from costmodel.sweeps.selection import read_selection
+    from costmodel.sweeps.stream import open_stream
+    from costmodel.sweeps.sweeper import Sweeper
 
+    condition = read_selection(study, where=where).where
     with progress_bar(study.n_points, study.name) as advance:
-        rows, resumed = stream_sweep(study, output, progress=advance, **options)
+        sweeper = Sweeper(study, options["engine"], options["breakdown"])
+        with open_stream(sweeper, options["scheduler"], options["threads"], BLOCK_POINTS, advance) as stream:
+            rows, resumed = write_stream(stream, output, condition)
     earlier = f", {resumed:,} of them from an earlier run" if resumed else ""
-    summary = f"{study.name}: {study.n_points:,} points{earlier}; {output} has {rows:,} rows"
-    say(summary)
+    error = measured_error(stream.runner.checks.values())
+    say(f"{study.name}: {study.n_points:,} points{earlier}{error}; {output} has {rows:,} rows")
 
 
 def _figure(table: pd.DataFrame, study: Study, front: Sequence[Objective]) -> Figure:

@@ -65,6 +65,11 @@ class CompactForm:
     def n_steps(self) -> int:
         return self.schedule.count(Extent(self.symmetry.ranks, self.loop_steps))
 
+    @property
+    def n_steps_in_full(self) -> int:
+        """With every pass of its loops."""
+        return self.schedule.count(Extent(self.symmetry.ranks))
+
     def costs(self) -> Costs:
         """Those of the form that compiling takes, which only building its graph shows."""
 
@@ -73,11 +78,6 @@ class CompactForm:
             return costs
 
         return self.compiled(checked)
-
-    def write_loops(self, most_steps: int) -> None:
-        """Leave no pass out, if that takes no more than so many steps."""
-        if self.schedule.count(Extent(self.symmetry.ranks)) <= most_steps:
-            self.loop_steps = math.inf
 
     def compiled(self, finish: Callable[[Costs], T], most_steps: float = math.inf) -> T:
         """`finish` of the smallest form that can stand for the whole: with all ranks or passes if need be."""

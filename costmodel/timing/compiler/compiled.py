@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from costmodel.timing.compiler.sampling import reach_of, sampled_paths
 from costmodel.timing.compiler.slots import SlotBytes, slot_bytes
 from costmodel.timing.compiler.usage import usage_of
 from costmodel.timing.contention.flow_classes import flow_classes
-from costmodel.timing.contention.planning import Contention, Mode, plan_correction, without_solver
+from costmodel.timing.contention.planning import Contention, Grid, Mode, Planner, without_solver
 from costmodel.timing.contention.residuals import Residuals
 from schedules.arrays import Floats
 from schedules.steps.schedule import SIZE
@@ -53,7 +54,7 @@ class Compiled:
     @property
     def is_corrected(self) -> bool:
         """Whether a time takes more than a formula."""
-        return self.contention.correction is not None or self.contention.solves_each_point
+        return self.contention.correction is not None
 
     @property
     def owners(self) -> list[str]:
@@ -65,8 +66,22 @@ class Compiled:
         return np.concatenate([rows for term, rows in self.loads.items() if term.owner == owner])
 
 
+class Finished(NamedTuple):
+    """A schedule that any mode can price. A contended one has no `planner` if it is too large to solve."""
+
+    compiled: Compiled
+    planner: Planner | None = None
+
+    def in_mode(self, mode: Mode, grid: Grid) -> Compiled:
+        """With the mode "exact", raises `TooLarge` rather than give an estimate."""
+        if not self.compiled.contended:
+            return self.compiled
+        contention = self.planner.contention(mode, grid) if self.planner else without_solver(mode)
+        return replace(self.compiled, contention=contention)
+
+
 class Draft:
-    """All but the correction, which is the most expensive stage and of no use to a job that loses anyway."""
+    """All but the solver's graph, which is the most expensive stage, and of no use to a job that loses."""
 
     def __init__(self, costs: Costs) -> None:
         self._costs, self._graph, self.contended = costs, build_graph(costs), costs.contended
@@ -82,26 +97,22 @@ class Draft:
             n_steps=len(costs.schedule),
         )
 
-    def finished(self, mode: Mode) -> Compiled:
-        """With the mode "exact", raises `TooLarge` rather than give an estimate."""
+    def finished(self, with_solver: bool) -> Finished:
         costs, compiled = self._costs, self._uncontended
         if not costs.contended:
             formula = formula_of(self._graph)
-            return replace(compiled, formula=formula, graph=None) if formula else compiled
+            return Finished(replace(compiled, formula=formula, graph=None) if formula else compiled)
 
-        flows = None if mode == "rough" else flow_classes(costs)
+        flows = flow_classes(costs) if with_solver else None
         # If flows only take turns on each link, every path matters, as the formula alone may then be exact.
         every_path = formula_of(self._graph, IF_QUICK) if flows and flows.take_turns else None
         formula = every_path or self._sampled_paths
         floors = _floors(costs, compiled.loads, formula)
-        if flows:
-            residuals = Residuals(costs, flows, self._reach, formula.vectors, floors)
-            contention = plan_correction(residuals, every_path is not None, mode)
-        else:
-            contention = without_solver(mode)
-        return replace(
-            compiled, formula=formula, graph=None, contended=True, bounds=floors, contention=contention
-        )
+        compiled = replace(compiled, formula=formula, graph=None, contended=True, bounds=floors)
+        if not flows:
+            return Finished(compiled)
+        residuals = Residuals(costs, flows, self._reach, formula.vectors, floors)
+        return Finished(compiled, Planner(residuals, take_turns=every_path is not None))
 
     @cached_property
     def _reach(self) -> Floats:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from costmodel.timing.compiler.numbering import number_keys
-from costmodel.timing.contention.residuals import Residuals
+from costmodel.timing.contention.residuals import Request, Residuals
 from costmodel.timing.jit import inlined, kernel, pointers, wide
 from costmodel.timing.threads import spread
 from schedules.arrays import Floats
@@ -20,7 +20,10 @@ from schedules.arrays import Floats
 FINEST = 5  # The grid of level k has 2 ** k cells along each direction.
 _KNOTS = 2**FINEST
 _DONE = FINEST + 1
-_SLIGHT = 0.001  # A direction that weighs less than this share of the heaviest counts as nothing.
+# With no latency at all, messages stay in step, and the time can be less than half of that at any real
+# latency. So the lowest knot lies a little above 0, by the power of the knots. Only an exact 0 takes the knot
+# `_ZERO`.
+_LOWEST, _ZERO = {2: 5e-4, 4: 1e-6}, -1
 _OF_CHANGE, _OF_RESIDUAL = 1.25, 0.05  # The error estimate, in shares of the last change and of the residual.
 _FIRST_MARGIN, _MARGIN = 1.5, 1.03  # How far above its bar a point must be to stop: at level 0, and later.
 _MOST_MISSING = 1024  # About the most corners that one pass over a block of points asks for.
@@ -40,6 +43,7 @@ class _Tables(NamedTuple):
     slopes: Array
     # A corner's key is the sum of its knots times `key_steps`. The solved corners are a hash table.
     key_steps: Array
+    knots: Array  # The ratio at each.
     tolerances: Array
     keys: Array
     values: Array
@@ -55,18 +59,15 @@ class _Tables(NamedTuple):
     fraction: Array
 
 
-class Correction:
-    """Each weight is divided by the largest, and so is each size. Knots lie at the squares of equal steps.
+class Corners:
+    """The residuals at the corners that points have needed so far, on grids of any level."""
 
-    A point stops at level k if that changed its time by no more than the share `tolerances[k]`.
-    """
-
-    def __init__(self, residuals: Residuals, tolerances: Sequence[float], budget: int) -> None:
-        self.weights, self.sizes = residuals.weights, residuals.sizes
-        self.tolerances, self._residuals, self._budget = np.array(tolerances, float), residuals, budget
-        self._key_steps = np.random.default_rng(0).integers(2**63, size=residuals.n_directions) | 1
+    def __init__(self, residuals: Residuals, power: int, budget: int) -> None:
+        self.residuals, self.power, self._budget = residuals, power, budget
+        self.knots = _LOWEST[power] + (1 - _LOWEST[power]) * np.linspace(0, 1, _KNOTS + 1) ** power
+        self.key_steps = np.random.default_rng(0).integers(2**63, size=residuals.n_directions) | 1
         self._keys, self._values = np.zeros(0, np.int64), np.zeros(0)
-        self._solved = _hash_table(self._keys, self._values)
+        self.table = _hash_table(self._keys, self._values)
         self._lock = threading.Lock()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -75,48 +76,56 @@ class Correction:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.Lock())
 
-    def at(
-        self, coordinates: Floats, counted: Floats, bar: Floats, slopes: Floats | None = None
-    ) -> tuple[Floats, Floats]:
-        """The seconds to add to the `counted` time, and the seconds of error to expect.
+    def solve(self, corners: Array) -> None:
+        """Each is a row of knots."""
+        keys = np.concatenate((self._keys, corners @ self.key_steps | 1))
+        first = number_keys(keys)[1]
+        new = first[first >= len(keys) - len(corners)]
+        knots = corners[new - len(keys)]
+        ratios = np.where(knots == _ZERO, 0, self.knots[knots])
+        values = self.residuals.at(ratios, self._budget)[0]
+        with self._lock:
+            self._keys, self._values = np.append(self._keys, keys[new]), np.append(self._values, values)
+            self.table = _hash_table(self._keys, self._values)
 
-        Each column of `coordinates` has a point's weights and then its sizes. Where the sum is clearly above
-        `bar`, it is left rough. `slopes`, of the shape of `coordinates`, is filled with the derivatives.
-        """
-        (n_directions, n_points), (residual, change) = coordinates.shape, np.zeros((2, len(counted)))
-        slopes = np.empty((0, 0)) if slopes is None else slopes
-        points = coordinates, counted, bar, np.zeros(n_points, np.int8), residual, change, slopes
+
+class Interpolated:
+    """The arguments of a point are its weights and then its sizes, as `Residuals` has them.
+
+    Each weight is divided by the largest, and so is each size. A point stops at level k if that changed its
+    time by no more than the share `tolerances[k]`.
+    """
+
+    def __init__(self, corners: Corners, tolerances: Sequence[float]) -> None:
+        self.residuals, self._corners, self._tolerances = (
+            corners.residuals,
+            corners,
+            np.array(tolerances, float),
+        )
+
+    def at(self, request: Request) -> tuple[Floats, Floats]:
+        """The seconds to add to the counted time, and the seconds of error to expect."""
+        (n_directions, n_points), corners = request.arguments.shape, self._corners
+        residual, change = np.zeros((2, n_points))
+        slopes = np.empty((0, 0)) if request.slopes is None else request.slopes
+        points = *request[:3], np.zeros(n_points, np.int8), residual, change, slopes
 
         def interpolate(first: int) -> Array:
             """Returns the corners that it lacked."""
             missing = np.empty((_MOST_MISSING + n_directions + 1, n_directions), np.int8)
-            grid = (
-                self._key_steps,
-                self.tolerances,
-                *self._solved,
-                missing,
-                np.zeros(4 * _MOST_MISSING, np.int64),
-            )
+            grid = corners.key_steps, corners.knots, self._tolerances, *corners.table
             scratch = *np.empty((4, n_directions), np.int64), *np.empty((2, n_directions))
-            tables = _Tables(*points, *grid, *scratch)
-            return missing[: _interpolate(tables, len(self.weights), first, min(first + _BLOCK, n_points))]
+            tables = _Tables(*points, *grid, missing, np.zeros(4 * _MOST_MISSING, np.int64), *scratch)
+            n_weights, end = len(self.residuals.weights), min(first + _BLOCK, n_points)
+            return missing[: _interpolate(tables, n_weights, corners.power, first, end)]
 
         blocks = list(range(0, n_points, _BLOCK))
         while blocks:
             missing = spread(interpolate, blocks)
-            blocks = [block for block, corners in zip(blocks, missing, strict=True) if len(corners)]
+            blocks = [block for block, lacked in zip(blocks, missing, strict=True) if len(lacked)]
             if blocks:
-                self._solve(np.concatenate(missing))
+                corners.solve(np.concatenate(missing))
         return residual, _OF_CHANGE * change + _OF_RESIDUAL * np.abs(residual)
-
-    def _solve(self, corners: Array) -> None:
-        keys = np.concatenate((self._keys, corners @ self._key_steps | 1))
-        first = number_keys(keys)[1]
-        new = first[first >= len(keys) - len(corners)]
-        values = self._residuals.at(np.square(corners[new - len(keys)] / _KNOTS), self._budget)[0]
-        with self._lock:
-            self._keys, self._values = np.append(self._keys, keys[new]), np.append(self._values, values)
-            self._solved = _hash_table(self._keys, self._values)
 
 
 def _hash_table(keys: Array, values: Array) -> tuple[Array, Array]:
@@ -142,8 +151,8 @@ def _slot(keys: Array, mask: int, key: int) -> int:
     return slot
 
 
-@kernel(lambda tables, _, first, end: 60 * (end - first) * len(tables.coordinates))
-def _interpolate(tables: _Tables, n_weights: int, first: int, end: int) -> int:
+@kernel(lambda tables, _, __, first, end: 60 * (end - first) * len(tables.coordinates))
+def _interpolate(tables: _Tables, n_weights: int, power: int, first: int, end: int) -> int:
     """Linear interpolation on simplices, which needs d + 1 of a cell's 2^d corners (Kuhn's triangulation).
 
     Returns how many unsolved corners it put in `missing`. Their points wait at the level that needs them.
@@ -165,25 +174,29 @@ def _interpolate(tables: _Tables, n_weights: int, first: int, end: int) -> int:
         if not 0 < weight < np.inf or not t.counted[point] < np.inf:
             t.level[point] = _DONE
             continue
-        n_inner = key_of_ones = 0
+        n_inner = key_of_fixed = 0
         for d in range(n):
             ratio = t.coordinates[d * n_points + point] / (weight if d < n_weights else size)
             if d == heaviest or d == largest:  # noqa: SIM109
                 t.corner[d] = _KNOTS
-                key_of_ones += _KNOTS * t.key_steps[d]
-            elif ratio > (_SLIGHT if d < n_weights else 0):
+                key_of_fixed += _KNOTS * t.key_steps[d]
+            elif not ratio > 0:
+                t.corner[d] = _ZERO
+                key_of_fixed += _ZERO * t.key_steps[d]
+            elif ratio > t.knots[0]:
                 t.inner[n_inner], t.ratio[d] = d, ratio
-                t.knot[d] = min(int(np.sqrt(ratio) * _KNOTS), _KNOTS - 1)
+                root = np.sqrt((ratio - t.knots[0]) / (1 - t.knots[0]))
+                t.knot[d] = min(int((root if power == 2 else np.sqrt(root)) * _KNOTS), _KNOTS - 1)
                 n_inner += 1
 
         while t.level[point] < _DONE and n_missing < _MOST_MISSING:
             # Find the cell's lowest corner, and sort the directions by the point's share of the cell.
             level = wide(t.level[point])
-            stride, key = _KNOTS >> level, key_of_ones
+            stride, key = _KNOTS >> level, key_of_fixed
             for k in range(n_inner):
                 d, at = t.inner[k], k
                 low = t.corner[d] = t.knot[d] & -stride
-                fraction = (t.ratio[d] * _KNOTS * _KNOTS - low * low) / (stride * (2 * low + stride))
+                fraction = (t.ratio[d] - t.knots[low]) / (t.knots[low + stride] - t.knots[low])
                 while at and t.fraction[at - 1] < fraction:
                     t.order[at], t.fraction[at] = t.order[at - 1], t.fraction[at - 1]
                     at -= 1
@@ -210,7 +223,7 @@ def _interpolate(tables: _Tables, n_weights: int, first: int, end: int) -> int:
                 rise, before = t.values[slot] - before, t.values[slot]
                 total += rise * t.fraction[k] if k >= 0 else rise
                 if k >= 0 and wants_slopes:
-                    slope = rise * _KNOTS * _KNOTS / (stride * (2 * t.corner[d] - stride))
+                    slope = rise / (t.knots[t.corner[d]] - t.knots[t.corner[d] - stride])
                     slope *= 1.0 if d < n_weights else weight / size
                     divisor = heaviest if d < n_weights else largest
                     t.slopes[d * n_points + point] += slope

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,20 @@ from schedules.arrays import Floats
 from schedules.steps.schedule import SIZE
 
 _ROUNDING = 1e-10
+
+
+class Request(NamedTuple):
+    """Some points whose residuals are wanted. Each is a column of `arguments`, with its `counted` time.
+
+    Where the time is clearly above `bar`, it may be left rough. `slopes`, if it is given, has the shape of
+    `arguments`, and is filled with the residual's derivatives.
+    """
+
+    arguments: Floats
+    counted: Floats
+    bar: Floats
+    with_errors: bool
+    slopes: Floats | None
 
 
 class Residuals:

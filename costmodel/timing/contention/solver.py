@@ -33,7 +33,10 @@ NO_STREAMS = Ragged(np.zeros(1, np.int64), np.zeros(0, np.int64))
 # A unit of work takes a few nanoseconds.
 _TASK_WORK = 20_000_000  # For one call of the kernel, which keeps Ctrl-C prompt.
 _SHARED_WORK = 100_000  # Below this, waking another thread does not pay.
-_STEP = 1e-6  # Of a finite difference, relative to the value.
+# Of finite differences, relative to the value. Two slopes agree if a relative change of the value moves the
+# time by shares that differ by less than `_AGREED`.
+_SMALL_STEPS, _AGREED = (1e-6, 1e-3), 0.02
+_WIDE_STEPS = np.array([-0.3, -0.2, -0.1, 0.1, 0.2, 0.3])
 
 Array = np.ndarray
 
@@ -209,13 +212,22 @@ class Solver:
 def slopes_by_differences(time_at: Callable[[Floats], Floats], table: Floats, scales: Floats) -> Floats:
     """The derivatives of a solved time by each column of `table`. `scales` are the values' magnitudes.
 
-    The time is linear between its kinks, so a small step gives the slope.
+    The time is linear between its kinks, so a small step gives the slope. An erratic time has kinks and jumps
+    everywhere, and then two small steps disagree. The slope is then that of a line fitted over a wide span.
     """
-    time, slopes, steps = time_at(table), np.empty(table.shape), _STEP * scales.clip(min=1e-30)
+    time, slopes = time_at(table), np.empty(table.shape)
+
+    def rise(column: int, step: float, rows: np.ndarray | slice) -> Floats:
+        moved, by = table[rows].copy(), step * scales[rows, column].clip(min=1e-30)
+        moved[:, column] = (moved[:, column] + by).clip(min=0)
+        return time_at(moved) - time[rows]
+
     for column in range(table.shape[1]):
-        moved = table.copy()
-        moved[:, column] += steps[:, column]
-        slopes[:, column] = (time_at(moved) - time) / steps[:, column]
+        small, larger = (rise(column, step, slice(None)) / step for step in _SMALL_STEPS)
+        if (erratic := np.abs(small - larger) > _AGREED * (np.abs(time) + np.abs(larger))).any():
+            rises = np.array([rise(column, step, erratic) for step in _WIDE_STEPS])
+            small[erratic] = (_WIDE_STEPS[:, None] * rises).sum(axis=0) / np.square(_WIDE_STEPS).sum()
+        slopes[:, column] = small / scales[:, column].clip(min=1e-30)
     return slopes
 
 

@@ -55,7 +55,8 @@ class _Alone(NamedTuple):
 class GraphModel(CompiledPricer):
     """`prepare` compiles an operation, which is done when a point first needs it.
 
-    `solved` gives the exact engine's model of the whole job, or None if the job is too large for that.
+    `solved` gives the model of the whole job as one schedule, or None if the job is too large for that. It
+    takes the points whose error estimate is above `solved_above`.
     """
 
     def __init__(
@@ -64,10 +65,11 @@ class GraphModel(CompiledPricer):
         timer: Timer,
         prepare: Callable[[Job], JobModel],
         solved: Callable[[], JobModel | None] | None = None,
+        solved_above: float = SOLVED_ABOVE,
     ) -> None:
         assert job.program is not None
         self.job, self.timer, self.program = job, timer, job.program
-        self._prepare, self._solve = prepare, solved
+        self._prepare, self._solve, self._solved_above = prepare, solved, solved_above
         self._needed, self._models = where_needed(self.program), dict[int, JobModel]()
         self._measures: dict[int, list[Measure]] = defaultdict(list)  # Of each collective and send.
         self._delays: dict[Measure, Expr] = {}
@@ -79,7 +81,7 @@ class GraphModel(CompiledPricer):
             else:
                 self._measures[measure.index].append(measure)
         self._gradient_tapes: dict[frozenset[str], Tape] = {}
-        self.contended = timer.contended
+        self.contended, self.is_composed = timer.contended, solved is None or solved_above > 0
 
     def price(self, values: Values, detail: Detail) -> Priced:
         points = Points(values)
@@ -188,7 +190,7 @@ class GraphModel(CompiledPricer):
 
     def _solved_where(self, priced: Priced) -> tuple[np.ndarray, JobModel] | None:
         """The points that the exact model takes, if there are any, and that model."""
-        rough = np.broadcast_to(priced.error_estimate > SOLVED_ABOVE, priced.time.shape)
+        rough = np.broadcast_to(priced.error_estimate > self._solved_above, priced.time.shape)
         return (rough, self._solved) if rough.any() and self._solved else None
 
     @cached_property
@@ -221,7 +223,9 @@ class GraphModel(CompiledPricer):
         )
         parts = copies_by_part(tape) if detail > Detail.TIME else {}
         more = (tape.error, *tape.shares(list(parts.values()))) if parts else ()
-        played = tape.tape.play(with_residuals(tape, points), (tape.time, *results, *more))
+        played = tape.tape.play(
+            with_residuals(tape, points, with_errors=bool(parts)), (tape.time, *results, *more)
+        )
 
         seconds = dict(zip([Measure(index), *measures], played, strict=False))
         reason = reason_at(tape, points, played[0, ...])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import Protocol
 
@@ -17,7 +18,7 @@ from costmodel.timing.graphs.model import GraphModel
 from costmodel.timing.graphs.pipelines import PipelineTimer
 from costmodel.timing.graphs.tasks import TaskTimer
 from costmodel.timing.job_model import JobModel
-from schedules.errors import TooLarge
+from schedules.errors import NotApplicable, TooLarge
 
 # Up to so many steps on all its ranks, a job compiles whole in a second or two, and a point takes
 # milliseconds.
@@ -30,23 +31,31 @@ class Compiler(Protocol):
 
     def alone(self, job: Job) -> JobModel: ...
 
-    def exact(self, job: Job) -> JobModel: ...
+    def solved(self, job: Job) -> JobModel: ...
 
     def footprint(self, job: Job) -> Footprint | None: ...
 
 
-def graph_model(job: Job, engine: Compiler, may_solve: bool) -> GraphModel:
+def graph_model(job: Job, engine: Compiler, whole_steps: float, may_solve: bool) -> GraphModel:
+    """A job of up to `whole_steps` is solved wherever it has any error."""
     assert job.program is not None
     graph = job.program.graph
-    # A plan's one program stands for many counts of passes, and so has no one set of steps.
-    may_solve &= not (isinstance(graph, Pipeline) and isinstance(graph.interleave, Expr))
-    may_solve = may_solve and _STEPS_A_TASK * count_tasks(job.program, Scope(job.definitions)) <= SMALL_STEPS
     if isinstance(graph, Pipeline):
         timer: PipelineTimer | TaskTimer = _pipeline_timer(job)
     else:
         assert graph is not None
         timer = _task_timer(job, graph, engine)
-    return GraphModel(job, timer, engine.alone, partial(_solved_if_small, job, engine) if may_solve else None)
+
+    # A plan's one program stands for many counts of passes, and so has no one set of steps.
+    if not may_solve or (isinstance(graph, Pipeline) and isinstance(graph.interleave, Expr)):
+        return GraphModel(job, timer, engine.alone)
+    least_steps = _STEPS_A_TASK * count_tasks(job.program, Scope(job.definitions))
+    if least_steps <= whole_steps and _n_steps(job) <= whole_steps:
+        return GraphModel(
+            job, timer, engine.alone, partial(_solved, job, engine, whole_steps), solved_above=0
+        )
+    solve = partial(_solved, job, engine, SMALL_STEPS) if least_steps <= SMALL_STEPS else None
+    return GraphModel(job, timer, engine.alone, solve)
 
 
 def without_network(job: Job) -> GraphModel:
@@ -75,8 +84,16 @@ def _task_timer(job: Job, tasks: TaskGraph, engine: Compiler) -> TaskTimer:
     return TaskTimer(job.program, tasks, compiled, footprints)
 
 
-def _solved_if_small(job: Job, engine: Compiler) -> JobModel | None:
+def _n_steps(job: Job) -> float:
     try:
-        return engine.exact(job.flat) if job.outline().count() <= SMALL_STEPS else None
+        return job.outline().count()
+    except (NotApplicable, TooLarge):
+        return math.inf
+
+
+def _solved(job: Job, engine: Compiler, most_steps: float) -> JobModel | None:
+    try:
+        model = engine.solved(job.flat) if _n_steps(job) <= most_steps else None
     except TooLarge:
         return None
+    return None if model is None or model.is_uncorrected else model

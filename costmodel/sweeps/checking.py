@@ -1,0 +1,138 @@
+"""The engine `auto`: a structure's points are solved exactly if that is affordable, and else checked.
+
+Every decision rests on a seeded sample of the structure's own points, and on a count of the solver's work. So
+neither the clock, the threads nor the order of blocks changes a result.
+
+1. A few points are solved. If all would fit in the budget at that rate, all are solved.
+2. Otherwise the points are interpolated, and a sample is solved too. While the two disagree, finer grids and
+   other knots are tried.
+3. The errors of a sample that took no part in that choice calibrate `error_estimate`.
+
+Work is in the solver's units, of about 3 ns.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from costmodel.programs.choice import Choice
+from costmodel.programs.design import Design
+from costmodel.programs.job import Detail, Values
+from costmodel.timing.contention.planning import Grid
+from costmodel.timing.contention.solving import counting_work
+from costmodel.timing.engine import AUTO_STEPS, CompiledEngine, Effort
+from schedules.arrays import Floats
+
+SOLVING_WORK = 3e9  # For a structure: about ten CPU seconds. Those of a large study share it.
+LARGE_STUDY = 100_000  # Points.
+_OF_A_RACE = 2.5  # Where `auto` chooses the algorithm, about so many are solved for the one that wins.
+_UNSEEN_WORK = 300_000  # For a point, where the first few needed no solver and others may.
+_FIRST_POINTS = 4
+_CHECKING_WORK = 3e8  # For a study.
+_LEAST_CHECKED, _MOST_CHECKED = 64, 512  # Points. A structure has at most one in `_CHECKED_SHARE` checked.
+_CHECKED_SHARE = 16
+
+# A grid is good enough if the sample's errors are within these, at the 95th percentile and at worst.
+_GOOD_P95, _GOOD_WORST = 0.02, 0.06
+_FINER_GRIDS = (Grid(refinement=1), Grid(refinement=1, knot_power=4))
+_ERRATIC = 0.02  # Solved times that are this uncertain are not worth a finer grid.
+_COVERED = 0.96  # The share of the sample that the calibrated estimate covers, so that 90% of all points are.
+_LEAST_ESTIMATE = 1e-9
+
+
+class Demand(NamedTuple):
+    """What a study asks of one structure. `sample` draws so many of its points, from a seed."""
+
+    n_points: int
+    sample: Callable[[int, int], Values]
+    n_structures: int
+    study_points: int
+
+
+class Check(NamedTuple):
+    """The relative errors that were measured on `n_points`, and the estimate that follows from them."""
+
+    n_points: int
+    p95: float
+    worst: float
+    scale: float
+    offset: float
+    least: float  # The error of the solved times themselves.
+
+    def calibrated(self, estimate: Any) -> Any:
+        """An estimate of 0 stays, as such a time is exact."""
+        return np.where(estimate > 0, np.maximum(self.scale * (estimate + self.offset), self.least), 0.0)
+
+
+def checked_choice(design: Design, engine: CompiledEngine, demand: Demand) -> tuple[Choice, Check | None]:
+    """`engine` is `auto`. There is a check only if the points are interpolated."""
+    # Compiling a program whole takes seconds, so the structures of a study share that allowance.
+    solving = engine.with_effort(Effort("auto", whole_steps=AUTO_STEPS // math.ceil(demand.n_structures / 2)))
+    solved = Choice(design, solving)
+    if demand.n_points <= _FIRST_POINTS or solved.needs_no_solver:
+        return solved, None
+
+    with counting_work() as counted:
+        first = solved.price(demand.sample(_FIRST_POINTS, 0), Detail.BOTTLENECK)[0]
+    work = sum(counted) / _FIRST_POINTS * (_OF_A_RACE if design.chooses else 1) or _UNSEEN_WORK
+    budget = SOLVING_WORK / (demand.n_structures if demand.study_points > LARGE_STUDY else 1)
+    if demand.n_points * work <= budget:
+        return solved, None
+
+    def on(grid: Grid) -> Choice:
+        return Choice(design, engine.with_effort(Effort("model", grid, solves_small_jobs=False)))
+
+    if any(pricer.is_composed for pricer in solved.prepared.values()):  # There is no truth to check against.
+        return on(Grid()), None
+    affordable = np.clip(2 * _CHECKING_WORK / demand.n_structures / work, _LEAST_CHECKED, _MOST_CHECKED)
+    n_checked = int(max(_FIRST_POINTS, min(affordable, demand.n_points / _CHECKED_SHARE)))
+    sample, solving_error = (
+        _Sample(solved, demand.sample(n_checked, 0)),
+        float(np.median(first.error_estimate)),
+    )
+
+    best = first_choice = on(Grid())
+    least = sample.misfit(best)
+    for grid in _FINER_GRIDS if solving_error < _ERRATIC else ():
+        if least > 1 and (misfit := sample.misfit(choice := on(grid))) < least:
+            best, least = choice, misfit
+    if best is not first_choice:
+        sample = _Sample(solved, demand.sample(n_checked, 1))
+    return best, sample.check(best, max(solving_error, _LEAST_ESTIMATE))
+
+
+class _Sample:
+    """Some points, with their solved times."""
+
+    def __init__(self, solved: Choice, values: Values) -> None:
+        self._values, self._time = values, solved.price(values, Detail.TIME)[0].time
+
+    def misfit(self, choice: Choice) -> float:
+        """At most 1 if its times are good enough."""
+        errors, _ = self._errors(choice)
+        return max(np.quantile(errors, 0.95) / _GOOD_P95, errors.max() / _GOOD_WORST) if len(errors) else 0.0
+
+    def check(self, choice: Choice, least: float) -> Check | None:
+        """Split conformal prediction: the estimate is scaled so that it would have covered the sample.
+
+        The median estimate is added to each first. That keeps a small one from deciding the scale.
+        """
+        errors, estimates = self._errors(choice)
+        if not len(errors):
+            return None
+        offset = float(np.median(estimates))
+        scale = float(np.quantile(errors / (estimates + offset), _COVERED, method="higher"))
+        if len(errors) < _LEAST_CHECKED // 2:  # Too few to show that the usual estimate is too large.
+            scale, offset = max(1.0, float((errors / estimates).max())), 0.0
+        return Check(len(errors), float(np.quantile(errors, 0.95)), float(errors.max()), scale, offset, least)
+
+    def _errors(self, choice: Choice) -> tuple[Floats, Floats]:
+        """The true and the estimated error of each point that is not known to be exact."""
+        priced = choice.price(self._values, Detail.BOTTLENECK)[0]
+        time, estimate, truth = np.broadcast_arrays(priced.time, priced.error_estimate, self._time)
+        estimated = (estimate > 0) & np.isfinite(truth) & (truth > 0)
+        return np.abs(time[estimated] / truth[estimated] - 1), estimate[estimated]

@@ -1,0 +1,122 @@
+"""The residual from a solve of each point, with no grid.
+
+Some schedules are *erratic*: a change in the last bits of a size decides which messages meet, and that moves
+the time by up to a few percent. Another simulator would round otherwise, so such a time has an error although
+it is solved exactly. It is measured by solving a twin of the point, whose sizes differ in their ninth digit.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+import numpy as np
+
+from costmodel.timing.contention.flow_classes import FlowClasses
+from costmodel.timing.contention.residuals import Request, Residuals
+from costmodel.timing.contention.solver import Numbers, slopes_by_differences
+from schedules.arrays import Floats
+from schedules.errors import TooLarge
+
+UNCORRECTED_ERROR = 0.5  # Of bytes that are only counted round by round, where the solver gives up.
+_TWIN = 1 + 1e-9
+_SAME = 1e-7  # A twin whose time is this close is no sign of anything.
+_OF_THE_TWIN = 2.5  # The error to expect, over the difference from the twin, which is one draw of it.
+
+_counted_work: ContextVar[list[float] | None] = ContextVar("work", default=None)
+
+
+@contextmanager
+def counting_work() -> Iterator[list[float]]:
+    """The list gets the solver's work for each call that is asked for its errors."""
+    token = _counted_work.set(counted := list[float]())
+    try:
+        yield counted
+    finally:
+        _counted_work.reset(token)
+
+
+@dataclass(frozen=True)
+class Solved:
+    """The arguments of a point are the schedule's features, the bytes of the flows' units, and their terms.
+
+    Where a solve would pass the `budget`, it `refuses`, or else leaves the time as it was counted.
+    """
+
+    flows: FlowClasses
+    budget: int
+    refuses: bool
+
+    def at(self, request: Request) -> tuple[Floats, Floats]:
+        """The seconds to add to the counted time, and the seconds of error to expect."""
+        flows, counted = self.flows, request.counted
+        first_size, first_term = (
+            len(request.arguments) - 1 - np.cumsum([len(flows.terms), len(flows.units)])[::-1]
+        )
+
+        def time_at(table: Floats) -> tuple[Floats, Floats]:
+            time, work = flows.solver.solve(Numbers(*np.hsplit(table, [first_size, first_term])), self.budget)
+            if self.refuses and np.isnan(time).any():
+                raise TooLarge(
+                    "the exact engine would take minutes for one point here, which is past its limit."
+                )
+            return time, work
+
+        table, twin = request.arguments[:-1].T[counted < np.inf], np.ones(len(request.arguments) - 1)
+        twin[first_size:first_term] = _TWIN
+        time, error = _with_twins(time_at, table, twin, request)
+        if request.slopes is not None:
+            # A value near 0 takes its step from the largest of its kind.
+            kinds = [kind for kind in np.hsplit(table, [first_size, first_term]) if kind.shape[1]]
+            scales = np.hstack([kind.clip(min=kind.max(axis=1, keepdims=True) / 1000) for kind in kinds])
+            request.slopes[:-1, counted < np.inf] = slopes_by_differences(
+                lambda t: time_at(t)[0], table, scales
+            ).T
+            request.slopes[-1] = -1  # The last argument is the counted time.
+        return _unless_given_up(time - np.where(counted < np.inf, counted, 0), error, counted)
+
+
+@dataclass(frozen=True)
+class SolvedWithFewerPasses:
+    """For a schedule whose long loops are cut short.
+
+    The arguments are coordinates, as `Residuals` has them.
+    """
+
+    residuals: Residuals
+    budget: int
+
+    def at(self, request: Request) -> tuple[Floats, Floats]:
+        def residual_at(table: Floats) -> tuple[Floats, Floats]:
+            return self.residuals.at(table, self.budget)
+
+        table, twin = request.arguments.T[request.counted < np.inf], np.ones(len(request.arguments))
+        twin[: len(self.residuals.flows.terms)] = _TWIN
+        residual, error = _with_twins(residual_at, table, twin, request)
+        if request.slopes is not None:
+            slopes = slopes_by_differences(lambda t: residual_at(t)[0], table, table)
+            request.slopes[:, request.counted < np.inf] = slopes.T
+        return _unless_given_up(residual, error, request.counted)
+
+
+def _with_twins(
+    solve: Callable[[Floats], tuple[Floats, Floats]], table: Floats, twin: Floats, request: Request
+) -> tuple[Floats, Floats]:
+    """The results for all the request's points, from the rows of the feasible ones, and their errors."""
+    feasible, (result, error) = request.counted < np.inf, np.zeros((2, len(request.counted)))
+    if not request.with_errors:
+        result[feasible] = solve(table)[0]
+        return result, error
+    both, work = solve(np.concatenate((table, table * twin)))
+    if (counted := _counted_work.get()) is not None:
+        counted.append(float(work.sum()))
+    result[feasible], difference = both[: len(table)], np.abs(both[: len(table)] - both[len(table) :])
+    error[feasible] = np.where(difference > _SAME * request.counted[feasible], _OF_THE_TWIN * difference, 0)
+    return result, error
+
+
+def _unless_given_up(residual: Floats, error: Floats, counted: Floats) -> tuple[Floats, Floats]:
+    gave_up = np.isnan(residual)
+    return np.where(gave_up, 0, residual), np.where(gave_up, UNCORRECTED_ERROR * counted, error)
