@@ -73,10 +73,10 @@ class Algorithm:
             check_pieces(n_steps)  # Each step names at least one piece.
         return self._write_steps(request, follow_data).finish()
 
-    def outline(self, request: Request) -> StepTable:
+    def compact_schedule(self, request: Request) -> StepTable:
         """The same steps as a compact schedule."""
         self.check(request)
-        table = self._write_steps(request, follow_data=False).outline()
+        table = self._write_steps(request, follow_data=False).compact_schedule()
         if self.is_fully_symmetric:
             table.is_fully_symmetric = self.is_fully_symmetric(request)
         return table

@@ -47,7 +47,7 @@ def _contended(random: Random, algorithm: Algorithm, ranks: tuple[int, int]) -> 
     while True:
         study = _study(random, algorithm, ranks)
         try:
-            jobs = [job for job in design_of(study).jobs if job.outline().count() <= _MOST_STEPS]
+            jobs = [job for job in design_of(study).jobs if job.compact_schedule().count() <= _MOST_STEPS]
             if any(EventEngine(job).layout.contended for job in jobs):
                 return study
         except (NotApplicable, TooLarge):

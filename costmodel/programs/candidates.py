@@ -130,57 +130,61 @@ class _Query:
         """The library's own kernels. Any other algorithm borrows the protocols of its first."""
         size = number(0) if self.collective == "barrier" else self.local_names.get("size", name("size"))
         spread = Spread.of(self.work, size)
-        ways = [way for way in kernel_configs(library, spread) if self._has_protocol(way)]
-        matching = [way for way in ways if self._is_named(way) and self.work.can_run(way.algorithm)]
-        matching = [way for way in matching if way.is_usual] or matching
+        configs = [config for config in kernel_configs(library, spread) if self._has_protocol(config)]
+        matching = [
+            config for config in configs if self._is_named(config) and self.work.can_run(config.algorithm)
+        ]
+        matching = [config for config in matching if config.is_usual] or matching
         # The bytes of a reshard are not known here, so its protocol is the faster one.
         estimates = (
             Estimates(spread, library.constants) if library.choice == ESTIMATE and size != number(0) else None
         )
-        for way in matching:
-            call = self.work if self.has_chunks else _in_chunks(self.work, way.chunks)
-            estimate = estimates.of(way.kernel, way.wire) if estimates else None
-            yield Candidate(way.algorithm, call, self._transport(way, spread, library), False, estimate)
+        for config in matching:
+            call = self.work if self.has_chunks else _in_chunks(self.work, config.chunks)
+            estimate = estimates.of(config.kernel, config.wire) if estimates else None
+            yield Candidate(config.algorithm, call, self._transport(config, spread, library), False, estimate)
         if self.named and not matching:
-            for way in ways:
-                if way.kernel == ways[0].kernel and (way.is_usual or self.protocol):
-                    yield Candidate(self.named, self.work, self._transport(way, spread, library), True)
+            for config in configs:
+                if config.kernel == configs[0].kernel and (config.is_usual or self.protocol):
+                    yield Candidate(self.named, self.work, self._transport(config, spread, library), True)
 
-    def _is_named(self, way: KernelConfig) -> bool:
+    def _is_named(self, config: KernelConfig) -> bool:
         """A plain ring or tree means the library's own, on every rail."""
-        if self.named is None or self.named is way.algorithm:
+        if self.named is None or self.named is config.algorithm:
             return True
-        if way.kernel == "nvls":  # The group has one node.
+        if config.kernel == "nvls":  # The group has one node.
             return self.named.name in ("nvls_tree", "nvls_sharp")
-        if way.algorithm.name == "ring":  # The group has one rail.
+        if config.algorithm.name == "ring":  # The group has one rail.
             return self.named.name == "multi_ring"
-        return self.named.name == _ON_ONE_RAIL.get(way.algorithm.name)
+        return self.named.name == _ON_ONE_RAIL.get(config.algorithm.name)
 
-    def _has_protocol(self, way: KernelConfig) -> bool:
+    def _has_protocol(self, config: KernelConfig) -> bool:
         """Whether it is the protocol asked for. One of the machine's stands for the one that it adjusts.
 
         With `auto`, that protocol also picks the algorithms, unless it does not carry this collective.
         """
         if self.protocol is None or self.protocol in WIRES:
-            return self.protocol in (None, way.wire)
+            return self.protocol in (None, config.wire)
         protocol = self.work.machine.protocols[self.protocol]
         is_other = self.named is not None or not carries(protocol, None, self.collective)
-        return protocol.adjusts in (None, way.wire) and (is_other or self.protocol in self._adjusting(way))
+        return protocol.adjusts in (None, config.wire) and (
+            is_other or self.protocol in self._adjusting(config)
+        )
 
-    def _adjusting(self, way: KernelConfig) -> list[str]:
-        names = {way.algorithm.name, _ON_ONE_RAIL.get(way.algorithm.name, "")}
+    def _adjusting(self, config: KernelConfig) -> list[str]:
+        names = {config.algorithm.name, _ON_ONE_RAIL.get(config.algorithm.name, "")}
         return [
             protocol.name
             for protocol in self.work.machine.protocols.values()
-            if protocol.adjusts in (None, way.wire)
+            if protocol.adjusts in (None, config.wire)
             and any(carries(protocol, a, self.collective) for a in names)
         ]
 
-    def _transport(self, way: KernelConfig, spread: Spread, library: Library) -> Transport:
-        parameters = kernel_parameters(spread, way.kernel, way.wire, library.constants)
-        for protocol in self._adjusting(way):
+    def _transport(self, config: KernelConfig, spread: Spread, library: Library) -> Transport:
+        parameters = kernel_parameters(spread, config.kernel, config.wire, library.constants)
+        for protocol in self._adjusting(config):
             parameters = combined(parameters, self._parameters(protocol))
-        return capped_transport(self.work, way.wire, parameters)
+        return capped_transport(self.work, config.wire, parameters)
 
     def _parameters(self, protocol: str) -> dict[str, Expr]:
         return protocol_parameters(self.work.machine, protocol, self.definitions, self.local_names)

@@ -71,12 +71,12 @@ class Call:
             return False
         return True
 
-    def outline(self, algorithm: Algorithm, frame: Frame) -> Placement:
+    def compact_schedule(self, algorithm: Algorithm, frame: Frame) -> Placement:
         self.check(algorithm)
         built = []
         for request, members in self.groups.items():
             with routes_on(self.machine.network, members):
-                built.append((algorithm.outline(request), members))
+                built.append((algorithm.compact_schedule(request), members))
         for request, (steps, _) in zip(self.groups, built, strict=True):
             if not algorithm.teams:  # A user's algorithm shows its in-network steps only once it is written.
                 self._check_switches(request, list(steps.teams.values()))

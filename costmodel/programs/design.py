@@ -162,7 +162,7 @@ def collective_job(
 def collective_steps(algorithm: Algorithm, call: Call, frame: Frame) -> dict[str, Any]:
     """The fields of a job that say what its steps are."""
     return {
-        "outline": partial(call.outline, algorithm, frame),
+        "compact_schedule": partial(call.compact_schedule, algorithm, frame),
         "structure": (algorithm, call.key, frame.home, tuple(frame.late.items())),
         "algorithm": algorithm.name,
         "rounds": max(map(algorithm.rounds, call.requests)) if algorithm.rounds else 0,

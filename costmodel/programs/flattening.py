@@ -48,7 +48,7 @@ class Sequenced:
         late, cells = self.program.late, self.program.cell_of
         if (cells[move] != cells).any() or any(late.get(int(move[rank])) != d for rank, d in late.items()):
             return False
-        return all(outline.is_invariant_under(move) for outline in self._outlines.values())
+        return all(schedule.is_invariant_under(move) for schedule in self._schedules.values())
 
     def count(self, extent: Extent = FLAT) -> int:
         return self._count(extent, self._counts)
@@ -58,7 +58,7 @@ class Sequenced:
         check_lanes(self.width)
         program, sets, runs, tracks = self.program, self._kept(extent), self._runs, self._tracks
         table, lanes = StepTable(program.network.n_ranks), self._lanes.tolist()
-        blocks = {run: outline.expand(extent) for run, outline in self._outlines.items()}
+        blocks = {run: schedule.expand(extent) for run, schedule in self._schedules.items()}
         shared: dict[tuple[int, int], tuple[Ints, ...]] = {}
 
         def mark(on: int, track: int, phase: str) -> int:
@@ -90,7 +90,7 @@ class Sequenced:
 
     def _count(self, extent: Extent, counts: dict[Run, int]) -> int:
         marks = [2 * len(ranks) for ranks in self._kept(extent)]
-        return sum(n * (self._outlines[run].count(extent) + marks[run.on]) for run, n in counts.items())
+        return sum(n * (self._schedules[run].count(extent) + marks[run.on]) for run, n in counts.items())
 
     def _kept(self, extent: Extent) -> list[Ints]:
         sets = self.program.sets
@@ -105,24 +105,24 @@ class Sequenced:
         return self.program.written_out(self.program.runs)
 
     @cached_property
-    def _outlines(self) -> dict[Run, CompactSchedule]:
-        n_ranks, outlines = self.program.network.n_ranks, {}
+    def _schedules(self) -> dict[Run, CompactSchedule]:
+        n_ranks, schedules = self.program.network.n_ranks, {}
         for run in self._counts:
             operation = self.program.operations[run.operation]
             assert not isinstance(operation, Repeat | Kernel | Pipeline | TaskGraph)
             if isinstance(operation, Delay):
-                outlines[run] = operation.outline(n_ranks, self.program.sets[run.on])
+                schedules[run] = operation.compact_schedule(n_ranks, self.program.sets[run.on])
             elif isinstance(operation, Send):
-                outlines[run] = operation.outline(n_ranks, run.sent >= 0)
+                schedules[run] = operation.compact_schedule(n_ranks, run.sent >= 0)
             else:
-                outlines[run] = operation.outline(n_ranks)
-        return outlines
+                schedules[run] = operation.compact_schedule(n_ranks)
+        return schedules
 
     @cached_property
     def _lanes(self) -> Ints:
         """The first lane of each track, and then the number of lanes."""
         widths = np.ones(max(self._tracks, default=0) + 1, np.int64)
-        needed = {run: outline.width for run, outline in self._outlines.items()}
+        needed = {run: schedule.width for run, schedule in self._schedules.items()}
         for run, track in zip(self._runs, self._tracks, strict=True):
             widths[track] = max(widths[track], needed[run.plain])
         return np.concatenate(([0], np.cumsum(widths)))

@@ -30,7 +30,9 @@ class Job:
     """Structure is fixed. Numbers come from `definitions`, or from the values that a point gives instead."""
 
     machine: Machine
-    outline: Callable[[], CompactSchedule]  # On the machine's ranks. May raise `NotApplicable` or `TooLarge`.
+    compact_schedule: Callable[
+        [], CompactSchedule
+    ]  # On the machine's ranks. May raise `NotApplicable` or `TooLarge`.
     structure: Hashable  # Equal for jobs that build the same schedule on machines of one shape.
     quantities: Mapping[str, Quantity]
     definitions: Mapping[str, Expr]  # Every numeric setting, variable and count, overriding the machine's.
@@ -65,7 +67,7 @@ class Job:
     def build(self) -> Schedule:
         """The flat schedule."""
         with self.naming_itself():
-            return self.outline().expand()
+            return self.compact_schedule().expand()
 
     @contextmanager
     def naming_itself(self) -> Iterator[None]:
@@ -86,17 +88,17 @@ class Job:
         rate = self.definitions["reduce_bandwidth"]
         return rate.op != "number" or rate.value != np.inf
 
-    def figure(self, via: int, key: str) -> Expr | None:
-        """A figure of one of the job's protocols, if it has it."""
+    def parameter(self, via: int, key: str) -> Expr | None:
+        """A parameter of one of the job's protocols, if it has it."""
         transport = self.transports[via]
-        return dict(transport.figures).get(key) if transport else None
+        return dict(transport.parameters).get(key) if transport else None
 
     @property
     def label(self) -> str:
         label = f"{self.algorithm}/{self.protocol}" if self.protocol else self.algorithm
         return f"{label} in {self.depth} chunks" if self.depth > 1 else label
 
-    def no_room(self, memory: str, has_slots: bool) -> str:
+    def why_it_does_not_fit(self, memory: str, has_slots: bool) -> str:
         """The reason given where a memory is too small."""
         if memory not in self.resident:
             return f"the slots do not fit in {memory}"

@@ -1,6 +1,6 @@
 """The operations that a program is made of.
 
-An operation that has an `outline` method can write its own steps. They start and end in lane 0.
+An operation that has an `compact_schedule` method can write its own steps. They start and end in lane 0.
 """
 
 from __future__ import annotations
@@ -32,13 +32,13 @@ class Quantity(NamedTuple):
 
 
 class Transport(NamedTuple):
-    """A protocol as one operation has it. `figures` has keys such as `efficiency` and `gpu.latency`.
+    """A protocol as one operation has it. `parameters` has keys such as `efficiency` and `gpu.latency`.
 
     Its times add to the machine's, and its efficiencies multiply. What it leaves out changes nothing.
     """
 
     protocol: str
-    figures: tuple[tuple[str, Expr], ...]
+    parameters: tuple[tuple[str, Expr], ...]
 
 
 class Work(NamedTuple):
@@ -112,7 +112,7 @@ class Delay:
     def key(self) -> Hashable:
         return self.title, self.amount
 
-    def outline(self, n_ranks: int, ranks: Ints) -> CompactSchedule:
+    def compact_schedule(self, n_ranks: int, ranks: Ints) -> CompactSchedule:
         return _in_turn(n_ranks, self.title, [Work(Kind.DELAY, ranks, (self.amount,))])
 
 
@@ -130,7 +130,7 @@ class Transfer:
     def among(self, ranks: Ints) -> Transfer:
         return replace(self, work=[work.among(ranks) for work in self.work])
 
-    def outline(self, n_ranks: int) -> CompactSchedule:
+    def compact_schedule(self, n_ranks: int) -> CompactSchedule:
         return _in_turn(n_ranks, self.title, self.work)
 
 
@@ -149,7 +149,7 @@ class Launch:
     def among(self, ranks: Ints) -> Launch:
         return Launch(self.title, self.arithmetic.among(ranks), [work.among(ranks) for work in self.traffic])
 
-    def outline(self, n_ranks: int) -> CompactSchedule:
+    def compact_schedule(self, n_ranks: int) -> CompactSchedule:
         table = _in_turn(n_ranks, self.title, [launching(self.arithmetic.ranks)])
         ranks = table.turns.interned(self.arithmetic.ranks)
 
@@ -197,10 +197,10 @@ class CollectiveOperation:
     def groups(self) -> list[Ints]:
         return [group for members in self.call.groups.values() for group in members]
 
-    def outline(self, n_ranks: int) -> CompactSchedule:
+    def compact_schedule(self, n_ranks: int) -> CompactSchedule:
         assert self.algorithm is not None
         frame = Frame(self.memory, quantity=self.quantity, prefix=f"{self.title}: ")
-        return self.call.outline(self.algorithm, frame)
+        return self.call.compact_schedule(self.algorithm, frame)
 
 
 @dataclass(frozen=True, eq=False)
@@ -236,7 +236,7 @@ class Reshard:
         sends, receivers, rounds = self.sends.take(kept), self.receivers[kept], self.rounds[kept]
         return replace(self, before=before, sends=sends, receivers=receivers, rounds=rounds, after=after)
 
-    def outline(self, n_ranks: int) -> CompactSchedule:
+    def compact_schedule(self, n_ranks: int) -> CompactSchedule:
         table = _in_turn(n_ranks, self.title, self.before)
         check_steps(2 * len(self.receivers) * self.chunks)
         if len(self.receivers):
@@ -278,7 +278,7 @@ class Send:
     def pairs(self) -> tuple[Ints, Ints]:
         return self.senders, self.receivers
 
-    def outline(self, n_ranks: int, receiving: bool) -> CompactSchedule:
+    def compact_schedule(self, n_ranks: int, receiving: bool) -> CompactSchedule:
         ranks, peers = self.pairs[:: -1 if receiving else 1]
         table, amount = _in_turn(n_ranks, self.title, [launching(ranks)]), Amount(self.quantity, 1, 1)
         access = Work(Kind.STORE if receiving else Kind.LOAD, ranks, (amount,), memory=self.memory)

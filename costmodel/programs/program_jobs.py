@@ -110,7 +110,7 @@ def _with_lone_collective(design: Design) -> Design:
     (operation,) = design.program.operations
     assert isinstance(operation, CollectiveOperation)
     named, frame = operation.algorithm, Frame(operation.memory, design.program.late)
-    tried = ways_to_run(operation.call, named, design.settings, design.definitions, {})
+    tried = candidates_or_reason(operation.call, named, design.settings, design.definitions, {})
     jobs = [
         collective_job(design, candidate, name(SIZE), frame, design.quantities)
         for candidate in tried.eligible
@@ -196,7 +196,7 @@ class _GraphJobs:
         unrolled = _Once(partial(self._unrolled, picks))
         return Job(
             design.machine,
-            partial(_outline_of, unrolled),
+            partial(_compact_schedule_of, unrolled),
             (self.program, picks),
             design.quantities,
             design.definitions,
@@ -229,7 +229,7 @@ def as_in(alone: Job, operation: CollectiveOperation | Send, size: Expr | None =
     """
     sample, transport = alone.operation, alone.transports[0]
     if transport and size:
-        parameters = tuple((key, expr.replaced({SENT_BYTES: size})) for key, expr in transport.figures)
+        parameters = tuple((key, expr.replaced({SENT_BYTES: size})) for key, expr in transport.parameters)
         transport = Transport(transport.protocol, parameters)
     if isinstance(operation, CollectiveOperation):
         assert isinstance(sample, CollectiveOperation) and sample.algorithm is not None
@@ -263,8 +263,8 @@ class _Once:
         return self._make()
 
 
-def _outline_of(unrolled: Callable[[], Job]) -> Any:
-    return unrolled().outline()
+def _compact_schedule_of(unrolled: Callable[[], Job]) -> Any:
+    return unrolled().compact_schedule()
 
 
 @dataclass(frozen=True)
@@ -348,8 +348,10 @@ def job_within(
     """Part of a program's job as a job of its own. With `alone`, one collective is as in a study of it."""
     operation = program.operations[program.runs[0].operation]
     if not alone or len(program.runs) > 1 or program.late or not isinstance(operation, CollectiveOperation):
-        outline = partial(Sequenced, program)
-        return replace(job, outline=outline, structure=program.key, transports=transports, program=program)
+        sequenced = partial(Sequenced, program)
+        return replace(
+            job, compact_schedule=sequenced, structure=program.key, transports=transports, program=program
+        )
     assert operation.algorithm is not None
     steps = collective_steps(operation.algorithm, operation.call, Frame(operation.memory))
     quantities = {SIZE: job.quantities[operation.quantity], LAUNCH: Quantity(name(LAUNCH))}
@@ -387,12 +389,12 @@ def candidates_for(design: Design, operation: Communication) -> Candidates:
         )
     else:
         call, size = operation.call, design.quantities[operation.quantity].value
-    return ways_to_run(
+    return candidates_or_reason(
         call, _named(operation), design.settings, design.definitions, names_of_a_call(call, size)
     )
 
 
-def ways_to_run(call: Call, *args: Any) -> Candidates:
+def candidates_or_reason(call: Call, *args: Any) -> Candidates:
     """As `candidates`."""
     try:
         return candidates(call, *args)

@@ -57,7 +57,7 @@ def with_second_opinion(
         contended = True
         try:
             if job.structure not in steps:
-                steps[job.structure] = job.outline().count()
+                steps[job.structure] = job.compact_schedule().count()
             if (needed := steps[job.structure]) > max_steps:
                 notes[index] = f"too large to simulate: {needed:,} steps, and the limit is {max_steps:,}"
             elif needed > left:

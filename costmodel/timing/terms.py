@@ -28,7 +28,7 @@ def term_value(job: Job, term: Term) -> Expr:
         case "overhead":
             return _with_protocol(job, via, "send_overhead")
         case "protocol latency":
-            return job.figure(via, f"{owner}.latency") or number(0)
+            return job.parameter(via, f"{owner}.latency") or number(0)
         case "fixed latency" | "delay":
             return number(1)
         case "ramp":
@@ -109,15 +109,15 @@ def memory_needed(job: Job, receive: SlotBytes | None) -> dict[str, tuple[Expr, 
             ]
             parts.append(balanced("max", [balanced("+", copy) for copy in copies]))
         if parts:
-            needs[memory] = reduce(add, parts), job.no_room(memory, has_slots)
+            needs[memory] = reduce(add, parts), job.why_it_does_not_fit(memory, has_slots)
     return needs
 
 
 def _with_protocol(job: Job, via: int, setting: str) -> Expr:
-    parts = [name(setting) if setting in job.definitions else None, job.figure(via, setting)]
+    parts = [name(setting) if setting in job.definitions else None, job.parameter(via, setting)]
     return reduce(add, [part for part in parts if part] or [number(0)])
 
 
 def _efficient(job: Job, term: Term, bandwidth: Expr) -> Expr:
-    factors = (job.figure(term.via, key) for key in ("efficiency", f"{term.owner}.efficiency"))
+    factors = (job.parameter(term.via, key) for key in ("efficiency", f"{term.owner}.efficiency"))
     return reduce(mul, filter(None, factors), bandwidth)

@@ -37,7 +37,7 @@ class Source(ABC):
         """Only writing the steps tells how many messages they send."""
         builder = Builder(request)
         self.write(builder)
-        return builder.outline().n_messages
+        return builder.compact_schedule().n_messages
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,14 +54,14 @@ class CustomAlgorithm(Algorithm):
     def __hash__(self) -> int:
         return hash(self.source)
 
-    def outline(self, request: Request) -> StepTable:
+    def compact_schedule(self, request: Request) -> StepTable:
         """A function on a group that is too large to follow every piece is verified on a smaller one."""
         self.check(request)
         can_shrink = self.default_ranks is None and request.traffic is None
         if can_shrink and request.group.size > MAX_VERIFIED_RANKS:
             builder = self._write_unverified(request)
             with located(self.name):
-                table = builder.outline()
+                table = builder.compact_schedule()
             if table.n_steps > MAX_VERIFIED_STEPS and self._is_right_in_order(smaller := _smaller(request)):
                 warnings.warn(
                     f"{self.name} is too large to verify on {request.group.size:,} ranks, "

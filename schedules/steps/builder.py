@@ -259,7 +259,7 @@ class Builder:
         self._add(Kind.SEND, ranks, None, as_named(pieces, len(ranks)), None, peer, amount=amount)
         return self._add(Kind.RECEIVE, ranks, None, None, as_named(into, len(ranks)), peer, amount=amount)
 
-    def outline(self) -> StepTable:
+    def compact_schedule(self) -> StepTable:
         """The steps as a compact schedule."""
         table, waits = self._table, self._table.waits
         if (waits >= table.n_steps).any() or (
@@ -275,7 +275,7 @@ class Builder:
         data = None
         if self._log:
             data = Data(self.pieces, self.output if self.result_in_output else 0, *self._log.finish())
-        return self.outline().expand(data=data)
+        return self.compact_schedule().expand(data=data)
 
     def _receive(
         self,

@@ -38,7 +38,7 @@ class Synthesis(Algorithm):
         self.check(request)
         return True
 
-    def outline(self, request: Request) -> StepTable:
+    def compact_schedule(self, request: Request) -> StepTable:
         return StepTable.of(self.build(request))
 
     def build(self, request: Request, follow_data: bool = False) -> Schedule:

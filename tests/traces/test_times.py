@@ -183,7 +183,7 @@ def test_groups_share_a_link_whatever_their_kernels_took(study, monkeypatch, is_
         for rank in range(8)
     ]
     source = study(*ranks, machine={"levels": levels}, comm_groups={1 + k: [k, k + 4] for k in range(4)})
-    row = costmodel.sweep(source | {"columns": ["time_s", "bound_s"]}).iloc[0]
+    row = costmodel.sweep(source | {"columns": ["time_s", "bound_s"]}, engine="model").iloc[0]
     assert row.time_s == pytest.approx(0.0801) and row.time_s >= row.bound_s
 
 

@@ -38,10 +38,10 @@ def link(node, **more):
 
 @pytest.mark.parametrize(("study", "seconds"), [(SLOW_SECOND_STAGE, 0.2963), (SHARED_NIC, 0.2031)])
 def test_untidy_machines_give_the_event_engines_time(study, seconds):
-    assert row(study).time_s == pytest.approx(seconds, rel=1e-3)
+    assert row(study, engine="model").time_s == pytest.approx(seconds, rel=1e-3)
     assert row(study, engine="exact").time_s == pytest.approx(seconds, rel=1e-3)
     with patch.object(timers, "SMALL_STEPS", 0):  # As a job that is too large to be solved whole.
-        estimated = row(study)
+        estimated = row(study, engine="model")
     assert abs(estimated.time_s / seconds - 1) <= estimated.error_estimate < 0.25
 
 

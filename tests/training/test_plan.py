@@ -29,7 +29,7 @@ def test_each_row_is_what_its_study_gives(model, settings):
         planned = plan.table.iloc[k]["time_s":]
         assert row(plan.study(k)).time_s == pytest.approx(planned.time_s, rel=planned.error_estimate)
         with patch.object(timers, "SMALL_STEPS", 0):  # A plan solves no job whole.
-            alone = row(plan.study(k), breakdown=True)
+            alone = row(plan.study(k), breakdown=True, engine="model")
         assert alone[planned.index].tolist() == pytest.approx(planned.tolist(), rel=1e-8, abs=1e-12)
 
 

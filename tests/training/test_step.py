@@ -61,9 +61,9 @@ def bytes_by_title(**keys):
 def test_the_event_engine_agrees_on_the_flat_program(keys, bound):
     study = job({"columns": ["time_s"]}, **{"model": MODEL | {"layers": 2}, "global_batch": 2} | keys)
     simulated = simulate(study).time_s[0]
-    assert row(study).time_s == pytest.approx(simulated, rel=bound)
+    assert row(study, engine="model").time_s == pytest.approx(simulated, rel=bound)
     with patch.object(timers, "SMALL_STEPS", 0):  # As a job that is too large to be solved whole.
-        assert row(study).time_s == pytest.approx(simulated, rel=bound)
+        assert row(study, engine="model").time_s == pytest.approx(simulated, rel=bound)
 
 
 @pytest.mark.parametrize(

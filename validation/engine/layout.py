@@ -43,13 +43,13 @@ class Layout:
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        outline, most = job.outline(), min(MAX_STEPS, job.most_steps)
-        if outline.count() > most:
+        compact, most = job.compact_schedule(), min(MAX_STEPS, job.most_steps)
+        if compact.count() > most:
             raise TooLarge(
-                f"{job.algorithm} has about {outline.count():,} steps here, and the event engine simulates "
+                f"{job.algorithm} has about {compact.count():,} steps here, and the event engine simulates "
                 f"at most {most:,}. Use fewer ranks or chunks, or the model."
             )
-        self.schedule = schedule = outline.expand()
+        self.schedule = schedule = compact.expand()
         self.kind: list[int] = schedule.kind.tolist()
         self.rank: list[int] = schedule.rank.tolist()
         self.lane: list[int] = schedule.lane.tolist()

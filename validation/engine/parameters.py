@@ -28,7 +28,7 @@ class Parameters:
         self.scope = Scope(self.job.definitions, point)
         self._settings: dict[str, float] = {}
         self._protocols = [
-            {key: self._value(expr) for key, expr in (transport.figures if transport else ())}
+            {key: self._value(expr) for key, expr in (transport.parameters if transport else ())}
             for transport in self.job.transports
         ]
         self._amounts = [self._amount_value(amount) for amount in layout.schedule.amounts]
@@ -91,7 +91,7 @@ class Parameters:
                 needed = float(evaluate(job.resident[name], self.scope)) if name in job.resident else 0
                 needed += self._fullest_slots(name) if has_slots else 0
                 if needed > self[f"{name}.capacity"] - self[f"{name}.reserved"]:
-                    return job.no_room(name, has_slots)
+                    return job.why_it_does_not_fit(name, has_slots)
         return ""
 
     def _fullest_slots(self, name: str) -> float:

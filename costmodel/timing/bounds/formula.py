@@ -13,7 +13,7 @@ from costmodel.programs.design import Design
 from costmodel.programs.operations import CollectiveOperation, Repeat, Run, Transport
 from costmodel.programs.pipeline import Pipeline
 from costmodel.programs.program import Program
-from costmodel.programs.program_jobs import names_of_a_call, ways_to_run
+from costmodel.programs.program_jobs import candidates_or_reason, names_of_a_call
 from costmodel.programs.unrolling import as_runs
 from costmodel.timing.bounds.collective import Bound, CollectiveBound
 from costmodel.timing.bounds.links import BestParameters
@@ -75,7 +75,7 @@ class BoundFormula:
             transports = [
                 way.transport
                 for algorithm in dict.fromkeys((operation.algorithm, None))
-                for way in ways_to_run(
+                for way in candidates_or_reason(
                     operation.call, algorithm, settings, design.definitions, local_names
                 ).eligible
             ] or transports

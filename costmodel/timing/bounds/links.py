@@ -97,7 +97,7 @@ class BestParameters:
     def __init__(self, machine: Machine, transports: Iterable[Transport | None]) -> None:
         self.machine = machine
         self._protocols: list[Mapping[str, Expr]] = [
-            dict(transport.figures if transport else ()) for transport in dict.fromkeys(transports)
+            dict(transport.parameters if transport else ()) for transport in dict.fromkeys(transports)
         ] or [{}]
 
     def time(self, setting: str) -> Expr:

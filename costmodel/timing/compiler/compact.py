@@ -33,7 +33,7 @@ def traits_of(job: Job) -> Traits:
 
     def has(key: str) -> bool:
         in_settings = any(prefix + key in job.definitions for prefix in prefixes)
-        return in_settings or any(job.figure(via, key) for via in range(len(job.transports)))
+        return in_settings or any(job.parameter(via, key) for via in range(len(job.transports)))
 
     levels = [level for level in job.machine.network.names if f"{level}.bandwidth" in job.definitions]
     ramps = tuple(level for level in levels if has(f"{level}.ramp"))
@@ -50,7 +50,7 @@ class CompactForm:
 
     def __init__(self, job: Job, uses_symmetry: bool = True) -> None:
         self.job, self._uses_symmetry = job, uses_symmetry
-        self.schedule: CompactSchedule = job.outline()
+        self.schedule: CompactSchedule = job.compact_schedule()
         # A message that waits for a slot ties a pass to the next rank of the ring, which no skip allows for.
         self.loop_steps = math.inf if job.machine.slots else LOOP_STEPS
 

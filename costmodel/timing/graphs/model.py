@@ -102,7 +102,7 @@ class GraphModel(CompiledPricer):
     def _by_timer(self, values: Values, detail: Detail) -> Priced:
         shape, scope = Points(values).shape, Scope(self.job.definitions, values)
         for memory, is_short in self._shortfalls(scope):
-            refused = Priced(np.array(np.inf), False, Labels.of(self.job.no_room(memory, False)))
+            refused = Priced(np.array(np.inf), False, Labels.of(self.job.why_it_does_not_fit(memory, False)))
             return self._except_at(np.broadcast_to(is_short, shape), refused, values, detail)
         alone = {index: self._alone(index, values, scope, detail) for index in self._measures}
         for index, operation in alone.items():

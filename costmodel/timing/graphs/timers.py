@@ -86,7 +86,7 @@ def _task_timer(job: Job, tasks: TaskGraph, engine: Compiler) -> TaskTimer:
 
 def _n_steps(job: Job) -> float:
     try:
-        return job.outline().count()
+        return job.compact_schedule().count()
     except (NotApplicable, TooLarge):
         return math.inf
 
