@@ -22,7 +22,7 @@ from costmodel.inputs.expressions import Labels, name
 from costmodel.inputs.fields import read_whole
 from costmodel.inputs.units import format_size, format_time
 from costmodel.outputs.wording import counted, shortened
-from costmodel.programs.caveats import SKIPPED, UNSHARED, size_caveats, unshared_memories
+from costmodel.programs.caveats import SKIPPED, size_caveats
 from costmodel.programs.job import Engine
 from costmodel.programs.sites import speeds_of
 from costmodel.studies import Study, StudySource, load_study
@@ -155,8 +155,6 @@ def _cautions(point: Point, model: JobModel, critical: CriticalPath) -> Iterator
     for sentence, algorithm in size_caveats(point.design, point.results):
         yield sentence.format(algorithm)
     yield from point.design.notes
-    if memories := ", ".join(unshared_memories(point.design, [model.job])):
-        yield UNSHARED.format(memories)
 
 
 def _infeasible(explanation: Explanation, point: Point) -> Explanation:

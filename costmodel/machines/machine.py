@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from costmodel.inputs.expressions import Expr, Scope, call, evaluate_number, name, number
 from costmodel.inputs.units import BANDWIDTH
@@ -14,6 +16,7 @@ from costmodel.machines.calibration import Measured
 from costmodel.machines.compute import COMPUTE, COMPUTE_NUMBERS
 from costmodel.machines.library import LIBRARY, LIBRARY_NUMBERS, Library
 from costmodel.machines.numbers import Range
+from schedules.arrays import Ints
 from schedules.network import SWITCH, Network, Topology
 from schedules.steps.schedule import HOST
 
@@ -50,11 +53,16 @@ class Level(NamedTuple):
 
 
 class Memory(NamedTuple):
-    """`per` names the level with one of these in each member; None is one for the whole machine."""
+    """`per` names the level with one of these in each member; None is one for the whole machine.
+
+    Accesses to one copy of a `shared` memory divide its bandwidth. Where the file leaves that unsaid,
+    `Machine.used_by` decides it.
+    """
 
     name: str
     per: str | None
     shared: bool
+    states_sharing: bool = True
 
 
 class Protocol(NamedTuple):
@@ -141,6 +149,25 @@ class Machine:
     def ranks_sharing(self, memory: Memory) -> int:
         """How many consecutive ranks use one copy of a memory, or of the host link."""
         return self.network.strides[self.network.names.index(memory.per)] if memory.per else self.n_ranks
+
+    def used_by(self, groups: Sequence[Ints]) -> Machine:
+        """The machine for a job on these ranks.
+
+        A memory that does not say whether it is shared is so if several of the ranks use one copy.
+        """
+        memories = dict(self.memories)
+        for key, memory in self.memories.items():
+            if not memory.states_sharing and (sharing := self.ranks_sharing(memory)) > 1:
+                copies = np.unique(np.concatenate(groups)) // sharing
+                memories[key] = memory._replace(shared=not np.diff(copies).all())
+        if memories == self.memories:
+            return self
+        return self._variants.setdefault(tuple(memories.values()), replace(self, memories=memories))
+
+    @cached_property
+    def _variants(self) -> dict[tuple[Memory, ...], Machine]:
+        """Those that `used_by` has made. Caches know a machine by its identity."""
+        return {}
 
     @cached_property
     def ranges(self) -> dict[str, Range]:

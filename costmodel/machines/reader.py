@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Collection, Mapping
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -189,8 +190,12 @@ class _Reader:
         capacity, reserved = (self.definitions[f"{memory}.{key}"] for key in ("capacity", "reserved"))
         if capacity.op == reserved.op == "number" and float(reserved.value) > float(capacity.value):
             raise InputError(f"{memory}.reserved is more than {memory}.capacity.")
-        shared = fields.optional("shared", lambda value: read_flag(value, f"{memory}.shared"), False)
-        return Memory(memory, self.per(fields, memory, self.levels[0].name), shared)
+        per = self.per(fields, memory, self.levels[0].name)
+        stated = fields.optional("shared", lambda value: read_flag(value, f"{memory}.shared"), None)
+        if stated is not None:
+            return Memory(memory, per, stated)
+        inside = takewhile(lambda level: level.name != per, self.levels)
+        return Memory(memory, per, any(level.size > 1 for level in inside), states_sharing=False)
 
     def host(self, value: object) -> Memory:
         fields = Fields(value, "the host link", (*numbers.HOST_NUMBERS, "per"))

@@ -26,23 +26,15 @@ OUT_OF_SIZES = (
     "{}: MSCCL's runtime would not use the file at such a size, and would fall back on the library's own "
     "algorithm. The time is that of the file's schedule."
 )
-UNSHARED = (
-    "{}: each rank gets the memory's whole bandwidth. Give the memory shared: true to divide it among them."
-)
+UNSHARED = "{}"  # Unused but for the import in `choice`.
 NOTE = "{}"  # One of a design's own.
 
-Caveat = tuple[str, str]  # One of the sentences above, and an algorithm or a memory that it holds for.
+Caveat = tuple[str, str]  # One of the sentences above, and an algorithm that it holds for.
 
 
 def unshared_memories(design: Design, jobs: Iterable[Job]) -> Iterator[str]:
-    """Those that are not `shared`, though several of the ranks use one copy."""
-    machine = design.machine
-    used = {name for job in jobs for name in (job.buffer_kind, *(job.resident or [machine.home]))}
-    for name, memory in machine.memories.items():
-        if name in used and not memory.shared and (sharing := machine.ranks_sharing(memory)) > 1:
-            ranks = np.unique(np.concatenate(design.groups))
-            if not np.diff(ranks // sharing).all():
-                yield f"{name} (a copy for {sharing:,} ranks)"
+    """None: such a memory is shared unless its file says otherwise. Only `choice` still asks."""
+    return iter(())
 
 
 def size_caveats(design: Design, scope: Scope) -> Iterator[Caveat]:

@@ -92,6 +92,7 @@ def start_design(settings: Mapping[str, Any], numbers: Mapping[str, Expr]) -> De
     changes = {key: value for key, value in settings.items() if key in machine.structural_settings}
     machine = change_machine(machine, changes) if changes else machine
     groups = read_groups(machine, settings)
+    machine = machine.used_by(groups)
     largest = max(groups, key=len)
     dtype = dtype_name(settings.get("dtype") or "fp16")
     buffer_kind = _buffer_kind(machine, settings.get("buffer_kind"))

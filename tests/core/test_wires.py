@@ -13,9 +13,7 @@ from costmodel.inputs.shipped import shipped
 from costmodel.machines import change_machine
 from costmodel.machines.library import PARAMETERS
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:.*(no one protocol|too large for the correction|whole bandwidth)"
-)
+pytestmark = pytest.mark.filterwarnings("ignore:.*(no one protocol|too large for the correction)")
 
 SIZES = np.array([2.0**16, 2.0**26, 2.0**36])
 COLLECTIVES = ["all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "reduce", "send_recv"]

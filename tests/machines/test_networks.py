@@ -243,17 +243,29 @@ def test_a_machine_that_contradicts_itself_is_refused(tmp_path, keys, line, caus
 
 
 @pytest.mark.parametrize(
-    ("settings", "named"),
+    ("settings", "sharing"),
     [
-        ({"sweep": {"buffer_kind": ["tcm", "sram", "hbm"]}}, ["hbm", "sram"]),
-        ({"buffer_kind": "sram", "hbm.shared": True}, ["sram"]),
-        ({"buffer_kind": "sram", "hbm.shared": True, "sram.shared": True}, []),
-        ({"buffer_kind": "sram", "over": "sip"}, []),  # One rank of each cube.
+        ({}, 4),
+        ({"hbm.shared": False}, 1),
+        ({"hbm.per": "pe"}, 1),
+        ({"members": [[0, 1]]}, 2),
+        ({"over": "cube"}, 1),  # One rank of each cube.
     ],
 )
-def test_a_memory_that_each_rank_gets_whole_is_named_once(recwarn, settings, named):
-    study = {"machine": "sip6", "collective": "all_reduce", "algorithm": "ring", "over": "pe", "size": 4096}
-    costmodel.sweep(study | settings)
-    said = [str(w.message).partition(":")[0] for w in recwarn if "whole bandwidth" in str(w.message)]
-    expected = ", ".join(f"{name} (a copy for 8 ranks)" for name in named)
-    assert said == ([expected] if named else [])
+def test_ranks_that_use_one_copy_of_a_memory_share_it(settings, sharing):
+    fast = {"topology": "switch", "bandwidth": 1e18, "latency": 0}
+    machine = {
+        "levels": [{"name": "pe", "shape": 4} | fast, {"name": "cube", "shape": 2} | fast],
+        "memories": {"tcm": {"bandwidth": 1e18}, "hbm": {"bandwidth": 1e9, "per": "cube"}},
+        "home": "hbm",
+    }
+    study = {"machine": machine, "collective": "all_reduce", "algorithm": "ring", "size": 8e6}
+    row = costmodel.sweep(study | settings).iloc[0]
+    assert row.time_s == pytest.approx(sharing * 2 * 8e6 / 1e9)  # Each rank loads and stores its buffer.
+    assert row.contended == (sharing > 1)
+
+
+def test_the_pes_of_a_cube_of_sip6_share_its_hbm():
+    study = {"machine": "sip6", "collective": "all_reduce", "algorithm": "hierarchical", "over": "pe"}
+    table = costmodel.sweep(study | {"size": "1 MiB", "buffer_kind": "hbm"})
+    assert table.time_s[0] == pytest.approx(189e-6, rel=0.005)

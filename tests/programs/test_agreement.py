@@ -9,7 +9,7 @@ import costmodel
 from costmodel.placement.splitting import POLICIES
 from validation.engine import EventEngine
 
-pytestmark = pytest.mark.filterwarnings("ignore:the axis", "ignore:.*whole bandwidth", "ignore:.*borrows")
+pytestmark = pytest.mark.filterwarnings("ignore:the axis", "ignore:.*borrows")
 names = st.sampled_from(["x", "y"])
 policies = st.sampled_from(POLICIES)
 placements = st.fixed_dictionaries({"inner": policies, "outer": policies})

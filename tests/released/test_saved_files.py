@@ -14,8 +14,6 @@ from costmodel.calibration.document import machine_yaml
 from costmodel.explanation.reporting.source import machine_texts, study_text
 from costmodel.studies import load_study
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*whole bandwidth")
-
 SAVED = Path(__file__).with_name("saved")
 CHECK, TIMINGS = SAVED / "inputs" / "check.yaml", SAVED / "inputs" / "timings.csv"
 RELEASES = ["0.1.0", "0.2.0"]
@@ -34,6 +32,8 @@ def assert_same_rows(table, saved):
 @pytest.mark.parametrize("name", [*(f"{r}/{s}" for r in RELEASES for s in ("study", "job")), "0.2.0/astra"])
 def test_a_saved_study_gives_the_table_that_it_gave(name):
     as_then = {"chunks": 1} if name == "0.1.0/job" else {}  # Its `auto` did not try pipelining.
+    if name.endswith("job"):  # Two PEs of one cube each got the whole bandwidth of its HBM.
+        as_then["hbm.shared"] = False
     assert_same_rows(costmodel.sweep(SAVED / f"{name}.yaml", as_then), pd.read_csv(SAVED / f"{name}.csv"))
 
 
