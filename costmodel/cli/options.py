@@ -45,6 +45,14 @@ FORMAT = Annotated[
     ),
 ]
 STUDY = Annotated[str, typer.Argument(metavar="STUDY", help="A study file, or a shipped study's name.")]
+MAX_STEPS = Annotated[
+    int,
+    typer.Option(
+        min=0,
+        max=1024,
+        help="The most steps in an MSCCL thread block. 0 lifts all limits.",
+    ),
+]
 SET = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="Fix a setting or variable, or sweep it over a list."),

@@ -52,12 +52,15 @@ class Point:
     def text(self, result: str) -> str:
         return self.results[result].item()
 
+    def study_with(self, setting: str, value: Any) -> Study:
+        """The study of this one point, with a structural setting changed."""
+        column = Choices(setting, setting, np.zeros(1, np.int64), (value,), ("changed",))
+        return replace(self.study, axes=(*self.study.axes, SweepAxis(setting, (column,))))
+
     def job_with(self, setting: str, value: Any) -> Job | None:
         """The winning job, with a structural setting changed."""
         assert self.model is not None
-        column = Choices(setting, setting, np.zeros(1, np.int64), (value,), ("changed",))
-        study = replace(self.study, axes=(*self.study.axes, SweepAxis(setting, (column,))))
-        (design,) = Sweeper(study, self.engine).structures.designs.values()
+        (design,) = Sweeper(self.study_with(setting, value), self.engine).structures.designs.values()
         if design.options:
             choice = Choice(design, self.engine)
             choice.fastest({})

@@ -32,7 +32,8 @@ def load_algorithm(spec: str, folder: Path | None = None) -> CustomAlgorithm:
     """
     spec = spec.strip()
     if spec.lower().endswith(".xml"):
-        return _load_msccl(spec, _path(spec, folder))
+        shown = _path(spec, folder)
+        return msccl_algorithm(spec, _text(shown), shown)
     file, _, name = (part.strip() for part in spec.rpartition(":"))
     if not file.lower().endswith(".py") or not name:
         raise InputError(f'"{spec}" names no algorithm. Write "file.py:function", or an MSCCL "file.xml".')
@@ -73,8 +74,8 @@ def _from_function(name: str, source: Source) -> CustomAlgorithm:
     )
 
 
-def _load_msccl(name: str, shown: str) -> CustomAlgorithm:
-    text = _text(shown)
+def msccl_algorithm(name: str, text: str, shown: str) -> CustomAlgorithm:
+    """The algorithm in the text of an MSCCL file, whose path is `shown`."""
     program = parse_program(text, shown)
     source = MscclFile(os.path.realpath(shown), hashlib.sha256(text.encode()).hexdigest(), shown, program)
     return CustomAlgorithm(

@@ -1,61 +1,146 @@
-"""A schedule as an MSCCL file, which reads back as one that takes the same time.
+"""A schedule as an MSCCL file that the runtimes can load.
 
 A thread block has one peer each way, so a lane with more becomes several blocks that take turns. A message is
-one run of chunks, so scattered pieces are first copied together, which is free.
+one run of chunks, so scattered pieces are first copied together, which is free. Such a file reads back as a
+schedule that takes the same time.
+
+A lane that is too long for one thread block goes on in another. A connection belongs to one thread block at
+each end, so its later messages move to a new channel. They then no longer queue behind the earlier ones, and
+the time may change.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
-from xml.sax.saxutils import quoteattr
+from xml.sax.saxutils import escape
 
 import numpy as np
 
 from schedules.collectives import COLLECTIVES
-from schedules.custom.msccl_xml import Location
+from schedules.custom.msccl_limits import (
+    DEFAULT_MAX_STEPS,
+    MAX_CHILDREN,
+    MAX_COUNT,
+    MAX_ELEMENTS,
+    NO_LIMITS,
+    DoesNotLoad,
+    check_gpu,
+    runtime_name,
+)
+from schedules.custom.msccl_xml import RECEIVING, SENDING, Block, Location, Step
 from schedules.errors import InputError
+from schedules.steps.pieces import whole_number
 from schedules.steps.schedule import Kind, Schedule
 
 _NOWHERE = Location("i", -1)
-_NO_DEPENDENCY = (-1, -1)
+_MAX_NAME = 63  # Characters. The runtimes read an attribute into a short buffer.
 
 
-def to_msccl(schedule: Schedule, name: str = "schedule", comment: str = "") -> str:
-    """The XML text, for a schedule from `build`. Raises `InputError` for what MSCCL has no way to say."""
-    request, data = schedule.request, schedule.data
-    if request is None or data is None:
-        raise InputError(
-            "the schedule does not say which pieces its steps move. Make it with schedules.build."
+def to_msccl(
+    schedule: Schedule, name: str = "schedule", comment: str = "", max_steps: int = DEFAULT_MAX_STEPS
+) -> str:
+    """The XML text, for a schedule from `build`. Raises `InputError` for what MSCCL has no way to say.
+
+    A thread block gets at most `max_steps`, and a schedule beyond the runtimes' other limits is refused.
+    With a `max_steps` of 0, no limit applies.
+    """
+    return MscclLayout(schedule, name, max_steps).text(comment)
+
+
+class MscclLayout:
+    """A schedule's steps in thread blocks. `is_split` says whether a lane or a message had to be cut up.
+
+    Raises `DoesNotLoad` if they are beyond the runtimes' limits even so.
+    """
+
+    def __init__(self, schedule: Schedule, name: str, max_steps: int) -> None:
+        if reason := why_inexpressible(schedule, name):
+            raise InputError(reason)
+        self.schedule, self.name = schedule, name
+        max_steps = whole_number(max_steps, "max_steps", NO_LIMITS, MAX_CHILDREN)
+        messages = np.bincount(schedule.rank[schedule.kind <= Kind.RECEIVE], minlength=1)
+        if max_steps != NO_LIMITS and messages.max() > MAX_ELEMENTS:  # Not worth laying out.
+            raise DoesNotLoad(
+                f"GPU {messages.argmax()} has {messages.max():,} sends and receives, and the runtimes read "
+                f"{MAX_ELEMENTS:,} XML elements"
+            )
+        order = np.argsort(schedule.rank, kind="stable")
+        rows = np.split(order, np.searchsorted(schedule.rank[order], np.arange(1, schedule.n_ranks)))
+        # Only a layout tells how many steps a message takes, so start again if a GPU needs a finer split.
+        self._gpus: list[_Gpu] = []
+        split: _Split | None = None
+        while (rank := len(self._gpus)) < schedule.n_ranks:
+            gpu = _Gpu(schedule, rank, rows[rank].tolist(), split)
+            if finer := _finer_split(gpu, split, max_steps, int(schedule.channel.max(initial=0)) + 1):
+                self._gpus, split = [], finer
+            else:
+                check_gpu(rank, gpu.blocks, schedule.n_ranks, max_steps)
+                self._gpus.append(gpu)
+        self.is_split = split is not None
+
+    @property
+    def n_blocks(self) -> int:
+        """The most thread blocks of any GPU."""
+        return max(len(gpu.blocks) for gpu in self._gpus)
+
+    @property
+    def n_channels(self) -> int:
+        return max((block.channel + 1 for gpu in self._gpus for block in gpu.blocks.values()), default=1)
+
+    def text(self, comment: str = "") -> str:
+        request, data = self.schedule.request, self.schedule.data
+        assert request is not None and data is not None
+        root = f' root="{request.root}"' if COLLECTIVES[request.collective].rooted else ""
+        name = escape(self.name[-_MAX_NAME:], {'"': "&quot;"})
+        lines = []
+        if comment:
+            lines.append(f"<!-- {' '.join(comment.replace('--', '- -').split())} -->")
+        lines.append(
+            f'<algo name="{name}" proto="Simple" nchannels="{self.n_channels}" '
+            f'nchunksperloop="{data.pieces}" ngpus="{len(self._gpus)}" '
+            f'coll="{runtime_name(request.collective)}" inplace="{int(not data.result)}" '
+            f'outofplace="{int(bool(data.result))}" minBytes="0" maxBytes="0"{root}>'
         )
+        for gpu in self._gpus:
+            lines += gpu.lines()
+        return "\n".join([*lines, "</algo>", ""])
+
+
+def why_inexpressible(schedule: Schedule, name: str) -> str:
+    """What the schedule has that MSCCL has no way to say. Empty if there is nothing."""
+    request = schedule.request
+    if request is None or schedule.data is None:
+        return "the schedule does not say which pieces its steps move. Make it with schedules.build."
     if request.collective == "barrier" or request.traffic is not None:
-        raise InputError(f"MSCCL has no {'traffic matrix' if request.traffic else 'barrier'}.")
+        return f"MSCCL has no {'traffic matrix' if request.traffic else 'barrier'}."
     if (schedule.peer < 0).any():
-        raise InputError(f"{name} has in-network steps, and MSCCL has none. Choose another algorithm.")
+        return f"{name} has in-network steps, and MSCCL has none. Choose another algorithm."
     if any(amount.count and not amount.cut for amount in schedule.amounts):
-        raise InputError(f"{name} gives messages a fraction of the size, and MSCCL's are whole chunks.")
-    root = f' root="{request.root}"' if COLLECTIVES[request.collective].rooted else ""
-    lines = []
-    if comment:
-        lines.append(f"<!-- {' '.join(comment.replace('--', '- -').split())} -->")
-    lines.append(
-        f'<algo name={quoteattr(name)} proto="Simple" nchannels="{schedule.channel.max(initial=0) + 1}" '
-        f'nchunksperloop="{data.pieces}" ngpus="{schedule.n_ranks}" coll="{_coll(request.collective)}" '
-        f'inplace="{int(not data.result)}" outofplace="{int(bool(data.result))}" '
-        f'minBytes="0" maxBytes="0"{root}>'
-    )
-    order = np.argsort(schedule.rank, kind="stable")
-    ends = np.searchsorted(schedule.rank[order], np.arange(1, schedule.n_ranks))
-    for rank, rows in enumerate(np.split(order, ends)):
-        lines += _Gpu(schedule, rank, rows.tolist()).lines()
-    return "\n".join([*lines, "</algo>", ""])
+        return f"{name} gives messages a fraction of the size, and MSCCL's are whole chunks."
+    return ""
 
 
-def _coll(collective: str) -> str:
-    return collective if collective == "reduce_scatter" else collective.replace("_", "")
+class _Split(NamedTuple):
+    """A connection moves on by `n_channels`, those of the schedule, after every `per_channel` messages."""
+
+    max_steps: int
+    per_channel: int
+    n_channels: int
+
+
+def _finer_split(gpu: _Gpu, split: _Split | None, max_steps: int, n_channels: int) -> _Split | None:
+    """The next split to try. None if the GPU needs no finer one, or there is none."""
+    longest = max((len(block.steps) for block in gpu.blocks.values()), default=0)
+    if max_steps == NO_LIMITS or (longest <= max_steps and gpu.largest_count <= MAX_COUNT):
+        return None
+    if split is None:
+        return _Split(max_steps, max_steps, n_channels)
+    if split.per_channel == 1:
+        return None
+    return split._replace(per_channel=max(1, split.per_channel * max_steps // longest))
 
 
 class _Peers(NamedTuple):
@@ -76,32 +161,18 @@ class _Row(NamedTuple):
     channel: int
 
 
-class _Instruction(NamedTuple):
-    """A step of the file."""
-
-    type: str
-    src: Location
-    dst: Location
-    chunks: int
-    dependency: tuple[int, int]  # A thread block and a step of it.
-
-
-@dataclass
-class _Block:
-    peers: _Peers
-    steps: list[_Instruction] = field(default_factory=list)
-
-
 class _Gpu:
     """One rank's thread blocks."""
 
-    def __init__(self, schedule: Schedule, rank: int, rows: list[int]) -> None:
+    def __init__(self, schedule: Schedule, rank: int, rows: list[int], split: _Split | None) -> None:
         assert schedule.request is not None and schedule.data is not None
         collective = COLLECTIVES[schedule.request.collective]
-        self.rank, self.data = rank, schedule.data
+        self.rank, self.data, self._split = rank, schedule.data, split
         self.block_pieces = schedule.data.pieces // schedule.n_ranks
         self.holdings = {"i": collective.input, "o": collective.result}
-        self.blocks: list[_Block] = []
+        self.blocks: dict[int, Block] = {}
+        self.largest_count = 0
+        self._n_messages = Counter[tuple[bool, int, int]]()  # By whether they are sent, peer and channel.
         self._block_numbers: dict[tuple[int, _Peers], int] = {}  # By lane and peers.
         # For each lane: the last step of each thread block that the lane's next step must follow.
         self._frontier: dict[int, dict[int, int]] = defaultdict(dict)
@@ -122,13 +193,14 @@ class _Gpu:
         )
         sizes = f'i_chunks="{i_chunks}" o_chunks="{o_chunks}" s_chunks="{self.n_scratch}"'
         yield f'<gpu id="{self.rank}" {sizes}>'
-        awaited = {step.dependency for block in self.blocks for step in block.steps}
-        for index, block in enumerate(self.blocks):
-            yield ' <tb id="{}" send="{}" recv="{}" chan="{}">'.format(index, *block.peers)
-            for number, (kind, src, dst, count, (depid, deps)) in enumerate(block.steps):
+        awaited = {step.awaits for block in self.blocks.values() for step in block.steps.values()}
+        for index, block in self.blocks.items():
+            yield f' <tb id="{index}" send="{block.send}" recv="{block.recv}" chan="{block.channel}">'
+            for number, step in block.steps.items():
+                src, dst, (depid, deps) = step.src or _NOWHERE, step.dst or _NOWHERE, step.awaits or (-1, -1)
                 yield (
-                    f'  <step s="{number}" type="{kind}" srcbuf="{src.buffer}" srcoff="{src.offset}" '
-                    f'dstbuf="{dst.buffer}" dstoff="{dst.offset}" cnt="{count}" depid="{depid}" '
+                    f'  <step s="{number}" type="{step.type}" srcbuf="{src.buffer}" srcoff="{src.offset}" '
+                    f'dstbuf="{dst.buffer}" dstoff="{dst.offset}" cnt="{step.chunks}" depid="{depid}" '
                     f'deps="{deps}" hasdep="{int((index, number) in awaited)}"/>'
                 )
             yield " </tb>"
@@ -228,16 +300,44 @@ class _Gpu:
             self._add(lane, peers, kind, sources[first], targets[first], count)
 
     def _add(self, lane: int, peers: _Peers, kind: str, src: Location, dst: Location, count: int) -> None:
+        if self._split is None:
+            self._append(lane, peers, kind, src, dst, count)
+            return
+        for done in range(0, max(count, 1), MAX_COUNT):
+            part_src, part_dst = (Location(side.buffer, side.offset + done) for side in (src, dst))
+            part_peers = self._peers_in_split(lane, peers, kind, self._split)
+            self._append(lane, part_peers, kind, part_src, part_dst, min(MAX_COUNT, count - done))
+
+    def _peers_in_split(self, lane: int, peers: _Peers, kind: str, split: _Split) -> _Peers:
+        """Both ends of a connection count its messages, so they change channel at the same one."""
+        if kind in SENDING or kind in RECEIVING:
+            connection = (kind in SENDING, peers.send if kind in SENDING else peers.recv, peers.channel)
+            turn = self._n_messages[connection] // split.per_channel
+            self._n_messages[connection] += 1
+            return peers._replace(channel=peers.channel + turn * split.n_channels)
+        # Local steps have thread blocks of their own, which need no connection and so can end anywhere.
+        if (index := self._block_numbers.get((lane, _Peers()))) is not None:
+            n_steps = max(1, len(self._frontier[lane].keys() - {index}))
+            if len(self.blocks[index].steps) + n_steps > split.max_steps:
+                del self._block_numbers[lane, _Peers()]
+        return _Peers()
+
+    def _append(self, lane: int, peers: _Peers, kind: str, src: Location, dst: Location, count: int) -> None:
         """A step has only one dependency, so each further one takes a step that does nothing."""
         index = self._block_numbers.setdefault((lane, peers), len(self.blocks))
-        if index == len(self.blocks):
-            self.blocks.append(_Block(peers))
-        dependencies = [(block, step) for block, step in self._frontier[lane].items() if block != index]
-        *others, last = dependencies or [_NO_DEPENDENCY]
-        steps = self.blocks[index].steps
-        steps += [_Instruction("nop", _NOWHERE, _NOWHERE, 0, other) for other in others]
-        steps.append(_Instruction(kind, src, dst, count, last))
+        block = self.blocks.get(index) or Block(-1, -1, peers.channel, {})
+        # A thread block names only the peers that it uses, or else it would wait for them to connect.
+        if kind in SENDING:
+            block = block._replace(send=peers.send)
+        elif kind in RECEIVING:
+            block = block._replace(recv=peers.recv)
+        self.blocks[index], steps = block, block.steps
+        dependencies = [(other, step) for other, step in self._frontier[lane].items() if other != index]
+        for dependency in dependencies[:-1]:
+            steps[len(steps)] = Step(0, "nop", None, None, 0, dependency, False)
+        steps[len(steps)] = Step(0, kind, src, dst, count, dependencies[-1] if dependencies else None, False)
         self._frontier[lane] = {index: len(steps) - 1}
+        self.largest_count = max(self.largest_count, count)
 
 
 def _single_block(rows: list[_Row]) -> _Peers | None:
@@ -251,7 +351,7 @@ def _single_block(rows: list[_Row]) -> _Peers | None:
 
 
 def _is_contiguous(locations: list[Location]) -> bool:
-    return len(_runs(locations, locations)) <= 1
+    return len(locations) <= 1 or len(_runs(locations, locations)) == 1
 
 
 def _runs(sources: list[Location], targets: list[Location]) -> list[tuple[int, int]]:

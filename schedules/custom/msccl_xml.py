@@ -65,6 +65,7 @@ class MscclProgram:
     root: int
     min_bytes: int = 0
     max_bytes: int = 0
+    header: dict[str, str] = field(default_factory=dict)  # The attributes of <algo>, as they are written.
     scratch: int = 0
     gpus: dict[int, dict[int, Block]] = field(default_factory=dict)
 
@@ -110,7 +111,7 @@ class _Element:
     """The attributes of one element. Names and words may be in any letter case."""
 
     def __init__(self, tag: str, attributes: Any) -> None:
-        self.tag = tag
+        self.tag, self.written = tag, dict(attributes.items())
         self.values = {name.lower(): value.strip().lower() for name, value in attributes.items()}
 
     def number(self, name: str, least: int, most: int, default: int | None = None) -> int:
@@ -165,6 +166,7 @@ class _XmlReader(ContentHandler):
             element.number("root", 0, n - 1, default=0),
             element.number("minbytes", 0, _MAX_BYTES, default=0),
             element.number("maxbytes", 0, _MAX_BYTES, default=0),
+            element.written,
         )
         if 0 < program.max_bytes < program.min_bytes:
             raise InputError(f"minBytes, {program.min_bytes:,}, is above maxBytes, {program.max_bytes:,}.")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from costmodel.cli.options import MAX_STEPS
 from costmodel.cli.progress import progress_bar
 from costmodel.cli.terminal import say, show
 from costmodel.outputs.wording import counted
@@ -33,6 +34,7 @@ def run(
     chunks: Annotated[int, typer.Option(help="The pipeline's depth.")] = 1,
     root: Annotated[str | None, typer.Option(help="A rank, or for lrab center or corner.")] = None,
     steps: Annotated[bool, typer.Option("--print", help="Print every step, even of a wrong one.")] = False,
+    max_steps: MAX_STEPS = 64,
 ) -> None:
     """Check that an algorithm delivers every contribution once, with no deadlock or race."""
     from costmodel.inputs.units import read_shape
@@ -69,6 +71,7 @@ def run(
         raise typer.Exit(1) from None
     if steps:
         show(*format_schedule(schedule).split("\n"))
+    _check_runtime_limits(chosen, max_steps)
     assert schedule.request is not None
     of_machine = f" of {machine}" if machine else ""
     show(
@@ -77,6 +80,35 @@ def run(
         f"{counted(schedule.n_messages, 'message')}, "
         f"{counted(schedule.n_lanes, 'lane')}."
     )
+
+
+def _check_runtime_limits(algorithm: Algorithm, max_steps: int) -> None:
+    """An MSCCL file must also be one that its runtimes can load."""
+    from schedules.custom import CustomAlgorithm
+    from schedules.custom.msccl import MscclFile
+    from schedules.custom.msccl_limits import (
+        NO_LIMITS,
+        DoesNotLoad,
+        check_gpu,
+        collective_notes,
+        header_notes,
+    )
+
+    source = algorithm.source if isinstance(algorithm, CustomAlgorithm) else None
+    if not isinstance(source, MscclFile) or max_steps == NO_LIMITS:
+        return
+    program = source.program
+    try:
+        for rank, blocks in sorted(program.gpus.items()):
+            check_gpu(rank, blocks, program.n_ranks, max_steps)
+    except DoesNotLoad as error:
+        say(
+            f"failed: {algorithm.name} is a correct {program.collective}, but would not load: {error}. "
+            "--max-steps gives another limit for a thread block, and 0 checks no limit."
+        )
+        raise typer.Exit(1) from None
+    for note in (*header_notes(program), *collective_notes(program.collective, program.root)):
+        say(f"note: {note}")
 
 
 def _sites(source: str, over: str | None, ranks: int | None, algorithm: Algorithm) -> Iterator[Site]:
