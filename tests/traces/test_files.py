@@ -12,6 +12,7 @@ from unittest.mock import patch
 import pytest
 
 import costmodel
+from benchmarks.traces import node
 from costmodel.importing import import_machine
 from costmodel.inputs.chakra.files import RANK_FILE, read_trace
 from costmodel.inputs.chakra.schema import NodeType
@@ -45,6 +46,7 @@ def test_gzipped_and_named_in_any_way(study, micros, tmp_path, name):
         ([GRAPH, GRAPH[:1]], {}, r"job.0.et, node 1 .*no match in .*job.1.et"),
         ([[send(3, 8, 1)], [receive(3, 8, 0, comm_tag=1)]], {}, r"job.0.et, node 3 .*0 receives from rank 0"),
         ([[send(3, 8, 2)], GRAPH[:1]], {}, r"job.0.et, node 3 .*job.2.et is missing"),
+        ([[node(3, NodeType.COMM_SEND, comm_size=8)]] * 3, {}, r"0.et, node 3 .*no comm_dst, .* has 3 ranks"),
         ([[send(3, 8, 0)], GRAPH[:1]], {}, "rank 0 and itself"),
         ([[receive(0, 8, 1 - r), send(1, 8, 1 - r, 0)] for r in (0, 1)], {}, r"cycle: .*job.\d.et, node 0"),
         ([GRAPH, [collective(1, -4)]], {}, r"job.1.et: node 1 .*comm_size is \"-4\""),
@@ -129,7 +131,7 @@ def test_every_sample_matches_its_summary(samples):
             "sum_num_ops": sum(has.num_ops for has in file.attributes),
             "sum_duration_micros": sum(file.micros),
             "data_deps": sum(map(len, file.data_deps)),
-            "ctrl_deps": file.n_ctrl_deps,
+            "ctrl_deps": sum(map(len, file.ctrl_deps)),
             "pg_names": sorted({has.pg_name for has in file.attributes}),
             "collectives": Counter(
                 f"comm_type={has.comm_type} is_cpu_op={bool(has.is_cpu_op)}"
@@ -145,7 +147,7 @@ def test_every_sample_matches_its_summary(samples):
         assert {key: found[key] for key in shared} == {key: wanted[key] for key in shared}, name
 
 
-@pytest.mark.filterwarnings("ignore:chakra. only data")
+@pytest.mark.filterwarnings("ignore:chakra. control dependencies")
 @pytest.mark.filterwarnings("ignore:chakra. it has one")
 @pytest.mark.parametrize("prefix", ["generated_by_stg/dense", "mlcommons/chakra"])
 def test_the_engines_agree_on_samples(samples, prefix):

@@ -48,7 +48,7 @@ class RankFile:
     micros: tuple[int, ...]
     data_deps: tuple[tuple[int, ...], ...]
     attributes: tuple[Attributes, ...]
-    n_ctrl_deps: int
+    ctrl_deps: tuple[tuple[int, ...], ...]
     groups: Groups  # Those that its metadata nodes define.
 
     def node(self, index: int) -> str:
@@ -86,9 +86,9 @@ class Decoder:
         for remembered in (self._pairs, known):
             if len(remembered) > _MOST_REMEMBERED:
                 remembered.clear()
-        *columns, n_ctrl_deps, defined = zip(*rows, strict=True)
+        *columns, defined = zip(*rows, strict=True)
         groups = {name: ranks for of_node in filter(None, defined) for name, ranks in of_node.items()}
-        fields: list[Any] = [*map(self._columns.setdefault, columns, columns), sum(n_ctrl_deps), groups]
+        fields: list[Any] = [*map(self._columns.setdefault, columns, columns), groups]
         return RankFile(*fields)
 
     def _row(self, record: bytes) -> tuple[Any, ...]:
@@ -97,7 +97,7 @@ class Decoder:
             attributes = self._attributes[tuple(filter(None, map(self._pairs.__getitem__, node.attr[:])))]
         except InputError as error:
             raise InputError(f"{_node(node.id, node.name)}: {error}") from None
-        kind, needs = node.type, tuple(node.data_deps[:])
+        kind, needs, control = node.type, tuple(node.data_deps[:]), node.ctrl_deps
         groups = groups_in_metadata(node.inputs.values) if kind == _METADATA else None
         return (
             node.id,
@@ -106,7 +106,7 @@ class Decoder:
             node.duration_micros,
             needs,
             attributes,
-            len(node.ctrl_deps),
+            tuple(control[:]) if control else (),
             groups,
         )
 
@@ -124,7 +124,11 @@ class _Record:
 def _records(data: bytes) -> Iterator[bytes]:
     stream = io.BytesIO(data)
     try:
-        parse_length_prefixed(HeaderMessage, stream)
+        first = parse_length_prefixed(_Record, stream)
+        if first and _is_node(first.data):  # Traces of 2023 have no header.
+            stream.seek(0)
+        elif first:
+            HeaderMessage.FromString(first.data)
     except _DAMAGE:
         is_json = data[:100].lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in (b"{", b"[")
         raise InputError(
@@ -136,6 +140,15 @@ def _records(data: bytes) -> Iterator[bytes]:
         yield record.data
     if stream.read(1):  # An empty record may end a file. More after it is what a crash leaves.
         raise DecodeError
+
+
+def _is_node(record: bytes) -> bool:
+    """A header has neither a type nor a number for an id."""
+    try:
+        node = NodeMessage.FromString(record)
+    except _DAMAGE:
+        return False
+    return 0 < node.type <= max(NodeType) or bool(node.id)
 
 
 class _Pairs(dict[bytes, tuple[str, Any] | None]):

@@ -31,19 +31,18 @@ from costmodel.studies.results import COMPUTE_TIME
 from costmodel.studies.work import ROOFLINE, read_algorithm
 from costmodel.workloads.chakra.communicators import Communicator, Matcher, find_alike
 from costmodel.workloads.chakra.graphs import (
-    CONTROL,
     CPU,
     HAS_ROOFLINE,
+    IN_A_CYCLE,
     NO_ROOFLINE,
     ON_CPU,
     SEND,
-    GraphReader,
     RankGraph,
 )
 from costmodel.workloads.chakra.tasks import Communicating, Computing, TraceTasks
 from schedules.algorithm import Algorithm
 from schedules.arrays import Ints
-from schedules.errors import InputError, located
+from schedules.errors import InputError
 from schedules.steps.schedule import Amount
 
 _NOT_WITH_A_TRACE = ("collective", "size", "n_elem", "traffic", "over", "members", "split", "groups")
@@ -83,7 +82,9 @@ def trace_design(design: Design, study: Study) -> Design:
     program = Program.of_graph(
         design.machine.network, list(map(writer.ranks, tasks.sets)), operations, tasks.graph
     )
-    notes = _notes(sum((graph.remarks for graph in matched.graphs), Counter[str]()), is_copied)
+    notes = _notes(
+        sum((graph.remarks for graph in matched.graphs), Counter[str]()), is_copied, writer.padding
+    )
     design = replace(design, notes=tuple(f"{os.path.basename(trace.prefix)}: {note}" for note in notes))
     design = with_program(design, program, writer.quantities, roofline=_roofline(design.machine))
     return replace(
@@ -100,14 +101,9 @@ def _matched(design: Design, trace: ChakraTrace) -> _Matched:
     for key in ((groups, by_roofline), (groups, by_roofline, sizes)):
         if key in known:
             return known[key]
-    reader, by_file = GraphReader(by_roofline), {}
-    for path, file in zip(trace.paths, trace.files, strict=True):
-        if file not in by_file:
-            with located(path):
-                by_file[file] = reader.read(file)
-    graphs = [by_file[file] for file in trace.files]
-    names_levels = any(port.levels for graph in by_file.values() for port in graph.ports)
-    matched = _Matched(graphs, Matcher(trace, graphs, groups, sizes).communicators())
+    matcher = Matcher(trace, groups, sizes, by_roofline)
+    names_levels = any(port.levels for graph in matcher.graphs for port in graph.ports)
+    matched = _Matched(matcher.graphs, matcher.communicators())
     return known.setdefault(key if names_levels else key[:2], matched)
 
 
@@ -161,11 +157,16 @@ def _busiest_unit(design: Design, tasks: TaskGraph) -> Expr:
     return balanced("max", [*totals] or [number(0, TIME)])
 
 
-def _notes(remarks: Counter[str], is_copied: bool) -> Iterator[str]:
+def _notes(remarks: Counter[str], is_copied: bool, padding: set[str]) -> Iterator[str]:
     if is_copied:
         yield "it has one rank, whose graph every rank runs."
-    if count := remarks.pop(CONTROL, 0):
-        yield f"only data dependencies are followed. Control dependencies: {count:,}."
+    for algorithm in sorted(padding):
+        yield (
+            f"{algorithm} moves blocks of one size, so an all-to-all whose ranks differ is padded to the "
+            "largest. direct, pairwise and auto move each rank's own bytes."
+        )
+    if count := remarks.pop(IN_A_CYCLE, 0):
+        yield f"control dependencies that are in a cycle are skipped. Such dependencies: {count:,}."
     if count := remarks.pop(ON_CPU, 0):
         yield f"communication on the CPU takes its recorded time, on any machine. Such nodes: {count:,}."
     if count := remarks.pop(NO_ROOFLINE, 0):
@@ -192,6 +193,7 @@ class _Writer:
             is_copied,
             algorithm,
         )
+        self.padding: set[str] = set()  # The algorithms that had to pad an all-to-all.
         self._call = cache(self._new_call)
         self.quantities = {_MICROSECOND: Quantity(number(1e-6, TIME))}
 
@@ -213,10 +215,17 @@ class _Writer:
         if action == SEND:
             senders, receivers = map(self.ranks, zip(*groups, strict=True))
             return Send(title, senders, receivers, quantity, home)
+        algorithm, sizes = self._algorithm, operation.sizes
+        if sizes and algorithm and not algorithm.takes_traffic:
+            self.padding.add(algorithm.name)
+            sizes = ()
         return CollectiveOperation(
-            title, self._call(action, operation.groups), self._algorithm, quantity, home
+            title, self._call(action, operation.groups, sizes), algorithm, quantity, home
         )
 
-    def _new_call(self, collective: str, index: int) -> Call:
+    def _new_call(self, collective: str, index: int, sizes: tuple[int, ...]) -> Call:
+        """A trace has only each rank's total, so its bytes go in equal parts to all the ranks."""
         design, groups = self._design, list(map(self.ranks, self._groups[index]))
-        return read_call(design.machine, collective, groups, design.labels["dtype"], design.settings)
+        traffic = [[size / max(sizes) / len(sizes)] * len(sizes) for size in sizes]
+        settings = {**design.settings, "traffic": traffic or None}
+        return read_call(design.machine, collective, groups, design.labels["dtype"], settings)

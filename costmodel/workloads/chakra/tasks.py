@@ -26,11 +26,15 @@ class Computing(NamedTuple):
 
 
 class Communicating(NamedTuple):
-    """A collective or `SEND`, of the trace's `comm_size`, in each of the `groups` at an index."""
+    """A collective or `SEND`, of the trace's `comm_size`, in each of the `groups` at an index.
+
+    An all-to-all whose ranks differ has the `sizes` of a group's ranks, and `size` is the largest.
+    """
 
     action: str
     size: int
     groups: int
+    sizes: tuple[int, ...] = ()
 
 
 class _Skeleton(NamedTuple):
@@ -113,10 +117,15 @@ class TraceTasks:
         if groups not in self.groups:
             self.groups.append(groups)
         index, leader = self.groups.index(groups), next(iter(ports))
-        calls = (self._graphs[leader].tasks[node] for node in nodes[leader])
-        self._operation[tasks] = [
-            self._number(Communicating(call.action, call.count, index)) for call in calls
-        ]
+        of_leader = (self._graphs[leader].tasks[node] for node in nodes[leader])
+        calls = [Communicating(task.action, task.count, index) for task in of_leader]
+        if first.is_uneven:
+            counts = {k: [self._graphs[k].tasks[node].count for node in nodes[k]] for k in nodes}
+            by_rank = (counts[self._classes[rank]] for rank in first.ranks)
+            for k, sizes in enumerate(zip(*by_rank, strict=True)):
+                if len(set(sizes)) > 1:
+                    calls[k] = calls[k]._replace(size=max(sizes), sizes=sizes)
+        self._operation[tasks] = list(map(self._number, calls))
         self._times[tasks] = 1
         if first.is_pair:
             self._sent[tasks[1]] = tasks[0]
