@@ -30,7 +30,7 @@ def prediction_text(point: Mapping[str, Any]) -> str:
         return heading + aligned([["infeasible", point["reason"]]], indent="  ")
 
     time = point["time_s"]
-    caveat = " (an estimate: links or memories are shared)" if point["contended"] else ""
+    caveat = " (an estimate: links or memories are shared)" if point.get("error_estimate") else ""
     rows = [
         ["time", format_time(time) + caveat],
         ["bound", format_time(point["bound_s"]) if "bound_s" in point else ""],

@@ -29,6 +29,7 @@ def price_one(study: Study, engine: Engine | str | None = None) -> dict[str, Any
     row = {title: _plain(values) for title, values in sweeper.rows(np.zeros(1, np.int64)).items()}
     warn_of(sweeper.caveats)
     parts = {t.removeprefix(PART_PREFIX): row.pop(t) for t in list(row) if t.startswith(PART_PREFIX)}
+    nonzero = [(part, time) for part, time in parts.items() if abs(time) > 0]  # `sharing` may be negative.
     size, library = float(Scope(design.definitions)["size"]), design.machine.library
     return {
         **{key: design.labels[key] for key in ("machine", "collective", "algorithm")},
@@ -37,7 +38,7 @@ def price_one(study: Study, engine: Engine | str | None = None) -> dict[str, Any
         "n_ranks": design.n_ranks,
         "n_groups": len(design.groups),
         **row,
-        "breakdown": dict(sorted(((k, v) for k, v in parts.items() if v > 0), key=lambda part: -part[1])),
+        "breakdown": dict(sorted(nonzero, key=lambda part: -part[1])),
     }
 
 

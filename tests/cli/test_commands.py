@@ -94,6 +94,19 @@ def test_predict_takes_levels_and_names_its_choice(invoke):
     assert sum(prediction["breakdown"].values()) == pytest.approx(prediction["time_s"])
 
 
+def test_predicts_parts_add_up_where_sharing_takes_time_away(invoke):
+    flags = ("predict", "-m", "dgx_h100", "--size", "64MiB")
+    prediction = json.loads(invoke(*flags, "--json"))
+    assert prediction["breakdown"]["sharing"] < 0
+    assert sum(prediction["breakdown"].values()) == pytest.approx(prediction["time_s"])
+
+
+def test_predict_calls_a_time_an_estimate_only_if_it_is_one(invoke):
+    flags = ("predict", "-m", "wafer", "--ranks", 16, "--collective", "all_to_all", "--algorithm", "pairwise")
+    assert "an estimate" in invoke(*flags, "--size", "1MiB", "--engine", "model")
+    assert "an estimate" not in invoke(*flags, "--size", "1MiB", "--engine", "exact")
+
+
 def test_predict_says_why_a_point_is_infeasible(invoke):
     flags = ("predict", "-m", "wafer", "--algorithm", "in_network", "--size", "1MiB")
     assert "one switch" in invoke(*flags)
