@@ -19,7 +19,7 @@ from costmodel.inputs.text import excerpt
 from costmodel.inputs.yaml_files import load_yaml
 from costmodel.machines import Machine, change_machine, load_machine
 from costmodel.machines.numbers import RATIOS
-from costmodel.studies.axes import Choices, Column, SweepAxis
+from costmodel.studies.axes import Choices, Column, Numbers, SweepAxis
 from costmodel.studies.axis_reader import AxisReader
 from costmodel.studies.names import built_in_names, check_cycles, read_condition, with_names
 from costmodel.studies.overrides import overridden
@@ -113,8 +113,16 @@ def _read(top: Fields, path: Path | None) -> Study:
         places=places,
         machines=settings.machines,
         shadowed=shadowed,
+        pinned=frozenset(column.name for axis in axes for column in axis.columns if _has_one_value(column)),
     )
     return with_names(study, settings)
+
+
+def _has_one_value(column: Column) -> bool:
+    """A range has more, even if it has not been given points, as a search may take any."""
+    if not isinstance(column, Numbers) or (column.bounds and column.bounds.low < column.bounds.high):
+        return False
+    return bool((column.values == column.values[:1]).all())
 
 
 def _block(top: Fields, key: str) -> Fields:

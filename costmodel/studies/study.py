@@ -45,6 +45,7 @@ class Study:
     machines: Sequence[Machine] = field(repr=False)  # Each that it names.
     shadowed: frozenset[str] = frozenset()  # The built-in names that it defines anew: see `scoping`.
     structural: frozenset[str] = frozenset()  # The variables that some structural setting depends on.
+    pinned: frozenset[str] = frozenset()  # The names on axes that were given one value, as by `--set`.
     dimensions: Mapping[str, Dimension] = field(default_factory=dict, repr=False)  # Of every numeric name.
     names: frozenset[str] = field(default=frozenset(), repr=False)  # All that an expression may use.
     texts: frozenset[str] = field(default=frozenset(), repr=False)  # Those of them that hold text.

@@ -161,7 +161,7 @@ def _design(study: Study, entries: list[int], misfits: list[InputError]) -> Desi
     if design.reason:
         return design
     swept = frozenset(column.name for _, column in study.swept() if isinstance(column, Numbers))
-    design = replace(design, settings={**design.settings, SWEPT: swept - study.structural})
+    design = replace(design, settings={**design.settings, SWEPT: swept - study.structural - study.pinned})
     if TRAINING in study.fields:
         from costmodel.workloads.transformer.design import training_design
 

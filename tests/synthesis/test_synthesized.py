@@ -55,6 +55,15 @@ def test_a_sweep_of_bandwidths_has_one_schedule_and_says_what_it_was_made_for():
     assert slow / fast == pytest.approx(2, rel=1e-3)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_swept_bandwidth_that_is_set_gets_a_schedule_of_its_own():
+    ring = {"topology": "ring", "shape": 4, "bandwidth": "100 GB/s", "latency": "100 ns"}
+    rings = study({"levels": [ring | {"name": "a"}, ring | {"name": "b"}]})
+    swept, slow = rings | {"sweep": {"b.bandwidth": ["10 GB/s", "100 GB/s"]}}, {"b.bandwidth": "10 GB/s"}
+    time = costmodel.sweep(swept, slow).time_s[0]
+    assert time == costmodel.sweep(rings | slow).time_s[0] == pytest.approx(10.3e-3, rel=0.01)
+
+
 def test_too_many_ranks_or_chunks_are_refused_before_any_work():
     with pytest.raises(costmodel.InputError, match="up to 1,024 ranks, and this one has 10,000"):
         costmodel.sweep(study(machine("torus", "100x100")))
