@@ -16,6 +16,7 @@ MODULES = (
     "traces",
     "networks",
     "planning",
+    "optimizing",
     "training_accuracy",
     "agreement",
     "streaming",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple
@@ -42,6 +42,9 @@ class Finalists(NamedTuple):
         """For designs in order, the position of each in its workload's ranking, from 0."""
         return np.arange(len(self.rows)) - np.searchsorted(self.workloads, self.workloads)
 
+    def take(self, indices: np.ndarray) -> Finalists:
+        return Finalists(*(array[indices] for array in self))
+
 
 class ListedGrid:
     """A problem's listed values form a grid, in which each continuous variable is an axis of length 1."""
@@ -62,14 +65,17 @@ class ListedGrid:
             return np.zeros((len(rows), 0), int)
         return np.stack(np.unravel_index(rows, self.shape), axis=1)
 
-    def run(self, count: int, front_points: int, seed: int) -> Finalists:
-        """By workload and best first: so many of each, or with several objectives its whole front."""
+    def selection(self, count: int) -> Selection:
+        """So many of each workload, or with several objectives its whole front."""
         aims, workloads = self.problem.objectives, self.workloads if self.workloads.count > 1 else None
         finite = reduce(partial(call, "and"), (call("<", call("abs", aim.expr), math.inf) for aim in aims))
         if len(aims) > 1:
-            selection = Selection(finite, aims, aims, None, workloads)
-        else:
-            selection = Selection(finite, (), aims, count, workloads)
+            return Selection(finite, aims, aims, None, workloads)
+        return Selection(finite, (), aims, count, workloads)
+
+    def run(self, count: int, front_points: int, seed: int) -> Finalists:
+        """The model's `selection`, by workload and best first."""
+        selection = self.selection(count)
         if self.problem.continuous:
             kept, numbers = self._searched(front_points, seed)
             order = selection.ranked(kept)
@@ -78,12 +84,17 @@ class ListedGrid:
             kept = self.stream.chosen(selection)
             numbers = np.zeros((len(kept.rows), 0))
             if len(np.unique(self.workloads.of(kept.rows))) < self.workloads.count:
-                left_out = call("not", call("and", name("feasible"), finite))
+                assert selection.where is not None
+                left_out = call("not", call("and", name("feasible"), selection.where))
                 counts = self.stream.blocks(
                     _reasons, outputs=[Output("reason", name("reason"))], where=left_out
                 )
                 self._reasons = sum(counts, Counter())
         return Finalists(kept.rows, numbers, kept.keys.T, self.workloads.of(kept.rows))
+
+    def rule_out(self, reasons: Iterable[str]) -> None:
+        """Count further designs as infeasible."""
+        self._reasons.update(reasons)
 
     def why_not(self) -> str:
         """The commonest reasons why designs were infeasible."""
@@ -134,7 +145,7 @@ class ListedGrid:
 
     def _search(self, row: int, seed: int) -> tuple[Search, list[Solution]]:
         sweeper, entries = self.problem.sweeper, list(self.entries(np.array([row]))[0])
-        key = tuple(int(kinds[entry]) for kinds, entry in zip(sweeper.structures.kinds, entries, strict=True))
+        key = self.problem.key_of(entries)
         with doing("searching", sweeper.structures.name(key)):
             search = Search(self.problem.landscape(key), sweeper.values(entries), seed)
             return search, anchors(search)

@@ -10,11 +10,14 @@ import numpy as np
 
 from costmodel.inputs.expressions import Expr, Labels, Scope, evaluate
 from costmodel.model import Model
+from costmodel.programs.job import Detail, Job
+from costmodel.search.direct import DirectTape
 from costmodel.search.formulas import Jacobian, has_jumps
 from costmodel.search.variables import Variable
 from costmodel.studies.conditions import Condition
 from costmodel.studies.objectives import Objective
 from costmodel.studies.results import PART_PREFIX
+from costmodel.sweeps.pricing import Results
 from costmodel.sweeps.sweeper import Sweeper
 from costmodel.sweeps.unconstrained import Unconstrained, indexed
 from costmodel.timing.engine import CompiledEngine
@@ -24,7 +27,9 @@ from schedules.errors import InputError, located
 
 FAR = 1e6  # The margin of a constraint that cannot be worked out.
 _REPAIR_STEPS = 16
+_FEW_POINTS = 256  # Up to so many go by the direct tape. More are likely to include one that it must refuse.
 _INSIDE = 1e-12  # How far within an inequality a repair aims.
+_NONE = np.empty(0)  # Slopes that were not asked for.
 
 
 class Evaluated(NamedTuple):
@@ -80,11 +85,9 @@ class Landscape:
         self._sweeper, self._names = sweeper, [sweeper.study.key(variable.name) for variable in variables]
         limits = [condition.formula.expr for condition in conditions]
         self._pricer = Unconstrained(sweeper, key, [*limits, *(objective.expr for objective in objectives)])
-        self._limits_need_results = any(map(sweeper.study.results_in, limits))
-        # With shared links, each new region that points fall in needs runs of the max-min solver.
-        prepared = self._pricer.choice.prepared.values()
-        self.is_expensive = any(pricer.is_corrected for pricer in prepared)
+        self.rests_on_results = np.array([bool(sweeper.study.results_in(limit)) for limit in limits], bool)
         self.is_equation = np.array([condition.is_equation for condition in conditions], bool)
+        self.has_equations = bool(self.is_equation.any())
 
         first = [
             np.flatnonzero(kinds == kind)[0]
@@ -92,7 +95,9 @@ class Landscape:
         ]
         middle = self._values(sweeper.values(first), self.numbers(np.full((1, len(variables)), 0.5)))
         self._given, scope = frozenset(middle), self._pricer.price(middle)
-        self._scales = np.array([_scale(condition, scope) for condition in conditions])
+        # With shared links, each new region that points fall in needs runs of the max-min solver.
+        self.is_expensive = any(pricer.is_corrected for pricer in self._pricer.choice.prepared.values())
+        self.scales = np.array([_scale(condition, scope) for condition in conditions])
         self._signs = np.array([-1.0 if objective.maximize else 1.0 for objective in objectives])
         self._objective_exprs = [objective.expr for objective in objectives]
         self._margin_exprs = [condition.margin for condition in conditions]
@@ -109,15 +114,20 @@ class Landscape:
             numbers[:, k] = variable.value(coordinates[:, k])
         return numbers
 
+    def coordinates(self, numbers: Floats) -> Floats:
+        return np.stack([v.coordinate(numbers[:, k]) for k, v in enumerate(self.variables)], axis=1)
+
     def stretch(self, numbers: Floats) -> Floats:
         """What turns slopes by values into slopes by coordinates."""
         return np.stack([v.stretch(numbers[:, k]) for k, v in enumerate(self.variables)], axis=1)[:, None, :]
 
     def at(self, listed: Mapping[str, Any], numbers: Floats, slopes: bool = False) -> Evaluated:
         values, count = self._values(listed, numbers), len(numbers)
+        if count <= _FEW_POINTS and (evaluated := self._directly(values, slopes)):
+            return evaluated
         scope = self._pricer.price(values)
         scores, works = self._scores(scope, count)
-        score_slopes = margin_slopes = np.empty(0)
+        score_slopes = margin_slopes = _NONE
         if slopes:
             of_results = cache(partial(self._result_slopes, values, scope, count))
             score_slopes = self._objective_jacobian.at(scope, count, of_results) * self._signs[:, None]
@@ -125,6 +135,36 @@ class Landscape:
             margin_slopes = self._margin_slopes(scope, count, of_results)
         chosen = np.broadcast_to(scope["chosen"].codes, count)
         return Evaluated(scores, *self._margins(scope, count), works, chosen, score_slopes, margin_slopes)
+
+    def bracket(
+        self, listed: Mapping[str, Any], numbers: Floats, reach: float
+    ) -> tuple[Floats, list[Evaluated]]:
+        """The times' error estimates; and the points as they are, and with times `reach` estimates off.
+
+        The times are first shorter, and then longer.
+        """
+        pricing, values, count = self._pricer.pricing, self._values(listed, numbers), len(numbers)
+        outcome = self._pricer.price(values, Detail.BOTTLENECK).outcome
+        errors, evaluated = np.broadcast_to(outcome.priced.error_estimate, count), []
+        for factor in (1, 1 / (1 + reach * errors), 1 + reach * errors):
+            time = outcome.priced.time * factor
+            shifted = outcome._replace(priced=outcome.priced._replace(time=time), unconstrained_time=time)
+            scope = Results(pricing, pricing.unpriced(values).values, shifted)
+            scores, works = self._scores(scope, count)
+            chosen = np.broadcast_to(outcome.winner + 1, count)
+            evaluated.append(Evaluated(scores, *self._margins(scope, count), works, chosen, _NONE, _NONE))
+        return errors, evaluated
+
+    def winning_job(self, listed: Mapping[str, Any], numbers: Floats) -> Job:
+        """At one point, where the design works."""
+        outcome = self._pricer.price(self._values(listed, numbers[None])).outcome
+        return outcome.choice.jobs[int(np.ravel(outcome.winner)[0])]
+
+    def why_infeasible(self, listed: Mapping[str, Any], numbers: Floats, evaluated: Evaluated) -> str:
+        """Of one point."""
+        if not evaluated.works[0]:
+            return self.reason(listed, numbers)
+        return f"the constraint {self.conditions[int(np.argmin(evaluated.holds[0]))].formula.title} fails"
 
     def gradient(self, listed: Mapping[str, Any], numbers: Floats) -> Floats:
         """The slopes by point, objective and variable, with no change of sign. NaN where it cannot work."""
@@ -142,10 +182,19 @@ class Landscape:
         return reason.names[int(np.ravel(reason.codes)[0])] or "an objective is not a finite number"
 
     def repaired(
-        self, listed: Mapping[str, Any], coordinates: Floats, only_equations: bool = False
+        self,
+        listed: Mapping[str, Any],
+        coordinates: Floats,
+        only_equations: bool = False,
+        shifts: Floats | None = None,
+        tight: np.ndarray | bool = False,
     ) -> Floats:
-        """Points moved onto the constraints that they break, by short Newton steps within the bounds."""
-        wanted = self.is_equation | (not only_equations)
+        """Points moved onto the constraints that they break, by short Newton steps within the bounds.
+
+        `shifts` are added to the margins, and the `tight` constraints are held as equations.
+        """
+        is_equation = self.is_equation | tight
+        wanted = is_equation | (not only_equations)
         coordinates, pending = np.clip(coordinates, 0, 1), np.arange(len(coordinates))
         if not wanted.any() or not self.variables:
             return coordinates
@@ -153,10 +202,13 @@ class Landscape:
             here = coordinates[pending]
             numbers = self.numbers(here)
             margins, holds, slopes = self.limits(indexed(listed, pending), numbers)
-            broken = np.where(self.is_equation, abs(margins) > 1e-14, ~holds) & wanted & (margins < FAR)
+            if shifts is not None:
+                margins = margins + shifts
+                holds = np.where(shifts == 0, holds, margins <= 0)
+            broken = np.where(is_equation, abs(margins) > 1e-14, ~holds) & wanted & (margins < FAR)
             # A step mends the broken constraints, and keeps those that just hold where they are.
-            active = broken | (wanted & (self.is_equation | (abs(margins) < 1e-9)))
-            aims = np.where(self.is_equation, margins, margins + _INSIDE) * broken
+            active = broken | (wanted & (is_equation | (abs(margins) < 1e-9)))
+            aims = np.where(is_equation, margins, margins + _INSIDE) * broken
             slopes = slopes * self.stretch(numbers) * active[..., None]
             steps = _shortest(slopes, -aims)
             if (blocked := ((here <= 0) & (steps < 0)) | ((here >= 1) & (steps > 0))).any():
@@ -172,11 +224,38 @@ class Landscape:
 
     def limits(self, listed: Mapping[str, Any], numbers: Floats) -> tuple[Floats, np.ndarray, Floats]:
         """The margins, whether they hold, and their slopes. The design is priced only if they need it."""
-        if self._limits_need_results:
+        if self.rests_on_results.any():
             evaluated = self.at(listed, numbers, slopes=True)
             return evaluated.margins, evaluated.holds, evaluated.margin_slopes
         scope, count = self._pricer.pricing.unpriced(self._values(listed, numbers)), len(numbers)
         return *self._margins(scope, count), self._margin_slopes(scope, count, lambda _: None)
+
+    def _directly(self, values: Mapping[str, Any], with_slopes: bool) -> Evaluated | None:
+        """None unless the direct tape can answer at every point."""
+        if self._direct is None:
+            return None
+        n_scores = len(self.objectives)
+        n_sloped = n_scores + len(self.conditions)
+        score_slopes = margin_slopes = _NONE
+        played: Floats | None
+        if with_slopes:
+            if (both := self._direct.with_slopes(values, n_sloped, tuple(self._names))) is None:
+                return None
+            played, slopes = both
+            score_slopes = slopes[:, :n_scores] * self._signs[:, None]
+            margin_slopes = slopes[:, n_scores:] / self.scales[:, None]
+        elif (played := self._direct.values(values)) is None:
+            return None
+        columns, ones = played.T, np.ones(played.shape[1], np.int8)
+        margins = np.minimum(np.maximum(columns[:, n_scores:n_sloped] / self.scales, -FAR), FAR)
+        scores, holds = columns[:, :n_scores] * self._signs, columns[:, n_sloped:] != 0
+        return Evaluated(scores, margins, holds, ones.view(bool), ones, score_slopes, margin_slopes)
+
+    @cached_property
+    def _direct(self) -> DirectTape | None:
+        limits = [condition.formula.expr for condition in self.conditions]
+        formulas = [*self._objective_exprs, *self._margin_exprs, *limits]
+        return DirectTape.of(self._pricer.pricing, formulas, self._given) if self.variables else None
 
     def _scores(self, scope: Scope, count: int) -> tuple[Floats, np.ndarray]:
         """The signed objectives, and whether the design works."""
@@ -186,12 +265,12 @@ class Landscape:
         return scores, works
 
     def _margins(self, scope: Scope, count: int) -> tuple[Floats, np.ndarray]:
-        margins = _columns(self._margin_exprs, scope, count) / self._scales
+        margins = _columns(self._margin_exprs, scope, count) / self.scales
         holds = _columns([condition.formula.expr for condition in self.conditions], scope, count) != 0
         return np.clip(np.where(np.isnan(margins), FAR, margins), -FAR, FAR), holds
 
     def _margin_slopes(self, scope: Scope, count: int, of_results: Callable[[str], Floats | None]) -> Floats:
-        slopes = self._margin_jacobian.at(scope, count, of_results) / self._scales[:, None]
+        slopes = self._margin_jacobian.at(scope, count, of_results) / self.scales[:, None]
         return np.where(np.isfinite(slopes), slopes, 0.0)
 
     @cached_property

@@ -27,6 +27,18 @@ _STATIONARY = 1e-4
 _STARTS = 4
 
 
+class _Tolerances(NamedTuple):
+    """The changes in the scaled score, which are relative ones, at which each optimizer stops."""
+
+    slsqp: float
+    evolution: float
+
+
+_OF_A_FORMULA = _Tolerances(1e-12, 1e-6)
+# An interpolated time is off by about a percent, and has a kink at every face of its grid.
+_OF_AN_ESTIMATE = _Tolerances(1e-7, 1e-3)
+
+
 class Solution(NamedTuple):
     coordinates: Floats
     scores: Floats
@@ -151,6 +163,7 @@ class _Descent:
 
     def __init__(self, search: Search, aim: int, caps: Floats | None) -> None:
         self._search, self._aim = search, aim
+        self._tolerances = _OF_AN_ESTIMATE if search.landscape.is_expensive else _OF_A_FORMULA
         limits = np.full(len(search.units), np.inf) if caps is None else np.arcsinh(caps / search.units)
         self._capped = np.isfinite(limits) & (np.arange(len(limits)) != aim)
         self._caps = limits[self._capped]
@@ -192,7 +205,7 @@ class _Descent:
                 method="SLSQP",
                 bounds=[(0, 1)] * len(start),
                 constraints=constraints,
-                options={"maxiter": steps, "ftol": 1e-12},
+                options={"maxiter": steps, "ftol": self._tolerances.slsqp},
             )
         if np.isfinite(result.x).all():
             self._try(_snapped(result.x, 1e-9))
@@ -228,7 +241,7 @@ class _Descent:
             recombination=0.9,
             maxiter=100 + 60 * dimensions,
             tol=0,
-            atol=1e-6,
+            atol=self._tolerances.evolution,
             rng=seed,
             polish=False,
             vectorized=True,

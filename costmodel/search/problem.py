@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
@@ -11,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from costmodel.inputs.text import excerpt
 from costmodel.machines import MachineSource
+from costmodel.programs.job import Engine
 from costmodel.search.landscape import Evaluated, Landscape
 from costmodel.search.variables import Variable, axis_from_bound, variable_of, with_every_count
 from costmodel.studies import StudySource, load_study
@@ -29,6 +32,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Point = Mapping[str, Any]
+_MOST_REMEMBERED = 4096  # Combinations of listed values.
 
 
 class Evaluation(NamedTuple):
@@ -61,6 +65,7 @@ class Problem:
         aims = [*(o.expr for o in self.objectives), *(c.formula.expr for c in self.conditions)]
         self.sampled = study.sampled_in(aims)  # The results of `uncertain` that the choice rests on.
         self._landscapes: dict[Key, Landscape] = {}
+        self._listed: dict[tuple[int, ...], tuple[Landscape, dict[str, Any]]] = {}  # By a point's entries.
 
     @classmethod
     def from_bounds(
@@ -97,8 +102,12 @@ class Problem:
         return [k for k, variable in enumerate(self.variables) if variable.kind == "continuous"]
 
     def evaluate(self, point: Point | ArrayLike) -> Evaluation:
-        shape, designs = self._designs(point)
-        evaluated = self.evaluate_designs(designs)
+        is_named, x = self._read(point)
+        shape = x.shape[:-1]
+        if x.size == len(self.variables) > 0:
+            evaluated = self._evaluate_one(x.ravel().tolist(), is_named)
+        else:
+            evaluated = self.evaluate_designs(self._designs_of(x, is_named))
         return Evaluation(
             (evaluated.scores * self.signs).reshape(*shape, len(self.objectives)),
             evaluated.margins.reshape(*shape, len(self.conditions)),
@@ -145,6 +154,17 @@ class Problem:
 
     # What follows is for the searches and the adapters.
 
+    def on(self, engine: Engine) -> Problem:
+        """The same problem, priced by another engine."""
+        other = copy.copy(self)
+        other.sweeper, other._landscapes, other._listed = Sweeper(self.study, engine), {}, {}
+        return other
+
+    def key_of(self, entries: Sequence[int]) -> Key:
+        """The structure of one design."""
+        kinds = self.sweeper.structures.kinds
+        return tuple(int(of_axis[entry]) for of_axis, entry in zip(kinds, entries, strict=True))
+
     def landscape(self, key: Key) -> Landscape:
         if self.sampled:
             raise InputError(
@@ -171,6 +191,19 @@ class Problem:
         ]
         order = np.argsort(np.concatenate([at for _, at in parts]))
         return Evaluated.joined([evaluated for evaluated, _ in parts]).take(order)
+
+    def bracket(self, designs: Designs, reach: float) -> tuple[Floats, list[Evaluated]]:
+        """As `Landscape.bracket`."""
+        errors, evaluated, indices = zip(
+            *(
+                (*landscape.bracket(listed, designs.numbers[at], reach), at)
+                for landscape, listed, at in self.parts(designs.entries)
+            ),
+            strict=True,
+        )
+        order = np.argsort(np.concatenate(indices))
+        joined = [Evaluated.joined(parts).take(order) for parts in zip(*evaluated, strict=True)]
+        return np.concatenate(errors)[order], joined
 
     def designs_at(self, x: Floats, repair: bool = True) -> Designs:
         """From points by coordinates."""
@@ -204,17 +237,38 @@ class Problem:
         sweeper.layout += [Output(o.title, o.expr) for o in self.objectives if str(o.expr) not in present]
         return Stream(sweeper)
 
-    def _designs(self, point: Point | ArrayLike) -> tuple[tuple[int, ...], Designs]:
-        is_named = isinstance(point, Mapping | _Table)
+    def _evaluate_one(self, x: list[float], is_named: bool) -> Evaluated:
+        """Most optimizers ask for one point at a time, so that case spares the sorting by structure."""
+        entries = tuple(variable.entry(each) for variable, each in zip(self.variables, x, strict=True))
+        if (known := self._listed.get(entries)) is None:
+            if len(self._listed) >= _MOST_REMEMBERED:
+                self._listed.clear()
+            listed = self.sweeper.values([np.array(entry) for entry in entries])
+            known = self._listed[entries] = self.landscape(self.key_of(entries)), listed
+        landscape, listed = known
+        numbers = np.array([[x[k] for k in self.continuous]])
+        if not is_named:
+            if landscape.has_equations:
+                numbers = landscape.repaired(listed, numbers, only_equations=True)
+            numbers = landscape.numbers(numbers)
+        return landscape.at(listed, numbers)
+
+    def _read(self, point: Point | ArrayLike) -> tuple[bool, Floats]:
+        """Whether the continuous variables come as values, not coordinates; and the points as an array."""
+        is_named = not isinstance(point, np.ndarray | list) and isinstance(point, (Mapping, _Table))
         x = self._named(point) if is_named else self._vectors(point)
-        shape = x.shape[:-1]
-        if 0 in shape:
+        if 0 in x.shape[:-1]:
             raise InputError("there are no points. Give at least one.")
-        x = x.reshape(int(np.prod(shape)), len(self.variables))
+        return is_named, x
+
+    def _designs(self, point: Point | ArrayLike) -> tuple[tuple[int, ...], Designs]:
+        is_named, x = self._read(point)
+        return x.shape[:-1], self._designs_of(x, is_named)
+
+    def _designs_of(self, x: Floats, is_named: bool) -> Designs:
+        x = x.reshape(math.prod(x.shape[:-1]), len(self.variables))
         designs = self.designs_at(x, repair=not is_named)
-        if is_named:  # The continuous variables came as values, not as coordinates.
-            designs = designs._replace(numbers=x[:, self.continuous])
-        return shape, designs
+        return designs._replace(numbers=x[:, self.continuous]) if is_named else designs
 
     def _vectors(self, point: Any) -> Floats:
         names = ", ".join(variable.name for variable in self.variables)

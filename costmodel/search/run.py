@@ -11,15 +11,17 @@ import numpy as np
 from costmodel.inputs.fields import read_whole
 from costmodel.programs.caveats import warn_of
 from costmodel.programs.job import Engine
-from costmodel.search.candidates import ListedGrid
+from costmodel.search.candidates import MAX_SEARCHES, Finalists, ListedGrid
 from costmodel.search.fronts import spread
 from costmodel.search.problem import Designs, Problem
-from costmodel.search.second_opinion import MAX_STEPS, with_exact_times, with_second_opinion
+from costmodel.search.second_opinion import MAX_STEPS, exact_table, with_second_opinion
 from costmodel.search.variables import spacing_of, variable_of
+from costmodel.search.verifying import Verification
 from costmodel.studies import StudySource
 from costmodel.studies.uncertainty import read_uncertainty
 from costmodel.studies.workloads import by_workload, workload_names
 from costmodel.sweeps.sweeper import Progress, Sweeper
+from costmodel.timing.engine import CompiledEngine, Effort
 from schedules.errors import InputError
 
 if TYPE_CHECKING:
@@ -30,6 +32,8 @@ FRONT_POINTS = 25
 _MOST_FRONT_POINTS = 1000
 # Kept of each workload when settings are uncertain, since a design that is not among the best may still win.
 _CONTENDERS = 50
+_RESERVES = 256  # Kept of each workload, in case the exact engine rejects the model's best.
+_MOST_STRUCTURES = 1000  # With more, pricing every design again would compile many of them again.
 
 
 class NothingFeasible(InputError):
@@ -50,8 +54,9 @@ def optimize(
     """The `top` designs of each workload, best first, or with several objectives the Pareto front.
 
     Every structure and listed value is tried, and ranges are searched. `per` names the axes whose values are
-    workloads, which do not compete; by default, those such as `size`. Estimated times are checked with the
-    exact engine. Contended designs are also run on the engine `check_with`, such as `validation.EventEngine`,
+    workloads, which do not compete; by default, those such as `size`. The model searches, and where it only
+    estimates, the exact engine decides: it ranks the designs, and repairs or drops those that break a
+    constraint. Contended designs are also run on the engine `check_with`, such as `validation.EventEngine`,
     up to `max_steps` steps in all; with 0, nothing is checked. Raises `NothingFeasible`.
     """
     return Optimization(study, overrides, per).run(top, seed, check_with, max_steps, progress)
@@ -91,8 +96,15 @@ class Optimization:
         if problem.sampled and not problem.continuous:  # The choice rests on the samples of every design.
             grid.stream.uncertainty = uncertainty
             grid.stream.sample()
-        finalists = grid.run(max(count, _CONTENDERS) if self._uncertainty else count, points, seed)
+        n_kept = max(count, _CONTENDERS) if self._uncertainty else count
+        exact = self._exact_problem() if max_steps else None
+        n_reserves = min(_RESERVES, MAX_SEARCHES // grid.workloads.count) if exact else 0
+        finalists = grid.run(max(n_kept, n_reserves), points, seed)
         warn_of(problem.sweeper.caveats)
+        if exact and not problem.sampled:
+            finalists = self._verified(exact, grid, finalists, count, max_steps)
+        if not is_front:
+            finalists = finalists.take(finalists.positions < n_kept)
         if not len(finalists.rows):
             raise NothingFeasible(f"no design is feasible: {grid.why_not()}")
         if lacking := grid.workloads.count - len(np.unique(finalists.workloads)):
@@ -102,7 +114,8 @@ class Optimization:
                 stacklevel=3,
             )
 
-        stream = problem.stream_of(Designs(grid.entries(finalists.rows), finalists.numbers))
+        designs = Designs(grid.entries(finalists.rows), finalists.numbers)
+        stream = problem.stream_of(designs)
         if sampled := grid.stream.sampled:
             stream.sampled = sampled._replace(columns=sampled.at(finalists.rows))
         else:
@@ -118,15 +131,52 @@ class Optimization:
                 [rows[spread(finalists.scores[rows], count)] for rows in by_workload(finalists.workloads)]
             )
         table = table.iloc[kept]
-        if max_steps:
-            table = with_exact_times(sweeper, table, max_steps)
+        sweepers = [sweeper] * len(table)
+        if exact:
+            table, sweepers = exact_table(stream, exact.stream_of(designs), table, max_steps)
+        if not len(table):
+            raise NothingFeasible("no design is feasible: the model's best fail by the exact engine.")
         if check_with is not None:
-            winners_first = np.argsort(finalists.positions[kept], kind="stable")
-            table = with_second_opinion(sweeper, table, winners_first, check_with, max_steps)
+            winners_first = np.argsort(finalists.positions[table.index], kind="stable")
+            table = with_second_opinion(sweepers, table, winners_first, check_with, max_steps)
 
         table = table.reset_index(drop=True)
         table.attrs |= self._roles(sweeper)
         return table
+
+    def _exact_problem(self) -> Problem:
+        engine = self.problem.sweeper.engine
+        if isinstance(engine, CompiledEngine):  # Its schedules need not be compiled again.
+            return self.problem.on(engine.with_effort(Effort.of("exact")))
+        return self.problem.on(CompiledEngine("exact"))
+
+    def _verified(
+        self, exact: Problem, grid: ListedGrid, finalists: Finalists, count: int, max_steps: int
+    ) -> Finalists:
+        """For each workload the exact engine's winners, and after them the finalists that may be feasible."""
+        problem = self.problem
+        is_small = grid.size <= MAX_SEARCHES and len(problem.sweeper.structures.designs) <= _MOST_STRUCTURES
+        rows, numbers = finalists.rows, finalists.numbers
+        if is_small and not problem.continuous:  # Even those that the model rules out may win.
+            rows, numbers = np.arange(grid.size), np.zeros((grid.size, 0))
+        if not len(rows):
+            return finalists
+        # Only the model samples uncertain settings, and it leaves out a design that it finds infeasible.
+        is_sampled = self._uncertainty is not None
+        checked = Verification(
+            problem, exact, rows, Designs(grid.entries(rows), numbers), max_steps, is_sampled
+        )
+        if not checked.any_estimated:
+            return finalists
+        chosen = checked.winners(grid.selection(count))
+        grid.rule_out(f"by the exact engine, {reason}" for reason in checked.failures)
+        designs = Finalists(rows, checked.numbers, checked.scores, grid.workloads.of(rows))
+        if is_sampled and len(problem.objectives) == 1:
+            n_winners = np.bincount(designs.workloads[chosen], minlength=grid.workloads.count)
+            rivals = np.setdiff1d(np.flatnonzero(checked.feasible), chosen)
+            rivals = rivals[n_winners[designs.workloads[rivals]] == count]
+            chosen = np.append(chosen, rivals[np.argsort(checked.scores[rivals, 0], kind="stable")])
+        return designs.take(chosen[np.argsort(designs.workloads[chosen], kind="stable")])
 
     def _roles(self, sweeper: Sweeper) -> dict[str, Any]:
         """Which of the table's columns are objectives, axes, workloads and searched ranges."""

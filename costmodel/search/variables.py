@@ -45,14 +45,27 @@ class Variable:
     def value(self, coordinates: Floats) -> np.ndarray:
         """Coordinates past the bounds are clipped, and those of a discrete variable rounded."""
         if self.kind == "continuous":
-            values = between(Bounds(self.low, self.high, self.log, self.whole), np.clip(coordinates, 0, 1))
+            fractions = np.minimum(np.maximum(coordinates, 0), 1)  # On a few points `clip` is slower.
+            values = between(Bounds(self.low, self.high, self.log, self.whole), fractions)
             return np.where(coordinates >= 1, self.high, values)
         entries = self.entries(coordinates)
         return np.array(self.choices)[entries] if self.choices else entries + int(self.low)
 
+    def coordinate(self, values: Floats) -> Floats:
+        """Of a continuous variable's values."""
+        if self.log:
+            return np.log(values / self.low) / np.log(self.high / self.low)
+        return (values - self.low) / (self.high - self.low)
+
     def entries(self, coordinates: Floats) -> np.ndarray:
         """The indices along the axis of a discrete variable."""
         return (np.rint(np.clip(coordinates, self.low, self.high)) - self.low).astype(np.int64)
+
+    def entry(self, coordinate: float) -> int:
+        """As `entries`, for one point. It is 0 for a continuous variable."""
+        if self.kind == "continuous":
+            return 0
+        return round(min(max(coordinate, self.low), self.high)) - int(self.low)
 
     def stretch(self, values: Floats) -> Floats:
         """The derivative of a continuous variable's value by its coordinate."""

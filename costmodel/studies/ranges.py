@@ -118,7 +118,8 @@ def sobol(count: int, n_ranges: int, seed: int) -> np.ndarray:
 def between(bounds: Bounds, fractions: np.ndarray) -> np.ndarray:
     """The values that lie these fractions of the way from the low end to the high."""
     low, high, log, whole = bounds
-    values = np.clip(low * (high / low) ** fractions if log else low + (high - low) * fractions, low, high)
+    values = low * (high / low) ** fractions if log else low + (high - low) * fractions
+    values = np.minimum(np.maximum(values, low), high)
     return np.rint(values) if whole else values
 
 

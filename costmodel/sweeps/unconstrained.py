@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from costmodel.inputs.expressions import Expr, Labels, call, name
+from costmodel.programs.job import Detail
 from costmodel.studies.study import Formula
 from costmodel.sweeps.pricing import Pricing, Results
 from costmodel.sweeps.sweeper import Sweeper
@@ -34,8 +35,8 @@ class Unconstrained:
         self.pricing = Pricing(replace(study, constraints=tuple(guards)), self.choice)
         self._detail = self.pricing.detail_for(formulas)
 
-    def price(self, values: Mapping[str, Any]) -> Results:
-        return self.pricing.price(values, self._detail)
+    def price(self, values: Mapping[str, Any], detail: Detail = Detail.TIME) -> Results:
+        return self.pricing.price(values, max(detail, self._detail))
 
 
 def indexed(values: Mapping[str, Any], index: Any) -> dict[str, Any]:

@@ -173,7 +173,8 @@ def test_too_many_searches_are_refused(split):
 def test_estimated_winners_are_checked_with_the_exact_engine():
     best = optimize(CONTENDED).set_index("algorithm")
     truth = costmodel.sweep(CONTENDED, engine=EventEngine).set_index("algorithm")
-    assert best["error_estimate"].max() > 0
+    assert optimize(CONTENDED, max_steps=0)["error_estimate"].max() > 0
+    assert best["time_s"].equals(best["exact_time_s"]) and not best["error_estimate"].any()
     assert best["exact_time_s"].to_dict() == pytest.approx(truth["time_s"].to_dict(), rel=1e-6)
     assert optimize(CONTENDED, max_steps=1).query("error_estimate > 0")["exact_time_s"].isna().all()
     assert "exact_time_s" not in optimize(CONTENDED, max_steps=0)

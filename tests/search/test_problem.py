@@ -28,13 +28,41 @@ def mixed():
 def test_a_batch_equals_the_sweep_and_compiles_each_structure_once(mixed):
     assert [variable.kind for variable in mixed.variables] == ["continuous", "integer", "categorical"]
     grid = {"sip.bandwidth": [40e9, 300e9], "chunks": [1, 2, 3], "buffer_kind": ["tcm", "hbm"]}
-    table = costmodel.sweep({"machine": "sip6", **LRAB, "sweep": grid})
+    table = costmodel.sweep({"machine": "sip6", **LRAB, "sweep": grid}, engine="model")
     evaluation = mixed.evaluate(dict(zip(grid, np.ix_(*grid.values()), strict=True)))
     assert evaluation.objectives.shape == (2, 3, 2, 1)
     np.testing.assert_allclose(evaluation.objectives.ravel(), table["time_s"], rtol=1e-12)
     compiled = mixed.sweeper.engine.n_compiled
     np.testing.assert_array_equal(mixed.evaluate(table).objectives.ravel(), evaluation.objectives.ravel())
     assert mixed.sweeper.engine.n_compiled == compiled <= 6
+
+
+@pytest.mark.parametrize("chunks", [1, 2], ids=["formula", "interpolated"])
+def test_a_few_points_give_what_a_large_batch_gives(chunks):
+    """A few take a tape of their own. The metric is NaN below 64 GB/s, and the last point is out of range."""
+    settings = LRAB | {
+        "chunks": chunks,
+        "sip.energy": "2 pJ/bit * sqrt(sip.bandwidth / (128 GB/s))",
+        "cube.bandwidth": "500 GB/s - sip.bandwidth",
+        "metrics": {"cost": "max(sqrt(sip.bandwidth / (64 GB/s) - 1), 0.5)"},
+        "constraints": ["energy_J / time_s <= 5 W", "cost < 2"],
+        "objectives": ["time_s", "max busbw_GBps"],
+    }
+    problem = Problem.from_bounds("sip6", {"sip.bandwidth": (32e9, 512e9), "size": (1e3, 1e6)}, {
+        key: value for key, value in settings.items() if key != "size"
+    })  # fmt: skip
+    x = np.linspace(0, 1, 300)[:, None] * [1, 0.7]
+    landscape = problem.landscape((0, 0))
+    batch, numbers = problem.evaluate(x), landscape.numbers(x)
+    sloped = landscape.at({}, numbers, slopes=True)
+    for index in (0, 40, 150, 250, 299):
+        for alone, among in zip(problem.evaluate(x[index]), batch, strict=True):
+            np.testing.assert_allclose(alone, among[index], rtol=1e-12)
+        for alone, among in zip(
+            landscape.at({}, numbers[[index]], slopes=True)[-2:], sloped[-2:], strict=True
+        ):
+            np.testing.assert_allclose(alone[0], among[index], rtol=1e-9)
+    assert landscape._directly({"sip.bandwidth": numbers[40:41, 0], "size": numbers[40:41, 1]}, True)
 
 
 def test_coordinates_decode_to_named_values_and_it_pickles(mixed):

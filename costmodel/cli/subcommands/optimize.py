@@ -105,13 +105,12 @@ def _summary(table: pd.DataFrame, study: Study) -> Iterator[str]:
         )
         each = f" for each {' and '.join(per)}" if per else ""
         yield f"{study.name}: {what}{each}, {counted(len(table), 'design')}"
-    if "exact_time_s" in table and "time_s" in table and "exact_time_s" not in study.shadowed:
-        errors = (table["time_s"] / table["exact_time_s"] - 1).abs().dropna()
-        if len(errors):
-            yield f"on {len(errors):,} checked, the model is within {errors.max():.2%} of the exact engine"
-            fastest = table["exact_time_s"].idxmin()
-            if is_one_winner and objectives == ["time_s"] and fastest != 0:
-                yield f"by the exact engine, design {fastest + 1} of the table is the fastest"
+    if "exact_time_s" in table and "exact_time_s" not in study.shadowed:
+        n_unchecked = int(table["exact_time_s"].isna().sum())
+        if n_unchecked < len(table):
+            yield f"the exact engine confirms the constraints and the order of {len(table) - n_unchecked:,}"
+        if n_unchecked:
+            yield f"{n_unchecked:,} too large for the exact engine, and only estimated. Raise --max-steps."
     yield from _event_engine_summary(table, is_one_winner)
 
 

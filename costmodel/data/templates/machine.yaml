@@ -23,6 +23,7 @@ levels:
 launch_latency: 5 us          # Once a collective.
 step_latency: 500 ns          # Once a message.
 reduce_bandwidth: 1 TB/s      # Without it, adding is free.
+# compute_rate: 100 TFLOP/s   # Of one rank, for programs. Without it, their arithmetic is free.
 memories:                     # Where arriving messages wait. Without any, that is free.
   hbm: {bandwidth: 2 TB/s, latency: 100 ns, capacity: 64 GiB, per: chip}
 # home: hbm                   # Load inputs from this memory, and store results to it.
