@@ -1,23 +1,20 @@
-"""ASTRA-sim's network and system files, in this project's terms."""
+"""ASTRA-sim's system file, and the machine that it makes with a network, in this project's terms."""
 
 from __future__ import annotations
 
 import os
-from functools import partial
 from typing import Any
 
+from costmodel.importing.astra_network import NETWORK_KEYS, analytical_levels, number_text
 from costmodel.importing.draft import MachineDraft, Sourced, assumed, read
-from costmodel.inputs.fields import Fields, one_or_more, read_choice, read_name, read_whole
-from costmodel.inputs.limits import MAX_LEVELS
+from costmodel.importing.ns3 import Ns3Network
+from costmodel.inputs.fields import Fields, one_or_more, read_name, read_whole
 from costmodel.inputs.text import excerpt
-from costmodel.inputs.units import NUMBER, exact_text, read_quantity
-from costmodel.machines.numbers import A_COUNT, A_FACTOR, Range
+from costmodel.machines.numbers import A_COUNT
 from schedules.algorithms import built_in
-from schedules.errors import InputError, located
-from schedules.limits import MAX_CHUNKS, MAX_RANKS
+from schedules.errors import InputError
+from schedules.limits import MAX_CHUNKS
 
-NETWORK_KEYS = ("topology", "npus_count", "bandwidth", "latency")
-_TOPOLOGIES = {"ring": "ring", "switch": "switch", "fullyconnected": "full"}
 _IMPLEMENTATIONS = {
     f"{name.replace('_', '-')}-implementation": name
     for name in ("all_reduce", "all_gather", "reduce_scatter", "all_to_all")
@@ -38,67 +35,49 @@ _ALGORITHMS = {
 # The values of these options that the model matches, and so gives no note for.
 _MODELLED_VALUES = {"collective-optimization": "localbwaware", "memory-type": "no_memory_expansion"}
 _ONLY_OUTPUT = ("trace-enabled", "track-local-mem", "local-mem-trace-filename")
+_DEFAULT_DELAY = "10 ns"  # ASTRA-sim's endpoint-delay, where the system file has none.
 _OFF = ("0", "0.0", "false", "none")
 
 
 def astra_draft(
-    network: Fields, system: Fields | None, remote: Fields | None, has_trace: bool
+    network: Fields | Ns3Network, system: Fields | None, remote: Fields | None, has_trace: bool
 ) -> MachineDraft:
-    draft = MachineDraft({"levels": _levels(network)})
+    if isinstance(network, Ns3Network):
+        draft = MachineDraft({"levels": network.levels}, notes=list(network.notes))
+    else:
+        draft = MachineDraft({"levels": analytical_levels(network)})
+    draft.machine |= _endpoint_settings(system or Fields({}, "no system file"))
     if system:
-        draft.machine |= _endpoint_settings(system)
-        _choose_algorithm(draft, system, has_trace)
+        _choose_algorithms(draft, system, has_trace)
+        _choose_chunks(draft, system)
         if has_trace and str(system.get(_ROOFLINE) or 0).lower() not in _OFF:
             if "compute_rate" not in draft.machine:
                 raise InputError(f"{system.place(_ROOFLINE)}: {_ROOFLINE} needs peak-perf, in TFLOP/s.")
             draft.study["compute_time"] = read("roofline", _ROOFLINE)
     else:
-        draft.notes.append("no system file was given, so endpoints add no delay and reductions are free.")
-    for fields in filter(None, (network, system, remote)):
+        draft.notes.append("no system file was given, so reductions are free.")
+    for fields in (each for each in (network, system, remote) if isinstance(each, Fields)):
         known = NETWORK_KEYS if fields is network else (*SYSTEM_KEYS, *_ONLY_OUTPUT)
         for key in fields.written:
-            if key not in known and str(fields.get(key)).lower() not in (*_OFF, _MODELLED_VALUES.get(key)):
+            values = fields.get(key) if isinstance(fields.get(key), list) else [fields.get(key)]
+            if key not in known and {str(value).lower() for value in values} - {
+                *_OFF,
+                _MODELLED_VALUES.get(key),
+            }:
                 draft.notes.append(f"{_option(fields, key)} is not modelled.")
     return draft
 
 
-def _levels(network: Fields) -> list[dict[str, Any]]:
-    lists = {key: network.required(key, partial(one_or_more, name=key)) for key in NETWORK_KEYS}
-    count = len(lists["topology"])
-    if not 1 <= count <= MAX_LEVELS:
-        place = network.place("topology")
-        raise InputError(f"{place}: topology lists {count:,} dimensions. Write from 1 to {MAX_LEVELS}.")
-    levels: list[dict[str, Any]] = [{"name": f"dim{k}"} for k in range(count)]
-    for key, values in lists.items():
-        with located(network.place(key)):
-            if len(values) != count:
-                raise InputError(
-                    f"{key} lists {len(values):,}, but topology lists {count}. Give one for each dimension."
-                )
-            for level, value in zip(levels, values, strict=True):
-                level |= _dimension(key, value)
-    return levels
-
-
-def _dimension(key: str, value: object) -> dict[str, Sourced]:
-    if key == "topology":
-        return {key: read(_TOPOLOGIES[read_choice(value, key, _TOPOLOGIES)], key)}
-    if key == "npus_count":
-        return {"shape": read(read_whole(value, key, 1, MAX_RANKS), key)}
-    if key == "bandwidth":
-        return {key: read(f"{_number(value, key)} GiB/s", f"{key}, whose GB is 2^30 bytes")}
-    return {key: read(f"{_number(value, key, A_COUNT)} ns", f"{key}, for each link crossed")}
-
-
 def _endpoint_settings(system: Fields) -> dict[str, Any]:
-    delay = system.optional("endpoint-delay", lambda value: _number(value, "endpoint-delay", A_COUNT))
-    memory = system.optional("local-mem-bw", lambda value: _number(value, "local-mem-bw"))
-    peak = system.optional("peak-perf", lambda value: _number(value, "peak-perf"))
+    delay = system.optional("endpoint-delay", lambda value: number_text(value, "endpoint-delay", A_COUNT))
+    memory = system.optional("local-mem-bw", lambda value: number_text(value, "local-mem-bw"))
+    peak = system.optional("peak-perf", lambda value: number_text(value, "peak-perf"))
     settings: dict[str, Any] = {}
     for key, when in (("launch_latency", "at the start"), ("step_latency", "for each message")):
-        settings[key] = (
-            read(f"{delay} ns", f"endpoint-delay, {when}") if delay else assumed("0 ns", "no endpoint-delay")
-        )
+        if delay is None:
+            settings[key] = assumed(_DEFAULT_DELAY, f"ASTRA-sim's default endpoint-delay, {when}")
+        else:
+            settings[key] = read(f"{delay} ns", f"endpoint-delay, {when}")
     if memory:
         settings["reduce_bandwidth"] = read(
             f"{memory} GB/s / 3", "local-mem-bw; a reduction makes three passes"
@@ -113,25 +92,26 @@ def _endpoint_settings(system: Fields) -> dict[str, Any]:
     return settings
 
 
-def _choose_algorithm(draft: MachineDraft, system: Fields, has_trace: bool) -> None:
-    """A study has one algorithm: that of the first collective which the file names."""
-    n_dimensions = len(draft.machine["levels"])
-    algorithms = {key: _algorithm(system, key, n_dimensions) for key in _IMPLEMENTATIONS if key in system}
-    first = next(iter(algorithms), "")
-    chosen = algorithms.get(first)
-    if chosen and has_trace and not {*_IMPLEMENTATIONS.values()} <= {*built_in()[chosen].collectives}:
-        draft.notes.append(f"{chosen} does not run every collective, so the study leaves the choice to auto.")
-        chosen, algorithms = None, {}
-    for key, algorithm in algorithms.items():
-        if algorithm is None or _IMPLEMENTATIONS[key] not in built_in()[algorithm].collectives:
-            draft.notes.append(f"{_option(system, key)} is not modelled: no algorithm here does just that.")
-        elif algorithm != chosen:
-            draft.notes.append(f"{_option(system, key)} is {algorithm} here; a study has one algorithm.")
+def _choose_algorithms(draft: MachineDraft, system: Fields, has_trace: bool) -> None:
+    """Each collective keeps its own. One that has none here is left to `auto`."""
+    chosen: dict[str, Sourced] = {}
+    for key, collective in _IMPLEMENTATIONS.items():
+        if key in system:
+            algorithm = _algorithm(draft, system, key)
+            if algorithm and collective in built_in()[algorithm].collectives:
+                chosen[collective] = read(algorithm, key)
+            else:
+                draft.notes.append(
+                    f"{_option(system, key)} is not modelled: no algorithm here does that, so auto chooses."
+                )
     if chosen:
-        draft.study["algorithm"] = read(chosen, first)
+        draft.study["algorithm"] = chosen
         if not has_trace:
-            draft.study["collective"] = _IMPLEMENTATIONS[first]
+            draft.study["collective"] = next(iter(chosen))
 
+
+def _choose_chunks(draft: MachineDraft, system: Fields) -> None:
+    n_dimensions = len(draft.machine["levels"])
     splits = system.optional(_SPLITS, lambda value: read_whole(value, _SPLITS, 1, MAX_CHUNKS), 1)
     active = system.optional(_ACTIVE, lambda value: read_whole(value, _ACTIVE), 1)
     if splits > 1 and active * n_dimensions > 1:
@@ -143,21 +123,24 @@ def _choose_algorithm(draft: MachineDraft, system: Fields, has_trace: bool) -> N
         )
 
 
-def _algorithm(system: Fields, key: str, n_dimensions: int) -> str | None:
-    names = system.required(key, lambda value: {read_name(name, key) for name in one_or_more(value, key)})
-    if len(names) != 1:
-        return None  # The dimensions use different algorithms.
-    flat, hierarchical = _ALGORITHMS.get(names.pop(), (None, None))
-    return hierarchical if n_dimensions > 1 else flat
+def _algorithm(draft: MachineDraft, system: Fields, key: str) -> str | None:
+    """None if the dimensions use different ones. Version 1 joins the dimensions' names, as in ring_direct."""
+    listed = system.required(key, lambda value: [read_name(name, key) for name in one_or_more(value, key)])
+    names, levels = [name for entry in listed for name in entry.split("_")], draft.machine["levels"]
+    left_out = [level["name"] for level in levels[len(names) :] if level["shape"].value != 1]
+    if names and left_out and not names[0].startswith("one"):  # Those span all the dimensions as one.
+        draft.notes.append(
+            f"{_option(system, key)} names {len(names)} of the network's {len(levels)} dimensions. ASTRA-sim "
+            f"then leaves out {', '.join(left_out)}, and so reports less time. Here the collective spans all "
+            "the ranks. To compare, list an implementation for each dimension."
+        )
+    if len(set(names[: len(levels)])) != 1:
+        return None
+    flat, hierarchical = _ALGORITHMS.get(names[0], (None, None))
+    return hierarchical if len(levels) > 1 else flat
 
 
 def _option(fields: Fields, key: str) -> str:
     value = fields.get(key)
     shown = ", ".join(map(str, value)) if isinstance(value, list) else value
     return f"{os.path.basename(fields.place(key))}: {excerpt(fields.written[key])} ({excerpt(shown)})"
-
-
-def _number(value: object, name: str, allowed: Range = A_FACTOR) -> str:
-    number = read_quantity(value, NUMBER, name)
-    allowed.check(number, name)
-    return exact_text(number, NUMBER)

@@ -17,6 +17,17 @@ HOW_TO_DUMP = "To get a dump, run any NCCL job on all the GPUs of a node with NC
 SWITCH = "switch"  # Stands for all the NVLink switches of a node.
 _SWITCH_CLASS, _CPU_CLASS = "0x068000", "0x068001"
 _UNKNOWN_SPEED = 10_000  # In Mb/s, as NCCL takes it.
+_USUAL_LANES = 16  # NCCL takes a link_width of 0 for this.
+
+
+class Cpu(NamedTuple):
+    """A NUMA node. `number` counts the dump's."""
+
+    number: int = 0
+    host: str = ""
+    arch: str = ""
+    vendor: str = ""
+    model: int = 0
 
 
 class Slot(NamedTuple):
@@ -24,8 +35,10 @@ class Slot(NamedTuple):
 
     bus: str
     model: str
+    cpu: Cpu
     branch: int
     bandwidth: float | None  # The nominal bytes a second of its PCIe link, one way.
+    narrowest: float | None  # The same of the slowest link from it up to its CPU.
 
 
 class DumpedGpu(NamedTuple):
@@ -72,10 +85,11 @@ def read_dump(text: str, name: str) -> Dump:
 class _DumpReader(ContentHandler):
     def __init__(self, name: str) -> None:
         super().__init__()
-        self.name, self.host, self.n_branches = name, "", 0
+        self.name, self.cpu, self.n_branches = name, Cpu(), 0
         self.open: list[tuple[str, Any]] = []  # The elements around this one, with what was made of each.
         self.gpus: dict[tuple[str, str], DumpedGpu] = {}
         self.nics: dict[tuple[str, str], DumpedNic] = {}  # One NIC may be listed under every CPU.
+        self.ports: set[tuple[str, str, str]] = set()
 
     def setDocumentLocator(self, locator: Any) -> None:
         self.locator = locator
@@ -98,6 +112,13 @@ class _DumpReader(ContentHandler):
     def inside(self, tag: str) -> Any:
         return next((made for around, made in reversed(self.open) if around == tag), None)
 
+    def is_new_port(self, values: dict[str, str]) -> bool:
+        """NCCL takes devices with one guid and port, such as a NIC's virtual functions, to share a wire."""
+        port = self.cpu.host, values.get("guid", "").lower(), values.get("port", "")
+        is_known = port in self.ports and bool(port[1].strip("0x"))
+        self.ports.add(port)
+        return not is_known
+
     def element(self, tag: str, values: dict[str, str], location: str) -> object:
         def whole(key: str, least: int = 0, default: int | None = None) -> int:
             if not values.get(key) and default is None:
@@ -106,29 +127,39 @@ class _DumpReader(ContentHandler):
 
         slot, gpu = self.inside("pci"), self.inside("gpu")
         if tag == "cpu":
-            self.host = values.get("host_hash", "")
+            host, arch, vendor = (values.get(key, "").lower() for key in ("host_hash", "arch", "vendor"))
+            self.cpu = Cpu(self.cpu.number + 1, host, arch, vendor, max(0, whole("modelid", -1, 0)))
         elif tag == "pci":
             self.n_branches += 1
             bus, model = (values.get(key, "").lower() for key in ("busid", "device"))
-            pcie = _pcie(values.get("link_speed", ""), whole("link_width", default=0))
-            return Slot(bus, model, slot.branch if slot else self.n_branches, pcie)
+            pcie = _pcie(values.get("link_speed", ""), whole("link_width", default=0) or _USUAL_LANES)
+            narrowest = min(filter(None, (pcie, slot.narrowest if slot else None)), default=None)
+            return Slot(bus, model, self.cpu, slot.branch if slot else self.n_branches, pcie, narrowest)
         elif tag == "gpu":
-            if not slot or (self.host, slot.bus) in self.gpus:
+            if not slot or (self.cpu.host, slot.bus) in self.gpus:
                 raise InputError("each <gpu> needs a <pci> around it, with a busid of its own.")
-            gcn = values.get("gcn", "").lower()
+            gcn = _gfx(values.get("gcn", "").lower())
             gpu = DumpedGpu(location, whole("dev"), 0 if gcn else whole("sm"), gcn, slot, Counter(), [])
-            return self.gpus.setdefault((self.host, slot.bus), gpu)
+            return self.gpus.setdefault((self.cpu.host, slot.bus), gpu)
         elif tag in ("nvlink", "xgmi") and gpu and values.get("tclass") != _CPU_CLASS:
             is_switch = values.get("tclass") == _SWITCH_CLASS
             gpu.links[SWITCH if is_switch else values.get("target", "").lower()] += whole("count", 1)
         elif tag == "c2c" and gpu:
             gpu.c2c.append(1e6 * whole("bw", 1) * whole("count", 1))
-        elif tag == "net":
+        elif tag == "net" and whole("net", default=1):  # With net="0", it is only for GPU-initiated calls.
             name, speed = values.get("name") or f"dev {whole('dev')}", whole("speed", -1, 0)
             has_gdr, has_collnet = whole("gdr", default=0) > 0, whole("coll", default=0) > 0
             nic = DumpedNic(name, speed if speed > 0 else _UNKNOWN_SPEED, has_gdr, has_collnet, slot)
-            self.nics.setdefault((self.host, name), nic)
+            if "+" in name or self.is_new_port(values):
+                self.nics.setdefault((self.cpu.host, name), nic)
         return None
+
+
+def _gfx(gcn: str) -> str:
+    """RCCL used to write a number, with 910 for gfx90a. Now it writes the name, perhaps with features."""
+    if gcn.isdigit():
+        return "gfx90a" if gcn == "910" else f"gfx{gcn}"
+    return gcn.partition(":")[0]
 
 
 def _pcie(speed: str, lanes: int) -> float | None:

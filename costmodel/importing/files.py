@@ -10,10 +10,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from costmodel.importing.astra import NETWORK_KEYS, SYSTEM_KEYS, astra_draft
+from costmodel.importing.astra import SYSTEM_KEYS, astra_draft
+from costmodel.importing.astra_network import KEYS, VERSION_1_KEYS
 from costmodel.importing.draft import commented_yaml
 from costmodel.importing.dump import HOW_TO_DUMP, read_dump
 from costmodel.importing.nodes import cluster_draft
+from costmodel.importing.ns3 import is_ns3, read_ns3
 from costmodel.inputs.fields import Fields, read_whole
 from costmodel.inputs.limits import MAX_IMPORT_BYTES
 from costmodel.inputs.text import FilePath, read_text
@@ -82,13 +84,13 @@ def import_machine(paths: FilePath | Iterable[FilePath], nodes: int | None = Non
         if sources.setdefault(kind, name) != name:
             raise InputError(f"{sources[kind]} and {name} are each {kind}. Give one.")
     if (_DUMP in sources) == (_NETWORK in sources):
-        raise InputError(f"give either {_NETWORK}, which has npus_count, or {_DUMP}.")
+        raise InputError(f"give either {_NETWORK} or {_DUMP}.")
     if _GROUPS in sources and _TRACE not in sources:
         raise InputError(f"{sources[_GROUPS]} is {_GROUPS}, which goes with {_TRACE}. Give that too.")
 
     if _NETWORK in sources:
         if nodes is not None:
-            raise InputError(f"nodes is for {_DUMP}. {sources[_NETWORK]} gives its size in npus_count.")
+            raise InputError(f"nodes is for {_DUMP}. {sources[_NETWORK]} gives its own size.")
         draft = astra_draft(
             contents[_NETWORK], contents.get(_SYSTEM), contents.get(_REMOTE), _TRACE in sources
         )
@@ -120,14 +122,17 @@ def _identified(name: str) -> tuple[str, str, Any]:
         return _DUMP, name, read_dump(text, name)
     if re.search(r"^GPU0\s+X\b", text, re.MULTILINE):
         raise InputError(f"{name} is the matrix of nvidia-smi, which has no speeds. {HOW_TO_DUMP}")
+    if is_ns3(text):
+        return _NETWORK, name, read_ns3(text, name)
     document = parse_yaml(text, name)
     keys = {str(key).strip().lower() for key in document} if isinstance(document, Mapping) else set()
-    for kind, telling_keys in ((_NETWORK, NETWORK_KEYS), (_SYSTEM, SYSTEM_KEYS), (_REMOTE, ("memory-type",))):
+    telling = {_NETWORK: (*KEYS, *VERSION_1_KEYS), _SYSTEM: SYSTEM_KEYS, _REMOTE: ("memory-type",)}
+    for kind, telling_keys in telling.items():
         if keys.intersection(telling_keys):
             return kind, name, Fields(document, kind)
     if keys and all(key.isdigit() for key in keys):
         return _GROUPS, name, None
     raise InputError(
-        f"{name} is neither {_DUMP} nor an input of ASTRA-sim 2's analytical backend, whose network file has "
-        f"{', '.join(NETWORK_KEYS)}."
+        f"{name} is neither {_DUMP} nor an input of ASTRA-sim, whose network file has {', '.join(KEYS)}; or "
+        f"in version 1, {', '.join(VERSION_1_KEYS)}; or for ns-3, a line for each link."
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -12,6 +11,7 @@ import numpy as np
 
 from costmodel.importing.draft import MachineDraft, Sourced, assumed, read
 from costmodel.importing.dump import SWITCH, Dump, DumpedGpu, DumpedNic
+from costmodel.importing.pcie import pcie_level, pcie_link
 from costmodel.inputs.text import excerpt
 from costmodel.outputs.wording import counted, shortened
 from schedules.errors import InputError
@@ -21,7 +21,7 @@ from schedules.network.spreading import parts_of
 class _Generation(NamedTuple):
     library: str
     name: str
-    link_gbps: int  # GB/s of one link between GPUs, one way.
+    link_gbps: float  # GB/s of one link between GPUs, one way.
     nic_gbits: int  # Of the NICs that such GPUs usually have.
     switch_reduces: bool = False
 
@@ -34,7 +34,9 @@ _NVIDIA = {
     70: _Generation("nccl", "ampere", 25, 200),
     0: _Generation("nccl", "ampere", 18, 100),
 }
-_CDNA3 = _Generation("rccl", "cdna3", 64, 400)
+# GB/s of one link between AMD's GPUs, by the start of `gcn`: nominal, of the MI350, MI300 and MI200.
+_XGMI = {"gfx95": 76.8, "gfx94": 64, "gfx90a": 50}
+_OTHER_XGMI = 24  # What RCCL takes for those before them (graph/topo.h).
 # By PCI device, from NVIDIA's data sheets: GiB and GB/s of memory, and TFLOP/s of dense 16-bit GEMMs.
 _MODELS = {
     "0x20b0": ("A100 SXM 40GB", 40, 1555, 312),
@@ -45,7 +47,7 @@ _MODELS = {
 }
 _NVLS_TYPES = "[fp16, bf16, fp32, fp64, int32, uint32, int64, uint64]"
 _MANAGEMENT_MEGABITS = 25_000  # A NIC up to this speed, without GPUDirect, is taken to carry no data.
-_USUAL_PCIE = 16e9  # Generation 3, as NCCL takes it where the dump has no speed.
+_PCIE_PAYLOAD = 128 / 130  # Of a link's nominal rate, by the coding of PCIe 3 to 5.
 _NOT_GIVEN = "a dump has no latencies"
 
 
@@ -63,7 +65,7 @@ def cluster_draft(dump: Dump, nodes: int | None) -> MachineDraft:
     nics = _data_nics(dump, draft.notes)
     node |= _between_nodes(dump, nics, generation, draft.notes)
     origin = f"gcn {first.gcn}" if first.gcn else f"sm {first.sm}"
-    is_known = first.gcn or first.sm in (80, 90, 100, 103)
+    is_known = first.gcn.startswith("gfx94") or first.sm in (80, 90, 100, 103)
     model = (
         read(generation.name, origin) if is_known else assumed(generation.name, f"the nearest to {origin}")
     )
@@ -101,16 +103,15 @@ def _generation(gpus: list[DumpedGpu]) -> _Generation:
         raise InputError(
             f"{other.location}: this GPU is of another kind than the first, and a machine has one."
         )
-    if first.gcn and not first.gcn.startswith("gfx94"):
-        raise InputError(
-            f"{first.location}: gcn is {excerpt(first.gcn)}. Of AMD's GPUs only gfx94x are known."
-        )
-    return _CDNA3 if first.gcn else _NVIDIA[max(least for least in _NVIDIA if least <= first.sm)]
+    if first.gcn:
+        rate = next((rate for start, rate in _XGMI.items() if first.gcn.startswith(start)), _OTHER_XGMI)
+        return _Generation("rccl", "cdna3", rate, 400 if rate >= _XGMI["gfx94"] else 200)
+    return _NVIDIA[max(least for least in _NVIDIA if least <= first.sm)]
 
 
 def _between_gpus(gpus: list[DumpedGpu], generation: _Generation, notes: list[str]) -> dict[str, Any]:
     def rate(count: int) -> str:
-        return f"{count * generation.link_gbps} GB/s"
+        return f"{count * generation.link_gbps:g} GB/s"
 
     index_of = {gpu.slot.bus: k for k, gpu in enumerate(gpus)}
     counts: dict[tuple[int, int | str], int] = {
@@ -129,12 +130,11 @@ def _between_gpus(gpus: list[DumpedGpu], generation: _Generation, notes: list[st
     elif is_connected:
         topology = "full" if len(counts) == len(gpus) * (len(gpus) - 1) // 2 else "graph"
     else:
-        if len(gpus) > 1:
+        if len(gpus) > 1 and any(gpu.links for gpu in gpus):
             notes.append(
-                "NVLink does not join all the GPUs, so they are put on one PCIe switch. Links between pairs, "
-                "and slower paths through the CPUs, are not modelled."
+                "NVLink does not join all the GPUs, so they use PCIe. Links between some are left out."
             )
-        return {"topology": assumed("switch", "PCIe"), "bandwidth": _pcie_link(gpus)}
+        return pcie_level(gpus, notes)
 
     usual = Counter(counts.values()).most_common(1)[0][0]
     each = "GPU" if topology == "switch" else "pair"
@@ -156,15 +156,9 @@ def _between_gpus(gpus: list[DumpedGpu], generation: _Generation, notes: list[st
     return level
 
 
-def _pcie_link(gpus: list[DumpedGpu]) -> Sourced:
-    if known := [gpu.slot.bandwidth for gpu in gpus if gpu.slot.bandwidth]:
-        return read(f"{min(known) / 1e9:g} GB/s", "the speed and width of a GPU's PCIe link")
-    return assumed(f"{_USUAL_PCIE / 1e9:g} GB/s", "PCIe 3.0 x16; the dump has no link_speed")
-
-
 def _host_link(gpus: list[DumpedGpu]) -> Sourced:
     least = min(sum(gpu.c2c) for gpu in gpus)
-    return read(f"{least / 1e9:g} GB/s", "<c2c>") if least else _pcie_link(gpus)
+    return read(f"{least / 1e9:g} GB/s", "<c2c>") if least else pcie_link(gpus)
 
 
 def _between_nodes(
@@ -182,21 +176,38 @@ def _between_nodes(
         }
     if not all(nic.is_direct for nic in nics):
         notes.append("the NICs have gdr 0, so messages may pass through host memory, which is not modelled.")
-    for slot, group in itertools.groupby(nics, lambda nic: nic.slot):
-        ports = list(group)
-        if slot and slot.bandwidth and slot.bandwidth < sum(port.megabits for port in ports) * 1e6 / 8:
-            notes.append(
-                f"{_named(ports)}: the card's PCIe link carries only {slot.bandwidth * 8e-9:g} Gb/s. If the "
-                "dump is right about that, lower node.bandwidth."
-            )
-            break
     level: dict[str, Any] = {
-        "bandwidth": read(f"{nics[0].megabits / 1000:g} Gb/s", "the speed of a data NIC"),
+        "bandwidth": _nic_bandwidth(dump, nics, notes),
         "rails": read(len(nics), shortened(nic.name for nic in nics)),
     }
     if all(nic.reduces for nic in nics):
         level["in_network"] = read("true", "coll, for SHARP")
     return level
+
+
+def _nic_bandwidth(dump: Dump, nics: list[DumpedNic], notes: list[str]) -> Sourced:
+    """A card's ports share its PCIe link. NCCL's channels all have one speed, so the slowest counts."""
+    cards: dict[tuple[str, str], list[DumpedNic]] = {}
+    for nic in nics:
+        if nic.slot:  # Functions of one device differ only after the dot.
+            cards.setdefault((nic.slot.cpu.host, nic.slot.bus.partition(".")[0] or nic.name), []).append(nic)
+    gbits, held = nics[0].megabits / 1000, list[DumpedNic]()
+    for ports in cards.values():
+        slot = ports[0].slot
+        assert slot is not None
+        # A GPU below the same switch does not need the links above it.
+        link = slot.bandwidth if _is_near(ports[0], dump) else slot.narrowest
+        if link and (share := link * _PCIE_PAYLOAD * 8e-9 / len(ports)) < gbits:
+            gbits, held = share, ports
+    if not held:
+        return read(f"{gbits:g} Gb/s", "the speed of a data NIC")
+    notes.append(
+        f"{_named(held)}: the card's PCIe link carries only {gbits * len(held):.4g} Gb/s, "
+        "which sets the rate of every rail."
+    )
+    return read(
+        f"{gbits:.4g} Gb/s", f"the PCIe link of {excerpt(held[0].name)}, which is slower than its port"
+    )
 
 
 def _data_nics(dump: Dump, notes: list[str]) -> list[DumpedNic]:

@@ -29,6 +29,7 @@ from costmodel.studies.work import (
     ROOFLINE,
     WORK_NUMBERS,
     read_algorithm,
+    read_algorithms,
     read_collective,
     read_traffic,
 )
@@ -133,6 +134,8 @@ class Settings:
             return word if word in ("center", "centre", "corner") else _count(value, key)
         if key == "machine":
             return load_machine(value, self.folder)
+        if key == "algorithm" and isinstance(value, Mapping):
+            return read_algorithms(value, self.folder)
         if key == "algorithm":
             return read_algorithm(value, self.folder) or "auto"
         if key == "traffic":

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from costmodel.inputs.csv_matrix import read_matrix
-from costmodel.inputs.fields import read_choice, read_name
+from costmodel.inputs.fields import Fields, read_choice, read_name
 from costmodel.machines.numbers import A_COUNT, A_SIZE
 from schedules import algorithms
 from schedules.algorithm import Algorithm
 from schedules.arrays import Floats
 from schedules.collectives import COLLECTIVES
+from schedules.errors import InputError, located
 from schedules.steps.schedule import SIZE
 
 AUTO = "auto"
@@ -50,6 +52,17 @@ class TrafficFile:
         return self.matrix.tolist()
 
 
+@dataclass(frozen=True)
+class AlgorithmByCollective:
+    """A study's `algorithm`, where it names one for each of some collectives. The others get `auto`."""
+
+    entries: tuple[tuple[str, Algorithm | None], ...]
+
+    def __str__(self) -> str:
+        names = (f"{collective}: {named.name if named else AUTO}" for collective, named in self.entries)
+        return f"{{{', '.join(names)}}}"
+
+
 def read_collective(value: object) -> str:
     spelling = read_name(value, "collective").replace("-", "_").replace(" ", "_")
     joined = {name.replace("_", ""): name for name in COLLECTIVES}
@@ -73,6 +86,23 @@ def read_algorithm(value: Any, folder: Path | None) -> Algorithm | None:
         return algorithm
     read_choice(name, "algorithm", (AUTO, *algorithms.by_name()))  # Refuses all but `auto`.
     return None
+
+
+def read_algorithms(value: Mapping[Any, Any], folder: Path | None) -> AlgorithmByCollective:
+    fields, entries = Fields(value, "algorithm"), dict[str, Algorithm | None]()
+    for key in fields.written:
+        with located(fields.place(key)):
+            if (collective := read_collective(key)) in entries:
+                raise InputError(f"algorithm names {collective} twice. Keep one.")
+            entries[collective] = read_algorithm(fields.get(key), folder)
+    return AlgorithmByCollective(tuple(entries.items()))
+
+
+def algorithm_for(collective: str, value: Any, folder: Path | None) -> Algorithm | None:
+    """What a study's `algorithm` has for one collective. None stands for `auto`."""
+    if isinstance(value, AlgorithmByCollective):
+        return dict(value.entries).get(collective)
+    return read_algorithm(value, folder)
 
 
 def read_traffic(value: Any, folder: Path | None) -> Any:

@@ -15,7 +15,14 @@ from costmodel.programs.design import Design
 from costmodel.programs.operations import CollectiveOperation, Quantity, Run
 from costmodel.programs.program import Program
 from costmodel.programs.program_jobs import with_program
-from costmodel.studies.work import WORK_NUMBERS, read_algorithm, read_collective
+from costmodel.studies.work import (
+    WORK_NUMBERS,
+    AlgorithmByCollective,
+    algorithm_for,
+    read_algorithm,
+    read_collective,
+)
+from schedules.algorithm import Algorithm
 from schedules.collectives import COLLECTIVES
 from schedules.errors import InputError
 from schedules.steps.schedule import SIZE
@@ -24,11 +31,14 @@ from schedules.steps.schedule import SIZE
 def collective_design(design: Design, folder: Path | None = None) -> Design:
     """A started design, with the one collective that its settings name."""
     settings = design.settings
-    algorithm = read_algorithm(settings.get("algorithm"), folder)
-    named = settings.get("collective") or (algorithm.default_collective if algorithm else None)
+    given = settings.get("algorithm")
+    if not isinstance(given, AlgorithmByCollective):
+        given = read_algorithm(given, folder)
+    named = settings.get("collective") or (given.default_collective if isinstance(given, Algorithm) else None)
     if named is None:
         raise InputError(f'the study needs "collective" or "program". Collectives: {", ".join(COLLECTIVES)}.')
     collective = read_collective(named)
+    algorithm = algorithm_for(collective, given, folder)
     call = read_call(design.machine, collective, design.groups, design.labels["dtype"], settings)
     operation = CollectiveOperation(collective, call, algorithm, SIZE, design.machine.home)
     program = Program(design.machine.network, [np.concatenate(design.groups)], [operation], (Run(0, ()),))

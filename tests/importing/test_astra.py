@@ -2,12 +2,15 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 
 import costmodel
+from benchmarks.traces import write_rank
 from costmodel import InputError, import_machine
 from costmodel.inputs.yaml_files import load_yaml
+from tests.traces.nodes import collective
 from validation.references import references
 
 NETWORK = """topology: [ Switch, Ring ]
@@ -66,7 +69,11 @@ def test_every_figure_is_marked(files):
         ({"model-shared-bus": 1, "L": 300}, [r"system.json:\d+: model-shared-bus \(1\)", r"L \(300\)"]),
         ({"collective-optimization": "baseline"}, [r"collective-optimization \(baseline\) is not modelled"]),
         ({"all-reduce-implementation": ["ring", "direct"]}, [r"\(ring, direct\) is not modelled"]),
-        ({"all-gather-implementation": ["oneDirect"]}, ["is direct here"]),
+        ({"all-gather-implementation": ["oneDirect"]}, []),
+        (
+            {"all-gather-implementation": ["ring"]},
+            ["names 1 of the network's 2 dimensions.* leaves out dim1"],
+        ),
         ({"preferred-dataset-splits": 4}, [r"active-chunks-per-dimension \(1\) is not modelled"]),
     ],
 )
@@ -144,3 +151,58 @@ def test_roofline_enabled_becomes_the_traces_compute_time(files, tmp_path):
         assert load_yaml(tmp_path / "s.yaml").get("compute_time") == wanted and not found.notes
     with pytest.raises(InputError, match=r"system.json:2: roofline-enabled needs peak-perf"):
         import_machine([*files(system={"roofline-enabled": 1}), tmp_path / "job"])
+
+
+def test_each_collective_keeps_its_own_algorithm(files, tmp_path):
+    """An all-to-all sends 7/8 of 64 MiB up each link, and a ring all-reduce twice as much."""
+    network = "topology: [Switch]\nnpus_count: [8]\nbandwidth: [50]\nlatency: [0]"
+    system = {
+        "all-reduce-implementation": ["ring"],
+        "all-to-all-implementation": ["direct"],
+        "endpoint-delay": 0,
+    }
+    once, point = 7 / 8 * 2**26 / (50 * 2**30), {"dim0.bandwidth": "50 GiB/s"}
+    for rank in range(8):
+        write_rank(
+            tmp_path / f"t.{rank}.et", [collective(1, 2**26, kind="all_to_all"), collective(2, 2**26, 1)]
+        )
+    import_machine([*files(network, system), tmp_path / "t"]).write(tmp_path / "m.yaml", tmp_path / "s.yaml")
+    assert costmodel.sweep(tmp_path / "s.yaml", point).time_s[0] == pytest.approx(3 * once)
+
+    import_machine(files(network, system)).write(tmp_path / "m.yaml", tmp_path / "s.yaml")
+    table = costmodel.sweep(
+        tmp_path / "s.yaml", {"size": "64 MiB", "collective": ["all_reduce", "all_to_all"]}
+    )
+    assert list(table.time_s) == pytest.approx([2 * once, once])
+    steps = [{"collective": kind, "size": "64 MiB"} for kind in ("all_to_all", "all_reduce")]
+    study = {
+        "machine": tmp_path / "m.yaml",
+        "program": steps,
+        "algorithm": load_yaml(tmp_path / "s.yaml")["algorithm"],
+    }
+    assert costmodel.sweep(study).time_s[0] == pytest.approx(3 * once)
+
+
+@pytest.mark.parametrize(("system", "delay"), [({"local-mem-bw": 1}, 1e-8), ({"endpoint-delay": 0}, 0)])
+def test_the_endpoint_delay_is_10_ns_by_default(files, system, delay):
+    machine = import_machine(files(system=system)).machine
+    assert machine["launch_latency"] == machine["step_latency"] == delay
+
+
+def test_version_1(files, tmp_path):
+    machine = import_machine(Path(__file__).parent / "files/astra1-network.json").machine
+    assert (machine.n_ranks, machine["dim0.bandwidth"], machine["dim0.latency"]) == (8, 40e9, 400e-9)
+    network = {"topologies-per-dim": ["Ring", "FullyConnected", "Switch"], "units-count": [4, 4, 2]}
+    network |= {"links-count": [4, 3, 2], "link-bandwidth": [10, 10, 10], "link-latency": [5, 5, 5]}
+    network |= {"topology-name": "Hierarchical", "nic-latency": [0, 0, 0], "router-latency": [0, 0, 9]}
+    (tmp_path / "system.txt").write_text("endpoint-delay: 1\nall-reduce-implementation: ring_ring_ring\n")
+    found = import_machine([files(json.dumps(network))[1], tmp_path / "system.txt"])
+    assert [found.machine[f"dim{k}.bandwidth"] for k in range(3)] == [20e9, 10e9, 20e9]
+    assert len(found.notes) == 1 and "router-latency (0, 0, 9) is not modelled" in found.notes[0]
+    torus = {
+        "topology-name": "Torus2D",
+        "units-count": [3, 4],
+        "link-bandwidth": [1, 1],
+        "link-latency": [1, 1],
+    }
+    assert import_machine(files(json.dumps(torus))[1]).machine.n_ranks == 12

@@ -1,10 +1,13 @@
 """Machines from NCCL's topology dumps. The small ones here are made up."""
 
+from pathlib import Path
+
 import pytest
 
 import costmodel
 from costmodel import InputError, import_machine
 
+FILES = Path(__file__).parent / "files"
 PCIE = 'link_speed="16.0 GT/s PCIe" link_width="16"'
 
 
@@ -106,7 +109,7 @@ def test_missing_nics_are_marked_as_assumed(imported):
 
 def test_a_nic_faster_than_its_slot_is_named_and_sharp_is_read(imported):
     found = imported(*SWITCHED, nic("a", 400, 'gdr="1" coll="1"'))
-    assert "PCIe link carries only 256 Gb/s" in found.notes[0] and found.machine.levels[1].in_network
+    assert "PCIe link carries only 252.1 Gb/s" in found.notes[0] and found.machine.levels[1].in_network
 
 
 def test_uneven_links_are_kept(imported):
@@ -121,7 +124,7 @@ def test_uneven_links_are_kept(imported):
 def test_gpus_that_nvlink_does_not_join_use_pcie(imported):
     found = imported(*(gpu(k, {k ^ 1: 12, 9: 1}) for k in range(4)))
     assert found.machine["gpu.bandwidth"] == 32e9
-    assert "1 GPU that the dump leaves out" in found.notes[0] and "one PCIe switch" in found.notes[1]
+    assert "1 GPU that the dump leaves out" in found.notes[0] and "so they use PCIe" in found.notes[1]
 
 
 def test_rccls_dump(imported):
@@ -162,3 +165,61 @@ def test_hosts_that_nvlink_joins_are_one_node(imported):
 def test_bad_dumps_are_refused(imported, given, cause):
     with pytest.raises(InputError, match=cause):
         imported(*SWITCHED, **given)
+
+
+def busbw(machine, collective, size="4 GiB"):
+    return costmodel.sweep({"machine": machine, "collective": collective, "size": size}).busbw_GBps[0]
+
+
+def test_gpus_on_different_cpus_are_held_to_the_link_between_them():
+    """12.6 GB/s was measured on such a box."""
+    machine = import_machine(FILES / "pcie-only.xml", 1).machine
+    assert busbw(machine, "all_reduce") == pytest.approx(12.6, rel=0.25)
+
+
+def test_gpus_share_the_links_of_their_pci_switch_and_their_cpu(imported):
+    def cpu(first):
+        switches = (f"<pci {PCIE}>{gpu(k, {})}{gpu(k + 1, {})}</pci>" for k in (first, first + 2))
+        return f'<cpu vendor="GenuineIntel" modelid="106">{"".join(switches)}</cpu>'
+
+    machine = imported(text=f"<system>{cpu(0)}{cpu(4)}</system>", nodes=1).machine
+    study = {
+        "machine": {"levels": machine.document["levels"]},
+        "collective": "broadcast",
+        "algorithm": "chain",
+    }
+    pairs = ([[0, 1], [2, 3]], [[0, 2], [1, 3]], [[0, 4], [2, 6]])
+    times = [costmodel.sweep(study | {"size": 1e12, "members": members}).time_s[0] for members in pairs]
+    assert times == pytest.approx([1000 / 32, 2000 / 32, 2000 / 10])
+    assert 6 < busbw(machine, "all_reduce") < 10
+
+
+def test_gpus_in_unequal_runs_are_held_to_the_slowest_link(imported):
+    found = imported(text=f"<system><cpu>{gpu(0, {})}{gpu(1, {})}</cpu><cpu>{gpu(2, {})}</cpu></system>")
+    assert found.machine["gpu.bandwidth"] == 16e9 and "unequal runs (2, 1)" in found.notes[0]
+
+
+def test_a_nic_is_held_to_its_slot(imported):
+    machine = import_machine(FILES / "nic-narrow-slot.xml", 2).machine
+    assert 25 < busbw(machine, "all_gather") <= 31.5
+    two_ports = nic("a").replace("</nic>", '<net name="b" speed="200000" gdr="1"/></nic>')
+    narrow_bridge = f'<pci link_speed="16.0 GT/s" link_width="8">{nic("a")}</pci>'
+    for devices in (two_ports, narrow_bridge):
+        assert imported(*SWITCHED, devices).machine["node.bandwidth"] == pytest.approx(15.75e9, rel=1e-3)
+
+
+def test_nics_count_as_in_nccl(imported):
+    machine = import_machine(FILES / "gin-only.xml", 2).machine
+    assert [machine[key] for key in ("node.rails", "node.bandwidth", "host.bandwidth")] == [1, 50e9, 64e9]
+    functions = (nic(name, more=f'gdr="1" guid="0x5a" port="{port}"') for name, port in ("a1", "b1", "c2"))
+    assert imported(*SWITCHED, *functions).machine["node.rails"] == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "link", "nics", "gbps"), [("amd-gcn-number", 64, 4, 200), ("amd-other-gpu", 50, 2, 100)]
+)
+def test_older_amd_gpus(name, link, nics, gbps):
+    machine = import_machine(FILES / f"{name}.xml", 2).machine
+    assert (machine.n_ranks, machine.document["levels"][0]["topology"]) == (8, "full")
+    figures = [machine[key] for key in ("gpu.bandwidth", "node.rails", "node.bandwidth")]
+    assert figures == [link * 1e9, nics, gbps * 1e9 / 8] and machine.library.name == "rccl"

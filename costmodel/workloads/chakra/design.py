@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
+from pathlib import Path
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -28,7 +29,7 @@ from costmodel.programs.roofline import Roofline
 from costmodel.programs.task_graph import TaskGraph
 from costmodel.studies import Study
 from costmodel.studies.results import COMPUTE_TIME
-from costmodel.studies.work import ROOFLINE, read_algorithm
+from costmodel.studies.work import ROOFLINE, algorithm_for
 from costmodel.workloads.chakra.communicators import Communicator, Matcher, find_alike
 from costmodel.workloads.chakra.graphs import (
     CPU,
@@ -40,7 +41,6 @@ from costmodel.workloads.chakra.graphs import (
     RankGraph,
 )
 from costmodel.workloads.chakra.tasks import Communicating, Computing, TraceTasks
-from schedules.algorithm import Algorithm
 from schedules.arrays import Ints
 from schedules.errors import InputError
 from schedules.steps.schedule import Amount
@@ -77,7 +77,7 @@ def trace_design(design: Design, study: Study) -> Design:
             f"{trace.prefix} has more than {MAX_TRACE_OPERATIONS:,} distinct collectives, sends and ratios "
             "of operations to bytes, which is the limit. Record fewer steps or ranks."
         )
-    writer = _Writer(design, tasks, is_copied, read_algorithm(settings.get("algorithm"), study.folder))
+    writer = _Writer(design, tasks, is_copied, study.folder)
     operations = [writer.operation(operation) for operation in tasks.operations]
     program = Program.of_graph(
         design.machine.network, list(map(writer.ranks, tasks.sets)), operations, tasks.graph
@@ -184,15 +184,8 @@ def _notes(remarks: Counter[str], is_copied: bool, padding: set[str]) -> Iterato
 class _Writer:
     """Gives a trace's operations their ranks and their quantities."""
 
-    def __init__(
-        self, design: Design, tasks: TraceTasks, is_copied: bool, algorithm: Algorithm | None
-    ) -> None:
-        self._design, self._groups, self._is_copied, self._algorithm = (
-            design,
-            tasks.groups,
-            is_copied,
-            algorithm,
-        )
+    def __init__(self, design: Design, tasks: TraceTasks, is_copied: bool, folder: Path | None) -> None:
+        self._design, self._groups, self._is_copied, self._folder = design, tasks.groups, is_copied, folder
         self.padding: set[str] = set()  # The algorithms that had to pad an all-to-all.
         self._call = cache(self._new_call)
         self.quantities = {_MICROSECOND: Quantity(number(1e-6, TIME))}
@@ -215,7 +208,8 @@ class _Writer:
         if action == SEND:
             senders, receivers = map(self.ranks, zip(*groups, strict=True))
             return Send(title, senders, receivers, quantity, home)
-        algorithm, sizes = self._algorithm, operation.sizes
+        algorithm = algorithm_for(action, self._design.settings.get("algorithm"), self._folder)
+        sizes = operation.sizes
         if sizes and algorithm and not algorithm.takes_traffic:
             self.padding.add(algorithm.name)
             sizes = ()

@@ -17,7 +17,7 @@ from costmodel.machines.numbers import A_COUNT, A_SIZE, Range
 from costmodel.programs.collective import read_call
 from costmodel.programs.operations import CollectiveOperation, Launch, Quantity, Reshard, Send, Transfer, Work
 from costmodel.programs.program import Operation
-from costmodel.studies.work import read_algorithm, read_collective, read_traffic
+from costmodel.studies.work import algorithm_for, read_collective, read_traffic
 from costmodel.workloads.tensors import reshard
 from costmodel.workloads.tensors.algebra import Count, total
 from costmodel.workloads.tensors.grid import Direction, Grid
@@ -277,7 +277,9 @@ class StepReader:
         groups = list(whole[is_in].reshape(np.count_nonzero(is_in.any(axis=1)), -1))
         with located(fields.place("algorithm")):
             named = values.word(fields.get("algorithm") or "algorithm")
-            algorithm = read_algorithm(None if named == "algorithm" else named, values.study.folder)
+            algorithm = algorithm_for(
+                collective, None if named == "algorithm" else named, values.study.folder
+            )
         call = read_call(self.machine, collective, groups, dtype, settings)
         return CollectiveOperation(title, call, algorithm, quantity, self._sent_from(tensor))
 
