@@ -64,10 +64,18 @@ class Kernel:
 
     def _run_compiled(self, args: tuple[Any, ...]) -> Any:
         self._is_compiled, Kernel._spent_by_all_s = True, math.inf
+        dispatcher = self.dispatcher
         try:
-            return self.dispatcher(*args)
-        except OSError:  # numba has compiled it, but could not save that, as on a full disk.
-            return self.dispatcher(*args)
+            return _call(dispatcher, args)
+        except Exception:  # A damaged cache is a damaged pickle, which can raise anything.
+            from costmodel.timing.lowering import compiled_again, has_code_for
+
+            if has_code_for(dispatcher, args):  # Then the kernel itself failed.
+                raise
+        with Kernel._lock:
+            if self.dispatcher is dispatcher:
+                self.dispatcher = compiled_again(self.function)
+        return _call(self.dispatcher, args)
 
     @cached_property
     def dispatcher(self) -> Any:
@@ -81,6 +89,13 @@ class Kernel:
     def _is_on_disk(self) -> bool:
         folder = Path(self.dispatcher.stats.cache_path or os.devnull)
         return any(folder.glob(f"*.{self.function.__qualname__}-*.nbi"))
+
+
+def _call(dispatcher: Any, args: tuple[Any, ...]) -> Any:
+    try:
+        return dispatcher(*args)
+    except OSError:  # numba has compiled it, but could not save that, as on a full disk.
+        return dispatcher(*args)
 
 
 def kernel(lines: Callable[..., float], compile_s: float = 1.0) -> Callable[[F], F]:

@@ -39,6 +39,20 @@ def compiled(
         return numba.njit(**_OPTIONS)(function)
 
 
+def compiled_again(function: Function) -> Any:
+    """After `compiled`, for a cache that cannot be read. That is emptied, or else not used."""
+    try:
+        dispatcher = numba.njit(cache=True, **_OPTIONS)(function)
+        dispatcher.recompile()  # It has nothing to compile yet, so this only writes an empty index.
+    except (RuntimeError, OSError):
+        return numba.njit(**_OPTIONS)(function)
+    return dispatcher
+
+
+def has_code_for(dispatcher: Any, args: tuple[Any, ...]) -> bool:
+    return tuple(map(numba.typeof, args)) in dispatcher.signatures
+
+
 @cache
 def _register(helper: Function, is_inlined: bool) -> None:
     register_jitable(_nrt=False, forceinline=is_inlined, **_OPTIONS)(helper)
