@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import re
-from itertools import dropwhile
 
 import numpy as np
 
 from costmodel.inputs.csv_files import split_rows
 from costmodel.inputs.csv_numbers import TableNumbers, written_number
+from costmodel.inputs.rank_labels import rank_orders
 from costmodel.inputs.text import FilePath, excerpt, read_text
 from costmodel.inputs.units import NUMBER, read_quantity
 from schedules.arrays import Floats
-from schedules.errors import InputError
+from schedules.errors import InputError, located
 
 _NOTHING = ("", "-", "x", "X")  # As the diagonal is often written.
 _Rows = list[tuple[int, list[str]]]
@@ -21,19 +21,24 @@ _Rows = list[tuple[int, list[str]]]
 def read_matrix(path: FilePath) -> Floats:
     """Numbers of zero or more. Titles, `#` comments and empty rows are passed over.
 
-    Labels are words, or count from 0 or 1. Raises `InputError` with the file, the line and the cause.
+    Labels are words, or the numbers from 0 or 1, and decide the order of the ranks.
+    Raises `InputError` with the file, the line and the cause.
     """
     text = re.sub(r"(?m)^#.*", "", read_text(path))
     if not re.search("[,;\t|]", text):  # As `numpy.savetxt` writes it.
         text = re.sub(r"(?<=\S) +", "\t", text)
     delimiter, filled = split_rows(text, str(path))
-    rows = _without_labels(list(dropwhile(lambda row: not _has_values(row[1]), filled)))
+    rows, row_labels, column_labels = _split_labels(list(filled))
     if not rows:
         raise InputError(f"{path} has no rows of numbers.")
+    with located(str(path)):
+        by_row, by_column = rank_orders(row_labels, column_labels, len(rows))
+    diagonal = dict(zip(by_row, by_column, strict=True))
     numbers = TableNumbers({"a cell": {cell for _, cells in rows for cell in cells}}, delimiter, ())
     known: dict[str, float] = {}
     matrix = []
-    for k, (line, cells) in enumerate(rows):
+    for row, (line, cells) in enumerate(rows):
+        k = diagonal[row]
         if len(cells) == k == len(rows) - 1:
             cells.append("")  # The diagonal's last cell is empty, and empty cells at a row's end are dropped.
         if len(cells) != len(rows):
@@ -49,7 +54,7 @@ def read_matrix(path: FilePath) -> Floats:
                 except InputError as error:
                     raise InputError(f"{path}:{line}: in column {column} of the matrix, {error}") from None
         matrix.append(np.array([known[cell] for cell in cells]))
-    return np.array(matrix)
+    return np.array(matrix)[np.ix_(by_row, by_column)]
 
 
 def _value(cell: str, numbers: TableNumbers) -> float:
@@ -68,24 +73,35 @@ def _has_values(cells: list[str]) -> bool:
     return 2 * n_numbers > sum(cell not in _NOTHING for cell in cells[1:])
 
 
-def _without_labels(rows: _Rows) -> _Rows:
-    """Numbers are taken for labels only where the shape, or an empty or named corner, says that they are."""
+def _split_labels(filled: _Rows) -> tuple[_Rows, list[str], list[str]]:
+    """The rows of values, and the labels of the rows and of the columns. A side may have none.
+
+    Numbers are taken for labels only where the shape, or an empty or named corner, says that they are.
+    """
+    start = next((k for k, (_, cells) in enumerate(filled) if _has_values(cells)), len(filled))
+    above, rows = [cells for _, cells in filled[:start]], filled[start:]
     if not rows:
-        return rows
+        return rows, [], []
     top, width = rows[0][1], max(len(cells) for _, cells in rows)
     has_corner = not written_number(top[0]) and _are_labels([cells[0] for _, cells in rows[1:]])
-    if (has_corner and _count_up(top[1:])) or (len(rows) == width + 1 and _count_up(top)):
-        rows = rows[1:]
-    firsts = [cells[0] for _, cells in rows]
-    if _are_labels(firsts) and (width == len(rows) + 1 or not _count_up(firsts)):
+    is_first_row = has_corner and len(rows) == width - 1  # A label, and values that happen to be 0, 1, 2.
+    if (has_corner and not is_first_row and _are_ranks(top[1:])) or (
+        len(rows) == width + 1 and _are_ranks(top)
+    ):
+        above, rows = [top], rows[1:]
+    n, row_labels = len(rows), [cells[0] for _, cells in rows]
+    if _are_labels(row_labels) and (width == n + 1 or not _are_ranks(row_labels)):
         rows = [(line, cells[1:]) for line, cells in rows]
-    return rows
+    else:
+        row_labels = []
+    headers = [cells[-n:] for cells in above if len(cells) in (n, n + 1) and all(cells[-n:])]
+    return rows, row_labels, headers[-1] if headers and n else []
 
 
 def _are_labels(cells: list[str]) -> bool:
-    return _count_up(cells) or not any(map(written_number, cells))
+    return _are_ranks(cells) or not any(map(written_number, cells))
 
 
-def _count_up(cells: list[str]) -> bool:
-    """Whether the cells are 0, 1, 2, ... or 1, 2, 3, ..."""
-    return any(cells == [str(k + first) for k in range(len(cells))] for first in (0, 1))
+def _are_ranks(cells: list[str]) -> bool:
+    """Whether the cells are 0, 1, 2, ... or 1, 2, 3, ..., in any order."""
+    return any(set(cells) == {str(k + first) for k in range(len(cells))} for first in (0, 1))

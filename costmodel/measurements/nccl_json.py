@@ -21,7 +21,7 @@ _SPACE = re.compile(r"\s*")
 def read_json(text: str, file: str) -> FileRuns:
     """The runs of one or more documents. A job that died leaves half a document; its whole rows are kept."""
     file_runs = FileRuns(file)
-    cursor = _Cursor(text)
+    cursor = Cursor(text)
     is_whole = True
     while is_whole and not cursor.at_end():
         line = cursor.line()
@@ -40,7 +40,7 @@ def read_json(text: str, file: str) -> FileRuns:
     return file_runs
 
 
-class _Cursor:
+class Cursor:
     """A position in JSON text. The standard decoder reads each value; it cannot return half a document."""
 
     def __init__(self, text: str) -> None:
@@ -74,7 +74,7 @@ class _Cursor:
         return self.lines
 
 
-def _read_document(cursor: _Cursor, document: dict[str, Any]) -> None:
+def _read_document(cursor: Cursor, document: dict[str, Any]) -> None:
     """Fill `document` as far as the text goes, with each result beside its line."""
     if not cursor.skip("{"):
         raise ValueError

@@ -15,6 +15,7 @@ from costmodel.measurements.evidence import LARGEST_COUNT
 from costmodel.measurements.identify import Options, identify
 from costmodel.measurements.logs import read_log
 from costmodel.measurements.nccl_json import read_json
+from costmodel.measurements.rccl_reports import is_rccl_json, read_rccl_json, with_nodes_heading
 from costmodel.measurements.runs import CONCURRENCY, BenchmarkRun, FileRuns, SkippedRow, read_collective
 from costmodel.measurements.tables import find_headings, read_table
 from schedules.errors import InputError
@@ -51,7 +52,7 @@ def read_measurements(
     ranks: int | None = None,
     nodes: int | None = None,
 ) -> Measurements:
-    """Read nccl-tests, rccl-tests and OSU output, nccl-tests' JSON and CSV files, told apart by content.
+    """Read nccl-tests, rccl-tests and OSU output, their JSON, and CSV files, told apart by content.
 
     `collective` is for the runs that do not name theirs. `ranks` and `nodes` also overrule a file, with a
     note, unless its runs differ in them or had one rank. Raises `InputError` for a file of no known kind.
@@ -129,12 +130,14 @@ def _read_file(path: FilePath) -> FileRuns:
 
     file = str(path)
     top = list(islice(lines(), _TOP_LINES))
+    if is_rccl_json("\n".join(top)):
+        return read_rccl_json(text(), file)
     if _JSON.match("\n".join(top)):
         return read_json(text(), file)
     headings = find_headings(top)
     # A row of a table with tabs can pass for a row of a log, but it has no log's header above it.
     if headings and not any(run.has_header and run.timings for run in read_log(top, file).runs):
-        return read_table(text(), file, *headings)
+        return read_table(with_nodes_heading(text(), file), file, *headings)
     file_runs = read_log(lines(), file)
     if not file_runs.runs:
         raise InputError(

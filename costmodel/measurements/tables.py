@@ -67,15 +67,17 @@ def find_headings(lines: Iterable[str]) -> tuple[str, str] | None:
 
 
 def read_table(text: str, file: str, size_column: str, time_column: str) -> FileRuns:
-    """A run for each stretch of rows on the same collective and group.
-
-    A row with no time, or with wrong results, is skipped. Any other cell that cannot be read raises
-    `InputError`.
-    """
+    """A run for each stretch of rows on the same collective and group."""
     file_runs = FileRuns(file)
     file_runs.check_size(text.count("\n") - 1)
     known = {size_column, time_column}.union(*_HEADINGS.values())
     table = parse_csv(text, file, (size_column, time_column), takes_labels=lambda name: name not in known)
+    add_rows(file_runs, table, size_column, time_column)
+    return file_runs
+
+
+def add_rows(file_runs: FileRuns, table: CsvTable, size_column: str, time_column: str) -> None:
+    """A row with no time, or with wrong results, is skipped. Any other bad cell raises `InputError`."""
     columns = {
         role: next((name for name in names if name in table.columns), "") for role, names in _HEADINGS.items()
     }
@@ -113,7 +115,6 @@ def read_table(text: str, file: str, size_column: str, time_column: str) -> File
             dtype = _dtype(table, index, columns["dtype"])
             evidence = _evidence(table, index, int(size), dtype) if is_nccl_tests else NO_EVIDENCE
             file_runs.add(line, Timing(dtype, int(size), time_us, evidence))
-    return file_runs
 
 
 def _describe(run: BenchmarkRun, table: CsvTable, index: int, columns: dict[str, str]) -> None:

@@ -10,6 +10,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from costmodel.inputs.csv_matrix import read_matrix
 from costmodel.inputs.fields import Fields, read_choice, read_name
+from costmodel.inputs.rank_labels import rank_orders
 from costmodel.machines.numbers import A_COUNT, A_SIZE
 from schedules import algorithms
 from schedules.algorithm import Algorithm
@@ -31,6 +32,13 @@ class DataFrame(Protocol):
 
     def __getitem__(self, column: Any) -> Any: ...
     def to_numpy(self) -> Any: ...
+
+
+@runtime_checkable
+class _Indexed(Protocol):
+    """A DataFrame whose rows have labels, as those of pandas do."""
+
+    index: Any
 
 
 @runtime_checkable
@@ -110,5 +118,18 @@ def read_traffic(value: Any, folder: Path | None) -> Any:
     if isinstance(value, str | os.PathLike):
         return TrafficFile(os.fspath(value), read_matrix((folder or Path()) / os.path.expanduser(value)))
     if isinstance(value, DataFrame):
-        return value.to_numpy()
+        return _in_rank_order(value)
     return value.toarray() if isinstance(value, _SparseArray) else value
+
+
+def _in_rank_order(frame: DataFrame) -> Any:
+    matrix, columns = frame.to_numpy(), list(map(str, frame.columns))
+    if len(matrix) != len(columns):
+        return matrix  # It is refused once the ranks are known.
+    rows = list(map(str, frame.index)) if isinstance(frame, _Indexed) else []
+    if set(rows) != set(columns):  # pandas numbers a side that was given no labels.
+        unlabelled = list(map(str, range(len(columns))))
+        rows, columns = ([] if side == unlabelled else side for side in (rows, columns))
+    with located("traffic"):
+        by_row, by_column = rank_orders(rows, columns, len(matrix))
+    return matrix[by_row][:, by_column]

@@ -86,3 +86,40 @@ def test_files_beside_a_study_are_swept_by_name(file):
     assert costmodel.sweep(program).time_s[0] == 2
     file("0,2,0\n0,0,0\n0,1,0", "hot.csv")
     assert fingerprint(load_study(study)) != before
+
+
+@pytest.mark.parametrize("label", ["gpu{}", "{}", "node0/gpu{}"])
+def test_labels_decide_the_ranks(file, label):
+    """Each rank sends 1 GB to the next on a ring, in 1 s. A pivot table puts rank 10 after rank 1."""
+    names, matrix = [label.format(k) for k in range(12)], np.roll(np.eye(12), 1, axis=1)
+    pivot = pd.DataFrame(matrix, names, names).sort_index().sort_index(axis=1)
+    texts = [pivot.to_csv(), pivot.to_csv(index=False), pivot.to_csv(header=False), pivot[::-1].to_csv()]
+    for text in (*texts, "Layer 3\n" + pivot.rename_axis("src").to_csv(sep=";")):
+        np.testing.assert_array_equal(read_matrix(file(text)), matrix)
+    ring = {**STUDY, "net.topology": "ring", "net.shape": 12}
+    assert costmodel.sweep(ring, {"traffic": pivot[::-1]}).time_s[0] == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",east,north,west\nwest,1,2,-\neast,-,3,4\nnorth,5,,6\n",
+        ",to 1,to 2,to 0\nfrom 0,1,2,\nfrom 2,5,0,6\nfrom 1,0,3,4\n",
+        "west,0,1,2\neast,4,0,3\nnorth,6,5,0\n",
+    ],
+)
+def test_columns_go_by_their_labels(file, text):
+    assert read_matrix(file(text)).tolist() == [[0, 1, 2], [4, 0, 3], [6, 5, 0]]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (",gpu1,gpu2\ngpu0,5,7\ngpu1,0,9\n", 't.csv: the row "gpu0" has no column'),
+        (",east,north\nwest,5,7\neast,0,9\n", 't.csv: the row "west" has no column'),
+        (",gpu0,gpu1\ngpu1,5,7\ngpu1,0,9\n", 't.csv: 2 rows have the label "gpu1"'),
+    ],
+)
+def test_labels_that_do_not_name_each_rank_once_are_refused(file, text, cause):
+    with pytest.raises(costmodel.InputError, match=cause):
+        read_matrix(file(text))
