@@ -49,6 +49,7 @@ def astra_draft(
     draft.machine |= _endpoint_settings(system or Fields({}, "no system file"))
     if system:
         _choose_algorithms(draft, system, has_trace)
+        _note_short_lists(draft, system)
         _choose_chunks(draft, system)
         if has_trace and str(system.get(_ROOFLINE) or 0).lower() not in _OFF:
             if "compute_rate" not in draft.machine:
@@ -97,7 +98,7 @@ def _choose_algorithms(draft: MachineDraft, system: Fields, has_trace: bool) -> 
     chosen: dict[str, Sourced] = {}
     for key, collective in _IMPLEMENTATIONS.items():
         if key in system:
-            algorithm = _algorithm(draft, system, key)
+            algorithm = _algorithm(system, key, len(draft.machine["levels"]))
             if algorithm and collective in built_in()[algorithm].collectives:
                 chosen[collective] = read(algorithm, key)
             else:
@@ -123,21 +124,33 @@ def _choose_chunks(draft: MachineDraft, system: Fields) -> None:
         )
 
 
-def _algorithm(draft: MachineDraft, system: Fields, key: str) -> str | None:
-    """None if the dimensions use different ones. Version 1 joins the dimensions' names, as in ring_direct."""
+def _implementations(system: Fields, key: str) -> list[str]:
+    """One for each dimension. Version 1 joins them, as in ring_direct."""
     listed = system.required(key, lambda value: [read_name(name, key) for name in one_or_more(value, key)])
-    names, levels = [name for entry in listed for name in entry.split("_")], draft.machine["levels"]
-    left_out = [level["name"] for level in levels[len(names) :] if level["shape"].value != 1]
-    if names and left_out and not names[0].startswith("one"):  # Those span all the dimensions as one.
-        draft.notes.append(
-            f"{_option(system, key)} names {len(names)} of the network's {len(levels)} dimensions. ASTRA-sim "
-            f"then leaves out {', '.join(left_out)}, and so reports less time. Here the collective spans all "
-            "the ranks. To compare, list an implementation for each dimension."
-        )
-    if len(set(names[: len(levels)])) != 1:
-        return None
-    flat, hierarchical = _ALGORITHMS.get(names[0], (None, None))
-    return hierarchical if len(levels) > 1 else flat
+    return [name for entry in listed for name in entry.split("_")]
+
+
+def _algorithm(system: Fields, key: str, n_dimensions: int) -> str | None:
+    names = set(_implementations(system, key)[:n_dimensions])
+    if len(names) != 1:
+        return None  # The dimensions use different algorithms.
+    flat, hierarchical = _ALGORITHMS.get(names.pop(), (None, None))
+    return hierarchical if n_dimensions > 1 else flat
+
+
+def _note_short_lists(draft: MachineDraft, system: Fields) -> None:
+    levels, by_length = draft.machine["levels"], dict[int, list[str]]()
+    for key in (key for key in _IMPLEMENTATIONS if key in system):
+        names = _implementations(system, key)
+        if names and not names[0].startswith("one"):  # Those span all the dimensions as one.
+            by_length.setdefault(len(names), []).append(_option(system, key))
+    for length, options in by_length.items():
+        if left_out := [level["name"] for level in levels[length:] if level["shape"].value != 1]:
+            draft.notes.append(
+                f"{'; '.join(options)}: the list names {length} of the network's {len(levels)} dimensions. "
+                f"ASTRA-sim then leaves out {', '.join(left_out)}, and so reports less time. Here a "
+                "collective spans all its ranks. To compare, list an implementation for each dimension."
+            )
 
 
 def _option(fields: Fields, key: str) -> str:

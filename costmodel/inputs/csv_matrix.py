@@ -95,7 +95,11 @@ def _split_labels(filled: _Rows) -> tuple[_Rows, list[str], list[str]]:
     else:
         row_labels = []
     headers = [cells[-n:] for cells in above if len(cells) in (n, n + 1) and all(cells[-n:])]
-    return rows, row_labels, headers[-1] if headers and n else []
+    # Of a title, a header and a row of units, the header has the rows' labels, or at least no repeats.
+    header = max(
+        headers[::-1], key=lambda cells: (set(cells) == set(row_labels), len(set(cells))), default=[]
+    )
+    return rows, row_labels, header if n else []
 
 
 def _are_labels(cells: list[str]) -> bool:

@@ -12,7 +12,7 @@ from costmodel.measurements.tables import add_rows
 
 # An object with nothing nested in it, which has this key. nccl-tests' document starts with a list.
 _FIRST_ROW = re.compile(r'\s*\[?\s*\{[^{}\[\]]*"gpusPerRank"\s*:', re.IGNORECASE)
-_RANKS_HEADING = re.compile(r'"?\branks"?(?=\s*[,;\t|]\s*"?rankspernode)', re.IGNORECASE)
+_RANKS_HEADING = re.compile(r'(?:" *)?\branks *"?(?= *[,;\t|][ "]*rankspernode)', re.IGNORECASE)
 
 
 def is_rccl_json(top: str) -> bool:
@@ -47,7 +47,8 @@ def read_rccl_json(text: str, file: str) -> FileRuns:
 
 def _cells(entry: dict[str, Any]) -> dict[str, str]:
     """An object as a row of rccl-tests' CSV."""
-    cells = {column_name(key): str(value).strip().removesuffix(".0") for key, value in entry.items()}
+    given = {column_name(key): value for key, value in entry.items() if value is not None}
+    cells = {key: str(value).strip().removesuffix(".0") for key, value in given.items()}
     return {"collective" if key == "name" else key: cell for key, cell in cells.items()}
 
 

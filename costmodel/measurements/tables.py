@@ -72,6 +72,10 @@ def read_table(text: str, file: str, size_column: str, time_column: str) -> File
     file_runs.check_size(text.count("\n") - 1)
     known = {size_column, time_column}.union(*_HEADINGS.values())
     table = parse_csv(text, file, (size_column, time_column), takes_labels=lambda name: name not in known)
+    if '""' in text:  # rccl-tests puts a space before a quote, so a spreadsheet saves the quotes as text.
+        table = replace(
+            table, rows=[{key: cell.strip('"') for key, cell in row.items()} for row in table.rows]
+        )
     add_rows(file_runs, table, size_column, time_column)
     return file_runs
 

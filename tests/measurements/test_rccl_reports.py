@@ -1,6 +1,7 @@
 """rccl-tests' JSON, and its CSV whose header is one name short."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,7 @@ def read(tmp_path):
         json.dumps(list(map(json.loads, JSON.splitlines())), indent=2),
         JSON.replace('"ranks": 8', '"ranks": 2').replace('"gpusPerRank": 1', '"gpusPerRank": 4'),
         CSV,
+        re.sub(r' "(\w+)"', r'" ""\1"""', CSV),  # As a spreadsheet saves it again.
         "Run of Monday\n\n" + CSV.replace(", ", ";").upper(),
         CSV.replace(" 1, 8, 8,", " 8, 8,"),  # The same header, with rows that fit it.
     ],

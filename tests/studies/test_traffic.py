@@ -105,6 +105,7 @@ def test_labels_decide_the_ranks(file, label):
     [
         ",east,north,west\nwest,1,2,-\neast,-,3,4\nnorth,5,,6\n",
         ",to 1,to 2,to 0\nfrom 0,1,2,\nfrom 2,5,0,6\nfrom 1,0,3,4\n",
+        ",east,north,west\n,GB,GB,GB\nwest,1,2,0\neast,0,3,4\nnorth,5,0,6\n",
         "west,0,1,2\neast,4,0,3\nnorth,6,5,0\n",
     ],
 )
