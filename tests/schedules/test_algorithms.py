@@ -80,7 +80,7 @@ def test_every_algorithm_does_its_collective(name, collective, group, root, chun
 
 
 @pytest.mark.parametrize("root", ["center", "corner"])
-@pytest.mark.parametrize("name", built_in())
+@pytest.mark.parametrize("name", [name for name, a in built_in().items() if "all_reduce" in a.collectives])
 def test_named_roots_suit_every_all_reduce(name, root):
     schedule = build(name, "all_reduce", (3, 2, 2), root, chunks=2)
     inputs, wanted = inputs_and_results("all_reduce", 12, 0)

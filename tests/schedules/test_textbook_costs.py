@@ -74,6 +74,7 @@ COSTS = {
     | {"broadcast": move(1), "reduce": move(1) + add(N - 1), "send_recv": move(1), "barrier": LATENCY},
     "pairwise": RING | {"all_to_all": move(REST, N - 1), "send_recv": move(1)},
     "bruck": halves(move(REST, LOG), add(REST)) | {"all_to_all": LOG * move(1 / 2), "barrier": LOG * LATENCY},
+    "pat": {"all_gather": move(REST, LOG), "reduce_scatter": move(REST, LOG) + add(REST)},
     "binomial_tree": tree(LOG * move(1), move(REST, LOG), LOG * add(1), LOG),
     "chain": tree((N - 1) * move(1), SHRINKING, (N - 1) * add(1), N - 1),
     # Each tree is three deep. Its top has one child and the two levels below have two, so five are added.
@@ -119,6 +120,7 @@ def test_in_network_streams_the_buffer_once_over_two_links(collective):
             2 * move(1) + add(1) + 2 * move(3 / 4, 2) + add(3 / 4),
         ),
         ("bruck", "all_gather", {"shape": 7}, move(6 / 7, 3)),
+        ("pat", "all_gather", {"shape": 7}, move(6 / 7, 3)),
         ("binomial_tree", "broadcast", {"root": 5}, LOG * move(1)),
         # Three rounds of a quarter along the first axis, then two of a twelfth along the second.
         (
