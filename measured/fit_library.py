@@ -41,6 +41,7 @@ _OF_ALL = {
     "network_hop": 2.7, "proxy": 1, "simple_proxy": 14, "network_efficiency": 0.96, "tree_efficiency": 0.92,
     "nvls_tree_efficiency": 0.9,  # Its cap on two Hopper nodes, over what NVLS reaches in one.
     "tree_chunk": 2**21,  # Four channels on a NIC, each with steps of 512 KiB.
+    "pat_efficiency": 0.75, "pat_step": 2.8,  # No measured run uses PAT, so these stay.
     # Assumed:
     "byte_sum_efficiency": 0.95, "local_copy": 0.5, "local_sum": 0.5, "ll_channels": 10, "nvls_ramp": 8,
     "pair_launch": 5, "pair_local_copy": 0.3, "peer_overhead": 0.5, "cluster_efficiency": 0.9,

@@ -39,4 +39,5 @@ def data_sheet(name: str, nodes: int) -> dict[str, Any]:
         levels.append(
             {"name": "node", **node, "bandwidth": f"{sheet.nic_Gbps} Gb/s", "latency": LATENCIES["node"]}
         )
-    return {"name": name, "levels": levels, "library": {"name": sheet.library, "gpu": sheet.gpu}}
+    library = {"name": sheet.library, "gpu": sheet.gpu, "cpu": sheet.cpu}
+    return {"name": name, "levels": levels, "library": library}

@@ -17,6 +17,7 @@ from schedules.errors import InputError
 LIBRARY = "library"
 DATA = Path(__file__).parents[1] / "data" / "libraries.yaml"
 GPUS = {"nccl": ("ampere", "hopper", "blackwell"), "rccl": ("cdna3",)}
+CPUS = ("intel", "amd", "arm")
 WIRES = ("ll", "ll128", "simple")  # NCCL's protocols.
 ESTIMATE, FASTEST = "estimate", "fastest"
 
@@ -50,6 +51,8 @@ NETWORK_PARAMETERS = {
     "tree_chunk": A_SIZE,
     "send_efficiency": A_SHARE,
     "pair_network_efficiency": A_SHARE,
+    "pat_efficiency": A_SHARE,
+    "pat_step": A_TIME,
 }
 # The last applies on a machine of one level too, since an NVLink domain may span hosts.
 PARAMETERS = NODE_PARAMETERS | NETWORK_PARAMETERS | {"remote_peer_overhead": A_TIME}
@@ -64,11 +67,12 @@ class Library(NamedTuple):
     gpu: str
     choice: str = ESTIMATE
     near_nics: bool | None = None
+    cpu: str = CPUS[0]
 
     @property
     def constants(self) -> Mapping[str, Any]:
         """The constants of its tuning model, by which it picks an algorithm and a protocol."""
-        return _constants(self.gpu)
+        return _constants(self.gpu, self.cpu)
 
 
 def read_library(value: object) -> tuple[Library, dict[str, Expr]]:
@@ -82,6 +86,7 @@ def read_library(value: object) -> tuple[Library, dict[str, Expr]]:
         fields.required("gpu", lambda value: read_choice(value, f"library.gpu for {name}", GPUS[name])),
         fields.optional("choice", lambda v: read_choice(v, "library.choice", (ESTIMATE, FASTEST)), ESTIMATE),
         fields.optional("near_nics", lambda value: read_flag(value, "library.near_nics"), None),
+        fields.optional("cpu", lambda value: read_choice(value, "library.cpu", CPUS), CPUS[0]),
     )
     return library, _shipped_parameters(library.gpu) | _read_parameters(fields)
 
@@ -108,6 +113,7 @@ def _shipped_parameters(gpu: str) -> dict[str, Expr]:
 
 
 @cache
-def _constants(gpu: str) -> dict[str, Any]:
-    constants = {**_data()["choosing"]["all"], **_data()["choosing"][gpu]}
+def _constants(gpu: str, cpu: str) -> dict[str, Any]:
+    choosing = _data()["choosing"]
+    constants = {**choosing["all"], **choosing[gpu], **choosing[cpu]}
     return {key: [*map(float, v)] if isinstance(v, list) else float(v) for key, v in constants.items()}

@@ -136,9 +136,7 @@ class _Query:
         ]
         matching = [config for config in matching if config.is_usual] or matching
         # The bytes of a reshard are not known here, so its protocol is the faster one.
-        estimates = (
-            Estimates(spread, library.constants) if library.choice == ESTIMATE and size != number(0) else None
-        )
+        estimates = Estimates(spread, library) if library.choice == ESTIMATE and size != number(0) else None
         for config in matching:
             call = self.work if self.has_chunks else _in_chunks(self.work, config.chunks)
             estimate = estimates.of(config.kernel, config.wire) if estimates else None
@@ -181,7 +179,7 @@ class _Query:
         ]
 
     def _transport(self, config: KernelConfig, spread: Spread, library: Library) -> Transport:
-        parameters = kernel_parameters(spread, config.kernel, config.wire, library.constants)
+        parameters = kernel_parameters(spread, config.kernel, config.wire, library)
         for protocol in self._adjusting(config):
             parameters = combined(parameters, self._parameters(protocol))
         return capped_transport(self.work, config.wire, parameters)

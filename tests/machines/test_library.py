@@ -2,6 +2,11 @@ import pytest
 
 import costmodel
 from costmodel import InputError, load_machine
+from costmodel.inputs.expressions import Scope, evaluate, number
+from costmodel.inputs.units import SIZE
+from costmodel.programs.design import start_design
+from costmodel.programs.library.kernels import NCCL_NAMES
+from costmodel.workloads.collective import collective_design
 
 WHOLE = ["dgx_a100", "dgx_h100", "dgx_b200", "mi300x", "nvl72_racks"]
 
@@ -27,6 +32,7 @@ def test_the_library_picks_its_algorithm_and_protocol_by_size_and_type():
         ("{name: mpi, gpu: hopper}", "library.name.*mpi"),
         ("{name: rccl, gpu: hopper}", "library.gpu for rccl.*hopper"),
         ("{name: nccl}", "gpu"),
+        ("{name: nccl, gpu: hopper, cpu: sparc}", "library.cpu.*sparc"),
         ("nccl", "needs a name and a GPU"),
         ("{name: nccl, gpu: hopper, simple_efficiency: 1.2}", "at most 1"),
         ("{name: nccl, gpu: hopper, lanch: 1 us}", "launch"),
@@ -110,3 +116,58 @@ def test_a_barrier_has_no_size():
 def test_ll_between_nodes_is_held_to_nccls_limit_for_a_host():
     row = chosen(collective="all_gather", ranks=32, protocol="ll")
     assert row.time_s == pytest.approx(2**30 * 31 / 32 / 20.4e9, rel=0.02)
+
+
+def estimates(machine, collective, ranks, nodes):
+    """NCCL's estimate of each candidate at 1 B, which is its latency, in microseconds."""
+    settings = {"machine": load_machine(machine), "collective": collective, "ranks": ranks, "nodes": nodes}
+    design = collective_design(start_design(settings, {"size": number(1, SIZE)}))
+    scope = Scope(design.definitions, {})
+    return {
+        (NCCL_NAMES[job.algorithm], job.protocol): round(float(evaluate(job.estimate, scope)), 1)
+        for job in design.jobs
+    }
+
+
+@pytest.mark.parametrize(
+    ("collective", "latencies"),
+    [
+        ("broadcast", {"ring": [9.3, 18.0, 22.4]}),
+        ("reduce", {"ring": [9.3, 18.0, 22.4]}),
+        ("all_gather", {"ring": [11.6, 22.5, 22.4], "pat": [17.6]}),
+        ("all_reduce", {"ring": [16.6, 31.0, 36.4], "tree": [16.8, 31.0, 36.4]}),
+    ],
+)
+def test_the_latencies_that_nccl_prints_for_two_nodes_of_one_gpu(collective, latencies):
+    wanted = {
+        (algorithm, protocol): latency
+        for algorithm, row in latencies.items()
+        for protocol, latency in zip(("ll", "ll128", "simple")[-len(row) :], row, strict=True)
+    }
+    assert estimates("dgx_h100", collective, 2, 2) == wanted
+
+
+def test_nccl_counts_every_hop_of_a_broadcast_whose_channels_differ():
+    assert estimates("dgx_h100", "broadcast", 16, 2)["ring", "ll"] == pytest.approx(6.6 + 16 * 2.7)
+
+
+def test_amd_hosts_double_the_networks_overhead_and_lower_the_limit_of_ll():
+    intel = {"extends": "dgx_a100", "library": {"cpu": "intel"}}
+    for machine, overhead, limit in (("dgx_a100", 2, 22.5e9), (intel, 1, 39e9)):
+        latency = estimates(machine, "all_gather", 16, 2)["ring", "ll"]
+        assert latency == pytest.approx(6.6 + 14 * overhead + 2.7)
+        row = chosen(machine, collective="all_gather", ranks=16, protocol="ll")
+        assert row.time_s == pytest.approx(2**30 * 15 / 16 / limit, rel=0.02)
+
+
+def test_pat_runs_only_with_one_gpu_a_node():
+    latencies = estimates("dgx_h100", "all_gather", 32, 32)
+    assert (latencies["pat", "simple"], latencies["ring", "ll"]) == (117.6, 161.6)
+    study = {"collective": "all_gather", "ranks": 32, "size": "64 KiB"}
+    assert chosen(nodes=32, **study).chosen == "pat" != chosen(nodes=16, **study).chosen
+
+
+def test_only_sums_of_fp8_avoid_a_ring():
+    study = {"ranks": 12, "nodes": 12, "dtype": "fp8"}
+    assert chosen(collective="reduce_scatter", **study).chosen == "pat"
+    assert chosen(collective="all_gather", **study).chosen == "ring"

@@ -9,7 +9,7 @@ memories:
   hbm: {bandwidth: 2039 GB/s, capacity: 80 GiB, per: gpu}
 host: {bandwidth: 32 GB/s, latency: 2 us, per: gpu}
 compute_rate: 312 TFLOP/s
-library: {name: nccl, gpu: ampere, wire_latency: 100 ns}
+library: {name: nccl, gpu: ampere, cpu: amd, wire_latency: 100 ns}
 figures:
   published: >-
     The maker's nominal figures: gpu.shape, the bandwidths (one way), hbm.capacity and compute_rate (dense 16-bit).

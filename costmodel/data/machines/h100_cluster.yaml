@@ -12,31 +12,31 @@ compute_rate: 989 TFLOP/s
 library:
   name: nccl
   gpu: hopper
-  ll128_efficiency: 0.4956
+  ll128_efficiency: 0.5
   simple_efficiency: 0.8614
-  local_copy: 0.3431
-  local_sum: 0.3078
-  ramp: 8.569 us
+  local_copy: 0.3432
+  local_sum: 0.3068
+  ramp: 8.562 us
   nvls_efficiency: 0.6207
-  nvls_ramp: 10.24 us
-  pair_efficiency: 0.8264
-  pair_local_copy: 0.1587
-  network_hop: 1.68 us
-  proxy: 3.437 us
-  channel_proxy: 641.5 ns
-  simple_proxy: 21.7 us
-  cluster_efficiency: 0.8338
-  network_efficiency: 0.9922
+  nvls_ramp: 10.22 us
+  pair_efficiency: 0.8267
+  pair_local_copy: 0.1586
+  network_hop: 1.669 us
+  proxy: 3.519 us
+  channel_proxy: 648.7 ns
+  simple_proxy: 21.82 us
+  cluster_efficiency: 0.8337
+  network_efficiency: 0.9924
   tree_efficiency: 1.0
-  tree_chunk: 2.859 MB
-  send_efficiency: 0.5152
-  pair_network_efficiency: 0.9154
+  tree_chunk: 2.807 MB
+  send_efficiency: 0.5153
+  pair_network_efficiency: 0.9153
   remote_peer_overhead: 12.01 us
   wire_latency: 100 ns
 figures:
   published: The maker's nominal figures for nvlink.shape, the bandwidths (one GPU, one way), hbm and compute_rate.
   assumed: The latencies of the links, and a network of 32 nodes without oversubscription.
-  fitted: the figures of the library, to the measurements under calibration.
+  fitted: the parameters of the library, to the measurements under calibration.
 calibration:
   sources: [h100_cluster.csv]
   rows: 306
@@ -47,10 +47,10 @@ calibration:
     collectives: [all_reduce, reduce_scatter, all_gather, all_to_all, send_recv]
     node_counts: {all_gather: [1, 10], all_reduce: [1, 10], all_to_all: [1, 2, 10], reduce_scatter: [1, 10], send_recv: [
         1, 2, 10]}
-  error: {median: 1.7%, p90: 9.7%}
+  error: {median: 1.7%, p90: 9.8%}
   held_out:
-    every other size: {median: 1.8%, p90: 15.5%}
-    one rank count at a time: {median: 2.6%, p90: 18.6%}
+    every other size: {median: 1.8%, p90: 14.9%}
+    one rank count at a time: {median: 2.7%, p90: 18.2%}
   pinned_only_together: [[library.ll128_efficiency, library.network_hop], [library.proxy, library.channel_proxy]]
 protocols:
   all_reduce_ll1: {adjusts: ll, algorithms: [ring], collectives: [all_reduce]}

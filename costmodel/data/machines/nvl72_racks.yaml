@@ -10,7 +10,7 @@ memories:
   hbm: {bandwidth: 8000 GB/s, capacity: 186 GiB, per: gpu}
 host: {bandwidth: 225 GB/s, latency: 2 us, per: gpu}
 compute_rate: 2500 TFLOP/s
-library: {name: nccl, gpu: blackwell, wire_latency: 100 ns}
+library: {name: nccl, gpu: blackwell, cpu: arm, wire_latency: 100 ns}
 figures:
   published: >-
     The maker's nominal figures: gpu.shape, the bandwidths (one way), hbm.capacity and compute_rate (dense 16-bit).

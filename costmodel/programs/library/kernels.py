@@ -23,6 +23,7 @@ _MAX_MESSAGES = 500_000  # Chunks are limited so that one rail has at most about
 NCCL_NAMES = {
     "ring": "ring", "multi_ring": "ring", "multi_tree": "tree", "double_binary_tree": "tree",
     "in_network": "nvls", "nvls_sharp": "nvls", "nvls_tree": "nvls_tree", "sharp": "collnet_chain",
+    "pat": "pat",
 }  # fmt: skip
 
 
@@ -49,6 +50,9 @@ def kernel_configs(library: Library, s: Spread) -> Iterator[KernelConfig]:
             yield KernelConfig("ring", wire, ring, _chunks(s.n - 1, s.n, 2 * _MAX_CHUNKS), usual[wire])
         else:
             yield KernelConfig("ring", wire, ring, _SLICES if wire == "simple" else 1, usual[wire])
+    if s.collective in algorithms["pat"].collectives and s.nodes == s.n > 1:
+        # RCCL's tables were not read, so there it runs only by name.
+        yield KernelConfig("pat", "simple", algorithms["pat"], 1, library.name == "nccl")
     if s.collective != "all_reduce":
         return
     chunks = _chunks(2 + int(math.log2(s.nodes)), 4 * s.nodes, _MAX_CHUNKS)

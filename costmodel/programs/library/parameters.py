@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,17 +10,19 @@ import numpy as np
 
 from costmodel.inputs.dtypes import dtype_itemsize
 from costmodel.inputs.expressions import Expr, call, name, number
-from costmodel.machines.library import LIBRARY, WIRE_LATENCY, WIRES
+from costmodel.machines.library import LIBRARY, WIRE_LATENCY, WIRES, Library
+from costmodel.programs.library.estimates import ll_cap
 from costmodel.programs.library.spread import Spread
 from schedules.collectives import COLLECTIVES
 
-_PATTERNS = {"ring": "ring", "tree": "tree", "nvls_tree": "tree"}
+_PATTERNS = {"ring": "ring", "tree": "tree", "nvls_tree": "tree", "pat": "tree"}
 _PAYLOAD = {"ll": 1 / 2, "ll128": 120 / 128, "simple": 1}  # The rest of each line is flags.
 _CHANNELS_PER_NIC = 4  # NCCL doubles the channels of a NIC's path twice.
 
 
-def kernel_parameters(s: Spread, kernel: str, wire: str, constants: Mapping[str, Any]) -> dict[str, Expr]:
+def kernel_parameters(s: Spread, kernel: str, wire: str, library: Library) -> dict[str, Expr]:
     """The parameters of a `Transport`, by name."""
+    constants = library.constants
     # How many channels an LL call could fill. It uses one at least.
     filled = s.size / (constants["ll_channel_bytes"] * (1 if kernel == "tree" else s.n))
     parameters = {"launch_latency": _parameter("launch") + _set_up(s, kernel, filled, constants)}
@@ -40,10 +43,12 @@ def kernel_parameters(s: Spread, kernel: str, wire: str, constants: Mapping[str,
         efficiency_of = _inter_node_efficiency if is_network else _intra_node_efficiency
         efficiency = efficiency_of(s, kernel, wire, filled)
         if is_network and wire == "ll" and kernel != "pairs":  # NCCL's limit for a host, whatever its NICs.
-            host = 1e9 * constants["ll_cap"][min(s.nodes, 3) - 1]
+            host = 1e9 * ll_cap(library, s.nodes)
             efficiency = call("min", efficiency, host / (s.across * s.rails))
         if is_network:
             latency = (_parameter("network_hop") + proxy) / links
+            if kernel == "pat":
+                latency /= constants["pat_hop_divisor"]
         else:
             if kernel.startswith("nvls"):
                 hop = number(0)
@@ -52,9 +57,14 @@ def kernel_parameters(s: Spread, kernel: str, wire: str, constants: Mapping[str,
             if kernel == "ring" and s.nodes > 1:  # Every step of a ring waits for a proxy somewhere.
                 hop = call("max", hop, proxy)
             latency = call("max", hop / links - name(WIRE_LATENCY), 0)
-        if kernel == "tree" or (is_network and kernel not in ("ring", "pairs")):
+        if kernel == "tree" or (is_network and kernel not in ("ring", "pairs", "pat")):
             rail = s.across if is_network else s.inside / s.rails
-            latency += _chunk(s, wire, constants) / (rail * efficiency * links)
+            held = _held_at_a_hop(s, wire, is_network, constants)
+            latency += call("min", held, s.size / s.rails) / (rail * efficiency * links)
+            if is_network and wire == "ll128":
+                # Each chunk also costs a step of the proxy. That halves the rate of the smallest, much as
+                # NCCL's own factors for medium sizes say.
+                efficiency *= held / (held + proxy * rail * efficiency)
         parameters |= {f"{level}.latency": latency, f"{level}.efficiency": efficiency}
     return parameters
 
@@ -70,6 +80,8 @@ def _set_up(s: Spread, kernel: str, filled: Expr, constants: Mapping[str, Any]) 
     """What a kernel adds to the launch. It grows until a second channel is in use."""
     if kernel.startswith("nvls"):
         return _parameter("nvls_launch")
+    if kernel == "pat":  # One thread works out a step for each rank's block in turn.
+        return _parameter("pat_step") * s.n
     if kernel == "pairs":
         return _parameter("pair_launch") * call("min", s.to_a_peer / constants["pair_channel_bytes"], 1)
     return _parameter("channel_launch") * call("min", call("max", filled - 1 / 2, 0) / (3 / 2), 1)
@@ -89,11 +101,29 @@ def _proxy(s: Spread, kernel: str, wire: str, filled: Expr) -> Expr:
     return _parameter("proxy") + _parameter("channel_proxy") * (served - 1)
 
 
-def _chunk(s: Spread, wire: str, constants: Mapping[str, Any]) -> Expr:
-    """The bytes on one rail that each hop of a tree takes in whole before it passes them on."""
-    return call(
-        "min", _parameter("tree_chunk") * constants["chunk_share"][WIRES.index(wire)], s.size / s.rails
-    )
+def _held_at_a_hop(s: Spread, wire: str, is_network: bool, constants: Mapping[str, Any]) -> Expr:
+    """The most bytes on one rail that a hop of a tree takes in before it passes them on.
+
+    A NIC is handed whole chunks, and so is a GPU that runs Simple. LL and LL128 have a flag in each line, so
+    a GPU passes lines on as they arrive.
+    """
+    index = WIRES.index(wire)
+    if wire != "simple" and not is_network:
+        return number(_CHANNELS_PER_NIC * constants["line_bytes"][index])
+    largest = _parameter("tree_chunk") * constants["chunk_share"][index]
+    return _ll128_chunk(s, largest) if wire == "ll128" else largest
+
+
+def _ll128_chunk(s: Spread, largest: Expr) -> Expr:
+    """NCCL shrinks a tree's chunks to keep its pipeline full (calcCollChunking in enqueue.cc).
+
+    It halves them up to three times until a channel has 64 * steps / per_node of them, and twice more until
+    it has a quarter as many. This is the same rule without the rounding to powers of two.
+    """
+    steps = 1 + int(math.log2(s.nodes)) + 0.1 * s.per_node
+    wanted = s.size / s.rails / (64 * steps / s.per_node)
+    chunk = call("max", call("min", wanted, largest), call("min", 4 * wanted, largest / 8))
+    return call("max", chunk, largest / 32)
 
 
 def _intra_node_efficiency(s: Spread, kernel: str, wire: str, filled: Expr) -> Expr:
@@ -129,7 +159,7 @@ def _inter_node_efficiency(s: Spread, kernel: str, wire: str, filled: Expr) -> E
         payload *= call("min", call("max", filled, 1) / s.rails, 1)
     if kernel == "ring":
         return _parameter("network_efficiency") * payload
-    return _parameter("tree_efficiency") * payload
+    return _parameter("pat_efficiency" if kernel == "pat" else "tree_efficiency") * payload
 
 
 def _mix(first: Expr, second: Expr, share: float) -> Expr:
