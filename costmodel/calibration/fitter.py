@@ -12,7 +12,7 @@ from costmodel.calibration.holdout import folds
 from costmodel.calibration.least_squares import Fit, log_times_and_slopes
 from costmodel.calibration.plan import FitPlan
 from costmodel.calibration.rows import Case, Rows
-from costmodel.calibration.search import JobErrors, ParameterSearch
+from costmodel.calibration.search import SCALE, JobErrors, ParameterSearch
 from costmodel.programs.job import Detail, Engine, Pricer
 from schedules.arrays import Floats, Ints
 
@@ -44,7 +44,7 @@ class Fitter:
         """Fit the rows that `used` marks, or all. Also gives which parameters were fitted."""
         weights = self.weights if used is None else np.where(used, self.weights, 0)
         search = ParameterSearch(self.job_errors, weights, self._plan.prior())
-        return search.run(self._seed, self._plan.max_free), search.free
+        return search.run(self._seed, self._plan.max_free, self._plan.second_start()), search.free
 
     def held_out(self, scheme: str) -> Floats:
         """Microseconds for each row, from a fresh fit that did not see it; NaN where there is none."""
@@ -53,6 +53,11 @@ class Fitter:
             fit, _ = self.fit(~held)
             errors[held] = fit.errors[held]
         return np.exp(self._measured + errors) * 1e6
+
+    def data_loss(self, times_us: Floats) -> float:
+        """The loss of these times for the rows, without the prior's part."""
+        errors = np.log(np.maximum(times_us * 1e-6, _SHORTEST_TIME)) - self._measured
+        return float(self.weights @ np.log1p((errors / SCALE) ** 2)) / 2
 
     def job_errors(self, x: Floats) -> JobErrors:
         """At the logarithms of the plan's parameters."""

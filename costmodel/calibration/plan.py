@@ -7,13 +7,16 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from costmodel.calibration.least_squares import Parameter, Prior
 from costmodel.inputs.expressions import Expr, number, parse
 from costmodel.inputs.fields import read_choice
 from costmodel.inputs.units import BANDWIDTH, NUMBER, RATE, TIME, Dimension, exact_text
 from costmodel.machines import Machine, change_machine, load_machine
-from costmodel.machines.library import FASTEST, LIBRARY, NETWORK_PARAMETERS, PARAMETERS
+from costmodel.machines.library import FASTEST, LIBRARY, NETWORK_PARAMETERS, PARAMETERS, WIRE_LATENCY
 from costmodel.programs.library.kernels import SUMMED_IN_SWITCH
+from schedules.arrays import Floats
 from schedules.errors import InputError
 from schedules.network import TOPOLOGIES
 
@@ -24,6 +27,9 @@ _NAMED_SPREAD = 3.0  # Almost no prior: a factor of 20 either way.
 _PROTOCOL_SPREAD = 0.7
 _LIBRARY_SPREADS = {"efficiency": 0.3, "hop": 0.6, "launch": 0.6, "proxy": 1.0}  # By how the name ends.
 _OTHER_LIBRARY_SPREAD = 1.2
+_LATENCY_SPREAD = 2.0  # No data sheet gives a link's latency, so a guess may be several times too high.
+# The links' latencies with which the library's parameters were fitted: in a node, and across nodes.
+_NODE_LATENCY, _NETWORK_LATENCY = 100e-9, 500e-9
 # For a setting that is zero or infinite, and so has no logarithm to start from.
 _DEFAULT_STARTS = {TIME: 1e-6, BANDWIDTH: 1e12, RATE: 1e14, NUMBER: 1.0}
 
@@ -32,12 +38,16 @@ _COVERED_BY_A_LIBRARY = ("launch_latency", "step_latency", "send_overhead", "red
 
 
 class FreeSetting(NamedTuple):
-    """A setting that is fitted. If it is written as an `expression`, the parameter is a factor on that."""
+    """A setting that is fitted. If it is written as an `expression`, the parameter is a factor on that.
+
+    A fit is also tried from `second_start`, where the setting has one.
+    """
 
     name: str
     dimension: Dimension  # Of the parameter.
     parameter: Parameter
     expression: str | None = None
+    second_start: float | None = None
 
     def text(self, value: str) -> str:
         """The setting as a machine file would give it, with `value` for the parameter."""
@@ -64,6 +74,12 @@ class FitPlan:
 
     def prior(self) -> Prior:
         return Prior([free.parameter for free in self.settings])
+
+    def second_start(self) -> Floats | None:
+        """The logarithms of the parameters there, or None if no setting has one."""
+        if not any(free.second_start for free in self.settings):
+            return None
+        return np.log([free.second_start or free.parameter.start for free in self.settings])
 
     def machine(self, values: Iterable[float] | None = None, keep: Collection[str] = ()) -> Machine:
         """The machine at rounded values of the parameters, or at their starts. Settings in `keep` stay."""
@@ -93,14 +109,45 @@ def protocols_plan(machine: Machine) -> FitPlan:
     """Fit all that the machine's protocols give, apart from zeros, staying near the present values."""
     given = [name for name in written_settings(machine) if name.split(".")[0] in machine.protocols]
     nonzero = [name for name in given if machine.definitions[name] != number(0, TIME)]
-    return named_plan(machine, nonzero, _PROTOCOL_SPREAD)
+    return FitPlan(
+        machine, named_plan(machine, nonzero, _PROTOCOL_SPREAD).settings + _high_latencies(machine)
+    )
 
 
 def library_plan(machine: Machine) -> FitPlan:
-    """Fit those of the library's parameters that do most for the rows."""
+    """Fit those of the library's parameters that do most for the rows, and the links' high latencies."""
     keys = [key for key in PARAMETERS if len(machine.levels) > 1 or key not in NETWORK_PARAMETERS]
     settings = [_free_setting(machine, f"{LIBRARY}.{key}", library_spread(key)) for key in keys]
-    return FitPlan(machine, settings, MAX_LIBRARY_PARAMETERS)
+    latencies = _high_latencies(machine)
+    is_inner_free = any(free.name == f"{machine.levels[0].name}.latency" for free in latencies)
+    if is_inner_free and WIRE_LATENCY not in written_settings(machine):
+        # A hop would take the longer of its own time and its links' latency, and the shorter would have no
+        # slope. With this they add.
+        machine = change_machine(machine, {WIRE_LATENCY: rounded_text(_NODE_LATENCY, TIME)})
+    return FitPlan(machine, settings + latencies, MAX_LIBRARY_PARAMETERS + len(latencies))
+
+
+def _high_latencies(machine: Machine) -> list[FreeSetting]:
+    """The links' latencies that are above the usual ones. A fit may lower them.
+
+    The other parameters can add any time to a hop, but cannot take any of its links' latency away.
+    """
+    latencies = []
+    for index, level in enumerate(machine.levels):
+        setting, usual = f"{level.name}.latency", _NETWORK_LATENCY if index else _NODE_LATENCY
+        if setting not in machine.definitions:
+            continue
+        try:
+            share = usual / max(machine[setting], usual)
+        except InputError:  # It depends on the call, such as on its size.
+            share = math.exp(-_LATENCY_SPREAD)
+        if share < 1 and not math.isclose(share, 1):
+            free = _free_setting(machine, setting, _LATENCY_SPREAD)
+            start = free.parameter.start
+            latencies.append(
+                free._replace(parameter=free.parameter._replace(most=start), second_start=start * share)
+            )
+    return latencies
 
 
 def library_spread(key: str) -> float:

@@ -35,9 +35,10 @@ class HeldOut(NamedTuple):
 class Calibration:
     """A fitted machine, and how far to trust it.
 
-    `table` has the rows that were fitted, with `predicted_us`: what a sweep of `machine` gives. `error` is
-    over those. `held_out` has an entry for each scheme of leaving rows out. `fitted` has the value of each
-    setting that was fitted, as the file gives it. `notes` say which rows were left out, and what was assumed.
+    `table` has the rows that were fitted, with `predicted_us`: what the engine `model` gives on `machine`.
+    `error` is over those. `held_out` has an entry for each scheme of leaving rows out. `fitted` has the value
+    of each setting that was fitted, as the file gives it. `notes` say which rows were left out, and what was
+    assumed.
     """
 
     machine: Machine

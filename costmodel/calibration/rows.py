@@ -67,7 +67,7 @@ def _case(design: Design, fitted: Mapping[str, Expr], engine: Engine, rows: Ints
 
 
 def price(cases: list[Case], values: Mapping[str, Any]) -> Floats:
-    """Seconds for every row, just as a sweep finds them."""
+    """Seconds for every row, just as a sweep with the same engine finds them."""
     times = np.empty(sum(len(case.rows) for case in cases))
     for case in cases:
         times[case.rows] = case.choice.fastest({**values, "size": case.sizes})[0]

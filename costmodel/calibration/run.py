@@ -32,7 +32,9 @@ from costmodel.inputs.units import TIME
 from costmodel.machines import Machine, MachineSource, change_machine, load_machine
 from costmodel.machines.library import WIRE_LATENCY
 from costmodel.measurements import Measurements, plain_rows, read_measurements
+from costmodel.programs.job import Engine
 from costmodel.timing.engine import CompiledEngine
+from schedules.arrays import Floats
 
 _SUSPECT_RATIO = 1.25  # Of predicted to measured time, at the largest sizes.
 
@@ -51,8 +53,8 @@ def calibrate(
     """Fit a machine to measurements: files, what `read_measurements` returns, or a table like its own.
 
     `free` names the numeric settings to fit. Without it the parameters of the machine's library are
-    fitted, or else those of its protocols; a machine with neither is given NCCL. `algorithm` is the one
-    that was measured, if that is known.
+    fitted, or else those of its protocols; a machine with neither is given NCCL. High latencies of its
+    links may then be lowered too. `algorithm` is the one that was measured, if that is known.
     `held_out=False` skips the further fits that measure the error on unseen rows. `sources` are the files to
     name in the result, by default those read here, and `name` renames the machine. Raises `InputError` if no
     row can be fitted.
@@ -78,10 +80,18 @@ def calibrate(
     settings = [setting.name for setting in plan.settings]
     idle = list(compress(settings, ~is_fitted))
     fitted = plan.machine(np.exp(fit.x), keep=idle)
+    times = _times(rows, fitted, engine)
+    if (
+        plan.base is not start
+    ):  # The fit did not set out from the machine's own times, so it may not beat them.
+        unfitted = _times(rows, start, engine)
+        if fitter.data_loss(unfitted) <= fitter.data_loss(times):
+            fitted, times, is_fitted = start, unfitted, np.zeros_like(is_fitted)
+            notes.append("no fit comes closer to the measurements than the machine does, so it is kept.")
     if names is None and fitted.library and WIRE_LATENCY not in written_settings(fitted):
         fitted = change_machine(fitted, {WIRE_LATENCY: rounded_text(fitted[WIRE_LATENCY], TIME)})
 
-    table = rows.table.assign(predicted_us=price(rows.cases(fitted, {}, engine), {}) * 1e6)
+    table = rows.table.assign(predicted_us=times)
     error = Error.of(table["predicted_us"], table["time_us"])
     assert error is not None
     is_reported = np.ones(len(settings), bool) if names else is_fitted
@@ -94,6 +104,9 @@ def calibrate(
         what = ", ".join(reported)
     else:
         what = f"the parameters of the {'library' if start.library else 'protocols'}"
+        links = [f"{level.name}.latency" for level in start.levels]
+        if lowered := [setting for setting in links if setting in reported]:
+            what += f" and {', '.join(lowered)}"
     result = load_machine(fitted_document(fitted, name or original.name, what, record))
     written = written_settings(result)
     changed = {setting: str(written[setting]) for setting in reported if setting in written}
@@ -105,6 +118,11 @@ def _plan(machine: Machine, names: list[str] | None) -> FitPlan:
     if names is not None:
         return named_plan(machine, names)
     return library_plan(machine) if machine.library else protocols_plan(machine)
+
+
+def _times(rows: Rows, machine: Machine, engine: Engine) -> Floats:
+    """Microseconds for each row."""
+    return price(rows.cases(machine, {}, engine), {}) * 1e6
 
 
 def _read(measurements: Any) -> tuple[pd.DataFrame, list[FilePath], list[str]]:

@@ -56,14 +56,19 @@ class ParameterSearch:
         self._loss = self._loss_at(_STAGES[-1])
         self.free = np.ones(len(prior.mean), bool)
 
-    def run(self, seed: int, max_free: int | None = None) -> Fit:
-        """With `max_free`, only the parameters that do most for the rows are fitted."""
+    def run(self, seed: int, max_free: int | None = None, second_start: Floats | None = None) -> Fit:
+        """With `max_free`, only the parameters that do most for the rows are fitted.
+
+        The search starts from the prior's mean, and from `second_start` if there is one.
+        """
         prior = self._prior
-        slopes = np.abs(self._job_errors(np.minimum(prior.mean, prior.most)).slopes[:, self._used])
+        starts = [prior.mean] if second_start is None else [prior.mean, second_start]
+        at_starts = [self._job_errors(np.minimum(x, prior.most)).slopes[:, self._used] for x in starts]
+        slopes = np.abs(at_starts).max(axis=0)
         if max_free:
             standard_deviations = np.linalg.norm(prior.cholesky, axis=1)
             self.free = slopes.max(axis=(1, 2)) * standard_deviations > SCALE
-        fit = self._best_of_starts(seed, jobs_compete=slopes.shape[2] > 1)
+        fit = self._best_of_starts(starts, seed, jobs_compete=slopes.shape[2] > 1)
         self.free &= self._has_effect(fit)
         if max_free and self.free.sum() > max_free:
             fit = robust_fit(self._loss, self._pruned(fit, max_free), self.free)
@@ -75,10 +80,11 @@ class ParameterSearch:
     def _residuals(self, softness: float, x: Floats) -> Residuals:
         return self._job_errors(x).of_fastest(softness)
 
-    def _best_of_starts(self, seed: int, jobs_compete: bool) -> Fit:
-        """With one job for each row the loss has few local minima, so one start is enough."""
+    def _best_of_starts(self, starts: list[Floats], seed: int, jobs_compete: bool) -> Fit:
+        """With one job for each row the loss has few local minima, so it needs no random starts."""
         prior = self._prior
-        starts, stages = [prior.mean], _STAGES if jobs_compete else _STAGES[1:]
+        starts = [np.where(self.free, x, prior.mean) for x in starts]
+        stages = _STAGES if jobs_compete else _STAGES[1:]
         if jobs_compete:
             draws = np.random.default_rng(seed).standard_normal((_STARTS - 1, len(prior.mean)))
             starts += list(prior.mean + _START_SPREAD * draws @ prior.cholesky.T * self.free)

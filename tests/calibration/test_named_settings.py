@@ -45,7 +45,7 @@ def test_protocols_are_recovered_though_only_the_fastest_shows(node, timings):
         {"efficiency": 0.5}, {"efficiency": 0.6, "launch_latency": 5e-6, "link.latency": 1e-6}
     )
     result = calibrate(timings(true, engine=EventEngine), start, held_out=False)
-    assert len(result.fitted) == 4
+    assert len(result.fitted) == 5  # With the latency of the links, which was right.
     for name in result.fitted:
         assert result.machine[name] == pytest.approx(load_machine(true)[name], rel=0.02)
 

@@ -21,7 +21,8 @@ def swept(machine, table):
     times = pd.Series(np.nan, table.index)
     for key, rows in table.groupby(["collective", "ranks", "nodes", "dtype"]):
         case = dict(zip(("collective", "ranks", "nodes", "dtype"), key, strict=True))
-        results = costmodel.sweep({"machine": machine, **case, "sweep": {"size": rows["bytes"].tolist()}})
+        study = {"machine": machine, **case, "sweep": {"size": rows["bytes"].tolist()}}
+        results = costmodel.sweep(study, engine="model")  # As a fit prices them.
         assert not results["extrapolated"].any()
         times[rows.index] = results["time_s"].to_numpy() * 1e6
     return times
@@ -141,7 +142,7 @@ def test_the_engines_agree_on_protocols_ramps_and_reduction_in_the_switch():
 def test_a_protocol_meant_for_another_algorithm_never_beats_the_links(choice):
     settings = {"collective": "all_reduce", "ranks": 16, "size": 2**30} | choice
     study = settings | {"machine": "h100_cluster"}
-    (time,) = costmodel.sweep(study)["time_s"]
+    (time,) = costmodel.sweep(study, engine="model")["time_s"]
     # Some rank sends 2 x 15/16 of the buffer, through NVLink and its network port together.
     assert time > 2 * 15 / 16 * 2**30 / (450e9 + 50e9)
     assert costmodel.compile("h100_cluster", **settings).evaluate() == pytest.approx(time)

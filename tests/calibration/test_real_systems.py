@@ -77,6 +77,49 @@ def test_a_fit_on_four_nodes_predicts_sixteen():
     assert errors.abs().median() < 0.12
 
 
+def test_a_tree_on_four_dgx_a100_keeps_its_pipeline_full():
+    study = {"machine": "dgx_a100", "node.shape": 4, "collective": "all_reduce"}
+    study["sweep"] = {"size": ["8 MiB", "16 MiB", "32 MiB"]}
+    times = costmodel.sweep(study).time_s.to_numpy()
+    # From NVIDIA/deepops, docs/slurm-cluster/slurm-perf-cluster.md. No parameter was fitted to them.
+    assert times == pytest.approx([320e-6, 381e-6, 586e-6], rel=0.15)
+    assert (costmodel.sweep(study | {"node.bandwidth": "100 Gb/s"}).time_s > times).all()
+
+
+@pytest.mark.parametrize(
+    ("latency", "more"),
+    [
+        ("1 us", {}),
+        ("10 us", {}),
+        ("2 * 1 us", {"library": {"name": "nccl", "gpu": "hopper", "wire_latency": "100 ns"}}),
+    ],
+)
+def test_a_guessed_latency_does_not_spoil_a_fit(latency, more):
+    table = costmodel.read_measurements(HERE / "h100_sxm.csv").table.query("collective == 'all_gather'")
+    gpu = level("gpu", 8, "450 GB/s", in_network=True, latency=latency)
+    fit = costmodel.calibrate(table[table["ranks"] != 4], {"levels": [gpu], **more}, held_out=False)
+    engine = CompiledEngine()
+    rows = usable_rows(table[table["ranks"] == 4], fit.machine, None, engine)
+    errors = price(rows.cases(fit.machine, {}, engine), {}) * 1e6 / rows.table["time_us"] - 1
+    assert errors.abs().median() < 0.05 and "gpu.latency" in fit.fitted
+
+
+def test_a_guessed_network_latency_is_lowered():
+    table = costmodel.read_measurements(HERE / "lambda_b200.csv").table
+    machine = costmodel.load_machine(data_sheet("lambda_b200", 2)).document
+    guessed = machine | {"levels": [machine["levels"][0], machine["levels"][1] | {"latency": "30 us"}]}
+    usual, fit = (costmodel.calibrate(table, m, held_out=False) for m in (machine, guessed))
+    assert fit.machine["node.latency"] < 5e-6 and fit.error.median < usual.error.median + 0.02
+    assert fit.machine["gpu.latency"] == usual.machine["gpu.latency"] == pytest.approx(100e-9)
+
+
+def test_a_machine_that_is_right_already_is_kept(timings):
+    machine = {"levels": [level("gpu", 8, "450 GB/s", latency="2 us")]}
+    machine["library"] = {"name": "nccl", "gpu": "hopper"}
+    fit = costmodel.calibrate(timings(machine, engine="model"), machine, held_out=False)
+    assert fit.error.p90 < 1e-9 and fit.machine["gpu.latency"] == 2e-6 and "it is kept" in fit.notes[0]
+
+
 def test_two_nodes_of_h100():
     study = {"machine": "h100_cluster", "collective": "all_reduce", "dtype": "float", "size": "8 GiB"}
     row = costmodel.sweep(study | {"ranks": 16}).iloc[0]
