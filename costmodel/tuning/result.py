@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,6 +16,9 @@ from costmodel.programs.library.kernels import RING_COLLECTIVES
 
 ANY = -1
 LARGEST = 2**63 - 1
+# Below this NCCL itself uses one channel: each needs 8 B for each of LL's 512 threads, and more for other
+# protocols (topoGetAlgoInfo in enqueue.cc).
+TWO_CHANNELS = 2 * 512 * 8
 _DEFAULT_CHANNELS = 0  # NCCL keeps its count. With -1, the plugin would leave it one channel.
 
 
@@ -30,58 +34,90 @@ class _Rule(NamedTuple):
     nodes: int = ANY
     ranks: int = ANY
 
+    def is_continued_by(self, other: _Rule) -> bool:
+        """Whether the other says the same of the sizes that come next."""
+        return other == self._replace(min_bytes=self.max_bytes + 1, max_bytes=other.max_bytes)
+
     def __str__(self) -> str:
         return ",".join(map(str, self._replace(collective=self.collective.replace("_", ""))))
 
 
 @dataclass(frozen=True, eq=False)
 class Tuning:
-    """`table` has a row for each range of sizes of each collective and count of ranks.
+    """`table` has a row for each range of sizes of each collective and communicator.
 
     Its `algorithm` and `protocol` are what to run, and `own_algorithm` and `own_protocol` what NCCL is
-    expected to choose by itself. `gain` is the largest share of NCCL's time that is saved in the range.
+    expected to choose by itself. `gain` is the largest share of NCCL's time that is saved in the range, and
+    `loss` the largest that is added by keeping off a ring. If the job may sum fp8, `longest_ring` is the most
+    ranks that may do so on a ring.
     """
 
     table: pd.DataFrame = field(repr=False)
     notes: tuple[str, ...]
+    longest_ring: int | None = None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the plugin's file."""
         write_text(path, self.to_conf())
 
     def to_conf(self) -> str:
-        """The plugin runs a call that no rule takes on one channel, so the last rules take every call."""
+        """The plugin runs a call that no rule takes on one channel, so only such calls are left to NCCL."""
         rules: list[_Rule] = []
         for row in self.table.to_dict("records"):
             rule = _Rule(**{key: row[key] for key in _Rule._fields if key != "channels"})
-            # A collective's ranges start from 0 and follow each other. Neighbours that agree are one rule.
-            if rule.min_bytes and (rule.algorithm, rule.protocol) == (
-                rules[-1].algorithm,
-                rules[-1].protocol,
-            ):
+            if (rule.algorithm, rule.protocol) == (row["own_algorithm"], row["own_protocol"]):
+                rule = rule._replace(min_bytes=max(rule.min_bytes, TWO_CHANNELS))
+            if rule.min_bytes > rule.max_bytes:
+                continue
+            if rules and rules[-1].is_continued_by(rule):
                 rules[-1] = rules[-1]._replace(max_bytes=rule.max_bytes)
             else:
                 rules.append(rule)
-        rules += [_Rule(name, 0, LARGEST, "ring", "simple") for name in RING_COLLECTIVES]
-        return "".join(f"{rule}\n" for rule in rules)
+        return "".join(f"{rule}\n" for rule in [*rules, *self._last_rules()])
+
+    def _last_rules(self) -> Iterator[_Rule]:
+        """For communicators of other shapes, and calls that lack what their own rule names.
+
+        The plugin passes over a rule that NCCL cannot run, so PAT takes only those with one GPU a node.
+        """
+        for collective in RING_COLLECTIVES:
+            ring = _Rule(collective, TWO_CHANNELS, LARGEST, "ring", "simple")
+            if collective in ("all_gather", "reduce_scatter"):
+                yield ring._replace(algorithm="pat")
+            if collective == "all_reduce" and self.longest_ring:
+                yield from (ring._replace(ranks=ranks) for ranks in range(2, self.longest_ring + 1))
+                yield ring._replace(algorithm="tree")
+            else:
+                yield ring
 
     def __str__(self) -> str:
-        changed = self.table[self.table["gain"] > 0]
-        if changed.empty:
-            return "No gain is expected beyond the model's error, so the file keeps NCCL's own choices."
-        rows = [["collective", "ranks", "from", "to", "NCCL's own", "in the file", "time saved"]]
+        if not self.table["gain"].any():
+            return (
+                "No gain is expected beyond the model's error, so run without the plugin.\n"
+                "The file keeps NCCL's own choices as far as the plugin allows."
+            )
+        rows = [["collective", "ranks", "nodes", "from", "to", "NCCL's own", "in the file", "time saved"]]
         rows += [
             [
-                str(row.collective),
-                str(row.ranks),
-                format_size(float(f"{row.min_bytes}")),
-                "any size" if row.max_bytes == LARGEST else format_size(float(f"{row.max_bytes}") + 1),
-                f"{row.own_algorithm}/{row.own_protocol}",
-                f"{row.algorithm}/{row.protocol}",
-                f"up to {row.gain:.0%}",
+                row["collective"],
+                str(row["ranks"]),
+                "any" if row["nodes"] == ANY else str(row["nodes"]),
+                format_size(row["min_bytes"]),
+                "any size" if row["max_bytes"] == LARGEST else format_size(row["max_bytes"] + 1),
+                f"{row['own_algorithm']}/{row['own_protocol']}",
+                f"{row['algorithm']}/{row['protocol']}",
+                _saving(row["gain"], row["loss"]),
             ]
-            for row in changed.itertuples()
+            for row in self.table.to_dict("records")
+            if (row["algorithm"], row["protocol"]) != (row["own_algorithm"], row["own_protocol"])
         ]
         return (
             aligned(rows) + "Elsewhere any gain is within the model's error, and NCCL's own choice is kept."
         )
+
+
+def _saving(gain: float, loss: float) -> str:
+    parts = [f"up to {gain:.0%}"] if gain else []
+    if loss:
+        parts.append(f"up to {loss:.0%} slower, for fp8")
+    return "; ".join(parts) or "none, for fp8"

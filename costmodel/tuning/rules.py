@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from costmodel.inputs.dtypes import dtype_name
 from costmodel.inputs.expressions import Scope, evaluate, number
 from costmodel.inputs.fields import Fields, one_or_more, read_whole
-from costmodel.inputs.units import NUMBER, SIZE, read_quantity
+from costmodel.inputs.units import NUMBER, SIZE, read_flag, read_quantity
 from costmodel.machines import Machine, MachineSource, change_machine, load_machine
-from costmodel.machines.library import ESTIMATE
+from costmodel.machines.library import ESTIMATE, Library
 from costmodel.programs.design import Design, start_design
 from costmodel.programs.job import Detail, Engine, Job
+from costmodel.programs.library.estimates import is_lossy_for_fp8
 from costmodel.programs.library.kernels import NCCL_NAMES, RING_COLLECTIVES
 from costmodel.timing.engine import CompiledEngine
 from costmodel.tuning.result import ANY, LARGEST, Tuning
@@ -27,6 +29,7 @@ DATA_SHEET_ERROR = 0.35
 MOST_COUNTS = 64
 _SIZES = np.concatenate([2**power * np.arange(4, 8) for power in range(34)])  # Four to a doubling, to 56 GiB.
 _CHOICE_COLUMNS = ("algorithm", "protocol", "own_algorithm", "own_protocol")
+_NCCL = Library("nccl", "hopper")  # For constants that are the same on every GPU.
 _LARGEST_HOST = 8  # A larger NVLink domain spans hosts, and NCCL counts its nodes in its own way.
 
 
@@ -34,16 +37,19 @@ def tuner(
     machine: MachineSource,
     ranks: int | Iterable[int | str] | None = None,
     *,
-    nodes: int | None = None,
+    nodes: int | Iterable[int | str] | None = None,
     dtype: str = "bf16",
     error: float | str | None = None,
+    fp8: bool | None = None,
 ) -> Tuning:
     """The fastest of NCCL's algorithms and protocols for each collective and range of sizes.
 
     `ranks` is the size of the job's communicator, or of each of them; by default the whole machine. They
-    fill one node after another, unless `nodes` spreads them. NCCL's own choice is kept unless another saves
-    more than the share `error` of its time, which by default is the model's. Raises `InputError` for a
-    machine that has neither a library nor a calibration of NCCL's protocols.
+    fill one node after another, unless `nodes` spreads them: one count for all, or one for each. NCCL's own
+    choice is kept unless another saves more than the share `error` of its time, which by default is the
+    model's. `fp8` is whether the job may sum fp8, which then stays off long rings. By default it may, on GPUs
+    that can. Raises `InputError` for a machine that has neither a library nor a calibration of NCCL's
+    protocols.
     """
     loaded, notes = load_machine(machine), []
     if loaded.library:
@@ -61,25 +67,67 @@ def tuner(
     margin = None if error is None else read_quantity(error, NUMBER, "error")
     if margin is not None and not 0 <= margin < np.inf:
         raise InputError(f"error is {error}. Write a share of zero or more, such as 10%.")
-    given = [loaded.n_ranks] if ranks is None else one_or_more(ranks, "ranks")
-    counts = list(dict.fromkeys(read_whole(count, "ranks", 2) for count in given))
-    if not 1 <= len(counts) <= MOST_COUNTS:
-        raise InputError(f"ranks has {len(counts)} counts. Give from 1 to {MOST_COUNTS}.")
+    may_sum_fp8 = _may_sum_fp8(loaded, dtype, fp8)
 
     engine = CompiledEngine()
     rows: list[dict[str, Any]] = []
-    for count in counts:
+    for n_ranks, n_nodes in _shapes(loaded, ranks, nodes):
         for collective in RING_COLLECTIVES:
-            settings = {"collective": collective, "ranks": count, "nodes": nodes, "dtype": dtype}
+            settings = {"collective": collective, "ranks": n_ranks, "nodes": n_nodes, "dtype": dtype}
             design = collective_design(
                 start_design({"machine": loaded, **settings}, {"size": number(1, SIZE)})
             )
-            rows += _ranges(design, engine, _model_error(design) if margin is None else margin)
-    return Tuning(pd.DataFrame(rows), tuple(notes))
+            avoids_rings = may_sum_fp8 and is_lossy_for_fp8(loaded.library or _NCCL, collective, n_ranks)
+            rows += _ranges(design, engine, _model_error(design) if margin is None else margin, avoids_rings)
+    table = pd.DataFrame(rows)
+    if table.duplicated(["collective", "ranks", "nodes", "min_bytes"]).any():
+        raise InputError(
+            f"on {loaded.name} the rules match by ranks alone, so give one count of nodes for each of ranks."
+        )
+    if (loss := table["loss"].max()) > 0:
+        notes.append(
+            f"a rule holds for every type, so the file keeps sums off long rings, where fp8 loses precision. "
+            f"That makes some up to {loss:.0%} slower. If the job sums no fp8, give --no-fp8."
+        )
+    longest_ring = int(_NCCL.constants["fp8_ring_ranks"]) if may_sum_fp8 else None
+    return Tuning(table, tuple(notes), longest_ring)
 
 
-def _ranges(design: Design, engine: Engine, margin: Any) -> Iterator[dict[str, Any]]:
+def _may_sum_fp8(machine: Machine, dtype: str, fp8: bool | None) -> bool:
+    is_fp8 = dtype_name(dtype).startswith("fp8")
+    if fp8 is None:  # NCCL refuses to sum fp8 before Hopper.
+        return is_fp8 or machine.library is None or machine.library.gpu != "ampere"
+    if is_fp8 and not read_flag(fp8, "fp8"):
+        raise InputError(f"dtype is {dtype}, so the job does sum fp8. Leave out --no-fp8.")
+    return read_flag(fp8, "fp8")
+
+
+def _shapes(machine: Machine, ranks: Any, nodes: Any) -> list[tuple[int, int | None]]:
+    """The ranks and the nodes of each distinct communicator."""
+    given = [machine.n_ranks] if ranks is None else one_or_more(ranks, "ranks")
+    rank_counts = [read_whole(count, "ranks", 2) for count in given]
+    if not 1 <= len(set(rank_counts)) <= MOST_COUNTS:
+        raise InputError(f"ranks has {len(set(rank_counts))} counts. Give from 1 to {MOST_COUNTS}.")
+    if nodes is None:
+        return list(dict.fromkeys((count, None) for count in rank_counts))
+    node_counts = [read_whole(count, "nodes", 1) for count in one_or_more(nodes, "nodes")]
+    if len(rank_counts) == 1 and node_counts:
+        rank_counts *= len(node_counts)
+    elif len(node_counts) == 1:
+        node_counts *= len(rank_counts)
+    if len(node_counts) != len(rank_counts):
+        raise InputError(
+            f"nodes has {len(node_counts)} counts, and ranks {len(rank_counts)}. "
+            "Give one count of nodes for all, or one for each."
+        )
+    return list(dict.fromkeys(zip(rank_counts, node_counts, strict=True)))
+
+
+def _ranges(design: Design, engine: Engine, margin: Any, avoids_rings: bool) -> Iterator[dict[str, Any]]:
+    """With `avoids_rings`, a ring is named only where NCCL has nothing else."""
     jobs = [job for job in design.jobs if job.algorithm in NCCL_NAMES]
+    if not design.machine.library:  # Only a library knows where NCCL has PAT.
+        jobs = [job for job in jobs if job.algorithm != "pat"]
     values = {"size": _SIZES.astype(float)}
     times = np.array([engine(job).price(values, Detail.TIME).time for job in jobs]).reshape(-1, len(_SIZES))
     if not np.isfinite(times).any(axis=0)[0]:
@@ -90,13 +138,20 @@ def _ranges(design: Design, engine: Engine, margin: Any) -> Iterator[dict[str, A
         for job, t in zip(jobs, times, strict=True)
     ]
     default = np.argmin(np.where(np.isinf(times), np.inf, estimates), axis=0)  # The job that NCCL chooses.
-    default_time, best_time = times[default, np.arange(len(_SIZES))], times.min(axis=0)
-    is_clear = best_time < default_time * (1 - margin)
-    tuned = np.where(is_clear, times.argmin(axis=0), default)
-    gain = 1 - np.divide(best_time, default_time, out=np.ones(len(_SIZES)), where=is_clear)
+    allowed = times
+    if avoids_rings:
+        is_ring = np.array([NCCL_NAMES[job.algorithm] == "ring" for job in jobs])
+        has_other = np.isfinite(times[~is_ring]).any(axis=0)
+        allowed = np.where(is_ring[:, None] & has_other, np.inf, times)
+    columns = np.arange(len(_SIZES))
+    is_clear = allowed.min(axis=0) < times[default, columns] * (1 - margin)
+    is_overruled = is_clear | (allowed[default, columns] > times[default, columns])
+    tuned = np.where(is_overruled, allowed.argmin(axis=0), default)
+    ratio = np.ones(len(_SIZES))
+    np.divide(times[tuned, columns], times[default, columns], out=ratio, where=is_overruled)
+    gain = np.where(is_clear, 1 - ratio, 0)
 
-    machine = design.machine
-    knows_nodes = len(machine.levels) > 1 and machine.levels[0].size <= _LARGEST_HOST
+    knows_nodes = design.machine.levels[0].size <= _LARGEST_HOST
     common = {"collective": design.collective, "ranks": design.n_ranks}
     common["nodes"] = design.n_nodes if knows_nodes else ANY
     choices = [(*_names(jobs[a]), *_names(jobs[b])) for a, b in zip(tuned, default, strict=True)]
@@ -108,6 +163,7 @@ def _ranges(design: Design, engine: Engine, margin: Any) -> Iterator[dict[str, A
             "max_bytes": int(_SIZES[end]) - 1 if end < len(choices) else LARGEST,
             **dict(zip(_CHOICE_COLUMNS, choices[start], strict=True)),
             "gain": float(gain[start:end].max()),
+            "loss": max(float(ratio[start:end].max()) - 1, 0.0),
         }
 
 

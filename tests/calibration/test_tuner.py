@@ -35,11 +35,13 @@ def tuning():
 
 def test_every_call_finds_a_rule_that_keeps_nccls_channels(tuning):
     text = tuning.to_conf()
-    edges = {0, 2**50, *tuning.table.min_bytes, *tuning.table.max_bytes}
+    edges = {0, 8191, 8192, 2**50, *tuning.table.min_bytes, *tuning.table.max_bytes}
     for collective in WORDS[0]:
         for size in edges:
             for nodes, ranks in ((2, 4), (1, 2), (3, 24)):
-                assert plugin(text, collective, size, nodes, ranks, missing=("nvls", "nvls_tree"))[2] == 0
+                rule = plugin(text, collective, size, nodes, ranks, missing=("nvls", "nvls_tree", "pat"))
+                channels = rule[2] if rule else 1
+                assert channels == 0 or (channels == 1 and size < 8192)  # There NCCL uses one too.
     for _, rows in tuning.table.groupby(["collective", "ranks"]):
         assert list(rows.min_bytes) == [0, *(rows.max_bytes[:-1] + 1)]
 
@@ -53,7 +55,9 @@ def test_the_file_has_the_fastest_only_where_the_gain_is_clear(tuning):
     is_clear = 1 - best.time_s / default.time_s > 0.35
     assert is_clear.any() and not is_clear.all()
     expected = best.chosen_protocol.astype(str).where(is_clear, default.chosen_protocol.astype(str))
-    assert [plugin(tuning.to_conf(), "allgather", size, 2, 4)[1] for size in sizes] == list(expected)
+    for size, protocol, has_gain in zip(sizes, expected, is_clear, strict=True):
+        rule = plugin(tuning.to_conf(), "allgather", size, 2, 4)
+        assert rule == (("ring", protocol, 0) if has_gain or size >= 8192 else None)
     gains = tuning.table.query("collective == 'all_gather' and ranks == 4").gain
     assert gains.max() >= (1 - best.time_s / default.time_s).max() - 1e-12 and "ring/ll128" in str(tuning)
 
@@ -61,8 +65,54 @@ def test_the_file_has_the_fastest_only_where_the_gain_is_clear(tuning):
 def test_a_calibrations_own_error_is_the_margin():
     record = {"measured": {"node_counts": {"all_gather": [1]}}, "held_out": {"by size": {"p90": "5000%"}}}
     kept = costmodel.tuner(MACHINE | {"calibration": record}, 2)
-    assert not kept.table.gain.any() and "keeps NCCL's own" in str(kept)
+    assert not kept.table.gain.any() and "keeps NCCL's own" in str(kept) and "without the plugin" in str(kept)
     assert costmodel.tuner(MACHINE | {"calibration": record}, 2, error="10%").table.gain.any()
+
+
+SIZES = [2**power for power in range(13, 36)]
+NO_FP8 = ("nvls", "nvls_tree")  # NCCL cannot run these on fp8.
+
+
+@pytest.mark.parametrize("dtype", ["fp8", "bf16"])
+def test_no_rule_puts_a_sum_of_fp8_on_a_long_ring(dtype):
+    text = costmodel.tuner("h100_cluster", 16, dtype=dtype).to_conf()
+    for nodes, ranks in ((2, 16), (9, 9), (3, 24)):  # Two that the file was not made for.
+        assert {plugin(text, "allreduce", size, nodes, ranks, NO_FP8)[0] for size in SIZES} == {"tree"}
+    assert plugin(text, "allreduce", 2**30, 1, 8, NO_FP8)[0] == "ring"
+    assert plugin(text, "reducescatter", 2**30, 9, 9)[0] == "pat"
+
+
+def test_pat_is_kept_and_the_cost_of_avoiding_rings_is_stated():
+    safe, free = (costmodel.tuner("dgx_h100", 32, nodes=32, fp8=fp8) for fp8 in (None, False))
+    for tuning in (safe, free):
+        assert plugin(tuning.to_conf(), "allgather", 2**16, 32, 32) == ("pat", "simple", 0)
+        assert plugin(tuning.to_conf(), "allgather", 2**33, 32, 32) == ("ring", "simple", 0)
+        assert tuning.table.query("collective == 'all_gather'").own_algorithm.iloc[0] == "pat"
+    for collective, other in (("allreduce", "tree"), ("reducescatter", "pat")):
+        assert plugin(safe.to_conf(), collective, 2**33, 32, 32)[0] == other
+        assert plugin(free.to_conf(), collective, 2**33, 32, 32)[0] == "ring"
+    assert f"{safe.table.loss.max():.0%} slower" in safe.notes[0] and "for fp8" in str(safe)
+    assert not free.notes and not free.table.loss.any()
+
+
+def test_gpus_that_cannot_sum_fp8_keep_their_rings():
+    assert (
+        plugin(costmodel.tuner("dgx_a100", 10, nodes=10).to_conf(), "allreduce", 2**33, 10, 10)[0] == "ring"
+    )
+
+
+def test_one_file_has_rules_for_several_shapes(cli):
+    text = cli("tuner", "-m", "dgx_h100", "--ranks", "8", "--nodes", "1", "--nodes", "8").stdout
+    assert plugin(text, "allreduce", 2**14, 1, 8) == ("ring", "ll", 0)
+    assert plugin(text, "allreduce", 2**14, 8, 8) == ("tree", "ll", 0)
+    table = costmodel.tuner("dgx_h100", [8, 8], nodes=[1, 8]).table
+    first = table.query("collective == 'all_reduce' and nodes == 8").iloc[0]
+    assert (first.algorithm, first.protocol) == ("tree", "ll") and first.max_bytes > 1024
+    assert plugin(text, "allreduce", 1024, 8, 8) is None  # NCCL takes that tree by itself.
+
+
+def test_rules_for_one_node_match_only_one_node():
+    assert set(costmodel.tuner("h100", 8).table.nodes) == {1}
 
 
 def test_a_machine_that_the_first_release_fitted():
@@ -78,6 +128,9 @@ def test_a_machine_that_the_first_release_fitted():
         ("h100", {"ranks": 9}, "machine has 8"),
         ("h100", {"ranks": 1}, "ranks is 1"),
         ("h100", {"ranks": []}, "0 counts"),
+        ("dgx_h100", {"ranks": [8, 16, 32], "nodes": [1, 2]}, "one for each"),
+        ("nvl72_racks", {"ranks": 4, "nodes": [1, 2]}, "by ranks alone"),
+        ("h100", {"dtype": "fp8", "fp8": False}, "does sum fp8"),
         ("h100", {"error": "-5%"}, "zero or more"),
     ],
 )
