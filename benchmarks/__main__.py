@@ -22,6 +22,7 @@ MODULES = (
     "streaming",
     "refusals",
     "accuracy",
+    "checked_sweeps",
     "synthesis",
     "calibration",
     "log_reading",

@@ -9,6 +9,7 @@ import pandas as pd
 
 from costmodel.explanation.values import PointValues
 from costmodel.machines import Machine
+from costmodel.programs.program import Program
 from costmodel.timing.compiler.compact import CompactForm
 from costmodel.timing.compiler.costs import Costs
 from costmodel.timing.job_model import JobModel
@@ -24,12 +25,15 @@ def link_table(model: JobModel, time: float) -> pd.DataFrame:
     """
     tables = []
     for part, count in zip(model.whole.parts, model.whole.counts, strict=True):
-        if count and part.compiled.loads and (part.source or model.whole.paths is None):
-            job = part.job_in(model.job, on_all_groups=True)
+        if not (count and part.compiled.loads and (part.source or model.whole.paths is None)):
+            continue
+        alone: list[tuple[Program | None, float]] = [(part.source, count)]
+        for source, times in part.everywhere or alone:
+            job = part.job_in(model.job, source)
             form = CompactForm(job, uses_symmetry=False)
             costs = (form if form.n_steps <= _MAX_EXPANDED_STEPS else CompactForm(job)).costs()
             physical = replace(job, transports=(None,) * len(job.transports))
-            tables.append(_carried(costs, PointValues(physical), count))
+            tables.append(_carried(costs, PointValues(physical), times))
     columns = {"bytes": "sum", "bandwidth": "max", "busy_s": "sum", "alike": "min"}
     table = pd.concat(tables) if tables else pd.DataFrame(columns=["link", "level", *columns])
     if len(tables) > 1:

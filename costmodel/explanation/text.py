@@ -43,7 +43,7 @@ def headline(explanation: Explanation) -> str:
     if explanation.algorithm not in ("", "auto", "program"):
         what += f", by {explanation.algorithm}"
     if not explanation.feasible:
-        return f"{what}, is infeasible: {explanation.reason}."
+        return f"{what}{'' if what == explanation.what else ','} is infeasible: {explanation.reason}."
     about = "about " if explanation.contended else ""
     bottleneck = f" The bottleneck is {explanation.bottleneck}." if explanation.bottleneck else ""
     return f"{what}, takes {about}{format_time(explanation.time_s)}.{bottleneck}"

@@ -24,6 +24,7 @@ from costmodel.studies.axes import Choices, Column, Numbers, SweepAxis
 from costmodel.studies.results import PARALLELISMS
 from costmodel.studies.study import Formula
 from costmodel.studies.training import KEYS, RECOMPUTE, TRAINING
+from costmodel.sweeps.layout import Output
 from costmodel.sweeps.stream import Stream
 from costmodel.sweeps.sweeper import Sweeper
 from costmodel.timing.engine import CompiledEngine, open_engine
@@ -56,7 +57,7 @@ _LOSSES = {
 class TrainingPlan:
     """`table` has the layouts that fit, fastest first, out of `n_layouts` valid ones.
 
-    `verdict` says what limits the best or, if the table is empty, how much memory is lacking.
+    `verdict` says what limits the best or, if the table is empty, why no layout can run.
     """
 
     table: pd.DataFrame = field(repr=False)
@@ -127,7 +128,9 @@ def plan(
     elif smallest.memory_bytes > capacity:
         verdict = _verdict_on_smallest(smallest, len(table), capacity)
     else:
-        raise InputError(f"{design.machine.name} cannot run the collectives of any layout that fits.")
+        row = np.array([table.memory_bytes.idxmin()])
+        reason = sweeper.rows(row, [Output("reason", name("reason"))])["reason"].item()
+        verdict = f"Some layouts fit, but {design.machine.name} can run none of them: {reason}."
     document = {key: value for key, value in study.fields.mapping.items() if key not in ("sweep", TRAINING)}
     return TrainingPlan(feasible, verdict, len(table), document)
 

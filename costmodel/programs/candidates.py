@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from costmodel.inputs.expressions import Expr, name, number
@@ -22,10 +22,7 @@ from schedules.algorithm import Algorithm
 from schedules.algorithms import built_in
 from schedules.errors import NotApplicable
 
-DEPTHS = (1, 4, 16)  # The numbers of chunks that `auto` tries.
-RING_DEPTHS = (1, 2)  # A ring's links are always busy, and a second chunk already hides its latency.
-DEEPER_MESSAGES = 2_000  # It tries more than one chunk only within this many messages.
-_RINGS = ("ring", "bidirectional_ring", "multi_ring")
+DEPTHS = (1, 2, 4, 8, 16, 32, 64)  # The numbers of chunks that `auto` may try.
 _ON_ONE_RAIL = {"multi_ring": "ring", "multi_tree": "double_binary_tree"}
 
 
@@ -68,7 +65,9 @@ def candidates(
     protocol = (
         AUTO if settings.get("protocol") is None else read_choice(settings["protocol"], "protocol", known)
     )
-    has_chunks = settings.get("chunks") is not None or work.requests[0].chunks > 1
+    has_chunks = not work.tries_depths and (
+        settings.get("chunks") not in (None, AUTO) or work.requests[0].chunks > 1
+    )
     max_messages = read_whole(settings.get("max_messages", 2**62), "max_messages", 0)
     if named and named.sees_links:
         work = on_sites(work, named, speeds_of(machine, settings, definitions))
@@ -118,7 +117,7 @@ class _Query:
                 for protocol in self._protocols(algorithm)
             ]
             for depth in self._depths(algorithm):
-                call = _in_chunks(self.work, depth)
+                call = self.work.in_chunks(depth) if depth > 1 else self.work
                 for transport in transports:
                     yield Candidate(algorithm, call, transport, borrows, depth=depth)
 
@@ -138,7 +137,7 @@ class _Query:
         # The bytes of a reshard are not known here, so its protocol is the faster one.
         estimates = Estimates(spread, library) if library.choice == ESTIMATE and size != number(0) else None
         for config in matching:
-            call = self.work if self.has_chunks else _in_chunks(self.work, config.chunks)
+            call = self.work if self.has_chunks else self.work.in_chunks(config.chunks)
             estimate = estimates.of(config.kernel, config.wire) if estimates else None
             yield Candidate(config.algorithm, call, self._transport(config, spread, library), False, estimate)
         if self.named and not matching:
@@ -201,17 +200,12 @@ class _Query:
 
     def _depths(self, algorithm: Algorithm) -> list[int]:
         work = self.work
-        if self.named or self.has_chunks or not algorithm.pipelined:
+        if (self.named and not work.tries_depths) or self.has_chunks or not algorithm.pipelined:
             return [1]
-        if self.collective in ("barrier", "send_recv") or work.requests[0].group.size == 1:
+        if self.collective == "barrier" or work.requests[0].group.size == 1:
             return [1]
-        is_ring = algorithm.name in _RINGS or (
-            algorithm.name == "hierarchical" and len(work.requests[0].group.axes) < 2
-        )
-        depths = RING_DEPTHS if is_ring and self.collective not in ("broadcast", "reduce") else DEPTHS
-        messages = work.messages(algorithm)
-        max_chunks = work.machine.auto.max_chunks or max(depths)
-        return [c for c in depths if c == 1 or (c <= max_chunks and c * messages <= DEEPER_MESSAGES)]
+        most = work.machine.auto.max_chunks or DEPTHS[-1]
+        return [*(depth for depth in DEPTHS if depth < most), min(most, DEPTHS[-1])]
 
     def _protocols(self, algorithm: Algorithm) -> list[str | None]:
         """An algorithm that no protocol lists is tried on all that carry the collective."""
@@ -227,11 +221,3 @@ class _Query:
     def _carriers(self, algorithm: str | None) -> list[str]:
         protocols = self.work.machine.protocols.values()
         return [protocol.name for protocol in protocols if carries(protocol, algorithm, self.collective)]
-
-
-def _in_chunks(work: Call, chunks: int) -> Call:
-    if chunks == 1:
-        return work
-    return replace(
-        work, groups={replace(request, chunks=chunks): rows for request, rows in work.groups.items()}
-    )

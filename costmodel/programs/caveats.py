@@ -11,7 +11,6 @@ import numpy as np
 from costmodel.inputs.expressions import Scope, evaluate
 from costmodel.inputs.units import format_size
 from costmodel.programs.design import Design
-from costmodel.programs.job import Job
 
 SKIPPED = "auto skipped {}: too many messages. Raise max_messages, or name one, to price them."
 UNCORRECTED = (
@@ -26,15 +25,9 @@ OUT_OF_SIZES = (
     "{}: MSCCL's runtime would not use the file at such a size, and would fall back on the library's own "
     "algorithm. The time is that of the file's schedule."
 )
-UNSHARED = "{}"  # Unused but for the import in `choice`.
 NOTE = "{}"  # One of a design's own.
 
 Caveat = tuple[str, str]  # One of the sentences above, and an algorithm that it holds for.
-
-
-def unshared_memories(design: Design, jobs: Iterable[Job]) -> Iterator[str]:
-    """None: such a memory is shared unless its file says otherwise. Only `choice` still asks."""
-    return iter(())
 
 
 def size_caveats(design: Design, scope: Scope) -> Iterator[Caveat]:

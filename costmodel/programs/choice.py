@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -15,12 +15,11 @@ from costmodel.programs.caveats import (
     NOTE,
     SKIPPED,
     UNCORRECTED,
-    UNSHARED,
     Caveat,
-    unshared_memories,
 )
 from costmodel.programs.design import SENT_BYTES, Design, Option
-from costmodel.programs.job import Detail, Engine, Job, Priced, Pricer, Values, at_points, joined
+from costmodel.programs.job import Detail, Engine, Job, Priced, Pricer, Values, at_points, joined, shape_of
+from costmodel.programs.race import Race
 from costmodel.studies.work import AUTO
 from schedules.errors import NotApplicable, TooLarge
 
@@ -36,6 +35,12 @@ class Screen(Protocol):
 
     def could_win(self, values: Values, times: np.ndarray) -> np.ndarray:
         """Where the job could be as fast as `times`."""
+
+    def passes_bounds(self, values: Values, times: np.ndarray) -> np.ndarray:
+        """The same by bounds that need nothing compiled, and hold in any number of chunks."""
+
+    def rough_pricer(self) -> Pricer:
+        """It may leave shared links uncorrected."""
 
 
 class Contest(Protocol):
@@ -86,7 +91,7 @@ class Choice:
 
     def __init__(self, design: Design, engine: Engine) -> None:
         self.design, self._engine = design, engine
-        compiler = engine if isinstance(engine, CompilingEngine) else None
+        self._compiler = compiler = engine if isinstance(engine, CompilingEngine) else None
         self.options = [
             compiler.choice(option.design) if compiler else Choice(option.design, engine)
             for option in design.options
@@ -94,27 +99,37 @@ class Choice:
         self.jobs: list[Job] = []
         self.prepared: dict[int, Pricer] = {}  # By the index into `jobs`.
         self._failures: dict[Job, Exception] = {}
-        self._screens: dict[int, Screen] = {}
+        self._screens: dict[int, Screen | None] = {}
         self._combinations: dict[tuple[int, ...], Job] = {}
         self._estimates: dict[frozenset[str], list[Expr | None]] = {}  # By the names that points give.
         self._goes_by_estimates = any(job.estimate is not None for job in design.jobs)
 
+        # Jobs of one chunk are prepared now, unless they are large. Deeper ones wait until a point needs
+        # them.
+        self._large: list[int] = []
+        ladders: dict[Hashable, list[int]] = {}
         for job in design.jobs:
-            if not self._goes_by_estimates:
-                if compiler and len(design.jobs) > 1 and (screen := self._tried(compiler.screen, job)):
-                    self._screens[len(self.jobs)] = screen
+            index = len(self.jobs)
+            if job.depth == 1 and not self._goes_by_estimates:
+                self._screens[index] = (
+                    self._tried(compiler.screen, job) if compiler and len(design.jobs) > 1 else None
+                )
+                if self._screens[index]:
+                    self._large.append(index)
                 elif pricer := self._tried(engine, job):
-                    self.prepared[len(self.jobs)] = pricer
-            if job not in self._failures:
+                    self.prepared[index] = pricer
+            if job in self._failures:
+                self._screens.pop(index, None)
+            elif job.depth == 1 or job.without_depth in ladders:
                 self.jobs.append(job)
+                ladders.setdefault(job.without_depth, []).append(index)
+        self._ladders = [ladder for ladder in ladders.values() if self.jobs[ladder[-1]].depth > 1]
+        # Small jobs go first, so that the time to beat is low by the turn of the large ones.
+        self._large.sort(key=self._n_steps)
+        self._ladders.sort(key=lambda ladder: self._n_steps(ladder[0]))
         formulas = {index: pricer for index, pricer in self.prepared.items() if pricer.is_formula}
         self._contest = compiler.contest(formulas) if compiler and formulas else None
         self._outside_contest = sorted(self.prepared.keys() - (formulas.keys() if self._contest else set()))
-
-    @property
-    def pricers(self) -> list[Pricer]:
-        """Those of all the jobs, which are now prepared."""
-        return [pricer for index in range(len(self.jobs)) if (pricer := self.pricer(index))]
 
     @property
     def reason(self) -> str:
@@ -140,7 +155,11 @@ class Choice:
     def skipped(self) -> tuple[str, ...]:
         """The algorithms that `auto` found too large."""
         failures = list(self._failures.items())
-        too_large = [job.algorithm for job, error in failures if isinstance(error, TooLarge)]
+        too_large = [
+            job.label if job.depth > 1 else job.algorithm
+            for job, error in failures
+            if isinstance(error, TooLarge)
+        ]
         of_options = [algorithm for option in self.options for algorithm in option.skipped]
         return tuple(dict.fromkeys([*self.design.skipped, *too_large, *of_options]))
 
@@ -152,7 +171,6 @@ class Choice:
             UNCORRECTED: [pricer.job.algorithm for pricer in pricers if pricer.is_uncorrected],
             BORROWED: self.design.borrowed if pricers else (),
             NOTE: self.design.notes,
-            UNSHARED: list(unshared_memories(self.design, self.jobs)),
         }
         return tuple((sentence, subject) for sentence, names in subjects.items() for subject in names)
 
@@ -193,15 +211,17 @@ class Choice:
             return priced.time, winner
         if self._goes_by_estimates:
             return self._by_estimates(values, lambda pricer, some: pricer.price(some, Detail.TIME).time)
-        if self._contest and not self._outside_contest and not self._screens:
+        if self._contest and not (self._outside_contest or self._large or self._ladders):
             return self._contest.fastest(values, with_winner)
 
-        race = _Race(values, self._contest.fastest(values, True) if self._contest else None)
-        self._enter(race, self._outside_contest)
-        for index, screen in sorted(self._screens.items(), key=lambda item: item[1].n_steps):
-            could_win = self._tried(lambda _: screen.could_win(values, race.best), self.jobs[index])  # noqa: B023
-            if could_win is not None and could_win.any() and self.pricer(index):
-                self._enter(race, [index], could_win)
+        race = Race(values, self._contest.fastest(values, True) if self._contest else None)
+        race.enter({index: self.prepared[index] for index in self._outside_contest})
+        for index in self._large:
+            pricer, could_win = self.pricer_where(index, values, race.best)
+            if pricer:
+                race.enter({index: pricer}, could_win)
+        for ladder in self._ladders:
+            race.deepen(ladder, self)
         return race.best, race.winner
 
     def winner(self, values: Values) -> np.ndarray:
@@ -209,12 +229,12 @@ class Choice:
         if self._goes_by_estimates:
             return self._by_estimates(values, lambda pricer, some: pricer.rough(some)[0])[1]
         if len(self.jobs) == 1 and self.pricer(0):
-            return np.zeros(_shape_of(values), np.int16)
+            return np.zeros(shape_of(values), np.int16)
         return np.asarray(self.fastest(values)[1])
 
     def _any_pricer(self) -> Pricer | None:
         """To say why no job is feasible."""
-        return next(filter(None, map(self.pricer, [*self.prepared, *self._screens])), None)
+        return next(filter(None, map(self.pricer, [*self.prepared, *self._large])), None)
 
     def _tried(self, use: Callable[[Job], T], job: Job) -> T | None:
         """None if the job cannot run.
@@ -224,32 +244,54 @@ class Choice:
         try:
             return None if job in self._failures else use(job)
         except (NotApplicable, TooLarge) as error:
-            is_only_tried = self.design.labels.get("algorithm") == AUTO and not self.options
+            is_only_tried = job.depth > 1 or (
+                self.design.labels.get("algorithm") == AUTO and not self.options
+            )
             if isinstance(error, TooLarge) and not is_only_tried:
                 raise
             self._failures[job] = type(error)(str(error))  # Without the traceback, which holds the schedule.
             return None
 
-    def _enter(self, race: _Race, indices: list[int], among: np.ndarray | bool = True) -> None:
-        """Jobs that need a solver come last: first where they look fastest, and then where they could win."""
-        pricers = {index: self.prepared[index] for index in indices}
-        rough = {index: pricer.rough(race.values) for index, pricer in pricers.items() if pricer.is_corrected}
-        for index in sorted(pricers.keys() - rough.keys()):
-            race.enter(index, ..., pricers[index].price(race.values, Detail.TIME).time)
-        least = np.minimum.reduce([time for time, _ in rough.values()]) if rough else np.inf
-        for looks_fastest in (True, False):
-            for index, (time, floor) in rough.items():
-                could_win = (floor <= race.best) & (time < np.inf) & among
-                points = np.asarray(could_win & ((time == least) == looks_fastest))
-                if points.any():
-                    time = pricers[index].time_below(at_points(race.values, points), race.best[points])
-                    race.enter(index, points, time)
+    def pricer_where(self, index: int, values: Values, best: np.ndarray) -> tuple[Pricer | None, Any]:
+        could_win: Any = np.True_
+        if screen := self._screen(index):
+            could_win = self._tried(lambda _: screen.could_win(values, best), self.jobs[index])
+        pricer = self.pricer(index) if np.any(could_win) else None
+        return pricer, could_win if pricer else np.False_
+
+    def rough_time(self, index: int, values: Values) -> np.ndarray | None:
+        pricer = self._rough_pricer(index)
+        return pricer.rough(values)[0] if pricer else None
+
+    def deeper_could_win(self, index: int, values: Values, best: np.ndarray) -> np.ndarray:
+        could_win: Any = np.ones(best.shape, bool)
+        if screen := self._screen(index):
+            could_win = self._tried(lambda _: screen.passes_bounds(values, best), self.jobs[index])
+        pricer = self._rough_pricer(index) if np.any(could_win) else None
+        return (
+            could_win & (pricer.least_at_any_depth(values) <= best) if pricer else np.zeros(best.shape, bool)
+        )
+
+    def _rough_pricer(self, index: int) -> Pricer | None:
+        screen = self._screen(index)
+        return (
+            self._tried(lambda _: screen.rough_pricer(), self.jobs[index]) if screen else self.pricer(index)
+        )
+
+    def _n_steps(self, index: int) -> float:
+        return screen.n_steps if (screen := self._screens.get(index)) else 0
+
+    def _screen(self, index: int) -> Screen | None:
+        if index not in self._screens:
+            compiler = self._compiler
+            self._screens[index] = self._tried(compiler.screen, self.jobs[index]) if compiler else None
+        return self._screens[index]
 
     def _by_estimates(
         self, values: Values, time_of: Callable[[Pricer, Values], np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray]:
         """As a library chooses: the feasible job with the least estimate. One that has none comes last."""
-        race, scope = _Race(values), Scope(self.design.definitions, values)
+        race, scope = Race(values), Scope(self.design.definitions, values)
         estimates = [
             np.inf if expr is None else evaluate(expr, scope) for expr in self._estimates_for(values)
         ]
@@ -276,7 +318,7 @@ class Choice:
         return self._estimates[given]
 
     def _price_program(self, values: Values, detail: Detail) -> tuple[Priced, np.ndarray]:
-        winner, pieces = np.full(_shape_of(values), -1, np.int32), list[tuple[Any, Priced]]()
+        winner, pieces = np.full(shape_of(values), -1, np.int32), list[tuple[Any, Priced]]()
         for points, index, reason in self._combinations_at(values):
             pricer = None if index is None else self.pricer(index)
             if index is None or pricer is None:
@@ -288,7 +330,7 @@ class Choice:
         return joined(winner.shape, pieces), winner
 
     def _combinations_at(self, values: Values) -> Iterator[_Combination]:
-        shape, scope = _shape_of(values), Scope(self.design.definitions, values)
+        shape, scope = shape_of(values), Scope(self.design.definitions, values)
         picks = [_picks(*pair, values, scope) for pair in zip(self.design.options, self.options, strict=True)]
         # Points with the same picks get the same number. `first` has one point of each number.
         varying = np.broadcast_arrays(np.zeros((), np.int64), *(pick for pick in picks if np.ptp(pick)))
@@ -337,7 +379,7 @@ def _picks(option: Option, choice: Choice, values: Values, scope: Scope) -> np.n
     if needed.all():
         winner = choice.winner(values)
     else:
-        needed = np.broadcast_to(needed, np.broadcast_shapes(needed.shape, _shape_of(values)))
+        needed = np.broadcast_to(needed, np.broadcast_shapes(needed.shape, shape_of(values)))
         winner = np.zeros(needed.shape, np.int16)
         winner[needed] = choice.winner(at_points(values, needed))
     if choice.has_no_job:
@@ -347,29 +389,6 @@ def _picks(option: Option, choice: Choice, values: Values, scope: Scope) -> np.n
     picks = np.array([option.design.jobs.index(job) for job in choice.jobs])[winner]
     # Where it is not needed any job will do, and one that other points take makes no further combination.
     return np.asarray(picks if needed.all() else np.where(needed, picks, picks[needed][0]))
-
-
-class _Race:
-    """The best time so far at each point, and whose it is."""
-
-    best: np.ndarray
-    winner: np.ndarray
-
-    def __init__(self, values: Values, so_far: tuple[np.ndarray, np.ndarray] | None = None) -> None:
-        self.values, shape = values, _shape_of(values)
-        self.best, self.winner = so_far or (np.full(shape, np.inf), np.full(shape, -1, np.int16))
-
-    def enter(self, index: int, where: Any, time: np.ndarray) -> None:
-        best, winner = self.best[where], self.winner[where]
-        wins = (time < best) | ((time == best) & (index < winner))
-        np.copyto(best, time, where=wins)
-        np.copyto(winner, index, where=wins)
-        if where is not ...:
-            self.best[where], self.winner[where] = best, winner
-
-
-def _shape_of(values: Values) -> tuple[int, ...]:
-    return np.broadcast_shapes(*map(np.shape, values.values()))
 
 
 def _priced_at(pricer: Pricer, values: Values, points: np.ndarray, detail: Detail) -> tuple[Any, Priced]:

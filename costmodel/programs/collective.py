@@ -13,6 +13,7 @@ from costmodel.inputs.fields import read_list, read_whole
 from costmodel.inputs.units import NUMBER, read_quantity
 from costmodel.machines import Machine
 from costmodel.programs.groups import one_of_each_class
+from costmodel.studies.work import AUTO
 from schedules.algorithm import Algorithm
 from schedules.arrays import Ints
 from schedules.collectives import COLLECTIVES, Request
@@ -30,6 +31,7 @@ class Call:
     machine: Machine
     groups: Mapping[Request, Ints]
     dtype: str
+    tries_depths: bool = False  # Whether its `chunks` are `auto`.
 
     @property
     def requests(self) -> list[Request]:
@@ -101,13 +103,14 @@ def read_call(
     machine: Machine, collective: str, groups: Sequence[Ints], dtype: str, settings: Mapping[str, Any]
 ) -> Call:
     """`settings` may hold `root`, `chunks` and `traffic`."""
-    chunks = 1 if settings.get("chunks") is None else read_whole(settings["chunks"], "chunks", 1, MAX_CHUNKS)
+    given = settings.get("chunks")
+    chunks = 1 if given in (None, AUTO) else read_whole(given, "chunks", 1, MAX_CHUNKS)
     traffic = None if settings.get("traffic") is None else _traffic(settings["traffic"], groups)
     root = _root(settings.get("root"), collective, min(map(len, groups)))
     shapes = by_shape(machine.network, groups)
     traffic = traffic if collective == "all_to_all" else None
     requests = {Request(collective, group, root, chunks, traffic): rows for group, rows in shapes.items()}
-    return Call(machine, requests, dtype)
+    return Call(machine, requests, dtype, given == AUTO)
 
 
 def _root(value: object, collective: str, size: int) -> int | str:

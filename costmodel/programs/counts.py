@@ -57,11 +57,18 @@ def counts_by_stage(program: Program, pipeline: Pipeline, scope: Scope) -> list[
         for blocks in (stage.gradients, stage.update):
             for block, n_pieces in zip(blocks, pieces, strict=True):
                 counts[block] = counts[block] + n_pieces
-        for send, is_at_the_end in zip(stage.sends, (s == last, s == 0), strict=True):
+        for send, count in zip(stage.sends, sends_of_stage(pipeline, s, scope), strict=True):
             if send >= 0:
-                counts[send] = counts[send] + (interleave - is_at_the_end) * micro_batches
+                counts[send] = counts[send] + count
         by_stage.append(counts)
     return by_stage
+
+
+def sends_of_stage(pipeline: Pipeline, stage: int, scope: Scope) -> tuple[Value, Value]:
+    """How many messages it sends forward, and how many backward."""
+    interleave, micro_batches = (value_of(v, scope) for v in (pipeline.interleave, pipeline.micro_batches))
+    is_last = stage == len(pipeline.stages) - 1
+    return (interleave - is_last) * micro_batches, (interleave - (stage == 0)) * micro_batches
 
 
 def total_counts(program: Program, scope: Scope) -> Counts:

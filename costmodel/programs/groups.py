@@ -45,7 +45,7 @@ def class_of(machine: Machine, ranks: Ints) -> Hashable:
     return _Blocks(machine, ranks[None]).class_of(ranks[None])
 
 
-def reach_of(machine: Machine, ranks: Ints) -> Hashable:
+def distances_of(machine: Machine, ranks: Ints) -> Hashable:
     """Equal for two groups whose ranks are as far apart, unless one has a slow or a failed link."""
     lengths = machine.network.route_lengths(ranks, np.roll(ranks, 1)).tobytes()
     if any(topology.named_links for topology in machine.network.topologies):

@@ -59,6 +59,11 @@ class Job:
         assert self.operation is not None
         return levels_crossed(self.machine.network, self.operation)
 
+    @property
+    def has_graph(self) -> bool:
+        """Whether its program is a pipeline or a task graph, and so has steps only in `flat`."""
+        return self.unroll is not None
+
     @cached_property
     def flat(self) -> Job:
         """The job whose `transports` go with its steps. May raise `TooLarge`."""
@@ -94,9 +99,12 @@ class Job:
         return dict(transport.parameters).get(key) if transport else None
 
     @property
+    def without_depth(self) -> str:
+        return f"{self.algorithm}/{self.protocol}" if self.protocol else self.algorithm
+
+    @property
     def label(self) -> str:
-        label = f"{self.algorithm}/{self.protocol}" if self.protocol else self.algorithm
-        return f"{label} in {self.depth} chunks" if self.depth > 1 else label
+        return f"{self.without_depth} in {self.depth} chunks" if self.depth > 1 else self.without_depth
 
     def why_it_does_not_fit(self, memory: str, has_slots: bool) -> str:
         """The reason given where a memory is too small."""
@@ -150,6 +158,10 @@ def joined(shape: tuple[int, ...], pieces: Iterable[tuple[Any, Priced]]) -> Pric
     return Priced(time, contended, reason.labels, bottleneck.labels, splits[0], error, splits[1] or None)
 
 
+def shape_of(values: Values) -> tuple[int, ...]:
+    return np.broadcast_shapes(*map(np.shape, values.values()))
+
+
 def at_points(values: Values, chosen: np.ndarray) -> dict[str, Any]:
     """The values of the points where `chosen` is set, in a row."""
     return {name: np.broadcast_to(v, chosen.shape)[chosen] if np.ndim(v) else v for name, v in values.items()}
@@ -177,8 +189,12 @@ class Pricer(ABC):
         time = self.price(values, Detail.TIME).time
         return time, time
 
+    def least_at_any_depth(self, values: Values) -> np.ndarray:
+        """A time that its algorithm cannot beat in any number of chunks."""
+        return np.zeros(())
+
     def time_below(self, values: Values, bar: np.ndarray) -> np.ndarray:
-        """The time, which may be rough where it is clearly above `bar`."""
+        """The time. It may be rough where it is clearly above `bar`, which is the best rival's."""
         return self.price(values, Detail.TIME).time
 
 

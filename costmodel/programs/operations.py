@@ -180,7 +180,8 @@ class CollectiveOperation:
 
     @property
     def key(self) -> Hashable:
-        return self.title, self.call.key, self.call.dtype, self.algorithm, self.quantity, self.memory
+        call = self.call
+        return self.title, call.key, call.dtype, call.tries_depths, self.algorithm, self.quantity, self.memory
 
     @property
     def pairs(self) -> tuple[Ints, Ints]:

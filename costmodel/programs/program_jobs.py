@@ -157,7 +157,7 @@ class _StepJobs:
         for candidate in tried.eligible:
             alone = self.program.of_one(_run_by(operation, candidate))
             job = job_within(_job_of_steps(self.design, alone, self.resident), alone, alone.transports)
-            jobs.append(replace(job, estimate=candidate.estimate))
+            jobs.append(replace(job, estimate=candidate.estimate, depth=candidate.depth))
         return Option(replace(self.design, jobs=rivals(self.design, jobs, _named(operation))))
 
 
@@ -219,7 +219,8 @@ class _GraphJobs:
             if pick >= 0:
                 operations[index] = as_in(option.design.jobs[pick], operation, option.size)
         plain = as_runs(replace(program, operations=operations), tasks)
-        return replace(_job_of_steps(self.design, plain, self.resident), is_unrolled=True)
+        job = _job_of_steps(self.design, plain, self.resident)
+        return replace(job, algorithm="+".join(dict.fromkeys(job.algorithm.split("+"))), is_unrolled=True)
 
 
 def as_in(alone: Job, operation: CollectiveOperation | Send, size: Expr | None = None) -> Communication:
@@ -326,7 +327,11 @@ def _priced_alone(surroundings: _Surroundings, sample: _Sample) -> tuple[Design,
     )
     tried = candidates_for(design, operation)
     jobs = [
-        replace(job_alone(design, _run_by(operation, candidate)), estimate=candidate.estimate)
+        replace(
+            job_alone(design, _run_by(operation, candidate)),
+            estimate=candidate.estimate,
+            depth=candidate.depth,
+        )
         for candidate in tried.eligible
     ]
     labels = {**design.labels, "algorithm": "" if _named(operation) else AUTO}

@@ -154,7 +154,7 @@ def _in_order(table: Table) -> Iterator[int]:
         assert len(done) > n_done, "The pipeline schedule deadlocks."
 
 
-def _on_set(program: Program, operation: Operation, on: int, to: int = -1) -> Operation:
+def on_set(program: Program, operation: Operation, on: int, to: int = -1) -> Operation:
     """An operation that was written for one stage, as another runs it. A send goes `to` a further set."""
     if isinstance(operation, Send):
         senders = operation.senders - operation.senders.min() + program.sets[on].min()
@@ -175,7 +175,7 @@ def as_runs(program: Program, tasks: TaskGraph) -> Program:
 
     @cache
     def placed(index: int, times: float, on: int, to: int) -> int:
-        operation = _on_set(program, program.operations[index], on, to)
+        operation = on_set(program, program.operations[index], on, to)
         if isinstance(operation, Delay):
             operation = replace(operation, amount=operation.amount._replace(count=times))
         operations.append(operation)

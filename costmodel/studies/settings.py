@@ -25,6 +25,7 @@ from costmodel.studies.training import (
     read_training_setting,
 )
 from costmodel.studies.work import (
+    AUTO,
     RECORDED,
     ROOFLINE,
     WORK_NUMBERS,
@@ -44,7 +45,7 @@ STRUCTURAL = {
     "protocol": "one of the machine's protocols, or auto (the default)",
     "dtype": "the element type; fp16 by default",
     "buffer_kind": "the memory that holds the slots; the first by default",
-    "chunks": "the pipeline depth; 1 by default",
+    "chunks": "the pipeline depth, or auto for the fastest; 1 by default",
     "root": "a rank of the group, or for lrab center (the default) or corner",
     "over": "the levels, or the named groups, that take part",
     "concurrent": "with over: every parallel group runs at once",
@@ -125,6 +126,8 @@ class Settings:
         kind = key.rpartition(".")[2]
         if value is None:
             raise InputError(f"{key} is empty. Give it a value, or leave it out.")
+        if key == "chunks" and str(value).strip().lower() == AUTO:
+            return AUTO
         if is_count(key):
             return _count(value, key)
         if key in TRAINING_STRUCTURE:

@@ -4,8 +4,8 @@ Every decision rests on a seeded sample of the structure's own points, and on a 
 neither the clock, the threads nor the order of blocks changes a result.
 
 1. A few points are solved. If all would fit in the budget at that rate, all are solved.
-2. Otherwise the points are interpolated, and a sample is solved too. While the two disagree, finer grids and
-   other knots are tried.
+2. Otherwise the points are interpolated, and a sample is solved too. If the two disagree, the points with
+   the largest error estimates are solved, as many as can be afforded. Failing that, a finer grid is tried.
 3. The errors of a sample that took no part in that choice calibrate `error_estimate`.
 
 Work is in the solver's units, of about 3 ns.
@@ -24,12 +24,12 @@ from costmodel.programs.design import Design
 from costmodel.programs.job import Detail, Values
 from costmodel.timing.contention.planning import Grid
 from costmodel.timing.contention.solving import counting_work
-from costmodel.timing.engine import AUTO_STEPS, CompiledEngine, Effort
+from costmodel.timing.engine import AUTO_STEPS, DEEP_STEPS, CompiledEngine, Effort
 from schedules.arrays import Floats
 
 SOLVING_WORK = 3e9  # For a structure: about ten CPU seconds. Those of a large study share it.
 LARGE_STUDY = 100_000  # Points.
-_OF_A_RACE = 2.5  # Where `auto` chooses the algorithm, about so many are solved for the one that wins.
+_DEEP_STEPS_OF_A_STUDY = 50_000_000  # Points times steps, which take about 0.2 us each to solve.
 _UNSEEN_WORK = 300_000  # For a point, where the first few needed no solver and others may.
 _FIRST_POINTS = 4
 _CHECKING_WORK = 3e8  # For a study.
@@ -37,8 +37,12 @@ _LEAST_CHECKED, _MOST_CHECKED = 64, 512  # Points. A structure has at most one i
 _CHECKED_SHARE = 16
 
 # A grid is good enough if the sample's errors are within these, at the 95th percentile and at worst.
-_GOOD_P95, _GOOD_WORST = 0.02, 0.06
-_FINER_GRIDS = (Grid(refinement=1), Grid(refinement=1, knot_power=4))
+_GOOD_P95, _GOOD_WORST = 0.028, 0.1
+_THRESHOLDS = (0.02, 0.04, 0.08, 0.16, 0.32)  # Error estimates above which points may be solved.
+_REFINING_WORK = 3  # For those points, in times the budget. Accuracy comes before speed.
+_CLEARLY_BETTER = (
+    0.5  # A costlier grid that is still not good enough must leave less than this of the misfit.
+)
 _ERRATIC = 0.02  # Solved times that are this uncertain are not worth a finer grid.
 _COVERED = 0.96  # The share of the sample that the calibrated estimate covers, so that 90% of all points are.
 _LEAST_ESTIMATE = 1e-9
@@ -70,51 +74,65 @@ class Check(NamedTuple):
 
 def checked_choice(design: Design, engine: CompiledEngine, demand: Demand) -> tuple[Choice, Check | None]:
     """`engine` is `auto`. There is a check only if the points are interpolated."""
-    # Compiling a program whole takes seconds, so the structures of a study share that allowance.
-    solving = engine.with_effort(Effort("auto", whole_steps=AUTO_STEPS // math.ceil(demand.n_structures / 2)))
+    # Compiling a program whole takes seconds, and so does solving a deep pipeline, so a study shares those
+    # out.
+    whole_steps = AUTO_STEPS // math.ceil(demand.n_structures / 2)
+    deep_steps = max(DEEP_STEPS, _DEEP_STEPS_OF_A_STUDY // demand.study_points)
+    solving = engine.with_effort(Effort("auto", whole_steps=whole_steps, deep_steps=deep_steps))
     solved = Choice(design, solving)
     if demand.n_points <= _FIRST_POINTS or solved.needs_no_solver:
         return solved, None
 
-    with counting_work() as counted:
-        first = solved.price(demand.sample(_FIRST_POINTS, 0), Detail.BOTTLENECK)[0]
-    work = sum(counted) / _FIRST_POINTS * (_OF_A_RACE if design.chooses else 1) or _UNSEEN_WORK
     budget = SOLVING_WORK / (demand.n_structures if demand.study_points > LARGE_STUDY else 1)
-    if demand.n_points * work <= budget:
+    first = _Sample(solved, demand.sample(_FIRST_POINTS, 0), Detail.BOTTLENECK)
+    if demand.n_points * (first.work or _UNSEEN_WORK) <= budget:
         return solved, None
 
     def on(grid: Grid) -> Choice:
-        return Choice(design, engine.with_effort(Effort("model", grid, solves_small_jobs=False)))
+        return Choice(
+            design, engine.with_effort(Effort("model", grid, solves_small_jobs=False, deep_steps=deep_steps))
+        )
 
     if any(pricer.is_composed for pricer in solved.prepared.values()):  # There is no truth to check against.
         return on(Grid()), None
-    affordable = np.clip(2 * _CHECKING_WORK / demand.n_structures / work, _LEAST_CHECKED, _MOST_CHECKED)
-    n_checked = int(max(_FIRST_POINTS, min(affordable, demand.n_points / _CHECKED_SHARE)))
-    sample, solving_error = (
-        _Sample(solved, demand.sample(n_checked, 0)),
-        float(np.median(first.error_estimate)),
-    )
+    most = max(_FIRST_POINTS, demand.n_points // _CHECKED_SHARE)
+    sample = _Sample(solved, demand.sample(min(_LEAST_CHECKED, most), 0))
+    affordable = _CHECKING_WORK / demand.n_structures / max(sample.work, 1)
+    if (n_checked := int(min(most, _MOST_CHECKED, affordable))) > 2 * sample.n_points:
+        sample = _Sample(solved, demand.sample(n_checked, 0))
 
+    solving_error = float(np.median(first.priced.error_estimate))
     best = first_choice = on(Grid())
-    least = sample.misfit(best)
-    for grid in _FINER_GRIDS if solving_error < _ERRATIC else ():
-        if least > 1 and (misfit := sample.misfit(choice := on(grid))) < least:
-            best, least = choice, misfit
+    if (misfit := sample.misfit(best)) > 1 and solving_error < _ERRATIC:
+        threshold = sample.threshold(best, _REFINING_WORK * budget / (demand.n_points * max(sample.work, 1)))
+        if threshold < math.inf:
+            misfit = sample.misfit(best := on(Grid(0, threshold)))
+        if misfit > 1 and sample.misfit(finer := on(Grid(1, threshold))) < max(1, _CLEARLY_BETTER * misfit):
+            best = finer
     if best is not first_choice:
-        sample = _Sample(solved, demand.sample(n_checked, 1))
+        sample = _Sample(solved, demand.sample(sample.n_points, 1))
     return best, sample.check(best, max(solving_error, _LEAST_ESTIMATE))
 
 
 class _Sample:
-    """Some points, with their solved times."""
+    """Some points, with their solved times. `work` is the solver's for each."""
 
-    def __init__(self, solved: Choice, values: Values) -> None:
-        self._values, self._time = values, solved.price(values, Detail.TIME)[0].time
+    def __init__(self, solved: Choice, values: Values, detail: Detail = Detail.TIME) -> None:
+        with counting_work() as counted:
+            self.priced = solved.price(values, detail)[0]
+        self._values, self.n_points = values, self.priced.time.size
+        self.work = sum(counted) / self.n_points
 
     def misfit(self, choice: Choice) -> float:
         """At most 1 if its times are good enough."""
         errors, _ = self._errors(choice)
         return max(np.quantile(errors, 0.95) / _GOOD_P95, errors.max() / _GOOD_WORST) if len(errors) else 0.0
+
+    def threshold(self, choice: Choice, share: float) -> float:
+        """The least error estimate that no more than this share of the points is over."""
+        _, estimates = self._errors(choice)
+        n_over = {threshold: np.count_nonzero(estimates > threshold) for threshold in _THRESHOLDS}
+        return min((t for t, n in n_over.items() if n + 1 <= share * self.n_points), default=math.inf)
 
     def check(self, choice: Choice, least: float) -> Check | None:
         """Split conformal prediction: the estimate is scaled so that it would have covered the sample.
@@ -133,6 +151,6 @@ class _Sample:
     def _errors(self, choice: Choice) -> tuple[Floats, Floats]:
         """The true and the estimated error of each point that is not known to be exact."""
         priced = choice.price(self._values, Detail.BOTTLENECK)[0]
-        time, estimate, truth = np.broadcast_arrays(priced.time, priced.error_estimate, self._time)
+        time, estimate, truth = np.broadcast_arrays(priced.time, priced.error_estimate, self.priced.time)
         estimated = (estimate > 0) & np.isfinite(truth) & (truth > 0)
         return np.abs(time[estimated] / truth[estimated] - 1), estimate[estimated]

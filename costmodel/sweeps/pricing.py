@@ -15,6 +15,7 @@ from costmodel.programs.design import Design
 from costmodel.programs.job import Detail, Priced
 from costmodel.studies import Study
 from costmodel.studies.study import Formula
+from costmodel.studies.work import AUTO
 from costmodel.timing.extras import BOUND, Extras
 from costmodel.timing.tape.points import Points
 from schedules.errors import InputError, located
@@ -41,7 +42,9 @@ def _of_winner(outcome: Outcome, texts: Iterable[str]) -> Labels:
 
 def _chosen_chunks(outcome: Outcome, *_: Any) -> Any:
     design = outcome.choice.design
-    is_tried = design.collective and not design.machine.library and design.settings.get("chunks") is None
+    is_tried = (
+        design.collective and not design.machine.library and design.settings.get("chunks") in (None, AUTO)
+    )
     depths = [job.depth if is_tried else np.nan for job in outcome.choice.jobs]
     return np.array([np.nan, *depths])[outcome.winner + 1]
 

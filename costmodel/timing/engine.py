@@ -30,11 +30,12 @@ from schedules.network.symmetry import Symmetry
 if TYPE_CHECKING:
     from costmodel.timing.graphs.footprint import Footprint
 
-SMALL_STEPS = 30_000  # A candidate with more steps that differ is compiled only where a bound lets it win.
+SCREENED_STEPS = 30_000  # A candidate with more steps that differ is compiled only where a bound lets it win.
 _MANY_ROUNDS = 500  # And so is one with this many messages in a row.
 # Up to so many steps, every pass of every loop and repeat is written out: by the exact engine, and by `auto`
 # for a study of one structure. A million take about five seconds.
 EXACT_STEPS, AUTO_STEPS = 8_000_000, 1_000_000
+DEEP_STEPS = 16_000  # The grid of a schedule with so many takes about a second to solve.
 _IN_FULL = "in full"
 
 T = TypeVar("T")
@@ -49,17 +50,21 @@ class Effort(NamedTuple):
     many.
 
     A program of up to `whole_steps` is compiled as one schedule. With `solves_small_jobs`, so is a small
-    pipeline or task graph wherever its timer may be off.
+    pipeline or task graph wherever its timer may be off. `auto` tries more than one chunk only within
+    `deep_steps`.
     """
 
     mode: Mode
     grid: Grid = Grid()
     whole_steps: float = 0
     solves_small_jobs: bool = True
+    deep_steps: float = DEEP_STEPS
 
     @classmethod
     def of(cls, mode: Mode) -> Effort:
-        return cls(mode, whole_steps={"exact": EXACT_STEPS, "auto": AUTO_STEPS}.get(mode, 0))
+        if mode in ("model", "rough"):
+            return cls(mode)
+        return cls(mode, whole_steps=EXACT_STEPS if mode == "exact" else AUTO_STEPS, deep_steps=math.inf)
 
 
 class _Stored(NamedTuple):
@@ -111,7 +116,7 @@ class CompiledEngine(CompilingEngine):
 
     def __call__(self, job: Job) -> CompiledPricer:
         with job.naming_itself():
-            if not job.unroll:
+            if not job.has_graph:
                 return self.alone(job)
             if self.mode == "exact":
                 return self.alone(job.flat)
@@ -144,18 +149,29 @@ class CompiledEngine(CompilingEngine):
         return FormulaContest(cast(Mapping[int, JobModel], pricers))
 
     def screen(self, job: Job) -> _Screen | None:
-        if job.program or self.has_compiled(job):
+        if job.program:
+            return None
+        stored = self._store.schedules.get(structure_of(job))
+        if job.depth > 1 and job.most_steps < math.inf:
+            check_size(
+                stored.n_steps if stored else self.in_progress(job).form.n_steps, self.effort.deep_steps
+            )
+        if stored and stored.n_steps <= SCREENED_STEPS and job.rounds < _MANY_ROUNDS:
             return None
         if job.rounds >= _MANY_ROUNDS:
             return _Screen(self, job, math.inf)
         with job.naming_itself():
             form = self.in_progress(job).form
-            if (n_steps := form.n_steps) <= SMALL_STEPS:
+            if (n_steps := form.n_steps) <= SCREENED_STEPS:
                 return None
             return _Screen(self, job, n_steps, least_by_bytes(form), form.symmetry)
 
-    def has_compiled(self, job: Job) -> bool:
-        return structure_of(job) in self._store.schedules
+    def uncorrected(self, job: Job) -> Compiled | None:
+        """If the job's structure has been compiled."""
+        stored = self._store.schedules.get(structure_of(job))
+        return (
+            stored.finished.in_mode("rough", Grid()) if stored and stored.n_steps <= job.most_steps else None
+        )
 
     def in_progress(self, job: Job, symmetry: Symmetry | None = None) -> _InProgress:
         """Only the latest job's is kept, as it is large. A screen and then a compile may both need it."""
@@ -248,31 +264,40 @@ class _Screen:
     n_steps: float
     by_bytes: Expr | None = None
     symmetry: Symmetry | None = None
-    uncorrected: JobModel | None = None
+    rough: JobModel | None = None
 
     def could_win(self, values: Values, times: np.ndarray) -> np.ndarray:
-        engine, job = self.engine, self.job
-        could_win = _evaluated(job, least_by_rounds(job), values) <= times
+        could_win = self.passes_bounds(values, times)
         if not could_win.any():
             return could_win
-        with job.naming_itself():
-            self.by_bytes = self.by_bytes or least_by_bytes(engine.in_progress(job).form)
-            could_win &= _evaluated(job, self.by_bytes, values) <= times
-            if not could_win.any() or engine.has_compiled(job):
-                return could_win
-            if not self.uncorrected:
-                in_progress = engine.in_progress(job, self.symmetry)
-                check_size(in_progress.form.n_steps, job.most_steps)
-                if not (draft := in_progress.draft(job.most_steps)).contended:
-                    return could_win
-                self.uncorrected = JobModel(
-                    job, Composition.of(draft.finished(with_solver=False).in_mode("rough", Grid()))
-                )
-        least = self.uncorrected.rough(values)[1]
+        least = self.rough_pricer().rough(values)[1]
         could_win &= (least <= times) & (least < np.inf)
         if not could_win.any():
-            engine.abandon()
+            self.engine.abandon()
         return could_win
+
+    def passes_bounds(self, values: Values, times: np.ndarray) -> np.ndarray:
+        job = self.job
+        could_win = np.asarray(_evaluated(job, least_by_rounds(job), values) <= times)
+        if could_win.any():
+            with job.naming_itself():
+                self.by_bytes = self.by_bytes or least_by_bytes(self.engine.in_progress(job).form)
+            could_win &= _evaluated(job, self.by_bytes, values) <= times
+        return could_win
+
+    def rough_pricer(self) -> JobModel:
+        engine, job = self.engine, self.job
+        if not self.rough and (compiled := engine.uncorrected(job)):
+            self.rough = JobModel(job, Composition.of(compiled))
+        if not self.rough:
+            with job.naming_itself():
+                draft = engine.in_progress(job, self.symmetry).draft(job.most_steps)
+            if draft.contended:
+                compiled = draft.finished(with_solver=False).in_mode("rough", Grid())
+                self.rough = JobModel(job, Composition.of(compiled))
+            else:
+                self.rough = engine.alone(job)
+        return self.rough
 
 
 def open_engine(engine: Engine | str | None, default: Mode = "auto") -> Engine:

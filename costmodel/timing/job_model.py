@@ -21,7 +21,10 @@ from costmodel.timing.tape.points import Points
 from costmodel.timing.tape.tape import Tape
 from costmodel.timing.terms import part_of, unit_value
 
-_MOST_SAVED = 0.5  # Of a rough time, by its correction. A job that needs more to win is not corrected.
+# A correction is taken to leave at least this share of a rough time. A job that could not win even then is
+# not corrected.
+_LEAST_LEFT = 0.5
+_ANY_DEPTH = "least at any depth"
 _CORRECTED_AT_ONCE = 2**24  # Values that a correction holds for all the points. Larger calls go in parts.
 
 
@@ -36,7 +39,7 @@ class CompiledPricer(Pricer):
 
     @abstractmethod
     def usage(self, key: str) -> Expr:
-        """What `used` works out."""
+        """The bytes or operations that `used` gives, as an expression in the job's settings."""
 
     @abstractmethod
     def as_formula(self) -> JobModel:
@@ -106,7 +109,20 @@ class JobModel(CompiledPricer):
     def rough(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
         tape = self.tape(values)
         played = tape.tape.play(Points(values), (tape.time, tape.floor))
-        return played[0, ...], np.maximum(played[1, ...], _MOST_SAVED * played[0, ...])
+        return played[0, ...], np.maximum(played[1, ...], _LEAST_LEFT * played[0, ...])
+
+    def least_at_any_depth(self, values: Values) -> np.ndarray:
+        """More chunks take no bytes off the busiest link, and no latency off the longest path."""
+        tape, compiled = self.tape(values), self.whole.parts[0].compiled
+        if _ANY_DEPTH not in tape.measures:
+            has_no_bytes = [
+                feature.term.is_latency and feature.term.kind != "ramp" for feature in compiled.features
+            ]
+            latencies = [compiled.formula.vectors * has_no_bytes] if compiled.formula else []
+            tape.measures[_ANY_DEPTH] = tape.largest_of(
+                [row for rows in (*compiled.loads.values(), *latencies) for row in rows]
+            )
+        return tape.tape.play(Points(values), (tape.measures[_ANY_DEPTH],))[0, ...]
 
     def price(self, values: Values, detail: Detail) -> Priced:
         points, tape = Points(values), self.tape(values)
@@ -152,7 +168,7 @@ def _most_points(tape: JobTape) -> int:
 
 
 def copies_by_part(tape: JobTape) -> dict[str, list[int]]:
-    """The copies of terms whose shares make each part of a breakdown."""
+    """For each part of a breakdown, the instructions from `Tape.term` whose shares of the time make it up."""
     copies: dict[str, list[int]] = {}
     for term, of_term in tape.terms.items():
         copies.setdefault(part_of(term), []).extend(of_term)

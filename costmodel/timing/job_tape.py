@@ -120,7 +120,7 @@ class JobTape:
             largest = tape.add(op.MAX, share, largest)
         return tape.add(op.MUL, code, tape.add(op.LESS, self.time, tape.constant(np.inf)))
 
-    def largest_of(self, vectors: Floats) -> int:
+    def largest_of(self, vectors: Iterable[Floats]) -> int:
         """Of some multiples of the first part's features."""
         return self.tape.largest([self._sum(self._columns[0], vector) for vector in vectors])
 

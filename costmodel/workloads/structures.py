@@ -22,6 +22,7 @@ from costmodel.studies.axes import Choices, Column, Numbers, SweepAxis, check_st
 from costmodel.studies.settings import expressions_in, is_count, shown
 from costmodel.studies.study import Study
 from costmodel.studies.training import TRAINING
+from costmodel.studies.work import AUTO
 from costmodel.workloads.collective import collective_design
 from schedules.arrays import Ints
 from schedules.errors import InputError, located
@@ -188,7 +189,7 @@ def _design(study: Study, entries: list[int], misfits: list[InputError]) -> Desi
 
 def _started(settings: dict[str, Any], numbers: Mapping[str, Expr], misfits: list[InputError]) -> Design:
     """Work out the expressions in structural settings: shapes first, and last what may use `n_ranks`."""
-    counts = {key: value for key, value in settings.items() if is_count(key)}
+    counts = {key: value for key, value in settings.items() if is_count(key) and value != AUTO}
     counts |= {f"groups.{key}": value for key, value in settings.get("groups", {}).items()}
     known = {key: value if isinstance(value, Expr) else number(value) for key, value in counts.items()}
     settings |= _shapes(settings, {**known, **numbers})

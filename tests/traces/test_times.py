@@ -193,3 +193,13 @@ def test_random_traces_are_near_the_event_engine_and_above_their_bound(tmp_path,
     (time,), _, (bound,) = modelled([source])
     assert time == pytest.approx(costmodel.sweep(source, engine=EventEngine).time_s[0], rel=0.03)
     assert time >= bound * (1 - 1e-9)
+
+
+def test_a_trace_whose_order_is_open_is_explained(study):
+    ranks = [[collective(0, 40_000, kind="broadcast"), compute(2, 5)] for _ in range(4)]
+    ranks[1].append(collective(1, 1000, 0, kind="broadcast", pg_name="1"))
+    ranks[2].append(collective(1, 1000, kind="broadcast", pg_name="1"))
+    source = study(*ranks, comm_groups={1: [1, 2]}, algorithm="chain")
+    assert costmodel.explain(source).breakdown.time_s.sum() == pytest.approx(
+        costmodel.sweep(source).time_s[0]
+    )

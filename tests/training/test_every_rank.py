@@ -109,3 +109,32 @@ def test_random_jobs_are_near_the_exact_time_and_above_their_bound(seed):
     (time,), _, (bound,) = modelled([study])
     assert time == pytest.approx(row(study, engine="exact").time_s, rel=0.03)
     assert time >= bound * (1 - 1e-9)
+
+
+def test_the_sends_of_stages_on_one_nic_slow_each_other_in_a_job_of_real_size():
+    training = {
+        "model": "llama3-8b",
+        "seq": 4096,
+        "global_batch": 64,
+        "tp": 2,
+        "dp": 2,
+        "pp": 8,
+        "interleave": 2,
+    }
+    study = {
+        "machine": "dgx_h100",
+        "node.shape": 4,
+        "node.rails": 1,
+        "node.bandwidth": "25 Gb/s",
+        "training": training,
+    }
+    step, solved = row(study, engine="model"), 5.538  # As the exact engine gives, in half a minute.
+    assert abs(step.time_s / solved - 1) < min(0.25, step.error_estimate)
+
+
+def test_the_links_of_every_stage_are_explained():
+    study = job({"machine": "dgx_h100", "node.shape": 4}, tp=8, pp=4, global_batch=4096)
+    levels = costmodel.explain(study).levels.set_index("level")
+    used = row(study | {"columns": ["gpu.bytes", "node.bytes"]})
+    assert levels.links_used.tolist() == [64, 64]
+    assert levels["bytes"].tolist() == pytest.approx(used.tolist())

@@ -88,3 +88,9 @@ def test_the_picture_shows_the_rows_time_and_memory(tmp_path):
         plan.table.memory_bytes[0] / 2**30
     )
     save_figure(figure, tmp_path / "step.svg")
+
+
+def test_a_plan_on_a_dead_node_gives_the_cause():
+    dead = {"node.shape": 2, "node.links": [{"from": 1, "to": "switch", "failed": True}], "training.pp": 1}
+    plan = costmodel.plan("gpt2", "dgx_h100", 16, 1024, 16, dead)
+    assert plan.table.empty and "failed links cut the machine in two" in plan.verdict

@@ -29,7 +29,7 @@ def run(
     ] = None,
     ranks: Annotated[int | None, typer.Option(help="Only the first so many ranks take part.")] = None,
     nodes: Annotated[int | None, typer.Option(help="Spread the ranks over so many nodes.")] = None,
-    chunks: Annotated[int | None, typer.Option(help="The pipeline's depth.")] = None,
+    chunks: Annotated[str | None, typer.Option(help="The pipeline's depth, or auto.")] = None,
     root: Annotated[str | None, typer.Option(help="A rank, or for lrab center or corner.")] = None,
     buffer_kind: Annotated[str | None, typer.Option(help="The memory that holds the receive slots.")] = None,
     assignments: Annotated[

@@ -135,8 +135,9 @@ class Costs:
         )
         if self.buffer and self.buffer.shared:
             routes = self.resources.memory_routes(self.buffer, m.dst[channel])
-            for later, stage in enumerate((SHARED_WRITE, SHARED_ACCESS)):
-                self._add_flows(Flows.of(routes, amount, rounds + later, repeats, True), rows, stage, rows)
+            reads = _read_rounds(self.schedule, m.of_step, rounds + 1)
+            for stage, of_stage in ((SHARED_WRITE, rounds), (SHARED_ACCESS, reads)):
+                self._add_flows(Flows.of(routes, amount, of_stage, repeats, True), rows, stage, rows)
 
         terms, latencies = self._route_latencies()
         kind_of_route, example = number_rows([np.zeros(len(m.leader)), *latencies])
@@ -298,7 +299,22 @@ def _reduces_in_several_lanes(schedule: Schedule) -> bool:
 
 def _access_rounds(schedule: Schedule, steps: Ints, after: Ints) -> Ints:
     """Accesses that follow one another in a lane, with no message between, do not meet."""
-    run, _ = number_rows((schedule.rank[steps], schedule.lane[steps], after))
+    turn = _turns(schedule, steps, after)
+    return np.where(turn == 0, 3 * after + 2, -1 - 2 * number_rows((after, turn))[0])
+
+
+def _read_rounds(schedule: Schedule, message_of_step: Ints, rounds: Ints) -> Ints:
+    """Nor do the reads of one round's messages in a lane. Their numbers are apart from the accesses'."""
+    steps = np.flatnonzero(schedule.kind == Kind.RECEIVE)
+    messages, reads = message_of_step[steps], rounds.copy()
+    turn = _turns(schedule, steps, rounds[messages])
+    reads[messages] = np.where(turn == 0, rounds[messages], -2 - 2 * number_rows((rounds[messages], turn))[0])
+    return reads
+
+
+def _turns(schedule: Schedule, steps: Ints, rounds: Ints) -> Ints:
+    """For each of some steps, how many of them come before it in its lane and its round."""
+    run, _ = number_rows((schedule.rank[steps], schedule.lane[steps], rounds))
     turn = np.empty(len(steps), np.int64)
     turn[np.argsort(run, kind="stable")] = count_up(np.bincount(run))[1]
-    return np.where(turn == 0, 3 * after + 2, -1 - number_rows((after, turn))[0])
+    return turn

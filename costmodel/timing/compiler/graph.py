@@ -61,6 +61,8 @@ def build_graph(costs: Costs, stages: Ints | None = None) -> TimingGraph:
     _mark_claims(nodes, costs)
     nodes.walk(len(schedule))
     nodes.step = len(schedule) - 1
+    rows = nodes.rows[1 : len(nodes)]
+    rows[:, 2] = np.minimum(rows[:, 2], nodes.step)  # A claim may end with the last step.
     exits = _latest(
         nodes, nodes.of_lane[slice(None) if costs.symmetry.ranks is None else costs.symmetry.ranks].T
     )

@@ -33,7 +33,9 @@ class Component:
     source: Program | None = None
     vias: tuple[int, ...] | None = None
     size: str = ""  # If it is not what it was in the operation on its own.
-    on_all_groups: Program | None = None  # If `source` has only one of each class of its groups.
+    # If `source` has only one of each class of its groups: the same on each set of ranks, with its count
+    # there.
+    everywhere: Sequence[tuple[Program, float]] = ()
 
     @classmethod
     def of_delay(cls, title: str, owner: str, quantity: str) -> Component:
@@ -50,12 +52,11 @@ class Component:
             return slots._replace(slots=[{self.unit(u): n for u, n in slot.items()} for slot in slots.slots])
         return None
 
-    def job_in(self, job: Job, on_all_groups: bool = False) -> Job:
+    def job_in(self, job: Job, source: Program | None = None) -> Job:
         """The job that it was compiled from, with the numbers of the one that it is part of."""
         if self.source is None or self.vias is None:
             return job
-        program = self.on_all_groups if on_all_groups and self.on_all_groups else self.source
-        return job_within(job, program, tuple(job.transports[via] for via in self.vias))
+        return job_within(job, source or self.source, tuple(job.transports[via] for via in self.vias))
 
     def term(self, term: Term) -> Term:
         return term._replace(via=self.vias[term.via]) if self.vias else term

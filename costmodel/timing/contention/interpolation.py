@@ -21,10 +21,16 @@ FINEST = 5  # The grid of level k has 2 ** k cells along each direction.
 _KNOTS = 2**FINEST
 _DONE = FINEST + 1
 # With no latency at all, messages stay in step, and the time can be less than half of that at any real
-# latency. So the lowest knot lies a little above 0, by the power of the knots. Only an exact 0 takes the knot
-# `_ZERO`.
-_LOWEST, _ZERO = {2: 5e-4, 4: 1e-6}, -1
-_OF_CHANGE, _OF_RESIDUAL = 1.25, 0.05  # The error estimate, in shares of the last change and of the residual.
+# latency. So the lowest knot lies a little above 0, and only an exact 0 takes the knot `_ZERO`.
+_LOWEST, _ZERO = 5e-4, -1
+_RATIOS = _LOWEST + (1 - _LOWEST) * np.linspace(0, 1, _KNOTS + 1) ** 2  # At each knot.
+# A weight is the most time that its direction can take, so a residual that rises this many times faster has a
+# jump between the two corners. A point in that cell may lie on either side of it.
+_STEEP = 4.0
+_CHANGE_ERROR, _RESIDUAL_ERROR = (
+    1.25,
+    0.05,
+)  # The error estimate, in shares of the last change and of the residual.
 _FIRST_MARGIN, _MARGIN = 1.5, 1.03  # How far above its bar a point must be to stop: at level 0, and later.
 _MOST_MISSING = 1024  # About the most corners that one pass over a block of points asks for.
 _BLOCK = 16_384
@@ -39,7 +45,7 @@ class _Tables(NamedTuple):
     bar: Array
     level: Array
     residual: Array
-    change: Array  # What the latest level did to the residual.
+    change: Array  # What the latest level did to the residual, or else a jump in the point's cell.
     slopes: Array
     # A corner's key is the sum of its knots times `key_steps`. The solved corners are a hash table.
     key_steps: Array
@@ -62,9 +68,8 @@ class _Tables(NamedTuple):
 class Corners:
     """The residuals at the corners that points have needed so far, on grids of any level."""
 
-    def __init__(self, residuals: Residuals, power: int, budget: int) -> None:
-        self.residuals, self.power, self._budget = residuals, power, budget
-        self.knots = _LOWEST[power] + (1 - _LOWEST[power]) * np.linspace(0, 1, _KNOTS + 1) ** power
+    def __init__(self, residuals: Residuals, budget: int) -> None:
+        self.residuals, self.budget = residuals, budget
         self.key_steps = np.random.default_rng(0).integers(2**63, size=residuals.n_directions) | 1
         self._keys, self._values = np.zeros(0, np.int64), np.zeros(0)
         self.table = _hash_table(self._keys, self._values)
@@ -82,8 +87,8 @@ class Corners:
         first = number_keys(keys)[1]
         new = first[first >= len(keys) - len(corners)]
         knots = corners[new - len(keys)]
-        ratios = np.where(knots == _ZERO, 0, self.knots[knots])
-        values = self.residuals.at(ratios, self._budget)[0]
+        ratios = np.where(knots == _ZERO, 0, _RATIOS[knots])
+        values = self.residuals.at(ratios, self.budget)[0]
         with self._lock:
             self._keys, self._values = np.append(self._keys, keys[new]), np.append(self._values, values)
             self.table = _hash_table(self._keys, self._values)
@@ -93,10 +98,12 @@ class Interpolated:
     """The arguments of a point are its weights and then its sizes, as `Residuals` has them.
 
     Each weight is divided by the largest, and so is each size. A point stops at level k if that changed its
-    time by no more than the share `tolerances[k]`.
+    time by no more than the share `tolerances[k]`. One whose error
+    would be over the share `solved_above` is solved itself.
     """
 
-    def __init__(self, corners: Corners, tolerances: Sequence[float]) -> None:
+    def __init__(self, corners: Corners, tolerances: Sequence[float], solved_above: float) -> None:
+        self._solved_above = solved_above
         self.residuals, self._corners, self._tolerances = (
             corners.residuals,
             corners,
@@ -113,11 +120,11 @@ class Interpolated:
         def interpolate(first: int) -> Array:
             """Returns the corners that it lacked."""
             missing = np.empty((_MOST_MISSING + n_directions + 1, n_directions), np.int8)
-            grid = corners.key_steps, corners.knots, self._tolerances, *corners.table
+            grid = corners.key_steps, _RATIOS, self._tolerances, *corners.table
             scratch = *np.empty((4, n_directions), np.int64), *np.empty((2, n_directions))
             tables = _Tables(*points, *grid, missing, np.zeros(4 * _MOST_MISSING, np.int64), *scratch)
             n_weights, end = len(self.residuals.weights), min(first + _BLOCK, n_points)
-            return missing[: _interpolate(tables, n_weights, corners.power, first, end)]
+            return missing[: _interpolate(tables, n_weights, first, end)]
 
         blocks = list(range(0, n_points, _BLOCK))
         while blocks:
@@ -125,7 +132,14 @@ class Interpolated:
             blocks = [block for block, lacked in zip(blocks, missing, strict=True) if len(lacked)]
             if blocks:
                 corners.solve(np.concatenate(missing))
-        return residual, _OF_CHANGE * change + _OF_RESIDUAL * np.abs(residual)
+        error = _CHANGE_ERROR * change + _RESIDUAL_ERROR * np.abs(residual)
+        if self._solved_above < np.inf:
+            time = request.counted + residual
+            (uncertain,) = ((error > self._solved_above * time) & (time - error <= request.bar)).nonzero()
+            solved = self.residuals.at(request.arguments[:, uncertain].T, corners.budget)[0]
+            uncertain, solved = uncertain[~np.isnan(solved)], solved[~np.isnan(solved)]
+            residual[uncertain], error[uncertain] = solved, 0
+        return residual, error
 
 
 def _hash_table(keys: Array, values: Array) -> tuple[Array, Array]:
@@ -151,8 +165,8 @@ def _slot(keys: Array, mask: int, key: int) -> int:
     return slot
 
 
-@kernel(lambda tables, _, __, first, end: 60 * (end - first) * len(tables.coordinates))
-def _interpolate(tables: _Tables, n_weights: int, power: int, first: int, end: int) -> int:
+@kernel(lambda tables, _, first, end: 60 * (end - first) * len(tables.coordinates))
+def _interpolate(tables: _Tables, n_weights: int, first: int, end: int) -> int:
     """Linear interpolation on simplices, which needs d + 1 of a cell's 2^d corners (Kuhn's triangulation).
 
     Returns how many unsolved corners it put in `missing`. Their points wait at the level that needs them.
@@ -186,7 +200,7 @@ def _interpolate(tables: _Tables, n_weights: int, power: int, first: int, end: i
             elif ratio > t.knots[0]:
                 t.inner[n_inner], t.ratio[d] = d, ratio
                 root = np.sqrt((ratio - t.knots[0]) / (1 - t.knots[0]))
-                t.knot[d] = min(int((root if power == 2 else np.sqrt(root)) * _KNOTS), _KNOTS - 1)
+                t.knot[d] = min(int(root * _KNOTS), _KNOTS - 1)
                 n_inner += 1
 
         while t.level[point] < _DONE and n_missing < _MOST_MISSING:
@@ -204,7 +218,7 @@ def _interpolate(tables: _Tables, n_weights: int, power: int, first: int, end: i
                 key += low * t.key_steps[d]
 
             # From that corner, step along each direction in that order, and add its fraction of the rise.
-            total, before, is_known = 0.0, 0.0, True
+            total, before, jump, is_known = 0.0, 0.0, 0.0, True
             for d in range(len(tables.slopes)):
                 t.slopes[d * n_points + point] = 0.0
             for k in range(-1, n_inner):
@@ -222,8 +236,12 @@ def _interpolate(tables: _Tables, n_weights: int, power: int, first: int, end: i
                         n_missing += 1
                 rise, before = t.values[slot] - before, t.values[slot]
                 total += rise * t.fraction[k] if k >= 0 else rise
-                if k >= 0 and wants_slopes:
-                    slope = rise / (t.knots[t.corner[d]] - t.knots[t.corner[d] - stride])
+                if k < 0:
+                    continue
+                slope = rise / (t.knots[t.corner[d]] - t.knots[t.corner[d] - stride])
+                if abs(slope) > _STEEP and d < n_weights:
+                    jump = max(jump, abs(rise))
+                if wants_slopes:
                     slope *= 1.0 if d < n_weights else weight / size
                     divisor = heaviest if d < n_weights else largest
                     t.slopes[d * n_points + point] += slope
@@ -238,8 +256,10 @@ def _interpolate(tables: _Tables, n_weights: int, power: int, first: int, end: i
                 t.change[point], t.level[point] = t.counted[point], _DONE
                 break
             change, time = abs(residual - t.residual[point]), t.counted[point] + residual
-            t.residual[point], t.change[point] = residual, change
-            is_out_of_the_race = time - 2 * change > t.bar[point] * (_MARGIN if level else _FIRST_MARGIN)
+            t.residual[point], t.change[point] = residual, max(change, weight * jump)
+            is_out_of_the_race = time - 2 * t.change[point] > t.bar[point] * (
+                _MARGIN if level else _FIRST_MARGIN
+            )
             needs_finer = change > t.tolerances[level] * abs(time)
             t.level[point] = level + 1 if needs_finer and not is_out_of_the_race else _DONE
     return n_missing

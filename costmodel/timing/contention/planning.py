@@ -25,8 +25,8 @@ Correction = Interpolated | Solved | SolvedWithFewerPasses
 # The error to expect:
 _ROUGH_ERROR = 0.25  # Of bytes that are only counted round by round.
 _UNSEEN_ERROR = 0.001  # Where no trial found any residual.
-_BETWEEN_CORNERS = 0.004  # What a correction may miss although two grids agree.
-_OF_SKIPPED_PASSES = 0.005  # What leaving out passes of a loop adds to that.
+_BETWEEN_CORNERS_ERROR = 0.004  # What a correction may miss although two grids agree.
+_SKIPPED_PASSES_ERROR = 0.005  # What leaving out passes of a loop adds to that.
 
 MOST_WORK = 400_000_000  # For one sample: a few seconds.
 _AUTO_WORK, _EXACT_WORK = 4_000_000_000, 20_000_000_000  # For one point: about ten seconds, and a minute.
@@ -47,11 +47,11 @@ _MAX_REFINEMENT_COST = 16  # In times `_SWEEP_WORK`.
 class Grid(NamedTuple):
     """Each step of `refinement` lets a sweep's grids take several times the work.
 
-    Knots lie at equal steps raised to `knot_power`. A higher power resolves small latencies, and less else.
+    Points whose error estimate is over `solved_above` are solved instead.
     """
 
     refinement: int = 0
-    knot_power: int = 2
+    solved_above: float = math.inf
 
 
 class Contention(NamedTuple):
@@ -69,7 +69,6 @@ class Planner:
 
     def __init__(self, residuals: Residuals, take_turns: bool) -> None:
         self._residuals, self._take_turns = residuals, take_turns
-        self._corners: dict[int, Corners] = {}  # By the power of their knots.
         self._trials = scattered(_TRIALS, residuals.n_directions)
 
     @property
@@ -95,21 +94,20 @@ class Planner:
         if n_directions > MOST_DIRECTIONS:
             return Contention(error=UNCORRECTED_ERROR)
 
-        error = _UNSEEN_ERROR + (_OF_SKIPPED_PASSES if residuals.skips_passes else 0)
+        error = _UNSEEN_ERROR + (_SKIPPED_PASSES_ERROR if residuals.skips_passes else 0)
         is_worth_trials = not grid.refinement and not first_residuals.any() and work * _TRIALS < _TRIAL_WORK
         if is_worth_trials and not self._has_any_residual:
             return Contention(error=error)
         work //= _WORK_A_REFINEMENT**grid.refinement
         tolerances = [_tolerance(level, work, n_directions) for level in range(2, FINEST + 1)]
-        corners = self._corners.setdefault(
-            grid.knot_power, Corners(residuals, grid.knot_power, 4 * MOST_WORK)
+        correction = Interpolated(
+            self._corners, [_ALWAYS_REFINE, *tolerances, _NEVER_REFINE], grid.solved_above
         )
-        correction = Interpolated(corners, [_ALWAYS_REFINE, *tolerances, _NEVER_REFINE])
-        return Contention(correction, error + _BETWEEN_CORNERS)
+        return Contention(correction, error + _BETWEEN_CORNERS_ERROR)
 
     def _solved(self, budget: int, refuses: bool = False) -> Contention:
         if self._residuals.skips_passes:
-            return Contention(SolvedWithFewerPasses(self._residuals, budget), _OF_SKIPPED_PASSES)
+            return Contention(SolvedWithFewerPasses(self._residuals, budget), _SKIPPED_PASSES_ERROR)
         return Contention(Solved(self._residuals.flows, budget, refuses))
 
     @cached_property
@@ -122,6 +120,10 @@ class Planner:
     @cached_property
     def _has_any_residual(self) -> bool:
         return bool(self._residuals.at(self._trials[2:], MOST_WORK)[0].any())
+
+    @cached_property
+    def _corners(self) -> Corners:
+        return Corners(self._residuals, 4 * MOST_WORK)
 
 
 def without_solver(mode: Mode) -> Contention:

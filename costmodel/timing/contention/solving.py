@@ -30,7 +30,7 @@ _counted_work: ContextVar[list[float] | None] = ContextVar("work", default=None)
 
 @contextmanager
 def counting_work() -> Iterator[list[float]]:
-    """The list gets the solver's work for each call that is asked for its errors."""
+    """The list gets the solver's work of each call."""
     token = _counted_work.set(counted := list[float]())
     try:
         yield counted
@@ -52,9 +52,8 @@ class Solved:
     def at(self, request: Request) -> tuple[Floats, Floats]:
         """The seconds to add to the counted time, and the seconds of error to expect."""
         flows, counted = self.flows, request.counted
-        first_size, first_term = (
-            len(request.arguments) - 1 - np.cumsum([len(flows.terms), len(flows.units)])[::-1]
-        )
+        first_term = len(request.arguments) - 1 - len(flows.terms)
+        first_size = first_term - len(flows.units)
 
         def time_at(table: Floats) -> tuple[Floats, Floats]:
             time, work = flows.solver.solve(Numbers(*np.hsplit(table, [first_size, first_term])), self.budget)
@@ -74,7 +73,7 @@ class Solved:
             request.slopes[:-1, counted < np.inf] = slopes_by_differences(
                 lambda t: time_at(t)[0], table, scales
             ).T
-            request.slopes[-1] = -1  # The last argument is the counted time.
+            request.slopes[-1] = -1  # The last argument is the counted time, which the residual takes away.
         return _unless_given_up(time - np.where(counted < np.inf, counted, 0), error, counted)
 
 
@@ -106,14 +105,15 @@ def _with_twins(
 ) -> tuple[Floats, Floats]:
     """The results for all the request's points, from the rows of the feasible ones, and their errors."""
     feasible, (result, error) = request.counted < np.inf, np.zeros((2, len(request.counted)))
-    if not request.with_errors:
-        result[feasible] = solve(table)[0]
-        return result, error
-    both, work = solve(np.concatenate((table, table * twin)))
+    results, work = solve(np.concatenate((table, table * twin)) if request.with_errors else table)
     if (counted := _counted_work.get()) is not None:
         counted.append(float(work.sum()))
-    result[feasible], difference = both[: len(table)], np.abs(both[: len(table)] - both[len(table) :])
-    error[feasible] = np.where(difference > _SAME * request.counted[feasible], _OF_THE_TWIN * difference, 0)
+    result[feasible] = results[: len(table)]
+    if request.with_errors:
+        difference = np.abs(results[len(table) :] - result[feasible])
+        error[feasible] = np.where(
+            difference > _SAME * request.counted[feasible], _OF_THE_TWIN * difference, 0
+        )
     return result, error
 
 

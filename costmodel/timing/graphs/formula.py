@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from costmodel.inputs.expressions import Scope
-from costmodel.programs.counts import counts_in_block, total_counts
+from costmodel.programs.counts import counts_by_stage, counts_in_block, sends_of_stage, total_counts, value_of
 from costmodel.programs.job import Job
 from costmodel.programs.operations import CollectiveOperation, Delay, Send, Transport
 from costmodel.programs.pipeline import Pipeline
+from costmodel.programs.program import Program
 from costmodel.programs.program_jobs import as_in
+from costmodel.programs.unrolling import on_set
 from costmodel.timing.compiler.compiled import Compiled
 from costmodel.timing.compiler.paths import Paths
 from costmodel.timing.composing.composition import Component, Composition, most_slots
@@ -29,7 +33,7 @@ def formula_of_path(
     """
     program = job.program
     assert program is not None
-    counts, transports = total_counts(program, Scope(job.definitions)), list[Transport | None]()
+    placed, transports = _placed(program, Scope(job.definitions)), list[Transport | None]()
     alone: dict[int, Component] = {}
     for index, model in models.items():
         whole, sample = program.operations[index], model.job.operation
@@ -38,12 +42,13 @@ def formula_of_path(
         )
         size = job.quantities[whole.quantity].value
         sample = replace(sample, title=whole.title, quantity=whole.quantity)
-        of_sample, of_whole = (program.of_one(as_in(model.job, each, size)) for each in (sample, whole))
+        of_sample = program.of_one(as_in(model.job, sample, size))
+        everywhere = [(program.of_one(as_in(model.job, each, size)), n) for each, n in placed[index]]
         compiled = model.whole.parts[0].compiled
         alone[index] = Component(
-            whole.title, compiled, of_sample, (len(transports),), whole.quantity, of_whole
+            whole.title, compiled, of_sample, (len(transports),), whole.quantity, everywhere
         )
-        transports += of_whole.transports
+        transports += of_sample.transports
 
     parts, multiples, runs = list[Component](), list[float](), list[float]()
     for (index, what), weight in weights.items():
@@ -63,7 +68,7 @@ def formula_of_path(
         else:
             continue
         multiples.append(weight)
-        runs.append(counts[index] / _n_sets(job, index) if what == TIME and index in models else 0)
+        runs.append(sum(n for _, n in placed[index]) if what == TIME and index in models else 0)
     if not parts:
         parts, multiples, runs = [Component("", Compiled([], Paths.of(np.zeros((1, 0)))))], [0], [0]
 
@@ -72,16 +77,23 @@ def formula_of_path(
     return JobModel(replace(job, transports=tuple(transports) or (None,)), whole_job)
 
 
-def _n_sets(job: Job, index: int) -> int:
-    """How many sets of ranks share the runs of an operation between them."""
-    assert job.program is not None
-    program, pipeline = job.program, job.program.graph
+def _placed(program: Program, scope: Scope) -> dict[int, list[tuple[Any, float]]]:
+    """Each operation on every set of ranks that runs it, with how often it runs there."""
+    pipeline, placed = program.graph, defaultdict[int, list[tuple[Any, float]]](list)
     if not isinstance(pipeline, Pipeline):
-        return 1
-    blocks = {
-        block
-        for stage in pipeline.stages
-        for block in stage.blocks
-        if index in counts_in_block(program, block)
-    }
-    return sum(index in stage.sends or not blocks.isdisjoint(stage.blocks) for stage in set(pipeline.stages))
+        for index, count in total_counts(program, scope).items():
+            placed[index].append((program.operations[index], count))
+        return placed
+    stages = pipeline.stages
+    for s, (stage, blocks) in enumerate(zip(stages, counts_by_stage(program, pipeline, scope), strict=True)):
+        counts = Counter[int]()
+        for block in blocks.keys() - set(stage.sends):
+            for index, count in counts_in_block(program, block).items():
+                counts[index] += blocks[block] * value_of(count, scope)
+        for index, count in (+counts).items():
+            placed[index].append((on_set(program, program.operations[index], stage.on), count))
+        for send, count, onward in zip(stage.sends, sends_of_stage(pipeline, s, scope), (1, -1), strict=True):
+            if send >= 0 and count:
+                receivers = stages[(s + onward) % len(stages)].on
+                placed[send].append((on_set(program, program.operations[send], stage.on, receivers), count))
+    return placed

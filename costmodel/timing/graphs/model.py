@@ -39,7 +39,9 @@ _VALUES_AT_ONCE = 2**22  # Points times measures. Larger calls go in parts.
 # Where the timer may be off by more than this share, a small job is solved exactly. With the cases of
 # `benchmarks/agreement.py`, those that stay below it are within 3%.
 SOLVED_ABOVE = 0.01
-_OF_UNEVEN_ENDS = 0.5  # The error to expect, as a share of the time between the ends of a collective's ranks.
+_UNEVEN_ENDS_ERROR = (
+    0.5  # The error to expect, as a share of the time between the ends of a collective's ranks.
+)
 _PARTS = {TIME: "compute", LATE: "late", SENDER: "launch", RECEIVER: "launch"}  # Of a breakdown.
 
 
@@ -93,9 +95,9 @@ class GraphModel(CompiledPricer):
             self.job.ranges[key].check(values[key], key)
         priced = self._by_timer(values, max(detail, Detail.BOTTLENECK) if self._solve else detail)
         if solved := self._solved_where(priced):
-            rough, model = solved
+            uncertain, model = solved
             return joined(
-                points.shape, [(..., priced), (rough, model.price(at_points(values, rough), detail))]
+                points.shape, [(..., priced), (uncertain, model.price(at_points(values, uncertain), detail))]
             )
         return priced
 
@@ -190,8 +192,8 @@ class GraphModel(CompiledPricer):
 
     def _solved_where(self, priced: Priced) -> tuple[np.ndarray, JobModel] | None:
         """The points that the exact model takes, if there are any, and that model."""
-        rough = np.broadcast_to(priced.error_estimate > self._solved_above, priced.time.shape)
-        return (rough, self._solved) if rough.any() and self._solved else None
+        uncertain = np.broadcast_to(priced.error_estimate > self._solved_above, priced.time.shape)
+        return (uncertain, self._solved) if uncertain.any() and self._solved else None
 
     @cached_property
     def _solved(self) -> JobModel | None:
@@ -236,7 +238,7 @@ class GraphModel(CompiledPricer):
             return _Alone(seconds, reason)
         error, *shares = np.nan_to_num(played[1 + len(results) :])
         return _Alone(
-            seconds, reason, error + _OF_UNEVEN_ENDS * _skew(model), dict(zip(parts, shares, strict=True))
+            seconds, reason, error + _UNEVEN_ENDS_ERROR * _skew(model), dict(zip(parts, shares, strict=True))
         )
 
     def _with_detail(
@@ -301,9 +303,9 @@ class GraphModel(CompiledPricer):
             slopes[key] += slope
 
         if self._solve and (solved := self._solved_where(self._by_timer(values, Detail.BOTTLENECK))):
-            rough, model = solved
-            for key, slope in model.gradient(Points(at_points(values, rough))).items():
-                slopes[key][rough] = slope
+            uncertain, model = solved
+            for key, slope in model.gradient(Points(at_points(values, uncertain))).items():
+                slopes[key][uncertain] = slope
         return slopes
 
 

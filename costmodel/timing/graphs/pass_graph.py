@@ -28,27 +28,28 @@ MAX_PASSES = 4_000_000
 ORIGIN, NO_CHAIN = 0, -1
 _FORWARD, _BACKWARD, _LAST_BACKWARD = _VARIANTS = range(3)  # The last is that of the last micro-batch.
 
-Cost = tuple[tuple[int, float], ...]  # Inputs, each with its multiple.
+Input = int  # The index of one of the walk's inputs, which are seconds.
+Cost = tuple[tuple[Input, float], ...]  # Inputs, each with its multiple.
 
 
 class SendInputs(NamedTuple):
     """A message takes `sender` of its stage's time, then `hold` of its link's, and arrives after `flight`."""
 
-    sender: int
-    hold: int
-    flight: int
-    receiver: int  # What it takes of the other stage's time, if it is there before that stage asks.
+    sender: Input
+    hold: Input
+    flight: Input
+    receiver: Input  # What it takes of the other stage's time, if it is there before that stage asks.
 
 
 class StageInputs(NamedTuple):
-    """The indices of the inputs that hold one stage's seconds. `sends` follow each variant of a pass."""
+    """The inputs that hold one stage's seconds. `sends` follow each variant of a pass."""
 
-    start: int
-    forward: Pieces[int]
-    backward: Pieces[int]
-    last_backward: Pieces[int]  # In the last micro-batch, when gradients are sent beside it.
-    gradients: Pieces[int]
-    update: Pieces[int]
+    start: Input
+    forward: Pieces[Input]
+    backward: Pieces[Input]
+    last_backward: Pieces[Input]  # In the last micro-batch, when gradients are sent beside it.
+    gradients: Pieces[Input]
+    update: Pieces[Input]
     sends: tuple[SendInputs, SendInputs, SendInputs]
     sends_share_a_link: bool
 
@@ -111,14 +112,14 @@ class PassGraph:
         self.table = table_of(shape.schedule, len(shape.stages), interleave, micro_batches)
         self._kinds, self._kind_of = _chunks_of(shape, interleave)
         self.costs: dict[Cost, int] = {(): 0}
-        self._blocks = [np.array([(ORIGIN, 0, ORIGIN, 0, NO_CHAIN)])]  # Of rows.
+        self._row_arrays = [np.array([(ORIGIN, 0, ORIGIN, 0, NO_CHAIN)])]
         self._n_tasks = 1
 
         self.passes = self._add_passes()
         self._buckets: list[tuple[int, int, int, Cost]] = []  # Stage, chunk, task, and the cost of sending.
         self._updates: list[tuple[int, Cost]] = []  # Each stage's task, and its cost.
         self._add_ends()
-        self.rows = np.concatenate(self._blocks, dtype=np.int32)
+        self.rows = np.concatenate(self._row_arrays, dtype=np.int32)
         self.per_batch = _per_batch(shape, interleave)
 
     def spans(self, ends: Floats, inputs: Floats) -> list[Span]:
@@ -207,9 +208,9 @@ class PassGraph:
         return self.costs.setdefault(cost, len(self.costs))
 
     def _add(self, *columns: Ints | list[int] | int) -> Ints:
-        self._blocks.append(np.column_stack(np.broadcast_arrays(*columns)))
-        self._n_tasks += len(self._blocks[-1])
-        return np.arange(self._n_tasks - len(self._blocks[-1]), self._n_tasks)
+        self._row_arrays.append(np.column_stack(np.broadcast_arrays(*columns)))
+        self._n_tasks += len(self._row_arrays[-1])
+        return np.arange(self._n_tasks - len(self._row_arrays[-1]), self._n_tasks)
 
 
 @lru_cache(maxsize=1024)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from costmodel.inputs.expressions import Scope
+from costmodel.inputs.expressions.arithmetic import Value, at_least
 from costmodel.programs.counts import value_of
 from costmodel.programs.operations import Repeat
 from costmodel.programs.pipeline import Partition, Pieces, Pipeline, Stage
@@ -21,9 +23,9 @@ from schedules.arrays import Floats
 from schedules.network.switched import Switched
 
 # The error to expect, as shares of the time.
-_OF_LOCKSTEP = 0.002  # From taking all the ranks of a stage to start each operation together.
-_OF_UNEVEN_REPLICAS = 0.04  # The same, where slow links and late ranks may hold up different ones of them.
-_OF_A_TREND = 0.002  # From skipping the steady state.
+_LOCKSTEP_ERROR = 0.002  # From taking all the ranks of a stage to start each operation together.
+_UNEVEN_ERROR = 0.04  # The same, where slow links and late ranks may hold up different ones of them.
+_TREND_ERROR = 0.002  # From skipping the steady state.
 
 
 class PipelineTimer:
@@ -32,7 +34,7 @@ class PipelineTimer:
     def __init__(self, program: Program, pipeline: Pipeline, levels: dict[int, list[int]]) -> None:
         self._program, self._pipeline, self._levels = program, pipeline, levels
         self.contended, network = bool(levels), program.network
-        kinds = [self._kind(stage) for stage in pipeline.stages]
+        kinds = list(map(self._kind, pipeline.stages, self._rival_sends()))
         distinct = tuple(dict.fromkeys(kinds))
         operations = tuple(self._described(index, op) for index, op in enumerate(program.operations[:-1]))
         sharers = tuple((level, self._sharers(k)) for k, level in enumerate(network.names))
@@ -43,7 +45,7 @@ class PipelineTimer:
         self.measures = list(self._times.measures)
         n_slow = sum(len(topology.named_links) for topology in network.topologies)
         is_uneven = n_slow + bool(program.late) > 1
-        self._error = (_OF_UNEVEN_REPLICAS if is_uneven else _OF_LOCKSTEP) if levels else 0
+        self._error = (_UNEVEN_ERROR if is_uneven else _LOCKSTEP_ERROR) if levels else 0
 
     def timed(self, seconds: Seconds, scope: Scope, with_weights: bool) -> Timed:
         times, points = self._times, self._points(seconds, scope)
@@ -56,7 +58,7 @@ class PipelineTimer:
             time[columns], of_inputs = walk(*table, inputs[:, columns], with_weights)
             if with_weights:
                 weights[:, columns] = of_inputs
-                of_trend[columns] = _OF_A_TREND if skips_steady_state(*table) else 0
+                of_trend[columns] = _TREND_ERROR if skips_steady_state(*table) else 0
         if not with_weights:
             return Timed(time.reshape(points.shape))
 
@@ -129,7 +131,7 @@ class PipelineTimer:
             return Block(tuple((run.operation, run.after) for run in operation.runs), operation.times)
         return Leaf(tuple(self._program.network.names[k] for k in self._levels.get(index, ())))
 
-    def _kind(self, stage: Stage) -> StageKind:
+    def _kind(self, stage: Stage, rival_sends: tuple[Value, Value]) -> StageKind:
         program, ranks = self._program, self._program.sets[stage.on]
         late = tuple(rank for rank in program.late if ranks[0] <= rank <= ranks[-1])
         forward, backward = (max(self._levels.get(send, [-1])) for send in stage.sends)
@@ -137,12 +139,44 @@ class PipelineTimer:
         is_one_port = (
             isinstance(program.network.topologies[forward], Switched) or len(self._pipeline.stages) == 2
         )
-        return StageKind(stage._replace(on=0), late, forward == backward >= 0 and is_one_port)
+        return StageKind(stage._replace(on=0), late, forward == backward >= 0 and is_one_port, rival_sends)
 
     def _sharers(self, level: int) -> float:
-        """How many stages use one member's link on one rail."""
+        """How many stages use one member's link on one rail.
+
+        None share it if each stage has whole links. Otherwise at least two meet on some link.
+        """
         fabric, stages = self._program.network.fabrics[level], self._pipeline.stages
         on_a_link, in_a_stage = -(-fabric.inner // fabric.planes), len(self._program.sets[stages[0].on])
         if in_a_stage % on_a_link == 0:
             return 1
         return min(len(stages), max(2, on_a_link / in_a_stage))
+
+    def _rival_sends(self) -> list[tuple[Value, Value]]:
+        """For each stage's two sends: the traffic of other stages' sends on the same link, over its own."""
+        program, stages = self._program, self._pipeline.stages
+        rivals: list[list[Value]] = [[0, 0] for _ in stages]
+        for level, fabric in enumerate(program.network.fabrics):
+            if self._sharers(level) == 1:
+                continue
+            # By stage and direction, how many of its ranks send on each link of the level.
+            ranks_on: dict[tuple[int, int], Counter[int]] = {}
+            for s, stage in enumerate(stages):
+                ranks = program.sets[stage.on]
+                for direction, onward in enumerate((1, -1)):
+                    peers = program.sets[stages[(s + onward) % len(stages)].on]
+                    leaving = ranks[fabric.position(ranks) != fabric.position(peers)]
+                    links = leaving // fabric.inner * fabric.planes + fabric.plane(leaving)
+                    ranks_on[s, direction] = Counter(links.tolist())
+            round_the_end = (len(stages) - 1, 0), (0, 1)  # These run only with interleaving.
+            for (s, direction), mine in ranks_on.items():
+                if mine:
+                    others = {key: links for key, links in ranks_on.items() if key[0] != s}
+                    link = max(
+                        mine, key=lambda link: mine[link] + sum(each[link] for each in others.values())
+                    )
+                    always = sum(links[link] for key, links in others.items() if key not in round_the_end)
+                    at_ends = sum(links[link] for key, links in others.items() if key in round_the_end)
+                    interleaved = at_ends * at_least(self._pipeline.interleave, 2) if at_ends else 0
+                    rivals[s][direction] = (always + interleaved) / mine[link]
+        return [(forward, backward) for forward, backward in rivals]

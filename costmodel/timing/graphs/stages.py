@@ -16,16 +16,19 @@ from costmodel.inputs.expressions import Expr, name
 from costmodel.inputs.expressions.arithmetic import Value
 from costmodel.programs.pipeline import Pieces, Stage
 from costmodel.timing.graphs.measures import LATE, RECEIVER, SENDER, Load, Measure
-from costmodel.timing.graphs.pass_graph import SendInputs, StageInputs
+from costmodel.timing.graphs.pass_graph import Input, SendInputs, StageInputs
 from costmodel.timing.tape import interpreter as op
 from costmodel.timing.tape.tape import Tape
 
 # The error to expect, as shares of the delay that sharing is thought to add, and of a send's time on its
 # link. They were chosen on the jobs of `benchmarks/agreement.py`, to cover nine in ten.
-_OF_SHARING, _OF_A_SEND = 0.8, 0.2
+_SHARING_ERROR, _SEND_ERROR = 0.8, 0.2
+_QUEUEING_ERROR = 0.4  # The same of queueing, which is less than this while the pipeline fills and drains.
 # A stage receives as many messages as it sends. They hold up its collectives too, unless the two coincide.
 _BOTH_WAYS = 1.5
 LAYERS_A_CHUNK = name("layers a chunk")
+
+Instruction = int  # A value on the tape, by its index.
 
 
 class Block(NamedTuple):
@@ -47,14 +50,15 @@ class StageKind(NamedTuple):
     work: Stage
     late: tuple[int, ...]  # Its ranks that start late.
     sends_share_a_link: bool
+    rival_sends: tuple[Value, Value]  # For each of its two sends: those of other stages that use its link.
 
 
 class _Time(NamedTuple):
-    """Instructions on the tape: seconds, the same if no link were shared, and the load on each level."""
+    """Seconds, the same if no link were shared, and the load on each level."""
 
-    seconds: int
-    unshared: int
-    loads: dict[str, int]
+    seconds: Instruction
+    unshared: Instruction
+    loads: dict[str, Instruction]
 
 
 class StageTimes:
@@ -71,10 +75,10 @@ class StageTimes:
         sharers: dict[str, float],
     ) -> None:
         self.tape = Tape({}, {}, frozenset())
-        self.measures: dict[Measure, int] = {}
-        self.counts: dict[Expr, int] = {}
-        self.seconds: list[int] = []  # For each input of the walk.
-        self.errors: list[int] = []
+        self.measures: dict[Measure, Instruction] = {}
+        self.counts: dict[Expr, Instruction] = {}
+        self.seconds: list[Instruction] = []  # For each input of the walk.
+        self.errors: list[Instruction] = []
         self._operations, self._sharers = operations, sharers
         self._block = cache(self._new_block)
         self._layers_a_chunk = self._count(LAYERS_A_CHUNK)
@@ -110,9 +114,15 @@ class StageTimes:
 
         # While a message drains, its stage runs a pass of the other direction. After the last, it sends
         # gradients.
-        forward_send, _ = self._send(work.sends[0], backward.layer, holds_stage=True)
-        backward_send, _ = self._send(work.sends[1], forward.layer, holds_stage=True)
-        last_send, delay = self._send(work.sends[1], gradients.layer, holds_stage=False)
+        forward_queue, backward_queue = (
+            self._queueing(
+                send, rivals, kind.sends_share_a_link, self._in_turn(forward.layer, backward.layer)
+            )
+            for send, rivals in zip(work.sends, kind.rival_sends, strict=True)
+        )
+        forward_send, _ = self._send(work.sends[0], forward_queue, backward.layer, holds_stage=True)
+        backward_send, _ = self._send(work.sends[1], backward_queue, forward.layer, holds_stage=True)
+        last_send, delay = self._send(work.sends[1], backward_queue, gradients.layer, holds_stage=False)
         gradients = gradients._replace(
             layer=self._delayed(gradients.layer, tape.ratio(delay, self._layers_a_chunk))
         )
@@ -125,28 +135,65 @@ class StageTimes:
         ]
         return StageInputs(start, *blocks, (forward_send, backward_send, last_send), kind.sends_share_a_link)  # type: ignore[call-arg, arg-type]
 
-    def _send(self, index: int, layer: _Time, holds_stage: bool) -> tuple[SendInputs, int]:
-        """Also how long the message and a chunk of such layers hold each other up.
+    def _send(
+        self, index: int, queueing: Instruction, layer: _Time, holds_stage: bool
+    ) -> tuple[SendInputs, Instruction]:
+        """Also the `delay` by which the message and a chunk of such layers hold each other up.
 
-        With `holds_stage` the chunk is a pass, whose delay is put on the stage at once.
+            hold   = the message's time on its link + delay + queueing behind other stages
+            sender = its time on its stage + the delay to the stage's next pass
+            flight = the rest of its time
+
+        With `holds_stage` the chunk is a pass. Its delay is put on the stage at once, before the message
+        starts, and so comes off the flight again.
         """
         tape = self.tape
         if index < 0:
             return SendInputs(*(self._input(tape.zero, tape.zero) for _ in SendInputs._fields)), tape.zero
-        send = self._block(index)
+        send, chunk = self._block(index), self._repeated(layer, self._layers_a_chunk)
         sender, receiver = (self._measure(Measure(index, end)) for end in (SENDER, RECEIVER))
-        hold = tape.largest(list(send.loads.values()))
-        flight = tape.plus(tape.plus(send.seconds, sender, -1), hold, -1)
+        on_link = tape.largest(list(send.loads.values()))
+        flight = tape.plus(tape.plus(send.seconds, sender, -1), on_link, -1)
+        delay = self._mutual_delay(send.loads, chunk.loads, tape.largest([on_link, chunk.seconds]))
+        if holds_stage:
+            sender, flight = tape.plus(sender, delay, _BOTH_WAYS), tape.plus(flight, delay, -1)
 
-        chunk = self._repeated(layer, self._layers_a_chunk)
-        delay = self._mutual_delay(send.loads, chunk.loads, tape.largest([hold, chunk.seconds]))
-        error = tape.plus(None, delay, _OF_SHARING)
-        return SendInputs(
-            self._input(tape.plus(sender, delay, _BOTH_WAYS) if holds_stage else sender, error),
-            self._input(tape.plus(hold, delay), tape.plus(error, hold, _OF_A_SEND)),
-            self._input(tape.plus(flight, delay, -1) if holds_stage else flight, tape.zero),
-            self._input(receiver, tape.zero),
-        ), delay
+        shared = delay if queueing == tape.zero else tape.plus(delay, queueing)
+        hold_error = tape.plus(tape.plus(None, delay, _SHARING_ERROR), on_link, _SEND_ERROR)
+        hold_error = hold_error if queueing == tape.zero else tape.plus(hold_error, queueing, _QUEUEING_ERROR)
+        inputs = SendInputs(
+            sender=self._input(sender, tape.plus(None, delay, _SHARING_ERROR)),
+            hold=self._input(tape.plus(on_link, shared), hold_error),
+            flight=self._input(flight, tape.zero),
+            receiver=self._input(receiver, tape.zero),
+        )
+        return inputs, delay
+
+    def _queueing(self, index: int, rivals: Value, shares_a_link: bool, layer: _Time) -> Instruction:
+        """What the traffic of other stages on its link adds to a message. `layer` is forward and backward.
+
+        In each period T of a forward and a backward pass, they take b seconds of the link. A message of a
+        seconds gets the rest, and so takes a / (1 - b / T). The period is the longer of the passes' time and
+        of all that the link must carry.
+        """
+        tape = self.tape
+        if index < 0 or not (loads := self._block(index).loads):
+            return tape.zero
+        passes, delays = self._repeated(layer, self._layers_a_chunk), []
+        for level, a in loads.items():
+            if self._sharers[level] > 1:
+                b = tape.add(op.MUL, a, self._count(rivals))
+                b = tape.plus(b, passes.loads.get(level, tape.zero), self._sharers[level] - 1)
+                left = tape.largest([tape.plus(passes.seconds, b, -1), tape.plus(None, a, 1 + shares_a_link)])
+                delays.append(tape.ratio(tape.add(op.MUL, a, b), left))
+        return tape.largest(delays)
+
+    def _in_turn(self, *times: _Time) -> _Time:
+        seconds, unshared = (
+            self.tape.total([t.seconds for t in times]),
+            self.tape.total([t.unshared for t in times]),
+        )
+        return _Time(seconds, unshared, self._total_loads(times))
 
     def _new_block(self, index: int) -> _Time:
         block = self._operations[index]
@@ -174,7 +221,7 @@ class StageTimes:
         once = _Time(self._longest_path(block, delayed), unshared, self._total_loads(runs))
         return once if block.times == 1 else self._repeated(once, self._count(block.times))
 
-    def _longest_path(self, block: Block, seconds: Sequence[int]) -> int:
+    def _longest_path(self, block: Block, seconds: Sequence[Instruction]) -> Instruction:
         ends: list[int] = []
         for (_, after), of_run in zip(block.runs, seconds, strict=True):
             ends.append(
@@ -191,46 +238,49 @@ class StageTimes:
         }
         return self._delayed(time, self._mutual_delay(time.loads, others, time.seconds))
 
-    def _mutual_delay(self, one: dict[str, int], other: dict[str, int], span: int) -> int:
+    def _mutual_delay(
+        self, one: dict[str, Instruction], other: dict[str, Instruction], span: Instruction
+    ) -> Instruction:
         """How long two loads hold each other up within a span of time."""
         tape = self.tape
         products = [tape.add(op.MUL, one[level], other[level]) for level in one if level in other]
         return tape.ratio(tape.largest(products), span) if products else tape.zero
 
-    def _delayed(self, time: _Time, delay: int) -> _Time:
+    def _delayed(self, time: _Time, delay: Instruction) -> _Time:
         return time if delay == self.tape.zero else time._replace(seconds=self.tape.plus(time.seconds, delay))
 
-    def _repeated(self, time: _Time, count: int) -> _Time:
+    def _repeated(self, time: _Time, count: Instruction) -> _Time:
         seconds, unshared, *loads = (
             self.tape.add(op.MUL, x, count) for x in (*time[:2], *time.loads.values())
         )
         return _Time(seconds, unshared, dict(zip(time.loads, loads, strict=True)))
 
-    def _total_loads(self, times: Sequence[_Time]) -> dict[str, int]:
+    def _total_loads(self, times: Sequence[_Time]) -> dict[str, Instruction]:
         levels = dict.fromkeys(level for time in times for level in time.loads)
         return {
             level: self.tape.total([t.loads[level] for t in times if level in t.loads]) for level in levels
         }
 
-    def _measure(self, measure: Measure) -> int:
+    def _measure(self, measure: Measure) -> Instruction:
         return self.measures.setdefault(measure, self.tape.extra(str(measure)))
 
-    def _count(self, count: Value) -> int:
+    def _count(self, count: Value) -> Instruction:
         if isinstance(count, Expr):
             return self.counts.setdefault(count, self.tape.extra(str(count)))
         return self.tape.constant(count)
 
-    def _input_of(self, time: _Time) -> int:
+    def _input_of(self, time: _Time) -> Input:
         sharing = (
             self.tape.zero
             if time.seconds == time.unshared
             else self.tape.plus(time.seconds, time.unshared, -1)
         )
         return self._input(
-            time.seconds, sharing if sharing == self.tape.zero else self.tape.plus(None, sharing, _OF_SHARING)
+            time.seconds,
+            sharing if sharing == self.tape.zero else self.tape.plus(None, sharing, _SHARING_ERROR),
         )
 
-    def _input(self, seconds: int, error: int) -> int:
+    def _input(self, seconds: Instruction, error: Instruction) -> Input:
         self.seconds.append(seconds)
         self.errors.append(error)
         return len(self.seconds) - 1

@@ -35,12 +35,12 @@ from schedules.arrays import Floats, Ints, Ragged
 _NO_BUDGET = 2**62
 _ROUNDING = 1e-9
 # The error to expect, chosen on the cases of `benchmarks/agreement.py` to cover nine in ten. As shares of:
-_OF_SHARING = 0.25  # What sharing adds to the critical path.
-_OF_OVERLAP = 0.15  # The load of an operation on that path, if it has links in common with another.
+_SHARING_ERROR = 0.25  # What sharing adds to the critical path.
+_OVERLAP_ERROR = 0.15  # The load of an operation on that path, if it has links in common with another.
 # A collective whose ranks arrive at different times. Those that pass on partial results gain little by an
 # early start, and those that only deliver gain much.
-_OF_EARLY_START = {"all_reduce": 0.05, "all_gather": 0.1, "reduce_scatter": 0.1}
-_OF_ANY_EARLY_START = 0.5
+_EARLY_START_ERRORS = {"all_reduce": 0.05, "all_gather": 0.1, "reduce_scatter": 0.1}
+_EARLY_START_ERROR = 0.5
 
 
 class TaskTimer:
@@ -95,8 +95,8 @@ class TaskTimer:
         of_busy = of_busy + np.where(self._is_send, path.counts, 0) + _ratio(sharing, busy)
         np.add.at(weights, (np.arange(len(table))[:, None], busiest), of_busy)
 
-        uncertain = self._uncertainty * alone + _OF_OVERLAP * self._overlaps * busy
-        error = (_OF_SHARING * sharing + path.counts * uncertain).sum(axis=1)
+        uncertain = self._uncertainty * alone + _OVERLAP_ERROR * self._overlaps * busy
+        error = (_SHARING_ERROR * sharing + path.counts * uncertain).sum(axis=1)
         return Timed(time.reshape(shape), self._by_measure(weights, shape), error.reshape(shape))
 
     def slopes(self, seconds: Seconds, scope: Scope) -> Seconds:
@@ -247,7 +247,7 @@ class TaskTimer:
         sets = np.unique(self._tasks.on[(self._tasks.operation == index) & (self._tasks.stream == NO_STREAM)])
         if not any(np.ptp(program.cell_of[program.sets[on]]) for on in sets):
             return 0.0
-        return _OF_EARLY_START.get(operation.call.requests[0].collective, _OF_ANY_EARLY_START)
+        return _EARLY_START_ERRORS.get(operation.call.requests[0].collective, _EARLY_START_ERROR)
 
 
 class _NodeWriter:

@@ -21,11 +21,12 @@ from schedules.arrays import Floats, Ints
 # The steady state may go in cycles of 2, 3 or 4 passes. A period of so many holds a whole number of each.
 _PASSES_A_PERIOD = 24
 _FEW_CHUNKS = 3  # On a stage. With more, random pipelines are within about 1% from the first period on.
-_LANES = 96  # The most points that the kernel takes side by side.
+_LANES = 96  # The most points that the kernel takes side by side, each in a SIMD lane.
 _VECTOR = 16  # Its loops over them are compiled to take so many at a time.
 _TASK_WORK = 20_000_000  # Tasks times points in one call of the kernel.
 _ROUNDING = 1e-9
 _CLEARLY = 1 + 1e-12  # Paths tie in many places. Rounding must not decide which is followed back.
+_SLOT, _A, _COST_A, _B, _COST_B, _N_COLUMNS = range(6)  # Of `_Tasks.code`.
 
 Array = np.ndarray
 
@@ -48,9 +49,10 @@ def walk(
     time = longer.time + left_out // period * a_period
     weights = longer.weights + left_out // period * (longer.weights - shorter.weights)
 
-    # A stage or a link that is only a little slower than the trend takes long to hold up the rest. Where
-    # there is one, the time is no less than that of the longer pipeline with each one's further work in its
-    # middle.
+    # A stage or a link that is only a little slower than the trend takes long to hold up the rest, so the
+    # short walks miss it. It must still do its work for every micro-batch that was left out. So where there
+    # is one, the longer pipeline is walked again, with that work added to each stage and link once, in its
+    # steady state.
     (lags,) = (longer.busiest * (period * (1 - _ROUNDING)) > a_period).nonzero()
     if len(lags):
         floor = walker.walk(np.ascontiguousarray(inputs[:, lags]), with_weights, left_out)
@@ -164,8 +166,8 @@ def _walker(shape: Shape, interleave: int, micro_batches: int) -> _Walker:
 
 def _in_order(graph: PassGraph, keeps_every_end: bool = False) -> tuple[_Walker, Ints]:
     """Also the position of each of the graph's tasks, which with `keeps_every_end` is its slot too."""
-    # The tasks that lead up to a pass of the last stage, well into its steady state, come first. Every path
-    # leaves them just once, so that is where the work of further micro-batches can go.
+    # The work of micro-batches that are left out goes in at a cut through the steady state. The cut is after
+    # all that leads up to a pass three quarters through the last stage. Every path crosses it just once.
     rows, stage = graph.rows, graph.table.stage
     of_last_stage = graph.passes[stage == stage[-1]]
     order, position, slots = np.empty((3, len(rows)), np.int32)
@@ -263,9 +265,9 @@ def _walk(tasks: _Tasks, work: _Work, left_out: int, first_point: int, end_point
 
         # All lanes run, even those with no point, so that the loops have no remainder.
         for task in range(1, n_tasks):
-            row = 5 * task
-            slot, a, b = t.code[row] * width, t.code[row + 1] * width, t.code[row + 3] * width
-            cost_a, cost_b = t.code[row + 2] * width, t.code[row + 4] * width
+            row = _N_COLUMNS * task
+            slot, a, b = t.code[row + _SLOT] * width, t.code[row + _A] * width, t.code[row + _B] * width
+            cost_a, cost_b = t.code[row + _COST_A] * width, t.code[row + _COST_B] * width
             if with_weights:
                 for lane in range(width):
                     by_a, by_b = (
@@ -283,7 +285,10 @@ def _walk(tasks: _Tasks, work: _Work, left_out: int, first_point: int, end_point
                     w.ends[slot + lane] = max(by_a, by_b)
 
         for lane in range(n_lanes):
-            w.time[first + lane], busiest = w.ends[t.code[5 * (n_tasks - 1)] * width + lane], 0.0
+            w.time[first + lane], busiest = (
+                w.ends[t.code[_N_COLUMNS * (n_tasks - 1) + _SLOT] * width + lane],
+                0.0,
+            )
             for k in range(len(tasks.chains)):
                 busiest = max(busiest, w.costs[t.chains[k] * width + lane])
             w.busiest[first + lane] = busiest
@@ -302,7 +307,7 @@ def _walk(tasks: _Tasks, work: _Work, left_out: int, first_point: int, end_point
                 side = w.took_second[task * width + leader]
                 for lane in range(width):
                     differs[lane] |= w.took_second[task * width + lane] ^ side
-                on_path[t.code[5 * task + 2 + 2 * wide(side)]] += 1
+                on_path[t.code[_N_COLUMNS * task + (_COST_B if side else _COST_A)]] += 1
                 task = wide(t.earlier[2 * task + wide(side)])
             for c in range(n_costs):
                 for k in range(t.first_entry[c], t.first_entry[c + 1] if on_path[c] else 0):

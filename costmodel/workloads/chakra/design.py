@@ -21,7 +21,7 @@ from costmodel.inputs.units import SIZE, TIME, format_size
 from costmodel.machines import Machine
 from costmodel.programs.collective import Call, read_call
 from costmodel.programs.design import Design, with_late_ranks
-from costmodel.programs.groups import reach_of
+from costmodel.programs.groups import distances_of
 from costmodel.programs.operations import CollectiveOperation, Delay, Kernel, Quantity, Send
 from costmodel.programs.program import Operation, Program
 from costmodel.programs.program_jobs import with_program
@@ -111,7 +111,7 @@ def _tasks(design: Design, trace: ChakraTrace, matched: _Matched) -> TraceTasks:
     """A late rank is like no other, and communicators are alike only if they lie alike on the machine."""
     world, late = design.groups[0], with_late_ranks(design)[1]
     numbers: dict[Hashable, int] = {}
-    reaches = (reach_of(design.machine, world[list(each.ranks)]) for each in matched.communicators)
+    reaches = (distances_of(design.machine, world[list(each.ranks)]) for each in matched.communicators)
     placements = tuple(numbers.setdefault(reach, len(numbers)) for reach in reaches)
     delays = tuple(late.get(rank) for rank in world[: len(matched.graphs)].tolist())
     if (placements, delays) not in matched.tasks:

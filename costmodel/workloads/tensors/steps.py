@@ -17,7 +17,7 @@ from costmodel.machines.numbers import A_COUNT, A_SIZE, Range
 from costmodel.programs.collective import read_call
 from costmodel.programs.operations import CollectiveOperation, Launch, Quantity, Reshard, Send, Transfer, Work
 from costmodel.programs.program import Operation
-from costmodel.studies.work import algorithm_for, read_collective, read_traffic
+from costmodel.studies.work import AUTO, algorithm_for, read_collective, read_traffic
 from costmodel.workloads.tensors import reshard
 from costmodel.workloads.tensors.algebra import Count, total
 from costmodel.workloads.tensors.grid import Direction, Grid
@@ -266,9 +266,7 @@ class StepReader:
         quantity = self.quantities.named(Quantity(size, dtype_itemsize(dtype)), f"{title} bytes")
 
         settings = {
-            "chunks": fields.optional(
-                "chunks", lambda v: values.whole(v, "chunks"), design.settings.get("chunks")
-            ),
+            "chunks": fields.optional("chunks", self._chunks, design.settings.get("chunks")),
             "root": fields.optional("root", self._root, design.settings.get("root")),
             "traffic": fields.optional("traffic", lambda v: read_traffic(v, values.study.folder)),
         }
@@ -301,6 +299,9 @@ class StepReader:
         if "block" not in COLLECTIVES[collective][:2]:
             return size
         return size * len(np.unique(self.grid.index(tensor.directions)[self.grid.table(over)[0]]))
+
+    def _chunks(self, value: Any) -> int | str:
+        return AUTO if str(value).strip().lower() == AUTO else self.values.whole(value, "chunks")
 
     def _root(self, value: Any) -> int | str:
         word = str(self.values.word(value)).strip().lower()

@@ -17,6 +17,12 @@ MATMUL, FP8_MATMUL, ATTENTION = "matmul", "fp8 matmul", "attention"  # The kinds
 
 _FLASH_BLOCK = 256  # Tokens. The blocks on the diagonal of the causal mask are computed whole.
 _LAUNCHES, _ROUTING_LAUNCHES = 14, 10  # Kernels in a layer's forward pass.
+# For each hidden element of a token: two norms read and write it (8), two residual sums read two and write
+# one (12), and their dropout writes a mask (2).
+_NORM_BYTES = 22
+_PERMUTE_BYTES = (
+    8  # The same for a routed token, which is read and written on its way to its expert and back.
+)
 _MERGE_BYTES = 12  # For each output of attention to another rank's keys: written, and added in fp32.
 
 
@@ -32,8 +38,12 @@ class Direction(NamedTuple):
     table_bytes: int  # For each weight of the embedding, whose gradient is dense.
 
 
-FORWARD = Direction("forward", 1, 2, 1, 12, 10, 0)
-BACKWARD = Direction("backward", 2, 10, 2.5, 17, 8, 12)
+FORWARD = Direction(
+    "forward", gemms=1, weight_bytes=2, flash_work=1, score_bytes=12, logit_bytes=10, table_bytes=0
+)
+BACKWARD = Direction(
+    "backward", gemms=2, weight_bytes=10, flash_work=2.5, score_bytes=17, logit_bytes=8, table_bytes=12
+)
 
 
 class Batch(NamedTuple):
@@ -129,11 +139,11 @@ class Layer:
     def elementwise(self, batch: Batch, direction: Direction) -> Kernel:
         """Two norms and two residual sums, the rotary positions, the activation function, and routing."""
         hidden, activation = self.model.hidden, 2 * (self.mlp_inputs + 1)
-        traffic = 22 * hidden * self.tokens_between_gemms(batch)
+        traffic = _NORM_BYTES * hidden * self.tokens_between_gemms(batch)
         traffic += (4 * (self.queries + self.keys_and_values) + activation * self.mlp_width) * batch.tokens
         if self.model.experts > 1:
             traffic += (
-                activation * self.expert_width + 8 * self.routed_share * hidden
+                activation * self.expert_width + _PERMUTE_BYTES * self.routed_share * hidden
             ) * self._routed_tokens(batch)
         return Kernel(f"{direction.name} elementwise", 0, direction.gemms * traffic)
 

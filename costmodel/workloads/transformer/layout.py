@@ -83,8 +83,11 @@ class JobLayout:
         return Layer(self.model, self.tp, self.cp, self.ep, skew=skew, **options)
 
     def has_zero(self, stage: int) -> Value:
-        """1 if ZeRO is at this stage or a higher one, and else 0."""
+        """1 if ZeRO is at this stage or a higher one, and else 0. In a plan it is an expression."""
         return at_least(self.zero, stage)
+
+    def zero_is(self, stage: int) -> Value:
+        return self.has_zero(stage) - self.has_zero(stage + 1)
 
     def recomputes(self, what: int) -> Value:
         """1 if `recompute` is this, and else 0."""

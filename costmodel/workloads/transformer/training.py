@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from functools import cache, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,20 +29,27 @@ _GATHER_BYTES = 8  # For each sharded weight: it is received, passed on, and cop
 _SCATTER_BYTES = 12  # For each sharded gradient: it is copied into the buffer, received, added and passed on.
 _ADAM_BYTES = 38  # For each parameter: the gradient's norm, the update in fp32, a 16-bit copy, and zeroing.
 
-# A stage's ranks as four dimensions that repeat, innermost first. A group spans the second and the fourth.
-Spacing = tuple[int, int, int, int]
 Work = int | Kernel | None  # An operation by its index, a kernel, or nothing.
+
+
+class Spacing(NamedTuple):
+    """A group has `size` ranks that lie `stride` apart. It may have `times` such runs, `gap` runs apart."""
+
+    stride: int
+    size: int
+    gap: int = 1
+    times: int = 1
 
 
 def training_step(machine: Machine, layout: JobLayout, layer: Layer) -> tuple[Program, dict[str, Quantity]]:
     """The program, and the sizes and delays that it names. A collective's title starts with "tp" or such."""
     step = _Step(machine, layout, layer)
-    like, sends_like = _alike_stages(machine, layout.gpus // layout.pp, layout.pp)
-    written = {s: _StageWriter(step, s).stage() for s in dict.fromkeys(like)}
+    first_alike, first_alike_sends = _alike_stages(machine, layout.gpus // layout.pp, layout.pp)
+    written = {s: _StageWriter(step, s).stage() for s in dict.fromkeys(first_alike)}
     send = cache(step.send)
     stages = tuple(
-        written[like[s]]._replace(on=s + 1, sends=(send(*forward), send(*backward)))
-        for s, (forward, backward) in enumerate(sends_like)
+        written[first_alike[s]]._replace(on=s + 1, sends=(send(*forward), send(*backward)))
+        for s, (forward, backward) in enumerate(first_alike_sends)
     )
     pipeline = Pipeline(
         "step", one_f_one_b, stages, layout.model.layers, layout.interleave, layout.micro_batches
@@ -55,7 +63,7 @@ class _Step:
     def __init__(self, machine: Machine, layout: JobLayout, layer: Layer) -> None:
         self.machine, self.layout, self.layer = machine, layout, layer
         ranks = np.arange(layout.gpus)
-        self.sets = [ranks, *ranks.reshape(layout.pp, -1)]
+        self.sets = [ranks, *ranks.reshape(layout.pp, -1)]  # All the ranks, and then each stage's.
         self.operations: list[Operation] = []
         self.quantities: dict[str, Quantity] = {}
         self._by_title: dict[str, int] = {}
@@ -147,8 +155,8 @@ class _StageWriter:
     def _gradients(self) -> Pieces[Work]:
         """Below ZeRO 2, whole gradients are summed once a step. Megatron-LM sends those of bf16 in fp32."""
         layout, itemsize = self._layout, 2 if self._layout.dtype == "fp16" else 4
-        summed = self._of_weights(1 - layout.has_zero(1), "all_reduce", itemsize)
-        scattered = self._of_weights(layout.has_zero(1) - layout.has_zero(2), "reduce_scatter", itemsize)
+        summed = self._of_weights(layout.zero_is(0), "all_reduce", itemsize)
+        scattered = self._of_weights(layout.zero_is(1), "reduce_scatter", itemsize)
         return Pieces(*map(self._in_turn, summed, scattered))
 
     def _update(self) -> Pieces[Work]:
@@ -157,7 +165,7 @@ class _StageWriter:
         dense, routed = (1 + layout.has_zero(1) * (n - 1) for n in (layout.copies, layout.expert_copies))
         of_layer = Kernel("update layer", 0, _ADAM_BYTES * (layer.dense / dense + layer.experts / routed))
         of_table = Kernel("update table", 0, _ADAM_BYTES * layer.table / dense)
-        gather = self._of_weights(layout.has_zero(1) - layout.has_zero(3), "all_gather", 2)
+        gather = self._of_weights(layout.zero_is(1) + layout.zero_is(2), "all_gather", 2)
         return Pieces(*map(self._in_turn, (of_table, of_layer, of_table), gather))
 
     def _layer_pass(self, direction: Direction) -> Work:
@@ -167,7 +175,7 @@ class _StageWriter:
         # One sum is for attention. Tokens that have gone to their experts are summed once for each expert.
         n_sums = 1 + (layout.model.top_k if layout.ep > 1 else 1)
         experts = self._collective(
-            "ep", "all_to_all", (layout.tp * layout.cp, layout.ep, 1, 1), layer.dispatch_bytes(batch)
+            "ep", "all_to_all", Spacing(layout.tp * layout.cp, layout.ep), layer.dispatch_bytes(batch)
         )
 
         # The host launches kernels while the GPU runs earlier ones, but a share of each is not hidden.
@@ -197,7 +205,7 @@ class _StageWriter:
     def _attention(self, direction: Direction) -> Work:
         """Keys and values are gathered beside it, and backward their gradients are scattered."""
         layout, layer = self._layout, self._layer
-        spacing, size = (layout.tp, layout.cp, 1, 1), layer.context_bytes(layout.batch)
+        spacing, size = Spacing(layout.tp, layout.cp), layer.context_bytes(layout.batch)
         collectives = ["all_gather"] if direction is FORWARD else ["all_gather", "reduce_scatter"]
         exchange = self._in_turn(*(self._collective("cp", each, spacing, size) for each in collectives))
         return self._beside(self._in_turn(*layer.attention(layout.batch, direction)), exchange)
@@ -210,7 +218,7 @@ class _StageWriter:
 
     def _tp(self, collective: str) -> Work:
         size = self._layer.activation_bytes(self._layout.batch)
-        return self._collective("tp", collective, (1, self._layout.tp, 1, 1), size)
+        return self._collective("tp", collective, Spacing(1, self._layout.tp), size)
 
     def _sharded(self, zero: int, collective: str, copy: str, bytes_each: int) -> tuple[Pieces[Work], Work]:
         """From ZeRO stage `zero` on: a collective on each piece's parameters, and the copy for a layer."""
@@ -228,8 +236,8 @@ class _StageWriter:
         layout, layer = self._layout, self._layer
         if times == 0:
             return Pieces(None, None, None)
-        copies: Spacing = layout.tp, layout.copies, 1, 1
-        expert_copies: Spacing = layout.tp, layout.cp, layout.ep, layout.dp // layout.ep
+        copies = Spacing(layout.tp, layout.copies)
+        expert_copies = Spacing(layout.tp, layout.cp, gap=layout.ep, times=layout.dp // layout.ep)
         dense, experts, table = (
             self._collective("dp", collective, spacing, itemsize * count, f" {what}", itemsize)
             for what, count, spacing in (
@@ -244,7 +252,7 @@ class _StageWriter:
     def _collective(
         self, kind: str, collective: str, spacing: Spacing, size: Value, what: str = "", itemsize: int = 2
     ) -> Work:
-        if spacing[1] * spacing[3] == 1 or size == 0:
+        if spacing.size * spacing.times == 1 or size == 0:
             return None
         step, title, dtype = self._step, f"{kind} {collective}{what}", "fp32" if itemsize == 4 else "bf16"
         if (quantity := f"{title} in {dtype}") not in self._collectives:
