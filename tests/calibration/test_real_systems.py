@@ -65,7 +65,9 @@ def test_the_median_error_from_the_data_sheet(system, small_limit, large_limit):
 def test_four_dgx_a100_use_all_their_nics(more):
     machine = {"levels": [level("gpu", 8, "300 GB/s"), level("net", 4, "200 Gb/s", rails=8)], **more}
     (busbw,) = costmodel.sweep({"machine": machine, "collective": "all_reduce", "size": "8 GiB"}).busbw_GBps
-    assert (180 if more else 192) <= round(busbw, 6) <= 8 * 25  # NVIDIA/nccl#1576 measures 192.
+    # NCCL's rings carry each byte 2 x 31 / 32 times over the NICs. An ideal algorithm needs only 2 x 3 / 4.
+    most = 8 * 25 if more else 8 * 25 * (31 / 32) / (3 / 4)
+    assert (180 if more else 192) <= round(busbw, 6) <= most  # NVIDIA/nccl#1576 measures 192.
 
 
 def test_a_fit_on_four_nodes_predicts_sixteen():

@@ -48,8 +48,8 @@ def test_a_record_does_not_lift_an_efficiency_above_1():
 
 
 def test_auto_keeps_to_the_machines_limits(plain):
-    assert plain.chosen_chunks == 4
-    assert broadcast(auto={"max_chunks": 3}).chosen_chunks == 1
+    assert plain.chosen_chunks == 64
+    assert broadcast(auto={"max_chunks": 3}).chosen_chunks == 3
     limited = broadcast(auto={"algorithms": ["binomial_tree"], "max_chunks": 1})
     assert (limited.chosen, limited.chosen_chunks) == ("binomial_tree", 1)
     named = {"levels": LEVELS, "auto": {"algorithms": "ring"}}

@@ -44,13 +44,13 @@ def test_a_bad_library_is_refused_with_its_line(tmp_path, library, message):
         load_machine(tmp_path / "m.yaml")
 
 
-def test_without_a_library_auto_tries_a_few_depths():
+def test_without_a_library_auto_tries_many_depths():
     level = {"name": "link", "topology": "switch", "shape": 8, "bandwidth": 1e9, "latency": 0}
     study = {"machine": {"levels": [level]}, "collective": "broadcast", "size": 16e6}
     study["columns"] = ["time_s", "chosen_chunks"]
     ((time, depth),) = costmodel.sweep(study).itertuples(index=False)
-    # Down a chain of 7 links, 16 chunks of 1 ms each.
-    assert depth == 16 and 16e-3 < time <= (6 + 16) * 1e-3
+    # Down a chain of 7 links, 64 chunks of 0.25 ms each.
+    assert depth == 64 and 16e-3 < time <= (6 + 64) * 0.25e-3 * (1 + 1e-9)
     assert costmodel.sweep(study | {"chunks": 1}).time_s[0] > 2 * time
 
 

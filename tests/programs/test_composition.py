@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import costmodel
+from costmodel.sweeps import checking
 from costmodel.timing.composing import composer
 from costmodel.timing.engine import CompiledEngine
 from schedules.errors import InputError
@@ -99,8 +100,9 @@ def test_a_pipeline_by_arithmetic():
 def test_a_pipeline_timed_operation_by_operation_agrees(rate):
     source = pipeline(30) | {"compute_rate": rate}
     with patch.multiple(composer, JOINT_STEPS=1, _LITTLE_REPETITION=0):
-        result = row(source, breakdown=True)
-        explained = costmodel.explain(source)
+        result = row(source, breakdown=True, engine="model")
+        with patch.object(checking, "AUTO_STEPS", 0):
+            explained = costmodel.explain(source)
     assert result.error_estimate > 0 and result.time_s == pytest.approx(simulate(source).time_s[0], rel=1e-9)
     assert explained.breakdown.time_s.sum() == pytest.approx(result.time_s)
     assert result.filter(like="time_s.").sum() == pytest.approx(result.time_s)
@@ -109,7 +111,7 @@ def test_a_pipeline_timed_operation_by_operation_agrees(rate):
 def test_overlapped_operations_timed_one_by_one_keep_to_the_link():
     both = study(step("all_reduce", "ring", background=True), step("all_gather", "ring"))
     with patch.multiple(composer, JOINT_STEPS=1, _LITTLE_REPETITION=0):
-        result = row(both)
+        result = row(both, engine="model")
     truth = simulate(both).time_s[0]
     assert max(row(study(each)).time_s for each in both["program"]) < result.time_s <= truth
     assert truth / result.time_s - 1 < 2 * result.error_estimate

@@ -37,9 +37,14 @@ def test_a_saved_study_gives_the_table_that_it_gave(name):
     assert_same_rows(costmodel.sweep(SAVED / f"{name}.yaml", as_then), pd.read_csv(SAVED / f"{name}.csv"))
 
 
+def at_its_depths(machine, name):
+    """The `auto` of 0.2.0 tried up to 16 chunks, which matters to the one machine that has no protocols."""
+    return {"extends": machine, "auto": {"max_chunks": 16}} if name == "0.2.0/freed" else machine
+
+
 @pytest.mark.parametrize("name", FITS)
 def test_a_fitted_machine_gives_the_times_that_it_gave(name):
-    table = costmodel.sweep(CHECK, {"machine": SAVED / f"{name}.yaml"})
+    table = costmodel.sweep(CHECK, {"machine": at_its_depths(SAVED / f"{name}.yaml", name)})
     assert_same_rows(table, pd.read_csv(SAVED / f"{name}.csv"))
 
 
@@ -53,7 +58,9 @@ def test_a_machine_is_the_same_when_saved_again_or_extended(name, tmp_path):
     text = machine_yaml(costmodel.load_machine(SAVED / f"{name}.yaml"))
     assert yaml.safe_load(text)["format"] == 2
     (tmp_path / "again.yaml").write_text(text)
-    for machine in (tmp_path / "again.yaml", {"extends": SAVED / f"{name}.yaml"}):
+    (tmp_path / "extended.yaml").write_text(yaml.safe_dump({"extends": str(SAVED / f"{name}.yaml")}))
+    for file in ("again.yaml", "extended.yaml"):
+        machine = at_its_depths(tmp_path / file, name)
         assert_same_rows(costmodel.sweep(CHECK, {"machine": machine}), pd.read_csv(SAVED / f"{name}.csv"))
 
 

@@ -30,7 +30,7 @@ def test_a_cluster_gives_the_local_result_and_compiles_once_a_worker(client, stu
     def logging_engine(job):
         with open(tmp_path / "compiled", "a") as log:
             print(os.getpid(), job.algorithm, job.buffer_kind, file=log)
-        return CompiledEngine()(job)
+        return CompiledEngine("auto")(job)
 
     same(reduce_sweep(study, scheduler=client.scheduler.address, engine=logging_engine, block_size=30), full)
     compiled = (tmp_path / "compiled").read_text().splitlines()

@@ -172,7 +172,7 @@ def test_each_structure_is_saved_as_it_ends(same, tmp_path, outermost, where):
         if job.algorithm in stop_at:
             raise KeyboardInterrupt
         compiled.append(job.algorithm)
-        return CompiledEngine()(job)
+        return CompiledEngine("auto")(job)
 
     with pytest.raises(KeyboardInterrupt):
         stream_sweep(study, tmp_path, engine=engine, where=where, breakdown=True)

@@ -192,7 +192,7 @@ MIXED = {
 def engine_and_table():
     from costmodel.timing.engine import CompiledEngine
 
-    return CompiledEngine(), costmodel.sweep(MIXED)
+    return CompiledEngine("auto"), costmodel.sweep(MIXED)
 
 
 @given(st.integers(7, 400), st.integers(1, 4))
@@ -276,12 +276,12 @@ def test_split_groups_sum_their_own_members_on_real_buffers(colors, sums):
 
 
 def test_designs_that_are_not_kept_are_made_again(study, full, same, monkeypatch):
-    monkeypatch.setattr(structures, "_MOST_KEPT", 1)
+    monkeypatch.setattr(structures, "_MAX_CACHED", 1)
     same(costmodel.sweep(study), full)
 
 
 def test_structures_that_are_let_go_are_compiled_again(study, full, same, monkeypatch):
     monkeypatch.setattr(sweeper, "_MOST_COMPILED", 1)
-    engine = CompiledEngine()
+    engine = CompiledEngine("auto")
     same(costmodel.sweep(study, engine=engine), full)
     assert engine.n_compiled == 1

@@ -156,13 +156,13 @@ def test_a_layout_that_cannot_run_keeps_its_row():
     assert table.reason[3] == "tp 3 does not divide the 16 heads" and math.isnan(table.compute_s[3])
 
 
-def test_skew_and_a_machines_own_figures_are_numbers_with_gradients():
+def test_skew_and_a_machines_own_parameters_are_numbers_with_gradients():
     study = job(model=EXPERTS, dp=4, ep=4)
     model = costmodel.compile(
         MACHINE | {"compute": {"matmul_efficiency": 0.5}}, training=study["training"], chunks=1
     )
     point = {"training.skew": 1.5, "compute.matmul_efficiency": 0.5, "gpu.bandwidth": 2e11}
-    assert model.evaluate({"training.skew": 1.5}) == pytest.approx(row(study | point).time_s)
+    assert model.evaluate({"training.skew": 1.5}) == pytest.approx(row(study | point, engine="model").time_s)
     for key, slope in model.gradient(point).items():
         rise = model.evaluate(point | {key: point[key] * 1.0001}) - model.evaluate(point)
         assert rise != 0 and slope == pytest.approx(rise / (point[key] * 1e-4), rel=0.01)

@@ -1,0 +1,42 @@
+"""`auto` against every built-in at every depth."""
+
+import pytest
+
+import costmodel
+from schedules.algorithms import built_in
+
+LEVELS = [
+    {"name": "gpu", "topology": "switch", "shape": 2, "bandwidth": "200 GB/s", "latency": "1 us"},
+    {"name": "node", "topology": "ring", "shape": 6, "bandwidth": "25 GB/s", "latency": "2 us"},
+]
+STUDY = {"machine": {"levels": LEVELS, "send_overhead": "300 ns", "reduce_bandwidth": "100 GB/s"}}
+SIZES = {"size": [2**10, 2**20, 2**24, 2**30]}
+
+
+@pytest.mark.parametrize("collective", ["broadcast", "all_reduce"])
+def test_auto_is_within_5_percent_of_the_best_built_in_at_any_depth(collective):
+    study = STUDY | {"collective": collective}
+    names = [name for name, algorithm in built_in().items() if collective in algorithm.collectives]
+    every = costmodel.sweep(study | {"sweep": {"algorithm": names, "chunks": [1, 3, 6, 12, 24, 64], **SIZES}})
+    chosen = costmodel.sweep(study | {"sweep": SIZES})
+    assert (chosen.time_s.to_numpy() <= 1.05 * every.groupby("size").time_s.min().to_numpy()).all()
+
+
+def test_a_large_broadcast_takes_its_deepest_pipeline():
+    study = {"machine": "nvlink_cluster", "ranks": 256, "collective": "broadcast", "size": "1 GiB"}
+    row = costmodel.sweep(study | {"columns": ["time_s", "chosen", "chosen_chunks"]}).iloc[0]
+    assert (row.chosen, row.chosen_chunks) == ("multi_ring", 64) and row.time_s < 8.4e-3
+
+
+def test_chunks_auto_finds_the_depth_of_a_named_algorithm():
+    study = STUDY | {"collective": "broadcast", "algorithm": "chain", "size": 2**22}
+    table = costmodel.sweep(study | {"sweep": {"chunks": [1, 16, "Auto"]}})
+    assert table.time_s[2] <= 1.05 * table.time_s[1] < table.time_s[0] / 2
+    step = {"collective": "broadcast", "size": 2**22, "algorithm": "chain", "chunks": "auto"}
+    assert costmodel.sweep(STUDY | {"program": [step]}).time_s[0] == pytest.approx(table.time_s[2])
+
+
+def test_depths_too_large_for_a_study_are_named():
+    study = {"machine": "nvlink_cluster", "ranks": 256, "collective": "broadcast", "size": "1 GiB"}
+    with pytest.warns(UserWarning, match=r"auto skipped .* in \d+ chunks"):
+        costmodel.sweep(study, engine="rough")
