@@ -143,13 +143,15 @@ def _note_short_lists(draft: MachineDraft, system: Fields) -> None:
     for key in (key for key in _IMPLEMENTATIONS if key in system):
         names = _implementations(system, key)
         if names and not names[0].startswith("one"):  # Those span all the dimensions as one.
-            by_length.setdefault(len(names), []).append(_option(system, key))
-    for length, options in by_length.items():
+            by_length.setdefault(len(names), []).append(key)
+    for length, keys in by_length.items():
         if left_out := [level["name"] for level in levels[length:] if level["shape"].value != 1]:
             draft.notes.append(
-                f"{'; '.join(options)}: the list names {length} of the network's {len(levels)} dimensions. "
-                f"ASTRA-sim then leaves out {', '.join(left_out)}, and so reports less time. Here a "
-                "collective spans all its ranks. To compare, list an implementation for each dimension."
+                f"{os.path.basename(system.place(keys[0]))}: the list of implementations for "
+                f"{', '.join(_IMPLEMENTATIONS[key] for key in keys)} names {length} of the network's "
+                f"{len(levels)} dimensions. ASTRA-sim then leaves out {', '.join(left_out)}, and so reports "
+                "less time than here, where a collective spans all its ranks. To compare the two, list an "
+                "implementation for each dimension."
             )
 
 

@@ -16,6 +16,7 @@ from schedules.xml_files import parse_xml
 HOW_TO_DUMP = "To get a dump, run any NCCL job on all the GPUs of a node with NCCL_TOPO_DUMP_FILE=topo.xml."
 SWITCH = "switch"  # Stands for all the NVLink switches of a node.
 _SWITCH_CLASS, _CPU_CLASS = "0x068000", "0x068001"
+_VENDORS = {"genuineintel": "intel", "authenticamd": "amd"}
 _UNKNOWN_SPEED = 10_000  # In Mb/s, as NCCL takes it.
 _USUAL_LANES = 16  # NCCL takes a link_width of 0 for this.
 
@@ -28,6 +29,11 @@ class Cpu(NamedTuple):
     arch: str = ""
     vendor: str = ""
     model: int = 0
+
+    @property
+    def kind(self) -> str | None:
+        """As `library.cpu` names it, if it is one of those."""
+        return "arm" if self.arch in ("arm64", "aarch64") else _VENDORS.get(self.vendor)
 
 
 class Slot(NamedTuple):

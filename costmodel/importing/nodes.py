@@ -11,7 +11,7 @@ import numpy as np
 
 from costmodel.importing.draft import MachineDraft, Sourced, assumed, read
 from costmodel.importing.dump import SWITCH, Dump, DumpedGpu, DumpedNic
-from costmodel.importing.pcie import pcie_level, pcie_link
+from costmodel.importing.pcie import Bridges, pcie_level, pcie_link
 from costmodel.inputs.text import excerpt
 from costmodel.outputs.wording import counted, shortened
 from schedules.errors import InputError
@@ -78,6 +78,8 @@ def cluster_draft(dump: Dump, nodes: int | None) -> MachineDraft:
         },
         "host": {"bandwidth": _host_link(dump.gpus), "latency": assumed("2 us", _NOT_GIVEN), "per": "gpu"},
     }
+    if first.slot.cpu.kind:
+        draft.machine["library"]["cpu"] = read(first.slot.cpu.kind, "the arch and vendor of <cpu>")
     if nics and generation.library == "nccl" and not first.c2c:
         are_near = all(nic.is_direct and _is_near(nic, dump) for nic in nics)
         reason = "whether each has gdr and shares a PCI switch with a GPU, as LL128 needs"
@@ -124,17 +126,13 @@ def _between_gpus(gpus: list[DumpedGpu], generation: _Generation, notes: list[st
         notes.append(
             f"links lead to {counted(len(absent), 'GPU')} that the dump leaves out. Dump a job on all."
         )
-    is_connected = counts and not parts_of(len(gpus), *np.array(list(counts)).T).any()
+    set_of = parts_of(len(gpus), *np.array(list(counts), int).reshape(-1, 2).T).tolist()
     if all(gpu.links[SWITCH] for gpu in gpus):
         topology, counts = "switch", {(k, SWITCH): gpu.links[SWITCH] for k, gpu in enumerate(gpus)}
-    elif is_connected:
+    elif counts and not any(set_of):
         topology = "full" if len(counts) == len(gpus) * (len(gpus) - 1) // 2 else "graph"
     else:
-        if len(gpus) > 1 and any(gpu.links for gpu in gpus):
-            notes.append(
-                "NVLink does not join all the GPUs, so they use PCIe. Links between some are left out."
-            )
-        return pcie_level(gpus, notes)
+        return pcie_level(gpus, _bridges(gpus, set_of, generation), notes)
 
     usual = Counter(counts.values()).most_common(1)[0][0]
     each = "GPU" if topology == "switch" else "pair"
@@ -154,6 +152,16 @@ def _between_gpus(gpus: list[DumpedGpu], generation: _Generation, notes: list[st
     if links:
         level["links"] = links
     return level
+
+
+def _bridges(gpus: list[DumpedGpu], set_of: list[int], generation: _Generation) -> Bridges | None:
+    """None unless every GPU has a link to another."""
+    buses = {gpu.slot.bus for gpu in gpus}
+    count = min(sum(gpu.links[bus] for bus in buses - {gpu.slot.bus}) for gpu in gpus)
+    if not count:
+        return None
+    origin = f"{counted(count, 'link')} a GPU, each assumed to have its nominal {generation.link_gbps:g} GB/s"
+    return Bridges(set_of, count * generation.link_gbps * 1e9, origin)
 
 
 def _host_link(gpus: list[DumpedGpu]) -> Sourced:

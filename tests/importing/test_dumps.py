@@ -39,8 +39,9 @@ def imported(tmp_path):
     return read
 
 
-def seconds(machine, a, b):
-    study = {"collective": "broadcast", "algorithm": "chain", "members": [[a, b]], "size": 1e12}
+def seconds(machine, *pairs):
+    """For 1000 GB from the first of each pair to the second, all at once."""
+    study = {"collective": "broadcast", "algorithm": "chain", "members": list(pairs), "size": 1e12}
     return costmodel.sweep({"machine": {"levels": machine.document["levels"]}, **study}).time_s[0]
 
 
@@ -116,15 +117,48 @@ def test_uneven_links_are_kept(imported):
     counts = {(0, 1): 2, (1, 2): 1, (2, 3): 2, (0, 3): 1}
     links = [{a + b - k: n for (a, b), n in counts.items() if k in (a, b)} for k in range(4)]
     mesh = imported(*(gpu(k, links[k], 'sm="70"') for k in (3, 1, 0, 2))).machine
-    assert [seconds(mesh, 0, other) for other in (1, 3)] == pytest.approx([1000 / 50, 1000 / 25])
+    assert [seconds(mesh, [0, other]) for other in (1, 3)] == pytest.approx([1000 / 50, 1000 / 25])
     hurt = imported(*SWITCHED, gpu(2, {"s": 16})).machine
-    assert [seconds(hurt, 0, other) for other in (1, 2)] == pytest.approx([1000 / 450, 1000 / 400])
+    assert [seconds(hurt, [0, other]) for other in (1, 2)] == pytest.approx([1000 / 450, 1000 / 400])
 
 
 def test_gpus_that_nvlink_does_not_join_use_pcie(imported):
-    found = imported(*(gpu(k, {k ^ 1: 12, 9: 1}) for k in range(4)))
+    found = imported(*(gpu(k, {k ^ 1: 12, 9: 1}) for k in range(4)), gpu(4, {}))
     assert found.machine["gpu.bandwidth"] == 32e9
     assert "1 GPU that the dump leaves out" in found.notes[0] and "so they use PCIe" in found.notes[1]
+
+
+BRIDGED = [gpu(k, {k ^ 1: 12}) for k in range(8)]
+
+
+def test_bridged_pairs_use_nvlink_and_share_the_links_above(imported):
+    def cpu(first):
+        switches = (f"<pci {PCIE}>{BRIDGED[k]}{BRIDGED[k + 1]}</pci>" for k in (first, first + 2))
+        return f'<cpu vendor="GenuineIntel" modelid="106">{"".join(switches)}</cpu>'
+
+    found = imported(text=f"<system>{cpu(0)}{cpu(4)}</system>", nodes=1)
+    pairs = ([[0, 1], [2, 3]], [[0, 2], [1, 3]], [[0, 4], [2, 6]])
+    times = [seconds(found.machine, *members) for members in pairs]
+    assert times == pytest.approx([1000 / 300, 2000 / 32, 2000 / 10], rel=1e-5)
+    assert 6 < busbw(found.machine, "all_reduce") < 10 and not any("NVLink" in note for note in found.notes)
+
+
+def test_a_bridged_pair_pools_its_pcie_links(imported):
+    machine = imported(*BRIDGED[:4], nodes=1).machine
+    assert seconds(machine, [0, 2], [1, 3]) == pytest.approx(1000 / 32)
+
+
+def test_bridges_that_cross_the_pcie_tree_are_named(imported):
+    found = imported(branch(BRIDGED[0], BRIDGED[2]), branch(BRIDGED[1], BRIDGED[3]))
+    assert found.machine["gpu.bandwidth"] == 32e9 and "so they use PCIe" in found.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("cpu", "kind"),
+    [('vendor="AuthenticAMD"', "amd"), ('arch="arm64"', "arm"), ('vendor="GenuineIntel"', "intel")],
+)
+def test_the_library_knows_the_kind_of_cpu(imported, cpu, kind):
+    assert imported(text=f"<system><cpu {cpu}>{''.join(SWITCHED)}</cpu></system>").machine.library.cpu == kind
 
 
 def test_rccls_dump(imported):
@@ -183,13 +217,8 @@ def test_gpus_share_the_links_of_their_pci_switch_and_their_cpu(imported):
         return f'<cpu vendor="GenuineIntel" modelid="106">{"".join(switches)}</cpu>'
 
     machine = imported(text=f"<system>{cpu(0)}{cpu(4)}</system>", nodes=1).machine
-    study = {
-        "machine": {"levels": machine.document["levels"]},
-        "collective": "broadcast",
-        "algorithm": "chain",
-    }
     pairs = ([[0, 1], [2, 3]], [[0, 2], [1, 3]], [[0, 4], [2, 6]])
-    times = [costmodel.sweep(study | {"size": 1e12, "members": members}).time_s[0] for members in pairs]
+    times = [seconds(machine, *members) for members in pairs]
     assert times == pytest.approx([1000 / 32, 2000 / 32, 2000 / 10])
     assert 6 < busbw(machine, "all_reduce") < 10
 
