@@ -119,5 +119,5 @@ class Tuning:
 def _saving(gain: float, loss: float) -> str:
     parts = [f"up to {gain:.0%}"] if gain else []
     if loss:
-        parts.append(f"up to {loss:.0%} slower, for fp8")
-    return "; ".join(parts) or "none, for fp8"
+        parts.append(f"up to {loss:.0%} slower, to keep fp8 off a ring")
+    return "; ".join(parts) or "none, but keeps fp8 off a ring"

@@ -19,7 +19,7 @@ from costmodel.programs.job import Detail, Engine, Job
 from costmodel.programs.library.estimates import is_lossy_for_fp8
 from costmodel.programs.library.kernels import NCCL_NAMES, RING_COLLECTIVES
 from costmodel.timing.engine import CompiledEngine
-from costmodel.tuning.result import ANY, LARGEST, Tuning
+from costmodel.tuning.result import ANY, LARGEST, TWO_CHANNELS, Tuning
 from costmodel.workloads.collective import collective_design
 from schedules.errors import InputError
 
@@ -145,7 +145,9 @@ def _ranges(design: Design, engine: Engine, margin: Any, avoids_rings: bool) -> 
         allowed = np.where(is_ring[:, None] & has_other, np.inf, times)
     columns = np.arange(len(_SIZES))
     is_clear = allowed.min(axis=0) < times[default, columns] * (1 - margin)
-    is_overruled = is_clear | (allowed[default, columns] > times[default, columns])
+    # Smaller calls need no rule, and without one NCCL itself keeps fp8 off the ring.
+    is_barred = (allowed[default, columns] > times[default, columns]) & (_SIZES >= TWO_CHANNELS)
+    is_overruled = is_clear | is_barred
     tuned = np.where(is_overruled, allowed.argmin(axis=0), default)
     ratio = np.ones(len(_SIZES))
     np.divide(times[tuned, columns], times[default, columns], out=ratio, where=is_overruled)

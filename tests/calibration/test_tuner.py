@@ -91,7 +91,7 @@ def test_pat_is_kept_and_the_cost_of_avoiding_rings_is_stated():
     for collective, other in (("allreduce", "tree"), ("reducescatter", "pat")):
         assert plugin(safe.to_conf(), collective, 2**33, 32, 32)[0] == other
         assert plugin(free.to_conf(), collective, 2**33, 32, 32)[0] == "ring"
-    assert f"{safe.table.loss.max():.0%} slower" in safe.notes[0] and "for fp8" in str(safe)
+    assert f"{safe.table.loss.max():.0%} slower" in safe.notes[0] and "to keep fp8 off a ring" in str(safe)
     assert not free.notes and not free.table.loss.any()
 
 
@@ -143,3 +143,10 @@ def test_the_command(cli, tmp_path):
     done = cli("tuner", "--machine", "h100", "--ranks", "2,4", "-o", "nccl_tuner.conf")
     assert (done.returncode, done.stdout) == (0, "") and "NCCL's own" in done.stderr
     assert (tmp_path / "nccl_tuner.conf").read_text() == costmodel.tuner("h100", [2, 4]).to_conf()
+
+
+def test_small_sums_are_left_to_nccl_which_keeps_fp8_off_the_ring_itself():
+    tuning = costmodel.tuner("gb200_nvl72", ranks=16)
+    assert tuning.to_conf().startswith("allreduce,8192,")
+    smallest = tuning.table.iloc[0]
+    assert (smallest.algorithm, smallest.own_algorithm, smallest.loss) == ("ring", "ring", 0)
