@@ -8,14 +8,12 @@ import numpy as np
 
 from costmodel.inputs.csv_files import split_rows
 from costmodel.inputs.csv_numbers import TableNumbers, written_number
-from costmodel.inputs.rank_labels import rank_orders
+from costmodel.inputs.pivot_tables import NO_VALUE, LabelledRows, Rows, as_pivot_table
+from costmodel.inputs.rank_labels import are_ranks, rank_orders
 from costmodel.inputs.text import FilePath, excerpt, read_text
 from costmodel.inputs.units import NUMBER, read_quantity
 from schedules.arrays import Floats
 from schedules.errors import InputError, located
-
-_NOTHING = ("", "-", "x", "X")  # As the diagonal is often written.
-_Rows = list[tuple[int, list[str]]]
 
 
 def read_matrix(path: FilePath) -> Floats:
@@ -27,8 +25,9 @@ def read_matrix(path: FilePath) -> Floats:
     text = re.sub(r"(?m)^#.*", "", read_text(path))
     if not re.search("[,;\t|]", text):  # As `numpy.savetxt` writes it.
         text = re.sub(r"(?<=\S) +", "\t", text)
-    delimiter, filled = split_rows(text, str(path))
-    rows, row_labels, column_labels = _split_labels(list(filled))
+    delimiter, split = split_rows(text, str(path))
+    filled = list(split)
+    rows, row_labels, column_labels = as_pivot_table(filled) or _split_labels(filled)
     if not rows:
         raise InputError(f"{path} has no rows of numbers.")
     with located(str(path)):
@@ -46,7 +45,7 @@ def read_matrix(path: FilePath) -> Floats:
                 f"{path}:{line}: the row has {len(cells):,} values, but there are {len(rows):,} rows. "
                 "Write a row and a column for each rank."
             )
-        cells[k] = "0" if cells[k] in _NOTHING else cells[k]
+        cells[k] = "0" if cells[k] in NO_VALUE else cells[k]
         for column, cell in enumerate(cells, 1):
             if cell not in known:
                 try:
@@ -70,27 +69,24 @@ def _value(cell: str, numbers: TableNumbers) -> float:
 def _has_values(cells: list[str]) -> bool:
     """Whether most of a row is numbers, which a title's is not."""
     n_numbers = sum(bool(written_number(cell)) for cell in cells)
-    return 2 * n_numbers > sum(cell not in _NOTHING for cell in cells[1:])
+    return 2 * n_numbers > sum(cell not in NO_VALUE for cell in cells[1:])
 
 
-def _split_labels(filled: _Rows) -> tuple[_Rows, list[str], list[str]]:
-    """The rows of values, and the labels of the rows and of the columns. A side may have none.
-
-    Numbers are taken for labels only where the shape, or an empty or named corner, says that they are.
-    """
+def _split_labels(filled: Rows) -> LabelledRows:
+    """Numbers are taken for labels only where the shape, or an empty or named corner, says that they are."""
     start = next((k for k, (_, cells) in enumerate(filled) if _has_values(cells)), len(filled))
     above, rows = [cells for _, cells in filled[:start]], filled[start:]
     if not rows:
-        return rows, [], []
+        return LabelledRows(rows, [], [])
     top, width = rows[0][1], max(len(cells) for _, cells in rows)
     has_corner = not written_number(top[0]) and _are_labels([cells[0] for _, cells in rows[1:]])
     is_first_row = has_corner and len(rows) == width - 1  # A label, and values that happen to be 0, 1, 2.
-    if (has_corner and not is_first_row and _are_ranks(top[1:])) or (
-        len(rows) == width + 1 and _are_ranks(top)
+    if (has_corner and not is_first_row and are_ranks(top[1:])) or (
+        len(rows) == width + 1 and are_ranks(top)
     ):
         above, rows = [top], rows[1:]
     n, row_labels = len(rows), [cells[0] for _, cells in rows]
-    if _are_labels(row_labels) and (width == n + 1 or not _are_ranks(row_labels)):
+    if _are_labels(row_labels) and (width == n + 1 or not are_ranks(row_labels)):
         rows = [(line, cells[1:]) for line, cells in rows]
     else:
         row_labels = []
@@ -99,13 +95,8 @@ def _split_labels(filled: _Rows) -> tuple[_Rows, list[str], list[str]]:
     header = max(
         headers[::-1], key=lambda cells: (set(cells) == set(row_labels), len(set(cells))), default=[]
     )
-    return rows, row_labels, header if n else []
+    return LabelledRows(rows, row_labels, header if n else [])
 
 
 def _are_labels(cells: list[str]) -> bool:
-    return _are_ranks(cells) or not any(map(written_number, cells))
-
-
-def _are_ranks(cells: list[str]) -> bool:
-    """Whether the cells are 0, 1, 2, ... or 1, 2, 3, ..., in any order."""
-    return any(set(cells) == {str(k + first) for k in range(len(cells))} for first in (0, 1))
+    return are_ranks(cells) or not any(map(written_number, cells))

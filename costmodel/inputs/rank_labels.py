@@ -41,6 +41,11 @@ def rank_orders(rows: Sequence[str], columns: Sequence[str], n: int) -> tuple[li
     return by_row, by_column
 
 
+def are_ranks(labels: Sequence[str]) -> bool:
+    """Whether the labels are 0, 1, 2, ... or 1, 2, 3, ..., in any order."""
+    return any(set(labels) == {str(k + first) for k in range(len(labels))} for first in (0, 1))
+
+
 def _in_order(labels: list[str], side: str) -> list[int]:
     label, count = Counter(labels).most_common(1)[0]
     if count > 1 and _are_numbered(labels):

@@ -124,3 +124,24 @@ def test_columns_go_by_their_labels(file, text):
 def test_labels_that_do_not_name_each_rank_once_are_refused(file, text, cause):
     with pytest.raises(costmodel.InputError, match=cause):
         read_matrix(file(text))
+
+
+@pytest.mark.parametrize("labels", ["gpu{}", "{}", "{:02}", "{}.0", "1{:02}"])
+@pytest.mark.parametrize("options", [{}, {"margins": True}, {"values": ["bytes"]}, {"fill_value": 0}])
+def test_a_pivot_table_has_empty_cells_and_totals(file, labels, options):
+    names = [labels.format(k) for k in range(12)]
+    sends = pd.DataFrame({"src": names, "dst": np.roll(names, -1), "bytes": np.arange(20, 32)})
+    pivot = sends.pivot_table(
+        **{"values": "bytes", "index": "src", "columns": "dst", "aggfunc": "sum"} | options
+    )
+    expected = np.roll(np.diag(np.arange(20, 32)), 1, axis=1)
+    np.testing.assert_array_equal(read_matrix(file(pivot.to_csv())), expected)
+
+
+def test_a_symmetric_matrix_is_not_taken_for_its_own_labels(file):
+    assert read_matrix(file("-,5,7\n5,-,3\n7,3,-\n")).tolist() == [[0, 5, 7], [5, 0, 3], [7, 3, 0]]
+
+
+def test_a_short_row_of_a_full_table_is_refused(file):
+    with pytest.raises(costmodel.InputError, match=r"t\.csv:2: the row has 2 values"):
+        read_matrix(file(",a,b,c\na,0,1\nb,1,0,1\nc,1,1,0\n"))
