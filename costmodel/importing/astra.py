@@ -40,8 +40,9 @@ _OFF = ("0", "0.0", "false", "none")
 
 
 def astra_draft(
-    network: Fields | Ns3Network, system: Fields | None, remote: Fields | None, has_trace: bool
+    network: Fields | Ns3Network, system: Fields | None, others: list[Fields], has_trace: bool
 ) -> MachineDraft:
+    """Of the `others`, such as the remote memory file, nothing is modelled: their options become notes."""
     if isinstance(network, Ns3Network):
         draft = MachineDraft({"levels": network.levels}, notes=list(network.notes))
     else:
@@ -57,16 +58,17 @@ def astra_draft(
             draft.study["compute_time"] = read("roofline", _ROOFLINE)
     else:
         draft.notes.append("no system file was given, so reductions are free.")
-    for fields in (each for each in (network, system, remote) if isinstance(each, Fields)):
+    for fields in (each for each in (network, system, *others) if isinstance(each, Fields)):
         known = NETWORK_KEYS if fields is network else (*SYSTEM_KEYS, *_ONLY_OUTPUT)
-        for key in fields.written:
-            values = fields.get(key) if isinstance(fields.get(key), list) else [fields.get(key)]
-            if key not in known and {str(value).lower() for value in values} - {
-                *_OFF,
-                _MODELLED_VALUES.get(key),
-            }:
-                draft.notes.append(f"{_option(fields, key)} is not modelled.")
+        unmodelled = (key for key in fields.written if key not in known and _has_effect(key, fields.get(key)))
+        draft.notes += [f"{_option(fields, key)} is not modelled." for key in unmodelled]
     return draft
+
+
+def _has_effect(key: str, value: object) -> bool:
+    """Whether an option is on, with a value that the model does not match anyway."""
+    values = value if isinstance(value, list) else [value]
+    return any(str(each).lower() not in (*_OFF, _MODELLED_VALUES.get(key)) for each in values)
 
 
 def _endpoint_settings(system: Fields) -> dict[str, Any]:

@@ -27,6 +27,7 @@ from schedules.limits import MAX_RANKS
 
 _DUMP, _NETWORK, _SYSTEM = "NCCL's topology dump", "ASTRA-sim's network file", "ASTRA-sim's system file"
 _REMOTE, _TRACE, _GROUPS = "ASTRA-sim's remote memory file", "a Chakra trace", "a file of communicator groups"
+_LOGICAL = "ASTRA-sim's logical topology"
 _STUDY_KEYS = {_TRACE: "chakra", _GROUPS: "comm_groups"}
 _RANK_OF_TRACE = re.compile(r"\.\d+\.et(\.gz)?$")
 _SIZES = "{from: 1 KiB, to: 1 GiB, factor: 4}"
@@ -91,10 +92,9 @@ def import_machine(paths: FilePath | Iterable[FilePath], nodes: int | None = Non
     if _NETWORK in sources:
         if nodes is not None:
             raise InputError(f"nodes is for {_DUMP}. {sources[_NETWORK]} gives its own size.")
-        draft = astra_draft(
-            contents[_NETWORK], contents.get(_SYSTEM), contents.get(_REMOTE), _TRACE in sources
-        )
-    elif other := sources.get(_SYSTEM) or sources.get(_REMOTE):
+        others = [contents[kind] for kind in (_REMOTE, _LOGICAL) if kind in contents]
+        draft = astra_draft(contents[_NETWORK], contents.get(_SYSTEM), others, _TRACE in sources)
+    elif other := sources.get(_SYSTEM) or sources.get(_REMOTE) or sources.get(_LOGICAL):
         raise InputError(f"{other} is for ASTRA-sim, and does not go with {_DUMP}.")
     else:
         most = MAX_RANKS // len(contents[_DUMP].gpus)
@@ -126,7 +126,12 @@ def _identified(name: str) -> tuple[str, str, Any]:
         return _NETWORK, name, read_ns3(text, name)
     document = parse_yaml(text, name)
     keys = {str(key).strip().lower() for key in document} if isinstance(document, Mapping) else set()
-    telling = {_NETWORK: (*KEYS, *VERSION_1_KEYS), _SYSTEM: SYSTEM_KEYS, _REMOTE: ("memory-type",)}
+    telling = {
+        _NETWORK: (*KEYS, *VERSION_1_KEYS),
+        _SYSTEM: SYSTEM_KEYS,
+        _REMOTE: ("memory-type",),
+        _LOGICAL: ("logical-dims",),
+    }
     for kind, telling_keys in telling.items():
         if keys.intersection(telling_keys):
             return kind, name, Fields(document, kind)

@@ -32,6 +32,10 @@ class _Link(NamedTuple):
     bandwidth: float
     latency: float
 
+    @property
+    def speed(self) -> tuple[float, float]:
+        return self.bandwidth, self.latency
+
 
 class Ns3Network(NamedTuple):
     levels: list[dict[str, Any]]
@@ -123,26 +127,49 @@ def _switched_levels(n_ranks: int, links: list[_Link], notes: list[str]) -> list
     """A fabric, and below it perhaps a switch in each server."""
     if any(link.b < n_ranks for link in links):
         raise _unknown("some ranks are linked to each other, and some to switches")
+    links = _with_twins_merged(n_ranks, links)
     edge, core = [link for link in links if link.a < n_ranks], [link for link in links if link.a >= n_ranks]
-    below = defaultdict(list)
-    for link in sorted(edge):
-        below[link.b].append(link.a)
     if len(edge) == n_ranks:
         return [_fabric(n_ranks, 1, edge, core, notes)]
 
-    # A server's switch has a run of ranks, and no link to another switch.
-    size, in_core = 0, {end for link in core for end in (link.a, link.b)}
-    servers = {s for s, ranks in below.items() if s not in in_core and ranks[-1] - ranks[0] == len(ranks) - 1}
-    inner, outer = (
-        [link for link in edge if link.b in servers],
-        [link for link in edge if link.b not in servers],
-    )
-    if servers:
-        size = _one_of((len(below[switch]) for switch in servers), "the servers differ in size")
-    if not size or any(sorted(link.a for link in side) != list(range(n_ranks)) for side in (inner, outer)):
+    servers = _server_switches(edge, core)
+    inner = [link for link in edge if link.b in servers]
+    outer = [link for link in edge if link.b not in servers]
+    if any(sorted(link.a for link in side) != list(range(n_ranks)) for side in (inner, outer)):
         raise _unknown("a rank must have one link to a switch, or one in its server and one to the fabric")
-    _one_of((link[2:] for link in inner), "the links in the servers differ")
+    size = _one_of(Counter(link.b for link in inner).values(), "the servers differ in size")
+    _one_of((link.speed for link in inner), "the links in the servers differ")
     return [_level("switch", [size], {"": inner[0]}), _fabric(n_ranks, size, outer, core, notes)]
+
+
+def _server_switches(edge: list[_Link], core: list[_Link]) -> set[int]:
+    """The fastest of the switches that have a run of ranks, and no link to another switch."""
+    downlinks, in_core = defaultdict(list), {end for link in core for end in (link.a, link.b)}
+    for link in sorted(edge):
+        downlinks[link.b].append(link)
+    rates = {
+        switch: max(link.bandwidth for link in down)
+        for switch, down in downlinks.items()
+        if switch not in in_core and down[-1].a - down[0].a + 1 == len(down)
+    }
+    fastest = max(rates.values(), default=0)
+    return {switch for switch, rate in rates.items() if rate == fastest}
+
+
+def _with_twins_merged(n_ranks: int, links: list[_Link]) -> list[_Link]:
+    """Switches with the same links to the same ranks, such as a rack's two, count as one."""
+    downlinks = defaultdict(list)
+    for link in sorted(links):
+        if link.a < n_ranks:
+            downlinks[link.b].append((link.a, link.speed))
+    first_with: dict[tuple[object, ...], int] = {}
+    twin = {switch: first_with.setdefault(tuple(down), switch) for switch, down in downlinks.items()}
+    moved = []
+    for link in links:
+        a, b = sorted(twin.get(end, end) for end in (link.a, link.b))
+        if a != b:
+            moved.append(link._replace(a=a, b=b))
+    return _merged(moved)
 
 
 def _fabric(
@@ -159,11 +186,19 @@ def _fabric(
     if len(leaves) == 1:
         return _level("switch", [n_members], entries)
     if len(set(zip(leaf_of.tolist(), np.arange(n_ranks) % n_rails, strict=True))) > len(leaves):
-        raise _unknown("a leaf switch serves several ranks of a server, and here each has a rail of its own")
+        notes.append(
+            "a leaf switch serves several ranks of a server. Here each of them has a rail of its own, with "
+            "an equal part of the leaf's uplinks, so messages between rails cross the spine."
+        )
     shape = [_run_length(leaf_of.reshape(n_members, n_rails), "the leaf switches")]
     if shape[0] == n_members and not core:
         return _level("switch", [n_members], entries)
 
+    if len(core) == 1 and {core[0].a, core[0].b} == leaves:
+        notes.append(
+            "the two switches are joined through a spine, so messages between them pay one more delay."
+        )
+        core = [core[0]._replace(a=leaf, b=max(leaves) + 1) for leaf in leaves]
     uplinks = [link for link in core if link.a in leaves or link.b in leaves]
     spines = {end for link in uplinks for end in (link.a, link.b)} - leaves
     top = [link for link in core if link.a not in leaves and link.b not in leaves]
@@ -174,7 +209,7 @@ def _fabric(
         raise _unknown("its switches do not join all the ranks")
     level = _level("fat_tree", [], entries)
     usual = Counter(link.bandwidth for link in edge).most_common(1)[0][0]
-    offered = [usual * n_ranks, _total(uplinks, leaves, "the leaf switches")]
+    offered = [usual * n_ranks, _total_rate(uplinks, leaves)]
     pod_of = _parts(leaf_of, uplinks).reshape(n_members, n_rails)
     if (pod_of != pod_of[0]).any():
         shape.append(_run_length(pod_of, "the pods") // shape[0])
@@ -197,17 +232,17 @@ def _level(
     topology: str, shape: list[int], links: dict[str, _Link], lists_all: bool = False
 ) -> dict[str, Any]:
     """`links` are by their ends, as an entry of a level's `links` has them. The commonest sets the level."""
-    usual = Counter(link[2:] for link in links.values()).most_common(1)[0][0]
+    bandwidth, latency = usual = Counter(link.speed for link in links.values()).most_common(1)[0][0]
     level: dict[str, Any] = {
         "topology": read(topology, "where the links lead"),
         "shape": read("x".join(map(str, shape)), "the nodes that are no switches"),
-        "bandwidth": read(_rate(usual[0]), "the rate of most links"),
-        "latency": read(_delay(usual[1]), "the delay of most links"),
+        "bandwidth": read(_rate(bandwidth), "the rate of most links"),
+        "latency": read(_delay(latency), "the delay of most links"),
     }
     entries = [
         read(f"{{{ends}, bandwidth: {_rate(link.bandwidth)}, latency: {_delay(link.latency)}}}", "a link")
         for ends, link in links.items()
-        if lists_all or link[2:] != usual
+        if lists_all or link.speed != usual
     ]
     return level | {"links": entries} if entries else level
 
@@ -230,11 +265,11 @@ def _run_length(switch_of: np.ndarray, what: str) -> int:
     return _one_of(lengths, f"{what} differ in their ranks")
 
 
-def _total(uplinks: list[_Link], switches: set[int], what: str) -> float:
-    rates = dict.fromkeys(switches, 0.0)
+def _total_rate(uplinks: list[_Link], leaves: set[int]) -> float:
+    rates = dict.fromkeys(leaves, 0.0)
     for link in uplinks:
-        rates[link.a if link.a in switches else link.b] += link.bandwidth
-    return len(rates) * _one_of(rates.values(), f"{what} differ in their uplinks")
+        rates[link.a if link.a in leaves else link.b] += link.bandwidth
+    return len(rates) * _one_of(rates.values(), "the leaf switches differ in their uplinks")
 
 
 def _one_of(values: Iterable[Any], difference: str) -> Any:

@@ -34,7 +34,8 @@ def as_pivot_table(filled: Rows) -> LabelledRows | None:
         n, below = len(labels), filled[k + 1 :]
         if len(below) == n + 1 and len(below[0][1]) == 1:  # pandas gives the name of the index a row.
             below = below[1:]
-        row_labels = [cells[0] for _, cells in below]
+        labels = [label.casefold() for label in labels]
+        row_labels = [cells[0].casefold() for _, cells in below]
         if n < 2 or len(set(labels)) < n or sorted(row_labels) != sorted(labels):
             continue
         if (

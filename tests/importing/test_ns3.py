@@ -59,15 +59,45 @@ def test_servers_on_rails(levels):
     assert levels(8, [*servers, *rails, (12, 14, 1600), (13, 14, 1600)])[1]["spine"] == "shared"
 
 
+def test_servers_on_a_fabric_with_no_rails(levels):
+    servers = [(k, 8 + k // 2, 2400) for k in range(8)]
+    inner, outer = levels(8, servers + [(k, 12, 400) for k in range(8)])
+    assert (described(inner), described(outer)) == (
+        ("switch", "2", "2400 Gb/s", None),
+        ("switch", "4", "400 Gb/s", None),
+    )
+    racks = [(k, 12 + k // 4, 400) for k in range(8)]
+    outer = levels(8, [*servers, *racks, (12, 14, 400), (13, 14, 400)])[1]
+    assert described(outer) == ("fat_tree", "2x2", "400 Gb/s", 4) and outer["spine"] == "shared"
+    lone = levels(2, [(0, 2, 2400), (1, 2, 2400), (0, 3, 400), (1, 3, 400)])
+    assert [level["shape"] for level in lone] == [2, 1]
+
+
+def test_two_switches_for_each_rack_count_as_one(levels):
+    edge = [(k, 8 + k // 4 * 2 + plane, 100) for k in range(8) for plane in (0, 1)]
+    (tree,) = levels(8, edge + [(leaf, 12 + leaf % 2, 200) for leaf in range(8, 12)])
+    assert described(tree) == ("fat_tree", "4x2", "200 Gb/s", 2)
+
+
+def test_two_switches_that_are_joined_directly(levels):
+    (tree,) = levels(8, [*((k, 8 + k // 4, 100) for k in range(8)), (8, 9, 100)])
+    assert described(tree) == ("fat_tree", "4x2", "100 Gb/s", 4)
+
+
+def test_the_logical_topology_is_named(tmp_path):
+    (tmp_path / "dims.json").write_text('{"logical-dims": ["2", "2"]}')
+    assert "logical-dims (2, 2) is not modelled" in import_machine([STAR, tmp_path / "dims.json"]).notes[-1]
+
+
 @pytest.mark.parametrize(
     ("links", "cause"),
     [
         ([(0, 4), (1, 4), (2, 4), (3, 5), (4, 6), (5, 6)], "leaf switches differ in their ranks"),
         ([(0, 4), (2, 4), (1, 5), (3, 5), (4, 6), (5, 6)], "do not serve consecutive ranks"),
         ([(0, 4), (1, 4), (2, 5), (3, 5)], "do not join all the ranks"),
-        ([(0, 4), (1, 4), (2, 5), (3, 5), (4, 5)], "not in two or three tiers"),
+        ([(0, 4), (1, 4), (2, 5), (3, 5), (4, 5), (4, 6), (5, 6)], "not in two or three tiers"),
         ([(0, 4), (1, 4), (2, 4), (2, 3)], "linked to each other"),
-        ([(k, switch) for k in range(4) for switch in (4, 5)], "must have one link to a switch"),
+        ([*((k, 4) for k in range(4)), (0, 5), (2, 5)], "must have one link to a switch"),
         ([(0, 4), (1, 4), (2, 4)], "rank 3 has no link"),
     ],
 )
