@@ -127,6 +127,9 @@ class Model:
     @property
     def reason(self) -> str:
         """Why no point at all is feasible, or empty text."""
+        for limit in self._design.machine.port_limits:
+            if limit.ports.op == "number" and float(limit.ports.value) > limit.radix:
+                return limit.reason
         return "" if self._models else self._choice.reason
 
     def evaluate(self, point: Mapping[str, ArrayLike] | None = None, of: str = TIME) -> Any:
@@ -142,7 +145,10 @@ class Model:
         if result != TIME:
             winner = self._winners(self._points(point, _ARRAYS_OF_DETAIL))[1]
             return self._extras.used(result, points.values, winner)[()]
-        return (self._only.time(points) if self._only else self._fastest(points))[()]
+        time = self._only.time(points) if self._only else self._fastest(points)
+        for where in self._choice.unbuildable(points.values).values():
+            time = np.where(where, np.inf, time)
+        return time[()]
 
     def error_estimate(self, point: Mapping[str, ArrayLike] | None = None) -> Any:
         """The relative error to expect of `evaluate`, which is 0 where that is exact."""
@@ -157,6 +163,8 @@ class Model:
         point = self.defaults if point is None else point
         points = self._points(point, arrays_a_setting=1 if self._only else 4)
         slopes = self._slopes(self._result(of), points)
+        for where in self._choice.unbuildable(points.values).values():
+            slopes = {name: np.where(where, np.nan, slope) for name, slope in slopes.items()}
         factors = [self._twins.get(self._key(name), ("", 1.0))[1] for name, _ in point.items()]
         named = zip(point.keys(), slopes.values(), factors, strict=True)
         return {name: (slope if factor == 1 else slope * factor)[()] for name, slope, factor in named}

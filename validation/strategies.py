@@ -192,6 +192,10 @@ def _levels(draw: st.DrawFn, name: str, most: int, sharing: bool) -> dict[str, A
         level["oversubscription"] = ratios if topology == "fat_tree" and len(ratios) > 1 else ratios[0]
     if topology == "fat_tree" and sharing and draw(st.booleans()):
         level["spine"] = "shared"
+    if topology == "fat_tree" and draw(
+        st.booleans()
+    ):  # Mostly enough ports, so that most points have a time.
+        level["radix"] = draw(st.sampled_from((64, 16, 9, 6, 4, 2)))
     if draw(sometimes):
         level["ramp"] = draw(latencies)
 

@@ -168,7 +168,8 @@ def _infeasible(explanation: Explanation, point: Point) -> Explanation:
             if values:
                 return replace(explanation, reason=f"{explanation.reason}: {values}")
             return replace(explanation, algorithms=_algorithm_table(point))
-    if not point.models:
+    is_unbuildable = any(explanation.reason == limit.reason for limit in point.design.machine.port_limits)
+    if is_unbuildable or not point.models:
         return explanation
     # With several algorithms, the one that comes nearest to fitting says how much capacity would be enough.
     model = min(point.models, key=lambda model: _shortfall(_memory_table(model)))

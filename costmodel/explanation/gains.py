@@ -62,8 +62,12 @@ def _numeric(point: Point, held: dict[str, float]) -> Iterator[tuple[str, str, f
             continue
         if allowed.dimension in (BANDWIDTH, RATE) or setting.endswith(".capacity"):
             factors[setting] = 2.0
-        elif allowed.dimension == TIME or (setting.endswith(RATIOS) and value > 1):
+        elif allowed.dimension == TIME:
             factors[setting] = 0.5
+        elif setting.endswith(RATIOS) and value > 1:
+            has_spare_ports = not point.choice.unbuildable(held | {setting: value / 2})
+            if has_spare_ports:
+                factors[setting] = 0.5
     if not factors:
         return
     changed = {

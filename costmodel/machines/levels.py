@@ -1,24 +1,22 @@
-"""One level of a machine: reading its topology, rails, tiers and named links, and counting its hardware."""
+"""One level of a machine: reading its topology, rails, tiers, switches and named links."""
 
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 from costmodel.inputs.dtypes import DTYPES, dtype_name
-from costmodel.inputs.expressions import Expr, call, name, number
 from costmodel.inputs.fields import Fields, is_list, read_choice, read_list, read_whole
 from costmodel.inputs.units import read_flag, read_shape
-from costmodel.machines.machine import Level, Link
+from costmodel.machines.inventory import Switches
+from costmodel.machines.machine import RADIX, Level, Link
 from costmodel.machines.numbers import LEVEL_NUMBERS, RATIOS, read_number
 from schedules.errors import InputError, located
 from schedules.limits import MAX_RAILS, MAX_RANKS
 from schedules.network import SWITCH, TOPOLOGIES, NamedLink, Topology, topology_name
-from schedules.network.fabric import Fabric
-from schedules.network.switched import Dragonfly, FatTree, Switch, Switched
+from schedules.network.switched import FatTree, Switch, Switched
 
 _LINK_KEYS = ("from", "to", "bandwidth", "latency", "rail", "failed")
-_ROUNDING = 1e-9  # So that 33 / 1.1 is 30 links.
 
 
 def read_level(fields: Fields, level: str, inner: int) -> Level:
@@ -48,8 +46,16 @@ def read_level(fields: Fields, level: str, inner: int) -> Level:
     return Level(level, topology, rails, links, in_network if isinstance(topology, Switch) else ())
 
 
+def read_switches(fields: Fields, level: str) -> Switches:
+    kind = fields.required("topology", topology_name)
+    return Switches(
+        fields.optional(RADIX, lambda value: _radix(value, level, kind)),
+        fields.optional("spine", lambda value: _is_shared(value, level, kind), False),
+    )
+
+
 def read_ratios(fields: Fields, topology: Topology) -> dict[str, Any]:
-    """The level's oversubscriptions as they are written, per_copy under the name of its setting."""
+    """The level's oversubscriptions as they are written, each under the name of its setting."""
     first, written = RATIOS[0], {key: fields.get(key) for key in RATIOS if key in fields}
     has = f"{fields.what} has {_describe_tiers(topology)}"
     with located(fields.place(first)):
@@ -72,7 +78,7 @@ def read_ratios(fields: Fields, topology: Topology) -> dict[str, Any]:
 
 
 def inherited_keys(level: Fields, changes: Fields) -> dict[str, Any]:
-    """A level's keys, less the ratios and the spine that no longer apply after `changes`."""
+    """A level's keys, less the ratios, the spine and the radix that no longer apply after `changes`."""
     kept = {key: level.get(key) for key in level.written}
     if is_list(changes.get(RATIOS[0])):
         kept.pop(RATIOS[1], None)
@@ -82,6 +88,7 @@ def inherited_keys(level: Fields, changes: Fields) -> dict[str, Any]:
             shape = read_shape(changes.get("shape") or level.get("shape"), f"{level.get('name')}.shape")
         if kind != "fat_tree":
             kept.pop("spine", None)
+            kept.pop(RADIX, None)
         if kind != "fat_tree" or len(shape) < 3:
             kept.pop(RATIOS[1], None)
         elif RATIOS[0] not in changes:
@@ -103,6 +110,15 @@ def _is_shared(value: object, level: str, kind: str) -> bool:
     if is_shared and kind != "fat_tree":
         raise InputError(f"{level}.spine is shared, but a {kind} has no spine. Write topology: fat_tree.")
     return is_shared
+
+
+def _radix(value: object, level: str, kind: str) -> int:
+    if kind != "fat_tree":
+        raise InputError(
+            f"{level}.radix is for a fat tree, and {level} is a {kind}. "
+            "Write topology: fat_tree, or leave the radix out."
+        )
+    return read_whole(value, f"{level}.radix", 2, 2**31 - 1)
 
 
 def _links(value: object, level: str, size: int, rails: int) -> dict[Link, str]:
@@ -175,58 +191,3 @@ def _in_network(value: object, level: str) -> tuple[str, ...]:
     if isinstance(value, list | tuple):
         return tuple(dtype_name(dtype) for dtype in value)
     return DTYPES if read_flag(value, f"{level}.in_network") else ()
-
-
-class Inventory(NamedTuple):
-    n_links: Expr | int  # Two-way.
-    n_switches: Expr | int
-    n_ports: Expr | int
-
-
-def inventory(level: str, fabric: Fabric) -> dict[str, Expr]:
-    """The level's counts for the whole machine, by name: expressions, since a study may sweep its ratios."""
-    topology, copies = fabric.topology, fabric.outer * fabric.rails
-    ratios = [name(f"{level}.{key}") for key in RATIOS]
-    if isinstance(topology, FatTree) and topology.height > 1:
-        joined = fabric.rails if topology.shared_spine else 1
-        per_copy, copies = _fat_tree_inventory(topology, joined, ratios), copies // joined
-    elif isinstance(topology, Dragonfly):
-        per_copy = _dragonfly_inventory(topology, ratios[0])
-    elif isinstance(topology, Switch):
-        per_copy = Inventory(topology.size, 1, topology.size)
-    else:
-        per_copy = Inventory(topology.n_links, 0, 0)
-    return {
-        f"{level}.{key}": copies * count if isinstance(count, Expr) else number(copies * count)
-        for key, count in per_copy._asdict().items()
-    }
-
-
-def _fat_tree_inventory(tree: FatTree, rails: int, ratios: list[Expr]) -> Inventory:
-    """One tree over so many rails. Every switch has as many ports as a leaf uses."""
-    members, leaves = tree.shape[:2]
-    pods = tree.shape[2] if tree.height == 3 else 1
-    uplinks = _rounded_up(members / ratios[0])
-    radix = members + uplinks
-    below = rails * leaves * uplinks  # The links from one pod's leaves up to the second tier.
-    if tree.height == 2:
-        switch_links, upper_switches = below, _rounded_up(below / radix)
-    else:
-        above = _rounded_up(below / ratios[1])  # From one pod's second tier up to the third.
-        switch_links = pods * (below + above)
-        upper_switches = pods * _rounded_up((below + above) / radix) + _rounded_up(pods * above / radix)
-    endpoints = rails * tree.size
-    return Inventory(
-        endpoints + switch_links, rails * leaves * pods + upper_switches, endpoints + 2 * switch_links
-    )
-
-
-def _dragonfly_inventory(fly: Dragonfly, ratio: Expr) -> Inventory:
-    _, routers, groups = fly.shape
-    local = groups * routers * (routers - 1) // 2
-    switch_links = local + _rounded_up(fly.size / 2 / ratio) if groups > 1 else local
-    return Inventory(fly.size + switch_links, fly.n_switches, fly.size + 2 * switch_links)
-
-
-def _rounded_up(count: Expr) -> Expr:
-    return call("ceil", count - _ROUNDING)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from costmodel.inputs.expressions import Expr, Scope, call, evaluate_number, name, number
+from costmodel.inputs.expressions import Expr, Scope, call, evaluate, evaluate_number, name, number
 from costmodel.inputs.units import BANDWIDTH
 from costmodel.machines import numbers
 from costmodel.machines.calibration import Measured
@@ -20,7 +20,8 @@ from schedules.arrays import Ints
 from schedules.network import SWITCH, Network, Topology
 from schedules.steps.schedule import HOST
 
-STRUCTURE_KEYS = ("topology", "shape", "rails", "links", "in_network", "spine")  # Of a level.
+RADIX = "radix"
+STRUCTURE_KEYS = ("topology", "shape", "rails", "links", "in_network", "spine", RADIX)  # Of a level.
 
 
 class Link(NamedTuple):
@@ -50,6 +51,14 @@ class Level(NamedTuple):
     @property
     def size(self) -> int:
         return self.topology.size
+
+
+class PortLimit(NamedTuple):
+    """One tier of a fat tree with a stated radix. It cannot be built where a switch needs more `ports`."""
+
+    ports: Expr
+    radix: int
+    reason: str
 
 
 class Memory(NamedTuple):
@@ -103,6 +112,7 @@ class Machine:
     measured: Measured | None  # On a fitted machine.
     definitions: Mapping[str, Expr] = field(repr=False)  # Every numeric setting, and each level's inventory.
     document: Mapping[str, Any] = field(repr=False)  # As read, with keys in lower case.
+    port_limits: tuple[PortLimit, ...] = field(default=(), repr=False)
 
     def __getitem__(self, setting: str) -> float:
         return evaluate_number(name(setting), Scope(self.definitions, self.counts))
@@ -121,6 +131,14 @@ class Machine:
     def emulates_nccl(self) -> bool:
         """Whether its protocols stand in for a library."""
         return any(protocol.emulates for protocol in self.protocols.values())
+
+    def unbuildable(
+        self, definitions: Mapping[str, Expr], values: Mapping[str, Any]
+    ) -> dict[str, np.ndarray]:
+        """Each reason why its switches cannot be wired at some of these points, with a mask of those."""
+        scope = Scope(definitions, values)
+        masks = {limit.reason: evaluate(limit.ports, scope) > limit.radix for limit in self.port_limits}
+        return {reason: mask for reason, mask in masks.items() if mask.any()}
 
     def link_bandwidth(self, level: int, entry: int = -1, tier: int = 0) -> Expr:
         """The bandwidth for each unit of a link's width: see `Network.classify`.
@@ -187,7 +205,7 @@ class Machine:
 
     @cached_property
     def structural_settings(self) -> tuple[str, ...]:
-        """The settings of this machine that change a schedule, or how it is compiled."""
+        """The settings of this machine that change a schedule, how it is compiled, or the switches."""
         return (
             "home",
             "slots",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,8 @@ from costmodel.machines import numbers
 from costmodel.machines.calibration import read_measured
 from costmodel.machines.changes import extended, with_settings
 from costmodel.machines.compute import COMPUTE, COMPUTE_NUMBERS
-from costmodel.machines.levels import inventory, read_level, read_ratios
+from costmodel.machines.inventory import Switches, inventory
+from costmodel.machines.levels import read_level, read_ratios, read_switches
 from costmodel.machines.library import LIBRARY, WIRE_LATENCY, WIRES, Library, read_library
 from costmodel.machines.machine import STRUCTURE_KEYS, AutoLimits, Level, Machine, Memory, Protocol
 from costmodel.machines.numbers import Range, read_number
@@ -105,6 +107,7 @@ class _Reader:
         self.definitions: dict[str, Expr] = {}
         self.names: list[str] = []
         self.levels: list[Level] = []
+        self.switches: list[Switches] = []  # Of each level.
 
     def machine(self) -> Machine:
         fields = self.fields
@@ -136,9 +139,12 @@ class _Reader:
             self.definitions,
             {key: value for key, value in self.document.items() if value is not None},
         )
-        for level, fabric in zip(self.levels, machine.network.fabrics, strict=True):
-            self.definitions |= inventory(level.name, fabric)
-        return machine
+        port_limits = []
+        for level, fabric, switches in zip(self.levels, machine.network.fabrics, self.switches, strict=True):
+            counts, limits = inventory(level.name, fabric, switches)
+            self.definitions |= counts
+            port_limits += limits
+        return replace(machine, port_limits=tuple(port_limits)) if port_limits else machine
 
     def read_levels(self, value: object) -> None:
         entries = read_list(value, "levels")
@@ -154,6 +160,7 @@ class _Reader:
         owner = fields.required("name", self.new_name)
         fields.what = f'level "{owner}"'
         level = read_level(fields, owner, math.prod(inner.size for inner in self.levels))
+        self.switches.append(read_switches(fields, owner))
         ratios = read_ratios(fields, level.topology)
         for key, value in ratios.items():
             setting = f"{owner}.{key}"

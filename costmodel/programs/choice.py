@@ -181,6 +181,16 @@ class Choice:
 
     def price(self, values: Values, detail: Detail) -> tuple[Priced, np.ndarray]:
         """Also gives the index into `jobs` of each point's winner, or -1 where there is none."""
+        priced, winner = self._price_jobs(values, detail)
+        for reason, where in reversed(self.unbuildable(values).items()):  # The first reason is the one shown.
+            priced, winner = priced.ruled_out(where, reason), np.where(where, -1, winner)
+        return priced, winner
+
+    def unbuildable(self, values: Values) -> dict[str, np.ndarray]:
+        """See `Machine.unbuildable`. `price` rules those points out, but `fastest` only compares jobs."""
+        return self.design.machine.unbuildable(self.design.definitions, values)
+
+    def _price_jobs(self, values: Values, detail: Detail) -> tuple[Priced, np.ndarray]:
         if self.options:
             return self._price_program(values, detail)
         if len(self.jobs) == 1 and (only := self.pricer(0)):

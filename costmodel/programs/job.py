@@ -137,6 +137,19 @@ class Priced(NamedTuple):
     error_estimate: Any = 0.0  # The relative error to expect, and 0 where the time is exact.
     operations: Mapping[str, np.ndarray] | None = None
 
+    def ruled_out(self, where: np.ndarray, reason: str) -> Priced:
+        """With some points made infeasible."""
+        return self._replace(
+            time=np.where(where, np.inf, self.time),
+            reason=_relabelled(self.reason, where, reason),
+            bottleneck=self.bottleneck and _relabelled(self.bottleneck, where, ""),
+            parts={part: np.where(where, np.nan, share) for part, share in (self.parts or {}).items()},
+        )
+
+
+def _relabelled(labels: Labels, where: np.ndarray, text: str) -> Labels:
+    return Labels(np.where(where, np.int16(len(labels.names)), labels.codes), (*labels.names, text))
+
 
 def joined(shape: tuple[int, ...], pieces: Iterable[tuple[Any, Priced]]) -> Priced:
     """The results for a whole shape, from those at some indices. A later piece overrides an earlier."""

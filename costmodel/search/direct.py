@@ -32,6 +32,7 @@ class DirectTape:
         self, pricing: Pricing, model: JobModel, formulas: Sequence[Expr], given: Collection[str]
     ) -> None:
         self._tape = tape = _StudyTape(pricing, model, frozenset(given))
+        self._choice = pricing.choice
         self._formulas = tuple(map(tape.write, formulas))
         self._results = (*self._formulas, tape.job_tape.time, *dict.fromkeys(tape.compared))
         self._slopes: dict[tuple[int, tuple[str, ...]], tuple[int, ...]] = {}
@@ -71,6 +72,8 @@ class DirectTape:
             points = with_residuals(self._tape.job_tape, points, with_slopes=with_slopes)
             played = self._tape.play(points, results)
         except InputError:  # A setting is out of range.
+            return None
+        if self._choice.unbuildable(values):
             return None
         return played if np.isfinite(played).all() else None
 

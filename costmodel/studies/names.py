@@ -52,7 +52,7 @@ def with_names(study: Study, settings: Settings) -> Study:
             _check_known(formula.expr, formula.title, study.names, study)
 
     # Machines are checked for cycles one at a time, since each may define a name in another way.
-    overridden = {*study.numbers, *(column.name for _, column in study.swept())}
+    overridden = {*study.numbers, *study.fixed, *(column.name for _, column in study.swept())}
     inherited = [
         [(key, expr) for key, expr in study.machine_expressions(machine).items() if key not in overridden]
         for machine in settings.machines

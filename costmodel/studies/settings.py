@@ -15,6 +15,7 @@ from costmodel.inputs.fields import Fields, is_list, read_choice, read_list, rea
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import NUMBER, parse_quantity, read_quantity, read_shape
 from costmodel.machines import Machine, load_machine
+from costmodel.machines.machine import RADIX
 from costmodel.machines.numbers import A_TIME, Range, read_number
 from costmodel.studies.architecture import Architecture
 from costmodel.studies.training import (
@@ -163,6 +164,8 @@ class Settings:
 
 def is_count(key: str) -> bool:
     """Whether a structural setting is a whole number."""
+    if key.endswith(f".{RADIX}"):  # Without a level, it is a name of the study's own.
+        return True
     return key.rpartition(".")[2] in _COUNTS or key.startswith("groups.") or key in TRAINING_COUNTS
 
 

@@ -18,10 +18,12 @@ import numpy as np
 from costmodel.inputs.expressions import Expr
 from costmodel.inputs.fields import Fields, is_list
 from costmodel.inputs.units import NUMBER, SIZE, parse_quantity
+from costmodel.machines.machine import RADIX
 from costmodel.studies.points import PointTable
 from costmodel.studies.program_names import words_in
 from costmodel.studies.settings import Settings, expressions_in, is_count, takes_mapping
 from schedules.errors import InputError, located, suggest
+from schedules.network.switched import FatTree
 
 _WORDS = re.compile(r"[^\W\d][\w\- ]*")
 _MAX_VALUES_TRIED = 100  # Distinct ones. A table may have a million labels.
@@ -72,17 +74,26 @@ class SweptNames:
         return names
 
     def _is_setting(self, swept: _Swept) -> bool:
-        if swept.name == "machine" or self._suits(swept, swept.name):
+        if swept.name == "machine" or (self._suits(swept, swept.name) and self._may_apply(swept.name)):
             return True
         if swept.in_table:
             return "." in swept.name
         return swept.name not in self._used  # As a variable it would do nothing, so it is a faulty setting.
 
+    def _may_apply(self, setting: str) -> bool:
+        """False for the radix of a level that is a fat tree nowhere in the study."""
+        level, _, key = setting.partition(".")
+        topology = f"{level}.topology"
+        if key != RADIX or topology in self._top or any(swept.name == topology for swept in self._swept):
+            return True
+        levels = (each for machine in self._settings.machines for each in machine.levels)
+        return any(each.name == level and isinstance(each.topology, FatTree) for each in levels)
+
     def _check_spelling(self, swept: _Swept) -> None:
         """A table may have variables and labels beside its settings, but not what looks like a typo."""
         settings = self._settings
         settings.refuse_if_not_shared(swept.name)
-        if not swept.in_table:
+        if not swept.in_table or swept.name == RADIX:  # A usual name for a variable, however like `x.radix`.
             return
         similar = difflib.get_close_matches(swept.name, [*settings.structural, *settings.given], cutoff=0.8)
         is_misspelt = any(self._suits(swept, setting) for setting in similar) and swept.name not in self._used

@@ -154,7 +154,7 @@ class Pricing:
                 continue
             fails = ~holds(constraint, results)
             if fails.any() and (fails := fails & np.isfinite(priced.time)).any():
-                priced = _ruled_out(priced, fails, f"the constraint {constraint.title} fails")
+                priced = priced.ruled_out(fails, f"the constraint {constraint.title} fails")
         if priced is outcome.priced:
             return results
         # Metrics are worked out afresh, so that they agree with the infinite time of a design ruled out.
@@ -177,15 +177,6 @@ def _definitions(study: Study, design: Design) -> tuple[dict[str, Expr], dict[st
         **{key: metric.expr for key, metric in study.metrics.items()},
     }
     return definitions, {k: Labels.of(text) for k, text in design.labels.items() if k not in definitions}
-
-
-def _ruled_out(priced: Priced, where: np.ndarray, reason: str) -> Priced:
-    return priced._replace(
-        time=np.where(where, np.inf, priced.time),
-        reason=_relabelled(priced.reason, where, reason),
-        bottleneck=priced.bottleneck and _relabelled(priced.bottleneck, where, ""),
-        parts={part: np.where(where, np.nan, share) for part, share in (priced.parts or {}).items()},
-    )
 
 
 def _checked_numbers(study: Study, design: Design, scope: Scope, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -226,7 +217,3 @@ def holds(constraint: Formula, scope: Scope) -> np.ndarray:
         if isinstance(value, Labels):
             raise InputError(f'the constraint "{constraint.title}" is text, not a condition.')
     return np.asarray(value, bool)
-
-
-def _relabelled(labels: Labels, where: np.ndarray, text: str) -> Labels:
-    return Labels(np.where(where, np.int16(len(labels.names)), labels.codes), (*labels.names, text))

@@ -217,6 +217,11 @@ def test_a_studys_own_name_wins_over_a_count(block):
         ("ring | 4 | oversubscription: [1, 2]", 7, "has no uplinks"),
         ("fat_tree | 4x4x2x2 | rails: 1", 6, "a fat tree's shape is"),
         ("dragonfly | 4x4 | rails: 1", 6, "a dragonfly's shape is"),
+        ("ring | 4 | radix: 64", 7, "node.radix is for a fat tree, and node is a ring"),
+        ("switch | 4 | radix: 64", 7, "node.radix is for a fat tree, and node is a switch"),
+        ("fat_tree | 4x4 | radix: 0", 7, "node.radix is .?0.* 2"),
+        ("fat_tree | 4x4 | radix: 1", 7, "node.radix is .?1.* 2"),
+        ("fat_tree | 4x4 | radix: 8.5", 7, "node.radix is .?8.5.* whole number"),
         ("switch | 4 | spine: shared", 7, "a switch has no spine"),
         ("fat_tree | 4x4 | spine: sharde", 7, 'Did you mean "shared"'),
         (

@@ -94,6 +94,7 @@ def _machine_settings(source: str) -> Rows:
             "links": f"{len(level.links)} given" if level.links else None,
             "in_network": bool(level.in_network),
             "spine": written.get("spine"),
+            "radix": written.get("radix"),
         }
         values |= {f"{level.name}.{key}": value for key, value in of_level.items()}
     for name, memory in machine.memories.items():
