@@ -54,7 +54,7 @@ _NOT_GIVEN = "a dump has no latencies"
 def cluster_draft(dump: Dump, nodes: int | None) -> MachineDraft:
     draft, first = MachineDraft(), dump.gpus[0]
     generation = _generation(dump.gpus)
-    gpu = {"name": "gpu", "shape": read(len(dump.gpus), "the <gpu> elements")}
+    gpu: dict[str, Any] = {"name": "gpu", "shape": read(len(dump.gpus), "the <gpu> elements")}
     gpu |= {"latency": assumed("100 ns", _NOT_GIVEN)} | _between_gpus(dump.gpus, generation, draft.notes)
     node = {
         "name": "node",
@@ -78,6 +78,8 @@ def cluster_draft(dump: Dump, nodes: int | None) -> MachineDraft:
         },
         "host": {"bandwidth": _host_link(dump.gpus), "latency": assumed("2 us", _NOT_GIVEN), "per": "gpu"},
     }
+    if len(dump.gpus) > 1 and gpu["topology"].value not in ("full", "graph") and not first.links[SWITCH]:
+        draft.machine["library"]["nvlink"] = read("false", "some GPUs reach each other only by PCIe")
     if first.slot.cpu.kind:
         draft.machine["library"]["cpu"] = read(first.slot.cpu.kind, "the arch and vendor of <cpu>")
     if nics and generation.library == "nccl" and not first.c2c:

@@ -68,6 +68,7 @@ class Library(NamedTuple):
     choice: str = ESTIMATE
     near_nics: bool | None = None
     cpu: str = CPUS[0]
+    nvlink: bool = True  # Whether NVLink joins all the GPUs of a node.
 
     @property
     def constants(self) -> Mapping[str, Any]:
@@ -87,6 +88,7 @@ def read_library(value: object) -> tuple[Library, dict[str, Expr]]:
         fields.optional("choice", lambda v: read_choice(v, "library.choice", (ESTIMATE, FASTEST)), ESTIMATE),
         fields.optional("near_nics", lambda value: read_flag(value, "library.near_nics"), None),
         fields.optional("cpu", lambda value: read_choice(value, "library.cpu", CPUS), CPUS[0]),
+        fields.optional("nvlink", lambda value: read_flag(value, "library.nvlink"), True),
     )
     return library, _shipped_parameters(library.gpu) | _read_parameters(fields)
 

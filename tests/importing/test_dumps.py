@@ -252,3 +252,8 @@ def test_older_amd_gpus(name, link, nics, gbps):
     assert (machine.n_ranks, machine.document["levels"][0]["topology"]) == (8, "full")
     figures = [machine[key] for key in ("gpu.bandwidth", "node.rails", "node.bandwidth")]
     assert figures == [link * 1e9, nics, gbps * 1e9 / 8] and machine.library.name == "rccl"
+
+
+def test_ll128_needs_nvlink(imported):
+    assert "ll128" not in costmodel.tuner(import_machine(FILES / "pcie-only.xml", 1).machine).to_conf()
+    assert not imported(*BRIDGED).machine.library.nvlink and imported(*SWITCHED).machine.library.nvlink

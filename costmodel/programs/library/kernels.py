@@ -43,7 +43,8 @@ def kernel_configs(library: Library, s: Spread) -> Iterator[KernelConfig]:
     if s.collective not in RING_COLLECTIVES:
         yield from (KernelConfig("pairs", wire, algorithms["direct"]) for wire in ("ll", "simple"))
         return
-    usual = {wire: wire != "ll128" or s.nodes == 1 or _has_near_nics(library, s) for wire in WIRES}
+    has_ll128 = (library.nvlink or s.per_node == 1) and (s.nodes == 1 or _has_near_nics(library, s))
+    usual = {wire: wire != "ll128" or has_ll128 for wire in WIRES}
     ring = algorithms["multi_ring" if count_rings(s.group) > 1 else "ring"]
     for wire in WIRES:
         if s.collective in ("broadcast", "reduce"):
