@@ -85,18 +85,19 @@ class Sums:
         if unit in self._cut:
             piece = self.fresh("piece" if len(self._cut) == 1 else f"piece_{self._cut.index(unit) + 1}")
             quantity, itemsize = self._job.quantities[unit.quantity]
-            whole = call("ceil", call("/", quantity, itemsize * unit.cut))
+            pieces, cut = unit.fraction
+            whole = call("ceil", call("/", pieces * quantity, itemsize * cut))
             self.pieces[piece] = self._simplified(call("*", itemsize, whole))
             amount = call("sqrt", name(piece)) if term.kind == "ramp" else name(piece)
         else:
-            amount = self._simplified(unit_value(self._job, unit._replace(cut=0), term))
+            amount = self._simplified(unit_value(self._job, unit.unrounded, term))
         if term.kind == "delay":
             return amount, _ONE, TIME if amount == _ONE else None
         return value, amount, BANDWIDTH if term.kind == "fixed bandwidth" else None
 
     def _is_rounded(self, unit: Unit) -> bool:
         """Whether the unit is a chunk rounded up to whole elements. Otherwise it needs no `ceil`."""
-        return unit.cut > 1 or self._values.unit(unit) != self._values.unit(unit._replace(cut=0))
+        return unit.share < 1 or self._values.unit(unit) != self._values.unit(unit.unrounded)
 
     def _simplified(self, expr: Expr) -> Expr:
         if expr.op == "name":

@@ -50,7 +50,8 @@ def unit_value(job: Job, unit: Unit, term: Term | None = None) -> Expr:
     if term and term.owner == "launch":
         return _with_protocol(job, unit.via, unit.quantity)
     if unit.cut:
-        value = itemsize * call("whole", value / (itemsize * unit.cut))
+        pieces, cut = unit.fraction
+        value = itemsize * call("whole", (value if pieces == 1 else pieces * value) / (itemsize * cut))
     return call("sqrt", value) if term and term.kind == "ramp" else value
 
 

@@ -41,15 +41,16 @@ class Kind(IntEnum):
 class Amount(NamedTuple):
     """A step's bytes, seconds or operations, in terms of a named quantity that is known only at a point.
 
-    With a `cut`, the quantity is cut into that many equal pieces of whole elements, rounded up, and the
-    amount is `count` pieces. With a cut of 0 it is `count` times the quantity, unrounded. `via` tells
-    apart the protocols that the operations of one program use.
+    With a `cut`, the amount is `count / cut` of the quantity, rounded up to whole elements. If it
+    `rounds_each_piece`, it is `count` times a piece that is rounded so. With a cut of 0 it is `count` times
+    the quantity, unrounded. `via` tells apart the protocols that the operations of one program use.
     """
 
     quantity: str
     cut: int
     count: float  # type: ignore[assignment]
     via: int = 0
+    rounds_each_piece: bool = False
 
 
 @dataclass(frozen=True, eq=False)

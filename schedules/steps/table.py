@@ -20,6 +20,9 @@ from schedules.steps.schedule import SIZE, STEP_COLUMNS, Amount, Kind, Schedule
 
 _MAX_PHASES = int(np.iinfo(np.int16).max)
 _MAX_COMPARISONS = 8  # A batch is compared with at most this many earlier ones of the same fingerprint.
+# A collective with more sizes of message than this, such as a gather along a chain, sends whole pieces. Each
+# size that is rounded on its own is one more feature in every path.
+MAX_ROUNDED_SIZES = 32
 T = TypeVar("T")
 
 
@@ -235,7 +238,7 @@ class StepTable:
         return Schedule(
             self.n_ranks,
             waits=waits[np.argsort(waits[:, 0], kind="stable")],
-            amounts=tuple(self._amounts),
+            amounts=self._listed_amounts(),
             phases=tuple(self._phases),
             memories=tuple(self._memories),
             request=self.request,
@@ -244,6 +247,11 @@ class StepTable:
             **columns,
             **more,
         )
+
+    def _listed_amounts(self) -> tuple[Amount, ...]:
+        if self.request and sum(amount.cut > 0 for amount in self._amounts) > MAX_ROUNDED_SIZES:
+            return tuple(amount._replace(rounds_each_piece=True) for amount in self._amounts)
+        return tuple(self._amounts)
 
     def _write_columns(
         self, extent: Extent

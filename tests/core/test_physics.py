@@ -40,3 +40,29 @@ def test_each_operation_of_a_program_has_its_own_protocol(engine):
     assert costmodel.sweep(study | {"program": steps}, engine=engine).time_s[0] == pytest.approx(
         apart, rel=0.02
     )
+
+
+@each_engine
+@pytest.mark.parametrize(("elements", "along_x", "along_y"), [(1, 1, 1), (7, 3, 1), (13, 5, 2), (24, 8, 2)])
+def test_a_message_carries_its_own_elements_rounded_up(engine, elements, along_x, along_y):
+    """On a 3x4 torus, two messages carry a third of the buffer, and then three carry a twelfth."""
+    level = {"name": "net", "topology": "torus", "shape": "3x4", "bandwidth": 1, "latency": 0}
+    work = {
+        "collective": "reduce_scatter",
+        "algorithm": "hierarchical",
+        "dtype": "fp32",
+        "size": 4 * elements,
+    }
+    row = costmodel.sweep(
+        {"machine": {"levels": [level]}, **work, "columns": ["time_s", "net.bytes"]}, engine=engine
+    )
+    assert row.time_s[0] == pytest.approx(4 * (2 * along_x + 3 * along_y))
+    assert row["net.bytes"][0] == pytest.approx(12 * row.time_s[0])
+
+
+@each_engine
+def test_a_schedule_of_many_sizes_sends_whole_pieces(engine):
+    level = {"name": "net", "topology": "ring", "shape": 40, "bandwidth": 1, "latency": 0}
+    work = {"collective": "gather", "algorithm": "chain", "dtype": "fp32", "size": 4 * 41}
+    time = costmodel.sweep({"machine": {"levels": [level]}, **work}, engine=engine).time_s[0]
+    assert time == pytest.approx(2 * 4 * sum(range(40)))

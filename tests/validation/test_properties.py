@@ -53,8 +53,8 @@ def busiest_link_seconds(study):
     sends = np.flatnonzero(schedule.kind == Kind.SEND)
     carried = Counter()
     for step in sends:
-        _, cut, count, _ = schedule.amounts[schedule.amount[step]]
-        size = count * (-(-study["size"] // (itemsize * cut)) * itemsize if cut else study["size"])
+        _, cut, count, *_ = schedule.amounts[schedule.amount[step]]
+        size = -(-count * study["size"] // (itemsize * cut)) * itemsize if cut else count * study["size"]
         rank, peer = schedule.rank[step], schedule.peer[step]
         if peer >= 0:
             links = network.routes([rank], [peer]).values

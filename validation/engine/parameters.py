@@ -112,9 +112,12 @@ class Parameters:
             A_COUNT.check(value, amount.quantity)
         if amount.quantity == LAUNCH:
             value += self._protocols[amount.via].get(LAUNCH, 0)
-        if amount.cut:
-            value = math.ceil(value / (quantity.itemsize * amount.cut)) * float(quantity.itemsize)
-        return amount.count * value
+        if not amount.cut:
+            return amount.count * value
+        itemsize = float(quantity.itemsize)
+        if amount.rounds_each_piece:
+            return amount.count * math.ceil(value / (itemsize * amount.cut)) * itemsize
+        return math.ceil(amount.count * value / (itemsize * amount.cut)) * itemsize
 
     def _link(self, kind: LinkKind) -> LinkParameters:
         level = self.job.machine.levels[kind.level]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
@@ -37,11 +38,28 @@ class Term(NamedTuple):
 
 
 class Unit(NamedTuple):
-    """One piece of a quantity, or with a cut of 0 the quantity itself."""
+    """`pieces / cut` of a quantity, rounded up to whole elements. With a cut of 0, the quantity itself."""
 
     quantity: str
     cut: int
     via: int = 0
+    pieces: int = 1
+
+    @property
+    def share(self) -> float:
+        """Of its quantity, before any rounding."""
+        return self.pieces / max(self.cut, 1)
+
+    @property
+    def fraction(self) -> tuple[int, int]:
+        """`pieces` and `cut`, in lowest terms."""
+        common = math.gcd(self.pieces, self.cut)
+        return self.pieces // common, self.cut // common
+
+    @property
+    def unrounded(self) -> Unit:
+        """Its whole quantity."""
+        return self._replace(cut=0, pieces=1)
 
     @property
     def family(self) -> str:
@@ -63,11 +81,24 @@ class Amounts(NamedTuple):
     unit: Ints
     count: Floats  # type: ignore[assignment]
 
+    @property
+    def pieces(self) -> Floats:
+        """Those in each unit."""
+        return np.array([unit.pieces for unit in self.units], float)
+
     @classmethod
     def of(cls, amounts: Sequence[Amount]) -> Amounts:
         indices: dict[Unit, int] = {}
-        unit = [indices.setdefault(Unit(a.quantity, a.cut, a.via), len(indices)) for a in amounts]
-        return cls(list(indices), np.array(unit, np.int32), np.array([a.count for a in amounts], np.float64))
+        multiples = [_as_multiple(amount) for amount in amounts]
+        unit = [indices.setdefault(unit, len(indices)) for unit, _ in multiples]
+        return cls(list(indices), np.array(unit, np.int32), np.array([n for _, n in multiples], np.float64))
+
+
+def _as_multiple(amount: Amount) -> tuple[Unit, float]:
+    """An amount that is rounded as a whole is a unit of its own."""
+    if not amount.cut or not amount.count or amount.rounds_each_piece:
+        return Unit(amount.quantity, amount.cut, amount.via), amount.count
+    return Unit(amount.quantity, amount.cut, amount.via, int(amount.count)), 1
 
 
 class Vectors:

@@ -62,7 +62,8 @@ class Component:
         return term._replace(via=self.vias[term.via]) if self.vias else term
 
     def unit(self, unit: Unit) -> Unit:
-        return Unit(self.quantity(unit.quantity), unit.cut, self.vias[unit.via] if self.vias else unit.via)
+        via = self.vias[unit.via] if self.vias else unit.via
+        return unit._replace(quantity=self.quantity(unit.quantity), via=via)
 
     def quantity(self, name: str) -> str:
         return self.size if self.size and name in (SIZE, SENT_BYTES) else name

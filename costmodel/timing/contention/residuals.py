@@ -66,7 +66,8 @@ class Residuals:
                 return None
             return (multiples / multiples.max()).round(12).tobytes()
 
-        of_feature = list(map(direction_of, features, costs.classes.vectors.T))
+        self._proportions = _proportions(features)
+        of_feature = list(map(direction_of, features, (costs.classes.vectors @ self._proportions).T))
         directions = list(dict.fromkeys([*flows.terms, *filter(None, of_feature)]))
         self._members = np.array(
             [[each == direction for each in of_feature] for direction in directions], float
@@ -78,7 +79,7 @@ class Residuals:
         self._size_of_unit = np.array(
             [sizes.index(unit.family) if self.sizes else -1 for unit in flows.units]
         )
-        self._share_of_unit = np.array([1 / max(unit.cut, 1) for unit in flows.units])
+        self._share_of_unit = np.array([unit.share for unit in flows.units])
         self._unit_of_feature = np.array(
             [flows.units.index(feature.unit) if feature.unit in flows.units else 0 for feature in features]
         )
@@ -109,11 +110,24 @@ class Residuals:
     def _features(self, weights: Floats, unit_bytes: Floats, reach: Floats) -> tuple[Floats, Floats]:
         """Features that have these weights, and the seconds that a byte takes for each term of the flows.
 
-        A flow's features are in proportion to their bytes. In other directions each has an equal part.
+        A flow's features are in proportion to their bytes. In other directions each term has an equal part.
         """
-        nominal = np.where(self._is_flow, unit_bytes[:, self._unit_of_feature], _inverse(reach))
+        others = np.diagonal(self._proportions) * _inverse(_dot(self._proportions.T, reach))
+        nominal = np.where(self._is_flow, unit_bytes[:, self._unit_of_feature], others)
         scale = weights * _inverse(_dot(nominal[:, None], self._members * reach))
         return nominal * _dot(scale[:, None], self._members.T), scale[:, : len(self.flows.terms)]
+
+
+def _proportions(features: list[Feature]) -> Floats:
+    """Features of one term and quantity keep their proportions, but for rounding. Column f has those of f's.
+
+    So the halves, quarters and eighths of a buffer that a rank adds are one direction.
+    """
+    kinds = [(term, unit and unit.unrounded) for term, unit in features]
+    kind = np.array([kinds.index(each) for each in kinds])
+    share = np.array([unit.share if unit else 1.0 for _, unit in features])
+    size = np.where([term.kind == "ramp" for term, _ in features], np.sqrt(share), share)
+    return (kind[:, None] == kind) * size[:, None]
 
 
 def _is_at_an_end(feature: Feature) -> bool:

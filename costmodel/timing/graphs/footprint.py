@@ -32,7 +32,7 @@ def footprint_of(job: Job) -> Footprint | None:
         return None
     costs = form.compiled(lambda costs: costs)
     resources, footprint = costs.resources, {}
-    loads = costs.totals @ np.array([1 / max(unit.cut, 1) for unit in costs.amounts.units]) * resources.scale
+    loads = costs.totals @ np.array([unit.share for unit in costs.amounts.units]) * resources.scale
     n_channels = np.bincount(resources.routes.values, minlength=len(loads))
     for index, term in enumerate(resources.terms):
         of_term = np.flatnonzero(resources.term == index)
