@@ -1,7 +1,8 @@
-"""How well a graph's routes are spread, and what tiers and failures add to the work of routing."""
+"""How well a graph's routes are spread, what tiers and failures add to routing, and how a grid is used."""
 
 from __future__ import annotations
 
+import time
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,11 @@ CLUSTERS = {
     "a dragonfly": {"topology": "dragonfly", "shape": "8x16x16"},
     "three tiers and a failed NIC": {"topology": "fat_tree", "shape": "32x16x4", "links": FAILED},
 }
+GRIDS = [("torus", "4x4x4"), ("torus", "4x4x8"), ("torus", "16x16x12"), ("mesh", "8x8"), ("mesh", "16x16")]
+UNEQUAL_AXES = [
+    {"name": "x", "topology": "ring", "shape": 8, **LINK},
+    {"name": "y", "topology": "ring", "shape": 6, **LINK, "bandwidth": 20e9},
+]
 
 
 def all_to_all(**level: Any) -> float:
@@ -42,6 +48,38 @@ def routing(**node: Any) -> partial[object]:
     return partial(network.routes, src, np.random.default_rng(0).permutation(src))
 
 
+def over_bound(collective: str, **settings: Any) -> float:
+    study = {"collective": collective, "size": 2**30, "columns": ["time_s", "bound_s"], **settings}
+    row = costmodel.sweep(study).iloc[0]
+    return float(row.time_s / row.bound_s)
+
+
+def grids() -> list[Row]:
+    cases: dict[str, dict[str, Any]] = {
+        f"a {shape} {topology}": {"machine": "torus_pod", "chip.topology": topology, "chip.shape": shape}
+        for topology, shape in GRIDS
+    }
+    cases["an 8x6 torus of 50 and 20 GB/s"] = {"machine": {"levels": UNEQUAL_AXES}}
+    rows = []
+    for name, settings in cases.items():
+        for collective in ("all_gather", "all_reduce"):
+            ratio = over_bound(collective, **settings)
+            rows.append(
+                (f"{collective} on {name}, auto over the bound", f"{ratio:.2f}", "1.10", ratio <= 1.1)
+            )
+    wide = {"machine": "torus_pod", "chip.topology": "mesh", "chip.shape": "32x32"}
+    for collective in ("all_gather", "all_reduce"):  # Its deep pipelines are too large for `auto`.
+        ratio = over_bound(collective, **wide)
+        rows.append((f"{collective} on a 32x32 mesh, auto over the bound", f"{ratio:.2f}", "none", True))
+
+    large = {"machine": "torus_pod", "chip.shape": "16x16x12", "collective": "all_reduce", "size": 2**30}
+    start = time.process_time()
+    costmodel.sweep(large | {"algorithm": "multi_port", "chunks": 2})
+    seconds = time.process_time() - start
+    rows.append(("compile multi_port on a 16x16x12 torus", f"{seconds:.1f} s", "1.5 s", seconds <= 1.5))
+    return rows
+
+
 def measure() -> list[Row]:
     in_order, shuffled = map(graph_against_mesh, (np.arange(36), np.random.default_rng(0).permutation(36)))
     rows = [
@@ -53,4 +91,4 @@ def measure() -> list[Row]:
     )
     for name, seconds in zip(CLUSTERS, others, strict=True):
         rows.append((f"time to route with {name}, over one switch", f"{seconds / plain:.1f}", "none", True))
-    return rows
+    return rows + grids()

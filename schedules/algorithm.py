@@ -40,6 +40,7 @@ class Algorithm:
     # Whether all pairs of ranks exchange the same messages in no set order, so that any permutation of the
     # ranks is a symmetry.
     is_fully_symmetric: Callable[[Request], bool] | None = None
+    needs_grid: bool = False  # Whether it runs only on a group that has a `grid`.
     # An MSCCL file is for one collective, one number of ranks and one root.
     default_collective: str | None = None
     default_ranks: int | None = None
@@ -51,6 +52,8 @@ class Algorithm:
             raise NotApplicable(f"{self.name} does not do {request.collective}")
         if request.traffic is not None and not self.takes_traffic:
             raise NotApplicable(f"{self.name} does not take a traffic matrix")
+        if self.needs_grid and request.group.size > 1 and request.group.grid is None:
+            raise NotApplicable(f"{self.name} needs ranks that make a grid on rings, lines, tori or meshes")
 
     def looks_at_links(self, request: Request) -> bool:
         """Whether its steps for this request depend on the links."""

@@ -59,3 +59,4 @@ class Request:
     chunks: int = 1
     traffic: tuple[tuple[float, ...], ...] | None = None
     site: Site | None = field(default=None, repr=False)  # For an algorithm that `sees_links`.
+    axis_bandwidths: tuple[float, ...] = ()  # Relative, along each axis of the group's grid. Empty if equal.

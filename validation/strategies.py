@@ -23,6 +23,7 @@ __all__ = ["groups", "machines", "sizes", "studies"]
 
 _LEVELS = ("inner", "middle", "outer")
 _TIERED = ("fat_tree", "dragonfly")
+_GRIDS = ("torus", "mesh", "ring", "line")
 _TRIED_RANKS: tuple[int | tuple[int, ...], ...] = (2, 3, 4, 8, (2, 2))
 _MEMORIES = ("near", "far")
 
@@ -113,6 +114,10 @@ def studies(
     chosen = algorithm_of(algorithm or draw(st.sampled_from(able)))
     is_custom, ranks = isinstance(chosen, CustomAlgorithm), chosen.default_ranks
     machine = draw(machines(most_ranks, sharing))
+    if chosen.needs_grid:  # It would otherwise seldom apply.
+        for level in machine["levels"]:
+            if level["topology"] not in _GRIDS:
+                _make_a_grid(level, draw(st.sampled_from(_GRIDS)))
     if ranks and (copies := -(-ranks // math.prod(map(_size, machine["levels"])))) > 1:
         top = {"name": "top", "topology": "switch", "shape": copies}  # An MSCCL file needs all its ranks.
         machine["levels"].append(top | {"bandwidth": draw(bandwidths), "latency": draw(latencies)})
@@ -153,6 +158,12 @@ def _enable_in_network(level: dict[str, Any]) -> None:
         level |= {"topology": "switch", "shape": _size(level)}
         level.pop("oversubscription", None)
     level |= {"in_network": True, "links": []}
+
+
+def _make_a_grid(level: dict[str, Any], topology: str) -> None:
+    level |= {"topology": topology, "links": []}
+    for key in level.keys() - {"name", "topology", "shape", "bandwidth", "latency", "ramp", "rails", "links"}:
+        del level[key]
 
 
 @cache

@@ -12,6 +12,7 @@ import numpy as np
 from costmodel.inputs.fields import read_list, read_whole
 from costmodel.inputs.units import NUMBER, read_quantity
 from costmodel.machines import Machine
+from costmodel.programs.grids import axis_bandwidths
 from costmodel.programs.groups import one_of_each_class
 from costmodel.studies.work import AUTO
 from schedules.algorithm import Algorithm
@@ -45,8 +46,8 @@ class Call:
     def sample(self) -> Call:
         """The same collective on one of each class of its groups, which must all be of one size."""
         groups = one_of_each_class(self.machine, np.concatenate(list(self.groups.values())))
-        shapes, request = by_shape(self.machine.network, groups), self.requests[0]
-        return replace(self, groups={replace(request, group=shape): rows for shape, rows in shapes.items()})
+        shapes, requests = by_shape(self.machine.network, groups), {r.group: r for r in self.groups}
+        return replace(self, groups={requests[shape]: rows for shape, rows in shapes.items()})
 
     def in_chunks(self, chunks: int) -> Call:
         if all(request.chunks == chunks for request in self.groups):
@@ -109,7 +110,10 @@ def read_call(
     root = _root(settings.get("root"), collective, min(map(len, groups)))
     shapes = by_shape(machine.network, groups)
     traffic = traffic if collective == "all_to_all" else None
-    requests = {Request(collective, group, root, chunks, traffic): rows for group, rows in shapes.items()}
+    requests = {
+        Request(collective, group, root, chunks, traffic, None, axis_bandwidths(machine, group, rows)): rows
+        for group, rows in shapes.items()
+    }
     return Call(machine, requests, dtype, given == AUTO)
 
 

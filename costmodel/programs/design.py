@@ -18,7 +18,7 @@ from costmodel.programs.collective import Call
 from costmodel.programs.job import Job
 from costmodel.programs.operations import Quantity
 from costmodel.programs.program import Program
-from costmodel.programs.ranks import count_nodes, read_groups, read_named_groups
+from costmodel.programs.ranks import count_nodes, read_groups, read_named_groups, with_groups_of_axes
 from schedules.algorithm import Algorithm
 from schedules.arrays import Ints
 from schedules.errors import InputError
@@ -91,6 +91,7 @@ def start_design(settings: Mapping[str, Any], numbers: Mapping[str, Expr]) -> De
     machine: Machine = settings["machine"]
     changes = {key: value for key, value in settings.items() if key in machine.structural_settings}
     machine = change_machine(machine, changes) if changes else machine
+    settings = with_groups_of_axes(machine, settings)
     groups = read_groups(machine, settings)
     machine = machine.used_by(groups)
     largest = max(groups, key=len)

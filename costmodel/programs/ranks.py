@@ -11,12 +11,13 @@ import numpy as np
 from costmodel.inputs.fields import Fields, one_or_more, read_choice, read_list, read_whole
 from costmodel.inputs.units import read_flag
 from costmodel.machines import Machine
+from costmodel.studies.settings import read_group_axes
 from schedules.arrays import Ints
 from schedules.communicator import Communicator, parse_mapping
 from schedules.errors import InputError, located
 from schedules.network import groups_over
 
-RANK_SETTINGS = ("over", "ranks", "nodes", "members", "split", "mapping")
+RANK_SETTINGS = ("over", "ranks", "nodes", "members", "split", "mapping", "group_axes")
 
 
 class DoesNotFit(InputError):
@@ -26,8 +27,8 @@ class DoesNotFit(InputError):
 def read_groups(machine: Machine, settings: Mapping[str, Any]) -> list[Ints]:
     """The groups that run at once, each as machine ranks in order.
 
-    The world is the first `ranks` ranks, or those that `nodes` or `mapping` choose. `over`, `members` or
-    `split` then make groups of the world's ranks.
+    The world is the first `ranks` ranks, or those that `nodes` or `mapping` choose, or all in the order of
+    `group_axes`. `over`, `members` or `split` then make groups of the world's ranks.
     """
     chosen = [key for key in ("over", "members") if settings.get(key) is not None]
     if len(chosen) > 1:
@@ -51,6 +52,30 @@ def read_named_groups(value: object) -> dict[str, int]:
     return Fields(value, "groups").each(lambda key, size: read_whole(size, f"groups.{key}"))
 
 
+def with_groups_of_axes(machine: Machine, settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The settings, with the `groups` that any `group_axes` make."""
+    if settings.get("group_axes") is None:
+        return settings
+    for key in ("ranks", "nodes", "members", "mapping"):
+        if settings.get(key) is not None:
+            raise InputError(f"group_axes and {key} both say where the ranks are. Keep one.")
+    axes, named = machine.network.axes, read_group_axes(settings["group_axes"])
+    taken = [axis for some in named.values() for axis in some]
+    for axis in taken:
+        if axis >= len(axes):
+            shape = "x".join(map(str, axes))
+            raise InputError(f"group_axes has axis {axis}, but those of {shape} are 0 to {len(axes) - 1}.")
+        if taken.count(axis) > 1:
+            raise InputError(f"group_axes has axis {axis} twice. Give each axis to one group.")
+    sizes = {group: math.prod(axes[axis] for axis in some) for group, some in named.items()}
+    if settings.get("groups") is not None and read_named_groups(settings["groups"]) != sizes:
+        made = ", ".join(f"{group}: {size}" for group, size in sizes.items())
+        raise InputError(
+            f"group_axes makes the groups {{{made}}}, but groups says otherwise. Leave groups out."
+        )
+    return {**settings, "groups": sizes}
+
+
 def node_size(machine: Machine) -> int:
     """The ranks in a node: one copy of the innermost level."""
     return machine.levels[0].size
@@ -61,6 +86,8 @@ def count_nodes(machine: Machine, ranks: Ints) -> int:
 
 
 def _world(machine: Machine, settings: Mapping[str, Any]) -> Ints:
+    if settings.get("group_axes") is not None:
+        return _by_group_axes(machine, settings)
     ranks = None if settings.get("ranks") is None else read_whole(settings["ranks"], "ranks")
     if ranks is not None and ranks > machine.n_ranks:
         raise InputError(f"ranks is {ranks}, but the machine has {machine.n_ranks}.")
@@ -80,6 +107,19 @@ def _world(machine: Machine, settings: Mapping[str, Any]) -> Ints:
     if settings.get("nodes") is not None:
         return _spread(machine, ranks, read_whole(settings["nodes"], "nodes"))
     return np.arange(ranks or machine.n_ranks)
+
+
+def _by_group_axes(machine: Machine, settings: Mapping[str, Any]) -> Ints:
+    """All ranks, with the first group's axes varying fastest, unless `over` names levels."""
+    axes, named = machine.network.axes, read_group_axes(settings["group_axes"])
+    ranks = np.arange(machine.n_ranks)
+    if settings.get("over") is not None and not any(
+        group in one_or_more(settings["over"], "over") for group in named
+    ):
+        return ranks
+    taken = [axis for some in named.values() for axis in some]
+    order = [*taken, *(axis for axis in range(len(axes)) if axis not in taken)]
+    return ranks.reshape(axes, order="F").transpose(order).ravel(order="F")
 
 
 def _spread(machine: Machine, ranks: int | None, nodes: int) -> Ints:

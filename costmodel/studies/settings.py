@@ -11,7 +11,15 @@ from typing import Any
 from costmodel.inputs.chakra.files import read_trace
 from costmodel.inputs.chakra.groups import read_comm_groups
 from costmodel.inputs.expressions import Expr, number, parse
-from costmodel.inputs.fields import Fields, is_list, read_choice, read_list, read_name
+from costmodel.inputs.fields import (
+    Fields,
+    is_list,
+    one_or_more,
+    read_choice,
+    read_list,
+    read_name,
+    read_whole,
+)
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import NUMBER, parse_quantity, read_quantity, read_shape
 from costmodel.machines import Machine, load_machine
@@ -51,6 +59,7 @@ STRUCTURAL = {
     "over": "the levels, or the named groups, that take part",
     "concurrent": "with over: every parallel group runs at once",
     "groups": "names for over, innermost first, such as {tp: 8, dp: 128}",
+    "group_axes": "names for over that take whole axes of the machine, such as {tp: 2, dp: [0, 1]}",
     "ranks": "the first N ranks take part",
     "nodes": "spread the ranks evenly over this many nodes",
     "members": "a list of groups, each a list of ranks, all running at once",
@@ -65,7 +74,7 @@ STRUCTURAL = {
 }
 _COUNTS = ("chunks", "ranks", "nodes", "slots", "rails", "max_messages")
 _TAKE_LISTS = ("over", "members", "mapping", "traffic", "split", "links", "in_network")
-_TAKE_MAPPINGS = (MODEL, "machine", "groups", "late", "split", "members", "comm_groups")
+_TAKE_MAPPINGS = (MODEL, "machine", "groups", "group_axes", "late", "split", "members", "comm_groups")
 _TAKE_NAMES = ("buffer_kind", "dtype", "protocol", "home", "per", "spine")
 
 
@@ -152,6 +161,8 @@ class Settings:
             return read_choice(value, key, (RECORDED, ROOFLINE))
         if key == "collective":
             return read_collective(value)
+        if key == "group_axes":
+            return read_group_axes(value)
         if key in ("groups", "late"):
             fields = Fields(value, key)
             return fields.each(lambda part, given: self.read(f"{key}.{part}", given, fields.bare))
@@ -160,6 +171,16 @@ class Settings:
         if kind == "topology":
             topology_name(value)
         return read_name(value, key) if kind in (*_TAKE_NAMES, "topology") else value
+
+
+def read_group_axes(value: object) -> dict[str, list[int]]:
+    """The numbers of the axes that each named group takes."""
+
+    def axes(group: str, given: object) -> list[int]:
+        key = f"group_axes.{group}"
+        return [read_whole(axis, key, 0) for axis in one_or_more(given, key)]
+
+    return Fields(value, "group_axes").each(axes)
 
 
 def is_count(key: str) -> bool:

@@ -213,6 +213,8 @@ def _started(settings: dict[str, Any], numbers: Mapping[str, Expr], misfits: lis
         whole = {key: value for key, value in settings.items() if key not in RANK_SETTINGS}
         design = replace(start_design(whole, numbers), reason=str(error).rstrip("."))
 
+    if "group_axes" in design.settings:
+        settings["groups"] = design.settings["groups"]
     machine = design.machine
     defaults = {
         "chunks": 1,

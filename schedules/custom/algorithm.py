@@ -110,6 +110,7 @@ def _smaller(request: Request) -> Request:
     axes = (a._replace(size=n, stride=s) for a, n, s in zip(request.group.axes, sizes, strides, strict=False))
     n_axes_in_node = sum(axis.stride < request.group.nodes[0] for axis in request.group.axes)
     node_size = strides[n_axes_in_node]
-    group = replace(request.group, axes=tuple(axes), nodes=(node_size,) * (strides[-1] // node_size))
+    nodes = (node_size,) * (strides[-1] // node_size)
+    group = replace(request.group, axes=tuple(axes), nodes=nodes, grid=None)
     root = request.root if isinstance(request.root, str) else request.root % group.size
     return replace(request, group=group, root=root)

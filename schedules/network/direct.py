@@ -8,6 +8,7 @@ import numpy as np
 
 from schedules.arrays import Ints, count_up
 from schedules.errors import InputError
+from schedules.network.grids import Layout
 from schedules.network.topology import EVERY, Anchors, Hops, Topology
 
 
@@ -16,6 +17,10 @@ class Torus(Topology):
 
     A link's number is `(member * n_axes + axis) * 2`, plus 1 if it leads down.
     """
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.axes, (self.wraps,) * len(self.axes))
 
     def _shifts(self, axis: int) -> bool:
         return self.wraps

@@ -10,6 +10,7 @@ import numpy as np
 from schedules.arrays import Ints
 from schedules.errors import InputError
 from schedules.limits import MAX_GRAPH_MEMBERS
+from schedules.network.grids import Layout, find_layout
 from schedules.network.spreading import hop_counts, next_links, parts_of
 from schedules.network.topology import Anchors, Hops, Topology
 
@@ -30,6 +31,10 @@ class Graph(Topology):
     @property
     def axes(self) -> tuple[int, ...]:
         return (self.size,)
+
+    @cached_property
+    def layout(self) -> Layout | None:
+        return find_layout(self.size, self._pairs)
 
     def _shifts(self, axis: int) -> bool:
         return False

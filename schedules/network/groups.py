@@ -32,6 +32,16 @@ class Axis(NamedTuple):
         return ranks + ((position + by) % self.size - position) * self.stride
 
 
+class Grid(NamedTuple):
+    """A group as a product of rings and lines of the machine's links. An axis of two does not wrap.
+
+    The axes number the grid's cells. `ranks` has the rank in each cell, or is empty if rank r is in cell r.
+    """
+
+    axes: tuple[Axis, ...]
+    ranks: tuple[int, ...] = ()
+
+
 @dataclass(frozen=True)
 class Group:
     """`axes` come innermost first, none of size 1. Consecutive runs of ranks, `nodes` long, share a node."""
@@ -40,6 +50,7 @@ class Group:
     nodes: tuple[int, ...]
     rails: tuple[int, ...] = (0,)  # For each rail out of the largest node, the first local rank on it.
     full: bool = False  # Whether the innermost level that the group spans has a link for every pair.
+    grid: Grid | None = None
 
     def __hash__(self) -> int:
         return hash((self.axes, len(self.nodes), self.rails))
@@ -75,16 +86,43 @@ def group_of(network: Network, members: Ints) -> Group:
     # A node is a copy of the innermost level that the group spans, unless no level lies outside that.
     spanned = [k for k in range(len(network.names)) if np.ptp(network.position(members, k))]
     full = bool(spanned) and isinstance(network.topologies[spanned[0]], Full)
+    grid = _grid_of(network, members, spanned)
     is_within_one_node = spanned == [0] and len(network.names) > 1
     if len(spanned) < 2 and not is_within_one_node:
-        return Group(tuple(axes), (1,) * n, full=full)
+        return Group(tuple(axes), (1,) * n, full=full, grid=grid)
     nodes = _run_lengths(members // network.strides[spanned[0] + 1])
     rails = [0]
     if len(spanned) > 1:
         largest = members[nodes[: nodes.argmax()].sum() :][: nodes.max()]
         on_rail = network.fabrics[spanned[1]].plane(largest)
         rails = sorted(np.unique(on_rail, return_index=True)[1].tolist())
-    return Group(tuple(axes), tuple(nodes.tolist()), tuple(rails), full)
+    return Group(tuple(axes), tuple(nodes.tolist()), tuple(rails), full, grid)
+
+
+def _grid_of(network: Network, members: Ints, spanned: Sequence[int]) -> Grid | None:
+    """None unless the members are all the combinations of some evenly spaced positions along each axis."""
+    axes: list[Axis] = []
+    cells, stride = np.zeros(len(members), np.int64), 1
+    for level in spanned:
+        layout = network.topologies[level].layout
+        if layout is None:
+            return None
+        for index, position in enumerate(layout.coordinates(network.position(members, level))):
+            taken = np.flatnonzero(np.bincount(position))
+            if len(taken) == 1:
+                continue
+            spacing = int(taken[1] - taken[0])
+            if (np.diff(taken) != spacing).any():
+                return None
+            wraps = layout.wraps[index] and len(taken) > 2 and spacing * len(taken) == layout.sizes[index]
+            name = network.names[level] + (f" axis {index}" if len(layout.sizes) > 1 else "")
+            axes.append(Axis(name, len(taken), stride, wraps, level == len(network.names) - 1))
+            cells += (position - taken[0]) // spacing * stride
+            stride *= len(taken)
+    if not axes or stride != len(members):
+        return None
+    is_in_order = (np.diff(cells) == 1).all()
+    return Grid(tuple(axes), () if is_in_order else tuple(np.argsort(cells).tolist()))
 
 
 def by_shape(network: Network, groups: Sequence[Ints] | Ints) -> dict[Group, Ints]:
@@ -110,7 +148,8 @@ def _by_size(groups: Sequence[Ints] | Ints) -> list[Ints]:
 def _signatures(network: Network, members: Ints) -> Ints:
     """A row for each group, such that groups with equal rows have one shape. It spares calls of `group_of`.
 
-    It holds how many axes each next member crosses, which levels the group spans, and its pattern of rails.
+    It holds how many axes each next member crosses, which levels the group spans, its pattern of rails, and
+    its members' offsets along the axes of grids.
     """
     if len(members) == 1:
         return np.zeros((1, 1), np.int32)
@@ -120,6 +159,8 @@ def _signatures(network: Network, members: Ints) -> Ints:
         columns.append(np.ptp(fabric.position(members), axis=1, keepdims=True) > 0)
         if fabric.planes > 1:
             columns.append(fabric.plane(members) - fabric.plane(members[:, :1]))
+        if layout := fabric.topology.layout:
+            columns += [along - along[:, :1] for along in layout.coordinates(fabric.position(members))]
     return np.hstack(columns, dtype=np.int32)
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from schedules.arrays import Floats, Ints
+from schedules.network.grids import Layout
 
 SWITCH = -1  # Stands for the switch at one end of a member's link.
 EVERY = slice(None)  # As `Hops.route`: all the routes.
@@ -69,6 +70,11 @@ class Topology(ABC):
     def axes(self) -> tuple[int, ...]:
         """The sizes of the axes that algorithms see."""
         return self.shape
+
+    @property
+    def layout(self) -> Layout | None:
+        """The grid that its links make, if they make one."""
+        return None
 
     @property
     def n_tiers(self) -> int:

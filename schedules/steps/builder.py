@@ -67,6 +67,11 @@ class Builder:
         return self.request.site.links
 
     @property
+    def follows_data(self) -> bool:
+        """Whether it records which pieces the steps name. Otherwise only their counts matter."""
+        return self._log is not None
+
+    @property
     def output(self) -> int:
         return self.pieces
 
@@ -166,7 +171,7 @@ class Builder:
         src: Ints | Sequence[Ints],
         dst: Ints | Sequence[Ints],
         times: int,
-        pieces: Callable[[int], Span | list[Span]],
+        pieces: Callable[[int], Pieces | list[Span]],
         *,
         reduce: bool = False,
         staggered: bool = False,

@@ -131,7 +131,7 @@ def test_variables_reach_the_settings_that_use_them():
 )
 def test_gradients_match_finite_differences(settings):
     model, rng = costmodel.compile("sip6", settings), np.random.default_rng(3)
-    pieces = 2 * 16 * 6 * 8  # A whole number of elements in every piece of every case.
+    pieces = 2 * 16 * 6 * 8 * 3  # A whole number of elements in every piece of every case.
     moving = {
         k: v for k, v in model.defaults.items() if 0 < v < np.inf and not k.endswith(("capacity", "reserved"))
     }

@@ -14,6 +14,8 @@ from schedules.steps.ordering import in_order
 from schedules.steps.schedule import STEP_COLUMNS, Kind
 
 CASES = [(name, collective) for name, a in built_in().items() for collective in a.collectives]
+ON_ANY_GROUP = [case for case in CASES if not find(case[0]).needs_grid]
+ON_GRIDS = [case for case in CASES if find(case[0]).needs_grid]
 
 
 @st.composite
@@ -34,6 +36,21 @@ def groups(draw):
     some = st.lists(st.sampled_from(everyone), min_size=1, unique=True)
     first = st.integers(1, len(everyone)).map(lambda n: everyone[:n])
     return group_of(network, np.array(draw(st.just(everyone) | first | some.map(sorted) | some)))
+
+
+@st.composite
+def grids(draw):
+    """All the ranks of some levels of tori and meshes, in order or shuffled."""
+    shapes = st.sampled_from([(2, 2), (3, 2), (4, 3), (2, 2, 2), (4, 4), (5, 2), (6, 3), (2, 3, 4)])
+    levels = draw(
+        st.lists(shapes | st.tuples(st.integers(1, 14)), min_size=1, max_size=2).filter(
+            lambda shapes: np.prod([np.prod(shape) for shape in shapes]) <= 24
+        )
+    )
+    topologies = tuple(TOPOLOGIES[draw(st.sampled_from(["torus", "mesh"]))](shape) for shape in levels)
+    network = Network(tuple("ab"[: len(levels)]), topologies, (1,) * len(levels))
+    everyone = list(range(network.n_ranks))
+    return group_of(network, np.array(draw(st.just(everyone) | st.permutations(everyone))))
 
 
 def inputs_and_results(collective, n, root, block=3):
@@ -58,14 +75,28 @@ def inputs_and_results(collective, n, root, block=3):
     }[collective]
 
 
-@pytest.mark.parametrize(("name", "collective"), CASES)
+@pytest.mark.parametrize(("name", "collective"), ON_ANY_GROUP)
 @settings(max_examples=max(8, settings().max_examples // 5))
 @given(group=groups(), root=st.integers(0, 1000), chunks=st.integers(1, 3))
 @example(group=Group.flat(2), root=1, chunks=2)
 @example(group=Group.flat(6), root=5, chunks=1)
 @example(group=Group(Group.flat(7).axes, (3, 1, 2, 1)), root=1, chunks=2)
 def test_every_algorithm_does_its_collective(name, collective, group, root, chunks):
-    algorithm, request = find(name), Request(collective, group, root % group.size, chunks)
+    check_collective(find(name), Request(collective, group, root % group.size, chunks))
+
+
+@pytest.mark.parametrize(("name", "collective"), ON_GRIDS)
+@settings(max_examples=max(8, settings().max_examples // 5))
+@given(group=grids(), root=st.integers(0, 1000), chunks=st.integers(1, 3), data=st.data())
+def test_every_grid_algorithm_does_its_collective(name, collective, group, root, chunks, data):
+    n_axes = len(group.grid.axes) if group.grid else 0
+    bandwidths = data.draw(st.just(()) | st.tuples(*[st.sampled_from([1.0, 0.5, 0.01])] * n_axes))
+    request = Request(collective, group, root % group.size, chunks, axis_bandwidths=bandwidths)
+    check_collective(find(name), request)
+
+
+def check_collective(algorithm, request):
+    collective, group = request.collective, request.group
     schedule = algorithm.build(request, follow_data=True)
     verify(schedule)
     inputs, wanted = inputs_and_results(collective, group.size, request.root)

@@ -91,7 +91,8 @@ COSTS = {
 
 def test_no_algorithm_is_left_out():
     on_rails = {"multi_ring", "multi_tree", "nvls_tree", "sharp", "nvls_sharp"}  # Worked in test_rails.py.
-    assert {*COSTS, "in_network", *on_rails} == set(built_in())
+    on_grids = {"multi_port", "swing", "swing_latency"}  # Worked in test_grids.py.
+    assert {*COSTS, "in_network", *on_rails, *on_grids} == set(built_in())
     assert all(set(costs) == set(built_in()[name].collectives) for name, costs in COSTS.items())
 
 
@@ -149,6 +150,7 @@ def test_odd_sizes_axes_and_chunks(algorithm, collective, settings, wanted):
 @pytest.mark.parametrize("name", [name for name, algorithm in built_in().items() if algorithm.rounds])
 def test_the_rounds_by_which_auto_rules_an_algorithm_out_are_really_taken(name, n):
     for collective in built_in()[name].collectives:
-        level = {"name": "net", "topology": "full", "shape": n, "bandwidth": 1e30, "latency": LATENCY}
+        topology = "ring" if built_in()[name].needs_grid else "full"
+        level = {"name": "net", "topology": topology, "shape": n, "bandwidth": 1e30, "latency": LATENCY}
         study = {"machine": {"levels": [level]}, "collective": collective, "algorithm": name, "size": SIZE}
         assert costmodel.sweep(study).time_s[0] >= 0.999 * LATENCY * design_of(study).jobs[0].rounds

@@ -192,7 +192,7 @@ KEYS = [
     "over", "ranks", "nodes", "members", "split", "mapping", "groups", "late", "traffic", "root", "chunks",
     "dtype", "concurrent", "protocol", "home", "columns", "samples", "points", "gpu.links", "gpu.shape",
     "gpu.rails", "name", "gpu.in_network", "sram.shared", "max_messages", "groups.tp", "late.1",
-    "leaf.topology", "format", "sram.per",
+    "leaf.topology", "format", "sram.per", "group_axes",
 ]  # fmt: skip
 WORDS = [match.span() for match in re.finditer(r"[\w./]+(?: [\w/]+)?|\[.*?\]|\{.*?\}", CLEAN)]
 

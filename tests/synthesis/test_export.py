@@ -33,6 +33,8 @@ CASES = [
 @pytest.mark.parametrize("algorithm, collective", [*CASES, ("bruck", "all_gather"), ("direct", "gather")])
 def test_a_file_reads_back_and_takes_the_same_time(tmp_path, algorithm, collective):
     study = STUDY | {"algorithm": algorithm, "collective": collective, "root": 4}
+    if by_name()[algorithm].needs_grid:
+        study["node.topology"] = "ring"
     costmodel.synthesize(study, path := tmp_path / "out.xml")
     from_file = study | {"algorithm": str(path)}
     assert simulate(from_file).time_s[0] == pytest.approx(simulate(study).time_s[0], rel=1e-9)
