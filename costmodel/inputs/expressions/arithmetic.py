@@ -16,6 +16,7 @@ from costmodel.inputs.units import NUMBER, Dimension
 Value = Any  # A number, an array of numbers, or an `Expr`.
 
 _OF_NUMBERS = {"max": np.maximum, "min": np.minimum, "floor": np.floor, ">=": np.greater_equal}
+_OF_NUMBERS |= {"exp": np.exp, "sqrt": np.sqrt}
 
 
 def larger(*values: Value) -> Value:
@@ -28,6 +29,14 @@ def smaller(*values: Value) -> Value:
 
 def floor(value: Value) -> Value:
     return _apply("floor", value)
+
+
+def exp(value: Value) -> Value:
+    return _apply("exp", value)
+
+
+def sqrt(value: Value) -> Value:
+    return _apply("sqrt", value)
 
 
 def at_least(value: Value, limit: Value) -> Value:

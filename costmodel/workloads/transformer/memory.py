@@ -8,7 +8,6 @@ from costmodel.workloads.transformer.layout import FULL, NONE, SELECTIVE, JobLay
 from costmodel.workloads.transformer.pipelines.one_f_one_b import warm_up
 
 _LOGIT_BYTES = 6  # In 16 bits, and in fp32 for the loss.
-_SCORE_BYTES = 5  # Without flash: the softmax, the dropout's mask and its output.
 
 
 def held(layout: JobLayout, layer: Layer, stage: Value) -> dict[str, Value]:
@@ -37,21 +36,15 @@ def stages_that_may_be_fullest(layout: JobLayout) -> list[Value]:
 
 
 def _activations(layout: JobLayout, layer: Layer, stage: Value, n_layers: Value) -> Value:
-    """As Korthikanti and others count them (arXiv 2205.05198), for any heads and MLP."""
+    """Those of the live micro-batches, and of the layer or the loss that is being worked on."""
     model, tokens, at_norms = layout.model, layout.batch.tokens, layer.tokens_between_gemms(layout.batch)
     operand: Value = 1 if layout.dtype == "fp8" else 2  # The bytes of an input that only a GEMM needs again.
     if layout.flash:
         operand *= 1 - layout.recomputes(SELECTIVE)  # Those are then computed again.
-    mlp = 2 * layer.mlp_inputs + operand
-    attention = 2 * (layer.queries + layer.keys_and_values + layer.attended)
-    of_a_layer = (4 + 2 * operand) * model.hidden * at_norms + (attention + mlp * layer.mlp_width) * tokens
-    if model.experts > 1:
-        routed = mlp * layer.expert_width + (2 + operand) * (layer.routed_share * model.hidden / layout.tp)
-        of_a_layer += layer.skew * (model.top_k * tokens * routed)
-    scores = 0 if layout.flash else _SCORE_BYTES * layout.seq * layer.heads * tokens
+    of_a_layer, scores = layer.stored_bytes(layout.batch, operand), layer.stored_score_bytes(layout.batch)
 
     is_full, keeps_scores = layout.recomputes(FULL), layout.recomputes(NONE)
-    kept = where(is_full, 2 * model.hidden * at_norms, of_a_layer) + keeps_scores * scores
+    kept = where(is_full, 2 * model.streams * model.hidden * at_norms, of_a_layer) + keeps_scores * scores
     recomputed = is_full * of_a_layer + (1 - keeps_scores) * scores
     logits = at_least(stage, layout.pp - 1) * (_LOGIT_BYTES * layer.vocab * tokens)
     ahead = warm_up(stage, layout.pp, layout.interleave, layout.micro_batches)

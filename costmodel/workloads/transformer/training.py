@@ -86,7 +86,7 @@ class _Step:
         """Each rank of a stage sends its share of the activations to the same rank of another."""
         if sender == receiver:
             return -1
-        size = self.layer.activation_bytes(self.layout.batch) / self.layout.tp
+        size = self.layer.boundary_bytes(self.layout.batch) / self.layout.tp
         self.quantities["pp send"] = Quantity(as_expr(size), 2)
         return self.add(Send("pp send", self.sets[sender + 1], self.sets[receiver + 1], "pp send", None))
 
@@ -172,8 +172,9 @@ class _StageWriter:
         layout, layer, batch = self._layout, self._layer, self._layout.batch
         gemms, elementwise = layer.gemms(batch, direction), layer.elementwise(batch, direction)
         overlap = name("compute.tp_overlap")
-        # One sum is for attention. Tokens that have gone to their experts are summed once for each expert.
-        n_sums = 1 + (layout.model.top_k if layout.ep > 1 else 1)
+        # Tokens that have gone to their experts are summed once for each expert.
+        further_experts = layout.model.top_k - 1 if layout.ep > 1 else 0
+        n_sums = round(layer.tp_sums + layer.routed_share * further_experts)
         experts = self._collective(
             "ep", "all_to_all", Spacing(layout.tp * layout.cp, layout.ep), layer.dispatch_bytes(batch)
         )
