@@ -53,6 +53,7 @@ qwen3_moe: {vocab_size: 151936, hidden_size: 2048, intermediate_size: 6144, num_
   num_attention_heads: 32, num_key_value_heads: 4, head_dim: null, attention_bias: false, use_sliding_window: false,
   sliding_window: 4096, num_experts: 128, num_experts_per_tok: 8, moe_intermediate_size: 768,
   decoder_sparse_step: 1, mlp_only_layers: null}
+# Its head is untied by default, as the config around it says.
 qwen3_vl_moe_text: {like: qwen3_moe, intermediate_size: 5632, num_attention_heads: 16, num_key_value_heads: 16,
   num_experts: 60, num_experts_per_tok: 4, moe_intermediate_size: 1408}
 qwen3_5_text: {vocab_size: 248320, hidden_size: 4096, intermediate_size: 12288, num_hidden_layers: 32,
