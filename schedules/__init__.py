@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from schedules.checking import VerificationError, run_on_buffers, verify
     from schedules.custom.building import build
     from schedules.custom.msccl_writer import to_msccl
+    from schedules.routing import Routing
     from schedules.steps.builder import Builder, Span
     from schedules.steps.printing import format_schedule
     from schedules.steps.schedule import Schedule
@@ -19,6 +20,7 @@ __all__ = [
     "Builder",
     "InputError",
     "NotApplicable",
+    "Routing",
     "Schedule",
     "Span",
     "VerificationError",
@@ -32,6 +34,7 @@ __all__ = [
 # Imported on first use, because `costmodel --help` imports this package and should not wait for numpy.
 _MODULE_OF = {
     "Builder": "steps.builder",
+    "Routing": "routing",
     "Schedule": "steps.schedule",
     "Span": "steps.builder",
     "VerificationError": "checking",

@@ -34,6 +34,9 @@ class Algorithm:
     teams: Callable[[Request], list[Ints]] | None = None  # The ranks of each of its in-network reductions.
     # Whether a simpler built-in does the same for this request, so that `auto` need not try it.
     is_redundant: Callable[[Request], bool] | None = None
+    # Whether it has stages that could overlap for this request. If not, `auto` tries it in one chunk only.
+    gains_from_chunks: Callable[[Request], bool] | None = None
+    is_on_request: bool = False  # Whether `auto` leaves it to studies that name it or its protocol.
     sees_links: bool = False  # Whether it may look at its request's `site`.
     variants: tuple[Algorithm, ...] = ()  # Also tried when it is asked for by name. The fastest counts.
     rounds: Callable[[Request], int] | None = None  # A lower bound on its longest chain of messages.

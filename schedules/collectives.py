@@ -5,7 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+import numpy as np
+
+from schedules.arrays import Floats
 from schedules.network import Group
+from schedules.routing import Reach, Routing, reach_of
 from schedules.site import Site
 
 # What a rank holds: the whole buffer, its own n-th of it, the whole buffer on the root alone, or nothing.
@@ -32,7 +36,6 @@ COLLECTIVES = {
     "all_reduce": Collective("whole", "whole", reduces=True),
     "reduce_scatter": Collective("whole", "block", reduces=True),
     "all_gather": Collective("block", "whole"),
-    # Block j of rank r ends as block r of rank j.
     "all_to_all": Collective("whole", "whole", in_place=False),
     "broadcast": Collective("root", "whole"),
     "reduce": Collective("whole", "root", reduces=True),
@@ -42,7 +45,15 @@ COLLECTIVES = {
     "send_recv": Collective("whole", "whole", in_place=False),
     # Every rank hears from every other, in messages of no bytes.
     "barrier": Collective("nothing", "nothing"),
+    # As an all-to-all, where block j is those of a rank's tokens that have an expert on rank j. So blocks
+    # overlap, and a message that holds several need carry a token only once.
+    "dispatch": Collective("whole", "whole", in_place=False),
+    # As a reduce-scatter, where block j is what a rank's experts made of rank j's tokens, and else zeros,
+    # which need not be sent.
+    "combine": Collective("whole", "block", reduces=True),
 }
+ROUTED = ("dispatch", "combine")  # Their size is that of one rank's own tokens, each counted once.
+TRANSPOSING = ("all_to_all", "dispatch")  # Block j of rank r ends as block r of rank j.
 
 
 @dataclass(frozen=True)
@@ -51,6 +62,7 @@ class Request:
 
     `root` is a rank of the group, or "center" or "corner" where the collective has no root of its own.
     `traffic[r][j]` is the fraction of the size that rank r sends to rank j in an all-to-all.
+    `routing` says where the tokens of a dispatch or a combine go.
     """
 
     collective: str
@@ -60,3 +72,19 @@ class Request:
     traffic: tuple[tuple[float, ...], ...] | None = None
     site: Site | None = field(default=None, repr=False)  # For an algorithm that `sees_links`.
     axis_bandwidths: tuple[float, ...] = ()  # Relative, along each axis of the group's grid. Empty if equal.
+    routing: Routing = field(default_factory=Routing)
+
+    @property
+    def reach(self) -> Reach:
+        """The fractions of the size that the messages of a dispatch or a combine must weigh."""
+        return reach_of(self.routing, self.group.nodes)
+
+    @property
+    def held(self) -> tuple[Floats, Floats] | None:
+        """Each rank's input and result, in multiples of the size, where `Holding` does not tell them."""
+        if self.traffic is not None:
+            return np.sum(self.traffic, axis=1), np.sum(self.traffic, axis=0)
+        if self.collective not in ROUTED:
+            return None
+        own, at_experts = np.ones(self.group.size), self.group.size * self.reach.copies
+        return (own, at_experts) if self.collective == "dispatch" else (at_experts, own)

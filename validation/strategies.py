@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from costmodel.studies.work import read_collective
 from schedules.algorithm import Algorithm
 from schedules.algorithms import built_in
-from schedules.collectives import COLLECTIVES
+from schedules.collectives import COLLECTIVES, ROUTED
 from schedules.custom import CustomAlgorithm
 from schedules.custom.building import AnyAlgorithm, algorithm_of, build
 from schedules.errors import InputError, NotApplicable
@@ -145,12 +145,23 @@ def studies(
         study["root"] = draw(st.integers(0, min(group_sizes) - 1))
     elif chosen.name == "lrab":
         study["root"] = draw(st.sampled_from(("center", "corner")))
+    if collective in ROUTED:
+        study |= draw(routings())
     takes_traffic = collective == "all_to_all" and chosen.takes_traffic and not is_custom
     if takes_traffic and len(group_sizes) == 1 and draw(st.booleans()):
         (n,) = group_sizes
         row = st.lists(st.sampled_from((0.125, 0.0, 0.3, 1.0)), min_size=n, max_size=n)
         study["traffic"] = draw(st.lists(row, min_size=n, max_size=n))
     return study
+
+
+@st.composite
+def routings(draw: st.DrawFn) -> dict[str, int]:
+    """The settings of a dispatch or a combine. With a limit on nodes, any one rank has a token's experts."""
+    top_k = draw(st.sampled_from((4, 1, 2, 8)))
+    if draw(st.booleans()):
+        return {"top_k": top_k, "experts": top_k + draw(st.integers(0, 40))}
+    return {"top_k": top_k, "experts": draw(st.integers(2**12, 2**13)), "max_nodes": draw(st.integers(1, 3))}
 
 
 def _enable_in_network(level: dict[str, Any]) -> None:

@@ -45,6 +45,9 @@ FORMAT = Annotated[
     ),
 ]
 STUDY = Annotated[str, typer.Argument(metavar="STUDY", help="A study file, or a shipped study's name.")]
+TOP_K = Annotated[int | None, typer.Option(help="For dispatch and combine: a token's experts; 8 by default.")]
+EXPERTS = Annotated[int | None, typer.Option(help="The experts of a whole group; 256 by default.")]
+MAX_NODES = Annotated[int | None, typer.Option(help="The most nodes that a token reaches.")]
 MAX_STEPS = Annotated[
     int,
     typer.Option(

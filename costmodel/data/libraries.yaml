@@ -69,6 +69,31 @@ figures:
     ramp: 6.56 us
   cdna3: *hopper
 
+# The frameworks' own kernels: expert exchanges and the low-latency all-reduce. Fitted to measured/exchanges by
+# measured/fit_frameworks.py, which rewrites this block and gives the source of each starting value.
+frameworks:
+  all:
+    low_latency_launch: 16 us
+    dispatch_launch: 32 us
+    combine_launch: 46 us
+    node_handshake: 12 us
+    low_latency_network_hop: 12 us
+    high_throughput_network_hop: 18 us
+    low_latency_efficiency: 0.6
+    high_throughput_efficiency: 0.76
+    exchange_network_efficiency: 0.92
+    sm_bandwidth: 17 GB/s
+    exchange_sms: 20
+    shot_hop: 3 us
+    shot_efficiency: 0.65
+  ampere:
+    shot_launch: 2.5 us
+  hopper: &hopper_frameworks
+    shot_launch: 1.5 us
+  blackwell:
+    shot_launch: 3.5 us
+  cdna3: *hopper_frameworks
+
 # How the library chooses. Read from NCCL 2.30.7 (src/graph/tuning.cc unless another file is named), in microseconds
 # and GB/s. Three values are for LL, LL128 and Simple, or else for one node, two, and more.
 choosing:

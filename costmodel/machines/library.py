@@ -7,11 +7,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from costmodel.inputs.expressions import Expr
+from costmodel.inputs.expressions import Expr, name
 from costmodel.inputs.fields import Fields, read_choice
 from costmodel.inputs.units import read_flag
 from costmodel.inputs.yaml_files import load_yaml
-from costmodel.machines.numbers import A_COUNT, A_FACTOR, A_SHARE, A_SIZE, A_TIME, read_number
+from costmodel.machines.numbers import A_BANDWIDTH, A_COUNT, A_FACTOR, A_SHARE, A_SIZE, A_TIME, read_number
 from schedules.errors import InputError
 
 LIBRARY = "library"
@@ -19,6 +19,8 @@ DATA = Path(__file__).parents[1] / "data" / "libraries.yaml"
 GPUS = {"nccl": ("ampere", "hopper", "blackwell"), "rccl": ("cdna3",)}
 CPUS = ("intel", "amd", "arm")
 WIRES = ("ll", "ll128", "simple")  # NCCL's protocols.
+LOW_LATENCY, HIGH_THROUGHPUT = "low_latency", "high_throughput"
+FRAMEWORK_WIRES = (LOW_LATENCY, HIGH_THROUGHPUT)  # Those of the frameworks' own kernels.
 ESTIMATE, FASTEST = "estimate", "fastest"
 
 NODE_PARAMETERS = {
@@ -56,7 +58,19 @@ NETWORK_PARAMETERS = {
 }
 # The last applies on a machine of one level too, since an NVLink domain may span hosts.
 PARAMETERS = NODE_PARAMETERS | NETWORK_PARAMETERS | {"remote_peer_overhead": A_TIME}
-LIBRARY_NUMBERS = PARAMETERS | {"wire_latency": A_TIME}
+EXCHANGE_PARAMETERS = {
+    "low_latency_launch": A_TIME,
+    "dispatch_launch": A_TIME,
+    "combine_launch": A_TIME,
+    "node_handshake": A_TIME,
+    **{f"{wire}_network_hop": A_TIME for wire in FRAMEWORK_WIRES},
+    **{f"{wire}_efficiency": A_SHARE for wire in FRAMEWORK_WIRES},
+    "exchange_network_efficiency": A_SHARE,
+    "sm_bandwidth": A_BANDWIDTH,
+    "exchange_sms": A_FACTOR,
+}
+SHOT_PARAMETERS = {"shot_launch": A_TIME, "shot_hop": A_TIME, "shot_efficiency": A_SHARE}
+LIBRARY_NUMBERS = PARAMETERS | EXCHANGE_PARAMETERS | SHOT_PARAMETERS | {"wire_latency": A_TIME}
 WIRE_LATENCY = f"{LIBRARY}.wire_latency"  # The link latency in a node that the hop times already include.
 
 
@@ -74,6 +88,11 @@ class Library(NamedTuple):
     def constants(self) -> Mapping[str, Any]:
         """The constants of its tuning model, by which it picks an algorithm and a protocol."""
         return _constants(self.gpu, self.cpu)
+
+
+def parameter(key: str) -> Expr:
+    """The setting `library.KEY`."""
+    return name(f"{LIBRARY}.{key}")
 
 
 def read_library(value: object) -> tuple[Library, dict[str, Expr]]:
@@ -109,9 +128,11 @@ def _data() -> Any:
 
 @cache
 def _shipped_parameters(gpu: str) -> dict[str, Expr]:
-    shipped = _data()["figures"]
-    common, of_gpu = (_read_parameters(Fields(shipped[key], key, PARAMETERS)) for key in ("all", gpu))
-    return common | of_gpu
+    parameters: dict[str, Expr] = {}
+    for block in ("figures", "frameworks"):
+        for owner in ("all", gpu):
+            parameters |= _read_parameters(Fields(_data()[block][owner], owner, LIBRARY_NUMBERS))
+    return parameters
 
 
 @cache

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 from costmodel.inputs.expressions import Expr, name, number
 from costmodel.inputs.fields import read_choice, read_whole
-from costmodel.machines.library import ESTIMATE, WIRES, Library
+from costmodel.machines import Machine
+from costmodel.machines.library import ESTIMATE, FRAMEWORK_WIRES, LOW_LATENCY, WIRES, Library
 from costmodel.programs.collective import Call
 from costmodel.programs.library.estimates import Estimates
+from costmodel.programs.library.frameworks import all_reduce_estimate, framework_configs, framework_parameters
 from costmodel.programs.library.kernels import KernelConfig, kernel_configs
 from costmodel.programs.library.parameters import kernel_parameters
 from costmodel.programs.library.spread import Spread
@@ -19,7 +22,8 @@ from costmodel.programs.sites import on_sites, speeds_of
 from costmodel.programs.transports import capped_transport, carries, combined, protocol_parameters
 from costmodel.studies.work import AUTO
 from schedules.algorithm import Algorithm
-from schedules.algorithms import built_in
+from schedules.algorithms import built_in, by_name
+from schedules.collectives import ROUTED
 from schedules.errors import NotApplicable
 
 DEPTHS = (1, 2, 4, 8, 16, 32, 64)  # The numbers of chunks that `auto` may try.
@@ -61,10 +65,9 @@ def candidates(
     program. For a lone collective it is empty, as `definitions` has them.
     """
     machine = work.machine
-    known = (AUTO, *(WIRES if machine.library else ()), *machine.protocols)
-    protocol = (
-        AUTO if settings.get("protocol") is None else read_choice(settings["protocol"], "protocol", known)
-    )
+    protocol = read_protocol(work.protocol or settings.get("protocol") or AUTO, machine)
+    framework = protocol if protocol in FRAMEWORK_WIRES and protocol not in machine.protocols else None
+    wire = None if framework or protocol == AUTO else protocol
     has_chunks = not work.tries_depths and (
         settings.get("chunks") not in (None, AUTO) or work.requests[0].chunks > 1
     )
@@ -80,9 +83,7 @@ def candidates(
         except NotApplicable as error:
             reason = str(error) if algorithm is named else reason
             continue
-        query = _Query(
-            work, algorithm, None if protocol == AUTO else protocol, has_chunks, definitions, local_names
-        )
+        query = _Query(work, algorithm, wire, framework, has_chunks, definitions, local_names)
         for candidate in query.of_library(machine.library) if machine.library else query.of_built_ins():
             if named or candidate.call.messages(candidate.algorithm) <= max_messages:
                 eligible.append(candidate)
@@ -95,11 +96,25 @@ def candidates(
     )
 
 
+def _is_estimated(library: Library, spread: Spread) -> bool:
+    """The bytes of a reshard are not known here, so its protocol is the faster one."""
+    return library.choice == ESTIMATE and spread.size != number(0)
+
+
+def read_protocol(value: object, machine: Machine) -> str:
+    """Any machine takes the frameworks' protocols, as a wish that is met where there is such a kernel."""
+    known = (AUTO, *(WIRES if machine.library else ()), *machine.protocols, *FRAMEWORK_WIRES)
+    return read_choice(value, "protocol", dict.fromkeys(known))
+
+
 @dataclass(frozen=True)
 class _Query:
+    """`framework` is the one of `FRAMEWORK_WIRES` that was asked for, and `protocol` any other."""
+
     work: Call
     named: Algorithm | None
     protocol: str | None
+    framework: str | None
     has_chunks: bool
     definitions: Mapping[str, Expr]
     local_names: Mapping[str, Expr]
@@ -126,16 +141,36 @@ class _Query:
         return capped_transport(self.work, protocol, self._parameters(protocol), emulated)
 
     def of_library(self, library: Library) -> Iterator[Candidate]:
-        """The library's own kernels. Any other algorithm borrows the protocols of its first."""
+        """The frameworks' kernels where they apply, and NCCL's. A large all-reduce falls back on NCCL."""
         size = number(0) if self.collective == "barrier" else self.local_names.get("size", name("size"))
         spread = Spread.of(self.work, size)
+        own = list(self._of_frameworks(library, spread))
+        if own and (self.named or self.collective in ROUTED):
+            return iter(own)
+        return chain(own, self._of_nccl(library, spread))
+
+    def _of_frameworks(self, library: Library, spread: Spread) -> Iterator[Candidate]:
+        """An expert exchange takes them by default, and an all-reduce on request."""
+        is_requested = self.framework or (self.named and self.named.is_on_request)
+        if self.protocol in WIRES or not (is_requested or self.collective in ROUTED):
+            return
+        configs = [c for c in framework_configs(library, spread) if self.named in (None, c.algorithm)]
+        on_the_wire = [config for config in configs if self.framework in (None, config.wire)]
+        rivals_nccl = self.collective not in ROUTED and _is_estimated(library, spread)
+        for config in on_the_wire or (configs if self.collective in ROUTED else []):
+            call = self.work if self.has_chunks else self.work.in_chunks(config.chunks)
+            transport = self._adjusted(config, framework_parameters(spread, config))
+            estimate = all_reduce_estimate(spread, config) if rivals_nccl else None
+            yield Candidate(config.algorithm, call, transport, False, estimate)
+
+    def _of_nccl(self, library: Library, spread: Spread) -> Iterator[Candidate]:
+        """The library's own kernels. Any other algorithm borrows the protocols of its first."""
         configs = [config for config in kernel_configs(library, spread) if self._has_protocol(config)]
         matching = [
             config for config in configs if self._is_named(config) and self.work.can_run(config.algorithm)
         ]
         matching = [config for config in matching if config.is_usual] or matching
-        # The bytes of a reshard are not known here, so its protocol is the faster one.
-        estimates = Estimates(spread, library) if library.choice == ESTIMATE and size != number(0) else None
+        estimates = Estimates(spread, library) if _is_estimated(library, spread) else None
         for config in matching:
             call = self.work if self.has_chunks else self.work.in_chunks(config.chunks)
             estimate = estimates.of(config.kernel, config.wire) if estimates else None
@@ -178,7 +213,9 @@ class _Query:
         ]
 
     def _transport(self, config: KernelConfig, spread: Spread, library: Library) -> Transport:
-        parameters = kernel_parameters(spread, config.kernel, config.wire, library)
+        return self._adjusted(config, kernel_parameters(spread, config.kernel, config.wire, library))
+
+    def _adjusted(self, config: KernelConfig, parameters: dict[str, Expr]) -> Transport:
         for protocol in self._adjusting(config):
             parameters = combined(parameters, self._parameters(protocol))
         return capped_transport(self.work, config.wire, parameters)
@@ -189,9 +226,10 @@ class _Query:
     def _applicable(self) -> list[Algorithm]:
         """The built-ins that take the call and, if any does, the machine's protocols."""
         work, allowed = self.work, self.work.machine.auto.algorithms
+        on_request = [by_name()["one_shot"]] if self.framework == LOW_LATENCY else []
         runnable = [
             algorithm
-            for algorithm in built_in().values()
+            for algorithm in (*built_in().values(), *on_request)
             if (allowed is None or algorithm.name in allowed)
             and not (algorithm.is_redundant and all(map(algorithm.is_redundant, work.requests)))
             and work.can_run(algorithm)
@@ -203,6 +241,8 @@ class _Query:
         if (self.named and not work.tries_depths) or self.has_chunks or not algorithm.pipelined:
             return [1]
         if self.collective == "barrier" or work.requests[0].group.size == 1:
+            return [1]
+        if algorithm.gains_from_chunks and not any(map(algorithm.gains_from_chunks, work.requests)):
             return [1]
         most = work.machine.auto.max_chunks or DEPTHS[-1]
         return [*(depth for depth in DEPTHS if depth < most), min(most, DEPTHS[-1])]

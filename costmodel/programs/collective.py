@@ -14,13 +14,14 @@ from costmodel.inputs.units import NUMBER, read_quantity
 from costmodel.machines import Machine
 from costmodel.programs.grids import axis_bandwidths
 from costmodel.programs.groups import one_of_each_class
-from costmodel.studies.work import AUTO
+from costmodel.studies.work import AUTO, ROUTING
 from schedules.algorithm import Algorithm
 from schedules.arrays import Ints
-from schedules.collectives import COLLECTIVES, Request
+from schedules.collectives import COLLECTIVES, ROUTED, Request
 from schedules.errors import InputError, NotApplicable
-from schedules.limits import MAX_CHUNKS
+from schedules.limits import MAX_CHUNKS, MAX_EXPERTS
 from schedules.network.groups import by_shape
+from schedules.routing import Routing
 from schedules.steps.long_routes import routes_on
 from schedules.steps.placing import Frame, Placement
 
@@ -33,6 +34,7 @@ class Call:
     groups: Mapping[Request, Ints]
     dtype: str
     tries_depths: bool = False  # Whether its `chunks` are `auto`.
+    protocol: str | None = None  # Its own, in place of the study's.
 
     @property
     def requests(self) -> list[Request]:
@@ -54,6 +56,14 @@ class Call:
             return self
         groups = {replace(request, chunks=chunks): rows for request, rows in self.groups.items()}
         return replace(self, groups=groups)
+
+    def routed(self, routing: Routing) -> Call:
+        """The same dispatch or combine, with its tokens routed so.
+
+        A `max_nodes` too low for the nodes to hold `top_k` experts counts as the least that is enough.
+        """
+        routing = routing.on(self.machine.network)
+        return replace(self, groups={replace(r, routing=routing): rows for r, rows in self.groups.items()})
 
     def messages(self, algorithm: Algorithm) -> int:
         return sum(
@@ -103,18 +113,36 @@ class Call:
 def read_call(
     machine: Machine, collective: str, groups: Sequence[Ints], dtype: str, settings: Mapping[str, Any]
 ) -> Call:
-    """`settings` may hold `root`, `chunks` and `traffic`."""
+    """`settings` may hold `root`, `chunks`, `traffic`, and `top_k`, `experts` and `max_nodes`."""
     given = settings.get("chunks")
     chunks = 1 if given in (None, AUTO) else read_whole(given, "chunks", 1, MAX_CHUNKS)
     traffic = None if settings.get("traffic") is None else _traffic(settings["traffic"], groups)
     root = _root(settings.get("root"), collective, min(map(len, groups)))
     shapes = by_shape(machine.network, groups)
     traffic = traffic if collective == "all_to_all" else None
-    requests = {
-        Request(collective, group, root, chunks, traffic, None, axis_bandwidths(machine, group, rows)): rows
-        for group, rows in shapes.items()
-    }
+    routing = read_routing(settings).on(machine.network) if collective in ROUTED else Routing()
+    requests = {}
+    for group, rows in shapes.items():
+        bandwidths = axis_bandwidths(machine, group, rows)
+        request = Request(collective, group, root, chunks, traffic, None, bandwidths, routing)
+        if routing.max_nodes is not None:
+            _check_node_limit(request, routing.max_nodes)
+        requests[request] = rows
     return Call(machine, requests, dtype, given == AUTO)
+
+
+def read_routing(settings: Mapping[str, Any]) -> Routing:
+    given = {key: settings[key] for key in ROUTING if settings.get(key) is not None}
+    return Routing(**{key: read_whole(value, key, 1, MAX_EXPERTS) for key, value in given.items()})
+
+
+def _check_node_limit(request: Request, max_nodes: int) -> None:
+    routing, least = request.routing, request.reach.pool_nodes
+    if max_nodes < min(least, routing.top_k):
+        raise InputError(
+            f"max_nodes is {max_nodes}, but with {routing.experts:,} experts on {len(request.group.nodes):,} "
+            f"nodes, a token's {routing.top_k} experts need {min(least, routing.top_k)}. Raise max_nodes."
+        )
 
 
 def _root(value: object, collective: str, size: int) -> int | str:

@@ -181,7 +181,8 @@ class CollectiveOperation:
     @property
     def key(self) -> Hashable:
         call = self.call
-        return self.title, call.key, call.dtype, call.tries_depths, self.algorithm, self.quantity, self.memory
+        how = call.tries_depths, call.protocol, self.algorithm
+        return self.title, call.key, call.dtype, *how, self.quantity, self.memory
 
     @property
     def pairs(self) -> tuple[Ints, Ints]:

@@ -6,15 +6,29 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from costmodel.inputs.fields import Fields, is_list
 from costmodel.inputs.limits import MAX_NESTING
 from costmodel.studies.axes import Choices
+from costmodel.studies.work import ROUTING
+from schedules.collectives import ROUTED
 from schedules.errors import InputError
 
 if TYPE_CHECKING:
     from costmodel.studies.study import Study
 
-_TEXT_KEYS = ("dtype", "memory", "placement", "to", "algorithm", "over", "launch", "collective", "root")
-_COUNT_KEYS = ("repeat", "chunks", "tile", "root", "at", "from", "to")
+_TEXT_KEYS = (
+    "dtype",
+    "memory",
+    "placement",
+    "to",
+    "algorithm",
+    "over",
+    "launch",
+    "collective",
+    "root",
+    "protocol",
+)
+_COUNT_KEYS = ("repeat", "chunks", "tile", "root", "at", "from", "to", *ROUTING)
 
 
 def text_variables(study: Study, known: Collection[str]) -> set[str]:
@@ -39,6 +53,21 @@ def count_variables(study: Study) -> list[str]:
     """The numeric variables and settings that repeats, chunks, tiles, roots and sets of ranks are made of."""
     known = {*study.numbers, *(column.name for _, column in study.swept())}
     return [word for word in _words(study, _COUNT_KEYS) if word in known]
+
+
+def routes_tokens(top: Fields, sweep: Fields, points: Fields | None) -> bool:
+    """Whether a study has a dispatch or a combine: as a step, or as a `collective` that is fixed or swept."""
+    program = top.get("program")
+    if list(_values(program, ROUTED, 0)):
+        return True
+    axes = (sweep.get(key) for key in sweep.written)
+    linked = [
+        axis for axis in axes if isinstance(axis, list | tuple) and axis and isinstance(axis[0], Mapping)
+    ]
+    given = [block.get("collective") for block in (top, sweep, points) if block is not None]
+    given += _values([program, *linked], ("collective",), 0)
+    names = (name for value in given for name in (value if is_list(value) else [value]))
+    return any(str(name).strip().lower() in ROUTED for name in names)
 
 
 def _words(study: Study, keys: tuple[str, ...]) -> Iterator[str]:

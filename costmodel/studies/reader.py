@@ -24,12 +24,14 @@ from costmodel.studies.axis_reader import AxisReader
 from costmodel.studies.names import built_in_names, check_cycles, read_condition, with_names
 from costmodel.studies.overrides import overridden
 from costmodel.studies.points import PointTable, check_whole_as_typed, read_points
+from costmodel.studies.program_names import routes_tokens
 from costmodel.studies.ranges import sampled
 from costmodel.studies.scoping import key_of, resolve
 from costmodel.studies.settings import Settings, read_variable, takes_list
 from costmodel.studies.study import Formula, Study
 from costmodel.studies.swept_names import SweptNames
 from costmodel.studies.training import TRAINING, flatten_training
+from costmodel.studies.work import ROUTING
 from schedules.errors import InputError, located, suggest
 
 StudySource = Study | Mapping[str, Any] | str | os.PathLike[str]
@@ -75,6 +77,8 @@ def _read(top: Fields, path: Path | None) -> Study:
     folder = path.parent if path else None  # As the user wrote it, for messages.
     points = top.optional("points", lambda value: read_points(value, folder))
     settings = Settings(_machines(top, sweep, points, folder), folder, TRAINING in top)
+    if routes_tokens(top, sweep, points.columns if points else None):
+        settings = settings.with_routing()
 
     built_in, defined = built_in_names(settings, top), {*let.written, *metrics.written}
     defined |= SweptNames(top, sweep, points, settings, built_in | defined).variables_and_labels()
@@ -224,6 +228,8 @@ def _both_ratios(top: Fields, key: str, settings: Settings) -> dict[str, Any]:
 
 def _check_fixed(settings: Settings, key: str, written: Any, value: Any) -> None:
     if key not in settings:
+        if key in ROUTING:
+            raise InputError(f"{key} is for dispatch and combine, and the study has neither.")
         settings.refuse_if_not_shared(key)
         known = [*settings.names, *_BLOCKS]
         raise InputError(f'"{excerpt(written)}" is not a setting. {suggest(key, known)}')

@@ -37,6 +37,7 @@ from costmodel.studies.work import (
     AUTO,
     RECORDED,
     ROOFLINE,
+    ROUTING,
     WORK_NUMBERS,
     read_algorithm,
     read_algorithms,
@@ -51,7 +52,7 @@ STRUCTURAL = {
     "machine": "a preset, a path, or a machine written in place",
     "collective": "all_reduce, all_gather, broadcast and so on",
     "algorithm": "a built-in, auto (the default), an MSCCL .xml file, or file.py:function",
-    "protocol": "one of the machine's protocols, or auto (the default)",
+    "protocol": "one of the machine's protocols, low_latency, high_throughput, or auto (the default)",
     "dtype": "the element type; fp16 by default",
     "buffer_kind": "the memory that holds the slots; the first by default",
     "chunks": "the pipeline depth, or auto for the fastest; 1 by default",
@@ -107,6 +108,12 @@ class Settings:
         rest.structural = [key for key in self.structural if key not in names]
         rest._hidden = names
         return rest
+
+    def with_routing(self) -> Settings:
+        """Those of a study that has a dispatch or a combine. In any other, these names are free."""
+        more = copy.copy(self)
+        more.structural = [*self.structural, *ROUTING]
+        return more
 
     def refuse_if_not_shared(self, key: str) -> None:
         """For a name that is not among the settings: say so if that is because only some machines have it."""
@@ -186,6 +193,8 @@ def read_group_axes(value: object) -> dict[str, list[int]]:
 def is_count(key: str) -> bool:
     """Whether a structural setting is a whole number."""
     if key.endswith(f".{RADIX}"):  # Without a level, it is a name of the study's own.
+        return True
+    if key in ROUTING:
         return True
     return key.rpartition(".")[2] in _COUNTS or key.startswith("groups.") or key in TRAINING_COUNTS
 

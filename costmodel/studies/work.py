@@ -21,6 +21,11 @@ from schedules.steps.schedule import SIZE
 
 AUTO = "auto"
 RECORDED, ROOFLINE = "recorded", "roofline"  # What a trace's compute nodes may take.
+ROUTING = {
+    "top_k": "for dispatch and combine: the experts that a token goes to; 8 by default",
+    "experts": "for dispatch and combine: the experts, spread evenly over a group; 256 by default",
+    "max_nodes": "for dispatch and combine: the most nodes that a token reaches; no limit by default",
+}
 WORK_NUMBERS = {SIZE: A_SIZE, "n_elem": A_COUNT}
 
 

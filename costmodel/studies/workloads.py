@@ -16,11 +16,13 @@ from costmodel.studies.objectives import Objective, read_objectives
 from costmodel.studies.program_names import names_in
 from costmodel.studies.settings import expressions_in
 from costmodel.studies.training import TRAINING_WORK
+from costmodel.studies.work import ROUTING
 from schedules.arrays import Ints
 from schedules.errors import InputError, suggest
 
 _WORK = (
     "collective", "size", "n_elem", "dtype", "ranks", "nodes", "over", "members", "traffic", "late", "chakra",
+    *ROUTING,
 )  # fmt: skip
 
 

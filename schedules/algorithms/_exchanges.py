@@ -24,7 +24,7 @@ class Shift(NamedTuple):
     block: Ints
     into: Ints
     reduce: bool = False
-    fraction: Floats | None = None
+    fraction: Floats | float | None = None
 
     def send(self, b: Builder) -> None:
         b.send(self.src, self.dst, Span(self.block), fraction=self.fraction)
@@ -51,6 +51,24 @@ def write_exchanges(b: Builder, post: Callable[[Builder, Iterator[Shift]], None]
             post(b, (Shift(b.ranks, dst, dst, dst, reduce=True) for dst in _partners(b)))
         else:
             post(b, (Shift(b.ranks, dst, b.ranks, b.ranks) for dst in _partners(b)))
+
+
+def write_routed(b: Builder, post: Callable[[Builder, Iterator[Shift]], None]) -> None:
+    """Write a dispatch or a combine in which a token travels once for each of its experts."""
+    check_batches(4 * b.n)
+    b.cut(b.n)
+    copies = b.request.reach.copies
+    is_even = np.ptp(copies) == 0
+
+    def on(ranks: Ints) -> Floats | float:
+        return float(copies[0]) if is_even else copies[ranks]
+
+    if b.collective == "dispatch":
+        output = b.output + b.ranks
+        b.copy(b.ranks, Span(b.ranks), Span(output))
+        post(b, (Shift(b.ranks, dst, dst, output, fraction=on(dst)) for dst in _partners(b)))
+    else:
+        post(b, (Shift(b.ranks, dst, dst, dst, reduce=True, fraction=on(b.ranks)) for dst in _partners(b)))
 
 
 def exchange_messages(request: Request) -> int:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from schedules.algorithm import Algorithm
-from schedules.algorithms._exchanges import EXCHANGES, Shift, exchange_messages, write_exchanges
-from schedules.collectives import COLLECTIVES, Request
+from schedules.algorithms._exchanges import EXCHANGES, Shift, exchange_messages, write_exchanges, write_routed
+from schedules.collectives import COLLECTIVES, ROUTED, Request
 from schedules.steps.builder import Builder, Span
 
 # Up to this many ranks, each posts its sends to rank + 1, rank + 2 and so on. A larger group promises no
@@ -17,6 +17,9 @@ IN_ORDER = 2047
 def write(b: Builder) -> None:
     if b.collective in EXCHANGES:
         write_exchanges(b, _all_at_once)
+        return
+    if b.collective in ROUTED:
+        write_routed(b, _all_at_once)
         return
     root, has_blocks = int(b.root), b.collective in ("gather", "scatter")
     b.cut(b.n if has_blocks else 1)
@@ -37,12 +40,18 @@ def _all_at_once(b: Builder, shifts: Iterator[Shift]) -> None:
 
 
 def messages(request: Request) -> int:
-    return exchange_messages(request) if request.collective in EXCHANGES else request.group.size - 1
+    n = request.group.size
+    if request.collective in ROUTED:
+        return n * (n - 1)
+    return exchange_messages(request) if request.collective in EXCHANGES else n - 1
 
 
 def _is_fully_symmetric(request: Request) -> bool:
-    to_all = request.collective in EXCHANGES and request.collective != "send_recv"
-    return to_all and request.traffic is None and request.group.size > IN_ORDER
+    if request.collective in ROUTED:
+        is_uniform = len(set(request.group.nodes)) == 1
+    else:
+        is_uniform = request.collective in EXCHANGES and request.collective != "send_recv"
+    return is_uniform and request.traffic is None and request.group.size > IN_ORDER
 
 
 ALGORITHM = Algorithm(

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from schedules.collectives import COLLECTIVES, Holding
+from schedules.collectives import COLLECTIVES, TRANSPOSING, Holding
 from schedules.errors import InputError
 from schedules.steps.schedule import Data, Kind, Schedule
 
@@ -30,7 +30,7 @@ def run_on_buffers(schedule: Schedule, inputs: Sequence[ArrayLike | None]) -> li
         interpreter.run()
         return [None] * n
 
-    has_blocks = request.collective == "all_to_all" or collective.has_blocks
+    has_blocks = request.collective in TRANSPOSING or collective.has_blocks
     n_blocks = n if has_blocks else 1
     block_pieces, uneven = divmod(data.pieces, n_blocks)
     if uneven:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import NamedTuple
 
-from schedules.checking.walk import RECEIVE, REDUCE, SEND, Walk, name_ranks
-from schedules.collectives import COLLECTIVES, Holding
+from schedules.checking.walk import RECEIVE, REDUCE, SEND, Walk, name_ranks, ranks_in
+from schedules.collectives import COLLECTIVES, ROUTED, TRANSPOSING, Holding
 from schedules.errors import TooLarge
 from schedules.limits import MAX_TRACKED_PIECES
 from schedules.steps.ordering import StepError
@@ -41,7 +41,7 @@ class _Tracker:
         self.block = self.pieces // self.n
         if self.pieces > MAX_TRACKED_PIECES:
             raise TooLarge(f"a buffer of more than {MAX_TRACKED_PIECES:,} pieces cannot be verified.")
-        has_blocks = self.name == "all_to_all" or self.collective.has_blocks
+        has_blocks = self.name in TRANSPOSING or self.collective.has_blocks
         if has_blocks and self.pieces % self.n:
             raise StepError(
                 f"In {self.name} each rank has a block, so the buffer must be cut into a multiple of "
@@ -55,17 +55,18 @@ class _Tracker:
         in_flight: dict[int, list[Value]] = {}
         in_switch: dict[int, dict[int, Value]] = defaultdict(dict)
         last_received: dict[int, list[Value]] = {}  # By lane: a message that its next step will add.
+        is_weighed = walk.request.traffic is not None or self.name in ROUTED
         for row in walk.order:
             kind, rank, targets = walk.kind[row], walk.rank[row], walk.writes(row)
             values = [self._read(row, piece) for piece in walk.reads(row)]
+            if kind == SEND and is_weighed:
+                self._check_weight(row, [value for value in values if not isinstance(value, BadSum)])
             if kind == SEND and walk.peer[row] < 0:
                 sums = in_switch[walk.message[row]]
                 for piece, value in zip(walk.reads(row), values, strict=True):
                     sums[piece] = _added(sums[piece], value, row, piece) if piece in sums else value
             elif kind == SEND:
                 in_flight[row] = values
-                if walk.request.traffic is not None:
-                    self._check_weight(row, values, walk.request.traffic)
             elif kind == RECEIVE and walk.peer[row] < 0:
                 values = [self._from_switch(row, piece, in_switch[walk.message[row]]) for piece in targets]
             elif kind == RECEIVE:
@@ -94,7 +95,7 @@ class _Tracker:
     def _wanted(self, rank: int, piece: int) -> Sum:
         if self.collective.reduces:
             return piece, (1 << self.n) - 1
-        if self.name == "all_to_all":
+        if self.name in TRANSPOSING:
             return rank * self.block + piece % self.block, 1 << piece // self.block
         if self.name == "send_recv":
             return piece, 1 << (rank - 1) % self.n
@@ -120,19 +121,30 @@ class _Tracker:
             raise self.walk.fault(row, f"it takes {name} from the switch, which no rank gave it.")
         return sums[piece]
 
-    def _check_weight(self, row: int, values: list[Value], traffic: tuple[tuple[float, ...], ...]) -> None:
-        """An algorithm that ignored the traffic matrix would be priced for less than it carries."""
-        sums = (value for value in values if not isinstance(value, BadSum))
-        carried = (
-            sum(traffic[ranks.bit_length() - 1][piece // self.block] for piece, ranks in sums) / self.block
-        )
+    def _check_weight(self, row: int, sums: list[Sum]) -> None:
+        """An algorithm that ignored the traffic or the routing would be priced for less than it carries."""
+        carried = self._weight_of_blocks(sums) / self.block
         amount = self.walk.schedule.amounts[self.walk.schedule.amount[row]]
         if amount.count / max(amount.cut, 1) < carried * (1 - 1e-9):
             raise self.walk.fault(
                 row,
                 f"its message weighs {name_amount(amount)}, but carries traffic of {carried:g} x size. "
-                "Give it a fraction from request.traffic.",
+                f"Give it a fraction from request.{'reach' if self.name in ROUTED else 'traffic'}.",
             )
+
+    def _weight_of_blocks(self, sums: list[Sum]) -> float:
+        """The least that a message could weigh, if each of its pieces were a whole block."""
+        request = self.walk.request
+        if request.traffic is not None:
+            return sum(request.traffic[ranks.bit_length() - 1][piece // self.block] for piece, ranks in sums)
+        reach = request.reach
+        if self.name == "combine":  # A sum has a row for each token that any of its terms has.
+            return sum(reach.any_of(ranks_in(ranks)) for _, ranks in sums)
+        # The pieces at one index of one rank's blocks are drawn from the same tokens.
+        destinations: dict[tuple[int, int], set[int]] = defaultdict(set)
+        for piece, source in sums:
+            destinations[source, piece % self.block].add(piece // self.block)
+        return sum(map(reach.any_of, destinations.values()))
 
     def _wrong(self, rank: int, piece: int, actual: Value | None, wanted: Sum) -> StepError:
         walk, name = self.walk, name_piece(self.walk.data, piece)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from schedules.errors import InputError
 from schedules.steps.ordering import StepError, number_lanes, pair_messages, running_order
 from schedules.steps.printing import name_step
@@ -48,9 +50,17 @@ class Walk:
         return StepError(f"Rank {self.rank[row]}, {self.step(row)}: {problem}", row)
 
 
+def ranks_in(mask: int) -> Iterator[int]:
+    """The ranks whose bits are set, ascending."""
+    while mask:
+        lowest = mask & -mask
+        yield lowest.bit_length() - 1
+        mask ^= lowest
+
+
 def name_ranks(mask: int) -> str:
     """The ranks whose bits are set, such as `ranks 1, 2 and 5`."""
-    ranks = [str(rank) for rank, bit in enumerate(reversed(f"{mask:b}")) if bit == "1"]
+    ranks = [str(rank) for rank in ranks_in(mask)]
     if len(ranks) > 6:
         ranks[5:] = [f"{len(ranks) - 5:,} more"]
     return f"rank {ranks[0]}" if len(ranks) == 1 else f"ranks {', '.join(ranks[:-1])} and {ranks[-1]}"

@@ -16,6 +16,7 @@ from schedules.custom.loading import function_algorithm, is_custom, load_algorit
 from schedules.errors import InputError, suggest
 from schedules.limits import MAX_CHUNKS, MAX_RANKS
 from schedules.network import TOPOLOGIES, Network, group_of
+from schedules.routing import Routing
 from schedules.site import Site, Speeds
 from schedules.steps.pieces import whole_number
 from schedules.steps.schedule import Schedule
@@ -31,21 +32,28 @@ def build(
     ranks: int | Sequence[int] | None = None,
     root: int | str | None = None,
     chunks: int = 1,
+    routing: Routing | None = None,
 ) -> Schedule:
     """A schedule with its pieces recorded, for `verify`, `run_on_buffers` and `format_schedule`.
 
     `algorithm` is a built-in's name, an MSCCL file, `file.py:function` or a function; all but built-ins are
     verified here. `ranks` is a count or a shape: the sizes of levels, each a ring, innermost first. The
-    defaults are an MSCCL file's own, or else an all-reduce on 8 ranks. Raises `InputError`.
+    defaults are an MSCCL file's own, or else an all-reduce on 8 ranks. `routing` is that of a dispatch or a
+    combine. Raises `InputError`.
     """
     algorithm = algorithm_of(algorithm)
     if ranks is None:
         ranks = algorithm.default_ranks or DEFAULT_RANKS
-    return build_on(_site_of_rings(ranks), algorithm, collective, root, chunks)
+    return build_on(_site_of_rings(ranks), algorithm, collective, root, chunks, routing)
 
 
 def build_on(
-    site: Site, algorithm: Algorithm, collective: str | None, root: int | str | None, chunks: int
+    site: Site,
+    algorithm: Algorithm,
+    collective: str | None,
+    root: int | str | None,
+    chunks: int,
+    routing: Routing | None = None,
 ) -> Schedule:
     """`build`, for a group of a machine's ranks."""
     collective = _collective(collective or algorithm.default_collective or "all_reduce")
@@ -53,7 +61,8 @@ def build_on(
         root = algorithm.default_root
     group = group_of(site.network, site.members)
     chunks = whole_number(chunks, "chunks", 1, MAX_CHUNKS)
-    request = Request(collective, group, _root(root, collective, group.size), chunks, site=site)
+    root, routing = _root(root, collective, group.size), (routing or Routing()).on(site.network)
+    request = Request(collective, group, root, chunks, site=site, routing=routing)
     return algorithm.build(request, follow_data=True)
 
 

@@ -19,7 +19,7 @@ from xml.sax.saxutils import escape
 
 import numpy as np
 
-from schedules.collectives import COLLECTIVES
+from schedules.collectives import COLLECTIVES, ROUTED
 from schedules.custom.msccl_limits import (
     DEFAULT_MAX_STEPS,
     MAX_CHILDREN,
@@ -114,8 +114,8 @@ def why_inexpressible(schedule: Schedule, name: str) -> str:
     request = schedule.request
     if request is None or schedule.data is None:
         return "the schedule does not say which pieces its steps move. Make it with schedules.build."
-    if request.collective == "barrier" or request.traffic is not None:
-        return f"MSCCL has no {'traffic matrix' if request.traffic else 'barrier'}."
+    if request.collective in ("barrier", *ROUTED) or request.traffic is not None:
+        return f"MSCCL has no {'traffic matrix' if request.traffic else request.collective}."
     if (schedule.peer < 0).any():
         return f"{name} has in-network steps, and MSCCL has none. Choose another algorithm."
     if any(amount.count and not amount.cut for amount in schedule.amounts):

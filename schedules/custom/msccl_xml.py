@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from xml.sax import ContentHandler
 
-from schedules.collectives import COLLECTIVES
+from schedules.collectives import COLLECTIVES, ROUTED
 from schedules.errors import InputError, TooLarge, located, suggest
 from schedules.limits import MAX_LANES, MAX_MSCCL_SPARE_CHUNKS, MAX_RANKS, MAX_TRACKED_PIECES
 from schedules.xml_files import parse_xml
@@ -21,7 +21,7 @@ _READING = ("s", "rrc", "rrs", "rrcs", "cpy", "re")
 _STORING = ("r", "rcs", "rrc", "rrcs", "cpy", "re")
 _TYPES = ("s", *RECEIVING, "cpy", "re", "nop")
 _NESTING = ("algo", "gpu", "tb", "step")
-_COLLECTIVES = {name.replace("_", ""): name for name in COLLECTIVES if name != "barrier"}
+_COLLECTIVES = {name.replace("_", ""): name for name in COLLECTIVES if name not in ("barrier", *ROUTED)}
 _MAX_NUMBER = 2**31 - 1
 _MAX_BYTES = 2**64 - 1
 _CHUNKS_PER_STEP = 128  # Or one for each GPU, if that is more.

@@ -37,8 +37,8 @@ class Builder:
     Wherever a rank is asked for, an array of ranks writes one step for each, far faster than a loop.
     Pieces are a `Span`, or numbers: for one rank, a piece or a list; for an array of ranks, one piece for
     all, a piece for each, or a row for each. Pieces 0 to `pieces` - 1 are the data buffer, which holds the
-    input and, except in `all_to_all` and `send_recv`, the result; `output + k` and `scratch + k` are pieces
-    of the other two. Where each rank has a block, rank r's is the r-th n-th of the pieces.
+    input and, except in `all_to_all`, `dispatch` and `send_recv`, the result; `output + k` and `scratch + k`
+    are pieces of the other two. Where each rank has a block, rank r's is the r-th n-th of the pieces.
 
     Methods that add steps return their rows, which `wait` takes.
     """

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from schedules.arrays import Flags, Ints, count_up
-from schedules.collectives import COLLECTIVES, Holding
+from schedules.collectives import COLLECTIVES, ROUTED, Holding
 from schedules.steps.compact import FLAT, Extent
 from schedules.steps.schedule import LAUNCH, SIZE, Amount, Kind, Schedule
 from schedules.steps.table import StepTable, check_lanes, check_steps
@@ -128,7 +128,7 @@ class Placement:
 
 
 def _is_group_symmetry(steps: StepTable, move: Ints) -> bool:
-    """The permutation must also keep the root and the traffic, which set loads and stores."""
+    """The permutation must also keep the root, the traffic and the routing, which set loads and stores."""
     request = steps.request
     assert request is not None
     if (move == np.arange(len(move))).all():
@@ -139,6 +139,8 @@ def _is_group_symmetry(steps: StepTable, move: Ints) -> bool:
         traffic = np.array(request.traffic)
         if (traffic[np.ix_(move, move)] != traffic).any():
             return False
+    if request.collective in ROUTED and (request.reach.copies[move] != request.reach.copies).any():
+        return False
     return steps.is_invariant_under(move)
 
 
@@ -193,9 +195,8 @@ class _PartWriter:
         if frame.home is None or holding == "nothing":
             return
         n = self.part.steps.n_ranks
-        if request.traffic is not None:  # A rank loads all that it sends, and stores all that it receives.
-            totals = np.sum(request.traffic, axis=1 if kind == Kind.LOAD else 0)
-            amount = table.amounts(frame.quantity, 0, totals)
+        if (held := request.held) is not None:
+            amount = table.amounts(frame.quantity, 0, held[0 if kind == Kind.LOAD else 1])
         else:
             amount = table.amount(Amount(frame.quantity, n if holding == "block" else 1, 1))
         holds = self.position == request.root if holding == "root" else np.ones(len(self.position), bool)

@@ -66,6 +66,8 @@ def inputs_and_results(collective, n, root, block=3):
         "reduce_scatter": (x, np.split(total, n)),
         "all_gather": (blocks, [blocks.ravel()] * n),
         "all_to_all": (x, x.reshape(n, n, block).transpose(1, 0, 2).reshape(n, -1)),
+        "dispatch": (x, x.reshape(n, n, block).transpose(1, 0, 2).reshape(n, -1)),
+        "combine": (x, np.split(total, n)),
         "broadcast": (on_root(x[0]), [x[0]] * n),
         "reduce": (x, on_root(total)),
         "gather": (blocks, on_root(blocks.ravel())),

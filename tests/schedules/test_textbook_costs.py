@@ -1,5 +1,7 @@
 """Both engines read one schedule, so a wasteful schedule would fool both. Arithmetic is the third witness."""
 
+import math
+
 import pytest
 
 import costmodel
@@ -50,6 +52,12 @@ def tree(broadcast, scatter, adding, depth):
     }
 
 
+def routed(share):
+    return {"dispatch": move(share), "combine": move(share) + add((N - 1) * share)}
+
+
+TOP_K = 8
+ON_A_RANK = 1 - math.comb(256 - 32, TOP_K) / math.comb(256, TOP_K)  # A rank has 32 of the 256 experts.
 REST = (N - 1) / N  # All blocks but a rank's own.
 SHRINKING = move((N - 1) / 2, N - 1)  # Messages of N - 1, N - 2, ... 1 blocks.
 RING = halves(move(REST, N - 1), add(REST)) | {"barrier": (N - 1) * LATENCY}
@@ -71,7 +79,10 @@ COSTS = {
     },
     "direct": halves(move(1 / N), add(REST))
     | dict.fromkeys(["all_to_all", "gather", "scatter"], move(1 / N))
-    | {"broadcast": move(1), "reduce": move(1) + add(N - 1), "send_recv": move(1), "barrier": LATENCY},
+    | {"broadcast": move(1), "reduce": move(1) + add(N - 1), "send_recv": move(1), "barrier": LATENCY}
+    | routed(TOP_K / N),
+    "forwarding": routed(ON_A_RANK),
+    "axis_forwarding": routed(ON_A_RANK),
     "pairwise": RING | {"all_to_all": move(REST, N - 1), "send_recv": move(1)},
     "bruck": halves(move(REST, LOG), add(REST)) | {"all_to_all": LOG * move(1 / 2), "barrier": LOG * LATENCY},
     "pat": {"all_gather": move(REST, LOG), "reduce_scatter": move(REST, LOG) + add(REST)},
@@ -87,6 +98,10 @@ COSTS = {
     },
     "lrab": {"all_reduce": (N - 1) * (move(1) + add(1)), "barrier": (N - 1) * LATENCY},
 }
+
+
+def test_one_shot_takes_one_hop_and_adds_every_other_buffer():
+    assert price("one_shot", "all_reduce") == pytest.approx(move(1) + add(N - 1), rel=1e-9)
 
 
 def test_no_algorithm_is_left_out():

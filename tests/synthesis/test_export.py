@@ -5,6 +5,7 @@ import pytest
 import costmodel
 import schedules
 from schedules.algorithms import by_name
+from schedules.collectives import ROUTED
 from validation import simulate
 
 GPU = {"name": "gpu", "topology": "line", "shape": 3, "bandwidth": "90 GB/s", "latency": "1 us"}
@@ -22,7 +23,8 @@ STUDY = {"machine": MACHINE, "collective": "all_reduce", "size": "1 MB", "chunks
 CASES = [
     (name, collective)
     for name, algorithm in by_name().items()
-    for collectives in [[c for c in algorithm.collectives if c != "barrier"]]
+    for collectives in [[c for c in algorithm.collectives if c not in ("barrier", *ROUTED)]]
+    if collectives
     for collective in (
         collectives if "synthesized" in name else dict.fromkeys((collectives[0], collectives[-1]))
     )

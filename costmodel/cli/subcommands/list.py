@@ -67,12 +67,13 @@ def _algorithms() -> Rows:
 
 def _study_settings() -> Rows:
     from costmodel.studies.settings import STRUCTURAL
+    from costmodel.studies.work import ROUTING
 
     return [
         ["setting", "meaning"],
         ["size", "the larger of one rank's input and output, as in nccl-tests; 64 KB is 64,000 bytes"],
         ["n_elem", "the size in elements, in place of size"],
-        *map(list, STRUCTURAL.items()),
+        *map(list, (STRUCTURAL | ROUTING).items()),
         [
             "training.KEY",
             "a training step in place of a collective: model, seq, global_batch, tp, pp and so on",

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from costmodel.cli.options import ENGINE, EngineName, open_engine, read_overrides
+from costmodel.cli.options import ENGINE, EXPERTS, MAX_NODES, TOP_K, EngineName, open_engine, read_overrides
 from schedules.errors import InputError
 
 
@@ -31,6 +31,9 @@ def run(
     nodes: Annotated[int | None, typer.Option(help="Spread the ranks over so many nodes.")] = None,
     chunks: Annotated[str | None, typer.Option(help="The pipeline's depth, or auto.")] = None,
     root: Annotated[str | None, typer.Option(help="A rank, or for lrab center or corner.")] = None,
+    top_k: TOP_K = None,
+    experts: EXPERTS = None,
+    max_nodes: MAX_NODES = None,
     buffer_kind: Annotated[str | None, typer.Option(help="The memory that holds the receive slots.")] = None,
     assignments: Annotated[
         list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Any other setting.")
@@ -51,6 +54,9 @@ def run(
         "nodes": nodes,
         "chunks": chunks,
         "root": root,
+        "top_k": top_k,
+        "experts": experts,
+        "max_nodes": max_nodes,
         "buffer_kind": buffer_kind,
     }
     settings = _settings(flags, assignments)

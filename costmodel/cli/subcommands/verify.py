@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from costmodel.cli.options import MAX_STEPS
+from costmodel.cli.options import EXPERTS, MAX_NODES, MAX_STEPS, TOP_K
 from costmodel.cli.progress import progress_bar
 from costmodel.cli.terminal import say, show
 from costmodel.outputs.wording import counted
@@ -33,11 +33,15 @@ def run(
     ] = None,
     chunks: Annotated[int, typer.Option(help="The pipeline's depth.")] = 1,
     root: Annotated[str | None, typer.Option(help="A rank, or for lrab center or corner.")] = None,
+    top_k: TOP_K = None,
+    experts: EXPERTS = None,
+    max_nodes: MAX_NODES = None,
     steps: Annotated[bool, typer.Option("--print", help="Print every step, even of a wrong one.")] = False,
     max_steps: MAX_STEPS = 64,
 ) -> None:
     """Check that an algorithm delivers every contribution once, with no deadlock or race."""
     from costmodel.inputs.units import read_shape
+    from costmodel.programs.collective import read_routing
     from schedules import VerificationError, build, format_schedule, verify
     from schedules.custom import CustomAlgorithm
     from schedules.custom.building import algorithm_of, build_on
@@ -52,13 +56,14 @@ def run(
     if chunks > 1 and not chosen.pipelined:
         say(f"warning: {chosen.name} does not use chunks.")
     group = ranks if shape is None else read_shape(shape, "--shape")
+    routing = read_routing({"top_k": top_k, "experts": experts, "max_nodes": max_nodes})
     try:
         with progress_bar(None, "Verifying"):
             for site in [None] if machine is None else _sites(machine, over, ranks, chosen):
                 if site is None:
-                    schedule = build(chosen, collective, group, _root(root), chunks)
+                    schedule = build(chosen, collective, group, _root(root), chunks, routing)
                 else:
-                    schedule = build_on(site, chosen, collective, _root(root), chunks)
+                    schedule = build_on(site, chosen, collective, _root(root), chunks, routing)
                     _check_switches(site, schedule)
                 if not isinstance(chosen, CustomAlgorithm):  # A user's own is verified as it is built.
                     verify(schedule)

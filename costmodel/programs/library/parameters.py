@@ -10,7 +10,7 @@ import numpy as np
 
 from costmodel.inputs.dtypes import dtype_itemsize
 from costmodel.inputs.expressions import Expr, call, name, number
-from costmodel.machines.library import LIBRARY, WIRE_LATENCY, WIRES, Library
+from costmodel.machines.library import WIRE_LATENCY, WIRES, Library, parameter
 from costmodel.programs.library.estimates import ll_cap
 from costmodel.programs.library.spread import Spread
 from schedules.collectives import COLLECTIVES
@@ -25,16 +25,16 @@ def kernel_parameters(s: Spread, kernel: str, wire: str, library: Library) -> di
     constants = library.constants
     # How many channels an LL call could fill. It uses one at least.
     filled = s.size / (constants["ll_channel_bytes"] * (1 if kernel == "tree" else s.n))
-    parameters = {"launch_latency": _parameter("launch") + _set_up(s, kernel, filled, constants)}
+    parameters = {"launch_latency": parameter("launch") + _set_up(s, kernel, filled, constants)}
     if kernel == "pairs":
         remote = (s.n - _on_a_host(s, constants)) / max(s.n - 1, 1)
         parameters["send_overhead"] = _mix(
-            _parameter("peer_overhead"), _parameter("remote_peer_overhead"), remote
+            parameter("peer_overhead"), parameter("remote_peer_overhead"), remote
         )
     if (kernel in ("pairs", "nvls") or (kernel, wire) == ("ring", "simple")) and s.n > 1:
         # Filling the pipeline, whose chunks grow with the size.
-        ramp = _parameter("nvls_ramp" if kernel == "nvls" else "ramp")
-        passes = 2 if (kernel, s.collective) == ("ring", "all_reduce") else 1
+        ramp = parameter("nvls_ramp" if kernel == "nvls" else "ramp")
+        passes = 2 if (kernel, s.collective) == ("ring", "all_reduce") else s.top_k
         parameters["launch_latency"] += call("sqrt", ramp * passes * s.size / s.slowest)
     proxy = _proxy(s, kernel, wire, filled)
     for k in s.levels:
@@ -46,14 +46,14 @@ def kernel_parameters(s: Spread, kernel: str, wire: str, library: Library) -> di
             host = 1e9 * ll_cap(library, s.nodes)
             efficiency = call("min", efficiency, host / (s.across * s.rails))
         if is_network:
-            latency = (_parameter("network_hop") + proxy) / links
+            latency = (parameter("network_hop") + proxy) / links
             if kernel == "pat":
                 latency /= constants["pat_hop_divisor"]
         else:
             if kernel.startswith("nvls"):
                 hop = number(0)
             else:
-                hop = _parameter("ll_hop" if kernel == "pairs" else f"{wire}_hop")
+                hop = parameter("ll_hop" if kernel == "pairs" else f"{wire}_hop")
             if kernel == "ring" and s.nodes > 1:  # Every step of a ring waits for a proxy somewhere.
                 hop = call("max", hop, proxy)
             latency = call("max", hop / links - name(WIRE_LATENCY), 0)
@@ -79,26 +79,26 @@ def _on_a_host(s: Spread, constants: Mapping[str, Any]) -> int:
 def _set_up(s: Spread, kernel: str, filled: Expr, constants: Mapping[str, Any]) -> Expr:
     """What a kernel adds to the launch. It grows until a second channel is in use."""
     if kernel.startswith("nvls"):
-        return _parameter("nvls_launch")
+        return parameter("nvls_launch")
     if kernel == "pat":  # One thread works out a step for each rank's block in turn.
-        return _parameter("pat_step") * s.n
+        return parameter("pat_step") * s.n
     if kernel == "pairs":
-        return _parameter("pair_launch") * call("min", s.to_a_peer / constants["pair_channel_bytes"], 1)
-    return _parameter("channel_launch") * call("min", call("max", filled - 1 / 2, 0) / (3 / 2), 1)
+        return parameter("pair_launch") * call("min", s.to_a_peer / constants["pair_channel_bytes"], 1)
+    return parameter("channel_launch") * call("min", call("max", filled - 1 / 2, 0) / (3 / 2), 1)
 
 
 def _proxy(s: Spread, kernel: str, wire: str, filled: Expr) -> Expr:
     """The time for a CPU thread to pass one step to a NIC, for all the channels that it serves."""
     if wire == "simple":
-        return _parameter("simple_proxy")
+        return parameter("simple_proxy")
     if kernel == "pairs":
-        return _parameter("proxy")
+        return parameter("proxy")
     served = (
         _CHANNELS_PER_NIC
         if wire == "ll128"
         else call("min", call("max", filled * 2 / max(s.rails, 2), 1), _CHANNELS_PER_NIC)
     )
-    return _parameter("proxy") + _parameter("channel_proxy") * (served - 1)
+    return parameter("proxy") + parameter("channel_proxy") * (served - 1)
 
 
 def _held_at_a_hop(s: Spread, wire: str, is_network: bool, constants: Mapping[str, Any]) -> Expr:
@@ -110,7 +110,7 @@ def _held_at_a_hop(s: Spread, wire: str, is_network: bool, constants: Mapping[st
     index = WIRES.index(wire)
     if wire != "simple" and not is_network:
         return number(_CHANNELS_PER_NIC * constants["line_bytes"][index])
-    largest = _parameter("tree_chunk") * constants["chunk_share"][index]
+    largest = parameter("tree_chunk") * constants["chunk_share"][index]
     return _ll128_chunk(s, largest) if wire == "ll128" else largest
 
 
@@ -130,23 +130,21 @@ def _intra_node_efficiency(s: Spread, kernel: str, wire: str, filled: Expr) -> E
     """The fraction of an intra-node link's bandwidth that the kernel achieves."""
     if kernel.startswith("nvls"):  # A rank's own slice also goes up to the switch and back.
         carried = 1 + 1 / s.per_node
-        efficiency = call("min", _parameter("nvls_efficiency") * carried, 1)
-        return efficiency / carried if kernel == "nvls" else efficiency * _parameter("nvls_tree_efficiency")
+        efficiency = call("min", parameter("nvls_efficiency") * carried, 1)
+        return efficiency / carried if kernel == "nvls" else efficiency * parameter("nvls_tree_efficiency")
     if kernel == "pairs":
         share = (
-            number(1)
-            if s.collective == "send_recv"
-            else (s.n - 1) / (s.n - 1 + _parameter("pair_local_copy"))
+            number(1) if s.collective == "send_recv" else (s.n - 1) / (s.n - 1 + parameter("pair_local_copy"))
         )
-        return _parameter("pair_efficiency") * share * _PAYLOAD[wire]
+        return parameter("pair_efficiency") * share * _PAYLOAD[wire]
     steps = max(s.n - 1, 1) * (2 if s.collective == "all_reduce" else 1)
-    local_step = _parameter("local_sum" if COLLECTIVES[s.collective].reduces else "local_copy")
-    efficiency = _parameter(f"{wire}_efficiency") * steps / (steps + local_step)
+    local_step = parameter("local_sum" if COLLECTIVES[s.collective].reduces else "local_copy")
+    efficiency = parameter(f"{wire}_efficiency") * steps / (steps + local_step)
     if COLLECTIVES[s.collective].reduces and dtype_itemsize(s.dtype) == 1:
-        efficiency *= _parameter("byte_sum_efficiency")
+        efficiency *= parameter("byte_sum_efficiency")
     if wire == "ll":
-        efficiency *= call("min", call("max", filled, 1) / _parameter("ll_channels"), 1)
-    return efficiency * (_parameter("cluster_efficiency") if s.nodes > 1 else 1)
+        efficiency *= call("min", call("max", filled, 1) / parameter("ll_channels"), 1)
+    return efficiency * (parameter("cluster_efficiency") if s.nodes > 1 else 1)
 
 
 def _inter_node_efficiency(s: Spread, kernel: str, wire: str, filled: Expr) -> Expr:
@@ -154,12 +152,12 @@ def _inter_node_efficiency(s: Spread, kernel: str, wire: str, filled: Expr) -> E
     payload = number(_PAYLOAD[wire])
     if kernel == "pairs":
         key = "send_efficiency" if s.collective == "send_recv" else "pair_network_efficiency"
-        return _parameter(key) * payload
+        return parameter(key) * payload
     if wire == "ll":  # Few channels use few of the rails.
         payload *= call("min", call("max", filled, 1) / s.rails, 1)
     if kernel == "ring":
-        return _parameter("network_efficiency") * payload
-    return _parameter("pat_efficiency" if kernel == "pat" else "tree_efficiency") * payload
+        return parameter("network_efficiency") * payload
+    return parameter("pat_efficiency" if kernel == "pat" else "tree_efficiency") * payload
 
 
 def _mix(first: Expr, second: Expr, share: float) -> Expr:
@@ -168,7 +166,3 @@ def _mix(first: Expr, second: Expr, share: float) -> Expr:
     if share == 1:
         return second
     return first * (1 - share) + second * share
-
-
-def _parameter(key: str) -> Expr:
-    return name(f"{LIBRARY}.{key}")

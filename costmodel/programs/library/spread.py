@@ -11,7 +11,7 @@ from costmodel.inputs.expressions import Expr, call, name, number
 from costmodel.machines import Level, Machine
 from costmodel.programs.collective import Call
 from schedules.arrays import Ints
-from schedules.collectives import Request
+from schedules.collectives import ROUTED, Request
 from schedules.network import Group
 
 
@@ -25,6 +25,7 @@ class Spread:
     members: Ints
     size: Expr
     dtype: str
+    top_k: int = 1  # How many copies of the size a rank sends in all, in a dispatch or a combine.
     _hops: dict[tuple[int, str], float] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -36,7 +37,8 @@ class Spread:
 
         request = max(work.requests, key=extent) if len(work.requests) > 1 else work.requests[0]
         members = work.groups[request][0]
-        return cls(work.machine, request.collective, request.group, members, size, work.dtype)
+        top_k = request.routing.top_k if request.collective in ROUTED else 1
+        return cls(work.machine, request.collective, request.group, members, size, work.dtype, top_k)
 
     @property
     def n(self) -> int:
@@ -62,7 +64,7 @@ class Spread:
     @property
     def to_a_peer(self) -> Expr:
         """The bytes of one send, where the call is sends and receives."""
-        return self.size if self.collective == "send_recv" else self.size / self.n
+        return self.size if self.collective == "send_recv" else self.size / (self.n / self.top_k)
 
     @cached_property
     def levels(self) -> list[int]:

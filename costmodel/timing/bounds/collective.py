@@ -20,7 +20,7 @@ from costmodel.timing.bounds.cuts import Cut
 from costmodel.timing.bounds.limits import FASTEST, limits_of
 from costmodel.timing.bounds.links import BestParameters
 from schedules.arrays import Floats
-from schedules.collectives import COLLECTIVES
+from schedules.collectives import COLLECTIVES, ROUTED, Request
 from schedules.steps.schedule import LAUNCH
 
 _USUAL_BANDWIDTH = 1e11  # A bandwidth that varies is searched for many powers of ten either side of this.
@@ -65,8 +65,12 @@ class CollectiveBound:
         home, request = self.home, max(self.work.requests, key=lambda request: request.group.size)
         if home is None or request.traffic is not None:
             return []
-        held = [holding for holding in COLLECTIVES[request.collective][:2] if holding != "nothing"]
-        sizes = [self.size / (request.group.size if holding == "block" else 1) for holding in held]
+        if request.collective in ROUTED:
+            least = np.min([np.min(each.held or 0, axis=1) for each in self.work.requests], axis=0)
+            sizes = [self.size * float(share) for share in least]
+        else:
+            held = [holding for holding in COLLECTIVES[request.collective][:2] if holding != "nothing"]
+            sizes = [self.size / (request.group.size if holding == "block" else 1) for holding in held]
         return [name(f"{home}.latency") + size / name(f"{home}.bandwidth") for size in sizes]
 
     def limits(self, given: Collection[str], search: bool) -> Iterator[Limit]:
@@ -81,8 +85,8 @@ class CollectiveBound:
             time = reduce(add, waits, best.time("step_latency"))
             yield Limit(time, "the latency between ranks {} and {}".format(*ranks))
         if COLLECTIVES[self.work.requests[0].collective].reduces and links.levels and not links.reduces:
-            # Reducing n buffers takes n - 1 additions of a buffer, shared at best by all ranks.
-            sums = sum(rows.size - len(rows) for rows in self.work.groups.values()) / len(links.ranks)
+            # At best all the ranks share the additions.
+            sums = sum(_additions(r) * len(rows) for r, rows in self.work.groups.items()) / len(links.ranks)
             yield Limit.of_bytes(sums * self.size, name("reduce_bandwidth"), "be added by the average rank")
 
     def expr(self, given: Collection[str], search: bool) -> Expr:
@@ -126,6 +130,12 @@ class CollectiveBound:
             else:
                 rows[-1, k] = min(evaluate_number(rate, scope), FASTEST)
         return rows[rows.any(axis=1)]
+
+
+def _additions(request: Request) -> float:
+    """In multiples of the size. A sum of n terms takes n - 1, and a token has one on each of its ranks."""
+    n = request.group.size
+    return n * max(float(request.reach.of_rank.sum()) - 1, 0) if request.collective in ROUTED else n - 1
 
 
 def cut_limit(cut: Cut, size: Expr, rates: list[Expr]) -> Limit:

@@ -12,7 +12,7 @@ from costmodel.timing.bounds.cuts import Cut, binding
 from costmodel.timing.bounds.links import UsableLinks
 from costmodel.timing.bounds.needs import anchor_of, needs_of, pairs_of
 from schedules.arrays import Flags, Floats, Ints
-from schedules.collectives import Request
+from schedules.collectives import ROUTED, Request
 from schedules.flows import tighter_cuts
 from schedules.network import FREE
 
@@ -24,6 +24,7 @@ _MIN_RATIO = 1e-7
 _EIGENVECTORS = 4
 _MAX_END_CUT_WORK = 4e9  # Links tried by `_by_ends`, times the square of the nodes.
 _RUNS_NAMED = 6
+_SPREAD_BY_ALL = ("all_gather", "reduce_scatter", *ROUTED)  # Each rank's data goes to many, or the reverse.
 
 
 def is_searched(call: Call, links: UsableLinks) -> bool:
@@ -33,7 +34,7 @@ def is_searched(call: Call, links: UsableLinks) -> bool:
     return (
         bool(links.levels)
         and collective != "barrier"
-        and not (is_plain and collective in ("all_gather", "reduce_scatter"))
+        and not (is_plain and collective in _SPREAD_BY_ALL)
         and machine.n_ranks <= MAX_RANKS
         and sum(map(machine.network.n_links, range(len(machine.levels)))) <= MAX_LINKS
     )
@@ -89,7 +90,7 @@ class LinkGraph:
         capacity = self._capacity(rates, math.inf)
         for request, groups in self.call.groups.items():
             is_gather = request.collective in ("gather", "scatter")
-            has_blocks = is_gather or request.collective in ("all_gather", "reduce_scatter")
+            has_blocks = is_gather or request.collective in _SPREAD_BY_ALL
             for members in groups if groups.shape[1] > 1 else ():
                 root = members[[anchor_of(request)]]
                 supply = np.bincount(members if has_blocks else root, minlength=self.n_nodes).astype(float)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from costmodel.programs.collective import Call
-from schedules.arrays import Floats, Ints
-from schedules.collectives import COLLECTIVES, Request
+from schedules.arrays import Floats, Ints, indices_by_key
+from schedules.collectives import COLLECTIVES, ROUTED, Request
 
 
 class Needs(NamedTuple):
@@ -23,8 +23,12 @@ def needs_of(call: Call, part_of: Ints, n_parts: int) -> Needs:
     """`part_of` has the part of each of the machine's ranks."""
     total = np.zeros((3, n_parts))
     for request, groups in call.groups.items():
-        add = _add_pairs if request.traffic is not None or request.collective == "send_recv" else _add_groups
-        add(total, request, part_of[groups])
+        if request.collective in ROUTED:
+            _add_tokens(total, request, part_of[groups])
+        elif request.traffic is not None or request.collective == "send_recv":
+            _add_pairs(total, request, part_of[groups])
+        else:
+            _add_groups(total, request, part_of[groups])
     return Needs(*total)
 
 
@@ -53,6 +57,17 @@ def _add_pairs(total: Floats, request: Request, homes: Ints) -> None:
     crossing = share * (homes[:, src] != homes[:, dst])
     for row, end in enumerate((dst, src)):
         total[row] += np.bincount(homes[:, end].ravel(), crossing.ravel(), total.shape[1])
+
+
+def _add_tokens(total: Floats, request: Request, homes: Ints) -> None:
+    """A token must enter each part that has one of its experts once, and a sum for it must come back."""
+    reach, n = request.reach, request.group.size
+    inward, outward = (0, 1) if request.collective == "dispatch" else (1, 0)
+    for parts in homes:
+        for ranks in indices_by_key(parts):
+            part, inside = parts[ranks[0]], ranks.tolist()
+            total[inward, part] += (n - len(inside)) * reach.any_of(inside)
+            total[outward, part] += len(inside) * reach.any_but(inside)
 
 
 def _add_groups(total: Floats, request: Request, homes: Ints) -> None:

@@ -14,10 +14,11 @@ from costmodel.inputs.dtypes import dtype_itemsize, dtype_name
 from costmodel.inputs.expressions import Expr
 from costmodel.inputs.fields import Fields, one_or_more, read_choice, read_name
 from costmodel.machines.numbers import A_COUNT, A_SIZE, Range
+from costmodel.programs.candidates import read_protocol
 from costmodel.programs.collective import read_call
 from costmodel.programs.operations import CollectiveOperation, Launch, Quantity, Reshard, Send, Transfer, Work
 from costmodel.programs.program import Operation
-from costmodel.studies.work import AUTO, algorithm_for, read_collective, read_traffic
+from costmodel.studies.work import AUTO, ROUTING, algorithm_for, read_collective, read_traffic
 from costmodel.workloads.tensors import reshard
 from costmodel.workloads.tensors.algebra import Count, total
 from costmodel.workloads.tensors.grid import Direction, Grid
@@ -26,22 +27,23 @@ from costmodel.workloads.tensors.regions import Geometry
 from costmodel.workloads.tensors.tensors import Holdings, Tensor, placed
 from costmodel.workloads.tensors.values import Values
 from schedules.arrays import Ints
-from schedules.collectives import COLLECTIVES
+from schedules.collectives import COLLECTIVES, ROUTED
 from schedules.errors import InputError, located
 from schedules.limits import MAX_CHUNKS
 from schedules.steps.schedule import HOST, Amount, Kind
 
-_OF_A_COLLECTIVE = ("over", "algorithm", "chunks", "root", "traffic", "size", "dtype")
+_OF_A_COLLECTIVE = ("over", "algorithm", "chunks", "root", "traffic", "size", "dtype", "protocol")
 KEYS = {  # Each kind of step, and the keys that only it takes.
     "write": (),
     "read": (),
     "launch": ("inputs", "output", "operations"),
     "reshard": ("to", "tile", "algorithm", "chunks"),
     "send": ("from", "to", "size"),
-    "collective": ("tensor", *_OF_A_COLLECTIVE),
+    "collective": ("tensor", *_OF_A_COLLECTIVE, *ROUTING),
     **dict.fromkeys(COLLECTIVES, _OF_A_COLLECTIVE),
+    **dict.fromkeys(ROUTED, (*_OF_A_COLLECTIVE, *ROUTING)),
 }
-_START_SPLIT = ("all_gather", "gather", "all_to_all")
+_START_SPLIT = ("all_gather", "gather", "all_to_all", *ROUTED)
 GEMM = "gemm"
 # All but the first two mean an elementwise kernel of one operation an element.
 _KERNELS = (GEMM, "matmul", "elementwise", "add", "sub", "mul", "div", "scale", "relu", "exp")
@@ -270,6 +272,8 @@ class StepReader:
             "root": fields.optional("root", self._root, design.settings.get("root")),
             "traffic": fields.optional("traffic", lambda v: read_traffic(v, values.study.folder)),
         }
+        for key in ROUTING:
+            settings[key] = fields.optional(key, partial(values.whole, what=key), design.settings.get(key))
         whole = self.grid.ranks[self.grid.table(over)]
         is_in = np.isin(whole, ranks)
         groups = list(whole[is_in].reshape(np.count_nonzero(is_in.any(axis=1)), -1))
@@ -279,6 +283,8 @@ class StepReader:
                 collective, None if named == "algorithm" else named, values.study.folder
             )
         call = read_call(self.machine, collective, groups, dtype, settings)
+        if protocol := fields.optional("protocol", lambda v: read_protocol(values.word(v), self.machine)):
+            call = replace(call, protocol=protocol)
         return CollectiveOperation(title, call, algorithm, quantity, self._sent_from(tensor))
 
     def _over(self, value: object) -> list[Direction]:
@@ -296,7 +302,7 @@ class StepReader:
     def _size(self, collective: str, tensor: Tensor, over: list[Direction]) -> Count:
         """The larger of a rank's input and output. Where one is a block, that is the group's shards."""
         size = self.holdings.largest(tensor) * tensor.itemsize
-        if "block" not in COLLECTIVES[collective][:2]:
+        if collective in ROUTED or not COLLECTIVES[collective].has_blocks:
             return size
         return size * len(np.unique(self.grid.index(tensor.directions)[self.grid.table(over)[0]]))
 
