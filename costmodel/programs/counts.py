@@ -10,7 +10,8 @@ import numpy as np
 from costmodel.inputs.expressions import Expr, Scope, evaluate
 from costmodel.inputs.expressions.arithmetic import Value, at_least
 from costmodel.programs.operations import Repeat
-from costmodel.programs.pipeline import Partition, Pieces, Pipeline
+from costmodel.programs.passes import MIRROR, NEXT, PREVIOUS
+from costmodel.programs.pipeline import Partition, Pipeline
 from costmodel.programs.program import Program
 
 Counts = dict[int, Value]  # By the index of an operation that is no block.
@@ -36,24 +37,30 @@ def where_needed(program: Program) -> Counts:
     for block in dict.fromkeys(block for stage in stages for block in stage.blocks):
         _add(needed, counts_in_block(program, block), 1)
     # The sends between the last stage and the first are for interleaving.
-    round_the_end = stages[last].sends[0], stages[0].sends[1]
+    round_the_end = stages[last].sends[NEXT], stages[0].sends[PREVIOUS]
     needed |= dict.fromkeys(round_the_end, at_least(pipeline.interleave, 2))
-    needed |= dict.fromkeys((stage.sends[0] for stage in stages[:last]), 1)
-    needed |= dict.fromkeys((stage.sends[1] for stage in stages[1:]), 1)
+    needed |= dict.fromkeys((stage.sends[NEXT] for stage in stages[:last]), 1)
+    needed |= dict.fromkeys((stage.sends[PREVIOUS] for stage in stages[1:]), 1)
+    needed |= dict.fromkeys((stage.sends[MIRROR] for stage in stages), 1)
     return needed
 
 
 def counts_by_stage(program: Program, pipeline: Pipeline, scope: Scope) -> list[Counts]:
-    """How often each stage runs each block and each send in a step, at the points of `scope`."""
+    """How often each stage runs each block and each send in a step, at the points of `scope`.
+
+    Every micro-batch is counted with the blocks of the steady state.
+    """
     interleave, micro_batches = (value_of(v, scope) for v in (pipeline.interleave, pipeline.micro_batches))
-    partition, last = Partition(pipeline.layers, len(pipeline.stages), interleave), len(pipeline.stages) - 1
+    partition = Partition(pipeline.layers, len(pipeline.stages), interleave)
+    is_mirrored = pipeline.schedule.is_mirrored
+    through_a_piece = micro_batches / 2 if is_mirrored else micro_batches
     by_stage = []
     for s, stage in enumerate(pipeline.stages):
         counts: Counts = defaultdict(int, {stage.start: 1})
-        pieces = Pieces(int(s == 0), partition.layers_of_stage(s), int(s == last))
-        for blocks in (stage.forward, stage.backward):
+        pieces = partition.pieces_of_stage(s, is_mirrored)
+        for blocks in pipeline.steady_passes(stage):
             for block, n_pieces in zip(blocks, pieces, strict=True):
-                counts[block] = counts[block] + n_pieces * micro_batches
+                counts[block] = counts[block] + n_pieces * through_a_piece
         for blocks in (stage.gradients, stage.update):
             for block, n_pieces in zip(blocks, pieces, strict=True):
                 counts[block] = counts[block] + n_pieces
@@ -64,11 +71,12 @@ def counts_by_stage(program: Program, pipeline: Pipeline, scope: Scope) -> list[
     return by_stage
 
 
-def sends_of_stage(pipeline: Pipeline, stage: int, scope: Scope) -> tuple[Value, Value]:
-    """How many messages it sends forward, and how many backward."""
+def sends_of_stage(pipeline: Pipeline, stage: int, scope: Scope) -> tuple[Value, Value, Value]:
+    """How many messages it sends to the next stage, to the previous one, and to its mirror."""
     interleave, micro_batches = (value_of(v, scope) for v in (pipeline.interleave, pipeline.micro_batches))
-    is_last = stage == len(pipeline.stages) - 1
-    return (interleave - is_last) * micro_batches, (interleave - (stage == 0)) * micro_batches
+    is_first, is_last = stage == 0, stage == len(pipeline.stages) - 1
+    to_mirror = int(pipeline.schedule.is_mirrored)
+    return (interleave - is_last) * micro_batches, (interleave - is_first) * micro_batches, to_mirror
 
 
 def total_counts(program: Program, scope: Scope) -> Counts:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar
@@ -10,22 +9,9 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from costmodel.inputs.expressions.arithmetic import Value, at_least, floor, larger, smaller
-from schedules.arrays import Ints
+from costmodel.programs.passes import Pass, PipelineSchedule
 
 T = TypeVar("T")
-
-
-class Passes(NamedTuple):
-    """A table with a row for each pass: whether it is backward, its chunk and its micro-batch."""
-
-    is_backward: np.ndarray
-    chunk: Ints
-    micro_batch: Ints
-
-
-# From a stage, the count of stages, the chunks on each and the micro-batches, to that stage's passes in
-# order.
-PipelineSchedule = Callable[[int, int, int, int], Passes]
 
 
 class Pieces(NamedTuple, Generic[T]):
@@ -85,29 +71,39 @@ class Partition:
         last = at_least(stage, self.n_stages - 1) * at_least(self._n_short, 1)
         return self.interleave * self._longest - leading - last
 
+    def pieces_of_stage(self, stage: Value, is_mirrored: bool = False) -> Pieces[Value]:
+        """How many of each piece a stage holds."""
+        last = self.n_stages - 1
+        pieces = Pieces(1 - at_least(stage, 1), self.layers_of_stage(stage), at_least(stage, last))
+        if not is_mirrored:
+            return pieces
+        return Pieces(*(a + b for a, b in zip(pieces, self.pieces_of_stage(last - stage), strict=True)))
+
 
 class Stage(NamedTuple):
-    """What some ranks do, as indices into a program's operations. `on` is their set.
+    """What some ranks do, as indices into a program's operations. `on` is their set, in rising order.
 
-    After `start`, a stage runs its passes one at a time: the `forward` or the `backward` block of each piece
-    of the chunk, and then a send to the stage that has the next chunk. In the last micro-batch, each piece's
-    `gradients` queue up behind its backward block, and run beside the rest. When all have ended, `update`
-    runs for each piece.
+    After `start`, a stage runs its passes one at a time: the block of each piece of the chunk, and then a
+    send to the stage that has the next chunk. In a pair of passes, as many layers as both have run their
+    `paired` blocks instead. In a chunk's last backward pass, each piece's `gradients` queue up behind its
+    block, and run beside the rest. When all have ended, a mirrored stage exchanges them with its mirror, and
+    `update` runs for each piece.
 
     Stages whose ranks lie alike on the machine have the same operations, written for the first of them.
     """
 
     on: int
     start: int
-    forward: Pieces[int]
-    backward: Pieces[int]
+    passes: tuple[Pieces[int], ...]  # By `Pass`. The last two are there if the schedule splits backward.
+    paired: tuple[int, ...]  # A layer's blocks in the first and in the second pass, if the schedule overlaps.
     gradients: Pieces[int]
     update: Pieces[int]
-    sends: tuple[int, int]  # Of a forward and of a backward pass, or -1 where there is none.
+    sends: tuple[int, ...] = ()  # To NEXT, PREVIOUS and MIRROR, or -1 where there is none.
 
     @property
     def blocks(self) -> tuple[int, ...]:
-        return self.start, *self.forward, *self.backward, *self.gradients, *self.update
+        in_passes = (block for pieces in self.passes for block in pieces)
+        return self.start, *in_passes, *self.paired, *self.gradients, *self.update
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,29 +117,27 @@ class Pipeline:
     interleave: Value
     micro_batches: Value
 
+    def receivers(self, stage: int) -> tuple[int, int, int]:
+        return receivers_of(stage, len(self.stages))
 
-class Table(NamedTuple):
-    """All the passes of a pipeline, stage after stage, with the `stage` of each.
+    def steady_passes(self, stage: Stage) -> list[Pieces[int]]:
+        """The blocks of a micro-batch in the steady state. Any other has the same work, and hides less."""
+        if not self.schedule.overlaps:
+            return [stage.passes[Pass.FORWARD], stage.passes[Pass.BACKWARD]]
+        kinds = Pass.FORWARD, self.schedule.paired_backward
+        pair = [stage.passes[k]._replace(layer=layer) for k, layer in zip(kinds, stage.paired, strict=True)]
+        return [*pair, stage.passes[Pass.WEIGHTS]] if Pass.INPUTS in kinds else pair
 
-    `source` is the row of the pass whose output each one receives, or -1. `sends` says whether another pass
-    receives its own.
-    """
+    @property
+    def stages_that_may_be_busiest(self) -> list[int]:
+        """Those between the first and the last have no fewer layers the later they come."""
+        last = len(self.stages) - 1
+        if self.schedule.is_mirrored:
+            return list(range(last + 1))
+        latest_of_kind = {stage.blocks: s for s, stage in enumerate(self.stages[:last])}
+        return sorted({0, *latest_of_kind.values(), last})
 
-    passes: Passes
-    stage: Ints
-    source: Ints
-    sends: np.ndarray
 
-
-def table_of(schedule: PipelineSchedule, n_stages: int, interleave: int, micro_batches: int) -> Table:
-    by_stage = [schedule(stage, n_stages, interleave, micro_batches) for stage in range(n_stages)]
-    passes = Passes(*map(np.concatenate, zip(*by_stage, strict=True)))
-    stage = np.repeat(np.arange(n_stages), [len(each.chunk) for each in by_stage])
-
-    # The rows by direction, chunk and micro-batch, with a border of -1 on both sides of the chunks.
-    rows = np.full((2, n_stages * interleave + 2, micro_batches), -1)
-    direction, chunk = passes.is_backward.astype(int), passes.chunk + 1
-    rows[direction, chunk, passes.micro_batch] = np.arange(len(stage))
-    onward = np.where(passes.is_backward, -1, 1)
-    source = rows[direction, chunk - onward, passes.micro_batch]
-    return Table(passes, stage, source, rows[direction, chunk + onward, passes.micro_batch] >= 0)
+def receivers_of(stage: int, n_stages: int) -> tuple[int, int, int]:
+    """The stages that are a stage's NEXT, PREVIOUS and MIRROR."""
+    return (stage + 1) % n_stages, (stage - 1) % n_stages, n_stages - 1 - stage

@@ -12,10 +12,11 @@ from costmodel.inputs.expressions import Scope
 from costmodel.inputs.expressions.arithmetic import Value
 from costmodel.programs.counts import value_of
 from costmodel.programs.operations import CollectiveOperation, Delay, Repeat, Run, Send
-from costmodel.programs.pipeline import Partition, Pieces, Pipeline, Table, table_of
+from costmodel.programs.passes import MIRROR, NOWHERE, Pass, Table, table_of
+from costmodel.programs.pipeline import Partition, Pieces, Pipeline
 from costmodel.programs.program import Operation, Program
 from costmodel.programs.task_graph import NO_STREAM, TaskGraph
-from schedules.arrays import Ragged
+from schedules.arrays import Ints, Ragged
 from schedules.errors import TooLarge
 
 MAX_TASKS = 2_000_000
@@ -59,6 +60,7 @@ class _Unroller:
         self._block = cache(self._new_block)
         self.interleave, self.micro_batches = map(self._count, (pipeline.interleave, pipeline.micro_batches))
         self._partition = Partition(pipeline.layers, len(pipeline.stages), self.interleave)
+        self._layers = self._partition.layers_of_chunks()
         self._tasks: list[tuple[int, int, int]] = []  # Operation, set and `sent`.
         self._after: list[_After] = []
 
@@ -66,48 +68,64 @@ class _Unroller:
     def n_tasks(self) -> int:
         """About how many, without writing them."""
         stage = self._pipeline.stages[0]
-        in_a_layer = len(self._block(stage.forward.layer)[0]) + len(self._block(stage.backward.layer)[0])
+        in_a_layer = sum(len(self._block(blocks.layer)[0]) for blocks in self._pipeline.steady_passes(stage))
         return self.micro_batches * (self._pipeline.layers * in_a_layer + 4 * self._partition.n_chunks)
 
     def tasks(self) -> TaskGraph:
-        pipeline, stages, layers = self._pipeline, self._pipeline.stages, self._partition.layers_of_chunks()
-        table = table_of(pipeline.schedule, len(stages), self.interleave, self.micro_batches)
-        passes = list(zip(*(column.tolist() for column in (*table.passes, *table[1:])), strict=True))
+        stages = self._pipeline.stages
+        table = table_of(self._pipeline.schedule, len(stages), self.interleave, self.micro_batches)
         self._tasks, self._after = [], []
-        done = [self._run(stage.start, stage.on, ()) for stage in stages]  # What each stage last did.
-        queue: list[_After] = [()] * len(stages)  # The gradients that each last sent.
-        send_of: dict[int, int] = {}  # By row of the table.
-
-        for row in _in_order(table):
-            is_backward, chunk, micro_batch, s, source, sends = passes[row]
-            stage = stages[s]
-            if source >= 0:
-                done[s] = self._add(self._tasks[send_of[source]][0], stage.on, done[s], send_of[source])
-            if not is_backward:
-                for block in _pieces_of_chunk(stage.forward, chunk, layers):
-                    done[s] = self._run(block, stage.on, done[s])
-            else:
-                blocks, buckets = (
-                    _pieces_of_chunk(p, chunk, layers) for p in (stage.backward, stage.gradients)
-                )
-                for block, bucket in zip(blocks[::-1], buckets[::-1], strict=True):
-                    done[s] = self._run(block, stage.on, done[s])
-                    if micro_batch == self.micro_batches - 1 and self._block(bucket)[0]:
-                        queue[s] = self._run(bucket, stage.on, done[s] + queue[s])
-            if sends:
-                send_of[row] = len(self._tasks)
-                done[s] = self._add(stage.sends[is_backward], stage.on, done[s])
-
-        for s, stage in enumerate(stages):
-            after = done[s] + queue[s]
-            for chunk in range(s, len(layers), len(stages)):
-                for block in _pieces_of_chunk(stage.update, chunk, layers):
-                    after = self._run(block, stage.on, after)
+        ends = self._add_passes(table)
+        if self._pipeline.schedule.is_mirrored:
+            sent = [self._add(stage.sends[MIRROR], stage.on, ends[s])[0] for s, stage in enumerate(stages)]
+            ends = [self._receive(sent[-1 - s], stage.on, (sent[s],)) for s, stage in enumerate(stages)]
+        for row in np.flatnonzero(table.ends_chunk).tolist():
+            s = table.stage[row]
+            for block in _pieces_of_chunk(stages[s].update, table.passes.chunk[row], self._layers):
+                ends[s] = self._run(block, stages[s].on, ends[s])
 
         (operation, on, sent), n = np.array(self._tasks).T, len(self._tasks)
         earlier = np.array([task for after in self._after for task in after], np.int64)
         waits = Ragged.from_lengths(np.array([len(after) for after in self._after]), earlier)
         return TaskGraph("", operation, np.ones(n), on, waits, sent, np.full(n, NO_STREAM), np.arange(n))
+
+    def _add_passes(self, table: Table) -> list[_After]:
+        """With their messages and the gradients. Returns the tasks that end all that, for each stage."""
+        stages = self._pipeline.stages
+        done = [self._run(stage.start, stage.on, ()) for stage in stages]  # What each stage last did.
+        queue: list[_After] = [()] * len(stages)  # The gradients that each last sent.
+        send_of: dict[int, int] = {}  # By row of the table.
+        for row in _in_order(table):
+            stage = stages[s := table.stage[row]]
+            if table.source[row] >= 0:
+                done[s] = self._receive(send_of[table.source[row]], stage.on, done[s])
+            buckets = _pieces_of_chunk(stage.gradients, table.passes.chunk[row], self._layers)
+            for block, bucket in zip(self._blocks_of_pass(table, row), buckets[::-1], strict=True):
+                done[s] = self._run(block, stage.on, done[s])
+                if table.ends_chunk[row] and self._block(bucket)[0]:
+                    queue[s] = self._run(bucket, stage.on, done[s] + queue[s])
+            for sender in (row - 1, row):
+                if table.sent_after[sender] == row and table.destination[sender] != NOWHERE:
+                    send_of[sender] = len(self._tasks)
+                    done[s] = self._add(stage.sends[table.destination[sender]], stage.on, done[s])
+        return [last + gradients for last, gradients in zip(done, queue, strict=True)]
+
+    def _blocks_of_pass(self, table: Table, row: int) -> list[int]:
+        """One for each piece of its chunk, in the order in which they run."""
+        stage, kind, chunks = (
+            self._pipeline.stages[table.stage[row]],
+            table.passes.kind[row],
+            table.passes.chunk,
+        )
+        blocks = _pieces_of_chunk(stage.passes[kind], chunks[row], self._layers)
+        if (partner := table.partner[row]) >= 0:
+            first_layer = int(chunks[row] == 0)
+            n_paired = min(self._layers[chunks[row]], self._layers[chunks[partner]])
+            blocks[first_layer : first_layer + n_paired] = [stage.paired[int(partner < row)]] * n_paired
+        return blocks if kind == Pass.FORWARD else blocks[::-1]
+
+    def _receive(self, send: int, on: int, after: _After) -> _After:
+        return self._add(self._tasks[send][0], on, after, send)
 
     def _add(self, operation: int, on: int, after: _After, sent: int = -1) -> _After:
         self._tasks.append((operation, on, sent))
@@ -142,8 +160,8 @@ class _Unroller:
 
 
 def _in_order(table: Table) -> Iterator[int]:
-    """The rows, each stage's in their order and each after its source."""
-    source, done = table.source.tolist(), {-1}
+    """The rows, each stage's in their order and each after its source's output is sent."""
+    source, done = np.where(table.source < 0, -1, table.sent_after[table.source]).tolist(), {-1}
     waiting = [np.flatnonzero(table.stage == s)[::-1].tolist() for s in range(table.stage[-1] + 1)]
     while any(waiting):
         n_done = len(done)
@@ -156,15 +174,21 @@ def _in_order(table: Table) -> Iterator[int]:
 
 def on_set(program: Program, operation: Operation, on: int, to: int = -1) -> Operation:
     """An operation that was written for one stage, as another runs it. A send goes `to` a further set."""
+    if not isinstance(program.graph, Pipeline):
+        return operation
+
+    def moved(ranks: Ints, target: int) -> Ints:
+        """To the same places in another stage's set."""
+        written_for = next(each for each in program.sets[1:] if ranks.flat[0] in each)
+        return program.sets[target][np.searchsorted(written_for, ranks)]
+
     if isinstance(operation, Send):
-        senders = operation.senders - operation.senders.min() + program.sets[on].min()
-        receivers = operation.receivers - operation.receivers.min() + program.sets[to].min()
-        return replace(operation, senders=senders, receivers=receivers)
-    if isinstance(operation, CollectiveOperation):
-        groups = operation.call.groups
-        if offset := program.sets[on].min() - min(members.min() for members in groups.values()):
-            moved = {request: members + offset for request, members in groups.items()}
-            return replace(operation, call=replace(operation.call, groups=moved))
+        return replace(
+            operation, senders=moved(operation.senders, on), receivers=moved(operation.receivers, to)
+        )
+    if isinstance(operation, CollectiveOperation) and operation.groups[0][0] not in program.sets[on]:
+        groups = {request: moved(members, on) for request, members in operation.call.groups.items()}
+        return replace(operation, call=replace(operation.call, groups=groups))
     return operation
 
 

@@ -47,6 +47,10 @@ class Fabric:
     def plane(self, ranks: Ints) -> Ints:
         return ranks % self.inner * self.planes // self.inner
 
+    def port(self, ranks: Ints) -> Ints:
+        """A number that is equal for ranks that enter the level by the same links."""
+        return ranks // self.inner * self.planes + self.plane(ranks)
+
     def first_rank(self, outer: Ints, plane: Ints, member: Ints) -> Ints:
         """The first of the ranks that use a member's links on a plane."""
         return (outer * self.topology.size + member) * self.inner - (-plane * self.inner // self.planes)

@@ -87,9 +87,8 @@ class BoundFormula:
 
 def _work_of_stages(program: Program, pipeline: Pipeline, scope: Scope) -> Iterator[Program]:
     """For each pipeline stage that could be the busiest, a program of its work with no pipeline bubbles."""
-    counts, last = counts_by_stage(program, pipeline, scope), len(pipeline.stages) - 1
-    latest_of_kind = {stage.blocks: s for s, stage in enumerate(pipeline.stages[:last])}
-    for s in sorted({0, *latest_of_kind.values(), last}):
+    counts = counts_by_stage(program, pipeline, scope)
+    for s in pipeline.stages_that_may_be_busiest:
         stage, operations, runs = pipeline.stages[s], list(program.operations[:-1]), list[Run]()
         on = next(each.on for each in pipeline.stages if each.blocks == stage.blocks)
         for block in dict.fromkeys(stage.blocks):

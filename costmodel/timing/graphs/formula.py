@@ -92,8 +92,9 @@ def _placed(program: Program, scope: Scope) -> dict[int, list[tuple[Any, float]]
                 counts[index] += blocks[block] * value_of(count, scope)
         for index, count in (+counts).items():
             placed[index].append((on_set(program, program.operations[index], stage.on), count))
-        for send, count, onward in zip(stage.sends, sends_of_stage(pipeline, s, scope), (1, -1), strict=True):
+        sends = zip(stage.sends, sends_of_stage(pipeline, s, scope), pipeline.receivers(s), strict=True)
+        for send, count, receiver in sends:
             if send >= 0 and count:
-                receivers = stages[(s + onward) % len(stages)].on
+                receivers = stages[receiver].on
                 placed[send].append((on_set(program, program.operations[send], stage.on, receivers), count))
     return placed

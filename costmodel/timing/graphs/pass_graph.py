@@ -7,26 +7,27 @@ Each task ends at
 - A pass follows the stage's last pass, and the message from the pass before it.
 - A message follows its pass, and the last message on its link.
 - A piece's gradients follow its last backward pass, and the gradients before them.
+- An update follows its stage's passes and gradients, and any gradients from its mirror.
 
 A cost is a sum of multiples of a few inputs, such as one layer's forward time on one kind of stage.
 """
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from costmodel.programs.pipeline import Partition, Pieces, PipelineSchedule, table_of
+from costmodel.programs.passes import NOWHERE, PREVIOUS, Pass, PipelineSchedule, table_of
+from costmodel.programs.pipeline import Partition, Pieces
 from schedules.arrays import Floats, Ints
 from schedules.errors import TooLarge
 
 MAX_PASSES = 4_000_000
 ORIGIN, NO_CHAIN = 0, -1
-_FORWARD, _BACKWARD, _LAST_BACKWARD = _VARIANTS = range(3)  # The last is that of the last micro-batch.
+_LAST_SEND = 2  # Of `StageInputs.sends`.
 
 Input = int  # The index of one of the walk's inputs, which are seconds.
 Cost = tuple[tuple[Input, float], ...]  # Inputs, each with its multiple.
@@ -42,15 +43,19 @@ class SendInputs(NamedTuple):
 
 
 class StageInputs(NamedTuple):
-    """The inputs that hold one stage's seconds. `sends` follow each variant of a pass."""
+    """The inputs that hold the seconds of a `Stage`.
+
+    `sends` go to the next stage, to the previous one, and to that one again while gradients are sent too.
+    """
 
     start: Input
-    forward: Pieces[Input]
-    backward: Pieces[Input]
-    last_backward: Pieces[Input]  # In the last micro-batch, when gradients are sent beside it.
+    passes: tuple[Pieces[Input], ...]
+    paired: tuple[Input, ...]
+    last_backward: Pieces[Input]  # When gradients are sent beside it.
     gradients: Pieces[Input]
     update: Pieces[Input]
     sends: tuple[SendInputs, SendInputs, SendInputs]
+    to_mirror: Input  # The last of the stage's inputs.
     sends_share_a_link: bool
 
 
@@ -68,7 +73,7 @@ shape_of = lru_cache(maxsize=256)(Shape)
 
 
 class Span(NamedTuple):
-    kind: str  # forward, backward, gradients or update.
+    kind: str  # That of a pass in lower case, or else gradients or update.
     stage: int
     start: float
     end: float
@@ -76,8 +81,24 @@ class Span(NamedTuple):
 
 
 class _Pass(NamedTuple):
-    """The costs of one pass through a chunk."""
+    """All that decides the costs of one pass through a chunk."""
 
+    stage: StageInputs
+    kind: int
+    counts: Pieces[int]
+    n_paired: int  # The layers that run beside those of another pass.
+    ends_chunk: bool
+    received: SendInputs | None
+    sent: SendInputs | None
+
+    @property
+    def pieces(self) -> Pieces[Input]:
+        if self.ends_chunk and self.kind == Pass.BACKWARD:
+            return self.stage.last_backward
+        return self.stage.passes[self.kind]
+
+
+class _PassCosts(NamedTuple):
     work: Cost  # From its start until it has sent its message.
     after_stage: Cost  # The same, from the end of the stage's last pass.
     after_message: Cost  # And from when the message that it needs has left its link.
@@ -92,25 +113,19 @@ class _Bucket(NamedTuple):
     last_sent: Cost | None  # The same for its last layer, if it has several.
 
 
-class _Chunk(NamedTuple):
-    passes: tuple[_Pass, ...]  # For each variant.
-    buckets: tuple[_Bucket, ...]
-    update: Cost
-
-
 class PassGraph:
     """A task is one of the `rows`: an earlier task and a cost, another such pair, and its chain.
 
     A chain is the passes of one stage or the messages of one link, which follow each other by the first pair.
-    `per_batch` has what one more micro-batch adds to each. `passes` has the task of each row of the `table`.
+    `passes` has the task of each row of the `table`.
     """
 
     def __init__(self, shape: Shape, interleave: int, micro_batches: int) -> None:
-        self._stages, self._micro_batches = shape.stages, micro_batches
+        self._shape, self._stages = shape, shape.stages
         if (count := 2 * len(shape.stages) * interleave * micro_batches) > MAX_PASSES:
             raise TooLarge(f"the step has {count:,} passes, and at most {MAX_PASSES:,} are walked.")
         self.table = table_of(shape.schedule, len(shape.stages), interleave, micro_batches)
-        self._kinds, self._kind_of = _chunks_of(shape, interleave)
+        self._distinct, self._which = self._distinct_passes(interleave)
         self.costs: dict[Cost, int] = {(): 0}
         self._row_arrays = [np.array([(ORIGIN, 0, ORIGIN, 0, NO_CHAIN)])]
         self._n_tasks = 1
@@ -120,7 +135,18 @@ class PassGraph:
         self._updates: list[tuple[int, Cost]] = []  # Each stage's task, and its cost.
         self._add_ends()
         self.rows = np.concatenate(self._row_arrays, dtype=np.int32)
-        self.per_batch = _per_batch(shape, interleave)
+
+    @cached_property
+    def work_of_chains(self) -> Floats:
+        """For each chain and each input: how often it is among the costs of the chain's tasks."""
+        multiples = np.zeros((len(self.costs), 1 + max(stage.to_mirror for stage in self._stages)))
+        for cost, number in self.costs.items():
+            for index, multiple in cost:
+                multiples[number, index] = multiple
+        _, cost_numbers, _, _, chains = self.rows[self.rows[:, -1] != NO_CHAIN].T
+        n_chains, n_costs = 3 * len(self._stages), len(self.costs)
+        counts = np.bincount(chains * n_costs + cost_numbers, minlength=n_chains * n_costs)
+        return counts.reshape(n_chains, n_costs) @ multiples
 
     def spans(self, ends: Floats, inputs: Floats) -> list[Span]:
         """At one point, from the end of each task."""
@@ -128,20 +154,13 @@ class PassGraph:
         def seconds(cost: Cost) -> float:
             return sum(n * float(inputs[k]) for k, n in cost)
 
-        work = np.array([[seconds(each.work) for each in kind.passes] for kind in self._kinds])
-        (is_backward, chunk, batch), pass_ends = self.table.passes, ends[self.passes]
-        starts = pass_ends - work[self._kind_of[chunk], self._variants()]
-        columns = (
-            np.where(is_backward, "backward", "forward"),
-            self.table.stage,
-            starts,
-            pass_ends,
-            chunk,
-            batch,
-        )
+        work = np.array([seconds(_costs_of(each).work) for each in self._distinct])
+        (kind, chunk, batch, _), pass_ends = self.table.passes, ends[self.passes]
+        titles = np.array([each.name.lower() for each in Pass])[kind]
+        columns = titles, self.table.stage, pass_ends - work[self._which], pass_ends, chunk, batch
         spans = [
-            Span(kind, stage, start, end, {"chunk": c, "micro_batch": b})
-            for kind, stage, start, end, c, b in zip(*(column.tolist() for column in columns), strict=True)
+            Span(title, stage, start, end, {"chunk": c, "micro_batch": b})
+            for title, stage, start, end, c, b in zip(*(column.tolist() for column in columns), strict=True)
         ]
         for stage, c, task, cost in self._buckets:
             if seconds(cost):
@@ -150,56 +169,79 @@ class PassGraph:
             spans.append(Span("update", stage, ends[task] - seconds(cost), ends[task], {}))
         return spans
 
-    def _variants(self) -> Ints:
-        is_backward, _, batch = self.table.passes
-        return is_backward.astype(np.int8) + (is_backward & (batch == self._micro_batches - 1))
+    def _distinct_passes(self, interleave: int) -> tuple[list[_Pass], Ints]:
+        """Also the index among them of each row of the table."""
+        table, stages, (kind, chunk, *_) = self.table, self._stages, self.table.passes
+        layers = np.array(Partition(self._shape.layers, len(stages), interleave).layers_of_chunks())[chunk]
+        is_first, is_last = chunk == 0, chunk == len(stages) * interleave - 1
+        n_paired = np.where(table.partner < 0, 0, np.minimum(layers, layers[table.partner]))
+        first_alike = np.array([stages.index(stage) for stage in stages])[table.stage]
+
+        # Messages by their sender's stage and their index among its sends. The last stands for none.
+        messages = [*(send for stage in stages for send in stage.sends), None]
+        which_send = np.where(
+            table.ends_chunk & (table.destination == PREVIOUS), _LAST_SEND, table.destination
+        )
+        sent = np.where(table.destination == NOWHERE, len(messages) - 1, 3 * first_alike + which_send)
+        received = np.where(table.source < 0, len(messages) - 1, sent[table.source])
+
+        columns = np.array(
+            (first_alike, kind, is_first, layers, is_last, n_paired, table.ends_chunk, received, sent)
+        )
+        keys = np.ravel_multi_index(tuple(columns), columns.max(axis=1) + 1)
+        _, examples, which = np.unique(keys, return_index=True, return_inverse=True)
+        distinct = [
+            _Pass(stages[s], k, Pieces(*counts), paired, bool(ends), messages[a], messages[b])
+            for s, k, *counts, paired, ends, a, b in columns[:, examples].T.tolist()
+        ]
+        return distinct, which
 
     def _add_passes(self) -> Ints:
         """With the stages' starts and the messages. Returns the task of each row of the table."""
         table, stages = self.table, self._stages
-        numbered = np.array(
-            [[list(map(self._number, each[1:])) for each in kind.passes] for kind in self._kinds]
-        )
-        after_stage, after_message, hold = numbered[self._kind_of[table.passes.chunk], self._variants()].T
+        numbered = np.array([list(map(self._number, _costs_of(each)[1:])) for each in self._distinct])
+        after_stage, after_message, hold = numbered[self._which].T
         starts = self._add(ORIGIN, [self._number(_of(stage.start)) for stage in stages], ORIGIN, 0, NO_CHAIN)
 
-        passes, senders = self._n_tasks + np.arange(len(table.stage)), np.flatnonzero(table.sends)
+        passes, senders = self._n_tasks + np.arange(len(table.stage)), np.flatnonzero(table.destination >= 0)
         messages = np.full(len(passes) + 1, ORIGIN)  # By the row that sends each. The last is for no source.
         messages[senders] = passes[-1] + 1 + np.arange(len(senders))
         before = _previous_in_chain(passes, table.stage, starts[table.stage])
         self._add(before, after_stage, messages[table.source], after_message, table.stage)
 
-        links = _links(stages)[table.stage[senders], table.passes.is_backward[senders].astype(int)]
+        links = _links(stages)[table.stage[senders], table.destination[senders]]
         before = _previous_in_chain(messages[senders], links, np.full(len(senders), ORIGIN))
-        self._add(before, hold[senders], passes[senders], hold[senders], links)
+        self._add(before, hold[senders], passes[table.sent_after[senders]], hold[senders], links)
         return passes
 
     def _add_ends(self) -> None:
         """Each stage's queue of gradients and then its update, and a last task that follows them all."""
-        table, n_stages, rows = self.table, len(self._stages), list[tuple[int, ...]]()
+        table, stages, rows = self.table, self._stages, list[tuple[int, ...]]()
 
         def add(*row: int) -> int:
             rows.append(row)
             return self._n_tasks + len(rows) - 1
 
-        queues, updates = [ORIGIN] * n_stages, [Counter[int]() for _ in range(n_stages)]
-        last_passes = np.flatnonzero(self._variants() == _LAST_BACKWARD)
-        for chunk, done in zip(
-            table.passes.chunk[last_passes].tolist(), self.passes[last_passes].tolist(), strict=True
-        ):
-            s, kind = chunk % n_stages, int(self._kind_of[chunk])
-            updates[s][kind] += 1
-            for bucket in self._kinds[kind].buckets:
+        queues, held = [ORIGIN] * len(stages), [list[Pieces[int]]() for _ in stages]
+        columns = table.stage, table.passes.chunk, self.passes, self._which
+        buckets = {k: _buckets_of(self._distinct[k]) for k in set(self._which[table.ends_chunk].tolist())}
+        for s, chunk, done, k in zip(*(column[table.ends_chunk].tolist() for column in columns), strict=True):
+            held[s].append(self._distinct[k].counts)
+            for bucket in buckets[k]:
                 sending, first_sent = self._number(bucket.sending), self._number(bucket.first_sent)
                 queues[s] = add(queues[s], sending, done, first_sent, NO_CHAIN)
                 if bucket.last_sent is not None:
                     queues[s] = add(queues[s], 0, done, self._number(bucket.last_sent), NO_CHAIN)
                 self._buckets.append((s, chunk, queues[s], bucket.sending))
 
-        ends = self.passes[np.searchsorted(table.stage, np.arange(n_stages), "right") - 1].tolist()
+        ends = self.passes[np.searchsorted(table.stage, np.arange(len(stages)), "right") - 1].tolist()
+        if self._shape.schedule.is_mirrored:
+            sending_times = [self._number(_of(stage.to_mirror)) for stage in stages]
+            sent = [add(ends[s], cost, queues[s], cost, NO_CHAIN) for s, cost in enumerate(sending_times)]
+            queues = [add(queues[s], 0, sent[-1 - s], 0, NO_CHAIN) for s in range(len(stages))]
         last = ORIGIN
-        for s, counts in enumerate(updates):
-            cost = _sum(*(_scaled(self._kinds[kind].update, n) for kind, n in counts.items()))
+        for s, stage in enumerate(stages):
+            cost = _sum(*map(_of, stage.update, map(sum, zip(*held[s], strict=True))))
             self._updates.append((add(ends[s], self._number(cost), queues[s], self._number(cost), s), cost))
             last = add(last, 0, self._updates[s][0], 0, NO_CHAIN)
         self._add(*np.array(rows).T)
@@ -213,42 +255,28 @@ class PassGraph:
         return np.arange(self._n_tasks - len(self._row_arrays[-1]), self._n_tasks)
 
 
-@lru_cache(maxsize=1024)
-def _chunks_of(shape: Shape, interleave: int) -> tuple[list[_Chunk], Ints]:
-    """The distinct chunks, and the index among them of each chunk."""
-    layers = Partition(shape.layers, len(shape.stages), interleave).layers_of_chunks()
-    numbers: dict[StageInputs, int] = {}
-    of_stage = [numbers.setdefault(stage, len(numbers)) for stage in shape.stages]
-    distinct: list[StageInputs | None] = [*numbers, None]
-    stage_of = [-1, *of_stage * interleave, -1]  # With none before the first chunk and after the last.
-    kinds: dict[tuple[int, ...], int] = {}
-    keys = zip(stage_of, stage_of[1:], stage_of[2:], layers, strict=False)
-    kind_of = np.array([kinds.setdefault(key, len(kinds)) for key in keys])
-    return [_chunk(distinct[a], distinct[b], distinct[c], n) for a, b, c, n in kinds], kind_of
+@lru_cache(maxsize=8192)
+def _costs_of(one: _Pass) -> _PassCosts:
+    alone = one.counts._replace(layer=one.counts.layer - one.n_paired)
+    work, hold = _sum(*map(_of, one.pieces, alone)), _sum()
+    if one.n_paired:
+        work = _sum(work, _of(one.stage.paired[one.kind != Pass.FORWARD], one.n_paired))
+    if one.sent:
+        work, hold = _sum(work, _of(one.sent.sender)), _of(one.sent.hold)
+    if not one.received:
+        return _PassCosts(work, work, (), hold)
+    return _PassCosts(
+        work, _sum(work, _of(one.received.receiver)), _sum(work, _of(one.received.flight)), hold
+    )
 
 
 @lru_cache(maxsize=4096)
-def _chunk(before: StageInputs | None, stage: StageInputs, after: StageInputs | None, layers: int) -> _Chunk:
-    """Of a chunk on `stage`, whose neighbours are on the stages `before` and `after`."""
-    counts, passes = Pieces(int(before is None), layers, int(after is None)), []
-    for variant, pieces in zip(_VARIANTS, (stage.forward, stage.backward, stage.last_backward), strict=True):
-        source, destination = (before, after) if variant == _FORWARD else (after, before)
-        work, hold = _sum(*map(_of, pieces, counts)), _sum()
-        if destination:
-            work, hold = _sum(work, _of(stage.sends[variant].sender)), _of(stage.sends[variant].hold)
-        if source:
-            message = source.sends[variant]
-            passes.append(
-                _Pass(work, _sum(work, _of(message.receiver)), _sum(work, _of(message.flight)), hold)
-            )
-        else:
-            passes.append(_Pass(work, work, (), hold))
-
+def _buckets_of(last: _Pass) -> tuple[_Bucket, ...]:
     # Counting back from the end of the pass, to when each piece's gradients are ready. Of several layers, the
     # queue is last idle either before the first one's or before the last one's.
-    ready, buckets = _scaled(passes[_LAST_BACKWARD].work, -1), []
+    ready, buckets = _scaled(_costs_of(last).work, -1), []
     for backward, gradients, n in reversed(
-        list(zip(stage.last_backward, stage.gradients, counts, strict=True))
+        list(zip(last.pieces, last.stage.gradients, last.counts, strict=True))
     ):
         if n:
             first_sent = _sum(ready, _of(backward), _of(gradients, n))
@@ -256,25 +284,11 @@ def _chunk(before: StageInputs | None, stage: StageInputs, after: StageInputs | 
             buckets.append(
                 _Bucket(_of(gradients, n), first_sent, _sum(ready, _of(gradients)) if n > 1 else None)
             )
-    return _Chunk(tuple(passes), tuple(buckets), _sum(*map(_of, stage.update, counts)))
-
-
-@lru_cache(maxsize=1024)
-def _per_batch(shape: Shape, interleave: int) -> dict[int, Cost]:
-    (kinds, kind_of), n_stages = _chunks_of(shape, interleave), len(shape.stages)
-    links, costs = _links(shape.stages).tolist(), dict[int, Cost]()
-    for (s, kind), n in Counter(
-        zip(list(range(n_stages)) * interleave, kind_of.tolist(), strict=True)
-    ).items():
-        for variant in (_FORWARD, _BACKWARD):
-            each = kinds[kind].passes[variant]
-            for chain, cost in ((s, each.after_stage), (links[s][variant], each.hold)):
-                costs[chain] = _sum(costs.get(chain, ()), _scaled(cost, n))
-    return costs
+    return tuple(buckets)
 
 
 def _links(stages: tuple[StageInputs, ...]) -> Ints:
-    """The chains of each stage's forward and backward messages, which are numbered after the stages."""
+    """The chains of each stage's messages to the next and to the previous, numbered after the stages."""
     forward = len(stages) + 2 * np.arange(len(stages))
     return np.column_stack((forward, forward + [not stage.sends_share_a_link for stage in stages]))
 

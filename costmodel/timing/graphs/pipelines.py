@@ -12,7 +12,8 @@ from costmodel.inputs.expressions import Scope
 from costmodel.inputs.expressions.arithmetic import Value, at_least
 from costmodel.programs.counts import value_of
 from costmodel.programs.operations import Repeat
-from costmodel.programs.pipeline import Partition, Pieces, Pipeline, Stage
+from costmodel.programs.passes import MIRROR, Pass
+from costmodel.programs.pipeline import Partition, Pipeline, Stage
 from costmodel.programs.program import Operation, Program
 from costmodel.timing.graphs.measures import Seconds, Timed
 from costmodel.timing.graphs.pass_graph import Span, shape_of
@@ -34,10 +35,11 @@ class PipelineTimer:
     def __init__(self, program: Program, pipeline: Pipeline, levels: dict[int, list[int]]) -> None:
         self._program, self._pipeline, self._levels = program, pipeline, levels
         self.contended, network = bool(levels), program.network
+        self._sharers = [self._count_sharers(level) for level in range(len(network.names))]
         kinds = list(map(self._kind, pipeline.stages, self._rival_sends()))
         distinct = tuple(dict.fromkeys(kinds))
         operations = tuple(self._described(index, op) for index, op in enumerate(program.operations[:-1]))
-        sharers = tuple((level, self._sharers(k)) for k, level in enumerate(network.names))
+        sharers = tuple(zip(network.names, self._sharers, strict=True))
         self._times = stage_times(operations, distinct, sharers)
         inputs = dict(zip(distinct, self._times.stages, strict=True))
         self._stages = tuple(inputs[kind] for kind in kinds)
@@ -75,19 +77,16 @@ class PipelineTimer:
         """How long the stage with the most work is at it, if it never waits."""
         points, pipeline, n_stages = self._points(seconds, scope), self._pipeline, len(self._stages)
         inputs = self._times.tape.play(points, tuple(self._times.seconds))
-        partition, busiest = (
-            Partition(pipeline.layers, n_stages, points.values["interleave"]),
-            np.zeros(points.shape),
-        )
-        # The stages between the first and the last have no fewer layers the later they come.
-        latest_of_kind = {stage: s for s, stage in enumerate(self._stages[:-1])}
-        for s in {0, *latest_of_kind.values(), n_stages - 1}:
-            stage, counts = self._stages[s], Pieces(s == 0, partition.layers_of_stage(s), s == n_stages - 1)
+        partition = Partition(pipeline.layers, n_stages, points.values["interleave"])
+        is_mirrored, busiest = pipeline.schedule.is_mirrored, np.zeros(points.shape)
+        through_a_piece = points.values["micro_batches"] / (2 if is_mirrored else 1)
+        for s in pipeline.stages_that_may_be_busiest:
+            stage, counts = self._stages[s], partition.pieces_of_stage(s, is_mirrored)
             forward, backward, update = (
                 sum(n * inputs[k] for k, n in zip(pieces, counts, strict=True))
-                for pieces in (stage.forward, stage.backward, stage.update)
+                for pieces in (stage.passes[Pass.FORWARD], stage.passes[Pass.BACKWARD], stage.update)
             )
-            work = inputs[stage.start] + points.values["micro_batches"] * (forward + backward) + update
+            work = inputs[stage.start] + through_a_piece * (forward + backward) + update
             busiest = np.maximum(busiest, work)
         return busiest
 
@@ -133,31 +132,35 @@ class PipelineTimer:
 
     def _kind(self, stage: Stage, rival_sends: tuple[Value, Value]) -> StageKind:
         program, ranks = self._program, self._program.sets[stage.on]
-        late = tuple(rank for rank in program.late if ranks[0] <= rank <= ranks[-1])
-        forward, backward = (max(self._levels.get(send, [-1])) for send in stage.sends)
+        late = tuple(rank for rank in program.late if rank in ranks)
+        forward, backward = (max(self._levels.get(send, [-1])) for send in stage.sends[:MIRROR])
         # Through a switch a rank has one link for all its messages. With two stages both go the same way.
         is_one_port = (
             isinstance(program.network.topologies[forward], Switched) or len(self._pipeline.stages) == 2
         )
         return StageKind(stage._replace(on=0), late, forward == backward >= 0 and is_one_port, rival_sends)
 
-    def _sharers(self, level: int) -> float:
+    def _count_sharers(self, level: int) -> float:
         """How many stages use one member's link on one rail.
 
         None share it if each stage has whole links. Otherwise at least two meet on some link.
         """
-        fabric, stages = self._program.network.fabrics[level], self._pipeline.stages
-        on_a_link, in_a_stage = -(-fabric.inner // fabric.planes), len(self._program.sets[stages[0].on])
-        if in_a_stage % on_a_link == 0:
+        program, stages = self._program, self._pipeline.stages
+        if len(stages) == 1:
             return 1
-        return min(len(stages), max(2, on_a_link / in_a_stage))
+        links = program.network.fabrics[level].port(np.array([program.sets[stage.on] for stage in stages]))
+        of_all_stages = np.bincount(links.ravel())
+        of_one_stage = np.max([np.bincount(row, minlength=len(of_all_stages)) for row in links], axis=0)
+        if (of_one_stage == of_all_stages).all():
+            return 1
+        return min(len(stages), max(2, float(of_all_stages.max() / of_one_stage.max())))
 
     def _rival_sends(self) -> list[tuple[Value, Value]]:
         """For each stage's two sends: the traffic of other stages' sends on the same link, over its own."""
         program, stages = self._program, self._pipeline.stages
         rivals: list[list[Value]] = [[0, 0] for _ in stages]
         for level, fabric in enumerate(program.network.fabrics):
-            if self._sharers(level) == 1:
+            if self._sharers[level] == 1:
                 continue
             # By stage and direction, how many of its ranks send on each link of the level.
             ranks_on: dict[tuple[int, int], Counter[int]] = {}
@@ -166,8 +169,7 @@ class PipelineTimer:
                 for direction, onward in enumerate((1, -1)):
                     peers = program.sets[stages[(s + onward) % len(stages)].on]
                     leaving = ranks[fabric.position(ranks) != fabric.position(peers)]
-                    links = leaving // fabric.inner * fabric.planes + fabric.plane(leaving)
-                    ranks_on[s, direction] = Counter(links.tolist())
+                    ranks_on[s, direction] = Counter(fabric.port(leaving).tolist())
             round_the_end = (len(stages) - 1, 0), (0, 1)  # These run only with interleaving.
             for (s, direction), mine in ranks_on.items():
                 if mine:

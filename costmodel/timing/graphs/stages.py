@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from costmodel.inputs.expressions import Expr, name
 from costmodel.inputs.expressions.arithmetic import Value
+from costmodel.programs.passes import MIRROR, NEXT, PREVIOUS, Pass
 from costmodel.programs.pipeline import Pieces, Stage
 from costmodel.timing.graphs.measures import LATE, RECEIVER, SENDER, Load, Measure
 from costmodel.timing.graphs.pass_graph import Input, SendInputs, StageInputs
@@ -100,10 +101,12 @@ class StageTimes:
 
     def _stage(self, kind: StageKind) -> StageInputs:
         work, tape = kind.work, self.tape
-        forward, backward, gradients, update = (
+        *passes, gradients, update = (
             Pieces(*(self._beside_other_stages(self._block(block)) for block in blocks))
-            for blocks in (work.forward, work.backward, work.gradients, work.update)
+            for blocks in (*work.passes, work.gradients, work.update)
         )
+        paired = [self._beside_other_stages(self._block(block)) for block in work.paired]
+        forward, backward = passes[Pass.FORWARD], passes[Pass.BACKWARD]
         delays = [
             self._mutual_delay(a.loads, b.loads, tape.largest([a.seconds, b.seconds]))
             for a, b in zip(backward, gradients, strict=True)
@@ -118,22 +121,35 @@ class StageTimes:
             self._queueing(
                 send, rivals, kind.sends_share_a_link, self._in_turn(forward.layer, backward.layer)
             )
-            for send, rivals in zip(work.sends, kind.rival_sends, strict=True)
+            for send, rivals in zip(work.sends[:MIRROR], kind.rival_sends, strict=True)
         )
-        forward_send, _ = self._send(work.sends[0], forward_queue, backward.layer, holds_stage=True)
-        backward_send, _ = self._send(work.sends[1], backward_queue, forward.layer, holds_stage=True)
-        last_send, delay = self._send(work.sends[1], backward_queue, gradients.layer, holds_stage=False)
+        forward_send, _ = self._send(work.sends[NEXT], forward_queue, backward.layer, holds_stage=True)
+        backward_send, _ = self._send(work.sends[PREVIOUS], backward_queue, forward.layer, holds_stage=True)
+        last_send, delay = self._send(
+            work.sends[PREVIOUS], backward_queue, gradients.layer, holds_stage=False
+        )
         gradients = gradients._replace(
             layer=self._delayed(gradients.layer, tape.ratio(delay, self._layers_a_chunk))
         )
 
         late = tape.largest([self._measure(Measure(rank, LATE)) for rank in kind.late])
-        start = self._input(tape.plus(late, self._block(work.start).seconds), tape.zero)
-        blocks = [
-            Pieces(*map(self._input_of, pieces))
-            for pieces in (forward, backward, last_backward, gradients, update)
-        ]
-        return StageInputs(start, *blocks, (forward_send, backward_send, last_send), kind.sends_share_a_link)  # type: ignore[call-arg, arg-type]
+        return StageInputs(
+            start=self._input(tape.plus(late, self._block(work.start).seconds), tape.zero),
+            passes=tuple(map(self._inputs_of, passes)),
+            paired=tuple(map(self._input_of, paired)),
+            last_backward=self._inputs_of(last_backward),
+            gradients=self._inputs_of(gradients),
+            update=self._inputs_of(update),
+            sends=(forward_send, backward_send, last_send),
+            to_mirror=self._to_mirror(work.sends[MIRROR]),
+            sends_share_a_link=kind.sends_share_a_link,
+        )
+
+    def _to_mirror(self, index: int) -> Input:
+        """All stages send their gradients at about the same time."""
+        if index < 0:
+            return self._input(self.tape.zero, self.tape.zero)
+        return self._input_of(self._beside_other_stages(self._block(index)))
 
     def _send(
         self, index: int, queueing: Instruction, layer: _Time, holds_stage: bool
@@ -268,6 +284,9 @@ class StageTimes:
         if isinstance(count, Expr):
             return self.counts.setdefault(count, self.tape.extra(str(count)))
         return self.tape.constant(count)
+
+    def _inputs_of(self, pieces: Pieces[_Time]) -> Pieces[Input]:
+        return Pieces(*map(self._input_of, pieces))
 
     def _input_of(self, time: _Time) -> Input:
         sharing = (

@@ -7,6 +7,7 @@ followed.
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -40,7 +41,7 @@ def walk(
         time, _, weights = _walker(shape, interleave, micro_batches).walk(inputs, with_weights)
         return time, weights
     period, count = _period(shape, interleave), _short_count(shape, interleave, micro_batches)
-    walker, left_out = _walker(shape, interleave, count + period), micro_batches - count - period
+    walker, left_out = _walker(shape, interleave, count, period), micro_batches - count - period
     shorter, longer = (
         _walker(shape, interleave, count).walk(inputs, with_weights),
         walker.walk(inputs, with_weights),
@@ -85,10 +86,15 @@ def _period(shape: Shape, interleave: int) -> int:
 
 
 def _short_count(shape: Shape, interleave: int, micro_batches: int) -> int:
-    """The micro-batches of the shorter walk. With few chunks, it takes two for each stage to settle."""
+    """The micro-batches of the shorter walk, which must reach the steady state."""
     period = _period(shape, interleave)
-    settles_slowly = interleave <= _FEW_CHUNKS and period < 2 * len(shape.stages)
-    return (2 if settles_slowly else 1) * period + micro_batches % period
+    if shape.schedule.is_mirrored:  # Three for each stage, in each direction.
+        for_each_stage = 6
+    elif interleave <= _FEW_CHUNKS or shape.schedule.overlaps:  # Passes that fill a pipeline are not paired.
+        for_each_stage = 2
+    else:
+        for_each_stage = 1
+    return math.ceil(for_each_stage * len(shape.stages) / period) * period + micro_batches % period
 
 
 class _Walked(NamedTuple):
@@ -133,6 +139,7 @@ class _Work(NamedTuple):
 class _Walker:
     tasks: _Tasks
     n_slots: int
+    work_of_chains: Floats
 
     def walk(self, inputs: Floats, with_weights: bool, left_out: int = 0) -> _Walked:
         n_inputs, n_points = inputs.shape
@@ -160,12 +167,22 @@ class _Walker:
 
 
 @lru_cache(maxsize=1024)
-def _walker(shape: Shape, interleave: int, micro_batches: int) -> _Walker:
-    return _in_order(PassGraph(shape, interleave, micro_batches))[0]
+def _walker(shape: Shape, interleave: int, micro_batches: int, more: int = 0) -> _Walker:
+    """One that has `more` micro-batches learns from them what each further one adds to its chains."""
+    graph = PassGraph(shape, interleave, micro_batches + more)
+    if not more:
+        return _in_order(graph)[0]
+    added = graph.work_of_chains - _walker(shape, interleave, micro_batches).work_of_chains
+    return _in_order(graph, added / more)[0]
 
 
-def _in_order(graph: PassGraph, keeps_every_end: bool = False) -> tuple[_Walker, Ints]:
-    """Also the position of each of the graph's tasks, which with `keeps_every_end` is its slot too."""
+def _in_order(
+    graph: PassGraph, per_batch: Floats | None = None, keeps_every_end: bool = False
+) -> tuple[_Walker, Ints]:
+    """Also the position of each of the graph's tasks, which with `keeps_every_end` is its slot too.
+
+    `per_batch` is what a micro-batch that is left out adds to the graph's `work_of_chains`.
+    """
     # The work of micro-batches that are left out goes in at a cut through the steady state. The cut is after
     # all that leads up to a pass three quarters through the last stage. Every path crosses it just once.
     rows, stage = graph.rows, graph.table.stage
@@ -180,24 +197,29 @@ def _in_order(graph: PassGraph, keeps_every_end: bool = False) -> tuple[_Walker,
 
     a, cost_a, b, cost_b, chain = rows[order].T
     costs: dict[tuple[Cost, Cost], int] = {(cost, ()): number for cost, number in graph.costs.items()}
-    usual = list(graph.costs)
+    usual, added = list(graph.costs), defaultdict[int, Cost](tuple)
+    if per_batch is not None:
+        for of_chain, index in np.argwhere(per_batch).tolist():
+            added[of_chain] += ((index, float(per_batch[of_chain, index])),)
     leaving = n_before + np.flatnonzero((chain[n_before:] != NO_CHAIN) & (position[a[n_before:]] < n_before))
     for task in leaving.tolist():
-        cost_a[task] = costs.setdefault((usual[cost_a[task]], graph.per_batch[chain[task]]), len(costs))
-    chains = {costs.setdefault((cost, ()), len(costs)) for cost in graph.per_batch.values()}
+        cost_a[task] = costs.setdefault((usual[cost_a[task]], added[chain[task]]), len(costs))
+    chains = {costs.setdefault((cost, ()), len(costs)) for cost in added.values()}
 
-    entries = [[(k, n, 0) for k, n in cost] + [(k, 0, n) for k, n in per_batch] for cost, per_batch in costs]
-    inputs, multiple, per_batch = np.array([each for of_cost in entries for each in of_cost], float).T.copy()
+    entries = [[(k, n, 0) for k, n in cost] + [(k, 0, n) for k, n in more] for cost, more in costs]
+    inputs, multiple, multiple_a_batch = np.array(
+        [each for of_cost in entries for each in of_cost], float
+    ).T.copy()
     tasks = _Tasks(
         earlier=np.column_stack((position[a], position[b])),
         code=np.column_stack((slots[order], slots[a], cost_a, slots[b], cost_b)),
         first_entry=np.cumsum([0, *map(len, entries)]),
         input=inputs.astype(np.int64),
         multiple=multiple,
-        per_batch=per_batch,
+        per_batch=multiple_a_batch,
         chains=np.array(sorted(chains)),
     )
-    return _Walker(tasks, n_slots), position
+    return _Walker(tasks, n_slots, graph.work_of_chains), position
 
 
 @kernel(lambda rows, *_: 15 * len(rows))

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from costmodel.inputs.expressions.arithmetic import Value, at_least, larger, smaller, where
+from costmodel.inputs.expressions.arithmetic import Value, at_least, larger, where
 from costmodel.workloads.transformer.layer import Layer
 from costmodel.workloads.transformer.layout import FULL, NONE, SELECTIVE, JobLayout
-from costmodel.workloads.transformer.pipelines.one_f_one_b import warm_up
+from costmodel.workloads.transformer.pipelines.one_f_one_b import OneFOneB
 
 _LOGIT_BYTES = 6  # In 16 bits, and in fp32 for the loss.
 
@@ -47,6 +47,5 @@ def _activations(layout: JobLayout, layer: Layer, stage: Value, n_layers: Value)
     kept = where(is_full, 2 * model.streams * model.hidden * at_norms, of_a_layer) + keeps_scores * scores
     recomputed = is_full * of_a_layer + (1 - keeps_scores) * scores
     logits = at_least(stage, layout.pp - 1) * (_LOGIT_BYTES * layer.vocab * tokens)
-    ahead = warm_up(stage, layout.pp, layout.interleave, layout.micro_batches)
-    live_chunks = smaller(ahead + 1, layout.micro_batches * layout.interleave)
+    live_chunks = OneFOneB().live_passes(stage, layout.pp, layout.interleave, layout.micro_batches)
     return kept * (live_chunks * n_layers / layout.interleave) + larger(recomputed, logits)

@@ -19,7 +19,7 @@ from costmodel.programs.pipeline import Pieces, Pipeline, Stage
 from costmodel.programs.program import Operation, Program
 from costmodel.workloads.transformer.layer import BACKWARD, FORWARD, Direction, Layer
 from costmodel.workloads.transformer.layout import FULL, SELECTIVE, JobLayout
-from costmodel.workloads.transformer.pipelines.one_f_one_b import one_f_one_b
+from costmodel.workloads.transformer.pipelines.one_f_one_b import OneFOneB
 from schedules.arrays import Ints
 from schedules.collectives import Request
 from schedules.network.groups import Group, by_shape, groups_over
@@ -48,11 +48,11 @@ def training_step(machine: Machine, layout: JobLayout, layer: Layer) -> tuple[Pr
     written = {s: _StageWriter(step, s).stage() for s in dict.fromkeys(first_alike)}
     send = cache(step.send)
     stages = tuple(
-        written[first_alike[s]]._replace(on=s + 1, sends=(send(*forward), send(*backward)))
+        written[first_alike[s]]._replace(on=s + 1, sends=(send(*forward), send(*backward), -1))
         for s, (forward, backward) in enumerate(first_alike_sends)
     )
     pipeline = Pipeline(
-        "step", one_f_one_b, stages, layout.model.layers, layout.interleave, layout.micro_batches
+        "step", OneFOneB(), stages, layout.model.layers, layout.interleave, layout.micro_batches
     )
     return Program.of_graph(machine.network, step.sets, step.operations, pipeline), step.quantities
 
@@ -115,7 +115,7 @@ class _StageWriter:
                 self._update(),
             )
         )
-        return Stage(self._on, start, forward, backward, gradients, update, (-1, -1))
+        return Stage(self._on, start, (forward, backward), (), gradients, update)
 
     def _forward(self, layer_pass: Work) -> Pieces[Work]:
         """With ZeRO 3, weights are fetched a layer ahead."""

@@ -1,28 +1,41 @@
-"""1F1B, plain or interleaved, as Megatron-LM runs it (Narayanan and others, arXiv 2104.04473)."""
+"""1F1B, plain or interleaved, as Megatron-LM runs it (Narayanan and others, arXiv 2104.04473).
+
+With p stages of v chunks, the bubble is (p - 1)(F + B) / v. Plain, the first stage holds p micro-batches.
+"""
 
 from __future__ import annotations
 
 import numpy as np
 
 from costmodel.inputs.expressions.arithmetic import Value, at_least, smaller, where
-from costmodel.programs.pipeline import Passes
+from costmodel.programs.passes import Pass, Passes, PipelineSchedule
+from costmodel.workloads.transformer.pipelines.in_groups import in_groups
 
 
-def one_f_one_b(stage: int, n_stages: int, interleave: int, micro_batches: int) -> Passes:
-    """Some forward passes to warm up, then one forward and one backward in turn, then the rest backward."""
-    total = micro_batches * interleave
-    ahead = int(warm_up(stage, n_stages, interleave, micro_batches))
-    is_backward = np.array([False] * ahead + [False, True] * (total - ahead) + [True] * ahead)
-    nth = np.where(is_backward, is_backward.cumsum(), (~is_backward).cumsum()) - 1
+class OneFOneB(PipelineSchedule):
+    def passes(self, stage: int, n_stages: int, interleave: int, micro_batches: int) -> Passes:
+        """Forward passes to warm up, then one forward and one backward in turn, then the rest backward."""
+        ahead = int(self.warm_up(stage, n_stages, interleave, micro_batches))
+        in_turn = micro_batches * interleave - ahead
+        kinds = np.concatenate(
+            (
+                np.full(ahead, Pass.FORWARD),
+                np.tile([Pass.FORWARD, Pass.BACKWARD], in_turn),
+                np.full(ahead, Pass.BACKWARD),
+            )
+        )
+        passes = in_groups(kinds, stage, n_stages, interleave)
+        passes.starts_pair[ahead : ahead + 2 * in_turn : 2] = True
+        return passes
 
-    # Micro-batches go in groups of `n_stages`. A group passes one of the stage's chunks, and then the next.
-    group, turn, member = np.unravel_index(nth, (micro_batches, interleave, n_stages))
-    turn = np.where(is_backward, interleave - 1 - turn, turn)
-    return Passes(is_backward, turn * n_stages + stage, group * n_stages + member)
+    def warm_up(self, stage: Value, n_stages: int, interleave: Value, micro_batches: Value) -> Value:
+        """The forward passes that a stage runs before it starts to take turns."""
+        later_stages = n_stages - 1 - stage
+        wanted = where(at_least(interleave, 2), 2 * later_stages + (interleave - 1) * n_stages, later_stages)
+        if self.overlaps:  # One more, so that no backward pass needs the forward pass that runs beside it.
+            wanted = wanted + 1
+        return smaller(wanted, micro_batches * interleave)
 
-
-def warm_up(stage: Value, n_stages: int, interleave: Value, micro_batches: Value) -> Value:
-    """The forward passes that a stage runs before it starts to take turns."""
-    later_stages = n_stages - 1 - stage
-    wanted = where(at_least(interleave, 2), 2 * later_stages + (interleave - 1) * n_stages, later_stages)
-    return smaller(wanted, micro_batches * interleave)
+    def live_passes(self, stage: Value, n_stages: int, interleave: Value, micro_batches: Value) -> Value:
+        ahead = self.warm_up(stage, n_stages, interleave, micro_batches)
+        return smaller(ahead + 1, micro_batches * interleave)
