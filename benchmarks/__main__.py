@@ -27,6 +27,7 @@ MODULES = (
     "calibration",
     "log_reading",
     "data_sheets",
+    "exchanges",
 )
 
 

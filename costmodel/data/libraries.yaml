@@ -73,25 +73,33 @@ figures:
 # measured/fit_frameworks.py, which rewrites this block and gives the source of each starting value.
 frameworks:
   all:
-    low_latency_launch: 16 us
-    dispatch_launch: 32 us
-    combine_launch: 46 us
-    node_handshake: 12 us
-    low_latency_network_hop: 12 us
-    high_throughput_network_hop: 18 us
-    low_latency_efficiency: 0.6
-    high_throughput_efficiency: 0.76
-    exchange_network_efficiency: 0.92
-    sm_bandwidth: 17 GB/s
     exchange_sms: 20
-    shot_hop: 3 us
-    shot_efficiency: 0.65
+    node_handshake: 14.9 us
+    low_latency_network_hop: 14.1 us
+    high_throughput_network_hop: 15.7 us
+    low_latency_efficiency: 0.579
+    high_throughput_efficiency: 0.809
+    exchange_network_efficiency: 0.927
+    sm_bandwidth: 15.4 GB/s
+    shot_hop: 2.71 us
   ampere:
-    shot_launch: 2.5 us
+    low_latency_launch: 18.9 us
+    dispatch_launch: 44.3 us
+    combine_launch: 61.1 us
+    shot_efficiency: 0.547
+    shot_launch: 2.52 us
   hopper: &hopper_frameworks
-    shot_launch: 1.5 us
+    low_latency_launch: 10.9 us
+    dispatch_launch: 27.2 us
+    combine_launch: 41.2 us
+    shot_efficiency: 0.594
+    shot_launch: 1.76 us
   blackwell:
-    shot_launch: 3.5 us
+    low_latency_launch: 14.9 us
+    dispatch_launch: 36.3 us
+    combine_launch: 48.2 us
+    shot_efficiency: 0.384
+    shot_launch: 3.61 us
   cdna3: *hopper_frameworks
 
 # How the library chooses. Read from NCCL 2.30.7 (src/graph/tuning.cc unless another file is named), in microseconds
