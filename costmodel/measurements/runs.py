@@ -14,7 +14,7 @@ from costmodel.inputs.dtypes import dtype_name
 from costmodel.inputs.limits import MAX_MEASUREMENTS
 from costmodel.inputs.text import excerpt
 from costmodel.measurements.evidence import LARGEST_COUNT, NO_EVIDENCE, Evidence
-from schedules.collectives import COLLECTIVES
+from schedules.collectives import COLLECTIVES, ROUTED
 from schedules.errors import InputError, suggest
 
 WRONG_RESULTS = "the collective gave wrong results (#wrong is not 0)"
@@ -28,7 +28,8 @@ CONCURRENCY = {
     "ranks and nodes are those of one group.",
 }
 
-_SPELLINGS = {name.replace("_", ""): name for name in COLLECTIVES} | {
+_BENCHMARKED = [name for name in COLLECTIVES if name not in ROUTED]  # A run's row has no routing.
+_SPELLINGS = {name.replace("_", ""): name for name in _BENCHMARKED} | {
     "bcast": "broadcast",
     "reducescatterblock": "reduce_scatter",
 }
@@ -143,7 +144,7 @@ def read_collective(value: object, name: str) -> str:
     if collective := find_collective(str(value)):
         return collective
     shown = excerpt(value)
-    raise InputError(f'{name} is "{shown}", which is not a collective. {suggest(shown, COLLECTIVES)}')
+    raise InputError(f'{name} is "{shown}", which is not a collective. {suggest(shown, _BENCHMARKED)}')
 
 
 @lru_cache(maxsize=256)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from costmodel.inputs.units import ENERGY, format_physical, format_size, format_time
+from costmodel.machines.library import FRAMEWORK_WIRES
 from costmodel.outputs.escape import terminal_text
 from costmodel.outputs.readable import aligned
 from costmodel.outputs.wording import counted
@@ -53,5 +54,10 @@ def prediction_text(point: Mapping[str, Any]) -> str:
 def _algorithm_text(point: Mapping[str, Any]) -> str:
     if point["algorithm"] != "auto":
         return str(point["algorithm"])
-    chooser = f"as {point['library']} would choose" if "library" in point else "the fastest tried"
+    if point.get("chosen_protocol") in FRAMEWORK_WIRES and "library" in point:
+        chooser = "a framework's own kernel"
+    elif "library" in point:
+        chooser = f"as {point['library']} would choose"
+    else:
+        chooser = "the fastest tried"
     return f"{point['chosen']} ({chooser})"

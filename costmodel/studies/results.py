@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from costmodel.inputs.units import ENERGY, NUMBER, RATE, SIZE, TIME, Dimension
 from costmodel.machines import Machine
 from costmodel.machines.energy import IDLE_POWER, OPERATIONS, REDUCED, energy_parts, energy_settings, movers
 from schedules.arrays import Ints
+from schedules.collectives import ROUTED
+from schedules.routing import Routing
 
 PART_PREFIX = "time_s."  # Before the name of each part of a breakdown.
 COMPUTE_TIME = "compute time"  # A design that knows how long its busiest rank computes defines this.
@@ -37,6 +39,8 @@ class Subject(Protocol):
     def machine(self) -> Machine: ...
     @property
     def definitions(self) -> Mapping[str, Expr]: ...
+    @property
+    def settings(self) -> Mapping[str, Any]: ...
     @property
     def labels(self) -> Mapping[str, str]: ...
     @property
@@ -96,6 +100,8 @@ def _busbw(design: Subject) -> Expr:
     n = design.n_ranks
     factors = {"all_reduce": 2 * (n - 1) / n, "broadcast": 1, "reduce": 1, "send_recv": 1}
     factor = factors.get(str(design.collective), (n - 1) / n)
+    if design.collective in ROUTED:
+        factor *= design.settings.get("top_k", Routing.top_k)
     return name("algbw_gbps") * factor if factor else 0 * _size(design)
 
 
