@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 import tempfile
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -18,7 +19,7 @@ from benchmarks.traces import node, write_rank
 from costmodel.inputs.chakra.schema import COMM_TYPES, NodeType
 from costmodel.planning.layouts import SEARCHED, every_layout
 from costmodel.studies.architecture_reader import read_model
-from costmodel.studies.training import RECOMPUTE
+from costmodel.studies.training import AXES, DISPATCHES, RECOMPUTE, SCHEDULES
 from costmodel.timing.graphs import timers
 from costmodel.workloads.transformer.layout import JobLayout
 
@@ -60,7 +61,7 @@ def random_machine(draw: random.Random) -> tuple[Study, int]:
 
 
 def random_job(seed: int) -> Study:
-    """Any layout that a plan would try, of a small model with or without experts."""
+    """Any layout that a plan would try, of a small model with or without experts, and any further keys."""
     draw = random.Random(seed)
     study, gpus = random_machine(draw)
     model = {
@@ -69,16 +70,37 @@ def random_job(seed: int) -> Study:
         "heads": 16,
         "vocab": 8192,
     }
-    if draw.random() < 0.3:
+    if draw.random() < 0.4:
         model |= {"experts": 4, "top_k": 2}
     seq, batch = draw.choice([1024, 2048, 4096]), draw.choice([4, 8])
-    layouts = every_layout(JobLayout(read_model(model), "bf16", seq, batch), gpus, {})
-    layout = layouts.take(draw.randrange(len(layouts.tp))).keys
-    keys = {key: layout[key].item() for key in SEARCHED} | {"recompute": RECOMPUTE[layout["recompute"]]}
+    job = JobLayout(read_model(model), "bf16", seq, batch, schedule=draw.choice(["1f1b", *SCHEDULES]))
+    if not len((layouts := every_layout(job, gpus, {})).tp):  # DualPipe needs many micro-batches.
+        layouts = every_layout(replace(job, schedule="1f1b"), gpus, {})
+    layout = layouts.take(draw.randrange(len(layouts.tp)))
+    keys = {key: np.asarray(layout.keys[key]).item() for key in (*SEARCHED, "schedule")}
+    keys |= {"recompute": RECOMPUTE[layout.recompute], **_further_keys(draw, layout)}
     if draw.random() < 0.3:
         study["late"] = {draw.randrange(gpus): draw.uniform(0.001, 0.02)}
     study["compute.step_overhead"] = 0  # It would hide part of the error.
     return study | {"training": {"model": model, "seq": seq, "global_batch": batch, **keys}}
+
+
+def _further_keys(draw: random.Random, layout: JobLayout) -> dict[str, Any]:
+    """Each has its default about half of the time."""
+
+    def divisors(n: int) -> list[int]:
+        return [k for k in range(1, n + 1) if n % k == 0]
+
+    options: dict[str, Sequence[Any]] = {
+        "etp": divisors(layout.stage_size // layout.ep),
+        "shard": divisors(layout.cp * layout.dp),
+        "order": ["-".join(draw.sample(AXES, len(AXES))), "tp-cp-ep-pp-dp"],
+        "dispatch": DISPATCHES,
+        "dtype": ["fp8"],
+        "ep_overlap": [False, True],
+        "tp_overlap": [True],
+    }
+    return {key: draw.choice(values) for key, values in options.items() if draw.random() < 0.5}
 
 
 def random_trace(seed: int, folder: Path) -> Study:

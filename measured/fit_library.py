@@ -133,7 +133,7 @@ def main() -> None:
     for owner, entries in lines.items():
         anchor = " &hopper" if owner == "hopper" else ""
         block += f"  {owner}:{anchor}\n{''.join(entries)}"
-    block += "  cdna3: *hopper\n"
+    block += "  cdna3: *hopper\n  cdna4: *hopper\n"
     write_text(DATA, re.sub(r"\nfigures:\n(?:  .*\n)+", block, DATA.read_text(encoding="utf-8")))
     print(block)
 

@@ -11,6 +11,8 @@ all:
   kernel_launch: 81.96 us
   step_overhead: 22.42 ms
   fp8_efficiency: 0.73  # Not fitted to steps.
+  fp4_efficiency: 0.55
+  tp_pipelining: 0.5
 ampere:
   matmul_efficiency: 0.779
   attention_efficiency: 0.342

@@ -68,6 +68,7 @@ figures:
     channel_launch: 894 ns
     ramp: 6.56 us
   cdna3: *hopper
+  cdna4: *hopper
 
 # The frameworks' own kernels: expert exchanges and the low-latency all-reduce. Fitted to measured/exchanges by
 # measured/fit_frameworks.py, which rewrites this block and gives the source of each starting value.
@@ -101,6 +102,7 @@ frameworks:
     shot_efficiency: 0.384
     shot_launch: 3.61 us
   cdna3: *hopper_frameworks
+  cdna4: *hopper_frameworks
 
 # How the library chooses. Read from NCCL 2.30.7 (src/graph/tuning.cc unless another file is named), in microseconds
 # and GB/s. Three values are for LL, LL128 and Simple, or else for one node, two, and more.
@@ -169,6 +171,7 @@ choosing:
     nvls_share: 0.74
     nvls_tree_cap: [0, 96, 80]
   cdna3: {}  # Assumed: RCCL is a port of NCCL, and its own tables were not read.
+  cdna4: {}
   intel: {}
   arm: {}
   amd:

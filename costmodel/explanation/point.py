@@ -63,8 +63,8 @@ class Point:
         (design,) = Sweeper(self.study_with(setting, value), self.engine).structures.designs.values()
         if design.options:
             choice = Choice(design, self.engine)
-            choice.fastest({})
-            return next(iter(choice.jobs), None)
+            winner = int(choice.fastest({})[1])
+            return choice.jobs[max(winner, 0)] if choice.jobs else None
         same_label = [job for job in design.jobs if job.label == self.model.job.label]
         index = [job for job in self.design.jobs if job.label == self.model.job.label].index(self.model.job)
         return same_label[min(index, len(same_label) - 1)] if same_label else None

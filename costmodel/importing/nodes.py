@@ -109,7 +109,8 @@ def _generation(gpus: list[DumpedGpu]) -> _Generation:
         )
     if first.gcn:
         rate = next((rate for start, rate in _XGMI.items() if first.gcn.startswith(start)), _OTHER_XGMI)
-        return _Generation("rccl", "cdna3", rate, 400 if rate >= _XGMI["gfx94"] else 200)
+        gpu = "cdna4" if first.gcn.startswith("gfx95") else "cdna3"
+        return _Generation("rccl", gpu, rate, 400 if rate >= _XGMI["gfx94"] else 200)
     return _NVIDIA[max(least for least in _NVIDIA if least <= first.sm)]
 
 

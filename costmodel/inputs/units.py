@@ -68,7 +68,8 @@ _SECONDS = {
 _TIMES = (
     _SECONDS
     | dict.fromkeys(("min", "minute", "minutes"), Fraction(60))
-    | dict.fromkeys(("h", "hour", "hours"), Fraction(3600))
+    | dict.fromkeys(("h", "hr", "hour", "hours"), Fraction(3600))
+    | dict.fromkeys(("d", "day", "days"), Fraction(86400))
 )
 # What may follow a prefix. "b" and "bps" are bytes here; their letter case can make them bits.
 _BASES = {

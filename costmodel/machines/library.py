@@ -16,7 +16,7 @@ from schedules.errors import InputError
 
 LIBRARY = "library"
 DATA = Path(__file__).parents[1] / "data" / "libraries.yaml"
-GPUS = {"nccl": ("ampere", "hopper", "blackwell"), "rccl": ("cdna3",)}
+GPUS = {"nccl": ("ampere", "hopper", "blackwell"), "rccl": ("cdna3", "cdna4")}
 CPUS = ("intel", "amd", "arm")
 WIRES = ("ll", "ll128", "simple")  # NCCL's protocols.
 LOW_LATENCY, HIGH_THROUGHPUT = "low_latency", "high_throughput"

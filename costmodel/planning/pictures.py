@@ -22,7 +22,14 @@ from costmodel.workloads.transformer.layout import JobLayout
 from costmodel.workloads.transformer.memory import held
 from schedules.errors import InputError
 
-_COLOURS = {"forward": "#3b75af", "backward": "#e1812c", "gradients": "#8e6bb8", "update": "#519e3e"}
+_COLOURS = {
+    "forward": "#3b75af",
+    "backward": "#e1812c",
+    "inputs": "#c03d3e",
+    "weights": "#e6c229",
+    "gradients": "#8e6bb8",
+    "update": "#519e3e",
+}
 _HELD_COLOURS = ("#555555", "#8e6bb8", "#519e3e", "#3b75af")
 _MOST_OUTLINED, _GIB = 200, 2**30
 
@@ -78,7 +85,7 @@ def _draw_timeline(axes: Axes, spans: list[Span], n_stages: int) -> None:
         labelled.add(kind)
     axes.set(xlim=(0, None), xlabel="time")
     time_axis(axes.xaxis)
-    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False)
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=6, frameon=False)
 
 
 def _draw_memory(axes: Axes, by_stage: Mapping[str, Any], n_stages: int, capacity: float) -> None:

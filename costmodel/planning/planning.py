@@ -28,8 +28,9 @@ from costmodel.sweeps.layout import Output
 from costmodel.sweeps.stream import Stream
 from costmodel.sweeps.sweeper import Sweeper
 from costmodel.timing.engine import CompiledEngine, open_engine
-from costmodel.workloads.transformer.design import memory_of, read_layout, ready_to_train, unfit
+from costmodel.workloads.transformer.design import memory_of, read_layout, ready_to_train
 from costmodel.workloads.transformer.layout import NUMERIC, JobLayout
+from costmodel.workloads.transformer.sizing import KEEPS_ITS_SIZE, outermost_shape, unfit
 from schedules.errors import InputError
 
 if TYPE_CHECKING:
@@ -151,6 +152,8 @@ def _study_of(layouts: JobLayout, study: Study, design: Design) -> Study:
     # The machine has all its changes already, and so is the same one for every layout.
     replaced = {column.name for column in columns}.union(design.machine.structural_settings)
     fixed = {key: value for key, value in study.fixed.items() if key not in replaced}
+    if outermost_shape(design.machine) in study.fixed:
+        fixed[KEEPS_ITS_SIZE] = True
     return replace(
         study,
         fixed=fixed | {"machine": design.machine},

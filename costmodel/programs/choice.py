@@ -92,15 +92,18 @@ class Choice:
     def __init__(self, design: Design, engine: Engine) -> None:
         self.design, self._engine = design, engine
         self._compiler = compiler = engine if isinstance(engine, CompilingEngine) else None
-        self.options = [
-            compiler.choice(option.design) if compiler else Choice(option.design, engine)
-            for option in design.options
-        ]
+        self._options_of = {
+            each: [
+                compiler.choice(op.design) if compiler else Choice(op.design, engine) for op in each.options
+            ]
+            for each in ((design, *design.alternatives) if design.options else ())
+        }
+        self.options = [option for options in self._options_of.values() for option in options]
         self.jobs: list[Job] = []
         self.prepared: dict[int, Pricer] = {}  # By the index into `jobs`.
         self._failures: dict[Job, Exception] = {}
         self._screens: dict[int, Screen | None] = {}
-        self._combinations: dict[tuple[int, ...], Job] = {}
+        self._combinations: dict[tuple[Design, tuple[int, ...]], Job] = {}
         self._estimates: dict[frozenset[str], list[Expr | None]] = {}  # By the names that points give.
         self._goes_by_estimates = any(job.estimate is not None for job in design.jobs)
 
@@ -173,6 +176,11 @@ class Choice:
             NOTE: self.design.notes,
         }
         return tuple((sentence, subject) for sentence, names in subjects.items() for subject in names)
+
+    def design_of(self, job: Job) -> Design:
+        """The design, or that one of its alternatives, whose job it is."""
+        combinations = list(self._combinations.items())
+        return next((design for (design, _), each in combinations if each is job), self.design)
 
     def pricer(self, index: int) -> Pricer | None:
         if index not in self.prepared and (pricer := self._tried(self._engine, self.jobs[index])):
@@ -328,8 +336,18 @@ class Choice:
         return self._estimates[given]
 
     def _price_program(self, values: Values, detail: Detail) -> tuple[Priced, np.ndarray]:
+        priced, winner = self._price_design(self.design, values, detail)
+        for other in self.design.alternatives:
+            rival, its_winner = self._price_design(other, values, Detail.TIME)
+            if (is_faster := np.asarray(rival.time < priced.time)).any():
+                rival, _ = self._price_design(other, at_points(values, is_faster), detail)
+                priced = joined(winner.shape, [(..., priced), (is_faster, rival)])
+                winner = np.where(is_faster, its_winner, winner)
+        return priced, winner
+
+    def _price_design(self, design: Design, values: Values, detail: Detail) -> tuple[Priced, np.ndarray]:
         winner, pieces = np.full(shape_of(values), -1, np.int32), list[tuple[Any, Priced]]()
-        for points, index, reason in self._combinations_at(values):
+        for points, index, reason in self._combinations_at(design, values):
             pricer = None if index is None else self.pricer(index)
             if index is None or pricer is None:
                 pieces.append((points, Priced(np.array(np.inf), False, Labels.of(reason or self.reason))))
@@ -339,9 +357,9 @@ class Choice:
             pieces.append((where, priced._replace(contended=priced.contended & np.isfinite(priced.time))))
         return joined(winner.shape, pieces), winner
 
-    def _combinations_at(self, values: Values) -> Iterator[_Combination]:
-        shape, scope = shape_of(values), Scope(self.design.definitions, values)
-        picks = [_picks(*pair, values, scope) for pair in zip(self.design.options, self.options, strict=True)]
+    def _combinations_at(self, design: Design, values: Values) -> Iterator[_Combination]:
+        shape, scope, options = shape_of(values), Scope(design.definitions, values), self._options_of[design]
+        picks = [_picks(*pair, values, scope) for pair in zip(design.options, options, strict=True)]
         # Points with the same picks get the same number. `first` has one point of each number.
         varying = np.broadcast_arrays(np.zeros((), np.int64), *(pick for pick in picks if np.ptp(pick)))
         number, first = varying[0].ravel(), np.zeros(1, np.int64)
@@ -357,17 +375,17 @@ class Choice:
                 for pick in picks
             )
             if _CANNOT_RUN in key:
-                yield _Combination(points, None, self.options[key.index(_CANNOT_RUN)].reason)
+                yield _Combination(points, None, options[key.index(_CANNOT_RUN)].reason)
             else:
-                yield _Combination(points, self._index_of(key))
+                yield _Combination(points, self._index_of(design, key))
 
-    def _index_of(self, picks: tuple[int, ...]) -> int:
-        if picks not in self._combinations:
-            assert self.design.combine is not None
-            job = self.design.combine(picks)
-            if self._combinations.setdefault(picks, job) is job:  # Another thread may have come first.
+    def _index_of(self, design: Design, picks: tuple[int, ...]) -> int:
+        if (key := (design, picks)) not in self._combinations:
+            assert design.combine is not None
+            job = design.combine(picks)
+            if self._combinations.setdefault(key, job) is job:  # Another thread may have come first.
                 self.jobs.append(job)
-        return self.jobs.index(self._combinations[picks])
+        return self.jobs.index(self._combinations[key])
 
 
 def values_for(settings: Container[str], values: Values, size: Any) -> dict[str, Any]:

@@ -35,6 +35,9 @@ class Call:
     dtype: str
     tries_depths: bool = False  # Whether its `chunks` are `auto`.
     protocol: str | None = None  # Its own, in place of the study's.
+    beside: Ints | None = (
+        None  # Groups of other calls that run at about the same time. Its `sample` has them.
+    )
 
     @property
     def requests(self) -> list[Request]:
@@ -42,14 +45,18 @@ class Call:
 
     @cached_property
     def key(self) -> Hashable:
-        return tuple((request, members.tobytes()) for request, members in self.groups.items())
+        key = tuple((request, members.tobytes()) for request, members in self.groups.items())
+        return key if self.beside is None else (key, self.beside.tobytes())
 
     @cached_property
     def sample(self) -> Call:
         """The same collective on one of each class of its groups, which must all be of one size."""
-        groups = one_of_each_class(self.machine, np.concatenate(list(self.groups.values())))
-        shapes, requests = by_shape(self.machine.network, groups), {r.group: r for r in self.groups}
-        return replace(self, groups={requests[shape]: rows for shape, rows in shapes.items()})
+        network, requests = self.machine.network, {request.group: request for request in self.groups}
+        running = list(self.groups.values())
+        if self.beside is not None:
+            running += [rows for shape, rows in by_shape(network, self.beside).items() if shape in requests]
+        shapes = by_shape(network, one_of_each_class(self.machine, np.concatenate(running)))
+        return replace(self, groups={requests[shape]: rows for shape, rows in shapes.items()}, beside=None)
 
     def in_chunks(self, chunks: int) -> Call:
         if all(request.chunks == chunks for request in self.groups):
@@ -111,7 +118,7 @@ class Call:
 
 
 def read_call(
-    machine: Machine, collective: str, groups: Sequence[Ints], dtype: str, settings: Mapping[str, Any]
+    machine: Machine, collective: str, groups: Sequence[Ints] | Ints, dtype: str, settings: Mapping[str, Any]
 ) -> Call:
     """`settings` may hold `root`, `chunks`, `traffic`, and `top_k`, `experts` and `max_nodes`."""
     given = settings.get("chunks")
@@ -159,7 +166,7 @@ def _root(value: object, collective: str, size: int) -> int | str:
     return read_whole(value, "root", 0, size - 1)
 
 
-def _traffic(value: object, groups: Sequence[Ints]) -> tuple[tuple[float, ...], ...]:
+def _traffic(value: object, groups: Sequence[Ints] | Ints) -> tuple[tuple[float, ...], ...]:
     rows = tuple(
         tuple(
             cell if type(cell) is float else read_quantity(cell, NUMBER, "traffic")

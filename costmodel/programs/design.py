@@ -49,7 +49,8 @@ class Design:
     """At each point the fastest feasible job counts. With nothing at all to run, `reason` says why.
 
     A program whose operations each choose how to run has no `jobs`. It has `options`, and `combine` makes
-    the program's job from the index of one job of each.
+    the program's job from the index of one job of each. Such a design may have `alternatives`: other programs
+    for the same work, with options of their own, whose jobs compete with its own.
     """
 
     machine: Machine
@@ -69,6 +70,7 @@ class Design:
     quantities: Mapping[str, Quantity] = field(default_factory=dict, repr=False)  # Those that it names.
     options: tuple[Option, ...] = ()
     combine: Callable[[tuple[int, ...]], Job] | None = None
+    alternatives: tuple[Design, ...] = ()
     named: tuple[tuple[Algorithm, Expr], ...] = ()  # The algorithms asked for by name, each with its bytes.
 
     @property

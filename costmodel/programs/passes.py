@@ -58,6 +58,10 @@ class PipelineSchedule(ABC):
     def live_passes(self, stage: Value, n_stages: int, interleave: Value, micro_batches: Value) -> Value:
         """The most forward passes whose activations a stage holds at once."""
 
+    def live_losses(self, micro_batches: Value) -> Value:
+        """The most micro-batches whose logits the stage with the loss holds at once."""
+        return 1
+
     def faults(self, n_stages: Any, interleave: Any, micro_batches: Any) -> Iterator[tuple[Any, str]]:
         """For each rule: where it is broken, and what to say then, as a format for the layout."""
         yield (interleave > 1) & (n_stages == 1), "interleave {0.interleave} needs pp above 1"

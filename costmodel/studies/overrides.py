@@ -12,6 +12,7 @@ from costmodel.inputs.units import parse_quantity
 from costmodel.inputs.yaml_files import OVERRIDDEN, Located
 from costmodel.studies.points import read_points
 from costmodel.studies.settings import takes_list, takes_mapping
+from costmodel.studies.training import ORDER, is_one_order
 from schedules.errors import InputError
 
 _ALTERNATIVES = {"size": "n_elem", "n_elem": "size"}
@@ -110,6 +111,8 @@ def _without(mapping: Mapping[Any, Any], names: Collection[str]) -> dict[Any, An
 def _makes_an_axis(key: str, value: Any) -> bool:
     if isinstance(value, Mapping):
         return not takes_mapping(key)
+    if key == ORDER and is_list(value):
+        return not is_one_order(value)
     return is_list(value) and not takes_list(key)
 
 

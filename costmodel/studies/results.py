@@ -18,6 +18,7 @@ from costmodel.inputs.fields import Fields
 from costmodel.inputs.units import ENERGY, NUMBER, RATE, SIZE, TIME, Dimension
 from costmodel.machines import Machine
 from costmodel.machines.energy import IDLE_POWER, OPERATIONS, REDUCED, energy_parts, energy_settings, movers
+from costmodel.studies.goodput import MTBF, TOKENS, best_interval, goodput
 from schedules.arrays import Ints
 from schedules.collectives import ROUTED
 from schedules.routing import Routing
@@ -27,8 +28,10 @@ COMPUTE_TIME = "compute time"  # A design that knows how long its busiest rank c
 PARALLELISMS = ("tp", "cp", "ep", "pp", "dp")
 # What a training step's design defines.
 STEP_PARAMETERS, STEP_OPERATIONS, STEP_BYTES = "step parameters", "operations a token", "bytes held"
+STEP_IDLE, STEP_DISPATCH = "idle ranks", "dispatched by"  # They differ among its alternatives.
 KERNEL_PREFIX = "kernel: "  # Before the name of each rate and time of its roofline.
 _TRAINS = ("training",)
+_SECONDS_A_DAY = 86_400
 PERCENTILES = {"time_p5_s": 0.05, "time_p50_s": 0.5, "time_p95_s": 0.95}
 
 
@@ -51,6 +54,8 @@ class Subject(Protocol):
     def groups(self) -> Sequence[Ints]: ...
     @property
     def chooses(self) -> bool: ...
+    @property
+    def alternatives(self) -> Sequence[Subject]: ...
 
 
 class Result(NamedTuple):
@@ -142,6 +147,30 @@ def _mfu(design: Subject) -> Expr:
     return _tokens_per_s(design) * name(STEP_OPERATIONS) / (name("training.gpus") * name("compute_rate"))
 
 
+def _goodput(design: Subject) -> Expr:
+    """With no `mtbf`, nothing fails."""
+    return goodput() if MTBF in design.definitions else number(1)
+
+
+def _interval(design: Subject) -> Expr:
+    return best_interval() if MTBF in design.definitions else number(math.inf, TIME)
+
+
+def _train_days(design: Subject) -> Expr:
+    if TOKENS not in design.definitions:
+        return number(math.nan)
+    return name(TOKENS) / (_tokens_per_s(design) * _goodput(design) * number(_SECONDS_A_DAY, TIME))
+
+
+def _leaves_gpus_idle(design: Subject) -> bool:
+    counts = (each.definitions.get(STEP_IDLE, number(0)) for each in (design, *design.alternatives))
+    return any(count.value for count in counts)
+
+
+def _chooses_dispatch(design: Subject) -> bool:
+    return any(other.labels[STEP_DISPATCH] != design.labels[STEP_DISPATCH] for other in design.alternatives)
+
+
 def _is_not_training(design: Subject) -> bool:
     return STEP_BYTES not in design.definitions
 
@@ -166,6 +195,32 @@ RESULTS = (
         _TRAINS,
         each=lambda _: PARALLELISMS,
     ),
+    Result(
+        "goodput",
+        "the share of a run's time that goes to steps that are kept",
+        shown=lambda d: MTBF in d.definitions,
+        needs=_TRAINS,
+        formula=_goodput,
+    ),
+    Result(
+        "checkpoint_interval_s",
+        "the work between checkpoints that gives it",
+        TIME,
+        lambda d: MTBF in d.definitions,
+        _TRAINS,
+        _interval,
+    ),
+    Result(
+        "train_days",
+        "how long the run's tokens take",
+        shown=lambda d: TOKENS in d.definitions,
+        needs=_TRAINS,
+        formula=_train_days,
+    ),
+    Result(
+        "idle_gpus", "those left out so that no group straddles racks", shown=_leaves_gpus_idle, needs=_TRAINS
+    ),
+    Result("chosen_dispatch", "the way to dispatch tokens that won", "text", _chooses_dispatch, _TRAINS),
     Result(
         "bound_s",
         "a time that no algorithm can beat",

@@ -26,12 +26,15 @@ from costmodel.machines import Machine, load_machine
 from costmodel.machines.machine import RADIX
 from costmodel.machines.numbers import A_TIME, Range, read_number
 from costmodel.studies.architecture import Architecture
+from costmodel.studies.goodput import TOKENS
 from costmodel.studies.training import (
     MODEL,
+    ORDER,
     TRAINING_COUNTS,
     TRAINING_NUMBERS,
     TRAINING_STRUCTURE,
     read_training_setting,
+    token_count,
 )
 from costmodel.studies.work import (
     AUTO,
@@ -139,7 +142,7 @@ class Settings:
     def read(self, key: str, value: Any, bare: bool) -> Any:
         """An `Expr` for a numeric setting. A count or a shape may hold expressions too."""
         if (allowed := self.range_of(key)) is not None:
-            return read_number(value, allowed, key, bare)
+            return read_number(token_count(value) if key == TOKENS else value, allowed, key, bare)
         kind = key.rpartition(".")[2]
         if value is None:
             raise InputError(f"{key} is empty. Give it a value, or leave it out.")
@@ -200,7 +203,7 @@ def is_count(key: str) -> bool:
 
 
 def takes_list(key: str) -> bool:
-    return key.rpartition(".")[2] in _TAKE_LISTS
+    return key.rpartition(".")[2] in _TAKE_LISTS or key == ORDER
 
 
 def takes_mapping(key: str) -> bool:

@@ -14,6 +14,7 @@ from costmodel.programs.choice import Choice
 from costmodel.programs.design import Design
 from costmodel.programs.job import Detail, Priced
 from costmodel.studies import Study
+from costmodel.studies.results import STEP_DISPATCH, STEP_IDLE
 from costmodel.studies.study import Formula
 from costmodel.studies.work import AUTO
 from costmodel.timing.extras import BOUND, Extras
@@ -60,6 +61,16 @@ def _extrapolated(outcome: Outcome, scope: Scope, _: str) -> Any:
     return design.machine.measured.excludes(design.collective, design.n_ranks, nodes, size)
 
 
+def _idle_gpus(outcome: Outcome, *_: Any) -> Any:
+    counts = [job.definitions[STEP_IDLE].value for job in outcome.choice.jobs]
+    return np.array([np.nan, *counts])[outcome.winner + 1]
+
+
+def _chosen_dispatch(outcome: Outcome, *_: Any) -> Labels:
+    choice = outcome.choice
+    return _of_winner(outcome, (choice.design_of(job).labels[STEP_DISPATCH] for job in choice.jobs))
+
+
 def _part(outcome: Outcome, _: Scope, part: str) -> Any:
     parts = outcome.priced.parts or {}
     return parts[part] if part in parts else np.where(np.isinf(outcome.priced.time), np.nan, 0.0)
@@ -85,6 +96,8 @@ FROM_THE_ENGINE: dict[str, Callable[[Outcome, Results, str], Any]] = {
         outcome, (j.protocol or "" for j in outcome.choice.jobs)
     ),
     "chosen_chunks": _chosen_chunks,
+    "chosen_dispatch": _chosen_dispatch,
+    "idle_gpus": _idle_gpus,
     "extrapolated": _extrapolated,
     "time_s.PART": _part,
     "compute_s": lambda _, results, __: results.step().compute,

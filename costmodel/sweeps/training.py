@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +11,7 @@ from costmodel.inputs.expressions import Scope
 from costmodel.programs.choice import Choice
 from costmodel.programs.job import Values, at_points
 from costmodel.programs.pipeline import Pipeline
+from costmodel.programs.program import Program
 from costmodel.studies.results import PARALLELISMS
 from costmodel.timing.graphs.measures import LATE
 from costmodel.timing.graphs.model import GraphModel
@@ -56,7 +58,7 @@ class StepSplit:
         """Every pass, if there is one point and the model has priced it."""
         model = self._choice.prepared[int(self._winner)]
         assert isinstance(model, GraphModel) and isinstance(model.timer, PipelineTimer)
-        scope = Scope(self._choice.design.definitions, self._numbers)
+        scope = Scope(model.job.definitions, self._numbers)
         return model.timer.timeline(model.seconds(self._numbers, scope), scope)
 
     @cached_property
@@ -77,8 +79,15 @@ class StepSplit:
                     index, self._numbers if won.all() else at_points(self._numbers, won)
                 )
                 times[: len(rows), won] = rows.reshape(len(rows), -1)
-        elif winners:  # No algorithm makes a difference, and nor do most settings.
-            times = np.where(self._winner >= 0, self._times_of_job(winners[0], self._numbers), times)
+            return times
+        # No algorithm makes a difference, and nor do most settings.
+        by_program = defaultdict[Program | None, list[int]](list)
+        for index in winners:
+            by_program[self._choice.jobs[index].program].append(index)
+        for indices in by_program.values():
+            times = np.where(
+                np.isin(self._winner, indices), self._times_of_job(indices[0], self._numbers), times
+            )
         return times
 
     def _times_of_job(self, index: int, values: Values) -> Floats:

@@ -7,11 +7,9 @@ import numpy as np
 import pytest
 
 import costmodel
-from costmodel.inputs.expressions import Scope, evaluate, parse
-from costmodel.programs.counts import total_counts
+from costmodel.inputs.expressions import Scope, parse
 from costmodel.programs.design import start_design
 from costmodel.programs.job import Detail
-from costmodel.programs.operations import CollectiveOperation, Send
 from costmodel.studies.architecture_reader import read_model
 from costmodel.timing.engine import CompiledEngine
 from costmodel.timing.graphs import timers
@@ -19,31 +17,10 @@ from costmodel.timing.graphs.measures import Measure
 from costmodel.workloads.transformer.design import ready_to_train, with_step
 from costmodel.workloads.transformer.layout import JobLayout
 from schedules.errors import InputError
-from tests.training.jobs import EXPERTS, GPU, MACHINE, MODEL, NODE, job, row
+from tests.training.jobs import EXPERTS, GPU, IDEAL_GPU, MACHINE, MODEL, NODE, bytes_by_title, job, row
 from validation import simulate, trace
 
-IDEAL_GPU = {
-    **{f"compute.{key}_efficiency": 0.7 for key in ("matmul", "attention", "memory", "fp8")},
-    **{
-        f"compute.{key}": 0
-        for key in ("replica_spread", "unhidden_launches", "kernel_launch", "step_overhead")
-    },
-    **{"compute.unhidden_traffic": 0, "compute.tp_overlap": 0},
-}
 SPLIT = {"sequence_parallel": True}
-
-
-def bytes_by_title(**keys):
-    """What each kind of collective and send is given in a step, on one rank of every stage."""
-    layout = JobLayout(read_model(MODEL), "bf16", 2048, 8, **keys)
-    started = start_design({"machine": costmodel.load_machine(MACHINE)}, {})
-    design = with_step(ready_to_train(started, {}, layout.gpus), layout)
-    scope, sent = Scope(design.definitions), {}
-    for index, count in total_counts(design.program, scope).items():
-        if isinstance(operation := design.program.operations[index], CollectiveOperation | Send):
-            size = evaluate(design.quantities[operation.quantity].value, scope)
-            sent[operation.title] = sent.get(operation.title, 0) + count * size
-    return sent
 
 
 @pytest.mark.parametrize(

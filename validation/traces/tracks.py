@@ -147,11 +147,15 @@ def _track_name(kind: int, place: int, number: int) -> str:
 
 def _trace_of_passes(study: Study, title: str) -> Trace:
     """The first rank of each stage stands for it, with a track of passes and one of gradients."""
-    results, _, layout = priced_step(study)
-    spans = results.step().timeline()
+    results, _, _ = priced_step(study)
+    spans, program = (
+        results.step().timeline(),
+        results.outcome.choice.jobs[int(results.outcome.winner)].program,
+    )
+    assert program is not None
     tracks: dict[tuple[int, bool], Track] = {}
     for span in spans:
-        rank, is_sent = span.stage * (layout.gpus // layout.pp), span.kind == "gradients"
+        rank, is_sent = int(program.sets[span.stage + 1][0]), span.kind == "gradients"
         details = {"stage": span.stage} | span.about
         track = tracks.setdefault((rank, is_sent), Track(rank, "gradients" if is_sent else "passes", []))
         track.slices.append(Slice(span.kind, span.kind, span.start, span.end, False, details))

@@ -15,7 +15,8 @@ from costmodel.programs.choice import Choice
 from costmodel.programs.design import start_design
 from costmodel.programs.job import Engine
 from costmodel.studies.results import STEP_BYTES
-from costmodel.workloads.transformer.design import memory_of, ready_to_train, unfit, with_step
+from costmodel.workloads.transformer.design import memory_of, ready_to_train, with_step
+from costmodel.workloads.transformer.sizing import unfit
 from schedules.arrays import Floats
 from schedules.errors import InputError
 

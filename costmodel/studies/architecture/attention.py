@@ -120,12 +120,14 @@ class LatentAttention(Block):
         return self.heads
 
     def matrices(self, tp: int) -> list[Matrix]:
-        heads, queries, outputs = self.scores(tp)
+        to_latents = Matrix(self.hidden, self.q_rank + self._latent, replicated=True)
+        return [to_latents, *self.expansions(tp), Matrix(self.scores(tp).outputs, self.hidden)]
+
+    def expansions(self, tp: int) -> list[Matrix]:
+        heads, queries, _ = self.scores(tp)
         return [
-            Matrix(self.hidden, self.q_rank + self._latent, replicated=True),
             Matrix(self.q_rank or self.hidden, queries),
             Matrix(self.kv_rank, heads * (self.nope_dim + self.value_dim)),
-            Matrix(outputs, self.hidden),
         ]
 
     @property
@@ -286,13 +288,16 @@ class CompressedAttention(Block):
         queries = self.scores(tp).queries
         matrices = [
             Matrix(self.hidden, self.q_rank + self.head_dim + 2 * self._pooled, replicated=True),
-            Matrix(self.q_rank, queries),
+            *self.expansions(tp),
             Matrix(queries, self.output_rank),
             Matrix(self._output_ranks(tp), self.hidden),
         ]
         if self.top_keys:
             matrices += self._indexer.matrices(self.hidden, self.q_rank)
         return matrices
+
+    def expansions(self, tp: int) -> list[Matrix]:
+        return [Matrix(self.q_rank, self.scores(tp).queries)]
 
     @property
     def vectors(self) -> int:

@@ -108,6 +108,10 @@ class Block(ABC):
         """The heads that `tp` must divide, or 0."""
         return 0
 
+    def expansions(self, tp: int) -> list[Matrix]:
+        """Those of its matrices that widen a latent, so that their outputs are cheap to compute again."""
+        return []
+
     def mixing(self, batch: Batch, tp: int) -> list[Mixing]:
         return []
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
+from operator import attrgetter
 
 from costmodel.inputs.expressions import Expr, Scope, balanced, number
 from costmodel.programs.counts import counts_by_stage
@@ -24,7 +25,7 @@ class BoundFormula:
     """Cheap to construct: the bounds are derived on first use."""
 
     def __init__(self, design: Design) -> None:
-        self.design = design
+        self.design, self._alternatives = design, [BoundFormula(other) for other in design.alternatives]
         self._transports: dict[CollectiveBound, list[Transport | None]] = {}
 
     def expr(self, given: Collection[str] = (), search: bool = True) -> Expr:
@@ -32,11 +33,14 @@ class BoundFormula:
 
         Without `search` it uses only the cuts of `divisions`, which are cheap to find.
         """
-        return balanced("max", [bound.expr(given, search) for bound in self._bounds] or [number(math.nan)])
+        bound = balanced("max", [bound.expr(given, search) for bound in self._bounds] or [number(math.nan)])
+        return balanced("min", [bound, *(other.expr(given, search) for other in self._alternatives)])
 
     def at_defaults(self) -> Bound | None:
-        scope = Scope(self.design.definitions)
-        return max((bound.at(scope) for bound in self._bounds), key=lambda bound: bound.time_s, default=None)
+        scope, time_of = Scope(self.design.definitions), attrgetter("time_s")
+        highest = max((bound.at(scope) for bound in self._bounds), key=time_of, default=None)
+        of_each = [highest, *(other.at_defaults() for other in self._alternatives)]
+        return min(filter(None, of_each), key=time_of, default=None)
 
     @cached_property
     def _bounds(self) -> list[CollectiveBound | ProgramBound]:

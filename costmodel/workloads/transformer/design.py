@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from statistics import NormalDist
@@ -12,23 +11,43 @@ from typing import Any
 from costmodel.inputs.expressions import Expr, name, number
 from costmodel.inputs.expressions.arithmetic import as_definitions, as_expr, larger
 from costmodel.inputs.fields import read_whole
-from costmodel.inputs.shipped import shipped
-from costmodel.inputs.units import SIZE
+from costmodel.inputs.units import SIZE, TIME
 from costmodel.machines import Machine
 from costmodel.machines.compute import shipped_compute
-from costmodel.programs.design import Design, start_design
+from costmodel.programs.design import Design
 from costmodel.programs.program_jobs import with_program
 from costmodel.programs.ranks import RANK_SETTINGS
 from costmodel.programs.roofline import Roofline
 from costmodel.programs.sites import SWEPT
-from costmodel.studies.results import KERNEL_PREFIX, STEP_BYTES, STEP_OPERATIONS, STEP_PARAMETERS
-from costmodel.studies.training import COUNTS, FLAGS, MODEL, RECOMPUTE, SKEW, TRAINING, TRAINING_NUMBERS
-from costmodel.workloads.transformer.layer import ATTENTION, FP8_MATMUL, MATMUL
+from costmodel.studies.goodput import CHECKPOINT, RESTART
+from costmodel.studies.results import (
+    KERNEL_PREFIX,
+    STEP_BYTES,
+    STEP_DISPATCH,
+    STEP_IDLE,
+    STEP_OPERATIONS,
+    STEP_PARAMETERS,
+)
+from costmodel.studies.training import (
+    COUNTS,
+    DISPATCHES,
+    FLAGS,
+    MODEL,
+    RECOMPUTE,
+    SKEW,
+    TEXTS,
+    TRAINING,
+    TRAINING_NUMBERS,
+)
+from costmodel.studies.work import AUTO
+from costmodel.workloads.transformer import tori
+from costmodel.workloads.transformer.layer import ATTENTION, FP4_MATMUL, FP8_MATMUL, MATMUL
 from costmodel.workloads.transformer.layout import NUMERIC, JobLayout
 from costmodel.workloads.transformer.memory import held, stages_that_may_be_fullest
+from costmodel.workloads.transformer.placement import Placement, placements, ranks_wanted
+from costmodel.workloads.transformer.sizing import grown, on_a_slice, unfit
 from costmodel.workloads.transformer.training import training_step
 from schedules.errors import InputError
-from schedules.network.switched import FatTree
 
 _NOT_WITH_TRAINING = ("collective", "algorithm", "traffic", "groups", "dtype", *RANK_SETTINGS)
 _LARGEST = {"zero": 3, "seq": 2**30, "global_batch": 2**30}
@@ -39,49 +58,78 @@ def training_design(design: Design, numbers: Mapping[str, Expr]) -> Design:
     settings = design.settings
     layout = read_layout(settings)
     gpus = settings.get("training.gpus", layout.gpus)
-    design = ready_to_train(design, numbers, gpus)
-    keys = layout.keys | {"gpus": layout.gpus}
+    if reason := layout.fault if gpus == layout.gpus else f"tp x pp x dp x cp cannot make {gpus:,} GPUs":
+        return replace(_with_keys(ready_to_train(design, numbers, gpus), layout), reason=reason)
+    design = _with_keys(ready_to_train(design, numbers, ranks_wanted(design.machine, layout)), layout)
+    if reason := unfit(design.machine, layout.dtype, gpus):
+        return replace(design, reason=reason)
+    # A plan gives these keys as numbers that differ from point to point.
+    varying: dict[str, Any] = {
+        key: name(setting) for key in NUMERIC if (setting := f"{TRAINING}.{key}") in settings.get(SWEPT, ())
+    }
+    return with_step(on_a_slice(design, numbers, layout), replace(layout, **varying))
+
+
+def _with_keys(design: Design, layout: JobLayout) -> Design:
+    """With a name for each key of the layout, and for the results that need no pricing."""
+    keys = layout.keys | {"gpus": layout.gpus, "etp": layout.expert_tp, "ep_overlap": bool(layout.ep_overlap)}
+    keys |= {"shard": layout.copies.shard, "dtype": layout.dtype, "recompute": RECOMPUTE[layout.recompute]}
     counts = {f"{TRAINING}.{key}": number(keys[key]) for key in (*COUNTS, *FLAGS)}
     counts |= {
         STEP_PARAMETERS: number(layout.model.parameters),
         STEP_OPERATIONS: number(layout.model.operations_per_token(layout.seq)),
         STEP_BYTES: number(math.nan, SIZE),
     }
-    labels = {"training.dtype": layout.dtype, "training.recompute": RECOMPUTE[layout.recompute]}
-    design = replace(design, definitions={**design.definitions, **counts}, labels={**design.labels, **labels})
-    if gpus != layout.gpus:
-        return replace(design, reason=f"tp x pp x dp x cp cannot make {gpus:,} GPUs")
-    if reason := layout.fault or unfit(design.machine, layout.dtype, gpus):
-        return replace(design, reason=reason)
-    # A plan gives these keys as numbers that differ from point to point.
-    varying: dict[str, Any] = {
-        key: name(setting) for key in NUMERIC if (setting := f"{TRAINING}.{key}") in settings.get(SWEPT, ())
-    }
-    return with_step(design, replace(layout, **varying))
+    labels = {f"{TRAINING}.{key}": keys[key] for key in TEXTS}
+    return replace(design, definitions={**design.definitions, **counts}, labels={**design.labels, **labels})
 
 
 def with_step(design: Design, layout: JobLayout) -> Design:
-    """A design that is `ready_to_train`, with the step of a layout that keeps all the rules."""
-    machine, layer = design.machine, layout.layer(name(SKEW))
-    program, quantities = training_step(machine, layout, layer)
+    """A design that is `ready_to_train`, with the step of a layout that keeps all the rules.
+
+    Each further placement and each further way to dispatch tokens is one of its alternatives.
+    """
+    machine, candidates = design.machine, placements(design.machine, layout)
+    if layout.ep_overlap is None:
+        groups = layout.expert_groups("ep")
+        is_across = layout.ep > 1 and all(each.crosses_domains(groups) for each in candidates)
+        layout = replace(layout, ep_overlap=is_across)
     roofline, rates = _roofline(machine, layout)
+    layer = layout.layer(name(SKEW))
     by_stage = (sum(held(layout, layer, stage).values()) for stage in stages_that_may_be_fullest(layout))
-    counts = {**as_definitions(STEP_BYTES, as_expr(larger(*by_stage), SIZE)), "n_ranks": number(layout.gpus)}
+    counts = as_definitions(STEP_BYTES, as_expr(larger(*by_stage), SIZE))
+    counts |= {"n_ranks": number(layout.gpus), "training.ep_overlap": number(layout.ep_overlap)}
     design = replace(
         design,
         definitions={**design.definitions, **rates, **counts},
         settings={**design.settings, TRAINING: layout},
     )
-    memory = memory_of(machine)
+
+    dispatches = DISPATCHES if layout.dispatch == AUTO and layout.ep > 1 else (layout.dispatch,)
+    first, *others = (
+        _with_program(design, replace(layout, dispatch=dispatch), placement, roofline)
+        for placement in candidates
+        for dispatch in dispatches
+    )
+    definitions = {key: expr for each in (*others, first) for key, expr in each.definitions.items()}
+    return replace(first, definitions=definitions, alternatives=tuple(others))
+
+
+def _with_program(design: Design, layout: JobLayout, placement: Placement, roofline: Roofline) -> Design:
+    machine, memory = design.machine, memory_of(design.machine)
+    program, quantities = training_step(placement, layout, layout.layer(name(SKEW)))
     resident = {memory: name(STEP_BYTES) * machine.ranks_sharing(machine.memories[memory])}
+    design = replace(design, definitions={**design.definitions, STEP_IDLE: number(placement.n_idle)})
     design = with_program(design, program, quantities, resident, roofline=roofline)
-    return replace(design, labels={**design.labels, "algorithm": "auto"})
+    labels = {"algorithm": AUTO, STEP_DISPATCH: layout.dispatch if layout.ep > 1 else ""}
+    return replace(design, labels={**design.labels, **labels})
 
 
 def _roofline(machine: Machine, layout: JobLayout) -> tuple[Roofline, dict[str, Expr]]:
     """With the definitions of its rates. Ranks that share a memory share its bandwidth."""
     # All copies of the model wait for the slowest. Blom's formula gives the mean of the largest of n draws.
-    slowest = NormalDist().inv_cdf((layout.copies - 0.375) / (layout.copies + 0.25))
+    n_copies = layout.cp * layout.dp
+    slowest = NormalDist().inv_cdf((n_copies - 0.375) / (n_copies + 0.25))
     slowdown = 1 + name("compute.replica_spread") * slowest
     memory = memory_of(machine)
     peaks = {
@@ -94,7 +142,12 @@ def _roofline(machine: Machine, layout: JobLayout) -> tuple[Roofline, dict[str, 
         for what, peak in peaks.items()
     }
     matmul, attention, bandwidth = map(name, rates)
-    by_kind = {MATMUL: matmul, ATTENTION: attention, FP8_MATMUL: 2 * matmul * name("compute.fp8_efficiency")}
+    by_kind = {
+        MATMUL: matmul,
+        FP8_MATMUL: 2 * matmul * name("compute.fp8_efficiency"),
+        FP4_MATMUL: 4 * matmul * name("compute.fp4_efficiency"),
+        ATTENTION: attention,
+    }
     return Roofline(by_kind, bandwidth, name("compute.unhidden_traffic")), rates
 
 
@@ -125,56 +178,27 @@ def read_layout(settings: Mapping[str, Any]) -> JobLayout:
     }
     if gpus := keys.pop("gpus", 0):
         keys.setdefault("dp", max(1, gpus // math.prod(keys.get(key, 1) for key in ("tp", "pp", "cp"))))
-    keys |= {key: given[key] for key in FLAGS if key in given}
+    keys |= {key: given[key] for key in (*FLAGS, "schedule", "dispatch", "order") if key in given}
     recompute = RECOMPUTE.index(given.get("recompute", "none"))
     return JobLayout(settings[MODEL], given.get("dtype", "bf16"), recompute=recompute, **keys)
 
 
-def ready_to_train(design: Design, numbers: Mapping[str, Expr], gpus: int) -> Design:
+def ready_to_train(design: Design, numbers: Mapping[str, Expr], n_ranks: int) -> Design:
     """With the parameters of its GPU, and with more nodes if it needs them and the study gives no count."""
-    machine, outer = design.machine, design.machine.levels[-1]
+    machine, rate = design.machine, design.definitions["compute_rate"]
     memory_of(machine)
-    rate, shape = design.definitions["compute_rate"], f"{outer.name}.shape"
     if rate.op == "number" and rate.value == math.inf:
         raise InputError(f"training needs compute_rate, such as 989 TFLOP/s, and {machine.name} has none.")
-    if gpus > machine.n_ranks and shape not in design.settings and (grown_shape := _grown(machine, gpus)):
-        count = "x".join(map(str, grown_shape))
-        if machine.name not in shipped("machines"):
-            warnings.warn(f"{machine.name} is too small, so {shape} is taken to be {count}.", stacklevel=2)
-        grown = start_design({**design.settings, shape: grown_shape}, numbers)
-        definitions = {**design.definitions, **grown.definitions, "ranks": number(grown.machine.n_ranks)}
-        design = replace(grown, definitions=definitions, labels={**design.labels, shape: count})
-    defaults = {SKEW: number(1), **shipped_compute(machine.library.gpu if machine.library else None)}
+    design = grown(design, numbers, n_ranks)
+    defaults = {SKEW: number(1), CHECKPOINT: number(0, TIME), RESTART: number(0, TIME)}
+    defaults |= shipped_compute(chip_family(machine))
     return replace(
         design, definitions={**defaults, **design.definitions}, ranges={**design.ranges, **TRAINING_NUMBERS}
     )
 
 
-def _grown(machine: Machine, gpus: int) -> tuple[int, ...]:
-    """A shape for the outermost level that has enough ranks, or none.
-
-    A lone switch is a node, and cannot grow.
-    """
-    outer, kind = machine.levels[-1], str(machine.document["levels"][-1]["topology"]).lower()
-    shape, members = list(outer.topology.shape), -(-gpus * outer.size // machine.n_ranks)
-    if kind == "torus":
-        while math.prod(shape) < members:
-            shape[shape.index(min(shape))] *= 2
-        return tuple(shape)
-    if isinstance(outer.topology, FatTree) or (kind == "switch" and len(machine.levels) > 1):
-        return (*shape[:-1], -(-members // math.prod(shape[:-1])))
-    return ()
-
-
-def unfit(machine: Machine, dtype: str, gpus: int) -> str:
-    """Why a machine cannot run a job, whatever its layout."""
-    if gpus > machine.n_ranks:
-        lacking = f"the job takes {gpus:,} ranks, and {machine.name} has {machine.n_ranks:,}"
-        return (
-            lacking
-            if _grown(machine, gpus)
-            else f"{lacking} and no network of nodes to grow, as dgx_h100 has"
-        )
-    if dtype == "fp8" and machine.library and machine.library.gpu == "ampere":
-        return "ampere has no fp8 GEMMs"
-    return ""
+def chip_family(machine: Machine) -> str | None:
+    """Whose `compute` parameters it takes. Chips that are joined by a torus, with no library, are TPUs."""
+    if machine.library:
+        return machine.library.gpu
+    return "tpu" if tori.torus_level(machine) == 0 and machine.levels[0].topology.wraps else None

@@ -151,7 +151,7 @@ class Layer:
     def stored_bytes(self, batch: Batch, operand_bytes: Value = 2) -> Value:
         """What the backward pass needs, as Korthikanti and others count it (arXiv 2205.05198), less scores.
 
-        An element that only a GEMM reads again takes `operand_bytes`: 1 in fp8, and 0 if it is recomputed.
+        An element that only a GEMM reads again takes `operand_bytes`, such as 1 in fp8.
         """
         activations = self._over_blocks(lambda block: block.stored(self.tp).activations)
         operands = self._over_blocks(lambda block: block.stored(self.tp).operands)
@@ -169,6 +169,16 @@ class Layer:
             of_a_token = 2 * (inside.activations + ends) + operand_bytes * (inside.operands + ends)
             stored += self.routed_share * of_a_token * self.routed_tokens(batch)
         return stored
+
+    def recomputed_bytes(self, batch: Batch, operand_bytes: Value = 2) -> Value:
+        """The part of `stored_bytes` that `recomputation` makes again."""
+        norms = operand_bytes * self.tp_sums * self.model.hidden * self.tokens_between_gemms(batch)
+        expanded = self._over_blocks(lambda block: sum(each.outputs for each in block.expansions(self.tp)))
+        recomputed = norms + 2 * expanded * batch.tokens
+        if routing := self._routing:
+            activated = operand_bytes * routing.expert.stored(self.etp).operands
+            recomputed += self.routed_share * activated * self.routed_tokens(batch)
+        return recomputed
 
     def stored_score_bytes(self, batch: Batch) -> Value:
         """The scores that the backward pass needs, without flash attention."""
@@ -212,6 +222,21 @@ class Layer:
             of_a_token = routing.expert.elementwise_bytes(self.etp) + _PERMUTE_BYTES * routing.expert.hidden
             traffic += self.routed_share * of_a_token * self.routed_tokens(batch)
         return Kernel(f"{direction.name} elementwise", 0, direction.gemms * traffic)
+
+    def recomputation(self, batch: Batch) -> list[Kernel]:
+        """What is cheap to run again, and Megatron-LM can: its modules layernorm, moe_act and mla_up_proj."""
+        traffic = _NORM_BYTES * self.tp_sums * self.model.hidden * self.tokens_between_gemms(batch)
+        if routing := self._routing:
+            traffic += (
+                self.routed_share * routing.expert.elementwise_bytes(self.etp) * self.routed_tokens(batch)
+            )
+        kernels = [Kernel("recomputed activations", 0, traffic)]
+        flops = self._over_blocks(lambda block: _gemm_work(block.expansions(self.tp), FORWARD).flops)
+        if flops:
+            edges = self._over_blocks(lambda block: _gemm_work(block.expansions(self.tp), FORWARD).bytes)
+            kind = GEMM_KINDS[self.dtype]
+            kernels.append(Kernel("recomputed projections", flops * batch.tokens, edges * batch.tokens, kind))
+        return kernels
 
     def launches(self, direction: Direction) -> float:
         """How many kernels and collectives the host starts."""

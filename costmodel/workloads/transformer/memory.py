@@ -2,50 +2,59 @@
 
 from __future__ import annotations
 
-from costmodel.inputs.expressions.arithmetic import Value, at_least, larger, where
-from costmodel.workloads.transformer.layer import Layer
+from costmodel.inputs.expressions.arithmetic import Value, at_least, larger, smaller, where
+from costmodel.programs.pipeline import Pieces
+from costmodel.workloads.transformer.layer import ELEMENT_BYTES, Layer
 from costmodel.workloads.transformer.layout import FULL, NONE, SELECTIVE, JobLayout
-from costmodel.workloads.transformer.pipelines.one_f_one_b import OneFOneB
 
 _LOGIT_BYTES = 6  # In 16 bits, and in fp32 for the loss.
 
 
 def held(layout: JobLayout, layer: Layer, stage: Value) -> dict[str, Value]:
-    """Weights take 2 bytes, gradients 4, and Adam 12. With `zero` 3 only the fp32 weights are kept."""
-    n_layers = layout.partition.layers_of_stage(stage)
-    n_tables = 1 - at_least(stage, 1) + at_least(stage, layout.pp - 1)
-    if layout.pp == 1 and layout.model.tied:
-        n_tables = 1
-    dense, routed = n_layers * layer.dense + n_tables * layer.table, n_layers * layer.experts
-    whole, sharded = dense + routed, dense / layout.copies + routed / layout.expert_copies
+    """Weights take 2 bytes, gradients 4, and Adam 12. With `zero` 3 only the fp32 weights are kept.
 
-    one_layer = layer.dense + layer.experts
-    fetched = one_layer + larger(one_layer, at_least(n_tables, 1) * layer.table)  # In use, and on its way.
-    weight_bytes = 3 if layout.dtype == "fp8" else 2  # An fp8 copy is kept beside the 16-bit one.
+    A narrower weight is kept twice, as it is and transposed. The embedding and the head stay in 16 bits.
+    """
+    pieces = layout.partition.pieces_of_stage(stage, layout.pipeline_schedule.is_mirrored)
+    n_tables = pieces.embedding + pieces.loss
+    if layout.model.tied:
+        n_tables = smaller(n_tables, 1)
+    tables, dense, routed = n_tables * layer.table, pieces.layer * layer.dense, pieces.layer * layer.experts
+    whole = tables + dense + routed
+    sharded = (tables + dense) / layout.copies.shard + routed / layout.expert_copies.shard
+
+    weight_bytes = min(2, 2 * ELEMENT_BYTES[layout.dtype])
+    one_layer = weight_bytes * (layer.dense + layer.experts)
+    fetched = one_layer + larger(
+        one_layer, 2 * at_least(n_tables, 1) * layer.table
+    )  # In use, and on its way.
     return {
-        "weights": weight_bytes * where(layout.has_zero(3), fetched, whole),
+        "weights": where(layout.has_zero(3), fetched, 2 * tables + weight_bytes * (dense + routed)),
         "gradients": 4 * where(layout.has_zero(2), sharded, whole),
         "optimizer": 12 * where(layout.has_zero(1), sharded, whole),
-        "activations": _activations(layout, layer, stage, n_layers),
+        "activations": _activations(layout, layer, stage, pieces),
     }
 
 
 def stages_that_may_be_fullest(layout: JobLayout) -> list[Value]:
     """Among stages with as many layers, an earlier one holds more."""
+    if layout.pipeline_schedule.is_mirrored:
+        return list(range(layout.pp // 2))
     return [0] if layout.pp == 1 else [0, layout.partition.first_full_stage, layout.pp - 1]
 
 
-def _activations(layout: JobLayout, layer: Layer, stage: Value, n_layers: Value) -> Value:
+def _activations(layout: JobLayout, layer: Layer, stage: Value, pieces: Pieces[Value]) -> Value:
     """Those of the live micro-batches, and of the layer or the loss that is being worked on."""
-    model, tokens, at_norms = layout.model, layout.batch.tokens, layer.tokens_between_gemms(layout.batch)
-    operand: Value = 1 if layout.dtype == "fp8" else 2  # The bytes of an input that only a GEMM needs again.
-    if layout.flash:
-        operand *= 1 - layout.recomputes(SELECTIVE)  # Those are then computed again.
-    of_a_layer, scores = layer.stored_bytes(layout.batch, operand), layer.stored_score_bytes(layout.batch)
+    batch, schedule, operand = layout.batch, layout.pipeline_schedule, ELEMENT_BYTES[layout.dtype]
+    activations, scores = layer.stored_bytes(batch, operand), layer.stored_score_bytes(batch)
+    is_full, is_selective = layout.recomputes(FULL), layout.recomputes(SELECTIVE)
+    dropped = is_selective * layer.recomputed_bytes(batch, operand) if layout.flash else 0
+    inputs = 2 * layout.model.streams * layout.model.hidden * layer.tokens_between_gemms(batch)
+    kept = where(is_full, inputs, activations - dropped) + layout.recomputes(NONE) * scores
+    recomputed = is_full * activations + dropped + (1 - layout.recomputes(NONE)) * scores
 
-    is_full, keeps_scores = layout.recomputes(FULL), layout.recomputes(NONE)
-    kept = where(is_full, 2 * model.streams * model.hidden * at_norms, of_a_layer) + keeps_scores * scores
-    recomputed = is_full * of_a_layer + (1 - keeps_scores) * scores
-    logits = at_least(stage, layout.pp - 1) * (_LOGIT_BYTES * layer.vocab * tokens)
-    live_chunks = OneFOneB().live_passes(stage, layout.pp, layout.interleave, layout.micro_batches)
-    return kept * (live_chunks * n_layers / layout.interleave) + larger(recomputed, logits)
+    n_losses = pieces.loss * schedule.live_losses(layout.micro_batches)
+    logits = n_losses * (_LOGIT_BYTES * layer.vocab * batch.tokens)
+    n_chunks = 2 if schedule.is_mirrored else layout.interleave
+    live_chunks = schedule.live_passes(stage, layout.pp, layout.interleave, layout.micro_batches)
+    return kept * (live_chunks * pieces.layer / n_chunks) + larger(recomputed, logits)

@@ -3,317 +3,238 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
-from functools import cache, lru_cache
+from collections.abc import Callable, Hashable
+from functools import cache, cached_property, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from costmodel.inputs.expressions import Expr, name
-from costmodel.inputs.expressions.arithmetic import Value, as_expr
-from costmodel.machines import Machine
-from costmodel.programs.collective import Call
+from costmodel.inputs.expressions import name
+from costmodel.inputs.expressions.arithmetic import Value, where
 from costmodel.programs.groups import class_of
-from costmodel.programs.operations import CollectiveOperation, Delay, Kernel, Quantity, Repeat, Run, Send
-from costmodel.programs.pipeline import Pieces, Pipeline, Stage
-from costmodel.programs.program import Operation, Program
-from costmodel.workloads.transformer.layer import BACKWARD, FORWARD, Direction, Layer
-from costmodel.workloads.transformer.layout import FULL, SELECTIVE, JobLayout
-from costmodel.workloads.transformer.pipelines.one_f_one_b import OneFOneB
-from schedules.arrays import Ints
-from schedules.collectives import Request
-from schedules.network.groups import Group, by_shape, groups_over
-from schedules.steps.schedule import Amount
+from costmodel.programs.operations import Kernel, Quantity
+from costmodel.programs.passes import MIRROR, NEXT, PREVIOUS, Pass
+from costmodel.programs.pipeline import Pieces, Pipeline, Stage, receivers_of
+from costmodel.programs.program import Program
+from costmodel.workloads.transformer.blocks import Blocks, Operations, Work
+from costmodel.workloads.transformer.layer import BACKWARD, ELEMENT_BYTES, FORWARD, Layer
+from costmodel.workloads.transformer.layer_passes import LayerPasses, kernels_of
+from costmodel.workloads.transformer.layout import Copies, JobLayout, Spacing
+from costmodel.workloads.transformer.placement import Placement
 
 _GATHER_BYTES = 8  # For each sharded weight: it is received, passed on, and copied out of the buffer.
 _SCATTER_BYTES = 12  # For each sharded gradient: it is copied into the buffer, received, added and passed on.
 _ADAM_BYTES = 38  # For each parameter: the gradient's norm, the update in fp32, a 16-bit copy, and zeroing.
 
-Work = int | Kernel | None  # An operation by its index, a kernel, or nothing.
 
-
-class Spacing(NamedTuple):
-    """A group has `size` ranks that lie `stride` apart. It may have `times` such runs, `gap` runs apart."""
-
-    stride: int
-    size: int
-    gap: int = 1
-    times: int = 1
-
-
-def training_step(machine: Machine, layout: JobLayout, layer: Layer) -> tuple[Program, dict[str, Quantity]]:
+def training_step(
+    placement: Placement, layout: JobLayout, layer: Layer
+) -> tuple[Program, dict[str, Quantity]]:
     """The program, and the sizes and delays that it names. A collective's title starts with "tp" or such."""
-    step = _Step(machine, layout, layer)
-    first_alike, first_alike_sends = _alike_stages(machine, layout.gpus // layout.pp, layout.pp)
-    written = {s: _StageWriter(step, s).stage() for s in dict.fromkeys(first_alike)}
-    send = cache(step.send)
-    stages = tuple(
-        written[first_alike[s]]._replace(on=s + 1, sends=(send(*forward), send(*backward), -1))
-        for s, (forward, backward) in enumerate(first_alike_sends)
+    operations, schedule = Operations(placement), layout.pipeline_schedule
+    first_alike, alike_sends = _alike_stages(placement, schedule.is_mirrored)
+    written = {
+        s: _StageWriter(Blocks(operations, s), layout, layer).stage() for s in dict.fromkeys(first_alike)
+    }
+    send_activations = cache(
+        partial(operations.send, "pp send", layer.boundary_bytes(layout.batch) / layout.tp)
     )
+    send_gradients = cache(partial(operations.send, "pp gradients", _mirrored_bytes(layout, layer)))
+    stages = []
+    for s, ends in enumerate(alike_sends):
+        sends = (
+            send_activations(*ends[NEXT]),
+            send_activations(*ends[PREVIOUS]),
+            send_gradients(*ends[MIRROR]),
+        )
+        stages.append(written[first_alike[s]]._replace(on=s + 1, sends=sends))
     pipeline = Pipeline(
-        "step", OneFOneB(), stages, layout.model.layers, layout.interleave, layout.micro_batches
+        "step", schedule, tuple(stages), layout.model.layers, layout.interleave, layout.micro_batches
     )
-    return Program.of_graph(machine.network, step.sets, step.operations, pipeline), step.quantities
+    program = Program.of_graph(placement.machine.network, operations.sets, operations.written, pipeline)
+    return program, operations.quantities
 
 
-class _Step:
-    """What the stages of one step have in common. Methods that add an operation return its index."""
+def own_share(layout: JobLayout, parameters: Value, copies: Copies) -> Value:
+    """Of some parameters, those that a rank updates."""
+    return parameters / (1 + layout.has_zero(1) * (copies.shard - 1))
 
-    def __init__(self, machine: Machine, layout: JobLayout, layer: Layer) -> None:
-        self.machine, self.layout, self.layer = machine, layout, layer
-        ranks = np.arange(layout.gpus)
-        self.sets = [ranks, *ranks.reshape(layout.pp, -1)]  # All the ranks, and then each stage's.
-        self.operations: list[Operation] = []
-        self.quantities: dict[str, Quantity] = {}
-        self._by_title: dict[str, int] = {}
 
-    def add(self, operation: Operation) -> int:
-        self.operations.append(operation)
-        return len(self.operations) - 1
+def _mirrored_bytes(layout: JobLayout, layer: Layer) -> Value:
+    """The gradients that a rank exchanges with its mirror: those that it updates, of two mean stages."""
+    if not layout.pipeline_schedule.is_mirrored:
+        return 0
+    dense = own_share(layout, layout.model.layers * layer.dense + 2 * layer.table, layout.copies)
+    routed = own_share(layout, layout.model.layers * layer.experts, layout.expert_copies)
+    return _gradient_bytes(layout) * 2 * (dense + routed) / layout.pp
 
-    def once(self, operation: Kernel | Delay) -> int:
-        """A kernel or a delay is the same on every stage, and is known by its title."""
-        if operation.title not in self._by_title:
-            self._by_title[operation.title] = self.add(operation)
-        return self._by_title[operation.title]
 
-    def delay(self, title: str, seconds: Expr) -> int:
-        self.quantities[title] = Quantity(seconds)
-        return self.once(Delay(title, Amount(title, 0, 1)))
+def _gradient_bytes(layout: JobLayout) -> int:
+    """Once a step, Megatron-LM sums the gradients of bf16 in fp32."""
+    return 2 if layout.dtype == "fp16" else 4
 
-    def send(self, sender: int, receiver: int) -> int:
-        """Each rank of a stage sends its share of the activations to the same rank of another."""
-        if sender == receiver:
-            return -1
-        size = self.layer.boundary_bytes(self.layout.batch) / self.layout.tp
-        self.quantities["pp send"] = Quantity(as_expr(size), 2)
-        return self.add(Send("pp send", self.sets[sender + 1], self.sets[receiver + 1], "pp send", None))
+
+class _Sharding(NamedTuple):
+    """A collective on the parameters of each piece, and the kernel that copies a layer's for it."""
+
+    collective: Pieces[Work]
+    copying: Work
 
 
 class _StageWriter:
-    """The blocks of one stage.
-
-    Collectives on groups of one rank, and work that is repeated 0 times, drop out.
-    """
-
-    def __init__(self, step: _Step, stage: int) -> None:
-        self._step, self._on, self._layout, self._layer = step, stage + 1, step.layout, step.layer
-        self._collectives: dict[str, int] = {}
+    def __init__(self, blocks: Blocks, layout: JobLayout, layer: Layer) -> None:
+        self._blocks, self._layout, self._layer = blocks, layout, layer
+        self._passes = LayerPasses(blocks, layout, layer)
 
     def stage(self) -> Stage:
+        blocks, schedule = self._blocks, self._layout.pipeline_schedule
         # All wait for the longest of the ranks' delays, whose mean is the n-th harmonic number times one's.
         longest = float(np.reciprocal(np.arange(1.0, self._layout.gpus + 1)).sum())
-        start = self._step.delay("step overhead", name("compute.step_overhead") * longest)
-        forward_layer = self._layer_pass(FORWARD)
-        forward, backward, gradients, update = (
-            Pieces(*map(self._index, pieces))
-            for pieces in (
-                self._forward(forward_layer),
-                self._backward(forward_layer),
-                self._gradients(),
-                self._update(),
+        start = blocks.operations.delay("step overhead", name("compute.step_overhead") * longest)
+
+        kinds = list(Pass) if schedule.splits_backward else [Pass.FORWARD, Pass.BACKWARD]
+        paired = []
+        if schedule.overlaps:
+            pair = zip(
+                (Pass.FORWARD, schedule.paired_backward),
+                self._passes.paired(schedule.paired_backward),
+                strict=True,
             )
+            paired = [blocks.index(self._with_sharding(kind, work)) for kind, work in pair]
+        *passes, gradients, update = (
+            Pieces(*map(blocks.index, pieces))
+            for pieces in (*map(self._pass, kinds), self._gradients(), self._update())
         )
-        return Stage(self._on, start, (forward, backward), (), gradients, update)
+        return Stage(blocks.on, start, tuple(passes), tuple(paired), gradients, update)
 
-    def _forward(self, layer_pass: Work) -> Pieces[Work]:
-        """With ZeRO 3, weights are fetched a layer ahead."""
-        layer, batch = self._layer, self._layout.batch
-        fetch, copy_out = self._sharded(3, "all_gather", "copied weights", _GATHER_BYTES)
-        return Pieces(
-            self._in_turn(fetch.embedding, *layer.embedding(batch, FORWARD), self._tp_sum()),
-            self._beside(self._in_turn(copy_out, layer_pass), fetch.layer),
-            self._in_turn(
-                self._tp_gather(), self._beside(self._in_turn(*layer.head(batch, FORWARD)), fetch.loss)
-            ),
-        )
+    def _pass(self, kind: Pass) -> Pieces[Work]:
+        blocks, layer, batch, passes = self._blocks, self._layer, self._layout.batch, self._passes
+        of_layer = self._with_sharding(kind, passes.alone(kind))
+        if kind == Pass.FORWARD:
+            fetch = self._fetch.collective
+            loss = blocks.beside(blocks.in_turn(*layer.head(batch, FORWARD)), fetch.loss)
+            embedding = blocks.in_turn(fetch.embedding, *layer.embedding(batch, FORWARD), passes.tp_sum())
+            return Pieces(embedding, of_layer, blocks.in_turn(passes.tp_gather(), loss))
 
-    def _backward(self, forward_pass: Work) -> Pieces[Work]:
-        """From ZeRO 2, gradients are scattered a layer behind, in every micro-batch."""
-        layout, layer, batch = self._layout, self._layer, self._layout.batch
-        fetch, copy_out = self._sharded(3, "all_gather", "copied weights", _GATHER_BYTES)
-        scatter, copy_in = self._sharded(2, "reduce_scatter", "copied gradients", _SCATTER_BYTES)
-        activations = replace(layer.elementwise(batch, FORWARD), title="recomputed activations")
-        on_the_gpu = self._in_turn(
-            copy_out,
-            self._repeated(layout.recomputes(FULL), forward_pass),
-            self._repeated(
-                layout.recomputes(SELECTIVE), self._attention(FORWARD), activations if layout.flash else None
-            ),
-            self._layer_pass(BACKWARD),
-            copy_in,
+        head, softmax = layer.head(batch, BACKWARD)
+        embedding, loss = (
+            None,
+            blocks.in_turn(*kernels_of(kind, [head]), None if kind == Pass.WEIGHTS else softmax),
         )
-        return Pieces(
-            self._in_turn(self._tp_gather(), *layer.embedding(batch, BACKWARD), scatter.embedding),
-            self._beside(on_the_gpu, self._in_turn(fetch.layer, scatter.layer)),
-            self._in_turn(
-                self._beside(self._in_turn(*layer.head(batch, BACKWARD)), scatter.loss), self._tp_sum()
-            ),
+        if kind != Pass.INPUTS:
+            scatter = self._scatter.collective
+            embedding = blocks.in_turn(*layer.embedding(batch, BACKWARD), scatter.embedding)
+            loss = blocks.beside(loss, scatter.loss)
+        if kind != Pass.WEIGHTS:
+            embedding, loss = (
+                blocks.in_turn(passes.tp_gather(), embedding),
+                blocks.in_turn(loss, passes.tp_sum()),
+            )
+        return Pieces(embedding, of_layer, loss)
+
+    def _with_sharding(self, kind: Pass, work: Work) -> Work:
+        """ZeRO 3 fetches weights a layer ahead. ZeRO 2 and 3 scatter gradients a layer behind."""
+        blocks, needed = self._blocks, []
+        if kind != Pass.WEIGHTS:
+            needed.append(self._fetch)
+        if kind in (Pass.BACKWARD, Pass.WEIGHTS):
+            needed.append(self._scatter)
+        return blocks.beside(
+            blocks.in_turn(work, *(each.copying for each in needed)),
+            blocks.in_turn(*(each.collective.layer for each in needed)),
         )
 
     def _gradients(self) -> Pieces[Work]:
-        """Below ZeRO 2, whole gradients are summed once a step. Megatron-LM sends those of bf16 in fp32."""
-        layout, itemsize = self._layout, 2 if self._layout.dtype == "fp16" else 4
-        summed = self._of_weights(layout.zero_is(0), "all_reduce", itemsize)
+        """Below ZeRO 2, whole gradients are summed once a step. With ZeRO, so are the shards of replicas."""
+        layout, itemsize = self._layout, _gradient_bytes(self._layout)
+        summed = self._of_weights(layout.zero_is(0), "all_reduce", itemsize, lambda copies: copies.spacing)
         scattered = self._of_weights(layout.zero_is(1), "reduce_scatter", itemsize)
-        return Pieces(*map(self._in_turn, summed, scattered))
+        among_replicas = self._of_weights(
+            layout.has_zero(1), "all_reduce", itemsize, lambda copies: copies.replicating, of_shards=True
+        )
+        return Pieces(*map(self._blocks.in_turn, summed, scattered, among_replicas))
 
     def _update(self) -> Pieces[Work]:
         """The optimizer's step. With ZeRO 1 or 2, the new weights are then gathered."""
         layout, layer = self._layout, self._layer
-        dense, routed = (1 + layout.has_zero(1) * (n - 1) for n in (layout.copies, layout.expert_copies))
-        of_layer = Kernel("update layer", 0, _ADAM_BYTES * (layer.dense / dense + layer.experts / routed))
-        of_table = Kernel("update table", 0, _ADAM_BYTES * layer.table / dense)
-        gather = self._of_weights(layout.zero_is(1) + layout.zero_is(2), "all_gather", 2)
-        return Pieces(*map(self._in_turn, (of_table, of_layer, of_table), gather))
+        in_layer = own_share(layout, layer.dense, layout.copies) + own_share(
+            layout, layer.experts, layout.expert_copies
+        )
+        of_layer = Kernel("update layer", 0, _ADAM_BYTES * in_layer)
+        of_table = Kernel("update table", 0, _ADAM_BYTES * own_share(layout, layer.table, layout.copies))
+        gather = self._of_weights(layout.zero_is(1) + layout.zero_is(2), "all_gather", self._weight_bytes)
+        return Pieces(*map(self._blocks.in_turn, (of_table, of_layer, of_table), gather))
 
-    def _layer_pass(self, direction: Direction) -> Work:
-        layout, layer, batch = self._layout, self._layer, self._layout.batch
-        gemms, elementwise = layer.gemms(batch, direction), layer.elementwise(batch, direction)
-        overlap = name("compute.tp_overlap")
-        # Tokens that have gone to their experts are summed once for each expert.
-        further_experts = layout.model.top_k - 1 if layout.ep > 1 else 0
-        n_sums = round(layer.tp_sums + layer.routed_share * further_experts)
-        experts = self._collective(
-            "ep", "all_to_all", Spacing(layout.tp * layout.cp, layout.ep), layer.dispatch_bytes(batch)
-        )
+    @property
+    def _weight_bytes(self) -> int:
+        """Weights are gathered in fp8 where the GEMMs need no more."""
+        return math.ceil(ELEMENT_BYTES[self._layout.dtype])
 
-        # The host launches kernels while the GPU runs earlier ones, but a share of each is not hidden.
-        launches, unhidden = (
-            name("compute.kernel_launch") * layer.launches(direction),
-            name("compute.unhidden_launches"),
-        )
-        kernels = [*gemms, *layer.attention(batch, direction), elementwise]
-        on_the_host = self._in_turn(
-            self._step.delay(f"{direction.name} launches", launches),
-            *(kernel.scaled(unhidden, f"unhidden {kernel.title}") for kernel in kernels),
-        )
-        on_the_gpu = self._in_turn(
-            self._beside(
-                self._in_turn(*(kernel.scaled(overlap, f"{kernel.title} beside tp") for kernel in gemms)),
-                self._repeated(n_sums, self._tp_gather(), self._tp_sum()),
-            ),
-            self._attention(direction),
-            experts,
-            *(kernel.scaled(1 - overlap) for kernel in gemms),
-            elementwise,
-            self._step.delay(f"unhidden {direction.name} launches", unhidden * launches),
-            experts,
-        )
-        return self._beside(on_the_gpu, on_the_host)
+    @cached_property
+    def _fetch(self) -> _Sharding:
+        copied = _GATHER_BYTES * self._weight_bytes / 2
+        return self._sharding(3, "all_gather", self._weight_bytes, "copied weights", copied)
 
-    def _attention(self, direction: Direction) -> Work:
-        """Keys and values are gathered beside it, and backward their gradients are scattered."""
+    @cached_property
+    def _scatter(self) -> _Sharding:
+        return self._sharding(2, "reduce_scatter", 2, "copied gradients", _SCATTER_BYTES)
+
+    def _sharding(self, zero: int, collective: str, itemsize: int, copy: str, bytes_each: float) -> _Sharding:
+        """From ZeRO stage `zero` on."""
         layout, layer = self._layout, self._layer
-        spacing, size = Spacing(layout.tp, layout.cp), layer.context_bytes(layout.batch)
-        collectives = ["all_gather"] if direction is FORWARD else ["all_gather", "reduce_scatter"]
-        exchange = self._in_turn(*(self._collective("cp", each, spacing, size) for each in collectives))
-        return self._beside(self._in_turn(*layer.attention(layout.batch, direction)), exchange)
-
-    def _tp_gather(self) -> Work:
-        return self._tp("all_gather") if self._layout.sequence_parallel else None
-
-    def _tp_sum(self) -> Work:
-        return self._tp("reduce_scatter" if self._layout.sequence_parallel else "all_reduce")
-
-    def _tp(self, collective: str) -> Work:
-        size = self._layer.activation_bytes(self._layout.batch)
-        return self._collective("tp", collective, Spacing(1, self._layout.tp), size)
-
-    def _sharded(self, zero: int, collective: str, copy: str, bytes_each: int) -> tuple[Pieces[Work], Work]:
-        """From ZeRO stage `zero` on: a collective on each piece's parameters, and the copy for a layer."""
-        layout, layer = self._layout, self._layer
-        sharded = (layer.dense if layout.copies > 1 else 0) + (
-            layer.experts if layout.expert_copies > 1 else 0
+        sharded = where(layout.copies.shard > 1, layer.dense, 0) + where(
+            layout.expert_copies.shard > 1, layer.experts, 0
         )
         copying = Kernel(copy, 0, bytes_each * sharded) if sharded else None
-        return self._of_weights(layout.has_zero(zero), collective, 2), self._repeated(
-            layout.has_zero(zero), copying
-        )
+        times = layout.has_zero(zero)
+        return _Sharding(self._of_weights(times, collective, itemsize), self._blocks.repeated(times, copying))
 
-    def _of_weights(self, times: Value, collective: str, itemsize: int) -> Pieces[Work]:
-        """A collective on the parameters of each piece, among the ranks that hold copies of them."""
-        layout, layer = self._layout, self._layer
+    def _of_weights(
+        self,
+        times: Value,
+        collective: str,
+        itemsize: int,
+        groups_of: Callable[[Copies], Spacing] = lambda copies: copies.sharing,
+        of_shards: bool = False,
+    ) -> Pieces[Work]:
+        """A collective on the parameters of each piece, among some of the ranks that hold copies of them."""
+        blocks, layout, layer = self._blocks, self._layout, self._layer
         if times == 0:
             return Pieces(None, None, None)
-        copies = Spacing(layout.tp, layout.copies)
-        expert_copies = Spacing(layout.tp, layout.cp, gap=layout.ep, times=layout.dp // layout.ep)
-        dense, experts, table = (
-            self._collective("dp", collective, spacing, itemsize * count, f" {what}", itemsize)
-            for what, count, spacing in (
-                ("layer", layer.dense, copies),
-                ("experts", layer.experts, expert_copies),
-                ("table", layer.table, copies),
-            )
-        )
-        of_table = self._repeated(times, table)
-        return Pieces(of_table, self._repeated(times, dense, experts), of_table)
 
-    def _collective(
-        self, kind: str, collective: str, spacing: Spacing, size: Value, what: str = "", itemsize: int = 2
-    ) -> Work:
-        if spacing.size * spacing.times == 1 or size == 0:
-            return None
-        step, title, dtype = self._step, f"{kind} {collective}{what}", "fp32" if itemsize == 4 else "bf16"
-        if (quantity := f"{title} in {dtype}") not in self._collectives:
-            ranks = step.sets[self._on]
-            call = _call(step.machine, int(ranks[0]), len(ranks), spacing, collective, dtype)
-            step.quantities[quantity] = Quantity(as_expr(size), itemsize)
-            self._collectives[quantity] = step.add(CollectiveOperation(title, call, None, quantity, None))
-        return self._collectives[quantity]
+        def of(what: str, count: Value, copies: Copies, itemsize: int) -> Work:
+            if of_shards:
+                what, count = f"shards of {what}", count / copies.shard
+            return blocks.collective(f"dp {collective} {what}", groups_of(copies), itemsize * count, itemsize)
 
-    def _in_turn(self, *work: Work) -> Work:
-        return self._repeated(1, *work)
-
-    def _repeated(self, times: Value, *work: Work) -> Work:
-        indices = [] if times == 0 else [self._index(each) for each in work if each is not None]
-        if not indices or (times == 1 and len(indices) == 1):
-            return indices[0] if indices else None
-        runs = (Run(index, (k - 1,) if k else (), self._on) for k, index in enumerate(indices))
-        return self._step.add(Repeat("", tuple(runs), times))
-
-    def _beside(self, one: Work, other: Work) -> Work:
-        if one is None or other is None:
-            return other if one is None else one
-        return self._step.add(
-            Repeat("", tuple(Run(self._index(each), (), self._on) for each in (one, other)))
-        )
-
-    def _index(self, work: Work) -> int:
-        if work is None:
-            return self._step.add(Repeat("", ()))
-        return self._step.once(work) if isinstance(work, Kernel) else work
+        dense = of("layer", layer.dense, layout.copies, itemsize)
+        experts = of("experts", layer.experts, layout.expert_copies, itemsize)
+        table = blocks.repeated(times, of("table", layer.table, layout.copies, max(itemsize, 2)))
+        return Pieces(table, blocks.repeated(times, dense, experts), table)
 
 
-@lru_cache(maxsize=4096)
-def _call(machine: Machine, first: int, n_ranks: int, spacing: Spacing, collective: str, dtype: str) -> Call:
-    """On the groups of a stage that starts at the rank `first`."""
-    shapes = _groups(machine, first, n_ranks, spacing)
-    return Call(
-        machine, {Request(collective, shape, "center"): rows for shape, rows in shapes.items()}, dtype
-    )
-
-
-@lru_cache(maxsize=1024)
-def _groups(machine: Machine, first: int, n_ranks: int, spacing: Spacing) -> dict[Group, Ints]:
-    return by_shape(machine.network, first + groups_over([*spacing, n_ranks // math.prod(spacing)], (1, 3)))
-
-
-_Boundary = tuple[int, int]  # A stage that sends, and the one that receives.
+_Ends = tuple[int, int]  # A stage that sends, and the one that receives.
 
 
 @lru_cache(maxsize=256)
-def _alike_stages(machine: Machine, n_ranks: int, n_stages: int) -> tuple[list[int], list[list[_Boundary]]]:
-    """For each stage, the first that lies alike on the machine. The same for its two sends."""
-    stages = np.arange(n_ranks * n_stages).reshape(n_stages, -1)
-    first_stage: dict[object, int] = {}
-    first_boundary: dict[object, _Boundary] = {}
+def _alike_stages(placement: Placement, is_mirrored: bool) -> tuple[list[int], list[list[_Ends]]]:
+    """For each stage, the first that lies alike on the machine. The same for each of its sends."""
+    machine, stages = placement.machine, placement.stages
+    first_stage: dict[Hashable, int] = {}
+    first_ends: dict[Hashable, _Ends] = {}
 
-    def boundary_like(*ends: int) -> _Boundary:
-        return first_boundary.setdefault(class_of(machine, stages[list(ends)].ravel()), (ends[0], ends[1]))
+    def ends_like(sender: int, receiver: int) -> _Ends:
+        return first_ends.setdefault(
+            class_of(machine, stages[[sender, receiver]].ravel()), (sender, receiver)
+        )
 
-    return (
-        [first_stage.setdefault(class_of(machine, ranks), s) for s, ranks in enumerate(stages)],
-        [[boundary_like(s, (s + step) % n_stages) for step in (1, -1)] for s in range(n_stages)],
-    )
+    def sends_of(s: int) -> list[_Ends]:
+        following, previous, mirror = receivers_of(s, len(stages))
+        return [
+            ends_like(s, following),
+            ends_like(s, previous),
+            ends_like(s, mirror) if is_mirrored else (s, s),
+        ]
+
+    first_alike = [first_stage.setdefault(class_of(machine, ranks), s) for s, ranks in enumerate(stages)]
+    return first_alike, [sends_of(s) for s in range(len(stages))]

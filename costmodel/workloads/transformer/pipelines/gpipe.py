@@ -19,3 +19,6 @@ class GPipe(PipelineSchedule):
 
     def live_passes(self, stage: Value, n_stages: int, interleave: Value, micro_batches: Value) -> Value:
         return micro_batches * interleave
+
+    def live_losses(self, micro_batches: Value) -> Value:
+        return micro_batches
