@@ -128,7 +128,7 @@ def main() -> None:
     for owner, entries in lines.items():
         anchor = " &hopper_frameworks" if owner == "hopper" else ""
         block += f"  {owner}:{anchor}\n{''.join(entries)}"
-    block += "  cdna3: *hopper_frameworks\n"
+    block += "  cdna3: *hopper_frameworks\n  cdna4: *hopper_frameworks\n"
     write_text(DATA, re.sub(r"\nframeworks:\n(?:  .*\n)+", block, DATA.read_text(encoding="utf-8")))
     print(block)
 

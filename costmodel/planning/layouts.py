@@ -51,7 +51,7 @@ def every_layout(job: JobLayout, gpus: int, given: Mapping[str, Sequence[int]]) 
     widen("cp", [cp for cp in _divisors(gpus) if cp == 1 or job.seq >= cp * LEAST_CONTEXT])
     widen("pp", _divisors(gpus), lambda tp, cp, pp: gpus % (tp * cp * pp) == 0)
     widen("dp", _divisors(gpus), lambda tp, cp, pp, dp: tp * cp * pp * dp == gpus)
-    widen("ep", _divisors(model.experts), lambda dp, ep, **_: dp % ep == 0)
+    widen("ep", _divisors(model.experts), lambda tp, cp, dp, ep, **_: tp * cp * dp % ep == 0)
     widen("micro_batch", _divisors(job.global_batch), lambda **keys: batches(**keys) % 1 == 0)
     # Splitting the sequence too costs no more bytes and saves memory, so it is on wherever it can be.
     widen(

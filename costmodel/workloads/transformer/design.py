@@ -80,7 +80,7 @@ def _with_keys(design: Design, layout: JobLayout) -> Design:
         STEP_OPERATIONS: number(layout.model.operations_per_token(layout.seq)),
         STEP_BYTES: number(math.nan, SIZE),
     }
-    labels = {f"{TRAINING}.{key}": keys[key] for key in TEXTS}
+    labels = {f"{TRAINING}.{key}": str(keys[key]) for key in TEXTS}
     return replace(design, definitions={**design.definitions, **counts}, labels={**design.labels, **labels})
 
 

@@ -102,9 +102,12 @@ class LayerPasses:
         return _Work(hiding, unhiding, on_the_host)
 
     def _recomputed(self, forward_pass: Work) -> Work:
-        """What comes before a backward pass. Flash attention keeps no scores, so it need not be repeated."""
+        """What comes before a backward pass."""
         blocks, layout = self._blocks, self._layout
-        selective = self._layer.recomputation(self._batch) if layout.flash else [self._attention(FORWARD)]
+        selective = [
+            self._attention(FORWARD),
+            *(self._layer.recomputation(self._batch) if layout.flash else ()),
+        ]
         return blocks.in_turn(
             blocks.repeated(layout.recomputes(FULL), forward_pass),
             blocks.repeated(layout.recomputes(SELECTIVE), *selective),
