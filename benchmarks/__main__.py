@@ -15,6 +15,7 @@ MODULES = (
     "programs",
     "traces",
     "networks",
+    "fabrics",
     "planning",
     "optimizing",
     "training_accuracy",

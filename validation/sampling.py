@@ -18,6 +18,7 @@ from costmodel.programs.job import Engine
 from costmodel.studies import StudySource, load_study
 from costmodel.sweeps.pricing import Pricing
 from costmodel.sweeps.sweeper import Sweeper
+from costmodel.timing.engine import CompiledEngine, Effort
 from schedules.errors import InputError, TooLarge
 from validation.agreement import BOUND, CONTENDED_BOUND, SAMPLES, Agreement, Answer, Comparison, Skipped
 from validation.engine import EventEngine
@@ -48,6 +49,7 @@ def validate(
 
     `bound` is the relative error allowed on any uncontended point, and `contended_bound` that at the 95th
     percentile of the others. Where the model chooses among algorithms or protocols, its choice is simulated.
+    Under ECMP both take the routes of the level's seed.
     `model` is an engine to check in place of the compiled one. `progress` is called with 1 after each point.
     """
     samples = read_whole(samples, "samples", 1, MAX_SAMPLES)
@@ -57,6 +59,7 @@ def validate(
     study = load_study(study)
     # Drop the constraints on results: a limit between two nearly equal times would look like a conflict.
     study = replace(study, constraints=tuple(c for c in study.constraints if not study.results_in(c.expr)))
+    model = model or CompiledEngine(Effort.of("auto")._replace(draws_routes=True))
     sweeper, oracle = Sweeper(study, model), lru_cache(maxsize=16)(EventEngine)
     compared, skipped = [], []
     for row in sorted(Random(seed).sample(range(study.n_points), min(samples, study.n_points))):

@@ -218,6 +218,12 @@ def _levels(draw: st.DrawFn, name: str, most: int, sharing: bool) -> dict[str, A
         st.booleans()
     ):  # Mostly enough ports, so that most points have a time.
         level["radix"] = draw(st.sampled_from((64, 16, 9, 6, 4, 2)))
+    if topology == "fat_tree" and sharing and draw(st.booleans()):
+        level |= {
+            "routing": "ecmp",
+            "queue_pairs": draw(st.sampled_from((1, 2, 4))),
+            "seed": draw(st.integers(0, 9)),
+        }
     if draw(sometimes):
         level["ramp"] = draw(latencies)
 

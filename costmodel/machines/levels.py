@@ -9,10 +9,10 @@ from costmodel.inputs.dtypes import DTYPES, dtype_name
 from costmodel.inputs.fields import Fields, is_list, read_choice, read_list, read_whole
 from costmodel.inputs.units import read_flag, read_shape
 from costmodel.machines.inventory import Switches
-from costmodel.machines.machine import RADIX, Level, Link
+from costmodel.machines.machine import ECMP, FAT_TREE_KEYS, RADIX, ROUTING, SPRAY, Hashing, Level, Link
 from costmodel.machines.numbers import LEVEL_NUMBERS, RATIOS, read_number
 from schedules.errors import InputError, located
-from schedules.limits import MAX_RAILS, MAX_RANKS
+from schedules.limits import MAX_QUEUE_PAIRS, MAX_RAILS, MAX_RANKS
 from schedules.network import SWITCH, TOPOLOGIES, NamedLink, Topology, topology_name
 from schedules.network.switched import FatTree, Switch, Switched
 
@@ -43,7 +43,8 @@ def read_level(fields: Fields, level: str, inner: int) -> Level:
                 raise InputError(f"a {kind} has no switch.")
             topology.between(*link.ends)
     in_network = fields.optional("in_network", lambda value: _in_network(value, level), ())
-    return Level(level, topology, rails, links, in_network if isinstance(topology, Switch) else ())
+    in_network = in_network if isinstance(topology, Switch) else ()
+    return Level(level, topology, rails, links, in_network, _hashing(fields, level, kind))
 
 
 def read_switches(fields: Fields, level: str) -> Switches:
@@ -78,7 +79,7 @@ def read_ratios(fields: Fields, topology: Topology) -> dict[str, Any]:
 
 
 def inherited_keys(level: Fields, changes: Fields) -> dict[str, Any]:
-    """A level's keys, less the ratios, the spine and the radix that no longer apply after `changes`."""
+    """A level's keys, less the ratios and the keys of a fat tree that no longer apply after `changes`."""
     kept = {key: level.get(key) for key in level.written}
     if is_list(changes.get(RATIOS[0])):
         kept.pop(RATIOS[1], None)
@@ -87,8 +88,8 @@ def inherited_keys(level: Fields, changes: Fields) -> dict[str, Any]:
         with located(changes.place("shape")):
             shape = read_shape(changes.get("shape") or level.get("shape"), f"{level.get('name')}.shape")
         if kind != "fat_tree":
-            kept.pop("spine", None)
-            kept.pop(RADIX, None)
+            for key in ("spine", *FAT_TREE_KEYS):
+                kept.pop(key, None)
         if kind != "fat_tree" or len(shape) < 3:
             kept.pop(RATIOS[1], None)
         elif RATIOS[0] not in changes:
@@ -113,12 +114,37 @@ def _is_shared(value: object, level: str, kind: str) -> bool:
 
 
 def _radix(value: object, level: str, kind: str) -> int:
+    _check_fat_tree(f"{level}.{RADIX}", level, kind)
+    return read_whole(value, f"{level}.{RADIX}", 2, 2**31 - 1)
+
+
+def _hashing(fields: Fields, level: str, kind: str) -> Hashing | None:
+    """Spraying takes `queue_pairs` and `seed` and ignores them, so that one study can compare the two."""
+
+    def is_ecmp(value: object) -> bool:
+        if read_choice(value, f"{level}.{ROUTING}", (SPRAY, ECMP)) == SPRAY:
+            return False
+        _check_fat_tree(f"{level}.{ROUTING}: {ECMP}", level, kind)
+        return True
+
+    def whole(key: str, least: int, most: int) -> int:
+        def read(value: object) -> int:
+            _check_fat_tree(f"{level}.{key}", level, kind)
+            return read_whole(value, f"{level}.{key}", least, most)
+
+        return fields.optional(key, read, least)
+
+    is_hashed = fields.optional(ROUTING, is_ecmp, False)
+    hashing = Hashing(whole("queue_pairs", 1, MAX_QUEUE_PAIRS), whole("seed", 0, 2**32 - 1))
+    return hashing if is_hashed else None
+
+
+def _check_fat_tree(setting: str, level: str, kind: str) -> None:
     if kind != "fat_tree":
         raise InputError(
-            f"{level}.radix is for a fat tree, and {level} is a {kind}. "
-            "Write topology: fat_tree, or leave the radix out."
+            f"{setting} is for a fat tree, and {level} is a {kind}. "
+            "Write topology: fat_tree, or leave it out."
         )
-    return read_whole(value, f"{level}.radix", 2, 2**31 - 1)
 
 
 def _links(value: object, level: str, size: int, rails: int) -> dict[Link, str]:

@@ -18,10 +18,13 @@ from costmodel.machines.library import LIBRARY, LIBRARY_NUMBERS, Library
 from costmodel.machines.numbers import Range
 from schedules.arrays import Ints
 from schedules.network import SWITCH, Network, Topology
+from schedules.network.ecmp import Ecmp
 from schedules.steps.schedule import HOST
 
 RADIX = "radix"
-STRUCTURE_KEYS = ("topology", "shape", "rails", "links", "in_network", "spine", RADIX)  # Of a level.
+ROUTING, SPRAY, ECMP = "routing", "spray", "ecmp"
+FAT_TREE_KEYS = (RADIX, ROUTING, "queue_pairs", "seed")
+STRUCTURE_KEYS = ("topology", "shape", "rails", "links", "in_network", "spine", *FAT_TREE_KEYS)  # Of a level.
 
 
 class Link(NamedTuple):
@@ -41,12 +44,20 @@ class Link(NamedTuple):
         return {"from": a, "to": b} | {key: value for key, value in keys.items() if value is not None}
 
 
+class Hashing(NamedTuple):
+    """Of a fat tree that routes by ECMP."""
+
+    queue_pairs: int
+    seed: int
+
+
 class Level(NamedTuple):
     name: str
     topology: Topology
     rails: int
     links: tuple[Link, ...]
     in_network: tuple[str, ...]  # The element types that its switch can reduce; none if it cannot multicast.
+    hashing: Hashing | None = None
 
     @property
     def size(self) -> int:
@@ -139,6 +150,15 @@ class Machine:
         scope = Scope(definitions, values)
         masks = {limit.reason: evaluate(limit.ports, scope) > limit.radix for limit in self.port_limits}
         return {reason: mask for reason, mask in masks.items() if mask.any()}
+
+    def hashed_levels(self, definitions: Mapping[str, Expr]) -> tuple[Ecmp, ...]:
+        """The levels that route by ECMP, with a design's oversubscriptions, which are then structural."""
+        hashed, scope = [], Scope(definitions)
+        for k, level in enumerate(self.levels):
+            if level.hashing:
+                keys = [f"{level.name}.{ratio}" for ratio in numbers.RATIOS[: level.topology.n_tiers]]
+                hashed.append(Ecmp(k, *level.hashing, tuple(float(scope[key]) for key in keys)))
+        return tuple(hashed)
 
     def link_bandwidth(self, level: int, entry: int = -1, tier: int = 0) -> Expr:
         """The bandwidth for each unit of a link's width: see `Network.classify`.

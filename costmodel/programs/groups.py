@@ -31,6 +31,8 @@ def one_of_each_class(machine: Machine, groups: Ints) -> Ints:
 @lru_cache(maxsize=512)
 def _sample(machine: Machine, ranks: bytes, group_size: int) -> Ints:
     blocks = _Blocks(machine, np.frombuffer(ranks, np.int64).reshape(-1, group_size))
+    if blocks.is_hashed:  # Each group draws its own paths, and the unluckiest sets the time.
+        return blocks.groups
     classes: dict[Hashable, Ints] = {}
     for component in blocks.components():
         classes.setdefault(blocks.class_of(component), component)
@@ -61,7 +63,7 @@ class _Blocks:
     """
 
     def __init__(self, machine: Machine, groups: Ints) -> None:
-        network, self._groups = machine.network, groups
+        network, self.groups = machine.network, groups
         spans = np.cumprod([1, *network.axes]).tolist()
         level_of_axis = [k for k, topology in enumerate(network.topologies) for _ in topology.axes]
         lowest, highest = groups.min(axis=1), groups.max(axis=1)
@@ -71,6 +73,11 @@ class _Blocks:
         topology = network.topologies[level]
         self._copy = network.strides[level + 1]  # The ranks in one copy of the level.
         self.has_named_links = bool(topology.named_links)
+        # Routes that cross any axis of a fat tree but its first leave their leaf.
+        self.is_hashed = any(
+            machine.levels[level_of_axis[k]].hashing and k > level_of_axis.index(level_of_axis[k])
+            for k in crossed
+        ) or (bool(crossed) and bool(machine.levels[level].hashing) and network.fabrics[level].joins_rails)
 
         # A node's GPUs are not moved, as a library's parameters depend on which of them take part.
         is_inside_a_node = level == 0 and len(network.topologies) > 1
@@ -93,7 +100,7 @@ class _Blocks:
 
     def components(self) -> list[Ints]:
         """The groups of each, in the order of their first blocks. Copies of the first may be left out."""
-        blocks = self._groups // self._size
+        blocks = self.groups // self._size
         label = np.arange(blocks.max() + 1)  # The lowest block that each is known to be joined to.
         while True:
             labels = label[blocks]
@@ -103,7 +110,7 @@ class _Blocks:
             np.minimum.at(label, labels, lowest[:, None])
             label = label[label]
         order = np.argsort(lowest, kind="stable")
-        groups, ends = self._groups[order], np.flatnonzero(np.diff(lowest[order])) + 1
+        groups, ends = self.groups[order], np.flatnonzero(np.diff(lowest[order])) + 1
         if (
             len(ends)
             and np.array_equal(ends, np.arange(ends[0], len(groups), ends[0]))

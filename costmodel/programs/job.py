@@ -19,6 +19,7 @@ from costmodel.machines.numbers import Range
 from costmodel.programs.operations import Communication, Quantity, Transport
 from costmodel.programs.program import Program, levels_crossed
 from schedules.errors import TooLarge
+from schedules.network.ecmp import Ecmp
 from schedules.steps.compact import CompactSchedule
 from schedules.steps.schedule import Schedule
 
@@ -58,6 +59,10 @@ class Job:
         """Those that the messages of its `operation` cross."""
         assert self.operation is not None
         return levels_crossed(self.machine.network, self.operation)
+
+    @cached_property
+    def hashed_levels(self) -> tuple[Ecmp, ...]:
+        return self.machine.hashed_levels(self.definitions)
 
     @property
     def has_graph(self) -> bool:

@@ -146,9 +146,10 @@ class Optimization:
 
     def _exact_problem(self) -> Problem:
         engine = self.problem.sweeper.engine
+        effort = Effort.of("exact")._replace(draws_routes=False)  # No design should win by a lucky hash.
         if isinstance(engine, CompiledEngine):  # Its schedules need not be compiled again.
-            return self.problem.on(engine.with_effort(Effort.of("exact")))
-        return self.problem.on(CompiledEngine("exact"))
+            return self.problem.on(engine.with_effort(effort))
+        return self.problem.on(CompiledEngine(effort))
 
     def _verified(
         self, exact: Problem, grid: ListedGrid, finalists: Finalists, count: int, max_steps: int

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from costmodel.inputs.expressions import Expr, dimension_of, parse
 from costmodel.inputs.expressions.dimensions import in_words
@@ -14,6 +15,8 @@ from costmodel.inputs.limits import MAX_DEFINITION_DEPTH
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import NUMBER, SIZE, Dimension
 from costmodel.machines.energy import ENERGY_J, energy_parts
+from costmodel.machines.machine import ECMP, ROUTING
+from costmodel.machines.numbers import RATIOS
 from costmodel.studies.axes import Choices, Numbers
 from costmodel.studies.program_names import count_variables, names_in, text_variables
 from costmodel.studies.results import PERCENTILES, RESULTS, results_on
@@ -69,6 +72,7 @@ def with_names(study: Study, settings: Settings) -> Study:
 
     dimensions = {key: d for key, d in _dimensions(study, settings, numeric).items() if key not in texts}
     shaping = [*counts, *texts, *(name for _, expr in structural for name in expr.names)]
+    shaping += _hashed_ratios(study, settings)
     text_results = {key for key, result in results.items() if result.kind == "text"}
     return replace(
         study,
@@ -76,6 +80,20 @@ def with_names(study: Study, settings: Settings) -> Study:
         dimensions=dimensions,
         texts=frozenset(texts | text_results | (_text_settings(study, settings) - dimensions.keys())),
     )
+
+
+def _hashed_ratios(study: Study, settings: Settings) -> list[str]:
+    """The oversubscriptions of levels that may route by ECMP, where they set the number of real uplinks."""
+    given = _listed_values(study)
+    levels = {key.partition(".")[0] for key, value in given if key.endswith(f".{ROUTING}") and value == ECMP}
+    levels |= {level.name for machine in settings.machines for level in machine.levels if level.hashing}
+    return [f"{level}.{ratio}" for level in sorted(levels) for ratio in RATIOS]
+
+
+def _listed_values(study: Study) -> list[tuple[str, Any]]:
+    """Each fixed structural setting, and each value of an axis that is no plain range of numbers."""
+    swept = [(c.name, option) for _, c in study.swept() if isinstance(c, Choices) for option in c.options]
+    return [*study.fixed.items(), *swept]
 
 
 def _text_settings(study: Study, settings: Settings) -> set[str]:
@@ -183,8 +201,7 @@ def check_cycles(definitions: Mapping[str, Expr], places: Mapping[str, str]) -> 
 
 def _expressions(study: Study, settings: Settings) -> tuple[_Definitions, _Definitions]:
     """Those that define numbers, and those in structural settings, each with the name it belongs to."""
-    given = [*study.fixed.items()]
-    given += [(c.name, option) for _, c in study.swept() if isinstance(c, Choices) for option in c.options]
+    given = _listed_values(study)
     numeric, structural = list(study.numbers.items()), list[tuple[str, Expr]]()
     for name, value in given:
         if name in ("late", "groups"):

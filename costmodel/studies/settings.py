@@ -23,7 +23,7 @@ from costmodel.inputs.fields import (
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import NUMBER, parse_quantity, read_quantity, read_shape
 from costmodel.machines import Machine, load_machine
-from costmodel.machines.machine import RADIX
+from costmodel.machines.machine import FAT_TREE_KEYS
 from costmodel.machines.numbers import A_TIME, Range, read_number
 from costmodel.studies.architecture import Architecture
 from costmodel.studies.goodput import TOKENS
@@ -79,7 +79,7 @@ STRUCTURAL = {
 _COUNTS = ("chunks", "ranks", "nodes", "slots", "rails", "max_messages")
 _TAKE_LISTS = ("over", "members", "mapping", "traffic", "split", "links", "in_network")
 _TAKE_MAPPINGS = (MODEL, "machine", "groups", "group_axes", "late", "split", "members", "comm_groups")
-_TAKE_NAMES = ("buffer_kind", "dtype", "protocol", "home", "per", "spine")
+_TAKE_NAMES = ("buffer_kind", "dtype", "protocol", "home", "per", "spine", "routing")
 
 
 class Settings:
@@ -195,11 +195,10 @@ def read_group_axes(value: object) -> dict[str, list[int]]:
 
 def is_count(key: str) -> bool:
     """Whether a structural setting is a whole number."""
-    if key.endswith(f".{RADIX}"):  # Without a level, it is a name of the study's own.
-        return True
-    if key in ROUTING:
-        return True
-    return key.rpartition(".")[2] in _COUNTS or key.startswith("groups.") or key in TRAINING_COUNTS
+    level, _, last = key.rpartition(".")
+    if level and last in FAT_TREE_KEYS:  # Without a level, it is a name of the study's own.
+        return last not in _TAKE_NAMES
+    return last in _COUNTS or key.startswith("groups.") or key in (*ROUTING, *TRAINING_COUNTS)
 
 
 def takes_list(key: str) -> bool:

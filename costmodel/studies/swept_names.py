@@ -18,7 +18,7 @@ import numpy as np
 from costmodel.inputs.expressions import Expr
 from costmodel.inputs.fields import Fields, is_list
 from costmodel.inputs.units import NUMBER, SIZE, parse_quantity
-from costmodel.machines.machine import RADIX
+from costmodel.machines.machine import FAT_TREE_KEYS
 from costmodel.studies.points import PointTable
 from costmodel.studies.program_names import words_in
 from costmodel.studies.settings import Settings, expressions_in, is_count, takes_mapping
@@ -81,10 +81,14 @@ class SweptNames:
         return swept.name not in self._used  # As a variable it would do nothing, so it is a faulty setting.
 
     def _may_apply(self, setting: str) -> bool:
-        """False for the radix of a level that is a fat tree nowhere in the study."""
+        """False for a fat tree's key on a level that is a fat tree nowhere in the study."""
         level, _, key = setting.partition(".")
         topology = f"{level}.topology"
-        if key != RADIX or topology in self._top or any(swept.name == topology for swept in self._swept):
+        if (
+            key not in FAT_TREE_KEYS
+            or topology in self._top
+            or any(swept.name == topology for swept in self._swept)
+        ):
             return True
         levels = (each for machine in self._settings.machines for each in machine.levels)
         return any(each.name == level and isinstance(each.topology, FatTree) for each in levels)
@@ -93,7 +97,7 @@ class SweptNames:
         """A table may have variables and labels beside its settings, but not what looks like a typo."""
         settings = self._settings
         settings.refuse_if_not_shared(swept.name)
-        if not swept.in_table or swept.name == RADIX:  # A usual name for a variable, however like `x.radix`.
+        if not swept.in_table or swept.name in FAT_TREE_KEYS:  # Usual names, however like `x.radix` they are.
             return
         similar = difflib.get_close_matches(swept.name, [*settings.structural, *settings.given], cutoff=0.8)
         is_misspelt = any(self._suits(swept, setting) for setting in similar) and swept.name not in self._used

@@ -24,7 +24,7 @@ from costmodel.programs.design import Design
 from costmodel.programs.job import Detail, Values
 from costmodel.timing.contention.planning import Grid
 from costmodel.timing.contention.solving import counting_work
-from costmodel.timing.engine import AUTO_STEPS, DEEP_STEPS, CompiledEngine, Effort
+from costmodel.timing.engine import AUTO_STEPS, DEEP_STEPS, CompiledEngine
 from schedules.arrays import Floats
 
 SOLVING_WORK = 3e9  # For a structure: about ten CPU seconds. Those of a large study share it.
@@ -78,7 +78,7 @@ def checked_choice(design: Design, engine: CompiledEngine, demand: Demand) -> tu
     # out.
     whole_steps = AUTO_STEPS // math.ceil(demand.n_structures / 2)
     deep_steps = max(DEEP_STEPS, _DEEP_STEPS_OF_A_STUDY // demand.study_points)
-    solving = engine.with_effort(Effort("auto", whole_steps=whole_steps, deep_steps=deep_steps))
+    solving = engine.with_effort(engine.effort._replace(whole_steps=whole_steps, deep_steps=deep_steps))
     solved = Choice(design, solving)
     if demand.n_points <= _FIRST_POINTS or solved.needs_no_solver:
         return solved, None
@@ -89,9 +89,8 @@ def checked_choice(design: Design, engine: CompiledEngine, demand: Demand) -> tu
         return solved, None
 
     def on(grid: Grid) -> Choice:
-        return Choice(
-            design, engine.with_effort(Effort("model", grid, solves_small_jobs=False, deep_steps=deep_steps))
-        )
+        effort = solving.effort._replace(mode="model", grid=grid, whole_steps=0, solves_small_jobs=False)
+        return Choice(design, engine.with_effort(effort))
 
     if any(pricer.is_composed for pricer in solved.prepared.values()):  # There is no truth to check against.
         return on(Grid()), None
@@ -111,7 +110,11 @@ def checked_choice(design: Design, engine: CompiledEngine, demand: Demand) -> tu
             best = finer
     if best is not first_choice:
         sample = _Sample(solved, demand.sample(sample.n_points, 1))
-    return best, sample.check(best, max(solving_error, _LEAST_ESTIMATE))
+    check = sample.check(best, max(solving_error, _LEAST_ESTIMATE))
+    if check and any(level.hashing for level in design.machine.levels):
+        # The sample says nothing of the spread between seeds, so no estimate may shrink.
+        check = check._replace(scale=max(1.0, check.scale), offset=0.0, least=0.0)
+    return best, check
 
 
 class _Sample:

@@ -51,7 +51,7 @@ class Effort(NamedTuple):
 
     A program of up to `whole_steps` is compiled as one schedule. With `solves_small_jobs`, so is a small
     pipeline or task graph wherever its timer may be off. `auto` tries more than one chunk only within
-    `deep_steps`.
+    `deep_steps`. Under ECMP the time is the mean over hashes, unless it `draws_routes` from the level's seed.
     """
 
     mode: Mode
@@ -59,12 +59,15 @@ class Effort(NamedTuple):
     whole_steps: float = 0
     solves_small_jobs: bool = True
     deep_steps: float = DEEP_STEPS
+    draws_routes: bool = False
 
     @classmethod
     def of(cls, mode: Mode) -> Effort:
         if mode in ("model", "rough"):
             return cls(mode)
-        return cls(mode, whole_steps=EXACT_STEPS if mode == "exact" else AUTO_STEPS, deep_steps=math.inf)
+        if mode == "auto":
+            return cls(mode, whole_steps=AUTO_STEPS, deep_steps=math.inf)
+        return cls(mode, whole_steps=EXACT_STEPS, deep_steps=math.inf, draws_routes=True)
 
 
 class _Stored(NamedTuple):
@@ -123,24 +126,27 @@ class CompiledEngine(CompilingEngine):
             from costmodel.timing.graphs.timers import graph_model
 
             may_solve = self.effort.solves_small_jobs and self.mode != "rough"
+            if job.hashed_levels and not self.effort.draws_routes:
+                may_solve = False  # The mean over hashes is found best for each collective on its own.
             return graph_model(job, self, self.effort.whole_steps, may_solve)
 
     def alone(self, job: Job) -> JobModel:
         """Of a job that has steps."""
         with self._store.lock:
             if (model := self._models.get(job)) is None:
-                key = structure_of(job), job.most_steps
+                key = self._key(job), job.most_steps
                 whole = _kept(self._compositions, key, lambda: self._composed(job))
                 model = self._models[job] = JobModel(job, whole)
         return model
 
     def solved(self, job: Job) -> JobModel:
-        return self.with_effort(Effort("auto", whole_steps=EXACT_STEPS)).alone(job)
+        effort = Effort("auto", whole_steps=EXACT_STEPS, draws_routes=self.effort.draws_routes)
+        return self.with_effort(effort).alone(job)
 
     def footprint(self, job: Job) -> Footprint | None:
         from costmodel.timing.graphs.footprint import footprint_of
 
-        return _kept(self._store.footprints, structure_of(job), lambda: footprint_of(job))
+        return _kept(self._store.footprints, self._key(job), lambda: footprint_of(job))
 
     def choice(self, design: Design) -> Choice:
         return self._choices.get(design) or self._choices.setdefault(design, Choice(design, self))
@@ -151,7 +157,7 @@ class CompiledEngine(CompilingEngine):
     def screen(self, job: Job) -> _Screen | None:
         if job.program:
             return None
-        stored = self._store.schedules.get(structure_of(job))
+        stored = self._store.schedules.get(self._key(job))
         if job.depth > 1 and job.most_steps < math.inf:
             check_size(
                 stored.n_steps if stored else self.in_progress(job).form.n_steps, self.effort.deep_steps
@@ -168,7 +174,7 @@ class CompiledEngine(CompilingEngine):
 
     def uncorrected(self, job: Job) -> Compiled | None:
         """If the job's structure has been compiled."""
-        stored = self._store.schedules.get(structure_of(job))
+        stored = self._store.schedules.get(self._key(job))
         return (
             stored.finished.in_mode("rough", Grid()) if stored and stored.n_steps <= job.most_steps else None
         )
@@ -178,13 +184,16 @@ class CompiledEngine(CompilingEngine):
         latest = self._latest
         if latest is None or latest.form.job is not job:
             self._latest = latest = None  # Freed before the next is made.
-            self._latest = latest = _InProgress(CompactForm(job))
+            self._latest = latest = _InProgress(CompactForm(job, draws_routes=self.effort.draws_routes))
             if symmetry:
                 latest.form.symmetry = symmetry
         return latest
 
     def abandon(self) -> None:
         self._latest = None
+
+    def _key(self, job: Job) -> Hashable:
+        return structure_of(job, self.effort.draws_routes)
 
     def _composed(self, job: Job) -> Composition:
         if not job.program:
@@ -214,7 +223,7 @@ class CompiledEngine(CompilingEngine):
         return self._compiled(job, math.inf)
 
     def _compiled(self, job: Job, most_steps: float) -> Compiled:
-        key, schedules = structure_of(job), self._store.schedules
+        key, schedules = self._key(job), self._store.schedules
         if key not in schedules:
             schedules[key] = self._finished(job, most_steps)
         finished, n_steps, n_steps_in_full = schedules[key]
@@ -234,13 +243,12 @@ class CompiledEngine(CompilingEngine):
 
     def _finished(self, job: Job, most_steps: float) -> _Stored:
         in_progress = self.in_progress(job)
-        draft, counts = (
-            in_progress.draft(most_steps),
-            (in_progress.form.n_steps, in_progress.form.n_steps_in_full),
-        )
-        del in_progress
+        draft, form, with_solver = in_progress.draft(most_steps), in_progress.form, self.mode != "rough"
+        seeds = form.with_seeds() if with_solver and draft.wants_seeds else []
+        counts = form.n_steps, form.n_steps_in_full
+        del in_progress, form
         self.abandon()
-        return _Stored(draft.finished(with_solver=self.mode != "rough"), *counts)
+        return _Stored(draft.finished(with_solver, seeds), *counts)
 
 
 @dataclass

@@ -90,6 +90,9 @@ class JobTape:
         for index, part in enumerate(self._whole.parts):
             if share := part.compiled.contention.error:
                 of_part[index] = tape.plus(of_part.get(index), times[index], share)
+            if (rows := part.compiled.hash_errors) is not None:
+                between_seeds = tape.largest([self._sum(self._columns[index], row) for row in rows])
+                of_part[index] = tape.plus(of_part.get(index), between_seeds)
 
         seconds = []
         if of_part and self._whole.paths is None:

@@ -14,6 +14,7 @@ import numpy as np
 from costmodel.inputs.expressions import Expr, Scope, evaluate_number, number
 from costmodel.inputs.limits import MAX_STRUCTURES
 from costmodel.machines import change_machine
+from costmodel.machines.machine import ECMP, ROUTING, SPRAY
 from costmodel.programs.activity import doing
 from costmodel.programs.design import Design, start_design
 from costmodel.programs.ranks import RANK_SETTINGS, DoesNotFit
@@ -229,6 +230,7 @@ def _started(settings: dict[str, Any], numbers: Mapping[str, Expr], misfits: lis
     labels = {"home": machine.home or ""}
     for level in machine.document["levels"]:
         labels[f"{level['name']}.topology"] = str(level["topology"]).lower()
+    labels |= {f"{level.name}.{ROUTING}": ECMP if level.hashing else SPRAY for level in machine.levels}
     labels |= {f"{level.name}.shape": "x".join(map(str, level.topology.shape)) for level in machine.levels}
     cheap = {
         key: value

@@ -235,6 +235,7 @@ class _PartWriter:
             self._machine_peers(schedule, members, group, schedule.peer[step]),
             schedule.channel[step] + lane,
         )
+        table.circulates |= schedule.circulates
         table.add_waits_and_skips(waits, skips, rows.start)
 
     def _machine_peers(self, schedule: Schedule, members: Ints, group: Ints | int, local_peer: Ints) -> Ints:

@@ -115,6 +115,7 @@ class Schedule:
     skips: tuple[tuple[int, int, int], ...] = ()
     teams: Mapping[int, Ints] = field(default_factory=dict, repr=False)
     claims: tuple[Claim, ...] = field(default=(), repr=False)  # Of those that could start, the first does.
+    circulates: bool = False  # Whether it passes data round a ring, as `Builder.forward` does.
 
     def __post_init__(self) -> None:
         for name in (*STEP_COLUMNS, "waits"):

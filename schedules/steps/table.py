@@ -58,6 +58,7 @@ class StepTable:
         self.teams: dict[int, Ints] = {}  # The ranks of each in-network step, by its negative peer number.
         self.skips: list[tuple[int, int, int]] = []  # Those of partly expanded schedules that were copied in.
         self.is_fully_symmetric = False  # As `Algorithm.is_fully_symmetric`.
+        self.circulates = False  # As `Schedule.circulates`.
         self._n_stored = 0  # The steps that take memory. Those of rotations do not.
         self._batches: list[Batch] = []
         self._batch_at_row: dict[int, Batch] = {}
@@ -163,6 +164,7 @@ class StepTable:
 
     def repeat(self, first_batch: int, times: int, lag: int) -> None:
         """The batches from this one on, which wait for nothing, run `times` times in all."""
+        self.circulates = True
         self._loops[first_batch] = _Loop(len(self._batches) - first_batch, times, lag)
         self.n_steps += (times - 1) * (self.n_steps - self._batches[first_batch].first_row)
 
@@ -187,6 +189,7 @@ class StepTable:
             self._renumbered_peers(block),
             block.channel + channel,
         )
+        self.circulates |= block.circulates
         self.add_waits_and_skips(block.waits, block.skips, rows.start)
         return rows
 
@@ -244,6 +247,7 @@ class StepTable:
             request=self.request,
             skips=(*self.skips, *skips),
             teams={peer: self.teams[peer] for peer in streams if peer in self.teams},
+            circulates=self.circulates,
             **columns,
             **more,
         )

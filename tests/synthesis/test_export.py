@@ -18,7 +18,8 @@ MACHINE = {
     "send_overhead": "0.3 us",
     "slots": 2,
 }
-STUDY = {"machine": MACHINE, "collective": "all_reduce", "size": "1 MB", "chunks": 2}
+# A file may send a message's pieces one by one, so they are whole, as its runtime needs them to be.
+STUDY = {"machine": MACHINE, "collective": "all_reduce", "size": 1_008_000, "chunks": 2}
 # Each algorithm's first and last collective, and all of those that are synthesized.
 CASES = [
     (name, collective)

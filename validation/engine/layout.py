@@ -10,7 +10,9 @@ import numpy as np
 
 from costmodel.machines.machine import Memory
 from costmodel.programs.job import Job
+from schedules.arrays import Ragged
 from schedules.errors import InputError, TooLarge
+from schedules.network.ecmp import pools_of, real_hops
 from schedules.steps.schedule import HOST, Claim, Kind
 
 MAX_STEPS = 5_000_000
@@ -29,6 +31,14 @@ class Channel(NamedTuple):
     messages: list[Message]
     links: list[int]
     in_network: bool
+
+
+class RealLink(NamedTuple):
+    """One of the `n_pooled` links that make up a link of the machine. Only ECMP tells them apart."""
+
+    link: int
+    index: int = 0  # type: ignore[assignment]
+    n_pooled: int = 1
 
 
 class LinkKind(NamedTuple):
@@ -76,17 +86,37 @@ class Layout:
         return dict(zip(links, map(LinkKind, *(column.tolist() for column in columns)), strict=True))
 
     @cached_property
+    def real_links(self) -> list[dict[RealLink, float]]:
+        """For each channel: the share of its messages' bytes that each real link carries."""
+        if not self.job.hashed_levels or not self.channels:
+            return [dict.fromkeys(map(RealLink, channel.links), 1.0) for channel in self.channels]
+        links = np.array([link for channel in self.channels for link in channel.links], np.int64)
+        routes = Ragged.from_lengths(np.array([len(c.links) for c in self.channels]), np.arange(len(links)))
+        firsts = [channel.messages[0].sends[0] for channel in self.channels]
+        src, peer = self.schedule.rank[firsts], self.schedule.peer[firsts]
+        pools = pools_of(self.job.machine.network, self.job.hashed_levels, links)
+        hop, index, share = real_hops(pools, routes, src, np.where(peer < 0, src, peer))
+        real = map(RealLink, links[hop].tolist(), index.tolist(), (pools.n_links * pools.rails)[hop].tolist())
+        shares: list[dict[RealLink, float]] = [{} for _ in self.channels]
+        for channel, link, part in zip(routes.owners[hop].tolist(), real, share.tolist(), strict=True):
+            shares[channel][link] = part
+        return shares
+
+    @cached_property
     def reducing_in_several_lanes(self) -> set[int]:
         lanes = [key for key, steps in self.lanes.items() if any(self.kind[s] == Kind.REDUCE for s in steps)]
         return {rank for rank, count in Counter(rank for rank, _ in lanes).items() if count > 1}
 
     @cached_property
     def contended(self) -> bool:
-        """Whether channels share a link, a shared memory is used, or lanes share the host or reductions."""
+        """Whether a link is shared or hashed, a shared memory is used, or lanes share a host or adder."""
         machine = self.job.machine
         if self.job.shares_reduction and self.reducing_in_several_lanes:
             return True
         if max(Counter(link for c in self.channels for link in c.links).values(), default=0) > 1:
+            return True
+        links = np.array(list(self.link_kinds), np.int64)
+        if (pools_of(machine.network, self.job.hashed_levels, links).n_links > 1).any():
             return True
         if self.channels and self.job.buffer_kind and machine.memories[self.job.buffer_kind].shared:
             return True

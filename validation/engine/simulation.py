@@ -11,7 +11,7 @@ import simpy
 from costmodel.machines.machine import Memory
 from schedules.steps.schedule import HOST, LAUNCH, Kind
 from validation.engine.deadlock import find_deadlock
-from validation.engine.layout import Channel, Layout
+from validation.engine.layout import Channel, Layout, RealLink
 from validation.engine.parameters import Parameters
 from validation.engine.sharing import Resource, Sharing
 from validation.engine.streams import Streams
@@ -58,10 +58,10 @@ class Simulation:
         self.timeline = [Interval("start", -1, 0.0, 0.0, {}, START)]
         self.ended = Milestones(self.env, self.timeline)
         self.written = Milestones(self.env, self.timeline)  # By the message's receive.
-        self.links = {
-            link: Resource(spec.bandwidth, f"{spec.level}.bandwidth")
-            for link, spec in parameters.links.items()
-        }
+        self.links: dict[RealLink, Resource] = {}
+        for real in dict.fromkeys(real for shares in layout.real_links for real in shares):
+            level, bandwidth, _ = parameters.links[real.link]
+            self.links[real] = Resource(bandwidth / real.n_pooled, f"{level}.bandwidth")
         self.memories: dict[Hashable, Resource] = {}
 
     def run(self) -> int:
@@ -69,8 +69,8 @@ class Simulation:
         env = self.env
         for steps in self.layout.lanes.values():
             env.process(self.lane(steps))
-        for channel in self.layout.channels:
-            env.process(self.channel(channel))
+        for channel, shares in zip(self.layout.channels, self.layout.real_links, strict=True):
+            env.process(self.channel(channel, shares))
         while (now := env.peek()) < math.inf:
             while env.peek() == now:
                 env.step()
@@ -132,15 +132,15 @@ class Simulation:
         parts = yield from self.drain(size, {adder: 1.0})
         return self.record("reduce", step, start, parts, cause)
 
-    def channel(self, channel: Channel) -> Process:
+    def channel(self, channel: Channel, shares: Mapping[RealLink, float]) -> Process:
         parameters, slots, last, via = self.parameters, self.machine.slots, START, None
         for index, (sends, receives) in enumerate(channel.messages):
             if parameters.via(sends[0]) != via:
                 via = parameters.via(sends[0])
                 latencies, ramps = parameters.latencies(channel, via), parameters.ramps(channel, via)
                 links = {
-                    self.links[n]: 1 / parameters.efficiency(parameters.links[n].level, via)
-                    for n in channel.links
+                    self.links[real]: share / parameters.efficiency(parameters.links[real.link].level, via)
+                    for real, share in shares.items()
                 }
             last = yield from self.ended.wait(sends, last)
             if slots is not None and index >= slots:

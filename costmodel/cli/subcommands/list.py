@@ -84,6 +84,7 @@ def _study_settings() -> Rows:
 def _machine_settings(source: str) -> Rows:
     from costmodel.inputs.expressions import Scope
     from costmodel.machines import load_machine
+    from costmodel.machines.machine import FAT_TREE_KEYS
 
     machine = load_machine(source)
     values = {"home": machine.home, "slots": machine.slots, "host.per": machine.host and machine.host.per}
@@ -94,8 +95,7 @@ def _machine_settings(source: str) -> Rows:
             "rails": level.rails,
             "links": f"{len(level.links)} given" if level.links else None,
             "in_network": bool(level.in_network),
-            "spine": written.get("spine"),
-            "radix": written.get("radix"),
+            **{key: written.get(key) for key in ("spine", *FAT_TREE_KEYS)},
         }
         values |= {f"{level.name}.{key}": value for key, value in of_level.items()}
     for name, memory in machine.memories.items():

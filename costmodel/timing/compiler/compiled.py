@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -15,9 +16,10 @@ from costmodel.timing.compiler.paths import IF_QUICK, Paths, drop_covered, formu
 from costmodel.timing.compiler.sampling import reach_of, sampled_paths
 from costmodel.timing.compiler.slots import SlotBytes, slot_bytes
 from costmodel.timing.compiler.usage import usage_of
-from costmodel.timing.contention.flow_classes import flow_classes
+from costmodel.timing.contention.flow_classes import FlowClasses, flow_classes
 from costmodel.timing.contention.planning import Contention, Grid, Mode, Planner, without_solver
 from costmodel.timing.contention.residuals import Residuals
+from costmodel.timing.contention.seeds import seeded_flows
 from schedules.arrays import Floats
 from schedules.steps.schedule import SIZE
 
@@ -38,6 +40,7 @@ class Compiled:
     contended: bool = False
     bounds: Floats | None = None  # If contended, further times that it cannot beat.
     contention: Contention = field(default_factory=Contention)
+    hash_errors: Floats | None = None  # Under ECMP, the largest is how far one seed may be from the mean.
 
     @cached_property
     def paths(self) -> Paths:
@@ -89,7 +92,7 @@ class Draft:
             costs.features,
             formula=None,
             graph=self._graph,
-            loads=_loads(costs),
+            loads=_loads(costs, costs.busy_totals),
             usage=usage_of(costs),
             slots=slot_bytes(costs),
             skew=_skew(self._graph),
@@ -97,18 +100,28 @@ class Draft:
             n_steps=len(costs.schedule),
         )
 
-    def finished(self, with_solver: bool) -> Finished:
+    @property
+    def wants_seeds(self) -> bool:
+        """Whether its mean over hashes is better solved than estimated."""
+        collisions = self._costs.collisions
+        return bool(collisions and collisions.is_worth_solving and not self._costs.schedule.skips)
+
+    def finished(self, with_solver: bool, seeds: Sequence[Costs] = ()) -> Finished:
         costs, compiled = self._costs, self._uncontended
         if not costs.contended:
             formula = formula_of(self._graph)
             return Finished(replace(compiled, formula=formula, graph=None) if formula else compiled)
 
-        flows = flow_classes(costs) if with_solver else None
+        flows: FlowClasses | None = None
+        if with_solver:
+            flows = seeded_flows(costs.features, seeds) if seeds else flow_classes(costs)
         # If flows only take turns on each link, every path matters, as the formula alone may then be exact.
         every_path = formula_of(self._graph, IF_QUICK) if flows and flows.take_turns else None
         formula = every_path or self._sampled_paths
-        floors = _floors(costs, compiled.loads, formula)
+        floors = _floors(costs, _loads(costs, costs.totals) if seeds else compiled.loads, formula)
         compiled = replace(compiled, formula=formula, graph=None, contended=True, bounds=floors)
+        if error := costs.collisions and costs.collisions.error(is_solved=bool(seeds)):
+            compiled = replace(compiled, hash_errors=error * _on_uplinks(costs, compiled.loads, formula))
         if not flows:
             return Finished(compiled)
         residuals = Residuals(costs, flows, self._reach, formula.vectors, floors)
@@ -123,12 +136,12 @@ class Draft:
         return sampled_paths(self._graph, self._reach)
 
 
-def _loads(costs: Costs) -> dict[Term, Floats]:
+def _loads(costs: Costs, totals: Floats) -> dict[Term, Floats]:
     columns, resources = {feature: column for column, feature in enumerate(costs.features)}, costs.resources
     loads = {}
     for index, term in enumerate(resources.terms):
         of_term = resources.term == index
-        busiest = drop_covered(costs.totals[of_term] * resources.scale[of_term, None])
+        busiest = drop_covered(totals[of_term] * resources.scale[of_term, None])
         loads[term] = np.zeros((len(busiest), len(columns)))
         for unit in np.flatnonzero(busiest.any(axis=0)):
             loads[term][:, columns[costs.feature(term, int(unit))]] = busiest[:, unit]
@@ -143,6 +156,12 @@ def _floors(costs: Costs, loads: dict[Term, Floats], formula: Paths) -> Floats:
         busiest[:, [feature.term.owner == "launch" for feature in costs.features]] = 1
     is_flow = [feature.term.plain in costs.resources.terms for feature in costs.features]
     return drop_covered(np.concatenate((busiest, np.where(is_flow, 0, formula.vectors))))
+
+
+def _on_uplinks(costs: Costs, loads: dict[Term, Floats], formula: Paths) -> Floats:
+    """The time that bytes take on a fat tree's uplinks, along a path or on the busiest."""
+    is_uplink = [feature.term.tier > 0 for feature in costs.features]
+    return drop_covered(np.concatenate((formula.vectors, *loads.values())) * is_uplink)
 
 
 def _skew(graph: TimingGraph) -> float:

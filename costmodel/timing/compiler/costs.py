@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from costmodel.machines import Machine, Memory
+from costmodel.timing.compiler.collisions import Collisions, expected_collisions
 from costmodel.timing.compiler.features import Amounts, Feature, Term, Vectors
 from costmodel.timing.compiler.flows import Flows, Resources
 from costmodel.timing.compiler.messages import match_messages
 from costmodel.timing.compiler.numbering import number_keys, number_rows
-from costmodel.timing.compiler.sharing import count_loads
+from costmodel.timing.compiler.sharing import batches, count_loads
 from schedules.arrays import Floats, Ints, count_up
+from schedules.network.ecmp import Ecmp
 from schedules.network.symmetry import Symmetry
 from schedules.steps.schedule import HOST, LAUNCH, Kind, Schedule
 
@@ -27,6 +29,8 @@ class Traits(NamedTuple):
     overhead: bool
     protocols: bool
     shares_reduction: bool
+    hashed: tuple[Ecmp, ...] = ()  # The levels that route by ECMP.
+    draws_routes: bool = False  # Whether their flows take the real links of one seed, or else the mean.
 
 
 class Classes(NamedTuple):
@@ -45,6 +49,9 @@ class Costs:
     A message's classes are the row `of_message[message]` of `stages`, and another step's the row
     `of_step[step]`; for a send or a receive, `of_step` is the message. `stage_flows` is `stages` with the
     flows in place of their classes.
+
+    `totals` has the bytes on each resource, in each unit. In `busy_totals` a hashed pool's are stretched by
+    the `collisions` to expect.
     """
 
     def __init__(
@@ -59,9 +66,12 @@ class Costs:
         self.messages = messages = match_messages(schedule, machine.slots, symmetry)
         self.buffer = machine.memories[buffer_kind] if buffer_kind else None
         self.amounts = Amounts.of(schedule.amounts)
-        self.resources = Resources(machine, messages, symmetry)
+        self.resources = Resources(machine, messages, symmetry, traits.hashed)
+        if traits.draws_routes:
+            self.resources.draw_real_links(messages)
         self._vectors = Vectors(self.amounts.units, (*machine.network.names, "step"))
         self.feature = self._vectors.feature
+        self.collisions: Collisions | None = None
         self._lengths: list[Ints] = []
         self._flows: list[Flows] = []
         self._flow_cells: list[tuple[Ints, int, Ints]] = []  # Rows of `stages`, a column, and their flows.
@@ -178,9 +188,7 @@ class Costs:
     def _route_latencies(self) -> tuple[list[Term], list[Floats]]:
         """Terms, and the multiple of each on each channel's route."""
         resources, leader = self.resources, self.messages.leader
-        starts = resources.routes.starts[: len(leader) + 1]
-        owners = np.repeat(np.arange(len(leader)), np.diff(starts))
-        links = resources.routes.values[: starts[-1]]
+        owners, links = resources.channel_routes.owners, resources.channel_routes.values
         streams = np.flatnonzero(leader == np.arange(len(leader)))
         held = np.flatnonzero(leader[owners] >= 0)
         on_routes: dict[Term, np.ndarray] = {}
@@ -251,7 +259,10 @@ class Costs:
     def _price_flows(self) -> None:
         """A flow takes as long as the slowest kind of resource on its route needs for the whole round."""
         flows, terms = self.flows, list(self.resources.terms)
-        loads, totals = count_loads(flows, self.resources, self.amounts, self.contended)
+        loads, self.totals = count_loads(flows, self.resources, self.amounts, self.contended)
+        self.busy_totals = self.totals
+        if self.resources.is_hashed and not self._traits.draws_routes:
+            loads, self.busy_totals = self._loads_with_collisions()
         columns, unit = list(loads), self.amounts.unit[flows.amount]
         if flows.is_slot.any():
             assert self.buffer is not None
@@ -269,7 +280,17 @@ class Costs:
             self._vectors.add(vectors[of_term == index], term, distinct[chosen, index], unit[first[chosen]])
         for rows, column, indices in self._flow_cells:
             self.stages[rows, column] = classes[kinds[indices]]
-        self.totals = totals  # For each resource and unit.
+
+    def _loads_with_collisions(self) -> tuple[Floats, Floats]:
+        flows, amounts, resources = self.flows, self.amounts, self.resources
+        sizes = (amounts.count * amounts.pieces[amounts.unit])[flows.amount]
+        self.collisions = collisions = expected_collisions(
+            flows, batches(flows, amounts), sizes, self.messages, resources, self.schedule.circulates
+        )
+        resources.uses = (uses := resources.uses) * collisions.on_links
+        totals = count_loads(flows, resources, amounts, shared=True)[1]
+        resources.uses = uses * collisions.on_paths
+        return count_loads(flows, resources, amounts, shared=True)[0], totals
 
     def _new_classes(self, count: int) -> tuple[Ints, Ints]:
         """Classes of one vector each, and those vectors."""

@@ -12,6 +12,7 @@ from costmodel.timing.compiler.features import Term
 from costmodel.timing.compiler.messages import Messages
 from costmodel.timing.compiler.numbering import number_keys, number_rows
 from schedules.arrays import Floats, Ints, Ragged
+from schedules.network.ecmp import Ecmp, pools_of, real_hops
 from schedules.network.symmetry import Symmetry
 from schedules.steps.schedule import HOST
 
@@ -45,10 +46,13 @@ class Resources:
     """The classes of links and memories in use, and the routes over them. A channel's route has its number.
 
     One byte takes `scale[r]` times `terms[term[r]]` on resource `r`. The links come first. Beside each value
-    of `routes`, `uses` has how many of the route's class cross one resource of that class.
+    of `routes`, `uses` has how many of the route's class cross one resource of that class. `channel_routes`
+    has only the links of the channels, once for each hop.
     """
 
-    def __init__(self, machine: Machine, messages: Messages, symmetry: Symmetry) -> None:
+    def __init__(
+        self, machine: Machine, messages: Messages, symmetry: Symmetry, hashed: tuple[Ecmp, ...]
+    ) -> None:
         self.machine, self.symmetry = machine, symmetry
         self.terms: list[Term] = []
         # By a memory's name and direction: its first resource and its first route.
@@ -61,15 +65,36 @@ class Resources:
         self.uses = uses[link] * shares.repeat(crossed.lengths) if messages.teams else uses[link]
         resource, first = number_keys(keys)
         self.links = links[first]
-        self.routes = Ragged(crossed.starts, resource := resource[link])
+        self.routes = self.channel_routes = Ragged(crossed.starts, resource := resource[link])
         self.kinds = machine.network.classify(self.links)
-        self.shares_links = np.bincount(resource, self.uses).max(initial=0) > 1 + 1e-9
+        self.pools = pools_of(machine.network, hashed, self.links if hashed else self.links[:0])
+        self.is_hashed = bool((self.pools.n_links > 1).any())
+        self.shares_links = self.is_hashed or np.bincount(resource, self.uses).max(initial=0) > 1 + 1e-9
         # How many resources of the machine each stands for.
         self.counts = symmetry.order / symmetry.links(self.links)[1]
         kind, examples = number_rows(self.kinds[:3])
         priced = [link_term(machine, *(int(column[at]) for column in self.kinds[:3])) for at in examples]
         self.term = np.array([self._index_of(term) for term, _ in priced], np.int32)[kind]
         self.scale = np.array([scale for _, scale in priced])[kind] / self.kinds.width
+
+    def draw_real_links(self, messages: Messages) -> None:
+        """Put the real links that flows are hashed onto in place of their pools. It needs every rank's steps.
+
+        A pool's first real link keeps its number, and so `channel_routes` still gives the latencies.
+        """
+        pools, routes = self.pools, self.routes
+        hop, index, share = real_hops(pools, routes, messages.src, messages.dst)
+        pool = np.concatenate((np.arange(len(self.links)), routes.values[hop]))
+        resource, first = number_rows((pool, np.concatenate((np.zeros(len(self.links), np.int64), index))))
+        lengths = np.bincount(routes.owners[hop], minlength=len(routes.lengths))
+        self.routes, self.uses = (
+            Ragged.from_lengths(lengths, resource[len(self.links) :]),
+            self.uses[hop] * share,
+        )
+        of_pool = pool[first]
+        self.links, self.term, self.counts = self.links[of_pool], self.term[of_pool], self.counts[of_pool]
+        self.kinds = self.machine.network.classify(self.links)
+        self.scale = (self.scale * pools.n_links * pools.rails)[of_pool]
 
     def fixed_latency(self, level: int) -> Floats:
         """For each link: the latency that its entry in this level's `links` gives, or NaN."""
