@@ -21,7 +21,7 @@ _TYPES: dict[str, tuple[int, tuple[str, ...]]] = {
     "int64": (8, ("i64", "long")),
     "uint64": (8, ("u64",)),
 }  # fmt: skip
-_NAMES = {alias: name for name, (_, aliases) in _TYPES.items() for alias in (name, *aliases)}
+DTYPE_NAMES = {alias: name for name, (_, aliases) in _TYPES.items() for alias in (name, *aliases)}
 
 DTYPES = tuple(_TYPES)
 
@@ -29,9 +29,9 @@ DTYPES = tuple(_TYPES)
 def dtype_name(dtype: object) -> str:
     """The usual name of an element type: `half`, `F16` and `torch.float16` are all `fp16`."""
     spelling = str(dtype).strip().lower().removeprefix("torch.")
-    if spelling not in _NAMES:
+    if spelling not in DTYPE_NAMES:
         raise InputError(f'"{dtype}" is not an element type. {suggest(spelling, DTYPES)}')
-    return _NAMES[spelling]
+    return DTYPE_NAMES[spelling]
 
 
 def dtype_itemsize(dtype: object) -> int:

@@ -16,7 +16,7 @@ from schedules.limits import MAX_QUEUE_PAIRS, MAX_RAILS, MAX_RANKS
 from schedules.network import SWITCH, TOPOLOGIES, NamedLink, Topology, topology_name
 from schedules.network.switched import FatTree, Switch, Switched
 
-_LINK_KEYS = ("from", "to", "bandwidth", "latency", "rail", "failed")
+LINK_KEYS = ("from", "to", "bandwidth", "latency", "rail", "failed")
 
 
 def read_level(fields: Fields, level: str, inner: int) -> Level:
@@ -152,7 +152,7 @@ def _links(value: object, level: str, size: int, rails: int) -> dict[Link, str]:
     links: dict[Link, str] = {}
     seen: set[tuple[frozenset[int], int | None]] = set()
     for entry in read_list(value, f"{level}.links"):
-        fields = Fields(entry, f"a link of {level}", _LINK_KEYS)
+        fields = Fields(entry, f"a link of {level}", LINK_KEYS)
         with located(fields.place()):
             link = _link(fields, size, rails)
             a, b = ("the switch" if end == SWITCH else end for end in link.ends)

@@ -36,7 +36,7 @@ from schedules.steps.schedule import HOST
 MachineSource = Machine | Mapping[str, Any] | str | os.PathLike[str]
 
 _ABOUT = ("format", "extends", "name", "description", "figures", "calibration")
-_KEYS = (
+MACHINE_KEYS = (
     *_ABOUT,
     "levels",
     "memories",
@@ -49,8 +49,10 @@ _KEYS = (
     "slots",
     *numbers.MACHINE_NUMBERS,
 )
-_LEVEL_KEYS = ("name", *STRUCTURE_KEYS, *numbers.LEVEL_NUMBERS)
-_PROTOCOL_CHOICES = ("algorithms", "collectives", "adjusts", "emulates")
+LEVEL_KEYS = ("name", *STRUCTURE_KEYS, *numbers.LEVEL_NUMBERS)
+MEMORY_KEYS = (*numbers.MEMORY_NUMBERS, "per", "shared")
+HOST_KEYS = (*numbers.HOST_NUMBERS, "per")
+PROTOCOL_CHOICES = ("algorithms", "collectives", "adjusts", "emulates")
 _PROTOCOL_DEFAULTS = {"efficiency": 1, "launch_latency": 0, "step_latency": 0, "latency": 0}
 _TAKEN_NAMES = (HOST, "late", "groups", "launch", "reduce", "compute")
 
@@ -101,7 +103,7 @@ def _complete_document(document: object, folder: Path | None, extending: tuple[P
 
 class _Reader:
     def __init__(self, document: object, default_name: str) -> None:
-        self.fields = Fields(document, "the machine", _KEYS)
+        self.fields = Fields(document, "the machine", MACHINE_KEYS)
         self.default_name = default_name
         self.document = _plain(self.fields)
         self.definitions: dict[str, Expr] = {}
@@ -152,7 +154,7 @@ class _Reader:
             raise InputError(f"levels has {len(entries)} entries. Write from 1 to {MAX_LEVELS}.")
         self.document["levels"] = []
         for entry in entries:
-            fields = Fields(entry, "a level", _LEVEL_KEYS)
+            fields = Fields(entry, "a level", LEVEL_KEYS)
             with located(fields.place()):
                 self.levels.append(self.level(fields))
 
@@ -189,7 +191,7 @@ class _Reader:
         return library
 
     def memory(self, memory: str, value: object) -> Memory:
-        fields = Fields(value, f'memory "{memory}"', (*numbers.MEMORY_NUMBERS, "per", "shared"))
+        fields = Fields(value, f'memory "{memory}"', MEMORY_KEYS)
         defaults = {"latency": 0, "capacity": math.inf, "reserved": 0, "energy": None}
         # A library's kernels read and write while they send, and its efficiencies were measured with that.
         slots = {"slot_bandwidth": math.inf if self.library else name(f"{memory}.bandwidth")}
@@ -205,7 +207,7 @@ class _Reader:
         return Memory(memory, per, any(level.size > 1 for level in inside), states_sharing=False)
 
     def host(self, value: object) -> Memory:
-        fields = Fields(value, "the host link", (*numbers.HOST_NUMBERS, "per"))
+        fields = Fields(value, "the host link", HOST_KEYS)
         self.read_numbers(fields, HOST + ".", numbers.HOST_NUMBERS, {"latency": 0, "energy": None})
         self.document[HOST] = _plain(fields)
         return Memory(HOST, self.per(fields, HOST, None), True)
@@ -219,7 +221,7 @@ class _Reader:
         table = dict(numbers.PROTOCOL_NUMBERS)
         for level in self.levels:
             table |= {f"{level.name}.{key}": r for key, r in numbers.PROTOCOL_LEVEL_NUMBERS.items()}
-        fields = Fields(value, f'protocol "{protocol}"', (*table, *_PROTOCOL_CHOICES))
+        fields = Fields(value, f'protocol "{protocol}"', (*table, *PROTOCOL_CHOICES))
         defaults = {key: _PROTOCOL_DEFAULTS.get(key.rpartition(".")[2]) for key in table}
         self.read_numbers(fields, protocol + ".", table, defaults)
 

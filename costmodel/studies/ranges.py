@@ -20,6 +20,10 @@ from schedules.errors import InputError
 from schedules.limits import MAX_RANKS
 
 _SPACINGS = ("points", "step", "factor")
+RANGE_KEYS = ("from", "to", *_SPACINGS, "scale")
+SAMPLES_KEYS = ("points", "seed")
+SHAPES_KEYS = ("product", "axes")
+SCALES = ("linear", "log")
 
 
 def read_range(
@@ -34,7 +38,7 @@ def read_range(
 
     With `only_ends`, the range is checked and only its first value is made.
     """
-    fields = Fields(value, f"the range of {key}", ("from", "to", *_SPACINGS, "scale"))
+    fields = Fields(value, f"the range of {key}", RANGE_KEYS)
     start, end = (fields.required(side, lambda v: read(v, fields.bare)) for side in ("from", "to"))
     if start.dimension != end.dimension and NUMBER not in (start.dimension, end.dimension):
         raise InputError(f"the two ends of {key} have units of different kinds.")
@@ -44,7 +48,7 @@ def read_range(
     if len(spacings) > 1 or not (spacings or default_points):
         raise InputError(f"the range of {key} needs one of points, step and factor.")
     spacing = spacings[0] if spacings else "points"
-    scale = fields.optional("scale", lambda v: read_choice(v, "scale", ("linear", "log")))
+    scale = fields.optional("scale", lambda v: read_choice(v, "scale", SCALES))
     if (spacing, scale) in (("step", "log"), ("factor", "linear")):
         raise InputError(f"the range of {key} cannot have both {spacing} and scale: {scale}.")
     log = scale == "log" or spacing == "factor"
@@ -88,7 +92,7 @@ def check_ends(key: str, low: float, high: float, log: bool) -> None:
 
 def sampled(axes: list[SweepAxis], value: object) -> list[SweepAxis]:
     """The axes written as ranges, replaced by one of Sobol points between their ends."""
-    fields = Fields(value if isinstance(value, Mapping) else {"points": value}, "samples", ("points", "seed"))
+    fields = Fields(value if isinstance(value, Mapping) else {"points": value}, "samples", SAMPLES_KEYS)
     count = fields.required("points", lambda v: read_whole(v, "samples", 1, MAX_AXIS_VALUES))
     seed = fields.optional("seed", lambda v: read_whole(v, "seed", 0), 0)
     ranged = {c: c.bounds for axis in axes for c in axis.columns if isinstance(c, Numbers) and c.bounds}
@@ -125,7 +129,7 @@ def between(bounds: Bounds, fractions: np.ndarray) -> np.ndarray:
 
 def read_shapes(value: object, key: str) -> list[tuple[int, ...]]:
     """Every shape with so many axes and members."""
-    fields = Fields(value, f"the shapes of {key}", ("product", "axes"))
+    fields = Fields(value, f"the shapes of {key}", SHAPES_KEYS)
     product = fields.required("product", lambda v: read_whole(v, "product", 1, MAX_RANKS))
     axes = fields.optional("axes", lambda v: read_whole(v, "axes", 1, 8), 2)
     check_structures(_count_factorings(product, axes), at_least=True)

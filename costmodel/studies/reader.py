@@ -36,7 +36,7 @@ from schedules.errors import InputError, located, suggest
 
 StudySource = Study | Mapping[str, Any] | str | os.PathLike[str]
 
-_BLOCKS = (
+BLOCKS = (
     "format", "name", "description", "sweep", "points", "samples", "let", "metrics", "constraints", "columns",
     "plot", "objectives", "uncertain", "tensors", "program", TRAINING,
 )  # fmt: skip
@@ -144,7 +144,7 @@ def _fixed_settings(
             if ratios := _both_ratios(top, key, settings):
                 numeric |= {ratio: settings.read(ratio, value, top.bare) for ratio, value in ratios.items()}
                 places |= dict.fromkeys(ratios, places[key])
-            elif key not in _BLOCKS:
+            elif key not in BLOCKS:
                 _check_fixed(settings, key, written, top.get(key))
                 check_whole_as_typed(top, key, settings)
                 if key == "machine":
@@ -207,7 +207,7 @@ def _machines(top: Fields, sweep: Fields, points: PointTable | None, folder: Pat
         if "levels" in top:
             raise InputError("this is a machine, not a study. Name it in a study, or use costmodel predict.")
         for key in top.written:
-            if key not in _BLOCKS and difflib.get_close_matches(key, ["machine"]):
+            if key not in BLOCKS and difflib.get_close_matches(key, ["machine"]):
                 raise InputError(_at(top.place(key), f'"{key}" is not a setting. Did you mean "machine"?'))
         raise InputError('the study needs "machine": a preset, a path, or a machine written in place.')
     return machines
@@ -231,7 +231,7 @@ def _check_fixed(settings: Settings, key: str, written: Any, value: Any) -> None
         if key in ROUTING:
             raise InputError(f"{key} is for dispatch and combine, and the study has neither.")
         settings.refuse_if_not_shared(key)
-        known = [*settings.names, *_BLOCKS]
+        known = [*settings.names, *BLOCKS]
         raise InputError(f'"{excerpt(written)}" is not a setting. {suggest(key, known)}')
     if isinstance(value, list) and not takes_list(key) and not key.endswith(".shape"):
         raise InputError(f"{key} has a list of values. To sweep it, move it under sweep.")

@@ -50,9 +50,9 @@ TRAINING_WORK = (
     "training.global_batch",
 )  # What is run, rather than how.
 
-_CHOICES = {"recompute": RECOMPUTE, "schedule": SCHEDULES, "dispatch": (AUTO, *DISPATCHES)}
-_OTHER_NAMES = {"alltoall": ALL_TO_ALL, "flex": DEEPEP, "hybridep": DEEPEP, "zb_h1": "zero_bubble"}
-_FP4_NAMES = ("fp4", "nvfp4", "mxfp4", "e2m1")
+CHOICES = {"recompute": RECOMPUTE, "schedule": SCHEDULES, "dispatch": (AUTO, *DISPATCHES)}
+OTHER_NAMES = {"alltoall": ALL_TO_ALL, "flex": DEEPEP, "hybridep": DEEPEP, "zb_h1": "zero_bubble"}
+FP4_NAMES = ("fp4", "nvfp4", "mxfp4", "e2m1")
 _MAGNITUDES = {"k": "e3", "m": "e6", "b": "e9", "t": "e12"}
 
 
@@ -68,11 +68,9 @@ def read_training_setting(key: str, value: Any, folder: Path | None) -> Any:
     word = read_name(value, key).replace("-", "_")
     if short_key == "dtype":
         return (
-            "fp4"
-            if word in _FP4_NAMES
-            else read_choice(dtype_name(word.replace("mxfp8", "fp8")), key, DTYPES)
+            "fp4" if word in FP4_NAMES else read_choice(dtype_name(word.replace("mxfp8", "fp8")), key, DTYPES)
         )
-    return read_choice(_OTHER_NAMES.get(word, word), key, _CHOICES[short_key])
+    return read_choice(OTHER_NAMES.get(word, word), key, CHOICES[short_key])
 
 
 def read_order(value: Any) -> str:

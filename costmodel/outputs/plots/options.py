@@ -17,7 +17,7 @@ from costmodel.studies import Study
 from costmodel.sweeps.layout import standard_layout
 from schedules.errors import InputError, located, suggest
 
-_CHOICES = {
+CHOICES = {
     "kind": ("lines", "heatmap", "bars", "scatter"),
     "x_scale": ("linear", "log"),
     "y_scale": ("linear", "log"),
@@ -66,8 +66,8 @@ def read_options(study: Study, titles: Sequence[str]) -> Options:
         return known[name]
 
     def read(key: str, value: Any) -> Any:
-        if key in _CHOICES:
-            return read_choice(value, f"plot.{key}", _CHOICES[key])
+        if key in CHOICES:
+            return read_choice(value, f"plot.{key}", CHOICES[key])
         if key in ("x", "y", "value"):
             return column(value, key)
         if key == "by":

@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 
 MAX_RUNS = 100_000  # After unrolling. Most repeats stay loops, and so count once.
 MAX_REPEATS = 10**9
-_KINDS = {**KEYS, "steps": ()}
-_OF_ANY_STEP = ("name", "after", "repeat", "background", "at")
+STEP_KINDS = {**KEYS, "steps": ()}
+OF_ANY_STEP = ("name", "after", "repeat", "background", "at")
 _Ends = frozenset[int]  # The runs that must have ended for a step, or a block, to have ended.
 
 
@@ -191,11 +191,13 @@ def _fields(entry: Any) -> tuple[str, Fields]:
         raise InputError(
             f'a step is "{excerpt(entry)}". Write it as names with values, such as {{write: x}}.'
         )
-    fields = Fields(entry, "a step", dict.fromkeys((*_KINDS, *_OF_ANY_STEP, *sum(_KINDS.values(), ()))))
-    kinds = [key for key in fields.written if key in _KINDS]
+    fields = Fields(
+        entry, "a step", dict.fromkeys((*STEP_KINDS, *OF_ANY_STEP, *sum(STEP_KINDS.values(), ())))
+    )
+    kinds = [key for key in fields.written if key in STEP_KINDS]
     if len(kinds) != 1:
         with located(fields.place()):
             problem = f"is both {kinds[0]} and {kinds[1]}" if kinds else "does not say what it does"
-            raise InputError(f"a step {problem}. Give it one of: {', '.join(_KINDS)}.")
+            raise InputError(f"a step {problem}. Give it one of: {', '.join(STEP_KINDS)}.")
     what = "a block of steps" if kinds[0] == "steps" else f"the step {kinds[0]}"
-    return kinds[0], Fields(entry, what, (kinds[0], *_KINDS[kinds[0]], *_OF_ANY_STEP))
+    return kinds[0], Fields(entry, what, (kinds[0], *STEP_KINDS[kinds[0]], *OF_ANY_STEP))

@@ -24,6 +24,7 @@ from costmodel.workloads.tensors.values import Values
 from schedules.arrays import Ints
 from schedules.errors import InputError, located
 
+TENSOR_KEYS = ("shape", "dtype", "memory", "placement", "tile")
 MAX_TILED_HOLDERS = 1024
 _MAX_AXES = 16
 SLICED = "hbm"  # As in the allocator, each rank that shares this memory has a slice of its own.
@@ -70,7 +71,7 @@ def read_tensors(value: object, values: Values, grid: Grid) -> dict[str, Tensor]
 
 
 def _tensor(name: str, values: Values, grid: Grid, value: object) -> Tensor:
-    fields = Fields(value, f'tensor "{name}"', ("shape", "dtype", "memory", "placement", "tile"))
+    fields = Fields(value, f'tensor "{name}"', TENSOR_KEYS)
     design, machine = values.design, values.design.machine
     shape = fields.required("shape", lambda v: _sizes(v, f"{name}.shape"))
     with located(fields.place("shape")):
