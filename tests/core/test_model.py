@@ -7,7 +7,7 @@ import pytest
 
 import costmodel
 from costmodel import InputError
-from costmodel import model as compiling
+from costmodel.model import results
 
 LRAB = {"collective": "all_reduce", "algorithm": "lrab", "over": ["cube", "sip"]}
 
@@ -178,7 +178,7 @@ def test_a_large_race_is_run_in_slices(monkeypatch):
     model = costmodel.compile("nvlink8", collective="broadcast", ranks=4)
     point = {"size": np.geomspace(1, 1e9, 7)[:, None], "gpu.latency": np.geomspace(1e-8, 1e-5, 5)}
     whole = model.evaluate(point)
-    monkeypatch.setattr(compiling, "_RACED_AT_ONCE", 3)
+    monkeypatch.setattr(results, "_RACED_AT_ONCE", 3)
     np.testing.assert_array_equal(model.evaluate(point), whole)
 
 
