@@ -15,6 +15,7 @@ from costmodel.outputs.files import check_output, write_text
 from costmodel.outputs.wording import counted
 from costmodel.programs.candidates import candidates
 from costmodel.programs.collective import read_call
+from costmodel.programs.ranks import groups_with_the_dead
 from costmodel.programs.sites import speeds_of
 from costmodel.studies import Study, StudySource, load_study
 from costmodel.timing.engine import CompiledEngine
@@ -100,9 +101,8 @@ def _of_point(point: Point, max_steps: int) -> Synthesized:
     design = point.design
     if point.model is None or design.collective is None:
         raise InputError(f"the point is infeasible: {point.text('reason')}.")
-    call = read_call(
-        design.machine, design.collective, design.groups, design.labels["dtype"], design.settings
-    )
+    groups = groups_with_the_dead(design.machine, design.settings)
+    call = read_call(design.machine, design.collective, groups, design.labels["dtype"], design.settings)
     named = next((algorithm for algorithm, _ in design.named), None)
     with warnings.catch_warnings(action="ignore"):  # Building the design already gave these warnings.
         eligible = candidates(call, named, design.settings, design.definitions, {}).eligible

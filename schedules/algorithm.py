@@ -10,6 +10,7 @@ from schedules.arrays import Ints
 from schedules.collectives import Request
 from schedules.errors import NotApplicable
 from schedules.steps.builder import Builder
+from schedules.steps.hosting import HostedSteps
 from schedules.steps.pieces import check_pieces
 from schedules.steps.schedule import Schedule
 from schedules.steps.table import StepTable, check_steps
@@ -44,6 +45,8 @@ class Algorithm:
     # ranks is a symmetry.
     is_fully_symmetric: Callable[[Request], bool] | None = None
     needs_grid: bool = False  # Whether it runs only on a group that has a `grid`.
+    # Whether it works axis by axis. On a grid with holes it is then written for the whole grid, and hosted.
+    follows_axes: bool = False
     # An MSCCL file is for one collective, one number of ranks and one root.
     default_collective: str | None = None
     default_ranks: int | None = None
@@ -55,8 +58,33 @@ class Algorithm:
             raise NotApplicable(f"{self.name} does not do {request.collective}")
         if request.traffic is not None and not self.takes_traffic:
             raise NotApplicable(f"{self.name} does not take a traffic matrix")
-        if self.needs_grid and request.group.size > 1 and request.group.grid is None:
+        if self.needs_grid and request.group.size > 1 and self.as_written(request).group.grid is None:
             raise NotApplicable(f"{self.name} needs ranks that make a grid on rings, lines, tori or meshes")
+
+    def as_written(self, request: Request) -> Request:
+        """The request that `write` sees: that for the whole grid, if the holes would cost it any axes."""
+        group, filled = request.group, request.group.filled
+        if filled is None or not self.follows_axes:
+            return request
+        keeps_axes = group.grid is not None if self.needs_grid else len(group.axes) >= len(filled.grid.axes)
+        if keeps_axes:
+            return request
+        root = request.root if isinstance(request.root, str) else int(filled.positions[request.root])
+        return replace(request, group=filled.grid, root=root, is_hosted=True)
+
+    def players(self, request: Request, members: Ints) -> Ints:
+        """For each row of machine ranks, the one that plays each rank that `write` sees."""
+        filled = request.group.filled
+        return (
+            members if filled is None or self.as_written(request) is request else members[:, filled.players]
+        )
+
+    def least_rounds(self, request: Request) -> int:
+        """A lower bound on its longest chain of messages that each cross a link."""
+        written = self.as_written(request)
+        n_holes = written.group.size - request.group.size
+        # A chain may enter and leave a hole once in each half of an all-reduce.
+        return max(self.rounds(written) - 4 * n_holes, 0) if self.rounds else 0
 
     def looks_at_links(self, request: Request) -> bool:
         """Whether its steps for this request depend on the links."""
@@ -65,7 +93,7 @@ class Algorithm:
     def count_messages(self, request: Request) -> int:
         if request.group.size == 1:
             return 0
-        return self.messages(self._drop_unused_chunks(request))
+        return self.messages(self._drop_unused_chunks(self.as_written(request)))
 
     def build(self, request: Request, follow_data: bool = False) -> Schedule:
         """The flat schedule for one group, with every step after all that it depends on.
@@ -77,21 +105,24 @@ class Algorithm:
         check_steps(n_steps)
         if follow_data:
             check_pieces(n_steps)  # Each step names at least one piece.
-        return self._write_steps(request, follow_data).finish()
+        builder = self._write_steps(request, follow_data)
+        if builder.n == request.group.size:
+            return builder.finish()
+        return HostedSteps(builder.compact_schedule(), request).hosted(builder.finish())
 
-    def compact_schedule(self, request: Request) -> StepTable:
+    def compact_schedule(self, request: Request) -> StepTable | HostedSteps:
         """The same steps as a compact schedule."""
         self.check(request)
         table = self._write_steps(request, follow_data=False).compact_schedule()
         if self.is_fully_symmetric:
             table.is_fully_symmetric = self.is_fully_symmetric(request)
-        return table
+        return table if table.n_ranks == request.group.size else HostedSteps(table, request)
 
     def _drop_unused_chunks(self, request: Request) -> Request:
         return request if self.pipelined else replace(request, chunks=1)
 
     def _write_steps(self, request: Request, follow_data: bool) -> Builder:
-        builder = Builder(self._drop_unused_chunks(request), follow_data)
+        builder = Builder(self._drop_unused_chunks(self.as_written(request)), follow_data)
         write_for_any_size(self.write, builder)
         return builder
 

@@ -73,6 +73,7 @@ class Request:
     site: Site | None = field(default=None, repr=False)  # For an algorithm that `sees_links`.
     axis_bandwidths: tuple[float, ...] = ()  # Relative, along each axis of the group's grid. Empty if equal.
     routing: Routing = field(default_factory=Routing)
+    is_hosted: bool = False  # Whether some ranks of the group are holes, whose steps their neighbours run.
 
     @property
     def reach(self) -> Reach:

@@ -74,8 +74,13 @@ def machines(draw: st.DrawFn, most_ranks: int = 12, sharing: bool = True) -> dic
 def groups(draw: st.DrawFn, machine: Mapping[str, Any], sharing: bool = True) -> dict[str, Any]:
     """The settings that say who takes part, and who is late. Without `sharing`, ranks keep their order."""
     names = [level["name"] for level in machine["levels"]]
-    n_ranks = math.prod(map(_size, machine["levels"]))
-    style = draw(st.sampled_from(("all", "over", "ranks", *(("members", "overlapping") if sharing else ()))))
+    live = _live_ranks(machine["levels"])
+    n_ranks = len(live)
+    style = draw(
+        st.sampled_from(
+            ("all", "over", "ranks", *(("members", "overlapping", "all but one") if sharing else ()))
+        )
+    )
     settings: dict[str, Any] = {}
     if style == "over":
         settings["over"] = draw(st.lists(st.sampled_from(names), min_size=1, unique=True))
@@ -83,15 +88,16 @@ def groups(draw: st.DrawFn, machine: Mapping[str, Any], sharing: bool = True) ->
     elif style == "ranks":
         settings["ranks"] = n_ranks - draw(st.integers(0, n_ranks - 1))
     elif style == "members":
-        order, count = draw(st.permutations(range(n_ranks))), draw(st.integers(1, min(3, n_ranks)))
+        order, count = draw(st.permutations(live)), draw(st.integers(1, min(3, n_ranks)))
         settings["members"] = [order[k::count] for k in range(count)]
+    elif style == "all but one":
+        left_out = draw(st.sampled_from(live)) if n_ranks > 1 else None
+        settings["members"] = [[rank for rank in live if rank != left_out]]
     elif style == "overlapping":
-        group = st.lists(st.integers(0, n_ranks - 1), min_size=min(2, n_ranks), max_size=6, unique=True)
+        group = st.lists(st.sampled_from(live), min_size=min(2, n_ranks), max_size=6, unique=True)
         settings["members"] = draw(st.lists(group, min_size=2, max_size=3))
     if draw(sometimes):
-        settings["late"] = draw(
-            st.dictionaries(st.integers(0, n_ranks - 1), latencies, min_size=1, max_size=3)
-        )
+        settings["late"] = draw(st.dictionaries(st.sampled_from(live), latencies, min_size=1, max_size=3))
     return settings
 
 
@@ -114,16 +120,26 @@ def studies(
     chosen = algorithm_of(algorithm or draw(st.sampled_from(able)))
     is_custom, ranks = isinstance(chosen, CustomAlgorithm), chosen.default_ranks
     machine = draw(machines(most_ranks, sharing))
-    if chosen.needs_grid:  # It would otherwise seldom apply.
+    on_routers = chosen.name == "in_network" and draw(st.booleans())
+    if chosen.needs_grid or on_routers:  # It would otherwise seldom apply.
         for level in machine["levels"]:
             if level["topology"] not in _GRIDS:
                 _make_a_grid(level, draw(st.sampled_from(_GRIDS)))
+    if not ranks and draw(st.booleans() if chosen.follows_axes or on_routers else sometimes):
+        level = draw(st.sampled_from(machine["levels"]))
+        members = st.integers(0, _size(level) - 1)
+        level["failed"] = draw(
+            st.lists(members, min_size=int(_size(level) > 2), max_size=_size(level) // 3, unique=True)
+        )
     if ranks and (copies := -(-ranks // math.prod(map(_size, machine["levels"])))) > 1:
         top = {"name": "top", "topology": "switch", "shape": copies}  # An MSCCL file needs all its ranks.
         machine["levels"].append(top | {"bandwidth": draw(bandwidths), "latency": draw(latencies)})
     study: dict[str, Any] = {"machine": machine, "algorithm": algorithm if is_custom else chosen.name}
     study |= {"ranks": ranks} if ranks else draw(groups(machine, sharing))
-    if chosen.name == "in_network":  # It would otherwise seldom apply.
+    if on_routers:
+        for level in machine["levels"]:
+            level["in_network"] = True
+    elif chosen.name == "in_network":  # It would otherwise seldom apply.
         level = draw(st.sampled_from(machine["levels"]))
         _enable_in_network(level)
         if "members" not in study and "ranks" not in study:
@@ -133,14 +149,16 @@ def studies(
             _enable_in_network(level)
     collective = study["collective"] = collective or draw(st.sampled_from(_collectives(chosen)))
     study |= {"size": draw(sizes()), "dtype": draw(st.sampled_from(("fp16", "fp32", "int8")))}
-    if chosen.pipelined:
-        study["chunks"] = draw(st.integers(1, 4))
+    if chosen.pipelined:  # Slots matter only where there are more chunks than slots.
+        study["chunks"] = draw(st.integers(1, 4)) + machine.get("slots", 0) * draw(st.integers(0, 1))
     if "memories" in machine:
         study["buffer_kind"] = draw(st.sampled_from(list(machine["memories"])))
 
     group_sizes = _group_sizes(study)
     if COLLECTIVES[collective].rooted and ranks:
         study["root"] = chosen.default_root
+    elif COLLECTIVES[collective].rooted and "members" not in study and "ranks" not in study:
+        study["root"] = draw(st.sampled_from(_live_ranks(_taking_part(study))))
     elif COLLECTIVES[collective].rooted:
         study["root"] = draw(st.integers(0, min(group_sizes) - 1))
     elif chosen.name == "lrab":
@@ -276,6 +294,17 @@ def _size(level: Mapping[str, Any]) -> int:
 def _group_sizes(study: Mapping[str, Any]) -> set[int]:
     if "members" in study:
         return set(map(len, study["members"]))
-    levels = study["machine"]["levels"]
-    taking_part = [level for level in levels if level["name"] in study.get("over", _LEVELS)]
-    return {study.get("ranks") or math.prod(map(_size, taking_part))}
+    return {study.get("ranks") or len(_live_ranks(_taking_part(study)))}
+
+
+def _taking_part(study: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return [level for level in study["machine"]["levels"] if level["name"] in study.get("over", _LEVELS)]
+
+
+def _live_ranks(levels: list[dict[str, Any]]) -> list[int]:
+    ranks, stride = [0], 1
+    for level in levels:
+        members = [member for member in range(_size(level)) if member not in level.get("failed", ())]
+        ranks = [member * stride + rank for member in members for rank in ranks]
+        stride *= _size(level)
+    return ranks

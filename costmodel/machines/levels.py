@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 from costmodel.inputs.dtypes import DTYPES, dtype_name
-from costmodel.inputs.fields import Fields, is_list, read_choice, read_list, read_whole
+from costmodel.inputs.fields import Fields, is_list, one_or_more, read_choice, read_list, read_whole
 from costmodel.inputs.units import read_flag, read_shape
 from costmodel.machines.inventory import Switches
 from costmodel.machines.machine import ECMP, FAT_TREE_KEYS, RADIX, ROUTING, SPRAY, Hashing, Level, Link
@@ -42,8 +44,10 @@ def read_level(fields: Fields, level: str, inner: int) -> Level:
             if SWITCH in link.ends and not isinstance(topology, Switched):
                 raise InputError(f"a {kind} has no switch.")
             topology.between(*link.ends)
+    if failed := fields.optional("failed", lambda value: _failed(value, level, size), ()):
+        topology = replace(topology, failed=failed)
     in_network = fields.optional("in_network", lambda value: _in_network(value, level), ())
-    in_network = in_network if isinstance(topology, Switch) else ()
+    in_network = in_network if isinstance(topology, Switch) or topology.forwards else ()
     return Level(level, topology, rails, links, in_network, _hashing(fields, level, kind))
 
 
@@ -87,6 +91,8 @@ def inherited_keys(level: Fields, changes: Fields) -> dict[str, Any]:
         kind = changes.optional("topology", topology_name) or level.required("topology", topology_name)
         with located(changes.place("shape")):
             shape = read_shape(changes.get("shape") or level.get("shape"), f"{level.get('name')}.shape")
+        if TOPOLOGIES[kind].forwards and not TOPOLOGIES[level.required("topology", topology_name)].forwards:
+            kept.pop("in_network", None)  # It was a property of the switch that is taken away.
         if kind != "fat_tree":
             for key in ("spine", *FAT_TREE_KEYS):
                 kept.pop(key, None)
@@ -145,6 +151,24 @@ def _check_fat_tree(setting: str, level: str, kind: str) -> None:
             f"{setting} is for a fat tree, and {level} is a {kind}. "
             "Write topology: fat_tree, or leave it out."
         )
+
+
+def _failed(value: object, level: str, size: int) -> tuple[int, ...]:
+    """The dead members, ascending."""
+    key = f"{level}.failed"
+    if isinstance(value, bool):
+        raise InputError(
+            f"{key} is {str(value).lower()}. List the dead members, such as [3], or [] for none."
+        )
+    members = [read_whole(member, f"a member in {key}", -MAX_RANKS) for member in one_or_more(value, key)]
+    for member, count in Counter(members).items():
+        if not 0 <= member < size:
+            raise InputError(f"{key} has {member}, which is not there: the members are 0 to {size - 1}.")
+        if count > 1:
+            raise InputError(f"{key} has {member} twice. List each member once.")
+    if len(members) == size:
+        raise InputError(f"{key} has every member, so no rank is left. Leave one alive.")
+    return tuple(sorted(members))
 
 
 def _links(value: object, level: str, size: int, rails: int) -> dict[Link, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -24,7 +25,8 @@ from schedules.steps.schedule import HOST
 RADIX = "radix"
 ROUTING, SPRAY, ECMP = "routing", "spray", "ecmp"
 FAT_TREE_KEYS = (RADIX, ROUTING, "queue_pairs", "seed")
-STRUCTURE_KEYS = ("topology", "shape", "rails", "links", "in_network", "spine", *FAT_TREE_KEYS)  # Of a level.
+# The keys of a level that are no numbers.
+STRUCTURE_KEYS = ("topology", "shape", "rails", "links", "failed", "in_network", "spine", *FAT_TREE_KEYS)
 
 
 class Link(NamedTuple):
@@ -56,12 +58,16 @@ class Level(NamedTuple):
     topology: Topology
     rails: int
     links: tuple[Link, ...]
-    in_network: tuple[str, ...]  # The element types that its switch can reduce; none if it cannot multicast.
+    in_network: tuple[str, ...]  # The element types that its switch or routers add, if they multicast.
     hashing: Hashing | None = None
 
     @property
     def size(self) -> int:
         return self.topology.size
+
+    @property
+    def n_live(self) -> int:
+        return self.size - len(self.topology.failed)
 
 
 class PortLimit(NamedTuple):
@@ -137,6 +143,10 @@ class Machine:
     @property
     def n_ranks(self) -> int:
         return self.network.n_ranks
+
+    @property
+    def n_live_ranks(self) -> int:
+        return math.prod(level.n_live for level in self.levels)
 
     @property
     def emulates_nccl(self) -> bool:

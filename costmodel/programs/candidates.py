@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from costmodel.inputs.fields import read_choice, read_whole
 from costmodel.machines import Machine
 from costmodel.machines.library import ESTIMATE, FRAMEWORK_WIRES, LOW_LATENCY, WIRES, Library
 from costmodel.programs.collective import Call
+from costmodel.programs.grids import with_axis_bandwidths
 from costmodel.programs.library.estimates import Estimates
 from costmodel.programs.library.frameworks import all_reduce_estimate, framework_configs, framework_parameters
 from costmodel.programs.library.kernels import KernelConfig, kernel_configs
@@ -72,8 +74,11 @@ def candidates(
         settings.get("chunks") not in (None, AUTO) or work.requests[0].chunks > 1
     )
     max_messages = read_whole(settings.get("max_messages", 2**62), "max_messages", 0)
+    speeds = partial(speeds_of, machine, settings, definitions)
+    if named is None or named.needs_grid:
+        work = with_axis_bandwidths(work, speeds)
     if named and named.sees_links:
-        work = on_sites(work, named, speeds_of(machine, settings, definitions))
+        work = on_sites(work, named, speeds())
 
     eligible, skipped, reason = [], [], f"no algorithm applies to this {work.requests[0].collective}"
     for algorithm in [named, *named.variants] if named else [None]:

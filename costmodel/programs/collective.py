@@ -12,7 +12,7 @@ import numpy as np
 from costmodel.inputs.fields import read_list, read_whole
 from costmodel.inputs.units import NUMBER, read_quantity
 from costmodel.machines import Machine
-from costmodel.programs.grids import axis_bandwidths
+from costmodel.machines.machine import Level
 from costmodel.programs.groups import one_of_each_class
 from costmodel.studies.work import AUTO, ROUTING
 from schedules.algorithm import Algorithm
@@ -20,7 +20,9 @@ from schedules.arrays import Ints
 from schedules.collectives import COLLECTIVES, ROUTED, Request
 from schedules.errors import InputError, NotApplicable
 from schedules.limits import MAX_CHUNKS, MAX_EXPERTS
+from schedules.network import Network
 from schedules.network.groups import by_shape
+from schedules.network.streams import levels_of
 from schedules.routing import Routing
 from schedules.steps.long_routes import routes_on
 from schedules.steps.placing import Frame, Placement
@@ -64,6 +66,17 @@ class Call:
         groups = {replace(request, chunks=chunks): rows for request, rows in self.groups.items()}
         return replace(self, groups=groups)
 
+    def written_as(self, sample: Call) -> Call:
+        """In the chunks of its `sample`, and with the buffer split among a grid's axes as there."""
+        bandwidths = {request.group: request.axis_bandwidths for request in sample.groups}
+        call = self.in_chunks(sample.requests[0].chunks)
+        if not any(bandwidths.values()):
+            return call
+        groups = call.groups.items()
+        return replace(
+            call, groups={replace(r, axis_bandwidths=bandwidths[r.group]): rows for r, rows in groups}
+        )
+
     def routed(self, routing: Routing) -> Call:
         """The same dispatch or combine, with its tokens routed so.
 
@@ -79,7 +92,10 @@ class Call:
 
     def check(self, algorithm: Algorithm) -> None:
         """Raise `NotApplicable` for all that can be told without building."""
-        for request in self.groups:
+        network = self.machine.network
+        for request, members in self.groups.items():
+            if network.has_dead_members and len(dead := members[~network.is_live(members)]):
+                raise NotApplicable(f"it needs rank {dead[0]}, which is dead: {network.why_dead(dead[0])}")
             algorithm.check(request)
             if algorithm.teams:
                 self._check_switches(request, algorithm.teams(request))
@@ -95,11 +111,11 @@ class Call:
         self.check(algorithm)
         built = []
         for request, members in self.groups.items():
-            with routes_on(self.machine.network, members):
+            with routes_on(self.machine.network, algorithm.players(request, members)):
                 built.append((algorithm.compact_schedule(request), members))
         for request, (steps, _) in zip(self.groups, built, strict=True):
             if not algorithm.teams:  # A user's algorithm shows its in-network steps only once it is written.
-                self._check_switches(request, list(steps.teams.values()))
+                self._check_switches(request, [team.ranks for team in steps.teams.values()])
         return Placement(self.machine.n_ranks, built, frame)
 
     def _check_switches(self, request: Request, teams: Sequence[Ints]) -> None:
@@ -110,31 +126,38 @@ class Call:
                 (np.ptp(network.position(rows, k), axis=1) > 0) << k for k in range(len(network.names))
             )
             for row in rows[np.unique(spans, return_index=True)[1]]:
-                level = self.machine.levels[network.switch_of(row)]
-                if not level.in_network:
-                    raise NotApplicable(f"in_network needs {level.name}.in_network: true")
-                if COLLECTIVES[request.collective].reduces and self.dtype not in level.in_network:
-                    raise NotApplicable(f"the switch of {level.name} does not reduce {self.dtype}")
+                for level in levels_of(network, row):
+                    self._check_level(self.machine.levels[level], request.collective)
+
+    def _check_level(self, level: Level, collective: str) -> None:
+        if not level.in_network:
+            raise NotApplicable(f"in_network needs {level.name}.in_network: true")
+        if COLLECTIVES[collective].reduces and self.dtype not in level.in_network:
+            adder = "a router" if level.topology.forwards else "the switch"
+            raise NotApplicable(f"{adder} of {level.name} does not reduce {self.dtype}")
 
 
 def read_call(
     machine: Machine, collective: str, groups: Sequence[Ints] | Ints, dtype: str, settings: Mapping[str, Any]
 ) -> Call:
-    """`settings` may hold `root`, `chunks`, `traffic`, and `top_k`, `experts` and `max_nodes`."""
+    """`settings` may hold `root`, `chunks`, `traffic`, and `top_k`, `experts` and `max_nodes`.
+
+    Dead ranks in the groups take no part. They count for `root`, so that no failure moves it.
+    """
+    groups_by_root = _by_root(machine.network, groups, collective, settings.get("root"))
+    groups = [group for some in groups_by_root.values() for group in some]
     given = settings.get("chunks")
     chunks = 1 if given in (None, AUTO) else read_whole(given, "chunks", 1, MAX_CHUNKS)
     traffic = None if settings.get("traffic") is None else _traffic(settings["traffic"], groups)
-    root = _root(settings.get("root"), collective, min(map(len, groups)))
-    shapes = by_shape(machine.network, groups)
     traffic = traffic if collective == "all_to_all" else None
     routing = read_routing(settings).on(machine.network) if collective in ROUTED else Routing()
     requests = {}
-    for group, rows in shapes.items():
-        bandwidths = axis_bandwidths(machine, group, rows)
-        request = Request(collective, group, root, chunks, traffic, None, bandwidths, routing)
-        if routing.max_nodes is not None:
-            _check_node_limit(request, routing.max_nodes)
-        requests[request] = rows
+    for root, some in groups_by_root.items():
+        for group, rows in by_shape(machine.network, some).items():
+            request = Request(collective, group, root, chunks, traffic, routing=routing)
+            if routing.max_nodes is not None:
+                _check_node_limit(request, routing.max_nodes)
+            requests[request] = rows
     return Call(machine, requests, dtype, given == AUTO)
 
 
@@ -150,6 +173,26 @@ def _check_node_limit(request: Request, max_nodes: int) -> None:
             f"max_nodes is {max_nodes}, but with {routing.experts:,} experts on {len(request.group.nodes):,} "
             f"nodes, a token's {routing.top_k} experts need {min(least, routing.top_k)}. Raise max_nodes."
         )
+
+
+def _by_root(
+    network: Network, groups: Sequence[Ints] | Ints, collective: str, value: object
+) -> Mapping[int | str, Sequence[Ints] | Ints]:
+    """The groups' live ranks, by the root's number among those. By default the root is the first of them."""
+    root = _root(value, collective, min(map(len, groups)))
+    if not network.has_dead_members:
+        return {root: groups}
+    by_root: dict[int | str, list[Ints]] = {}
+    for group in groups:
+        is_live, live_root = network.is_live(group), root
+        if value is not None and isinstance(root, int):
+            if not is_live[root]:
+                raise InputError(
+                    f"root is {root}, which is dead: {network.why_dead(group[root])}. Choose another."
+                )
+            live_root = int(np.count_nonzero(is_live[:root]))
+        by_root.setdefault(live_root, []).append(group[is_live])
+    return by_root
 
 
 def _root(value: object, collective: str, size: int) -> int | str:

@@ -169,7 +169,7 @@ def collective_steps(algorithm: Algorithm, call: Call, frame: Frame) -> dict[str
         "compact_schedule": partial(call.compact_schedule, algorithm, frame),
         "structure": (algorithm, call.key, frame.home, tuple(frame.late.items())),
         "algorithm": algorithm.name,
-        "rounds": max(map(algorithm.rounds, call.requests)) if algorithm.rounds else 0,
+        "rounds": max(map(algorithm.least_rounds, call.requests)),
     }
 
 

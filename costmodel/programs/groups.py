@@ -37,7 +37,7 @@ def _sample(machine: Machine, ranks: bytes, group_size: int) -> Ints:
     for component in blocks.components():
         classes.setdefault(blocks.class_of(component), component)
     sample = list(classes.values())
-    if len(sample) == 1 and not blocks.has_named_links:
+    if len(sample) == 1 and not blocks.has_named_links and not machine.network.has_dead_members:
         return blocks.moved_to_start(sample[0])
     return np.concatenate(sample)
 
@@ -50,7 +50,7 @@ def class_of(machine: Machine, ranks: Ints) -> Hashable:
 def distances_of(machine: Machine, ranks: Ints) -> Hashable:
     """Equal for two groups whose ranks are as far apart, unless one has a slow or a failed link."""
     lengths = machine.network.route_lengths(ranks, np.roll(ranks, 1)).tobytes()
-    if any(topology.named_links for topology in machine.network.topologies):
+    if any(topology.named_links or topology.has_failures for topology in machine.network.topologies):
         return lengths, _Blocks(machine, ranks[None]).irregular_blocks(ranks).tobytes()
     return lengths
 
@@ -72,7 +72,7 @@ class _Blocks:
         level = level_of_axis[axis]
         topology = network.topologies[level]
         self._copy = network.strides[level + 1]  # The ranks in one copy of the level.
-        self.has_named_links = bool(topology.named_links)
+        self.has_named_links = bool(topology.named_links) or topology.has_failures
         # Routes that cross any axis of a fat tree but its first leave their leaf.
         self.is_hashed = any(
             machine.levels[level_of_axis[k]].hashing and k > level_of_axis.index(level_of_axis[k])
@@ -97,6 +97,8 @@ class _Blocks:
             members = [end for end in (link.a, link.b) if end != SWITCH]
             blocks = [member * network.strides[level] // self._size for member in members]
             self._is_irregular[blocks] = True
+        if topology.forwards and topology.failed:
+            self._is_irregular[:] = True
 
     def components(self) -> list[Ints]:
         """The groups of each, in the order of their first blocks. Copies of the first may be left out."""

@@ -235,7 +235,7 @@ def as_in(alone: Job, operation: CollectiveOperation | Send, size: Expr | None =
     if isinstance(operation, CollectiveOperation):
         assert isinstance(sample, CollectiveOperation) and sample.algorithm is not None
         is_whole = sample.algorithm.sees_links  # Such an algorithm is given all the groups.
-        call = sample.call if is_whole else operation.call.in_chunks(sample.call.requests[0].chunks)
+        call = sample.call if is_whole else operation.call.written_as(sample.call)
         operation = replace(operation, algorithm=sample.algorithm, call=call)
     return replace(operation, transport=transport)
 

@@ -25,10 +25,18 @@ class DoesNotFit(InputError):
 
 
 def read_groups(machine: Machine, settings: Mapping[str, Any]) -> list[Ints]:
-    """The groups that run at once, each as machine ranks in order.
+    """The groups that run at once, each as live ranks of the machine in order."""
+    groups = groups_with_the_dead(machine, settings)
+    if not machine.network.has_dead_members:
+        return groups
+    return [group[machine.network.is_live(group)] for group in groups]
 
-    The world is the first `ranks` ranks, or those that `nodes` or `mapping` choose, or all in the order of
-    `group_axes`. `over`, `members` or `split` then make groups of the world's ranks.
+
+def groups_with_the_dead(machine: Machine, settings: Mapping[str, Any]) -> list[Ints]:
+    """The same groups, with the dead ranks that taking the whole machine, levels or axes would include.
+
+    The world is the first `ranks` live ranks, or those that `nodes` or `mapping` choose, or all in the order
+    of `group_axes`. `over`, `members` or `split` then make groups of the world's ranks.
     """
     chosen = [key for key in ("over", "members") if settings.get(key) is not None]
     if len(chosen) > 1:
@@ -38,14 +46,21 @@ def read_groups(machine: Machine, settings: Mapping[str, Any]) -> list[Ints]:
         if settings.get("ranks") is not None:
             raise InputError("ranks and members both say who takes part. Keep one.")
         groups = _members(settings["members"], len(world))
+        _refuse_the_dead(machine, world[np.concatenate(groups)], "members has rank")
     elif chosen:
-        groups = list(_over(machine, settings, len(world)))
+        world, rows = _over(machine, settings, world)
+        groups = list(rows)
     else:
         groups = [np.arange(len(world))]
     if settings.get("split") is not None:
         with located("split"):
             groups = _split(groups, settings["split"])
-    return [world[group] for group in groups]
+    groups = [world[group] for group in groups]
+    if machine.network.has_dead_members:
+        groups = [group for group in groups if machine.network.is_live(group).any()]
+        if not groups:
+            raise InputError("split leaves only dead ranks. Give some live rank a colour.")
+    return groups
 
 
 def read_named_groups(value: object) -> dict[str, int]:
@@ -103,10 +118,18 @@ def _world(machine: Machine, settings: Mapping[str, Any]) -> Ints:
             )
         if (ranks or 0) > len(devices):
             raise InputError(f"ranks is {ranks}, but mapping has only {len(devices)} devices.")
+        _refuse_the_dead(machine, np.array(devices[:ranks]), "mapping has device")
         return np.array(devices[:ranks])
+    if ranks is not None and ranks > machine.n_live_ranks:
+        raise DoesNotFit(f"ranks is {ranks}, but only {machine.n_live_ranks} of the machine's are alive.")
     if settings.get("nodes") is not None:
         return _spread(machine, ranks, read_whole(settings["nodes"], "nodes"))
-    return np.arange(ranks or machine.n_ranks)
+    return machine.network.live_ranks[:ranks] if ranks else np.arange(machine.n_ranks)
+
+
+def _refuse_the_dead(machine: Machine, ranks: Ints, naming: str) -> None:
+    for rank in ranks[~machine.network.is_live(ranks)][:1].tolist():
+        raise InputError(f"{naming} {rank}, which is dead: {machine.network.why_dead(rank)}. Leave it out.")
 
 
 def _by_group_axes(machine: Machine, settings: Mapping[str, Any]) -> Ints:
@@ -126,15 +149,19 @@ def _spread(machine: Machine, ranks: int | None, nodes: int) -> Ints:
     if len(machine.levels) == 1:  # One network joins all ranks, so their nodes make no difference.
         if ranks is None:
             raise InputError("nodes needs ranks, since this machine has one level and so no size of node.")
-        return np.arange(ranks)
-    size = node_size(machine)
+        return machine.network.live_ranks[:ranks]
+    if nodes > (n_nodes := machine.n_ranks // node_size(machine)):
+        raise InputError(f"nodes is {nodes}, but the machine has {n_nodes}.")
+    size = machine.levels[0].n_live
     ranks = ranks or nodes * size
-    if nodes * size > machine.n_ranks:
-        raise InputError(f"nodes is {nodes}, but the machine has {machine.n_ranks // size}.")
+    if nodes * size > machine.n_live_ranks:
+        raise DoesNotFit(
+            f"nodes is {nodes}, but only {machine.n_live_ranks // size} of the machine's are alive."
+        )
     if not nodes <= ranks <= nodes * size:
         raise DoesNotFit(f"{ranks} ranks cannot be spread with nodes: {nodes}, as a node takes 1 to {size}.")
     on_node = ranks // nodes + (np.arange(nodes) < ranks % nodes)
-    return np.flatnonzero(np.arange(size) < on_node[:, None])
+    return machine.network.live_ranks[np.flatnonzero(np.arange(size) < on_node[:, None])]
 
 
 def _members(value: object, n_ranks: int) -> list[Ints]:
@@ -167,7 +194,8 @@ def _rank(value: object, n_ranks: int) -> int:
     return rank
 
 
-def _over(machine: Machine, settings: Mapping[str, Any], n_ranks: int) -> Ints:
+def _over(machine: Machine, settings: Mapping[str, Any], world: Ints) -> tuple[Ints, Ints]:
+    """The world, and a row of indices into it for each group. Groups given by size skip the dead ranks."""
     named = read_named_groups(settings["groups"]) if settings.get("groups") is not None else {}
     levels = {level.name: level.size for level in machine.levels}
     over = [read_choice(name, "over", [*named, *levels]) for name in one_or_more(settings["over"], "over")]
@@ -176,18 +204,18 @@ def _over(machine: Machine, settings: Mapping[str, Any], n_ranks: int) -> Ints:
     sizes = named if over[0] in named else levels
     if not set(over) <= set(sizes):
         raise InputError("over names both levels and groups. Use one kind.")
-    total = math.prod(sizes.values())
+    if sizes is named and settings.get("group_axes") is None:
+        world = world[machine.network.is_live(world)]
+    total, n_ranks = math.prod(sizes.values()), len(world)
     if total > n_ranks and sizes is named:
         raise DoesNotFit(f"groups make {total:,} ranks, but there are only {n_ranks:,}.")
     if total > n_ranks:
         raise InputError("over takes whole levels, so it cannot go with fewer ranks. Use groups or members.")
     groups = groups_over(list(sizes.values()), [list(sizes).index(name) for name in over])
+    groups = groups[machine.network.is_live(world[groups]).any(axis=1)]
     concurrent = settings.get("concurrent")
-    return (
-        groups
-        if (sizes is named if concurrent is None else read_flag(concurrent, "concurrent"))
-        else groups[:1]
-    )
+    all_run = sizes is named if concurrent is None else read_flag(concurrent, "concurrent")
+    return world, groups if all_run else groups[:1]
 
 
 def _split(groups: list[Ints], value: object) -> list[Ints]:

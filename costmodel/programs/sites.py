@@ -36,9 +36,13 @@ class MachineSpeeds(Speeds):
     def link(self, level: int, entry: int, tier: int) -> tuple[float, float]:
         scope, owner = Scope({}, dict(self.settings)), self.levels[level]
         latency = owner.links[entry].latency if entry >= 0 else None
-        return (
-            evaluate_number(self.machine.link_bandwidth(level, entry, tier), scope),
-            scope[f"{owner.name}.latency"] if latency is None else latency,
+        if latency is None:
+            latency = scope[f"{owner.name}.latency"]
+        return self.bandwidth(level, entry, tier), latency
+
+    def bandwidth(self, level: int, entry: int, tier: int) -> float:
+        return evaluate_number(
+            self.machine.link_bandwidth(level, entry, tier), Scope({}, dict(self.settings))
         )
 
     def __str__(self) -> str:

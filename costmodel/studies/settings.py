@@ -202,7 +202,7 @@ def is_count(key: str) -> bool:
 
 
 def takes_list(key: str) -> bool:
-    return key.rpartition(".")[2] in _TAKE_LISTS or key == ORDER
+    return key.rpartition(".")[2] in _TAKE_LISTS or key == ORDER or key.endswith(".failed")
 
 
 def takes_mapping(key: str) -> bool:

@@ -104,7 +104,7 @@ def _may_sum_fp8(machine: Machine, dtype: str, fp8: bool | None) -> bool:
 
 def _shapes(machine: Machine, ranks: Any, nodes: Any) -> list[tuple[int, int | None]]:
     """The ranks and the nodes of each distinct communicator."""
-    given = [machine.n_ranks] if ranks is None else one_or_more(ranks, "ranks")
+    given = [machine.n_live_ranks] if ranks is None else one_or_more(ranks, "ranks")
     rank_counts = [read_whole(count, "ranks", 2) for count in given]
     if not 1 <= len(set(rank_counts)) <= MOST_COUNTS:
         raise InputError(f"ranks has {len(set(rank_counts))} counts. Give from 1 to {MOST_COUNTS}.")

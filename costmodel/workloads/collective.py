@@ -15,6 +15,7 @@ from costmodel.programs.design import Design
 from costmodel.programs.operations import CollectiveOperation, Quantity, Run
 from costmodel.programs.program import Program
 from costmodel.programs.program_jobs import with_program
+from costmodel.programs.ranks import groups_with_the_dead
 from costmodel.studies.work import (
     WORK_NUMBERS,
     AlgorithmByCollective,
@@ -39,7 +40,9 @@ def collective_design(design: Design, folder: Path | None = None) -> Design:
         raise InputError(f'the study needs "collective" or "program". Collectives: {", ".join(COLLECTIVES)}.')
     collective = read_collective(named)
     algorithm = algorithm_for(collective, given, folder)
-    call = read_call(design.machine, collective, design.groups, design.labels["dtype"], settings)
+    machine = design.machine
+    groups = groups_with_the_dead(machine, settings) if machine.network.has_dead_members else design.groups
+    call = read_call(machine, collective, groups, design.labels["dtype"], settings)
     operation = CollectiveOperation(collective, call, algorithm, SIZE, design.machine.home)
     program = Program(design.machine.network, [np.concatenate(design.groups)], [operation], (Run(0, ()),))
     size = Quantity(name(SIZE), dtype_itemsize(call.dtype))

@@ -219,7 +219,7 @@ def _started(settings: dict[str, Any], numbers: Mapping[str, Expr], misfits: lis
     machine = design.machine
     defaults = {
         "chunks": 1,
-        "ranks": machine.n_ranks,
+        "ranks": machine.n_live_ranks,
         "nodes": design.n_nodes,
         "slots": machine.slots or math.inf,
     }

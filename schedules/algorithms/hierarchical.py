@@ -76,16 +76,40 @@ def _all_to_all(b: Builder) -> None:
                 blocks = Span(
                     source + axis.position(partners) * b.chunks + chunk, count, axis.size * b.chunks
                 )
+                if distance in _rounds_in_step(b.request, axis):
+                    _barrier(b, axis)
                 if distance:
                     b.transfer(b.ranks, partners, blocks, into)
                 else:
                     b.copy(b.ranks, blocks, into)
 
 
+def _rounds_in_step(request: Request, axis: Axis) -> range:
+    """The rounds of an all-to-all that start with a barrier. Those add about half as many rounds again.
+
+    Ranks that a bypass holds up fall behind, and exchanges that are out of step leave links idle.
+    """
+    return range(1, axis.size, 2 * _barrier_rounds(axis)) if request.is_hosted else range(0)
+
+
+def _barrier(b: Builder, axis: Axis) -> None:
+    """By dissemination, in messages of no bytes."""
+    for k in range(_barrier_rounds(axis)):
+        b.transfer(b.ranks, axis.shift(b.ranks, 1 << k), Span(0, 0))
+
+
+def _barrier_rounds(axis: Axis) -> int:
+    return (axis.size - 1).bit_length()
+
+
 def messages(request: Request) -> int:
     if request.collective in ("broadcast", "reduce"):
         return tree_messages(request)
     rounds = sum(axis.size - 1 for axis in request.group.axes)
+    if request.collective == "all_to_all":
+        rounds += sum(
+            len(_rounds_in_step(request, axis)) * _barrier_rounds(axis) for axis in request.group.axes
+        )
     return count_halves(request) * rounds * request.group.size * request.chunks
 
 
@@ -96,4 +120,5 @@ ALGORITHM = Algorithm(
     (*HALVES, "all_to_all", "broadcast", "reduce"),
     messages,
     pipelined=True,
+    follows_axes=True,
 )

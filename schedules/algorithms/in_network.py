@@ -1,4 +1,7 @@
-"""The switch reduces and multicasts: the buffer streams up and down every member's link once."""
+"""The network reduces and multicasts, so the buffer streams over each link once.
+
+On a switch it goes up and down every member's link. On a grid, routers copy and add it along a tree.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from schedules.steps.builder import Builder, Span
 def write(b: Builder) -> None:
     collective = COLLECTIVES[b.collective]
     b.cut(b.n if collective.has_blocks else 1)
-    b.phase("stream through the switch")
+    b.phase("stream through the network")
     b.stream(_held(b, collective.input), _held(b, collective.result))
 
 
@@ -36,7 +39,7 @@ def _teams(request: Request) -> list[Ints]:
 
 ALGORITHM = Algorithm(
     "in_network",
-    "One streaming step through a switch that reduces and multicasts",
+    "One streaming step through a switch, or routers, that reduce and multicast",
     write,
     ("all_reduce", "reduce_scatter", "all_gather", "broadcast", "reduce", "barrier"),
     messages,

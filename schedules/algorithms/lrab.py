@@ -81,5 +81,6 @@ ALGORITHM = Algorithm(
     ("all_reduce", "barrier"),
     messages,
     pipelined=True,
+    follows_axes=True,
     aliases=("lrab_hierarchical_allreduce",),
 )

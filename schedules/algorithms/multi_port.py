@@ -268,4 +268,5 @@ ALGORITHM = Algorithm(
     is_redundant=is_a_pair,
     rounds=rounds,
     needs_grid=True,
+    follows_axes=True,
 )

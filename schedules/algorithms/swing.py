@@ -166,4 +166,5 @@ ALGORITHM = Algorithm(
     messages,
     is_redundant=is_a_pair,
     needs_grid=True,
+    follows_axes=True,
 )

@@ -58,6 +58,7 @@ def run_on_buffers(schedule: Schedule, inputs: Sequence[ArrayLike | None]) -> li
         interpreter.memory[rank].update(
             enumerate(padded.reshape(input_blocks * block_pieces, piece_length), start)
         )
+    interpreter.add_zeros(np.zeros(piece_length, first.dtype))
     interpreter.run()
 
     def result(rank: int, block: int) -> np.ndarray:
@@ -81,6 +82,14 @@ class _Interpreter:
         self.switches: dict[int, dict[int, np.ndarray]] = defaultdict(dict)
         self.joined: dict[int, int] = defaultdict(int)
         self.received: dict[tuple[int, int], list[np.ndarray]] = {}
+
+    def add_zeros(self, zeros: np.ndarray) -> None:
+        """Set the scratch pieces that start as zeros, where a step names them."""
+        for side in (self.data.reads, self.data.writes):
+            is_zero = side.values >= self.data.zeros_from
+            ranks = self.schedule.rank[side.owners[is_zero]]
+            for rank, piece in zip(ranks.tolist(), side.values[is_zero].tolist(), strict=True):
+                self.memory[rank][piece] = zeros
 
     def run(self) -> None:
         schedule = self.schedule

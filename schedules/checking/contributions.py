@@ -24,6 +24,7 @@ class BadSum(NamedTuple):
 
 
 Value = Sum | BadSum
+_ZEROS: Sum = (-1, 0)  # No rank has contributed.
 
 
 def check_contributions(walk: Walk) -> None:
@@ -105,6 +106,8 @@ class _Tracker:
     def _value(self, rank: int, piece: int) -> Value | None:
         if piece in self.written[rank]:
             return self.written[rank][piece]
+        if piece >= self.walk.data.zeros_from:
+            return _ZEROS
         return (piece, 1 << rank) if piece in self.inputs[rank] else None
 
     def _read(self, row: int, piece: int) -> Value:
@@ -172,9 +175,9 @@ class _Tracker:
 
 
 def _added(old: Value, new: Value, row: int, piece: int) -> Value:
-    if isinstance(old, BadSum):
+    if isinstance(old, BadSum) or new == _ZEROS:
         return old
-    if isinstance(new, BadSum):
+    if isinstance(new, BadSum) or old == _ZEROS:
         return new
     (old_piece, old_ranks), (new_piece, new_ranks) = old, new
     if old_piece != new_piece or old_ranks & new_ranks:
@@ -183,4 +186,6 @@ def _added(old: Value, new: Value, row: int, piece: int) -> Value:
 
 
 def _name(value: Sum) -> str:
+    if value == _ZEROS:
+        return "zeros"
     return f"input piece {value[0]} of {name_ranks(value[1])}"

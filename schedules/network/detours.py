@@ -10,6 +10,7 @@ import numpy as np
 from schedules.arrays import Flags, Floats, Ints, Ragged, indices_by_key
 from schedules.errors import TooLarge
 from schedules.limits import MAX_DETOUR_WORK
+from schedules.network.bypasses import bypasses_of, spliced
 from schedules.network.fabric import Fabric
 from schedules.network.topology import NamedLink
 from schedules.network.wiring import FREE, Wiring, wiring_of
@@ -17,6 +18,26 @@ from schedules.network.wiring import FREE, Wiring, wiring_of
 # The costs of edges in the search. A link costs far more for each level out, so detours stay inside if they
 # can. All are whole numbers, so that sums of them compare exactly.
 _FREE_COST, _LINK_COST, _LEVEL_FACTOR = 1.0, 4.0, 8.0
+
+
+def bypass_dead_members(routes: Ragged, fabric: Fabric) -> Ragged:
+    """The routes, led round the level's dead members on their own rails, where the level has a path."""
+    topology = fabric.topology
+    if (bypasses := bypasses_of(topology)) is None:
+        return routes
+    route, links = routes.owners, routes.values
+    level_hops = np.flatnonzero((links >= fabric.offset) & (links < fabric.offset + fabric.n_numbers))
+    local = fabric.split(links[level_hops])[2]
+    legs = Ragged.from_lengths(np.bincount(route[level_hops], minlength=len(routes.lengths)), local)
+    broken = np.unique(route[level_hops[np.isin(local, bypasses.links)]])
+    src, dst = (
+        topology.ends(local[legs.starts[broken]])[0],
+        topology.ends(local[legs.starts[broken + 1] - 1])[1],
+    )
+    broken = broken[~np.isin(src, bypasses.dead) & ~np.isin(dst, bypasses.dead)]
+    if not len(broken):
+        return routes
+    return _with_paths(routes, fabric, level_hops, broken, spliced(topology, bypasses, legs.take(broken)))
 
 
 def detour_within_rails(routes: Ragged, fabric: Fabric) -> Ragged:
@@ -32,7 +53,7 @@ def detour_within_rails(routes: Ragged, fabric: Fabric) -> Ragged:
         return routes
     route, links = routes.owners, routes.values
     level_hops = np.flatnonzero((links >= fabric.offset) & (links < fabric.offset + fabric.n_numbers))
-    outer, plane, local = fabric.split(links[level_hops])
+    _, plane, local = fabric.split(links[level_hops])
     broken = np.unique(route[level_hops[np.isin(local, failed)]])
     if not len(broken):
         return routes
@@ -46,13 +67,18 @@ def detour_within_rails(routes: Ragged, fabric: Fabric) -> Ragged:
     one_copy = Fabric(replace(topology, named_links=named), rails=1, inner=1, outer=1, offset=0)
     wiring = wiring_of([one_copy], topology.size)
     paths = detours(wiring, src, dst, np.ones(len(src), bool), src + dst + plane[first])
+    return _with_paths(routes, fabric, level_hops, broken, paths)
 
-    # Put each path in place of its route's hops on this level.
-    entry = first[paths.owners]
+
+def _with_paths(routes: Ragged, fabric: Fabric, level_hops: Ints, broken: Ints, paths: Ragged) -> Ragged:
+    """Put each path that is not empty in place of a broken route's hops on the level, on the same rail."""
+    route, links = routes.owners, routes.values
+    entry = level_hops[np.searchsorted(route[level_hops], broken)][paths.owners]
+    outer, plane, _ = fabric.split(links[entry])
     replaced = level_hops[np.isin(route[level_hops], broken[paths.lengths > 0])]
     kept = np.delete(np.arange(len(links)), replaced)
-    old_hop = np.concatenate((kept, level_hops[entry]))
-    links = np.concatenate((links[kept], fabric.number(outer[entry], plane[entry], paths.values)))
+    old_hop = np.concatenate((kept, entry))
+    links = np.concatenate((links[kept], fabric.number(outer, plane, paths.values)))
     lengths = np.bincount(route[old_hop], minlength=len(routes.lengths))
     return Ragged.from_lengths(lengths, links[np.argsort(old_hop, kind="stable")])
 

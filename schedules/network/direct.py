@@ -18,6 +18,8 @@ class Torus(Topology):
     A link's number is `(member * n_axes + axis) * 2`, plus 1 if it leads down.
     """
 
+    forwards = True
+
     @property
     def layout(self) -> Layout:
         return Layout(self.axes, (self.wraps,) * len(self.axes))
@@ -50,6 +52,11 @@ class Torus(Topology):
         member = links // (2 * len(self.axes))
         stride, n, position, step = self._geometry(links)
         return member, member + ((position + step) % n - position) * stride
+
+    def reverse(self, links: Ints) -> Ints:
+        n, port = self._geometry(links)[1], links % (2 * len(self.axes))
+        has_links_down = (n > 2) | (not self.wraps)
+        return self.ends(links)[1] * 2 * len(self.axes) + (port ^ has_links_down)
 
     def lengths(self, src: Ints, dst: Ints) -> Ints:
         return sum(np.abs(distance) for *_, distance in self._moves(src, dst))  # type: ignore[return-value]

@@ -115,6 +115,9 @@ class Fabric:
                 is_named = keys[nearest] == key
                 entry[is_named] = entries[nearest[is_named]]
                 rails[is_named] = working_rails[nearest[is_named]]
+        if failed := self.topology.failed:
+            start, end = self.topology.ends(local)
+            rails[np.isin(start, failed) | np.isin(end, failed)] = 0
         return entry, tier, width * rails
 
     def rail_names(self, plane: int) -> str:

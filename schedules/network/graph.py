@@ -18,6 +18,8 @@ from schedules.network.topology import Anchors, Hops, Topology
 class Graph(Topology):
     """Routes are shortest paths. Where there are several, they are chosen so as to load the links evenly."""
 
+    forwards = True
+
     def check(self) -> None:
         if self.size > MAX_GRAPH_MEMBERS:
             raise InputError(f"a graph has at most {MAX_GRAPH_MEMBERS:,} members. Use several levels.")
@@ -52,6 +54,9 @@ class Graph(Topology):
 
     def ends(self, links: Ints) -> tuple[Ints, Ints]:
         return self._ends[0, links], self._ends[1, links]
+
+    def reverse(self, links: Ints) -> Ints:
+        return links ^ 1
 
     def lengths(self, src: Ints, dst: Ints) -> Ints:
         return _routing_tables(self)[0][dst, src].astype(np.int64)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from schedules.arrays import Ints
 from schedules.network.direct import Full
+from schedules.network.holes import filling_of
 from schedules.network.network import Network
 
 
@@ -42,6 +43,26 @@ class Grid(NamedTuple):
     ranks: tuple[int, ...] = ()
 
 
+class Filled(NamedTuple):
+    """The whole `grid` of a group that lacks its `holes`. The ranks in `hosts` play their parts."""
+
+    grid: Group
+    holes: tuple[int, ...]
+    hosts: tuple[int, ...]
+
+    @property
+    def positions(self) -> Ints:
+        """Of each of the group's ranks."""
+        return np.delete(np.arange(self.grid.size), self.holes)
+
+    @property
+    def players(self) -> Ints:
+        """For each position, the rank that plays it."""
+        ranks = np.empty(self.grid.size, np.int32)
+        ranks[self.positions], ranks[list(self.holes)] = np.arange(len(ranks) - len(self.holes)), self.hosts
+        return ranks
+
+
 @dataclass(frozen=True)
 class Group:
     """`axes` come innermost first, none of size 1. Consecutive runs of ranks, `nodes` long, share a node."""
@@ -51,6 +72,7 @@ class Group:
     rails: tuple[int, ...] = (0,)  # For each rail out of the largest node, the first local rank on it.
     full: bool = False  # Whether the innermost level that the group spans has a link for every pair.
     grid: Grid | None = None
+    filled: Filled | None = None  # If it is a grid but for a few ranks.
 
     def __hash__(self) -> int:
         return hash((self.axes, len(self.nodes), self.rails))
@@ -69,8 +91,19 @@ def group_of(network: Network, members: Ints) -> Group:
     """The shape that machine ranks make in the order given.
 
     An axis of the machine ends an axis of the group if it cuts the members into runs of equal length. So
-    ranks in the machine's order keep its axes, and a shuffled or uneven group has one.
+    ranks in the machine's order keep its axes, and a shuffled or uneven group has one. Where only a
+    few ranks are missing from a grid, `filled` has the whole one.
     """
+    spanned = [k for k in range(len(network.names)) if np.ptp(network.position(members, k))]
+    group, filling = _shape_of(network, members, spanned), filling_of(network, members, spanned)
+    if filling is None:
+        return group
+    holes = np.flatnonzero(members[filling.hosts] != filling.ranks)
+    whole = _shape_of(network, filling.ranks, spanned)
+    return replace(group, filled=Filled(whole, tuple(holes.tolist()), tuple(filling.hosts[holes].tolist())))
+
+
+def _shape_of(network: Network, members: Ints, spanned: Sequence[int]) -> Group:
     axes: list[Axis] = []
     stride, span, n = 1, 1, len(members)
     for level, topology in enumerate(network.topologies):
@@ -84,7 +117,6 @@ def group_of(network: Network, members: Ints) -> Group:
                 stride = int(runs[0])
 
     # A node is a copy of the innermost level that the group spans, unless no level lies outside that.
-    spanned = [k for k in range(len(network.names)) if np.ptp(network.position(members, k))]
     full = bool(spanned) and isinstance(network.topologies[spanned[0]], Full)
     grid = _grid_of(network, members, spanned)
     is_within_one_node = spanned == [0] and len(network.names) > 1
@@ -149,18 +181,23 @@ def _signatures(network: Network, members: Ints) -> Ints:
     """A row for each group, such that groups with equal rows have one shape. It spares calls of `group_of`.
 
     It holds how many axes each next member crosses, which levels the group spans, its pattern of rails, and
-    its members' offsets along the axes of grids.
+    its members' offsets along the axes of grids. The hosts of a grid's holes also depend on the offsets along
+    other levels, and on where the group is among any failures.
     """
     if len(members) == 1:
         return np.zeros((1, 1), np.int32)
     columns: list[Any] = [np.zeros((len(members), 1), np.int32)]
     columns.append(sum(np.diff(members // int(span)) != 0 for span in np.cumprod(network.axes)))
+    has_grids = any(topology.layout for topology in network.topologies)
     for fabric in network.fabrics:
-        columns.append(np.ptp(fabric.position(members), axis=1, keepdims=True) > 0)
+        position = fabric.position(members)
+        columns.append(np.ptp(position, axis=1, keepdims=True) > 0)
+        if has_grids:
+            columns.append(position if fabric.topology.has_failures else position - position[:, :1])
         if fabric.planes > 1:
             columns.append(fabric.plane(members) - fabric.plane(members[:, :1]))
         if layout := fabric.topology.layout:
-            columns += [along - along[:, :1] for along in layout.coordinates(fabric.position(members))]
+            columns += [along - along[:, :1] for along in layout.coordinates(position)]
     return np.hstack(columns, dtype=np.int32)
 
 

@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from schedules.arrays import Floats, Ints, Ragged
+from schedules.arrays import Flags, Floats, Ints, Ragged
 from schedules.errors import NotApplicable, TooLarge
 from schedules.limits import MAX_HOPS
-from schedules.network.detours import detour_within_rails, detours
+from schedules.network.detours import bypass_dead_members, detour_within_rails, detours
 from schedules.network.fabric import Fabric
-from schedules.network.switched import Switch, Switched
+from schedules.network.switched import Switched
 from schedules.network.topology import EVERY, Topology
 from schedules.network.wiring import Wiring, wiring_of
 
@@ -77,7 +77,31 @@ class Network:
 
     @cached_property
     def has_failures(self) -> bool:
-        return any(link.failed for topology in self.topologies for link in topology.named_links)
+        """Whether some route between live ranks may need a detour."""
+        return any(topology.has_failures for topology in self.topologies)
+
+    @cached_property
+    def live_ranks(self) -> Ints:
+        """Those that are in no dead member, ascending."""
+        ranks = np.arange(self.n_ranks)
+        return ranks[self.is_live(ranks)]
+
+    @property
+    def has_dead_members(self) -> bool:
+        return any(topology.failed for topology in self.topologies)
+
+    def is_live(self, ranks: Ints) -> Flags:
+        is_live = np.ones(np.shape(ranks), bool)
+        for level, topology in enumerate(self.topologies):
+            if topology.failed:
+                is_live &= ~np.isin(self.position(ranks, level), topology.failed)
+        return is_live
+
+    def why_dead(self, rank: int) -> str:
+        """For a dead rank, a clause such as `node.failed has 3`."""
+        members = [int(self.position(np.array(rank), level)) for level in range(len(self.names))]
+        level = next(k for k, member in enumerate(members) if member in self.topologies[k].failed)
+        return f"{self.names[level]}.failed has {members[level]}"
 
     def n_links(self, level: int) -> int:
         """The two-way links of a level in the whole machine. A pooled link is one."""
@@ -112,29 +136,6 @@ class Network:
                 routes.values[first_hop[route] + hop] = links
             next_hop[leg.routes] += leg_lengths
         return self._rerouted(routes, np.asarray(src), np.asarray(dst)) if self.has_failures else routes
-
-    def switch_of(self, ranks: Ints) -> int:
-        """The level whose switch, or fat tree, joins these ranks. Raises `NotApplicable` if none does."""
-        ranks = np.asarray(ranks, np.int64)
-        varying = [k for k in range(len(self.names)) if np.ptp(self.position(ranks, k))]
-        if len(varying) != 1 or not isinstance(self.topologies[varying[0]], Switch):
-            raise NotApplicable("in_network needs the whole group on one switch, or one rail of a fat tree")
-        return varying[0]
-
-    def ports(self, ranks: Ints) -> Ints:
-        """The links that an in-network step holds, once each: those that go up, and then those that go down.
-
-        Each half starts with the members' own links. The step waits for the slowest link of each tier, twice.
-        """
-        ranks = np.asarray(ranks, np.int64)
-        level = self.switch_of(ranks)
-        fabric = self.fabrics[level]
-        assert isinstance(fabric.topology, Switch)
-        local = fabric.topology.links_up(fabric.position(ranks))
-        up = fabric.number(ranks[:1] // self.strides[level + 1], fabric.plane(ranks[:1]), local)
-        if self.has_failures and len(failed := up[self.classify(up).width == 0]):
-            raise NotApplicable(f"in_network needs the link {self.describe(failed[0])}, which has failed")
-        return np.concatenate((up, up + 1))
 
     def classify(self, links: Ints) -> Links:
         """The kind of each link. One that has failed has a width of 0."""
@@ -244,7 +245,7 @@ class Network:
         """Find each broken route anew, up to the outermost level where it is broken, or else further."""
         for fabric in self.fabrics:
             if not isinstance(fabric.topology, Switched):
-                routes = detour_within_rails(routes, fabric)
+                routes = detour_within_rails(bypass_dead_members(routes, fabric), fabric)
         route, kinds = routes.owners, self.classify(routes.values)
         failed_hops = np.flatnonzero(kinds.width == 0)
         broken = route[failed_hops]
@@ -265,8 +266,9 @@ class Network:
             paths = self._detours_up_to(level, src[pairs], dst[pairs], from_src[pairs])
             stuck = pairs[paths.lengths == 0]
             if len(stuck) and level + 1 == len(self.names):
+                cause = "dead members or failed links" if self.has_dead_members else "failed links"
                 raise NotApplicable(
-                    "failed links cut the machine in two: "
+                    f"{cause} cut the machine in two: "
                     f"no route leads from rank {src[stuck[0]]} to rank {dst[stuck[0]]}"
                 )
             search_level[stuck] += 1

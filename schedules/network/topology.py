@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -48,12 +48,17 @@ class Anchors(NamedTuple):
 
 @dataclass(frozen=True)
 class Topology(ABC):
-    """`shape` holds the sizes of the axes. Where `named_links` name one link twice, the last counts."""
+    """`shape` holds the sizes of the axes. Where `named_links` name one link twice, the last counts.
+
+    The members in `failed` are dead, and so are their links.
+    """
 
     shape: tuple[int, ...]
     named_links: tuple[NamedLink, ...] = ()
+    failed: tuple[int, ...] = field(default=(), kw_only=True)
 
     wraps = True  # Whether the last member along an axis is next to the first.
+    forwards = False  # Whether routes pass through other members, even where nothing has failed.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "named_links", tuple(NamedLink(*link) for link in self.named_links))
@@ -75,6 +80,11 @@ class Topology(ABC):
     def layout(self) -> Layout | None:
         """The grid that its links make, if they make one."""
         return None
+
+    @property
+    def has_failures(self) -> bool:
+        """Whether some route between live members may need a detour."""
+        return any(link.failed for link in self.named_links) or (self.forwards and bool(self.failed))
 
     @property
     def n_tiers(self) -> int:
@@ -126,6 +136,10 @@ class Topology(ABC):
     @abstractmethod
     def ends(self, links: Ints) -> tuple[Ints, Ints]:
         """Where each link starts and ends. Switches are numbered on from the members."""
+
+    def reverse(self, links: Ints) -> Ints:
+        """The other way of each link, on a topology that `forwards`."""
+        raise NotImplementedError
 
     def name_of(self, end: int) -> str:
         return str(end)

@@ -78,12 +78,24 @@ class Batch(NamedTuple):
     def has_symmetries_of(self, other: Batch) -> bool:
         """True only if the same permutations leave both batches unchanged."""
         for index, (ours, theirs) in enumerate(zip(self.columns, other.columns, strict=True)):
-            if ours is theirs or np.array_equal(ours, theirs):
+            if ours is theirs:
                 continue
+            if isinstance(ours, np.ndarray) or isinstance(theirs, np.ndarray):
+                if not np.array_equal(ours, theirs):
+                    return False
             # A lane, channel, amount or phase that all the steps share bears on no permutation.
-            if index in (_KIND, _PEER) or np.ndim(ours) or np.ndim(theirs):
+            elif index in (_KIND, _PEER) and ours != theirs:
                 return False
         return True
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for batches of the very same arrays, which have the same symmetries. It reads none."""
+        kind, _, _, peer, *_ = self.columns
+        arrays = [id(column) if isinstance(column, np.ndarray) else None for column in self.columns]
+        if self.rank_rotation is not None:  # Each call makes a new view.
+            arrays[_RANK] = ~self.rank_rotation
+        return *arrays, None if arrays[_KIND] else kind, None if arrays[_PEER] else peer
 
     @property
     def fingerprint(self) -> Hashable:

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from schedules.arrays import Ints
+from schedules.arrays import Flags, Ints
 from schedules.collectives import COLLECTIVES, Request
 from schedules.errors import InputError
 from schedules.limits import MAX_LANES
+from schedules.network.streams import Team
 from schedules.site import GroupLinks
 from schedules.steps.long_routes import check_routes
 from schedules.steps.pieces import PieceLog, Pieces, Span, as_named, count_of, integers, whole_number
@@ -252,17 +253,22 @@ class Builder:
     ) -> range:
         """One in-network step of all ranks, or one for each row of ranks in `among`.
 
-        Each rank gives `pieces`, and takes `into` from the sums that the switch makes piece by piece. The
+        Each rank gives `pieces`, and takes `into` from the sums that the network makes piece by piece. The
         step streams `count` pieces, by default the whole buffer.
         """
         teams = np.atleast_2d(self.ranks if among is None else integers(among, "ranks"))
         ranks = self._ranks(teams)
         if teams.ndim > 2 or teams.shape[1] < min(2, self.n) or np.bincount(ranks).max(initial=0) > 1:
             raise InputError("among takes rows of two or more ranks, with no rank twice.")
-        peer = np.array([self._table.stream(team) for team in teams.copy()], np.int32).repeat(teams.shape[1])
+        given, taken = as_named(pieces, len(ranks)), as_named(into, len(ranks))
+        gives, takes = (
+            np.full(len(ranks), count_of(side) > 0).reshape(teams.shape) for side in (given, taken)
+        )
+        numbers = [self._table.stream(_team(*each)) for each in zip(teams.copy(), gives, takes, strict=True)]
+        peer = np.array(numbers, np.int32).repeat(teams.shape[1])
         amount = self._amount(self.pieces if count is None else whole_number(count, "count", 1, self.pieces))
-        self._add(Kind.SEND, ranks, None, as_named(pieces, len(ranks)), None, peer, amount=amount)
-        return self._add(Kind.RECEIVE, ranks, None, None, as_named(into, len(ranks)), peer, amount=amount)
+        self._add(Kind.SEND, ranks, None, given, None, peer, amount=amount)
+        return self._add(Kind.RECEIVE, ranks, None, None, taken, peer, amount=amount)
 
     def compact_schedule(self) -> StepTable:
         """The steps as a compact schedule."""
@@ -388,6 +394,15 @@ class Builder:
         if not are_rotations:  # Looking at each of a long ring's rounds would cost more than writing them.
             check_routes(rank, peer)
         return rank, peer
+
+
+def _team(ranks: Ints, gives: Flags, takes: Flags) -> Team:
+    """If only one rank gives data, or only one takes any, that is the root."""
+    if np.count_nonzero(gives) == 1:
+        return Team(ranks, int(gives.argmax()))
+    if np.count_nonzero(takes) == 1:
+        return Team(ranks, int(takes.argmax()), inward=True)
+    return Team(ranks)
 
 
 def _channel_of(channel: int | None, lane: int) -> int:

@@ -12,10 +12,13 @@ import numpy as np
 from schedules.arrays import Flags, Ints, count_up
 from schedules.collectives import COLLECTIVES, ROUTED, Holding
 from schedules.steps.compact import FLAT, Extent
+from schedules.steps.hosting import HostedSteps
 from schedules.steps.schedule import LAUNCH, SIZE, Amount, Kind, Schedule
 from schedules.steps.table import StepTable, check_lanes, check_steps
 
 _FRAME_STEPS = 4  # About how many a rank has besides the algorithm's: a launch, a load, a store and a wait.
+
+GroupSteps = StepTable | HostedSteps
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Frame:
 class _Part(NamedTuple):
     """The groups of one shape that hold a wanted rank. `members` and `is_wanted` have a row for each."""
 
-    steps: StepTable
+    steps: GroupSteps
     members: Ints
     is_wanted: Flags
     positions: Ints  # The group's ranks that are wanted in any of the groups.
@@ -50,7 +53,7 @@ class Placement:
     """
 
     n_ranks: int
-    groups: Sequence[tuple[StepTable, Ints]]
+    groups: Sequence[tuple[GroupSteps, Ints]]
     frame: Frame
 
     @cached_property
@@ -127,7 +130,7 @@ class Placement:
                 yield _Part(steps, members[groups], is_wanted[groups], positions, loop_steps)
 
 
-def _is_group_symmetry(steps: StepTable, move: Ints) -> bool:
+def _is_group_symmetry(steps: GroupSteps, move: Ints) -> bool:
     """The permutation must also keep the root, the traffic and the routing, which set loads and stores."""
     request = steps.request
     assert request is not None
@@ -245,6 +248,6 @@ class _PartWriter:
             in_network, n_groups = local_peer < 0, len(members)
             stream_and_group = (-local_peer.astype(np.int64) * n_groups + group)[in_network]
             keys, inverse = np.unique(stream_and_group, return_inverse=True)
-            teams = (members[key % n_groups, schedule.teams[-(key // n_groups)]] for key in keys.tolist())
+            teams = (schedule.teams[-(key // n_groups)].on(members[key % n_groups]) for key in keys.tolist())
             peer[in_network] = np.array([self.table.stream(team) for team in teams])[inverse]
         return peer

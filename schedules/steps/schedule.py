@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
@@ -11,6 +12,7 @@ import numpy as np
 
 from schedules.arrays import Ints, Ragged
 from schedules.collectives import Request
+from schedules.network.streams import Team
 
 SIZE = "size"  # The quantity that a collective's messages are parts of.
 LAUNCH = "launch_latency"
@@ -64,12 +66,15 @@ class Data:
     A send reads. A receive writes, or else leaves the message to the next step of its lane, a reduction
     that reads nothing. Otherwise a reduction adds what it reads to what it writes, and a copy replaces it.
     An in-network step delivers to each piece the sum over the members that sent that piece.
+
+    Any scratch pieces from `zeros_from` on start as zeros.
     """
 
     pieces: int
     result: int
     reads: Ragged
     writes: Ragged
+    zeros_from: float = math.inf
 
 
 class Claim(NamedTuple):
@@ -113,7 +118,7 @@ class Schedule:
     request: Request | None = None  # Kept while the ranks are those of one group.
     data: Data | None = field(default=None, repr=False)
     skips: tuple[tuple[int, int, int], ...] = ()
-    teams: Mapping[int, Ints] = field(default_factory=dict, repr=False)
+    teams: Mapping[int, Team] = field(default_factory=dict, repr=False)
     claims: tuple[Claim, ...] = field(default=(), repr=False)  # Of those that could start, the first does.
     circulates: bool = False  # Whether it passes data round a ring, as `Builder.forward` does.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,6 +13,7 @@ from schedules.arrays import Ints, indices_by_key
 from schedules.collectives import Request
 from schedules.errors import TooLarge
 from schedules.limits import MAX_BATCHES, MAX_LANES, MAX_STEPS
+from schedules.network.streams import Team
 from schedules.steps.batch import CHANNEL, LANE, Batch, Rotations
 from schedules.steps.compact import FLAT, Extent
 from schedules.steps.schedule import SIZE, STEP_COLUMNS, Amount, Kind, Schedule
@@ -55,7 +55,7 @@ class StepTable:
     def __init__(self, n_ranks: int, request: Request | None = None) -> None:
         self.n_ranks, self.request = n_ranks, request
         self.n_steps = 0  # In the flat schedule.
-        self.teams: dict[int, Ints] = {}  # The ranks of each in-network step, by its negative peer number.
+        self.teams: dict[int, Team] = {}  # Those of the in-network steps, by their negative peer numbers.
         self.skips: list[tuple[int, int, int]] = []  # Those of partly expanded schedules that were copied in.
         self.is_fully_symmetric = False  # As `Algorithm.is_fully_symmetric`.
         self.circulates = False  # As `Schedule.circulates`.
@@ -75,11 +75,7 @@ class StepTable:
     def of(cls, schedule: Schedule) -> StepTable:
         """A table that holds a flat schedule."""
         table = cls(schedule.n_ranks, schedule.request)
-        sends = np.flatnonzero((schedule.peer < 0) & (schedule.kind == Kind.SEND))
-        sends = sends[np.argsort(schedule.peer[sends], kind="stable")]
-        names, starts = np.unique(schedule.peer[sends], return_index=True)
-        teams = dict(zip(names.tolist(), np.split(schedule.rank[sends], starts[1:]), strict=False))
-        table.copy(replace(schedule, teams=teams))
+        table.copy(schedule)
         return table
 
     @cached_property
@@ -132,8 +128,8 @@ class StepTable:
     def memory(self, name: str) -> int:
         return _intern(name, self._memories)
 
-    def stream(self, team: Ints) -> int:
-        """The negative peer number of a new in-network step among these ranks."""
+    def stream(self, team: Team) -> int:
+        """The negative peer number of a new in-network step of this team."""
         peer = -1 - len(self.teams)
         self.teams[peer] = team
         return peer
@@ -314,7 +310,7 @@ class StepTable:
         key = skip_uniform, len(self._batches)
         if key not in self._distinct_cache:
             by_fingerprint: dict[Hashable, list[Batch]] = {}
-            for batch in self._batches:
+            for batch in {batch.identity: batch for batch in self._batches}.values():
                 if skip_uniform and batch.is_uniform:
                     continue
                 similar = by_fingerprint.setdefault(batch.fingerprint, [])

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from schedules import InputError, NotApplicable
 from schedules.network import TOPOLOGIES, Network, group_of, groups_over, topology_name
+from schedules.network.streams import Team, levels_of, stream_of
 
 
 def level(kind, *shape, links=()):
@@ -77,11 +78,15 @@ def test_links_are_classified():
 
 def test_an_in_network_step_needs_one_switch():
     net = network(level("switch", 2), level("ring", 2))
-    ends = [net.describe(link).removesuffix(" (b 1)") for link in net.ports(np.array([2, 3]))]
+    ends = [
+        net.describe(link).removesuffix(" (b 1)") for link in stream_of(net, Team(np.array([2, 3]))).links
+    ]
     assert ends == ["a 0 -> switch", "a 1 -> switch", "a switch -> 0", "a switch -> 1"]
-    for ranks in ([0, 2], [0, 3]):
-        with pytest.raises(NotApplicable):
-            net.switch_of(np.array(ranks))
+    assert levels_of(net, np.array([0, 2])) == [1]  # The ring's routers.
+    with pytest.raises(NotApplicable):
+        levels_of(net, np.array([0, 3]))
+    with pytest.raises(NotApplicable):
+        levels_of(network(level("full", 3)), np.array([0, 2]))
 
 
 @pytest.mark.parametrize(

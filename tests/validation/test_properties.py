@@ -13,6 +13,7 @@ import costmodel
 from costmodel.inputs.expressions import number
 from costmodel.machines import load_machine
 from costmodel.timing.engine import CompiledEngine
+from schedules.network.streams import stream_of
 from schedules.steps.schedule import Kind
 from validation import simulate
 from validation.engine.layout import Layout
@@ -58,9 +59,9 @@ def busiest_link_seconds(study):
         rank, peer = schedule.rank[step], schedule.peer[step]
         if peer >= 0:
             links = network.routes([rank], [peer]).values
-        else:  # Each member's send stands for its own link up and link down.
-            members = schedule.rank[sends[schedule.peer[sends] == peer]]
-            links = network.ports(members).reshape(2, -1)[:, : len(members)][:, members == rank].ravel()
+        else:  # The first member's send stands for the whole step.
+            team = schedule.teams[peer]
+            links = stream_of(network, team).links if rank == team.ranks[0] else np.zeros(0, int)
         carried.update(dict.fromkeys(links.tolist(), size))
 
     longest = 0

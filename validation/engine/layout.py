@@ -13,6 +13,7 @@ from costmodel.programs.job import Job
 from schedules.arrays import Ragged
 from schedules.errors import InputError, TooLarge
 from schedules.network.ecmp import pools_of, real_hops
+from schedules.network.streams import stream_of
 from schedules.steps.schedule import HOST, Claim, Kind
 
 MAX_STEPS = 5_000_000
@@ -31,6 +32,7 @@ class Channel(NamedTuple):
     messages: list[Message]
     links: list[int]
     in_network: bool
+    paths: tuple[list[int], ...] = ()  # An in-network step on routers waits for the slowest of these.
 
 
 class RealLink(NamedTuple):
@@ -161,12 +163,13 @@ class Layout:
                 )
             messages = [Message((send,), (receive,)) for send, receive in zip(sends, receives, strict=True)]
             channels.append(Channel(messages, links[starts[index] : starts[index + 1]], False))
-        for sends, receives in streams.values():
+        for peer, (sends, receives) in streams.items():
             members = sorted(self.rank[step] for step in sends)
             if members != sorted(self.rank[step] for step in receives):
                 raise InputError(
                     "The schedule cannot finish: each member of an in-network step must send and receive."
                 )
-            ports = network.ports(np.array(members)).tolist()
-            channels.append(Channel([Message(tuple(sends), tuple(receives))], ports, True))
+            held, paths = stream_of(network, self.schedule.teams[peer])
+            listed = tuple(map(paths.at, range(len(paths.lengths)))) if paths else ()
+            channels.append(Channel([Message(tuple(sends), tuple(receives))], held.tolist(), True, listed))
         return channels

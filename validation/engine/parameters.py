@@ -59,6 +59,9 @@ class Parameters:
 
     def latencies(self, channel: Channel, via: int) -> dict[str, float]:
         """What each of a channel's messages waits after it has drained, by the name of the part."""
+        if channel.paths:
+            by_path = [self._waits([self.links[link] for link in path], via) for path in channel.paths]
+            return max(by_path, key=lambda parts: sum(parts.values()))
         crossed = [self.links[link] for link in channel.links]
         if channel.in_network:
             tiers = defaultdict(list)
@@ -66,6 +69,9 @@ class Parameters:
                 tiers[self.layout.link_kinds[number].tier].append(self.links[number])
             # Up to the top switch and down again, over the slowest link of each tier.
             crossed = 2 * [max(tier, key=lambda link: link.latency) for tier in tiers.values()]
+        return self._waits(crossed, via)
+
+    def _waits(self, crossed: list[LinkParameters], via: int) -> dict[str, float]:
         parts = {"step": self["step_latency"] + self._protocols[via].get("step_latency", 0)}
         for link in crossed:
             name = f"{link.level}.latency"

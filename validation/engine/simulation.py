@@ -151,7 +151,7 @@ class Simulation:
             delays = latencies
             if ramps:
                 delays = latencies | {
-                    name: latencies[name] + r * math.sqrt(size) for name, r in ramps.items()
+                    name: latencies.get(name, 0) + r * math.sqrt(size) for name, r in ramps.items()
                 }
             self.env.process(self.flight(sends[0], receives, delays, last))
 

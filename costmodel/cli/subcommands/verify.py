@@ -138,12 +138,13 @@ def _sites(source: str, over: str | None, ranks: int | None, algorithm: Algorith
 
 def _check_switches(site: Site, schedule: Schedule) -> None:
     from costmodel.programs.sites import MachineSpeeds
+    from schedules.network.streams import levels_of
 
     assert isinstance(site.speeds, MachineSpeeds)
-    for team in set(schedule.peer[schedule.peer < 0].tolist()):
-        level = site.speeds.levels[site.network.switch_of(site.members[schedule.rank[schedule.peer == team]])]
-        if not level.in_network:
-            raise InputError(f"an in-network step needs {level.name}.in_network: true.")
+    for team in schedule.teams.values():
+        for index in levels_of(site.network, site.members[team.ranks]):
+            if not (level := site.speeds.levels[index]).in_network:
+                raise InputError(f"an in-network step needs {level.name}.in_network: true.")
 
 
 def _root(text: str | None) -> int | str | None:

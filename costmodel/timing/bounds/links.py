@@ -37,7 +37,7 @@ class UsableLinks:
         self.levels = [
             k for k, f in enumerate(fabrics) if any(np.ptp(f.position(g), axis=1).any() for g in groups)
         ]
-        self.detours = any(link.failed for k in self.levels for link in machine.levels[k].links)
+        self.detours = any(machine.levels[k].topology.has_failures for k in self.levels)
         self.reduces = any(machine.levels[k].in_network for k in self.levels)  # In-network reduction.
         reached = np.arange(machine.n_ranks) if self.detours else self.ranks
         if self.detours:

@@ -13,7 +13,7 @@ from costmodel.timing.compiler.flows import Flows, Resources
 from costmodel.timing.compiler.messages import match_messages
 from costmodel.timing.compiler.numbering import number_keys, number_rows
 from costmodel.timing.compiler.sharing import batches, count_loads
-from schedules.arrays import Floats, Ints, count_up
+from schedules.arrays import Floats, Ints, Ragged, count_up
 from schedules.network.ecmp import Ecmp
 from schedules.network.symmetry import Symmetry
 from schedules.steps.schedule import HOST, LAUNCH, Kind, Schedule
@@ -150,12 +150,17 @@ class Costs:
                 self._add_flows(Flows.of(routes, amount, of_stage, repeats, True), rows, stage, rows)
 
         terms, latencies = self._route_latencies()
-        kind_of_route, example = number_rows([np.zeros(len(m.leader)), *latencies])
+        paths = self._paths_of_channels()
+        first_path = paths.values[paths.starts[:-1]]
+        has_rivals = np.where(paths.lengths > 1, first_path, 0)
+        kind_of_route, _ = number_rows([has_rivals, *(multiples[first_path] for multiples in latencies)])
         kinds, examples = number_keys(kind_of_route[route].astype(np.int64) << 32 | amount)
-        flights, vectors = self._new_classes(len(examples))
+        paths = paths.take(route[examples])
+        flights, vectors = self._new_classes(len(examples), paths.lengths)
+        examples = examples[paths.owners]
         unit, count = self.amounts.unit[amount[examples]], self.amounts.count[amount[examples]]
         for term, multiples in zip(terms, latencies, strict=True):
-            multiples = multiples[example[kind_of_route[route[examples]]]]
+            multiples = multiples[paths.values]
             if term.kind == "ramp":
                 self._vectors.add(vectors, term, multiples * np.sqrt(count), unit)
             else:
@@ -185,10 +190,24 @@ class Costs:
             if not self.buffer.shared:
                 self._add_amounts(vectors, Term(self.buffer.name, "slot bandwidth"), amount)
 
+    def _paths_of_channels(self) -> Ragged:
+        """Each channel waits for the slowest of some paths. Those of routers come after the routes."""
+        by_leader, n_channels = self.resources.stream_paths, len(self.messages.leader)
+        lengths, is_stream = np.ones(n_channels, np.int64), np.zeros(n_channels, bool)
+        is_stream[list(by_leader)] = True
+        lengths[is_stream] = [len(paths.lengths) for paths in by_leader.values()]
+        paths = np.arange(n_channels).repeat(lengths)
+        paths[is_stream[paths]] = n_channels + np.arange(lengths[is_stream].sum())
+        return Ragged.from_lengths(lengths, paths)
+
     def _route_latencies(self) -> tuple[list[Term], list[Floats]]:
-        """Terms, and the multiple of each on each channel's route."""
+        """Terms, and the multiple of each on each channel's route, and then on each of the `stream_paths`."""
         resources, leader = self.resources, self.messages.leader
-        owners, links = resources.channel_routes.owners, resources.channel_routes.values
+        paths = resources.channel_routes
+        if resources.stream_paths:
+            paths = Ragged.concatenate([paths, *resources.stream_paths.values()])
+            leader = np.append(leader, np.full(len(paths.lengths) - len(leader), -1))
+        owners, links = paths.owners, paths.values
         streams = np.flatnonzero(leader == np.arange(len(leader)))
         held = np.flatnonzero(leader[owners] >= 0)
         on_routes: dict[Term, np.ndarray] = {}
@@ -201,16 +220,18 @@ class Costs:
                     per_link[Term(name, "protocol latency")] = ~np.isnan(fixed)
             for term, multiples in per_link.items():
                 on_routes[term] = np.bincount(owners, multiples[links], len(leader))
-                # An in-network step waits for each tier's slowest link up and then down, not for all of them.
+                # A step in a switch waits for each tier's slowest link up and then down, not for all of them.
                 slowest = np.zeros((len(leader), resources.kinds.tier.max() + 1))
                 np.maximum.at(
                     slowest, (owners[held], resources.kinds.tier[links[held]]), multiples[links[held]]
                 )
                 on_routes[term][streams] = 2 * slowest[streams].sum(axis=1)
             if name in self._traits.ramps:
-                on_routes[Term(name, "ramp")] = np.bincount(
-                    owners, resources.kinds.level[links] == k, len(leader)
-                ).clip(max=1)
+                ramps = np.bincount(owners, resources.kinds.level[links] == k, len(leader)).clip(max=1)
+                # A step on routers has the ramp of each level that it holds, whichever path is the slowest.
+                n_paths = [len(each.lengths) for each in resources.stream_paths.values()]
+                ramps[len(leader) - sum(n_paths) :] = ramps[list(resources.stream_paths)].repeat(n_paths)
+                on_routes[Term(name, "ramp")] = ramps
         return list(on_routes), list(on_routes.values())
 
     def _step_stages(self, schedule: Schedule, first_row: int) -> Ints:
@@ -292,11 +313,11 @@ class Costs:
         resources.uses = uses * collisions.on_paths
         return count_loads(flows, resources, amounts, shared=True)[0], totals
 
-    def _new_classes(self, count: int) -> tuple[Ints, Ints]:
-        """Classes of one vector each, and those vectors."""
+    def _new_classes(self, count: int, lengths: Ints | int = 1) -> tuple[Ints, Ints]:
+        """Classes of so many vectors each, and those vectors."""
         first = self._n_classes
-        self._lengths.append(np.ones(count, np.int64))
-        return first + np.arange(count), self._vectors.new_rows(count)
+        self._lengths.append(np.full(count, lengths, np.int64))
+        return first + np.arange(count), self._vectors.new_rows(int(self._lengths[-1].sum()))
 
     @property
     def _n_classes(self) -> int:

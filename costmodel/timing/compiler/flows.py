@@ -13,6 +13,7 @@ from costmodel.timing.compiler.messages import Messages
 from costmodel.timing.compiler.numbering import number_keys, number_rows
 from schedules.arrays import Floats, Ints, Ragged
 from schedules.network.ecmp import Ecmp, pools_of, real_hops
+from schedules.network.streams import Stream, stream_of
 from schedules.network.symmetry import Symmetry
 from schedules.steps.schedule import HOST
 
@@ -47,7 +48,8 @@ class Resources:
 
     One byte takes `scale[r]` times `terms[term[r]]` on resource `r`. The links come first. Beside each value
     of `routes`, `uses` has how many of the route's class cross one resource of that class. `channel_routes`
-    has only the links of the channels, once for each hop.
+    has only the links of the channels, once for each hop. `stream_paths` has, by the first channel of an
+    in-network step on routers, the paths for the slowest of which it waits.
     """
 
     def __init__(
@@ -59,13 +61,15 @@ class Resources:
         self._memories: dict[tuple[str, bool], tuple[int, int]] = {}
         firsts = np.arange(machine.n_ranks) if symmetry.ranks is None else symmetry.ranks
         self._copies = cache(lambda sharing: np.unique(firsts // sharing))
-        crossed, shares = _channel_routes(machine, messages)
+        streams = _streams(machine, messages)
+        crossed, shares = _channel_routes(machine, messages, streams)
         link, first = number_keys(crossed.values)
         keys, uses = symmetry.links(links := crossed.values[first])
         self.uses = uses[link] * shares.repeat(crossed.lengths) if messages.teams else uses[link]
         resource, first = number_keys(keys)
         self.links = links[first]
         self.routes = self.channel_routes = Ragged(crossed.starts, resource := resource[link])
+        self.stream_paths = _stream_paths(streams, self.links)
         self.kinds = machine.network.classify(self.links)
         self.pools = pools_of(machine.network, hashed, self.links if hashed else self.links[:0])
         self.is_hashed = bool((self.pools.n_links > 1).any())
@@ -144,7 +148,26 @@ def link_term(machine: Machine, level: int, entry: int, tier: int) -> tuple[Term
     return Term(owner, "bandwidth", -1 if is_usual else entry, tier), 1.0
 
 
-def _channel_routes(machine: Machine, messages: Messages) -> tuple[Ragged, Floats]:
+def _streams(machine: Machine, messages: Messages) -> dict[int, Stream]:
+    """By the first channel of each in-network step."""
+    teams = {team.key: team for team in messages.teams.values()}
+    streams = {key: stream_of(machine.network, team) for key, team in teams.items()}
+    return {leader: streams[team.key] for leader, team in messages.teams.items()}
+
+
+def _stream_paths(streams: dict[int, Stream], links: Ints) -> dict[int, Ragged]:
+    """With indices into `links` in place of the links."""
+    paths = {leader: stream.paths for leader, stream in streams.items() if stream.paths}
+    order = np.argsort(links) if paths else links
+    return {
+        leader: Ragged(starts, order[np.searchsorted(links, crossed, sorter=order)])
+        for leader, (starts, crossed) in paths.items()
+    }
+
+
+def _channel_routes(
+    machine: Machine, messages: Messages, streams: dict[int, Stream]
+) -> tuple[Ragged, Floats]:
     """An in-network step's first channel has all its links, and the others none.
 
     Also the share of each route that counts. Only one rank of each orbit is written out, so a step whose
@@ -153,12 +176,9 @@ def _channel_routes(machine: Machine, messages: Messages) -> tuple[Ragged, Float
     routes, shares = machine.network.routes(messages.src, messages.dst), np.ones(len(messages.src))
     if not messages.teams:
         return routes, shares
-    leaders, known = np.array(list(messages.teams)), dict[bytes, Ints]()
-    for team in messages.teams.values():
-        if (key := team.tobytes()) not in known:
-            known[key] = machine.network.ports(team)
-    ports = [known[team.tobytes()] for team in messages.teams.values()]
-    shares[leaders] = np.bincount(messages.leader + 1)[leaders + 1] / [*map(len, messages.teams.values())]
+    leaders, ports = np.array(list(streams)), [stream.links for stream in streams.values()]
+    sizes = [len(team.ranks) for team in messages.teams.values()]
+    shares[leaders] = np.bincount(messages.leader + 1)[leaders + 1] / sizes
     lengths = routes.lengths
     lengths[leaders] = [len(links) for links in ports]
     at = np.repeat(routes.starts[leaders], lengths[leaders])

@@ -9,6 +9,7 @@ import numpy as np
 from costmodel.timing.compiler.numbering import number_keys
 from costmodel.timing.jit import kernel
 from schedules.arrays import Ints
+from schedules.network.streams import Team, is_on_routers
 from schedules.network.symmetry import Symmetry
 from schedules.steps.schedule import Kind, Schedule
 
@@ -36,7 +37,7 @@ class Messages(NamedTuple):
     src: Ints
     dst: Ints
     leader: Ints  # The first channel of the same in-network step, or else -1.
-    teams: dict[int, Ints]  # By such a first channel, all the step's ranks.
+    teams: dict[int, Team]  # By such a first channel.
 
 
 def match_messages(schedule: Schedule, slots: int | None, symmetry: Symmetry) -> Messages:
@@ -57,10 +58,7 @@ def match_messages(schedule: Schedule, slots: int | None, symmetry: Symmetry) ->
     leader[streams], dst[streams] = streams[first_member][stream], src[streams]
     teams = {c: s.teams[int(names[c])] for c in streams[first_member].tolist()}
     if symmetry.generators and teams:
-        ranks = np.concatenate([*teams.values()])
-        of_team = np.repeat(np.arange(len(teams)) << 32, [*map(len, teams.values())])
-        if not np.isin(of_team + symmetry.first(ranks), of_team + ranks).all():
-            raise NotCompact
+        _check_teams(list(teams.values()), symmetry)
 
     table = np.empty((6, np.count_nonzero(is_send)), np.int32)
     step_round = np.zeros(len(s) if len(s.waits) else 0, np.int32)
@@ -71,6 +69,18 @@ def match_messages(schedule: Schedule, slots: int | None, symmetry: Symmetry) ->
         raise NotCompact
     repeats = s.repeats[rows[is_send]]
     return Messages(of_step, *table[:4].copy(), repeats, src, dst, leader, teams)  # type: ignore[call-arg]
+
+
+def _check_teams(teams: list[Team], symmetry: Symmetry) -> None:
+    """The ranks that are written out must stand for each team, and a tree of routers follows no symmetry."""
+    ranks = np.concatenate([team.ranks for team in teams])
+    of_team = np.repeat(np.arange(len(teams)) << 32, [len(team.ranks) for team in teams])
+    if not np.isin(of_team + symmetry.first(ranks), of_team + ranks).all():
+        raise NotCompact
+    network = symmetry.network
+    has_routers = any(topology.forwards for topology in network.topologies)
+    if has_routers and any(is_on_routers(network, team) for team in teams):
+        raise NotCompact
 
 
 @kernel(lambda kind, *_: 15 * len(kind))

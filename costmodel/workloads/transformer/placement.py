@@ -3,6 +3,7 @@
 The job's ranks are numbered along the axes of its `order`. A *span* is the count of consecutive ones that an
 axis covers, together with those inside it. On a torus the axes take the torus's own. Elsewhere the ranks fill
 one node or rack after another, and may leave some GPUs of each idle, so that no group straddles two.
+Dead ranks are skipped, and where one is in the job's block of a torus, it takes the live ranks in order.
 """
 
 from __future__ import annotations
@@ -42,7 +43,7 @@ class Placement(NamedTuple):
     def n_idle(self) -> int:
         """The GPUs that it leaves idle between its ranks, and after them in its last rack."""
         n_racks = -(-self.n_stages * self.stage_size // self.fill)
-        return n_racks * (self.machine.levels[0].size - self.fill)
+        return n_racks * (self.machine.levels[0].n_live - self.fill)
 
     def groups(self, stage: int, spacing: Spacing) -> Ints:
         """A row of the machine's ranks for each group, in rising order."""
@@ -79,11 +80,11 @@ class Placement(NamedTuple):
 
 def placements(machine: Machine, layout: JobLayout) -> list[Placement]:
     """Those that the machine has room for and that may be the fastest, the fullest first."""
-    domain = machine.levels[0].size
+    domain = machine.levels[0].n_live
     packed = Placement(machine, int(layout.pp), int(layout.stage_size), layout.inside_pp, domain)
     if tori.torus_level(machine) is not None:
         return [packed._replace(embedding=tori.embedding(machine.network, axes_of(layout)))]
-    n_domains = machine.n_ranks // domain
+    n_domains = machine.n_live_ranks // domain
     fills = [fill for fill in _fills(machine, layout) if fill * n_domains >= layout.gpus]
     return [packed._replace(fill=fill) for fill in sorted(fills, reverse=True)] or [packed]
 
@@ -92,7 +93,7 @@ def ranks_wanted(machine: Machine, layout: JobLayout) -> int:
     """The job's ranks, with those that it leaves idle to keep its groups whole."""
     fill = _fills(machine, layout)[0]
     n_full, rest = divmod(layout.gpus - 1, fill)
-    return int(n_full * machine.levels[0].size + rest + 1)
+    return int(n_full * machine.levels[0].n_live + rest + 1)
 
 
 def axes_of(layout: JobLayout) -> tuple[int, ...]:
@@ -124,7 +125,7 @@ def _fills(machine: Machine, layout: JobLayout) -> list[int]:
     These include all that are tried on racks of the next lower power of two. So racks of 72 are no slower
     than racks of 64.
     """
-    domain = machine.levels[0].size
+    domain = machine.levels[0].n_live
     if layout.gpus <= domain or len(machine.levels) == 1 or tori.torus_level(machine) is not None:
         return [domain]
     spans, power_of_two = _spans(layout), 1 << (domain.bit_length() - 1)
@@ -145,9 +146,11 @@ def _aligned_fill(domain: int, spans: list[int]) -> int:
 @lru_cache(maxsize=512)
 def _stages(placement: Placement) -> Ints:
     in_job = np.arange(placement.n_stages * placement.stage_size)
-    if placement.embedding:
+    network, fill = placement.machine.network, placement.fill
+    if placement.embedding and network.is_live(placement.embedding.ranks(in_job)).all():
         ranks = placement.embedding.ranks(in_job)
     else:
-        ranks = in_job // placement.fill * placement.machine.levels[0].size + in_job % placement.fill
+        ranks = in_job // fill * placement.machine.levels[0].n_live + in_job % fill
+        ranks = network.live_ranks[ranks] if network.has_dead_members else ranks
     by_stage = ranks.reshape(-1, placement.n_stages, placement.inside_pp).transpose(1, 0, 2)
     return by_stage.reshape(placement.n_stages, -1)

@@ -39,7 +39,7 @@ def grown(design: Design, numbers: Mapping[str, Expr], n_ranks: int) -> Design:
 def on_a_slice(design: Design, numbers: Mapping[str, Expr], layout: JobLayout) -> Design:
     """If no block of a torus has just the job's chips, it gets its own, as optical switches wire one."""
     machine, level = design.machine, design.machine.levels[0]
-    if tori.torus_level(machine) != 0 or not level.topology.wraps or level.links:
+    if tori.torus_level(machine) != 0 or not level.topology.wraps or level.links or level.topology.failed:
         return design
     if not 1 < layout.gpus < level.size or tori.embedding(machine.network, axes_of(layout)):
         return design
@@ -57,6 +57,8 @@ def outermost_shape(machine: Machine) -> str:
 
 def unfit(machine: Machine, dtype: str, gpus: int) -> str:
     """Why a machine cannot run a job, whatever its layout."""
+    if gpus > machine.n_live_ranks and machine.network.has_dead_members:
+        return f"the job takes {gpus:,} ranks, and {machine.name} has {machine.n_live_ranks:,} that are alive"
     if gpus > machine.n_ranks:
         lacking = f"the job takes {gpus:,} ranks, and {machine.name} has {machine.n_ranks:,}"
         if _grown_shape(machine, gpus):
@@ -70,8 +72,10 @@ def unfit(machine: Machine, dtype: str, gpus: int) -> str:
 def _grown_shape(machine: Machine, n_ranks: int) -> tuple[int, ...]:
     """A shape for the outermost level that has enough ranks, or none.
 
-    A lone switch is a node, and cannot grow.
+    A lone switch is a node, and cannot grow. Nor can a machine with dead members, as that would replace them.
     """
+    if machine.network.has_dead_members:
+        return ()
     outer, kind = machine.levels[-1], str(machine.document["levels"][-1]["topology"]).lower()
     shape, members = list(outer.topology.shape), -(-n_ranks * outer.size // machine.n_ranks)
     if kind == "torus":
