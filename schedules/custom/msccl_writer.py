@@ -11,6 +11,7 @@ the time may change.
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
@@ -118,6 +119,11 @@ def why_inexpressible(schedule: Schedule, name: str) -> str:
         return f"MSCCL has no {'traffic matrix' if request.traffic else request.collective}."
     if (schedule.peer < 0).any():
         return f"{name} has in-network steps, and MSCCL has none. Choose another algorithm."
+    if schedule.data.zeros_from < math.inf:
+        return (
+            f"{name} has neighbours run the steps of the grid's missing ranks on buffers of zeros, and MSCCL "
+            "has none. Choose another algorithm, such as synthesized."
+        )
     if any(amount.count and not amount.cut for amount in schedule.amounts):
         return f"{name} gives messages a fraction of the size, and MSCCL's are whole chunks."
     return ""

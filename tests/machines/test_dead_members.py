@@ -175,6 +175,11 @@ def test_the_engines_agree_and_the_bound_holds_with_a_patch_of_dead():
     assert row.bound_s < row.time_s == pytest.approx(simulate(damaged).time_s[0], rel=1e-6)
 
 
+def test_msccl_has_no_guests(tmp_path):
+    with pytest.raises(InputError, match="missing ranks"):
+        costmodel.synthesize(study(wafer("3x3", [4])), tmp_path / "hosted.xml")
+
+
 def test_a_dead_member_of_a_line_cuts_it():
     row = costmodel.sweep(study(wafer(5, [2], "line"))).iloc[0]
     assert not row.feasible and "dead members" in row.reason

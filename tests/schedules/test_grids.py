@@ -142,7 +142,7 @@ def test_part_of_a_ring_is_a_line():
 @pytest.mark.parametrize("algorithm", ["multi_port", "swing", "swing_latency"])
 def test_other_groups_are_refused_and_not_tried(algorithm):
     assert "make a grid" in row(level("switch", 8), algorithm=algorithm).reason
-    assert "make a grid" in row(level("torus", "3x3"), algorithm=algorithm, ranks=7).reason
+    assert "make a grid" in row(level("torus", "3x3"), algorithm=algorithm, members=[0, 4, 5, 7]).reason
     study = {"machine": {"levels": [level("switch", 8)]}, "collective": "all_reduce", "size": SIZE}
     assert algorithm not in {job.algorithm for job in design_of(study).jobs}
 

@@ -68,7 +68,8 @@ def test_verify_on_a_machine(command, users_file):
     )
     done = command("verify", users_file + "only_on_equal_links", "--machine", "sip6", "--ranks", "16")
     assert done.exit_code == 1 and done.stderr.startswith("failed")
-    assert "on one switch" in str(command("verify", "in_network", "--machine", "wafer").exception)
+    assert "die.in_network: true" in str(command("verify", "in_network", "--machine", "wafer").exception)
+    assert "on one switch" in str(command("verify", "in_network", "--machine", "nvlink_cluster").exception)
 
 
 @pytest.mark.parametrize(

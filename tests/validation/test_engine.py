@@ -13,6 +13,7 @@ from costmodel.inputs.expressions import name, number
 from costmodel.programs.job import Detail
 from costmodel.programs.operations import Transport
 from schedules.errors import InputError, TooLarge
+from schedules.network.streams import Team
 from schedules.steps.schedule import LAUNCH, Kind
 from validation.engine import Deadlock, EventEngine, layout
 from validation.engine.sharing import Flow, Resource, fill
@@ -174,9 +175,10 @@ def test_an_in_network_step_starts_with_its_last_member_and_holds_every_port(scr
     odd = [{"from": 2, "to": "switch", "bandwidth": 2, "latency": 9}]
     steps = script("switch", 3, {"bandwidth": 10, "latency": 1, "links": odd}, step_latency=4)
     steps.add(Kind.DELAY, 0, 1000)
+    team = steps.table.stream(Team(np.arange(3)))
     for kind in (Kind.SEND, Kind.RECEIVE):
         for rank in range(3):
-            steps.add(kind, rank, 100, -1)
+            steps.add(kind, rank, 100, team)
     result = run(steps)
     assert (ends(result, "read"), result.contended) == ([1000 + 100 / 2 + 9 + 9 + 4] * 3, False)
 

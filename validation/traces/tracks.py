@@ -88,7 +88,7 @@ class _Sorter:
         layout, step = self.layout, span.step
         name, details = span.activity, self.details(step)
         if span.activity in ("read", "write"):
-            source = "the switch" if layout.peer[step] < 0 else f"rank {layout.peer[step]}"
+            source = "the network" if layout.peer[step] < 0 else f"rank {layout.peer[step]}"
             name = f"{'receive' if span.activity == 'read' else 'write'} from {source}"
             details["bytes"] = self.parameters.amount(layout.send_of[step])
         elif span.activity in ("load", "store", "reduce"):
@@ -108,7 +108,7 @@ class _Sorter:
             rank, peer = layout.rank[send], layout.peer[send]
             piece = Slice(
                 "in-network step" if channel.in_network else f"send to rank {peer}",
-                f"send over {self.outermost_level(channel)}",
+                f"send over {self.outermost_level(channel)}" if channel.links else "send within a rank",
                 span.start,
                 span.end,
                 id(span) in self.critical,
