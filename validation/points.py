@@ -11,7 +11,7 @@ from costmodel.inputs.expressions import Scope
 from costmodel.programs.design import Design
 from costmodel.programs.job import Job
 from costmodel.studies import Study, StudySource, load_study
-from costmodel.studies.study import axis_values
+from costmodel.studies.written_units import axis_values
 from costmodel.workloads.structures import Structures
 from schedules.errors import InputError
 

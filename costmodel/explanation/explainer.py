@@ -27,8 +27,8 @@ from costmodel.programs.job import Engine
 from costmodel.programs.sites import speeds_of
 from costmodel.studies import Study, StudySource, load_study
 from costmodel.studies.results import PARALLELISMS, STEP_BYTES
-from costmodel.studies.study import axis_values
 from costmodel.studies.training import TRAINING
+from costmodel.studies.written_units import axis_values, setting_units
 from costmodel.timing.bounds import Bound, BoundFormula
 from costmodel.timing.engine import CompiledEngine
 from costmodel.timing.job_model import JobModel
@@ -93,6 +93,9 @@ def explain_row(study: Study, row: int, engine: Engine) -> Explanation:
         bottleneck=point.text("bottleneck"),
         breakdown=time_table(critical, features, values.features(features)),
         links=links,
+        _link_units={
+            level.name: setting_units(study, f"{level.name}.bandwidth") for level in model.job.machine.levels
+        },
         levels=level_table(links, model.job.machine),
         memories=_memory_table(model),
         schedule_bound=Bound(float(busy) + launch, why),
@@ -109,7 +112,7 @@ def _what(point: Point) -> str:
     if "training.model" in design.settings:
         work = f"a training step of {design.settings['training.model']}"
     if design.collective not in (None, "barrier"):
-        work += f" of {format_size(float(point.results['size']))}"
+        work += f" of {setting_units(point.study, 'size').text(float(point.results['size']))}"
     groups = f"{len(design.groups):,} groups of " if len(design.groups) > 1 else ""
     return f"{work} on {groups}{counted(design.n_ranks, 'rank')} of {design.machine.name}"
 

@@ -14,7 +14,7 @@ from costmodel.programs.choice import Choice
 from costmodel.programs.job import Detail, Engine, Job
 from costmodel.studies import Study
 from costmodel.studies.axes import Choices, SweepAxis
-from costmodel.studies.study import axis_values
+from costmodel.studies.written_units import axis_values
 from costmodel.sweeps.selection import read_selection
 from costmodel.sweeps.stream import Stream
 from costmodel.sweeps.sweeper import Sweeper

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 import pandas as pd
 
 from costmodel.explanation.formula import TimeFormula
+from costmodel.inputs.display import Units
 from costmodel.timing.bounds import Bound
 
 
@@ -40,6 +41,7 @@ class Explanation:
     gains: pd.DataFrame = field(default_factory=pd.DataFrame)
     algorithms: pd.DataFrame = field(default_factory=pd.DataFrame)  # The fastest first.
     formula: TimeFormula | None = None
+    _link_units: Mapping[str, Units] = field(default_factory=dict, kw_only=True)  # Of bandwidths, by level.
     _as_text: Callable[[Explanation], str] = field(kw_only=True)  # Passed in, as `text` imports this module.
 
     @property

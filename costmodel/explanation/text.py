@@ -11,7 +11,8 @@ from typing import NamedTuple
 import pandas as pd
 
 from costmodel.explanation.record import Explanation
-from costmodel.inputs.units import format_bandwidth, format_size, format_time
+from costmodel.inputs.display import Units
+from costmodel.inputs.units import BANDWIDTH, format_size, format_time
 from costmodel.outputs.escape import terminal_text
 from costmodel.outputs.readable import aligned
 from costmodel.outputs.wording import counted, shortened
@@ -142,14 +143,20 @@ def _time(explanation: Explanation) -> Iterator[Section]:
 
 
 def _links(explanation: Explanation) -> Section:
-    links = explanation.links
+    links, units = explanation.links, explanation._link_units
     levels = [
         (level, f"{used:,} of {count:,}", format_size(carried), percent(mean), percent(peak))
         for level, used, count, carried, mean, peak in explanation.levels.itertuples(index=False)
     ]
     busiest = [
-        (link, format_size(carried), format_bandwidth(bandwidth), _seconds(busy), percent(utilisation))
-        for link, _, carried, bandwidth, busy, utilisation, *_ in links.head(_MOST_LINKS).itertuples(
+        (
+            link,
+            format_size(carried),
+            units.get(level, Units(BANDWIDTH)).text(bandwidth),
+            _seconds(busy),
+            percent(utilisation),
+        )
+        for link, level, carried, bandwidth, busy, utilisation, *_ in links.head(_MOST_LINKS).itertuples(
             index=False
         )
     ]

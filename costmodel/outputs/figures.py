@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from matplotlib import ticker
+from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from costmodel.inputs.units import BANDWIDTH, NUMBER, SIZE, TIME, Dimension
+from costmodel.inputs.display import PLAIN, Units
+from costmodel.inputs.units import BANDWIDTH, SIZE, TIME
 from costmodel.outputs.files import check_output, replacing
 from costmodel.outputs.readable import value_text
 
@@ -27,7 +29,7 @@ class _PlainFigure(Figure):
     def draw(self, renderer: Any) -> None:
         for axis in self.findobj(Axis):
             if isinstance(axis.get_major_formatter(), ticker.LogFormatter):  # It writes formulas.
-                _write_ticks(axis, NUMBER)
+                _write_ticks(axis, PLAIN)
         for text in self.findobj(Text):
             text.set_parse_math(False)
         super().draw(renderer)
@@ -52,59 +54,83 @@ def save_figure(figure: Figure, path: str | os.PathLike[str]) -> None:
         figure.savefig(temporary, format=suffix[1:], metadata=_UNDATED[suffix])
 
 
-def unit_axis(axis: Axis, dimension: Dimension, log: bool = False, ticks: Collection[float] = ()) -> None:
-    """Label `axes.xaxis` or `axes.yaxis` in readable units. A few `ticks` replace the automatic ones."""
+def plain_legend(owner: Axes | Figure, marks: Mapping[str, Any], **options: Any) -> None:
+    """A legend of some marks by name. Matplotlib's own would drop a name that starts with an underscore."""
+    legend = owner.legend(list(marks.values()), ["-"] * len(marks), **options)
+    for text, name in zip(legend.get_texts(), marks, strict=True):
+        text.set_text(name)
+
+
+def unit_axis(axis: Axis, units: Units, log: bool = False, ticks: Collection[float] = ()) -> None:
+    """Give `axes.xaxis` or `axes.yaxis` ticks that are round in some units, or else these few `ticks`."""
     if log:
         is_x = axis is axis.axes.xaxis
         (axis.axes.set_xscale if is_x else axis.axes.set_yscale)("log")
-        axis.set_major_locator(_LogTicks(2 if dimension == SIZE else 10))
-        if dimension == SIZE or ticks:
-            axis.set_minor_locator(ticker.NullLocator())
+        axis.set_minor_locator(ticker.NullLocator())
     if ticks:
         axis.set_major_locator(ticker.FixedLocator(list(ticks)))
-    _write_ticks(axis, dimension)
+    else:
+        axis.set_major_locator(_LogTicks(units) if log else _LinearTicks(units))
+    _write_ticks(axis, units)
+
+
+def round_values(units: Units, low: float, high: float) -> list[float]:
+    """The ticks for a log axis between two positive values."""
+    return [tick for tick in _LogTicks(units).tick_values(low, high) if low <= tick <= high]
 
 
 def size_axis(axis: Axis, log: bool = True) -> None:
     """Bytes as B, KiB and MiB."""
-    unit_axis(axis, SIZE, log)
+    unit_axis(axis, Units(SIZE), log)
 
 
 def time_axis(axis: Axis, log: bool = False) -> None:
     """Seconds as ns, us and ms."""
-    unit_axis(axis, TIME, log)
+    unit_axis(axis, Units(TIME), log)
 
 
 def bandwidth_axis(axis: Axis, log: bool = False) -> None:
     """Bytes a second as GB/s."""
-    unit_axis(axis, BANDWIDTH, log)
+    unit_axis(axis, Units(BANDWIDTH), log)
 
 
-def _write_ticks(axis: Axis, dimension: Dimension) -> None:
-    axis.set_major_formatter(ticker.FuncFormatter(lambda v, _: value_text(v, dimension) if v else "0"))
+def _write_ticks(axis: Axis, units: Units) -> None:
+    axis.set_major_formatter(ticker.FuncFormatter(lambda v, _: value_text(v, units) if v else "0"))
     axis.set_minor_formatter(ticker.NullFormatter())
 
 
-class _LogTicks(ticker.Locator):
-    """Round values on a log axis of any span: powers of the base, with 2 and 5 between if those are few."""
+class _LinearTicks(ticker.Locator):
+    """Values that are round in the unit shown: 100 Gb/s, not 10 GB/s."""
 
-    def __init__(self, base: int) -> None:
-        self.base = base
+    def __init__(self, units: Units) -> None:
+        self.units = units
 
     def __call__(self) -> Any:
         assert self.axis is not None
         return self.tick_values(*self.axis.get_view_interval())
 
     def tick_values(self, vmin: float, vmax: float) -> Any:
+        factor = self.units.unit_for(max(abs(vmin), abs(vmax))).factor
+        space = self.axis.get_tick_space() if isinstance(self.axis, Axis) else _MOST_TICKS
+        locator = ticker.MaxNLocator(min(max(space, 2), _MOST_TICKS), steps=[1, 2, 2.5, 5, 10])
+        return [factor * tick for tick in locator.tick_values(vmin / factor, vmax / factor)]
+
+
+class _LogTicks(_LinearTicks):
+    """Round values on a log axis of any span: powers of the base, with 2 and 5 between if those are few."""
+
+    def tick_values(self, vmin: float, vmax: float) -> Any:
         low, high = sorted((vmin, vmax))
         if low <= 0 or high < 4 * low:
-            return [tick for tick in ticker.MaxNLocator(6).tick_values(low, high) if tick > 0]
-        first, last = math.floor(math.log(low, self.base)), math.floor(math.log(high, self.base))
+            return [tick for tick in super().tick_values(low, high) if tick > 0]
+        base, one = (2, 1) if self.units.is_binary else (10, self.units.unit_for(low).factor)
+        first, last = (math.floor(math.log(end / one, base) + 1e-9) for end in (low, high))
         stride = math.ceil((last - first + 1) / _MOST_TICKS)
-        if self.base == 2 and stride > 2:  # So that the ticks fall on 1 KiB, 1 MiB and 1 GiB.
+        if base == 2 and stride > 2:  # So that the ticks fall on 1 KiB, 1 MiB and 1 GiB.
             stride = 5 * math.ceil(stride / 5)
-        factors = (1, 2, 5) if self.base == 10 and high < 1000 * low else (1,)
-        return [f * float(self.base) ** k for k in range(first, last + 1) if k % stride == 0 for f in factors]
+        factors = (1, 2, 5) if base == 10 and high < 1000 * low else (1,)
+        powers = [one * float(base) ** k for k in range(first, last + 1) if k % stride == 0]
+        return [factor * power for power in powers for factor in factors]
 
     def nonsingular(self, v0: float, v1: float) -> tuple[float, float]:
         locator = ticker.LogLocator()

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 import numbers
+import textwrap
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
-from costmodel.inputs import units
-from costmodel.inputs.units import BANDWIDTH, NUMBER, RATE, SIZE, TIME, Dimension
+from costmodel.inputs.display import PLAIN, Units
 from costmodel.outputs.escape import terminal_text
 from costmodel.outputs.wording import counted
 
@@ -23,23 +23,31 @@ MOST_ROWS = 200  # A longer table is summarized.
 _END_ROWS = 5
 _MOST_NAMED = 4
 _WIDEST_TEXT = 100
-_FORMATTERS = {SIZE: units.format_size, TIME: units.format_time, BANDWIDTH: units.format_bandwidth}
+_NAME_WIDTH = 60
+_UNBROKEN = "\0"  # Stands for a space at which a line may not wrap.
 
 
-def value_text(value: Any, dimension: Dimension = NUMBER) -> str:
+def value_text(value: Any, units: Units = PLAIN) -> str:
     """A cell: four digits with a unit, or up to six without one. NaN is blank."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         return "" if value is None else terminal_text(str(value))
-    number = float(value)
-    if not math.isfinite(number):
-        return "" if math.isnan(number) else str(number)
-    if dimension == RATE:
-        return units.exact_text(float(f"{number:.4g}"), RATE)
-    if dimension in (units.ENERGY, units.POWER, units.ENERGY_A_BYTE, units.AREA):
-        return units.format_physical(number, dimension)
-    if dimension in _FORMATTERS:
-        return _FORMATTERS[dimension](number)
-    return f"{number:.0f}" if 1e5 <= abs(number) < 1e15 else f"{number:.6g}"
+    return "" if math.isnan(value) else units.text(float(value))
+
+
+def design_names(table: pd.DataFrame, study: Study, titles: Sequence[str]) -> list[str]:
+    """Each row by its values in some columns, in lines of a width that suits a plot.
+
+    A label of the user's stands alone, and in place of the settings that it names.
+    """
+    from costmodel.outputs.columns import is_label, meaning_of, naming_columns
+
+    columns = []
+    for title in naming_columns(table, study, [title for title in titles if title in table]):
+        prefix, units = "" if is_label(title, study) else f"{title} ", meaning_of(title, study).units
+        cells = [prefix + value_text(value, units) for value in table[title].tolist()]
+        columns.append([cell.replace(" ", _UNBROKEN) for cell in cells])
+    rows = zip(*columns, strict=True) if columns else [()] * len(table)
+    return [textwrap.fill(", ".join(row), _NAME_WIDTH).replace(_UNBROKEN, " ") for row in rows]
 
 
 def aligned(rows: Sequence[Sequence[object]], right: Collection[int] = (), indent: str = "") -> str:
@@ -60,19 +68,19 @@ def table_text(table: pd.DataFrame, study: Study | None = None) -> str:
     """Every row, or for a long table its two ends and the range of each column."""
     from costmodel.outputs.columns import meaning_of
 
-    dimensions = [meaning_of(str(title), study).dimension for title in table.columns]
+    units = [meaning_of(str(title), study).units for title in table.columns]
     right = [k for k, dtype in enumerate(table.dtypes) if dtype.kind in "fiu"]
     header = [str(title) for title in table.columns]
 
     def rows(part: pd.DataFrame) -> list[list[str]]:
         columns = (column.tolist() for _, column in part.items())
-        texts = ([_short(value_text(v, d)) for v in c] for c, d in zip(columns, dimensions, strict=True))
+        texts = ([_short(value_text(v, u)) for v in c] for c, u in zip(columns, units, strict=True))
         return [list(row) for row in zip(*texts, strict=True)]
 
     if len(table) <= MOST_ROWS:
         return aligned([header, *rows(table)], right)
     ends = [header, *rows(table.head(_END_ROWS)), ["..."] * len(header), *rows(table.tail(_END_ROWS))]
-    ranges = [[str(t), _spread(column, d)] for (t, column), d in zip(table.items(), dimensions, strict=True)]
+    ranges = [[str(t), _spread(column, u)] for (t, column), u in zip(table.items(), units, strict=True)]
     return (
         f"{aligned(ends, right)}\n{aligned(ranges)}\n"
         f"{len(table):,} rows. For all of them, give -o FILE or --format csv.\n"
@@ -91,7 +99,7 @@ def summary_line(table: pd.DataFrame | Table, study: Study) -> str:
     if infeasible := int(np.isinf(times).sum()):
         parts.append(f"{infeasible:,} infeasible")
     if title and (finite := times[np.isfinite(times)]).size:
-        low, high = (value_text(v, meaning_of(title, study).dimension) for v in (finite.min(), finite.max()))
+        low, high = (value_text(v, meaning_of(title, study).units) for v in (finite.min(), finite.max()))
         parts.append(f"{title} {low}" if low == high else f"{title} from {low} to {high}")
     return terminal_text(f"{study.name}: {', '.join(parts)}")
 
@@ -107,7 +115,7 @@ def measured_error(checks: Collection[Check]) -> str:
     return f"; against {solved} solved exactly, {errors}"
 
 
-def _spread(column: pd.Series, dimension: Dimension) -> str:
+def _spread(column: pd.Series, units: Units) -> str:
     if column.dtype.kind not in "fiu":
         counts = column.value_counts()
         counts = counts[counts > 0]
@@ -120,7 +128,7 @@ def _spread(column: pd.Series, dimension: Dimension) -> str:
     finite = column[column.abs() < math.inf]
     parts = []
     if len(finite):
-        low, middle, high = (value_text(v, dimension) for v in (finite.min(), finite.median(), finite.max()))
+        low, middle, high = (value_text(v, units) for v in (finite.min(), finite.median(), finite.max()))
         parts.append(low if low == high else f"{low} to {high}, median {middle}")
     if infinite := int((column.abs() == math.inf).sum()):
         parts.append(f"{infinite:,} infinite")

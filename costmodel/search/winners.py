@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from costmodel.inputs.units import NUMBER, SIZE, Dimension
+from costmodel.inputs.display import PLAIN, Units
+from costmodel.inputs.units import SIZE
+from costmodel.outputs.columns import meaning_of
 from costmodel.outputs.readable import value_text
 from costmodel.studies import Study, StudySource, load_study
-from costmodel.uncertainty.labels import dimension_in
 from schedules.errors import InputError, suggest
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ def plot_winners(
     from matplotlib.colors import ListedColormap
     from matplotlib.patches import Patch
 
-    from costmodel.outputs.figures import new_figure
+    from costmodel.outputs.figures import new_figure, plain_legend
 
     loaded = None if study is None else load_study(study, to_search=True)
     x, y = map_axes(list(table.columns), x, y)
@@ -96,27 +97,25 @@ def plot_winners(
         palette = ListedColormap(colors).with_extremes(bad=_GAP_COLOR)
         axes.pcolormesh(cells, cmap=palette, vmin=-0.5, vmax=len(colors) - 0.5, edgecolors="white", lw=lines)
         for axis, title, values in ((axes.xaxis, x, across), (axes.yaxis, y, down)):
-            dimension = _dimension(title, loaded)
+            units = _units(title, loaded)
             ticks = np.arange(0, len(values), math.ceil(len(values) / _MOST_TICKS))
-            axis.set_ticks(ticks + 0.5, [value_text(value, dimension) for value in values[ticks].tolist()])
+            axis.set_ticks(ticks + 0.5, [value_text(value, units) for value in values[ticks].tolist()])
             axis.set_label_text(title)
         axes.tick_params("x", labelrotation=45)
         axes.set_title(", ".join(map(str, key)), fontsize=10)
     keys = list(zip(names, colors, strict=False))
     if has_gaps:
         keys.append(("nothing feasible", _GAP_COLOR))
-    patches = [Patch(color=color) for _, color in keys]
-    legend = figure.legend(patches, ["-"] * len(keys), loc="outside right center", frameon=False)
-    for text, (name, _) in zip(legend.get_texts(), keys, strict=True):
-        text.set_text(name)  # Given to `legend`, a name that starts with _ is dropped.
+    patches = {name: Patch(color=color) for name, color in keys}
+    plain_legend(figure, patches, loc="outside right center", frameon=False)
     figure.suptitle(f"{loaded.name}: the fastest algorithm" if loaded else "The fastest algorithm")
     return figure
 
 
-def _dimension(title: str, study: Study | None) -> Dimension:
+def _units(title: str, study: Study | None) -> Units:
     if study:
-        return dimension_in(title, study)
-    return SIZE if title == "size" else NUMBER
+        return meaning_of(title, study).units
+    return Units(SIZE) if title == "size" else PLAIN
 
 
 def _ordered(column: pd.Series) -> pd.Index:

@@ -32,6 +32,7 @@ class Numbers:
     dimension: Dimension
     bounds: Bounds | None = None
     place: str = ""
+    written: tuple[str, ...] = ()  # Some of its values as they were typed, which tell the user's units.
 
     def __len__(self) -> int:
         return len(self.values)
@@ -60,6 +61,7 @@ class Choices:
     shown: tuple[Any, ...]  # Each option as the table has it.
     is_label: bool = False
     place: str = ""
+    written: tuple[str, ...] = ()  # As for `Numbers`.
 
     def __len__(self) -> int:
         return len(self.codes)

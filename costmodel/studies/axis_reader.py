@@ -22,6 +22,7 @@ from costmodel.studies.swept_names import is_linked
 from schedules.errors import InputError, located
 
 _SEARCH_POINTS = 9  # Of a range that gives only its ends, in a study that searches or samples.
+_MOST_WRITTEN = 256  # Of an axis's values, how many are kept as typed.
 
 
 @dataclass
@@ -116,7 +117,7 @@ class AxisReader:
                 raise InputError(f"the values of {key} have units of different kinds.")
             dimension = allowed.dimension if allowed else next(iter(dimensions), NUMBER)
             array = np.array([option.value for option in options])[codes]
-            return Numbers(key, title, array, dimension, place=place)
+            return Numbers(key, title, array, dimension, place=place, written=_texts(values))
 
         if not is_setting:
             if None in options and any(isinstance(option, Expr) for option in options):
@@ -126,7 +127,7 @@ class AxisReader:
         if len(set(map(type, texts))) > 1:
             texts = [str(text) for text in texts]
         texts = _made_distinct(key, texts)
-        return Choices(key, title, codes, tuple(options), tuple(texts), not is_setting, place)
+        return Choices(key, title, codes, tuple(options), tuple(texts), not is_setting, place, _texts(values))
 
     def _distinct(
         self, key: str, values: Any, bare: bool, places: Sequence[str]
@@ -179,10 +180,16 @@ class AxisReader:
             values = values[np.concatenate([[True], values[1:] != values[:-1]])]  # Rounding repeats some.
             check_structures(self.n_structures * len(values), at_least=True)
             return self._column(key, title, list(map(int, values)), True, place)
-        return Numbers(key, key if allowed else title, values, dimension, bounds, place)
+        ends = _texts([Fields(value, key).get(end) for end in ("from", "to")])
+        return Numbers(key, key if allowed else title, values, dimension, bounds, place, ends)
 
     def _dimension(self, expr: Expr) -> Any:
         return dimension_of(expr, lambda name: self._dimension(self.let[name]))
+
+
+def _texts(values: Any) -> tuple[str, ...]:
+    distinct = dict.fromkeys(value for value in values if isinstance(value, str))
+    return tuple(distinct)[:_MOST_WRITTEN]
 
 
 def _is_numeric_array(value: Any) -> bool:

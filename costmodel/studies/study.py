@@ -12,9 +12,9 @@ import numpy as np
 
 from costmodel.inputs.expressions import Expr
 from costmodel.inputs.fields import Fields
-from costmodel.inputs.units import Dimension, exact_text
+from costmodel.inputs.units import Dimension
 from costmodel.machines import Machine
-from costmodel.studies.axes import Column, Numbers, SweepAxis
+from costmodel.studies.axes import Column, SweepAxis
 from costmodel.studies.results import Result
 from costmodel.studies.scoping import CALL_NAMES, key_of, resolve
 
@@ -112,13 +112,3 @@ class Study:
         return replace(
             self, axes=tuple(axis.take([entry]) for axis, entry in zip(self.axes, entries, strict=True))
         )
-
-
-def axis_values(point: Study) -> dict[str, str]:
-    """What a study of one point has on each of its axes, as a study file would write it."""
-    return {
-        column.title: exact_text(float(column.values[0]), column.dimension)
-        if isinstance(column, Numbers)
-        else str(column.shown[column.codes[0]])
-        for _, column in point.swept()
-    }

@@ -54,12 +54,15 @@ class StepSplit:
         assert self.with_kinds
         return self._exposed[PARALLELISMS.index(kind)]
 
-    def timeline(self) -> list[Span]:
-        """Every pass, if there is one point and the model has priced it."""
+    def timeline(self, with_network: bool = True) -> list[Span]:
+        """Every pass of one point that the model has priced. Without the network, sending takes no time."""
         model = self._choice.prepared[int(self._winner)]
         assert isinstance(model, GraphModel) and isinstance(model.timer, PipelineTimer)
         scope = Scope(model.job.definitions, self._numbers)
-        return model.timer.timeline(model.seconds(self._numbers, scope), scope)
+        seconds = (
+            model.seconds(self._numbers, scope) if with_network else model.seconds_without_network(scope)
+        )
+        return model.timer.timeline(seconds, scope)
 
     @cached_property
     def _exposed(self) -> Floats:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from costmodel.outputs.readable import design_names
 from costmodel.studies import Study, StudySource, load_study
 from costmodel.studies.results import PERCENTILES
-from costmodel.uncertainty.labels import design_names
 from schedules.errors import InputError
 
 if TYPE_CHECKING:

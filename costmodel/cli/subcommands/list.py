@@ -82,9 +82,11 @@ def _study_settings() -> Rows:
 
 
 def _machine_settings(source: str) -> Rows:
+    from costmodel.inputs.display import Units
     from costmodel.inputs.expressions import Scope
     from costmodel.machines import load_machine
     from costmodel.machines.machine import FAT_TREE_KEYS
+    from costmodel.studies.written_units import machine_text
 
     machine = load_machine(source)
     values = {"home": machine.home, "slots": machine.slots, "host.per": machine.host and machine.host.per}
@@ -104,8 +106,7 @@ def _machine_settings(source: str) -> Rows:
     for key, allowed in machine.ranges.items():
         expr = machine.definitions.get(key)
         is_constant = expr is not None and not expr.names
-        texts[key] = (
-            value_text(Scope(machine.definitions)[key], allowed.dimension) if is_constant else str(expr or "")
-        )
+        units = Units.of(allowed.dimension, [machine_text(machine, key)])
+        texts[key] = value_text(Scope(machine.definitions)[key], units) if is_constant else str(expr or "")
     rows = [[key, texts[key] or "not set"] for key in sorted(texts, key=lambda key: ("." in key, key))]
     return [[f"setting of {machine.name}", "value"], *rows]

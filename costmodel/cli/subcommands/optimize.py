@@ -58,10 +58,10 @@ def run(
     from costmodel.uncertainty.labels import effects_text
     from validation.engine import EventEngine
 
-    if pictures := [(path, draw) for path, draw in ((plot, plot_designs), (winners, plot_winners)) if path]:
+    if pictures := [path for path in (plot, winners) if path]:
         from costmodel.outputs.figures import check_figure_path, save_figure
 
-        for path, _ in pictures:
+        for path in pictures:
             check_figure_path(path)
     loaded = open_study(study, assignments, to_search=True)
     search = Optimization(loaded, None, per)
@@ -80,8 +80,10 @@ def run(
 
     if output:
         write_table(table, output)
-    for path, draw in pictures:
-        save_figure(draw(table, loaded), path)
+    if plot:
+        save_figure(plot_designs(table, search.problem), plot)
+    if winners:
+        save_figure(plot_winners(table, loaded), winners)
     if form or not output:
         print_table(table, loaded, form.value if form else None)
     if "effects" in table.attrs:
@@ -92,7 +94,7 @@ def run(
 
 
 def _summary(table: pd.DataFrame, study: Study) -> Iterator[str]:
-    from costmodel.uncertainty.labels import design_names
+    from costmodel.outputs.readable import design_names
 
     objectives, per = list(table.attrs["objectives"]), table.attrs["per"]
     is_one_winner = len(objectives) == 1 and not (per and len(table.drop_duplicates(per)) > 1)

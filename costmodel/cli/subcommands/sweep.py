@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -25,7 +24,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from costmodel.studies import Study
-    from costmodel.studies.objectives import Objective
+    from costmodel.sweeps.selection import Selection
 
 _STREAM_FROM = MAX_TABLE_ROWS // 5  # A file of more points is written a block at a time, to spare memory.
 _ROWS, _POINTS = "Keep some rows", "Other points"
@@ -143,7 +142,7 @@ def run(
                 write_table(table, output)
         if plot:
             with doing("drawing", str(plot)):
-                save_figure(_figure(table.frame, loaded, selection.pareto), plot)
+                save_figure(_figure(table.frame, loaded, selection, common["engine"]), plot)
     if form or not output:
         print_table(table.frame, loaded, form.value if form else None)
     summary = summary_line(table, loaded)
@@ -187,18 +186,17 @@ def _stream(study: Study, output: str, where: list[str] | None, options: dict[st
     say(f"{study.name}: {study.n_points:,} points{earlier}{error}; {output} has {rows:,} rows")
 
 
-def _figure(table: pd.DataFrame, study: Study, front: Sequence[Objective]) -> Figure:
+def _figure(table: pd.DataFrame, study: Study, selection: Selection, engine: Any) -> Figure:
     """Unless the study asks for another picture, a front is drawn as one objective against another.
 
     A sweep of `auto` over just sizes and ranks is drawn as a map of the winning algorithms.
     """
-    from costmodel.outputs.plots import plot_front, plot_sweep
+    from costmodel.outputs.plots import plot_sweep
+    from costmodel.search.plots import plot_selected_front
     from costmodel.search.winners import map_axes, plot_winners
 
-    columns = {title.lower() for title in table}
-    shown = [objective.title for objective in front if objective.title.lower() in columns]
-    if len(shown) > 1 and "plot" not in study.fields:
-        return plot_front(table, study, shown[1], shown[0], joined=len(front) == 2)
+    if len(selection.pareto) > 1 and len(table) and "plot" not in study.fields:
+        return plot_selected_front(study, selection, table.index.to_numpy(), engine)
     if "chosen" in table and "plot" not in study.fields and sum(length > 1 for length in study.shape) == 2:
         with suppress(InputError):
             map_axes(list(table))

@@ -42,4 +42,4 @@ def _cell(value: object, title: str, study: Study) -> str:
         return "yes" if value else "no"
     if title in ("win_rate", "feasible_rate"):
         return f"{value:.0%}"
-    return value_text(value, meaning_of(title, study).dimension)
+    return value_text(value, meaning_of(title, study).units)

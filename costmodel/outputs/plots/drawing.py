@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import textwrap
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,10 +15,9 @@ from matplotlib.axis import Axis
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 
-from costmodel.inputs.fields import Fields
 from costmodel.inputs.units import SIZE
-from costmodel.outputs.columns import time_column
-from costmodel.outputs.figures import new_figure, unit_axis
+from costmodel.outputs.columns import column_label, time_column
+from costmodel.outputs.figures import new_figure, plain_legend, unit_axis
 from costmodel.outputs.plots.options import read_options
 from costmodel.outputs.plots.plan import MOST_BARS, plan_plot
 from costmodel.outputs.readable import value_text
@@ -41,15 +39,9 @@ def plot_sweep(table: pd.DataFrame, study: StudySource) -> Figure:
     return _Drawing(table.reset_index(drop=True), load_study(study)).draw()
 
 
-def plot_front(table: pd.DataFrame, study: Study, x: str, y: str, joined: bool) -> Figure:
-    """The rows of a Pareto front as dots, `joined` by a line if it has just these two objectives."""
-    fields = Fields({**study.fields.mapping, "plot": {"kind": "scatter", "x": x, "y": y}}, "the study")
-    return _Drawing(table.reset_index(drop=True), replace(study, fields=fields), joined).draw()
-
-
 class _Drawing:
-    def __init__(self, table: pd.DataFrame, study: Study, joined: bool = False) -> None:
-        self.study, self.options, self.joined = study, read_options(study, list(table.columns)), joined
+    def __init__(self, table: pd.DataFrame, study: Study) -> None:
+        self.study, self.options = study, read_options(study, list(table.columns))
         self.plan = plan_plot(table, study, self.options)
         self.table, self.summary = table, self.options.summary or "median"
         usable = np.isfinite(table[self.plan.value].astype(float))
@@ -125,9 +117,6 @@ class _Drawing:
             }
             dots += axes.plot(x[values.index], values, "o" if k < 10 else "^", **style)
             names.append(name)
-        if self.joined:
-            order = x.sort_values(kind="stable").index
-            axes.plot(x[order], self.values[order], color="0.55", linewidth=1.2, zorder=1)
         if self.plan.hidden_axes or len(self.study.axes) == 1:
             self.notes.insert(0, "Each dot is one point of the sweep.")
         self.finish(axes, dots, names)
@@ -143,14 +132,14 @@ class _Drawing:
             heights = heights.sort_values().head(MOST_BARS)
         names = [self.name(key) or self.study.name for key in heights.index]
         figure = new_figure(8, 1.8 + 0.3 * len(heights))
-        axes, dimension = figure.subplots(), self.plan.meanings[self.plan.value].dimension
+        axes, units = figure.subplots(), self.plan.meanings[self.plan.value].units
         axes.barh(range(len(names)), heights.fillna(0), color=[self.color(name, 0) for name in names])
         log = self.is_log(heights, self.options.y_scale)
-        unit_axis(axes.xaxis, dimension, log)
+        unit_axis(axes.xaxis, units, log)
         for k, height in enumerate(heights):
             missing = math.isnan(height)
             axes.annotate(
-                "infeasible" if missing else value_text(height, dimension),
+                "infeasible" if missing else value_text(height, units),
                 (0 if missing else height, k),
                 xycoords=axes.get_yaxis_transform() if missing else "data",
                 xytext=(4, 0),
@@ -201,7 +190,7 @@ class _Drawing:
             axes.set_xlabel(self.label(plan.x, options.x_label))
             axes.set_ylabel("" if k % across else self.label(plan.y, options.y_label))
         bar = figure.colorbar(image, ax=panels, label=self.label(plan.value, options.value_label))
-        unit_axis(bar.ax.yaxis, plan.meanings[plan.value].dimension, log)
+        unit_axis(bar.ax.yaxis, plan.meanings[plan.value].units, log)
         return figure
 
     def finish(self, axes: Axes, marks: list[Any], names: list[str]) -> None:
@@ -209,7 +198,7 @@ class _Drawing:
         assert plan.x is not None
         self.scale(axes.xaxis, plan.x, options.x_scale)
         log = self.is_log(self.values, options.y_scale)
-        unit_axis(axes.yaxis, plan.meanings[plan.value].dimension, log)
+        unit_axis(axes.yaxis, plan.meanings[plan.value].units, log)
         if not log and self.values.min() >= 0:
             axes.set_ylim(0, 1.05 * self.values.max() or 1)
         axes.set_xlabel(self.label(plan.x, options.x_label))
@@ -218,18 +207,12 @@ class _Drawing:
         if plan.by:
             beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "fontsize": 8}
             crowded = len(names) > 6 or plan.kind == "scatter"
-            legend = axes.legend(
-                marks,
-                ["-"] * len(marks),
-                title=textwrap.fill(", ".join(plan.by), 30),
-                **(beside if crowded else {}),
-            )
-            # `legend` itself would drop a name that starts with an underscore.
-            for text, name in zip(legend.get_texts(), names, strict=True):
-                text.set_text(textwrap.fill(name, 50))
+            named = {textwrap.fill(name, 50): mark for name, mark in zip(names, marks, strict=True)}
+            title = textwrap.fill(", ".join(plan.by), 30)
+            plain_legend(axes, named, title=title, **(beside if crowded else {}))
 
     def scale(self, axis: Axis, title: str, scale: str | None) -> None:
-        column, dimension = self.table[title], self.plan.meanings[title].dimension
+        column, units = self.table[title], self.plan.meanings[title].units
         if column.dtype.kind not in "fiu":
             names = self.cells(title)[1]
             axis.set_ticks(range(len(names)), names)
@@ -238,11 +221,11 @@ class _Drawing:
         is_geometric = (
             len(values) > 2 and values[0] > 0 and np.allclose(np.diff(np.log(values), 2), 0, atol=0.02)
         )
-        wants_log = dimension == SIZE or (is_geometric and values[-1] >= 4 * values[0])
+        wants_log = units.dimension == SIZE or (is_geometric and values[-1] >= 4 * values[0])
         log = self.is_log(pd.Series(values), scale or ("log" if wants_log else None))
         gaps = np.diff(np.log(values) if log else values)
         spaced = 1 < len(values) <= _MOST_TICKS and gaps.min() > gaps.sum() / 10
-        unit_axis(axis, dimension, log, values.tolist() if spaced else ())
+        unit_axis(axis, units, log, values.tolist() if spaced else ())
         if n_infinite := int(np.isinf(column).sum()):
             self.notes.append(f"{n_infinite:,} points with an infinite {title} are off the axis.")
 
@@ -257,7 +240,7 @@ class _Drawing:
     def name(self, key: Any) -> str:
         parts = zip(self.plan.by, key if isinstance(key, tuple) else (key,), strict=False)
         return ", ".join(
-            value_text(part, self.plan.meanings[title].dimension) or "default" for title, part in parts
+            value_text(part, self.plan.meanings[title].units) or "default" for title, part in parts
         )
 
     def color(self, name: str, k: int) -> str:
@@ -276,7 +259,7 @@ class _Drawing:
             self.table[title], sort=self.table[title].dtype.kind in "fiu", use_na_sentinel=False
         )
         stride = math.ceil(len(values) / _MOST_CELLS)
-        return codes // stride, [value_text(v, self.plan.meanings[title].dimension) for v in values[::stride]]
+        return codes // stride, [value_text(v, self.plan.meanings[title].units) for v in values[::stride]]
 
     def is_log(self, values: pd.Series, scale: str | None) -> bool:
         wanted = scale == "log" or (scale is None and values.max() >= _LOG_SPAN * values.min())
@@ -285,7 +268,7 @@ class _Drawing:
     def label(self, title: str | None, given: str | None) -> str:
         if given is not None:
             return given
-        return "time" if title == "time_s" else str(title)
+        return column_label(str(title))
 
     def note_summary(self, mark: str, more: str = "") -> None:
         over = (

@@ -84,6 +84,16 @@ def read_options(study: Study, titles: Sequence[str]) -> Options:
         return Options(*(fields.optional(key, partial(read, key)) for key in Options._fields))
 
 
+def labels_of(options: Options) -> dict[str, str]:
+    """The study's own words for the columns that its `plot` block draws, by their titles."""
+    labels = [
+        (options.value or options.y or "time_s", options.value_label),
+        (options.x, options.x_label),
+        (options.y or options.value or "time_s", options.y_label),
+    ]
+    return {title: label for title, label in labels if title and label}
+
+
 def _color(value: Any) -> str:
     if not isinstance(value, str) or not is_color_like(value):
         raise InputError(

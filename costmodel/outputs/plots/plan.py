@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from costmodel.inputs.units import SIZE
-from costmodel.outputs.columns import Meaning, meaning_of, time_column
+from costmodel.outputs.columns import Meaning, meaning_of, naming_columns, time_column
 from costmodel.outputs.plots.options import Options
 from costmodel.studies import Study
 from schedules.errors import InputError, located
@@ -156,5 +156,5 @@ class _Planner:
                 continue
             with_axis = n_series * self.count(titles)
             if with_axis <= most or (kind == "bars" and not by):
-                by, n_series = [*by, *titles], with_axis
+                by, n_series = [*by, *naming_columns(self.table, self.study, titles)], with_axis
         return by
