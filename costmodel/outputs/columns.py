@@ -83,7 +83,7 @@ def _units(expr: Expr, study: Study, names: set[str]) -> Units:
     if dimension != RATE or units.written or names & {"compute_rate", "operations"}:
         return units
     # Tokens, requests or steps a second are neither a frequency nor FLOP/s.
-    is_in_the_name = any(key.endswith("_per_s") for key in names)
+    is_in_the_name = any("_per_s" in key for key in names)
     return PLAIN if is_in_the_name else PER_SECOND
 
 

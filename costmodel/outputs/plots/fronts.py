@@ -26,6 +26,7 @@ _MOST_PANELS = 6
 _MOST_NAMED = 12
 _LONGEST_BESIDE = 24  # Characters. Designs with longer names are numbered, and listed under the picture.
 _LOG_SPAN, _LOG_SPAN_OF_SIZES = 20, 4
+_REACH = 2  # Beaten designs are drawn up to this many lengths of the front behind it.
 _LINE_HEIGHT, _CHARACTER_WIDTH = 0.16, 0.068  # Of that list, in inches.
 
 
@@ -59,6 +60,14 @@ class Front:
             )
         return rivals[is_beaten & np.isfinite(theirs).all(axis=1)]
 
+    def nearby(self, beaten: pd.DataFrame) -> pd.DataFrame:
+        """Without designs so far behind that the front would shrink to a corner, unless all of them are."""
+        titles = list(self.objectives)
+        ours, theirs = self.table[titles].to_numpy(float), beaten[titles].to_numpy(float)
+        reach = np.maximum(_REACH * np.ptp(ours, axis=0), abs(ours).max(axis=0) / 2)
+        is_near = ((theirs >= ours.min(axis=0) - reach) & (theirs <= ours.max(axis=0) + reach)).all(axis=1)
+        return beaten[is_near] if is_near.any() else beaten
+
     @cached_property
     def options(self) -> Options:
         """The study's `plot` block, which may name columns that the front's table lacks."""
@@ -90,7 +99,8 @@ def plot_front(front: Front, rivals: pd.DataFrame) -> Figure:
 
 class _FrontDrawing:
     def __init__(self, front: Front, beaten: pd.DataFrame) -> None:
-        self.front, self.beaten, self.study = front, beaten, front.study
+        self.front, self.beaten, self.study = front, front.nearby(beaten), front.study
+        self.n_further = len(beaten) - len(self.beaten)
         self.table = table = front.table.reset_index(drop=True)
         varying = [t for t in naming_columns(table, self.study, front.axes) if table[t].nunique() > 1]
         self.by = self._series(varying)
@@ -159,7 +169,8 @@ class _FrontDrawing:
             )
         if len(self.beaten):
             dots = axes.scatter(self.beaten[x], self.beaten[y], 14, "0.72", linewidths=0, zorder=1)
-            marks[f"designs that it beat ({len(self.beaten):,} drawn)"] = dots
+            further = f", {self.n_further:,} further out" if self.n_further else ""
+            marks[f"designs that it beat ({len(self.beaten):,} drawn{further})"] = dots
         return marks
 
     def _draw_second_opinions(self, axes: Axes, x: str, y: str) -> dict[str, Any]:
