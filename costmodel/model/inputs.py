@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from costmodel.inputs import expressions
+from costmodel.inputs.display import Units
 from costmodel.inputs.expressions import Scope
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import Dimension, read_quantity
@@ -15,6 +17,7 @@ from costmodel.studies import Study
 from costmodel.studies.scoping import written_name
 from costmodel.studies.settings import STRUCTURAL
 from costmodel.studies.work import WORK_NUMBERS
+from costmodel.studies.written_units import units_of
 from schedules.errors import InputError, suggest
 
 
@@ -66,6 +69,10 @@ class Inputs:
 
     def dimension(self, key: str) -> Dimension:
         return self._study.dimensions.get(key, self.ranges[key].dimension)
+
+    def units(self, key: str) -> Units:
+        """Those that the user gave it in."""
+        return units_of(self._study, expressions.name(key), self.dimension(key))
 
     def factor(self, written: object) -> float:
         """What `read` multiplies this name's values by. It is 1 except between `size` and `n_elem`."""

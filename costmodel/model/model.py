@@ -181,7 +181,7 @@ class Model:
 
     def _repr_html_(self) -> str:
         settings = [
-            (name, value_text(value, self._inputs.dimension(self._inputs.key(name))))
+            (name, value_text(value, self._inputs.units(self._inputs.key(name))))
             for name, value in self.defaults.items()
         ]
         return display.card(

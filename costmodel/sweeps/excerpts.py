@@ -26,7 +26,7 @@ def random_rows(n_points: int, most: int) -> Ints:
 def stream_for(sweeper: Sweeper, rows: Ints) -> Stream:
     """A stream that can give these rows. It samples `uncertain` only if columns or constraints need that."""
     stream, study = Stream(sweeper), sweeper.study
-    if study.sampled_in(each.expr for each in (*sweeper.layout, *study.constraints)):
+    if study.sampled_in([*(o.expr for o in sweeper.layout), *(c.expr for c in study.constraints)]):
         stream.sample(rows)
     return stream
 

@@ -51,7 +51,7 @@ def test_a_front_is_drawn_by_its_objectives(run, monkeypatch):
     figures = []
     monkeypatch.setattr("costmodel.outputs.figures.save_figure", lambda figure, _: figures.append(figure))
     assert run("study.yaml", "--pareto", "time_s,cost", "--plot", "front.png")[0] == 0
-    assert figures[0].axes[0].get_xlabel() == "cost"
+    assert figures[0].axes[0].get_xlabel() == "cost (less is better)"
     (line,) = (line for line in figures[0].axes[0].lines if line.get_linestyle() == "-")
     costs, times = (list(values) for values in line.get_data())
     assert len(set(costs)) > 1 and costs == sorted(costs) and times == sorted(times, reverse=True)
