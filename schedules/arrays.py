@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 Ints = NDArray[np.integer[Any]]
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
+
+_BLOCK_VALUES = 2**17
 
 
 class Ragged(NamedTuple):
@@ -45,6 +48,20 @@ class Ragged(NamedTuple):
     def owners(self) -> Ints:
         """For each value, the list that it is in."""
         return np.repeat(np.arange(len(self.starts) - 1), self.lengths)
+
+    def blocks(self) -> list[slice]:
+        """Ranges of lists with few values in each. Work on one range at a time stays in the CPU's cache."""
+        firsts = np.searchsorted(self.starts[:-1], np.arange(0, len(self.values), _BLOCK_VALUES)).tolist()
+        return [slice(*ends) for ends in pairwise([*firsts, len(self.starts) - 1]) if ends[0] < ends[1]]
+
+    def sums(self, table: np.ndarray) -> Floats:
+        """For each list, the sum of the entries of `table` that it names."""
+        sums = np.zeros(len(self.starts) - 1)
+        for block in self.blocks():
+            starts = self.starts[block.start : block.stop + 1]
+            part = Ragged(starts - starts[0], self.values[starts[0] : starts[-1]])
+            sums[block] = np.bincount(part.owners, table[part.values], len(starts) - 1)
+        return sums
 
     def at(self, index: int) -> list[int]:
         return self.values[self.starts[index] : self.starts[index + 1]].tolist()

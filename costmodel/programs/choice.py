@@ -205,7 +205,9 @@ class Choice:
             priced = only.price(values, detail)
             return priced, -np.isinf(priced.time).view(np.int8)
 
-        time, winner = self.fastest(values)
+        # A library's choice needs no times, so its winners are priced only once, below.
+        is_timed = detail == Detail.TIME or not self._goes_by_estimates
+        time, winner = self.fastest(values) if is_timed else self._by_estimates(values, _rough_time)
         offset, pieces = len(self.jobs) + 1, list[tuple[Any, Priced]]()
         for index in (np.flatnonzero(np.bincount(winner.ravel() + offset)) - offset).tolist():
             won = winner == index
@@ -217,7 +219,8 @@ class Choice:
             else:
                 piece = _priced_at(pricer, values, won, detail)
             pieces.append((piece[0], piece[1]._replace(contended=piece[1].contended & (index >= 0))))
-        return joined(time.shape, pieces)._replace(time=time), winner.clip(min=-1)
+        priced = joined(time.shape, pieces)
+        return priced._replace(time=time) if is_timed else priced, winner.clip(min=-1)
 
     def fastest(self, values: Values, with_winner: bool = True) -> tuple[np.ndarray, Any]:
         """The time at each point, and the index of the first job that gives it.
@@ -245,7 +248,7 @@ class Choice:
     def winner(self, values: Values) -> np.ndarray:
         """The second result of `fastest`, which may take less work."""
         if self._goes_by_estimates:
-            return self._by_estimates(values, lambda pricer, some: pricer.rough(some)[0])[1]
+            return self._by_estimates(values, _rough_time)[1]
         if len(self.jobs) == 1 and self.pricer(0):
             return np.zeros(shape_of(values), np.int16)
         return np.asarray(self.fastest(values)[1])
@@ -394,6 +397,10 @@ def values_for(settings: Container[str], values: Values, size: Any) -> dict[str,
     The fewer settings vary, the fewer points it has.
     """
     return {key: value for key, value in values.items() if key in settings} | {SENT_BYTES: size}
+
+
+def _rough_time(pricer: Pricer, values: Values) -> np.ndarray:
+    return pricer.rough(values)[0]
 
 
 def _picks(option: Option, choice: Choice, values: Values, scope: Scope) -> np.ndarray:

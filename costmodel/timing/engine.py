@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
+import platform
 import threading
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
@@ -248,7 +250,11 @@ class CompiledEngine(CompilingEngine):
         counts = form.n_steps, form.n_steps_in_full
         del in_progress, form
         self.abandon()
-        return _Stored(draft.finished(with_solver, seeds), *counts)
+        stored = _Stored(draft.finished(with_solver, seeds), *counts)
+        if stored.n_steps > AUTO_STEPS:
+            del draft
+            _return_freed_memory()
+        return stored
 
 
 @dataclass
@@ -313,6 +319,12 @@ def open_engine(engine: Engine | str | None, default: Mode = "auto") -> Engine:
     if engine is None or isinstance(engine, str):
         return CompiledEngine(cast(Mode, read_choice(engine or default, "engine", get_args(Mode))))
     return engine
+
+
+def _return_freed_memory() -> None:
+    """glibc keeps freed arrays of up to 32 MiB for reuse. After a large compile those come to 300 MiB."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _kept(known: dict[Hashable, Any], key: Hashable, make: Callable[[], T]) -> T:

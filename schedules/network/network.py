@@ -123,19 +123,20 @@ class Network:
 
         Raises `NotApplicable` if failed links leave a pair with none, and `TooLarge` past `MAX_HOPS`.
         """
-        legs = [(leg, leg.fabric.lengths(leg.src, leg.dst)) for leg in self._legs(src, dst)]
-        lengths = np.zeros(len(src), np.int64)
-        for leg, leg_lengths in legs:
-            lengths[leg.routes] += leg_lengths
-        check_hops(int(lengths.sum()))
-        routes = Ragged.from_lengths(lengths, np.empty(lengths.sum(), np.int64))
-        next_hop = routes.starts[:-1].copy()
-        for leg, leg_lengths in legs:
+        src, dst = np.asarray(src, np.int64), np.asarray(dst, np.int64)
+        lengths = self.route_lengths(src, dst)
+        check_hops(n_hops := int(lengths.sum()))
+        routes = Ragged.from_lengths(lengths, np.empty(n_hops, np.int64))
+        for block in routes.blocks():
+            self._write_routes(src[block], dst[block], routes.starts[block].copy(), routes.values)
+        return self._rerouted(routes, src, dst) if self.has_failures else routes
+
+    def _write_routes(self, src: Ints, dst: Ints, next_hop: Ints, links: Ints) -> None:
+        for leg in self._legs(src, dst):
             first_hop = next_hop[leg.routes]
-            for route, hop, links in leg.fabric.hops(leg.src, leg.dst):
-                routes.values[first_hop[route] + hop] = links
-            next_hop[leg.routes] += leg_lengths
-        return self._rerouted(routes, np.asarray(src), np.asarray(dst)) if self.has_failures else routes
+            for route, hop, crossed in leg.fabric.hops(leg.src, leg.dst):
+                links[first_hop[route] + hop] = crossed
+            next_hop[leg.routes] += leg.fabric.lengths(leg.src, leg.dst)
 
     def classify(self, links: Ints) -> Links:
         """The kind of each link. One that has failed has a width of 0."""

@@ -207,9 +207,8 @@ class Costs:
         if resources.stream_paths:
             paths = Ragged.concatenate([paths, *resources.stream_paths.values()])
             leader = np.append(leader, np.full(len(paths.lengths) - len(leader), -1))
-        owners, links = paths.owners, paths.values
         streams = np.flatnonzero(leader == np.arange(len(leader)))
-        held = np.flatnonzero(leader[owners] >= 0)
+        held = paths.take(streams)
         on_routes: dict[Term, np.ndarray] = {}
         for k in np.unique(resources.kinds.level).tolist():
             name, fixed = self.machine.levels[k].name, resources.fixed_latency(k)
@@ -219,15 +218,15 @@ class Costs:
                 if self._traits.protocols:
                     per_link[Term(name, "protocol latency")] = ~np.isnan(fixed)
             for term, multiples in per_link.items():
-                on_routes[term] = np.bincount(owners, multiples[links], len(leader))
+                on_routes[term] = paths.sums(multiples)
                 # A step in a switch waits for each tier's slowest link up and then down, not for all of them.
-                slowest = np.zeros((len(leader), resources.kinds.tier.max() + 1))
+                slowest = np.zeros((len(streams), resources.kinds.tier.max() + 1))
                 np.maximum.at(
-                    slowest, (owners[held], resources.kinds.tier[links[held]]), multiples[links[held]]
+                    slowest, (held.owners, resources.kinds.tier[held.values]), multiples[held.values]
                 )
-                on_routes[term][streams] = 2 * slowest[streams].sum(axis=1)
+                on_routes[term][streams] = 2 * slowest.sum(axis=1)
             if name in self._traits.ramps:
-                ramps = np.bincount(owners, resources.kinds.level[links] == k, len(leader)).clip(max=1)
+                ramps = paths.sums(resources.kinds.level == k).clip(max=1)
                 # A step on routers has the ramp of each level that it holds, whichever path is the slowest.
                 n_paths = [len(each.lengths) for each in resources.stream_paths.values()]
                 ramps[len(leader) - sum(n_paths) :] = ramps[list(resources.stream_paths)].repeat(n_paths)

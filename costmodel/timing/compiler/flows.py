@@ -65,6 +65,7 @@ class Resources:
         crossed, shares = _channel_routes(machine, messages, streams)
         link, first = number_keys(crossed.values)
         keys, uses = symmetry.links(links := crossed.values[first])
+        crossed = Ragged(crossed.starts, link)  # The links' own numbers take twice the memory.
         self.uses = uses[link] * shares.repeat(crossed.lengths) if messages.teams else uses[link]
         resource, first = number_keys(keys)
         self.links = links[first]
@@ -73,7 +74,7 @@ class Resources:
         self.kinds = machine.network.classify(self.links)
         self.pools = pools_of(machine.network, hashed, self.links if hashed else self.links[:0])
         self.is_hashed = bool((self.pools.n_links > 1).any())
-        self.shares_links = self.is_hashed or np.bincount(resource, self.uses).max(initial=0) > 1 + 1e-9
+        self.shares_links = self.is_hashed or _is_any_shared(resource, self.uses, len(first))
         # How many resources of the machine each stands for.
         self.counts = symmetry.order / symmetry.links(self.links)[1]
         kind, examples = number_rows(self.kinds[:3])
@@ -137,6 +138,11 @@ class Resources:
         if term not in self.terms:
             self.terms.append(term)
         return self.terms.index(term)
+
+
+def _is_any_shared(resource: Ints, uses: Floats, n_resources: int) -> bool:
+    most = 1 + 1e-9
+    return bool(uses.sum() > most * n_resources or np.bincount(resource, uses).max(initial=0) > most)
 
 
 def link_term(machine: Machine, level: int, entry: int, tier: int) -> tuple[Term, float]:

@@ -66,19 +66,21 @@ def build_graph(costs: Costs, stages: Ints | None = None) -> TimingGraph:
     exits = _latest(
         nodes, nodes.of_lane[slice(None) if costs.symmetry.ranks is None else costs.symmetry.ranks].T
     )
-    return graph_of(
-        nodes.rows[: _latest(nodes, np.unique(exits)[:, None])[0] + 1], compounds.classes(), exits
-    )
+    end = _latest(nodes, np.unique(exits)[:, None])[0]
+    rows = nodes.rows[: end + 1]
+    del nodes  # Its hash table is as large as the graph.
+    return graph_of(rows, compounds.classes(), exits)
 
 
 def graph_of(rows: Ints, classes: Classes, exits: Ints) -> TimingGraph:
     """From each node's `left`, `right` and `step`. Those that the last does not need are dropped."""
     needed = np.zeros(len(rows), bool)
     _mark(rows, needed)
-    moved = (np.cumsum(needed) - 1).astype(np.int32)
-    left, right, step = rows[needed].T
-    right = np.where(right < 0, right, moved[right.clip(min=0)])
-    return TimingGraph(moved[left], right, step.copy(), classes, moved[exits])
+    moved = np.cumsum(needed, dtype=np.int32)
+    moved -= 1
+    right = rows[:, 1][needed]
+    right[right >= 0] = moved[right[right >= 0]]
+    return TimingGraph(moved[rows[:, 0][needed]], right, rows[:, 2][needed], classes, moved[exits])
 
 
 def _mark_claims(nodes: Nodes, costs: Costs) -> None:

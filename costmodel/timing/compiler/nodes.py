@@ -42,6 +42,11 @@ class Nodes:
         self.rows, self._table = np.array([[0, 0, 1]], np.int32), np.zeros(0, np.int32)
         self.step = 0
 
+    @property
+    def _expected(self) -> int:
+        """The nodes at the end, if the rest of the steps add them as those so far did. Growing is slow."""
+        return min(int(len(self) * len(self.costs.schedule) / max(self.step, 1)), 8 * len(self), MAX_NODES)
+
     def __len__(self) -> int:
         return int(self.rows[0, 2])  # The start's step counts the nodes.
 
@@ -80,7 +85,8 @@ class Nodes:
                 f"more than {MAX_NODES:,} of its steps differ in their timing, which is the limit. "
                 "Use fewer ranks or chunks, or a hierarchical algorithm."
             )
-        old, size = self.rows[1 : len(self)], 2 << (len(self) + more).bit_length()
+        old, size = self.rows[1 : len(self)], 1 << max(len(self) + more, self._expected).bit_length()
+        del self._table
         self.rows, self._table = np.empty((size, 3), np.int32), np.zeros(2 * size, np.int32)
         self.rows[0] = 0, 0, 1
         _join(old, self.rows, self._table)

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,11 +20,12 @@ from costmodel.timing.compiler.graph import TimingGraph, build_graph
 from costmodel.timing.compiler.numbering import number_keys, number_rows
 from costmodel.timing.contention.solver import NOTHING, Delays, FlowGraph, Flows, Solver
 from costmodel.timing.jit import inlined, kernel, wide
-from schedules.arrays import Ints, Ragged, count_up
+from schedules.arrays import Flags, Floats, Ints, Ragged
 
 MOST_HOPS = 12_000_000  # Resources crossed by all the flows that differ.
 _MOST_REFINING = 200_000_000  # Nodes and hops visited. Past this, every flow is a class of its own.
 _MOST_SEARCHED = 256  # Nodes, for a path from one flow to the next.
+_WEIGHT = 2**20  # A colour counts a share of a hop to one part in so many.
 
 Array = np.ndarray
 
@@ -42,34 +44,28 @@ class FlowClasses:
         return Solver(self.graph)
 
 
+class _Merged(NamedTuple):
+    """One node of each colour, as a `TimingGraph` has them. The classes after all the schedule's are flows.
+
+    `kept` has the schedule's flow that each of those is, and `class_of` which each of `flows` runs as.
+    """
+
+    left: Ints
+    right: Ints
+    kept: Ints
+    flows: Ints  # Those of the schedule that are in its graph.
+    class_of: Ints
+    resource_class: Ints
+    is_example: Flags  # Whether a resource is the first of its class.
+
+
 def flow_classes(costs: Costs) -> FlowClasses | None:
     """None if there are too many."""
-    graph, n_delays = build_graph(costs, costs.stage_flows()), len(costs.classes.starts) - 1
-    colours, resource_class, example_resources = _refined_colours(graph, costs)
-
-    # One node stands for each colour, and the flows of those nodes are numbered afresh.
-    node_class, first = number_keys(colours)
-    left, right = node_class[graph.left[first]], graph.right[first]
-    right = np.where(right < 0, right, node_class[right.clip(min=0)])
-    is_flow = ~right >= n_delays
-    kept = ~right[is_flow] - n_delays
-    right[is_flow] = ~(n_delays + np.arange(len(kept)))
-
-    # One resource stands for each class, with all that the flows of a class put on it.
-    resources, flow_nodes = costs.resources, np.flatnonzero(~graph.right >= n_delays)
-    example_hops = np.flatnonzero(np.isin(resources.routes.values, example_resources))
-    lengths = np.bincount(resources.routes.owners[example_hops], minlength=len(resources.routes.lengths))
-    route = costs.flows.route[~graph.right[flow_nodes] - n_delays]
-    if lengths[route].sum() > MOST_HOPS:
+    merged = _merged(costs)
+    if (hops := _hops_on_examples(costs, merged)) is None:
         return None
-    of_node, nth = count_up(lengths[route])
-    hops = example_hops[(np.cumsum(lengths) - lengths)[route][of_node] + nth]
-    flow, resource = ~right[node_class[flow_nodes]][of_node] - n_delays, resources.routes.values[hops]
-    pair, first = number_keys(flow.astype(np.int64) << 32 | resource)
-    weight = np.bincount(pair, resources.uses[hops]) * resources.scale[resource[first]]
-    order = np.argsort(flow[first], kind="stable")
-    flow, resource, weight = flow[first][order], resource[first][order], weight[order]
-    crossed = Ragged.from_lengths(np.bincount(flow, minlength=len(kept)), resource_class[resource])
+    (flow, resource, weight), (left, right, kept, *_) = hops, merged
+    crossed = Ragged.from_lengths(np.bincount(flow, minlength=len(kept)), merged.resource_class[resource])
 
     amount = costs.flows.amount[kept]
     unit = costs.amounts.unit[amount]
@@ -80,9 +76,45 @@ def flow_classes(costs: Costs) -> FlowClasses | None:
     used_units, unit = np.unique(unit, return_inverse=True)
 
     flows = Flows(unit, costs.amounts.count[amount], limit, crossed, weight, term)
-    take_turns = not costs.schedule.claims and _take_turns(left, right, np.flatnonzero(is_flow), crossed)
+    flow_nodes = np.flatnonzero(~right >= len(costs.classes.starts) - 1).astype(np.int32)
+    take_turns = not costs.schedule.claims and _take_turns(left, right, flow_nodes, crossed)
     units = [costs.amounts.units[k] for k in used_units]
     return FlowClasses(_solver_graph(left, right, costs, flows), units, terms, take_turns)
+
+
+def _merged(costs: Costs) -> _Merged:
+    graph, n_delays = build_graph(costs, costs.stage_flows()), len(costs.classes.starts) - 1
+    colours, resource_class, example_resources = _refined_colours(graph, costs)
+    node_class, first = number_keys(colours)
+    del colours
+    left, right = node_class[graph.left[first]], graph.right[first]
+    right[right >= 0] = node_class[right[right >= 0]]
+    is_flow = ~right >= n_delays
+    kept = ~right[is_flow] - n_delays
+    right[is_flow] = ~(n_delays + np.arange(len(kept)))
+
+    was_flow = ~graph.right >= n_delays
+    flows, class_of = ~graph.right[was_flow] - n_delays, ~right[node_class[was_flow]] - n_delays
+    is_example = np.bincount(example_resources, minlength=len(resource_class)) > 0
+    return _Merged(left, right, kept, flows, class_of, resource_class, is_example)
+
+
+def _hops_on_examples(costs: Costs, merged: _Merged) -> tuple[Ints, Ints, Floats] | None:
+    """One resource stands for each class, with all that the flows of a class put on it.
+
+    Gives each such pair's class of flows, in ascending order, its resource, and its weight.
+    """
+    resources, route = costs.resources, costs.flows.route[merged.flows]
+    lengths = resources.routes.sums(merged.is_example).astype(np.int64)
+    if lengths[route].sum() > MOST_HOPS:
+        return None
+    order = np.argsort(merged.class_of, kind="stable")
+    on_examples = Ragged.from_lengths(lengths, np.flatnonzero(merged.is_example[resources.routes.values]))
+    hops = on_examples.take(route[order]).values
+    flow, resource = merged.class_of[order].repeat(lengths[route[order]]), resources.routes.values[hops]
+    pair, first = number_keys(flow.astype(np.int64) << 32 | resource)
+    weight = np.bincount(pair, resources.uses[hops]) * resources.scale[resource[first]]
+    return flow[first], resource[first], weight
 
 
 def _terms_of_hops(costs: Costs, resource: Ints, unit: Ints) -> tuple[list[Term], Ints]:
@@ -96,11 +128,7 @@ def _terms_of_hops(costs: Costs, resource: Ints, unit: Ints) -> tuple[list[Term]
 
 def _solver_graph(left: Ints, right: Ints, costs: Costs, flows: Flows) -> FlowGraph:
     """From nodes as a `TimingGraph` has them, where the classes after all of the schedule's are flows."""
-    is_input = np.column_stack((np.ones(len(left), bool), right >= 0))
-    is_input[0] = False
-    inputs = Ragged.from_lengths(is_input.sum(axis=1), np.column_stack((left, right))[is_input])
-    work = np.where(right < 0, ~right, NOTHING)
-
+    inputs, work = _inputs_and_work(left, right)
     starts, vectors = costs.classes
     row, feature = np.nonzero(vectors)
     first_entry = np.searchsorted(row, np.arange(len(vectors) + 1))
@@ -120,10 +148,29 @@ def _solver_graph(left: Ints, right: Ints, costs: Costs, flows: Flows) -> FlowGr
     )
 
 
+def _inputs_and_work(left: Ints, right: Ints) -> tuple[Ragged, Ints]:
+    """A solver's node can both wait for two others and do some work, which saves a third of the nodes."""
+    is_join = right >= 0
+    is_join[0] = False
+    n_followers = np.bincount(np.concatenate((left, right[is_join])), minlength=len(left))
+    absorbs = (right < 0) & (is_join & (n_followers == 1))[left]
+    del n_followers
+    is_kept, source = np.ones(len(left), bool), np.arange(len(left), dtype=np.int32)
+    is_kept[left[absorbs]], source[absorbs] = False, left[absorbs]
+    source, number = source[is_kept], np.cumsum(is_kept, dtype=np.int32) - 1
+
+    is_input = np.column_stack((np.arange(len(source)) > 0, is_join[source]))
+    inputs = number[np.column_stack((left[source], right[source]))[is_input]]
+    work = np.where(right[is_kept] < 0, ~right[is_kept], NOTHING)
+    return Ragged.from_lengths(is_input[:, 0].astype(np.int8) + is_input[:, 1], inputs), work
+
+
 def _take_turns(left: Ints, right: Ints, flow_nodes: Ints, crossed: Ragged) -> bool:
     """Whether, on each resource, a short search finds a path from each flow to the next."""
-    nodes, order = flow_nodes[crossed.owners], np.argsort(crossed.values, kind="stable")
-    pairs = np.column_stack((nodes[order[:-1]], nodes[order[1:]]))[np.diff(crossed.values[order]) == 0]
+    order = np.argsort(crossed.values, kind="stable")
+    nodes, is_same = flow_nodes.repeat(crossed.lengths)[order], np.diff(crossed.values[order]) == 0
+    del order
+    pairs = np.column_stack((nodes[:-1][is_same], nodes[1:][is_same]))
     stack = np.zeros(2 * _MOST_SEARCHED + 2, np.int64)
     return _paths_join(left, right, pairs, np.zeros(len(left), np.int64), stack)
 
@@ -132,7 +179,7 @@ def _refined_colours(graph: TimingGraph, costs: Costs) -> tuple[Ints, Ints, Ints
     """Each node's colour, each resource's class, and the first resource of each class."""
     flows, resources = costs.flows, costs.resources
     sizes = flows.amount.astype(np.int64) << 1 | flows.is_slot
-    uses = np.rint(resources.uses * 2**20).astype(np.int64)
+    uses = resources.uses
     colours = np.zeros(len(graph.left), np.int64)
     by_resources, by_flows = np.zeros((2, len(resources.routes.lengths)), np.int64)
     nodes = graph.left, graph.right, len(costs.classes.starts) - 1, sizes, flows.route, colours
@@ -168,7 +215,7 @@ def _recolour(
     for r in range(len(starts) - 1):
         by_resources[r] = by_flows[r] = 0
         for k in range(starts[r], starts[r + 1]):
-            by_resources[r] += _mixed(resource_colours[crossed[k]], 1) * uses[k]
+            by_resources[r] += _mixed(resource_colours[crossed[k]], 1) * wide(uses[k] * _WEIGHT + 0.5)
     for node in range(1, len(left)):
         before, cost = colours[left[node]], wide(~right[node])
         if cost < 0:  # The later of two nodes.
@@ -185,7 +232,7 @@ def _recolour(
         resource_colours[resource] = _mixed(resource_colours[resource], 4)
     for r in range(len(starts) - 1):
         for k in range(starts[r], starts[r + 1]):
-            resource_colours[crossed[k]] += by_flows[r] * uses[k]
+            resource_colours[crossed[k]] += by_flows[r] * wide(uses[k] * _WEIGHT + 0.5)
 
 
 @kernel(lambda _, __, pairs, *rest: 30 * len(pairs))

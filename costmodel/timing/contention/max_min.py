@@ -86,7 +86,7 @@ def new_sharing(crossed: Ragged) -> Sharing:
         bottleneck=whole(flows),
         flow_stamp=whole(flows),
         flow=crossed.owners.astype(np.int32),
-        resource=crossed.values.astype(np.int32),
+        resource=crossed.values.astype(np.int32, copy=False),
         use=np.zeros(hops),
         first_user=(np.cumsum(n_hops_on) - n_hops_on).astype(np.int32),
         n_users=whole(resources),

@@ -159,11 +159,13 @@ class Solver:
             "work": graph.work,
             "n_inputs": inputs.lengths,
             "first_follower": np.append(0, np.cumsum(np.bincount(inputs.values, minlength=len(graph.work)))),
-            "followers": inputs.owners[np.argsort(inputs.values, kind="stable")],
+            "followers": np.arange(len(graph.work), dtype=np.int32).repeat(inputs.lengths)[
+                np.argsort(inputs.values, kind="stable")
+            ],
             "first_stream": np.append(acquires.starts, releases.starts[1:] + acquires.starts[-1]),
             "streams": streams,
         }
-        self._fixed = {name: array.astype(np.int32) for name, array in fixed.items()}
+        self._fixed = {name: array.astype(np.int32, copy=False) for name, array in fixed.items()}
         flows = graph.flows
         self._costs = (
             *(np.asarray(array, np.int64) for array in graph.delays[:3]),

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -24,6 +24,7 @@ UNCORRECTED_ERROR = 0.5  # Of bytes that are only counted round by round, where 
 _TWIN = 1 + 1e-9
 _SAME = 1e-7  # A twin whose time is this close is no sign of anything.
 _OF_THE_TWIN = 2.5  # The error to expect, over the difference from the twin, which is one draw of it.
+_MOST_KEPT, _NODES_OF_A_SLOW_SOLVE = 256, 10_000  # Points; and such a solve takes a millisecond or more.
 
 _counted_work: ContextVar[list[float] | None] = ContextVar("work", default=None)
 
@@ -48,6 +49,8 @@ class Solved:
     flows: FlowClasses
     budget: int
     refuses: bool
+    # The winner of a race is asked for its time, and then for its detail. Slow solves are kept for that.
+    _recent: dict[bytes, tuple[float, float]] = field(default_factory=dict, compare=False, repr=False)
 
     def at(self, request: Request) -> tuple[Floats, Floats]:
         """The seconds to add to the counted time, and the seconds of error to expect."""
@@ -55,8 +58,12 @@ class Solved:
         first_term = len(request.arguments) - 1 - len(flows.terms)
         first_size = first_term - len(flows.units)
 
+        def solve(table: Floats) -> tuple[Floats, Floats]:
+            return flows.solver.solve(Numbers(*np.hsplit(table, [first_size, first_term])), self.budget)
+
         def time_at(table: Floats) -> tuple[Floats, Floats]:
-            time, work = flows.solver.solve(Numbers(*np.hsplit(table, [first_size, first_term])), self.budget)
+            is_kept = 0 < len(table) <= _MOST_KEPT and len(flows.graph.work) >= _NODES_OF_A_SLOW_SOLVE
+            time, work = self._remembered(solve, table) if is_kept else solve(table)
             if self.refuses and np.isnan(time).any():
                 raise TooLarge(
                     "the exact engine would take minutes for one point here, which is past its limit."
@@ -75,6 +82,17 @@ class Solved:
             ).T
             request.slopes[-1] = -1  # The last argument is the counted time, which the residual takes away.
         return _unless_given_up(time - np.where(counted < np.inf, counted, 0), error, counted)
+
+    def _remembered(
+        self, solve: Callable[[Floats], tuple[Floats, Floats]], table: Floats
+    ) -> tuple[Floats, Floats]:
+        keys, known = [row.tobytes() for row in table], dict(self._recent)
+        if new := [k for k, key in enumerate(keys) if key not in known]:
+            known |= zip((keys[k] for k in new), zip(*solve(table[new]), strict=True), strict=True)
+        self._recent.clear()
+        self._recent.update({key: known[key] for key in keys})
+        time, work = np.array([known[key] for key in keys]).T
+        return time, work
 
 
 @dataclass(frozen=True)
