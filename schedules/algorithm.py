@@ -44,6 +44,9 @@ class Algorithm:
     # Whether all pairs of ranks exchange the same messages in no set order, so that any permutation of the
     # ranks is a symmetry.
     is_fully_symmetric: Callable[[Request], bool] | None = None
+    # Whether it follows `only_axis` or `only_ranks` for this request, and such excerpts then give its time.
+    splits_by_axis: Callable[[Request], bool] | None = None
+    splits_by_rank: Callable[[Request], bool] | None = None
     needs_grid: bool = False  # Whether it runs only on a group that has a `grid`.
     # Whether it works axis by axis. On a grid with holes it is then written for the whole grid, and hosted.
     follows_axes: bool = False
@@ -114,7 +117,7 @@ class Algorithm:
         """The same steps as a compact schedule."""
         self.check(request)
         table = self._write_steps(request, follow_data=False).compact_schedule()
-        if self.is_fully_symmetric:
+        if self.is_fully_symmetric and not request.only_ranks:
             table.is_fully_symmetric = self.is_fully_symmetric(request)
         return table if table.n_ranks == request.group.size else HostedSteps(table, request)
 

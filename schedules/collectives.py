@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from schedules.arrays import Floats
-from schedules.network import Group
+from schedules.network import Axis, Group
 from schedules.routing import Reach, Routing, reach_of
 from schedules.site import Site
 
@@ -74,6 +74,9 @@ class Request:
     axis_bandwidths: tuple[float, ...] = ()  # Relative, along each axis of the group's grid. Empty if equal.
     routing: Routing = field(default_factory=Routing)
     is_hosted: bool = False  # Whether some ranks of the group are holes, whose steps their neighbours run.
+    # For an excerpt of the schedule: only the steps along one axis, or the messages to and from some ranks.
+    only_axis: Axis | None = None
+    only_ranks: tuple[int, ...] = ()
 
     @property
     def reach(self) -> Reach:

@@ -25,16 +25,18 @@ def link_table(model: JobModel, time: float) -> pd.DataFrame:
     """
     tables = []
     for part, count in zip(model.whole.parts, model.whole.counts, strict=True):
-        if not (count and part.compiled.loads and (part.source or model.whole.paths is None)):
+        has_schedule = part.excerpt or (count and (part.source or model.whole.paths is None))
+        if not (has_schedule and part.compiled.loads):
             continue
-        alone: list[tuple[Program | None, float]] = [(part.source, count)]
+        alone: list[tuple[Program | None, float]] = [(part.source, count or 1)]
         for source, times in part.everywhere or alone:
             job = part.job_in(model.job, source)
             form = CompactForm(job, uses_symmetry=False)
             costs = (form if form.n_steps <= _MAX_EXPANDED_STEPS else CompactForm(job)).costs()
             physical = replace(job, transports=(None,) * len(job.transports))
             tables.append(_carried(costs, PointValues(physical), times))
-    columns = {"bytes": "sum", "bandwidth": "max", "busy_s": "sum", "alike": "min"}
+    total = "max" if model.whole.parts[0].excerpt else "sum"  # Two excerpts may have the same messages.
+    columns = {"bytes": total, "bandwidth": "max", "busy_s": total, "alike": "min"}
     table = pd.concat(tables) if tables else pd.DataFrame(columns=["link", "level", *columns])
     if len(tables) > 1:
         table = table.groupby(["link", "level"], sort=False, as_index=False).agg(columns)

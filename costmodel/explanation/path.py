@@ -93,7 +93,7 @@ def time_table(critical: CriticalPath, columns: list[Feature], features: Floats)
 
 
 def _longest_path(part: Component, model: JobModel, features: Floats) -> dict[str, Floats]:
-    if part.source is None and model.whole.paths is not None:
+    if not (part.source or part.excerpt) and model.whole.paths is not None:
         vectors = part.compiled.paths.vectors
         return {part.title: vectors[np.argmax(vectors @ features)]}
     costs = CompactForm(part.job_in(model.job)).costs()

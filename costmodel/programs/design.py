@@ -15,6 +15,7 @@ from costmodel.machines import Machine, change_machine
 from costmodel.machines.numbers import A_TIME, A_VARIABLE, Range, read_number
 from costmodel.programs.candidates import Candidate
 from costmodel.programs.collective import Call
+from costmodel.programs.excerpts import Excerpt, split_of
 from costmodel.programs.job import Job
 from costmodel.programs.operations import Quantity
 from costmodel.programs.program import Program
@@ -167,10 +168,15 @@ def collective_steps(algorithm: Algorithm, call: Call, frame: Frame) -> dict[str
     """The fields of a job that say what its steps are."""
     return {
         "compact_schedule": partial(call.compact_schedule, algorithm, frame),
-        "structure": (algorithm, call.key, frame.home, tuple(frame.late.items())),
+        "structure": (algorithm, call.key, frame.home, frame.launches, tuple(frame.late.items())),
         "algorithm": algorithm.name,
         "rounds": max(map(algorithm.least_rounds, call.requests)),
+        "split": partial(split_of, algorithm, call, frame),
     }
+
+
+def job_of_excerpt(job: Job, excerpt: Excerpt) -> Job:
+    return replace(job, **collective_steps(*excerpt) | {"machine": excerpt.call.machine, "split": None})
 
 
 def rivals(design: Design, jobs: Sequence[Job], named: Algorithm | None) -> tuple[Job, ...]:

@@ -50,6 +50,9 @@ class Sequenced:
             return False
         return all(schedule.is_invariant_under(move) for schedule in self._schedules.values())
 
+    def crosses(self, position: Ints) -> bool:
+        return any(schedule.crosses(position) for schedule in self._schedules.values())
+
     def count(self, extent: Extent = FLAT) -> int:
         return self._count(extent, self._counts)
 

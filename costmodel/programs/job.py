@@ -16,6 +16,7 @@ import numpy as np
 from costmodel.inputs.expressions import Expr, LabelColumn, Labels
 from costmodel.machines import Machine
 from costmodel.machines.numbers import Range
+from costmodel.programs.excerpts import Split
 from costmodel.programs.operations import Communication, Quantity, Transport
 from costmodel.programs.program import Program, levels_crossed
 from schedules.errors import TooLarge
@@ -52,6 +53,7 @@ class Job:
     # makes the job of the same program with every task written out.
     parts: Mapping[int, Job] = field(default_factory=dict)
     unroll: Callable[[], Job] | None = None
+    split: Callable[[], Split | None] | None = None  # Of one collective: any excerpts that give its time.
     is_unrolled: bool = False  # Whether it is such a job.
 
     @cached_property

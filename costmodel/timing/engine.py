@@ -16,7 +16,8 @@ import numpy as np
 from costmodel.inputs.expressions import Expr
 from costmodel.inputs.fields import read_choice
 from costmodel.programs.choice import Choice, CompilingEngine
-from costmodel.programs.design import Design
+from costmodel.programs.design import Design, job_of_excerpt
+from costmodel.programs.excerpts import Split
 from costmodel.programs.job import Engine, Job, Pricer, Values
 from costmodel.timing.compiler.compact import CompactForm, check_size, structure_of
 from costmodel.timing.compiler.compiled import Compiled, Draft, Finished
@@ -157,7 +158,7 @@ class CompiledEngine(CompilingEngine):
         return FormulaContest(cast(Mapping[int, JobModel], pricers))
 
     def screen(self, job: Job) -> _Screen | None:
-        if job.program:
+        if job.program or self._split(job):
             return None
         stored = self._store.schedules.get(self._key(job))
         if job.depth > 1 and job.most_steps < math.inf:
@@ -197,7 +198,14 @@ class CompiledEngine(CompilingEngine):
     def _key(self, job: Job) -> Hashable:
         return structure_of(job, self.effort.draws_routes)
 
+    def _split(self, job: Job) -> Split | None:
+        split = job.split() if job.split and not job.program else None
+        return None if split and split.error and self.mode == "exact" else split
+
     def _composed(self, job: Job) -> Composition:
+        if split := self._split(job):
+            jobs = [job_of_excerpt(job, excerpt) for excerpt in split.excerpts]
+            return Composition.of_split(split, [self._compiled(each, job.most_steps) for each in jobs])
         if not job.program:
             return Composition.of(self._compiled(job, job.most_steps))
         if job.is_unrolled:

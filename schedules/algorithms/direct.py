@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from schedules.algorithm import Algorithm
 from schedules.algorithms._exchanges import EXCHANGES, Shift, exchange_messages, write_exchanges, write_routed
 from schedules.collectives import COLLECTIVES, ROUTED, Request
@@ -32,11 +34,26 @@ def write(b: Builder) -> None:
 
 
 def _all_at_once(b: Builder, shifts: Iterator[Shift]) -> None:
-    posted = list(shifts)
+    posted = [_of_some_ranks(b, shifts)] if b.request.only_ranks else list(shifts)
     for shift in posted:
         shift.send(b)
     for shift in posted:
         shift.receive(b)
+
+
+def _of_some_ranks(b: Builder, shifts: Iterator[Shift]) -> Shift:
+    """The messages to and from `only_ranks`, in their order."""
+    is_wanted = np.isin(b.ranks, b.request.only_ranks)
+    kept = []
+    for shift in shifts:
+        chosen = np.flatnonzero(is_wanted[shift.src] | is_wanted[shift.dst])
+        kept.append([column[chosen] for column in shift[:4]])
+    src, dst, block, into = np.concatenate(kept, axis=1)
+    return shift._replace(src=src, dst=dst, block=block, into=into)
+
+
+def _is_one_even_exchange(request: Request) -> bool:
+    return request.collective in ("all_to_all", "all_gather", "reduce_scatter") and request.traffic is None
 
 
 def messages(request: Request) -> int:
@@ -61,5 +78,6 @@ ALGORITHM = Algorithm(
     tuple(COLLECTIVES),
     messages,
     takes_traffic=True,
+    splits_by_rank=_is_one_even_exchange,
     is_fully_symmetric=_is_fully_symmetric,
 )

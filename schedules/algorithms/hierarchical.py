@@ -25,7 +25,7 @@ def write(b: Builder) -> None:
 
 def _rings(b: Builder) -> None:
     b.cut(b.n * b.chunks)
-    rings = [AxisRing(b, axis) for axis in b.axes]
+    rings = [AxisRing(b, axis) for axis in b.axes if b.request.only_axis in (None, axis)]
     for chunk in range(b.chunks):
         stages = Stages(b)
         for half in HALVES[b.collective]:
@@ -113,6 +113,10 @@ def messages(request: Request) -> int:
     return count_halves(request) * rounds * request.group.size * request.chunks
 
 
+def _is_one_ring_after_another(request: Request) -> bool:
+    return request.collective in HALVES and request.chunks == 1
+
+
 ALGORITHM = Algorithm(
     "hierarchical",
     "A ring for each axis: reduce-scatter from the innermost outward, all-gather back",
@@ -121,4 +125,5 @@ ALGORITHM = Algorithm(
     messages,
     pipelined=True,
     follows_axes=True,
+    splits_by_axis=_is_one_ring_after_another,
 )

@@ -16,6 +16,7 @@ from schedules.arrays import Flags, Floats, Ints, Ragged
 from schedules.errors import NotApplicable, TooLarge
 from schedules.limits import MAX_HOPS
 from schedules.network.detours import bypass_dead_members, detour_within_rails, detours
+from schedules.network.direct import Torus
 from schedules.network.fabric import Fabric
 from schedules.network.switched import Switched
 from schedules.network.topology import EVERY, Topology
@@ -174,6 +175,12 @@ class Network:
     def shifts(self) -> tuple[bool, ...]:
         """`Topology.shifts` for each of `axes`, where the rails outside it allow the move too."""
         return self._allowed_by_rails([can for topology in self.topologies for can in topology.shifts])
+
+    @cached_property
+    def shifts_if_not_crossed(self) -> tuple[bool, ...]:
+        """The same for work that stays at one position on the axis. The lines of a mesh are all alike."""
+        are_alike = [isinstance(t, Torus) and not t.named_links for t in self.topologies for _ in t.axes]
+        return self._allowed_by_rails(are_alike)
 
     @cached_property
     def swaps(self) -> tuple[bool, ...]:

@@ -112,12 +112,15 @@ class Symmetry:
 
 
 def find_symmetry(
-    network: Network, is_invariant_under: Callable[[Ints], bool], reach: int | None = None
+    network: Network,
+    is_invariant_under: Callable[[Ints], bool],
+    reach: int | None = None,
+    crosses: Callable[[Ints], bool] = lambda _: True,
 ) -> Symmetry:
     """For each level, the smallest shifts that keep the work, or else bit flips if their orbits are larger.
 
     `is_invariant_under(move)` says whether taking each rank r to `move[r]` leaves the work unchanged. The
-    ranks from `reach` on have no work.
+    ranks from `reach` on have no work. `crosses` is as `CompactSchedule.crosses`.
     """
     ranks = np.arange(network.n_ranks)
 
@@ -134,7 +137,10 @@ def find_symmetry(
         level, n_busy = network.level_of_axis(axis), size
         if reach and axis == len(network.axes) - 1 and isinstance(network.topologies[-1], Switch):
             n_busy = -(-reach // stride)  # A switch treats all its ports alike, so any few may rotate.
-        if network.shifts[axis] and n_busy > 1:
+        can_shift = network.shifts[axis] or (
+            network.shifts_if_not_crossed[axis] and not crosses(ranks // stride % size)
+        )
+        if can_shift and n_busy > 1:
             shift = _smallest_shift(Shift(n_busy, stride, period=n_busy, axis=axis), holds)
             if shift.order > 1:
                 shifts_by_level[level].append(shift)

@@ -103,6 +103,12 @@ class Batch(NamedTuple):
         peer, step = self.columns[_PEER], 1 + len(self.rank) // 16
         return len(self.rank), self.rank[::step].tobytes(), peer[::step].tobytes() if np.ndim(peer) else peer
 
+    def crosses(self, position: Ints) -> bool:
+        """Whether it sends from a rank to one that differs in `position`."""
+        kind, rank, peer = np.broadcast_arrays(self.columns[_KIND], self.rank, self.columns[_PEER])
+        sends = np.flatnonzero((kind == Kind.SEND) & (peer >= 0))
+        return bool((position[rank[sends]] != position[peer[sends]]).any())
+
     def column_max(self, column: int) -> int:
         values = self.columns[column]
         return int(values.max(initial=0)) if isinstance(values, np.ndarray) else values

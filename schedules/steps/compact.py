@@ -35,6 +35,9 @@ class CompactSchedule(Protocol):
     def is_invariant_under(self, move: Ints) -> bool:
         """Whether each rank `r` does what rank `move[r]` does, step for step, with its peers moved alike."""
 
+    def crosses(self, position: Ints) -> bool:
+        """Whether a message joins two ranks that differ in `position`, which has a value for each rank."""
+
     def count(self, extent: Extent = FLAT) -> int:
         """About how many steps `expand` gives."""
 

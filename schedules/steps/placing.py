@@ -29,6 +29,7 @@ class Frame:
     late: Mapping[int, Amount] = field(default_factory=dict)  # Start delays by machine rank.
     quantity: str = SIZE  # What the size is called in the whole schedule.
     prefix: str = ""  # Goes before the name of each phase.
+    launches: bool = True  # False for an excerpt that follows another.
 
 
 class _Part(NamedTuple):
@@ -78,6 +79,13 @@ class Placement:
             if not all(_is_group_symmetry(steps, inner_move) for inner_move in inner_moves):
                 return False
         return True
+
+    def crosses(self, position: Ints) -> bool:
+        for steps, members in self.groups:
+            offsets = position[members] - position[members[:, :1]]
+            if any(map(steps.crosses, {row.tobytes(): row for row in offsets if row.any()}.values())):
+                return True
+        return False
 
     def count(self, extent: Extent = FLAT) -> int:
         total = 0
@@ -163,8 +171,9 @@ class _PartWriter:
         table, collective = self.table, COLLECTIVES[self.request.collective]
         schedule = self.part.steps.expand(self.part.extent)
         other_lanes = range(1, self.part.steps.n_lanes)
-        launch = table.amount(Amount(LAUNCH, 0, 1))
-        table.add(Kind.DELAY, self.ranks, self.lane, self._phase("launch"), launch)
+        if self.frame.launches:
+            launch = table.amount(Amount(LAUNCH, 0, 1))
+            table.add(Kind.DELAY, self.ranks, self.lane, self._phase("launch"), launch)
         self._add_late_starts()
         self._add_access(Kind.LOAD, "load", collective.input)
         for lane in other_lanes:

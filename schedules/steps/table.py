@@ -218,6 +218,10 @@ class StepTable:
             moved.flat[chosen] = batch.first_row + batch.images(move)[steps]
         return np.array_equal(waits[np.lexsort(waits.T)], moved[np.lexsort(moved.T)])
 
+    def crosses(self, position: Ints) -> bool:
+        in_network = any(np.ptp(position[team]) for team in self.teams.values())
+        return in_network or any(batch.crosses(position) for batch in self._batches)
+
     def count(self, extent: Extent = FLAT) -> int:
         on_all_ranks = sum(len(batch.rank) * run.times for run in self._runs(extent) for batch in run.batches)
         return round(self._share_of_ranks(extent) * on_all_ranks)

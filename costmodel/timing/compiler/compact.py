@@ -15,6 +15,7 @@ from schedules.errors import InputError, TooLarge
 from schedules.network.symmetry import Symmetry, find_symmetry
 from schedules.steps.compact import FLAT, CompactSchedule, Extent
 
+MAX_COMPILED_STEPS = 16_000_000  # Each takes up to 270 bytes, so these take 4 GiB.
 LOOP_STEPS = 12_000  # Of a long loop, this many steps are written out. The solver sees no more of it.
 WORTH_SYMMETRY = 1000  # A schedule with fewer steps compiles sooner than its symmetry is found.
 # For a mean over hashes. Larger schedules vary less between seeds. No machine's own seed is so high.
@@ -64,7 +65,7 @@ class CompactForm:
     def symmetry(self) -> Symmetry:
         network, schedule = self.job.machine.network, self.schedule
         if self._uses_symmetry and schedule.count(FLAT) > WORTH_SYMMETRY:
-            return find_symmetry(network, schedule.is_invariant_under, schedule.reach)
+            return find_symmetry(network, schedule.is_invariant_under, schedule.reach, schedule.crosses)
         return Symmetry(network)
 
     @property
@@ -108,6 +109,11 @@ class CompactForm:
         }
         for n_steps, (symmetry, loop_steps) in sorted(forms.items()):
             check_size(n_steps, most_steps)
+            if n_steps > MAX_COMPILED_STEPS:
+                raise TooLarge(
+                    f"about {n_steps:,} of its steps differ, and the limit is {MAX_COMPILED_STEPS:,}. "
+                    "Use fewer ranks or chunks, or an algorithm with fewer messages, such as hierarchical."
+                )
             try:
                 schedule = self.schedule.expand(Extent(symmetry.ranks, loop_steps))
                 return finish(Costs(schedule, symmetry, job.machine, job.buffer_kind, self._traits))

@@ -11,9 +11,9 @@ no link carries more than it can. The error estimate then covers the difference.
 from __future__ import annotations
 
 import itertools
-import math
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -215,7 +215,9 @@ class Composer:
         def first(passes: int) -> _Timed | None:
             operations = [*self._program.operations, replace(block, times=passes)]
             runs = (run._replace(operation=len(operations) - 1),)
-            return self._joint(replace(self._program, operations=operations, runs=runs, late={}), JOINT_STEPS)
+            return self._joint(
+                replace(self._program, operations=operations, runs=runs, late={}), is_a_trend=True
+            )
 
         for passes in _PASSES:
             if block.times > passes and (long := first(passes)) and (short := first(passes // 2)):
@@ -227,15 +229,21 @@ class Composer:
                 )
         return None
 
-    def _joint(self, source: Program, most: float | None = None) -> _Timed | None:
+    def _joint(self, source: Program, is_a_trend: bool = False) -> _Timed | None:
         """Some runs compiled together, or None if they are too large."""
+        counts, cells = source.counts(source.runs), frozenset().union(*map(source.cells, source.runs))
         try:
-            most = most or (math.inf if Sequenced(source).repetition <= _LITTLE_REPETITION else JOINT_STEPS)
-            if most < math.inf and sum(source.counts(source.runs).values()) > _JOINT_RUNS:
+            repeats = is_a_trend or Sequenced(source).repetition > _LITTLE_REPETITION
+            if repeats and sum(counts.values()) > _JOINT_RUNS:
                 return None
-            return self._once(
-                self._parts.joint(source, most), frozenset().union(*map(source.cells, source.runs))
-            )
+            with suppress(TooLarge):
+                return self._once(self._parts.joint(source, JOINT_STEPS), cells)
+            if repeats:
+                return None
+            # Together they may have far less symmetry than each has alone.
+            alone = {k for run in counts for k in self._timed(run, False).account.totals}
+            n_steps = sum(self._parts.components[k].compiled.n_steps for k in alone)
+            return self._once(self._parts.joint(source, _LITTLE_REPETITION**2 * n_steps), cells)
         except TooLarge:
             return None
 

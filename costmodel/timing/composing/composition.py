@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from costmodel.programs.design import SENT_BYTES
+from costmodel.programs.design import SENT_BYTES, job_of_excerpt
+from costmodel.programs.excerpts import Excerpt, Split
 from costmodel.programs.job import Job
 from costmodel.programs.program import Program
 from costmodel.programs.program_jobs import job_within
@@ -24,8 +25,8 @@ from schedules.steps.schedule import SIZE
 class Component:
     """Something compiled on its own, with the names that its protocols and its size have in the whole job.
 
-    `source` is the piece of a program that it stands for. A part with none is the whole job, or is no
-    schedule.
+    `source` is the piece of a program that it stands for, and `excerpt` that of a collective. A part with
+    neither is the whole job, or is no schedule.
     """
 
     title: str
@@ -36,6 +37,7 @@ class Component:
     # If `source` has only one of each class of its groups: the same on each set of ranks, with its count
     # there.
     everywhere: Sequence[tuple[Program, float]] = ()
+    excerpt: Excerpt | None = None
 
     @classmethod
     def of_delay(cls, title: str, owner: str, quantity: str) -> Component:
@@ -54,6 +56,8 @@ class Component:
 
     def job_in(self, job: Job, source: Program | None = None) -> Job:
         """The job that it was compiled from, with the numbers of the one that it is part of."""
+        if self.excerpt:
+            return job_of_excerpt(job, self.excerpt)
         if self.source is None or self.vias is None:
             return job
         return job_within(job, source or self.source, tuple(job.transports[via] for via in self.vias))
@@ -101,6 +105,15 @@ class Composition(NamedTuple):
     @classmethod
     def of(cls, compiled: Compiled) -> Composition:
         return cls([Component("", compiled)], [1], compiled.slots)
+
+    @classmethod
+    def of_split(cls, split: Split, compiled: Sequence[Compiled]) -> Composition:
+        pairs = zip(compiled, split.excerpts, strict=True)
+        parts, n = [Component("", each, excerpt=excerpt) for each, excerpt in pairs], len(compiled)
+        if split.in_turn:
+            return cls(parts, [1] * n, None, Paths.of(np.ones((1, n))))
+        errors = [[(n - 1, split.error)]]
+        return cls(parts, [0] * (n - 1) + [1], compiled[-1].slots, Paths.of(np.eye(n)), errors)
 
     @property
     def features(self) -> list[Feature]:
