@@ -98,6 +98,8 @@ def _round_irregular_links(algorithm: Algorithm, call: Call, frame: Frame) -> Sp
         return None
     if not outermost.links or not isinstance(topology, Switched) or any(level.links for level in inner):
         return None
+    if topology.n_tiers and any(link.latency is not None for link in outermost.links):
+        return None  # Its latency would add to the wait for the uplinks, which neither excerpt has.
     irregular = [max(link.ends) for link in outermost.links]
     ranks = np.flatnonzero(np.isin(machine.network.position(members[0], len(inner)), irregular))
     if 4 * len(ranks) > request.group.size:
@@ -110,7 +112,9 @@ def _round_irregular_links(algorithm: Algorithm, call: Call, frame: Frame) -> Sp
         else []
     )
     calls.append(replace(call, machine=replace(machine, levels=(*inner, regular))))
-    # A failed link's traffic goes to the other rails, where it adds this share to what one leaf sends.
+    # A failed link's traffic goes to the other rails, where it adds this share to what one leaf sends. That
+    # traffic holds up the detours in turn, so the error is up to twice the share.
     n_failed = sum(link.failed for link in outermost.links) if topology.n_tiers else 0
     detoured = n_failed / (topology.axes[0] * max(1, outermost.rails - 1))
-    return Split([Excerpt(algorithm, each, frame) for each in calls], False, max(_LEAST_ERROR, detoured))
+    error = max(_LEAST_ERROR, 2 * detoured)
+    return Split([Excerpt(algorithm, each, frame) for each in calls], in_turn=False, error=error)

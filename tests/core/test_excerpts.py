@@ -68,10 +68,10 @@ def test_round_irregular_links_is_within_its_estimate(outer, fault):
     node = level("node", *outer[:2], links=[{"from": 5, "to": "switch", "rail": 1, **fault}], **outer[2])
     machine = {"levels": [level("gpu", "switch", 4, bandwidth=4e10), node]}
     study = {"machine": machine, "collective": "all_to_all", "algorithm": "direct", **SIZES}
-    assert is_split(study)
+    assert is_split(study) == (outer[0] == "switch" or "latency" not in fault)
     split, whole = costmodel.sweep(study), costmodel.sweep(study, engine="exact")
     assert ((split.time_s / whole.time_s - 1).abs() <= split.error_estimate).all()
-    assert (whole.error_estimate < 1e-6).all() and (split.error_estimate < 0.1).all()
+    assert (whole.error_estimate < 1e-6).all() and (split.error_estimate < 0.2).all()
     explanation = costmodel.explain(study, row=2)
     assert explanation.breakdown.time_s.sum() == pytest.approx(explanation.time_s)
     assert 0.8 < explanation.links.utilisation.max() <= 1
