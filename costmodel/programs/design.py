@@ -176,7 +176,8 @@ def collective_steps(algorithm: Algorithm, call: Call, frame: Frame) -> dict[str
 
 
 def job_of_excerpt(job: Job, excerpt: Excerpt) -> Job:
-    return replace(job, **collective_steps(*excerpt) | {"machine": excerpt.call.machine, "split": None})
+    whole = replace(job, **collective_steps(*excerpt))
+    return replace(whole, machine=excerpt.call.machine, split=None)
 
 
 def rivals(design: Design, jobs: Sequence[Job], named: Algorithm | None) -> tuple[Job, ...]:

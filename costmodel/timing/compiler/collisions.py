@@ -101,7 +101,7 @@ def expected_collisions(
     round_ = number_rows((batch[flow], resources.kinds.level[pool]))[0]
     src, dst = messages.src[route], messages.dst[route]
     entry, first = number_rows((round_, pool, src, dst))
-    size, copies = np.bincount(entry, sizes[flow]), resources.uses[hop[first]]
+    size, copies = np.bincount(entry, sizes[flow]).astype(float), resources.uses[hop[first]]
     traffic = _Traffic(round_[first], pool[first], src[first], dst[first], size, copies)
 
     rounds = _pools_by_round(traffic, resources)
