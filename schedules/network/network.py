@@ -179,7 +179,9 @@ class Network:
     @cached_property
     def shifts_if_not_crossed(self) -> tuple[bool, ...]:
         """The same for work that stays at one position on the axis. The lines of a mesh are all alike."""
-        are_alike = [isinstance(t, Torus) and not t.named_links for t in self.topologies for _ in t.axes]
+        are_alike = [
+            isinstance(t, Torus) and not (t.named_links or t.failed) for t in self.topologies for _ in t.axes
+        ]
         return self._allowed_by_rails(are_alike)
 
     @cached_property

@@ -52,6 +52,9 @@ class HostedSteps:
         moved = position_at[move[self._rank], self._seat]
         return bool(moved.min() >= 0) and self._steps.is_invariant_under(moved)
 
+    def crosses(self, position: Ints) -> bool:
+        return self._steps.crosses(position[self._rank])
+
     def count(self, extent: Extent = FLAT) -> int:
         return self._steps.count(self._of_positions(extent))
 
