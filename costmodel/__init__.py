@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from costmodel.machines import load_machine
     from costmodel.measurements import read_measurements
     from costmodel.model import Model, compile
+    from costmodel.outputs.datasets import to_dataset
     from costmodel.outputs.plots import plot_sweep
     from costmodel.outputs.stream_sweep import stream_sweep
     from costmodel.planning.pictures import plot_step
@@ -30,7 +31,8 @@ __all__ = [
     "Calibration", "Communicator", "Explanation", "InputError", "Model", "NothingFeasible", "Problem",
     "StepCalibration", "Synthesized", "TrainingPlan", "Tuning", "calibrate", "calibrate_steps", "compile",
     "explain", "import_machine", "load_machine", "optimize", "plan", "plot_step", "plot_sweep",
-    "read_measurements", "reduce_sweep", "report", "stream_sweep", "sweep", "synthesize", "tuner",
+    "read_measurements", "reduce_sweep", "report", "stream_sweep", "sweep", "synthesize", "to_dataset",
+    "tuner",
 ]  # fmt: skip
 
 # Each name is imported when it is first used, so that `costmodel --help` starts at once.
@@ -42,6 +44,7 @@ _HOMES = {
     "costmodel.machines": ("load_machine",),
     "costmodel.measurements": ("read_measurements",),
     "costmodel.model": ("Model", "compile"),
+    "costmodel.outputs.datasets": ("to_dataset",),
     "costmodel.outputs.plots": ("plot_sweep",),
     "costmodel.explanation.reporting": ("report",),
     "costmodel.search": ("NothingFeasible", "Problem", "optimize"),

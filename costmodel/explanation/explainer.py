@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from costmodel.explanation.card import as_card
 from costmodel.explanation.formula import TimeFormula
 from costmodel.explanation.gains import gain_table
 from costmodel.explanation.links import level_table, link_table
@@ -75,6 +76,7 @@ def explain_row(study: Study, row: int, engine: Engine) -> Explanation:
         reason=point.text("reason"),
         notes=tuple(notes),
         _as_text=as_text,
+        _as_card=as_card,
     )
     if math.isinf(point.time):
         return _infeasible(explanation, point)

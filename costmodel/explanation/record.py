@@ -43,6 +43,7 @@ class Explanation:
     formula: TimeFormula | None = None
     _link_units: Mapping[str, Units] = field(default_factory=dict, kw_only=True)  # Of bandwidths, by level.
     _as_text: Callable[[Explanation], str] = field(kw_only=True)  # Passed in, as `text` imports this module.
+    _as_card: Callable[[Explanation], str] = field(kw_only=True)
 
     @property
     def feasible(self) -> bool:
@@ -67,6 +68,9 @@ class Explanation:
         return self._as_text(self)
 
     __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return self._as_card(self)
 
     def _summed(self, by: str) -> pd.DataFrame:
         times = ["latency_s", "bandwidth_s", "time_s"]

@@ -24,6 +24,10 @@ def result_unit(title: str, dimension: Dimension) -> str:
     return next(stated, unit_symbol(dimension))
 
 
+def unit_attributes(unit: str) -> dict[str, str]:
+    return {"units": unit} if unit else {}
+
+
 def quotient(above: str, below: str) -> str:
     """One unit over another, such as "s/(B/s)"."""
     if not below:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from costmodel.inputs.expressions import Expr, Scope, call, evaluate, evaluate_n
 from costmodel.inputs.units import BANDWIDTH
 from costmodel.machines import numbers
 from costmodel.machines.calibration import Measured
+from costmodel.machines.card import machine_card
 from costmodel.machines.compute import COMPUTE, COMPUTE_NUMBERS
 from costmodel.machines.library import LIBRARY, LIBRARY_NUMBERS, Library
 from costmodel.machines.numbers import Range
@@ -113,7 +114,7 @@ class AutoLimits(NamedTuple):
     max_chunks: int | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Machine:
     """Levels come innermost first. Numbers are kept by setting name: `machine["sip.bandwidth"]`."""
 
@@ -127,12 +128,19 @@ class Machine:
     home: str | None
     slots: int | None
     measured: Measured | None  # On a fitted machine.
-    definitions: Mapping[str, Expr] = field(repr=False)  # Every numeric setting, and each level's inventory.
-    document: Mapping[str, Any] = field(repr=False)  # As read, with keys in lower case.
-    port_limits: tuple[PortLimit, ...] = field(default=(), repr=False)
+    definitions: Mapping[str, Expr]  # Every numeric setting, and each level's inventory.
+    document: Mapping[str, Any]  # As read, with keys in lower case.
+    port_limits: tuple[PortLimit, ...] = ()
 
     def __getitem__(self, setting: str) -> float:
         return evaluate_number(name(setting), Scope(self.definitions, self.counts))
+
+    def __repr__(self) -> str:
+        levels = ", ".join(f"{level.name} ({level.size:,})" for level in self.levels)
+        return f"<Machine {self.name} of {self.n_ranks:,} ranks, with the levels {levels}>"
+
+    def _repr_html_(self) -> str:
+        return machine_card(f"Machine {self.name} of {self.n_ranks:,} ranks", self.document)
 
     @cached_property
     def network(self) -> Network:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from costmodel.inputs.expressions.dimensions import in_words
-from costmodel.inputs.unit_symbols import unit_symbol
+from costmodel.inputs.unit_symbols import unit_attributes, unit_symbol
 from costmodel.inputs.units import unit_factor
 from costmodel.model.inputs import Inputs, check_is_mapping
 from schedules.errors import InputError, located
@@ -52,7 +52,7 @@ class LabelledPoint:
         """A result as a DataArray."""
         shape = tuple(self._sizes.values())
         data = values if np.shape(values) == shape else values + np.zeros(shape)
-        return self._xarray.DataArray(data, self._coords, tuple(self._sizes), name, _attributes(units))
+        return self._xarray.DataArray(data, self._coords, tuple(self._sizes), name, unit_attributes(units))
 
     def _in_base_units(self, name: str, value: Any) -> Any:
         """As a DataArray of numbers, in bytes and seconds whatever its `units` attribute was."""
@@ -66,7 +66,7 @@ class LabelledPoint:
                 raise InputError(f'{name} has the units "{unit}", but it is {in_words(wanted)}.')
             numbers = numbers.astype(float) * factor
         return self._xarray.DataArray(
-            numbers, array.coords, array.dims, attrs=_attributes(unit_symbol(wanted))
+            numbers, array.coords, array.dims, attrs=unit_attributes(unit_symbol(wanted))
         )
 
     def _coordinates(self, labelled: Mapping[str, Any]) -> Any:
@@ -117,7 +117,3 @@ def _sizes(labelled: Mapping[str, Any]) -> dict[Hashable, int]:
                     f"in {name}. For every combination of them, give each a dimension of its own."
                 )
     return sizes
-
-
-def _attributes(units: str) -> dict[str, str]:
-    return {"units": units} if units else {}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from costmodel import display
+from costmodel import cards
 from costmodel.inputs.fields import read_choice
 from costmodel.inputs.limits import MAX_EVALUATED_POINTS
 from costmodel.inputs.optional import require
@@ -184,14 +184,14 @@ class Model:
             (name, value_text(value, self._inputs.units(self._inputs.key(name))))
             for name, value in self.defaults.items()
         ]
-        return display.card(
+        return cards.card(
             self._title,
-            display.paragraph(self._verdict()),
-            display.paragraph(f"Algorithms: {shortened(self.algorithms)}." if self.algorithms[1:] else ""),
-            display.paragraph(f"Results: {', '.join(self.results)}."),
-            display.section(
+            cards.paragraph(self._verdict()),
+            cards.paragraph(f"Algorithms: {shortened(self.algorithms)}." if self.algorithms[1:] else ""),
+            cards.paragraph(f"Results: {', '.join(self.results)}."),
+            cards.section(
                 f"The {len(settings)} settings that evaluate takes",
-                display.table(("setting", "default"), settings, "<>"),
+                cards.table(("setting", "default"), settings, "<>"),
             ),
         )
 

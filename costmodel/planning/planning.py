@@ -15,6 +15,7 @@ import pandas as pd
 from costmodel.inputs.expressions import Scope, name
 from costmodel.inputs.units import NUMBER, format_size, format_time
 from costmodel.machines.reader import MachineSource
+from costmodel.planning.card import plan_card
 from costmodel.planning.layouts import SEARCHED, every_layout
 from costmodel.programs.caveats import warn_of
 from costmodel.programs.design import Design, start_design
@@ -68,6 +69,9 @@ class TrainingPlan:
 
     def __str__(self) -> str:
         return self.verdict
+
+    def _repr_html_(self) -> str:
+        return plan_card(self.table, self.verdict, self.n_layouts)
 
     def study(self, row: int = 0) -> dict[str, Any]:
         """The study of one row, to explain it, trace it or sweep its hardware."""

@@ -27,13 +27,15 @@ def code(text: str) -> str:
 
 
 def section(title: str, *parts: str, is_open: bool = False) -> str:
-    """Some HTML that the reader can fold under a title."""
+    """Some HTML that the reader can fold under a title. Without any, there is no section."""
+    if not any(parts):
+        return ""
     attribute = " open" if is_open else ""
     return f"<details{attribute}><summary>{escape(title)}</summary>{''.join(parts)}</details>"
 
 
 def table(titles: Sequence[str], rows: Iterable[Sequence[object]], align: str = "") -> str:
-    """`align` has "<" or ">" for each column. By default all are aligned to the left."""
+    """`align` has "<" or ">" for each column. By default all are aligned to the left. No rows, no table."""
     sides = [_SIDES[side] for side in align.ljust(len(titles), "<")]
 
     def row(tag: str, cells: Sequence[object]) -> str:
@@ -44,4 +46,6 @@ def table(titles: Sequence[str], rows: Iterable[Sequence[object]], align: str = 
         return f"<tr>{''.join(written)}</tr>"
 
     body = "".join(row("td", cells) for cells in rows)
+    if not body:
+        return ""
     return f'<table style="margin-left: 0"><thead>{row("th", titles)}</thead><tbody>{body}</tbody></table>'
