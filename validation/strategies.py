@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Mapping
-from functools import cache
+from importlib import import_module
 from typing import Any
 
+from hypothesis import assume
 from hypothesis import strategies as st
 
 from costmodel.studies.work import read_collective
@@ -15,16 +15,15 @@ from schedules.algorithm import Algorithm
 from schedules.algorithms import built_in
 from schedules.collectives import COLLECTIVES, ROUTED
 from schedules.custom import CustomAlgorithm
-from schedules.custom.building import AnyAlgorithm, algorithm_of, build
-from schedules.errors import InputError, NotApplicable
+from schedules.custom.building import AnyAlgorithm, algorithm_of
 from schedules.network import TOPOLOGIES
+from validation.applicability import Shape, accepted_shapes, applies
 
 __all__ = ["groups", "machines", "sizes", "studies"]
 
 _LEVELS = ("inner", "middle", "outer")
 _TIERED = ("fat_tree", "dragonfly")
 _GRIDS = ("torus", "mesh", "ring", "line")
-_TRIED_RANKS: tuple[int | tuple[int, ...], ...] = (2, 3, 4, 8, (2, 2))
 _MEMORIES = ("near", "far")
 
 bandwidths = st.integers(1, 1000).map("{} GB/s".format)
@@ -54,6 +53,11 @@ def machines(draw: st.DrawFn, most_ranks: int = 12, sharing: bool = True) -> dic
                 link |= draw(_faults(level.get("rails", inner)))
             levels.append(level)
             inner *= _size(level)
+    return draw(_machines_of(levels, sharing))
+
+
+@st.composite
+def _machines_of(draw: st.DrawFn, levels: list[dict[str, Any]], sharing: bool) -> dict[str, Any]:
     names = [level["name"] for level in levels]
     optional = {"reduce_bandwidth": bandwidths, "launch_latency": latencies, "step_latency": latencies}
     optional |= {"send_overhead": latencies}
@@ -101,23 +105,78 @@ def groups(draw: st.DrawFn, machine: Mapping[str, Any], sharing: bool = True) ->
     return settings
 
 
-@st.composite
 def studies(
-    draw: st.DrawFn,
     most_ranks: int = 12,
     sharing: bool = True,
     algorithm: AnyAlgorithm | None = None,
     collective: str | None = None,
-) -> dict[str, Any]:
-    """One point of an algorithm, which may not apply or may not fit.
+) -> st.SearchStrategy[dict[str, Any]]:
+    """One point of an algorithm. Without `sharing` many more are uncontended, though routes may still meet.
 
     `algorithm` is anything that a study may name, and by default any built-in that does the `collective`.
-    Without `sharing` many more are uncontended, though routes may still meet.
+    A function or an MSCCL file gets only studies that it applies to. A built-in may not apply or not fit.
     """
-    if collective is not None:
-        collective = read_collective(collective)
-    able = [name for name, candidate in built_in().items() if collective in (None, *candidate.collectives)]
-    chosen = algorithm_of(algorithm or draw(st.sampled_from(able)))
+
+    def define() -> st.SearchStrategy[dict[str, Any]]:
+        wanted = None if collective is None else read_collective(collective)
+        if algorithm is None:
+            able = [each for each in built_in().values() if wanted in (None, *each.collectives)]
+            return _built_in_studies(able, wanted, most_ranks, sharing)
+        chosen = algorithm_of(algorithm)
+        if not isinstance(chosen, CustomAlgorithm):
+            return _built_in_studies([chosen], wanted, most_ranks, sharing)
+        import_module("scipy.sparse.csgraph")  # Routes need it, and it is too slow to load within a draw.
+        if chosen.default_ranks:
+            shapes = {wanted or chosen.collectives[0]: [(chosen.default_ranks,)]}
+        else:
+            shapes = accepted_shapes(chosen, wanted, most_ranks) or {wanted or "all_reduce": []}
+        return _applicable_studies(chosen, shapes, most_ranks, sharing).map(
+            lambda study: study | {"algorithm": algorithm}
+        )
+
+    return st.deferred(define)  # So that hypothesis does not count the trials as a slow draw.
+
+
+@st.composite
+def _built_in_studies(
+    draw: st.DrawFn, able: list[Algorithm], collective: str | None, most_ranks: int, sharing: bool
+) -> dict[str, Any]:
+    chosen = draw(st.sampled_from(able))
+    study = draw(_any_groups(chosen, most_ranks, sharing))
+    return draw(_with_work(study, chosen, collective or draw(st.sampled_from(chosen.collectives))))
+
+
+@st.composite
+def _applicable_studies(
+    draw: st.DrawFn, chosen: Algorithm, shapes: Mapping[str, list[Shape]], most_ranks: int, sharing: bool
+) -> dict[str, Any]:
+    """Any study if the algorithm takes it, or else one on a shape that it is known to accept.
+
+    Filtering alone would fail hypothesis's health checks for an algorithm that takes few groups.
+    """
+    collective = draw(st.sampled_from(list(shapes)))
+    study = draw(_with_work(draw(_any_groups(chosen, most_ranks, sharing)), chosen, collective))
+    _make_room(study["machine"])
+    if applies(study):
+        return study
+    assume(shapes[collective])
+    levels = draw(_levels_of_shape(draw(st.sampled_from(shapes[collective]))))
+    machine = draw(_machines_of(levels, sharing))
+    _make_room(machine)
+    study = draw(_with_work({"machine": machine, "algorithm": chosen}, chosen, collective))
+    if applies(study):
+        return study
+    # It may insist on the default root, on one chunk, or on a network that can reduce.
+    study = {key: value for key, value in study.items() if key not in ("root", "chunks")}
+    for level in levels:
+        _enable_in_network(level)
+    assume(applies(study))
+    return study
+
+
+@st.composite
+def _any_groups(draw: st.DrawFn, chosen: Algorithm, most_ranks: int, sharing: bool) -> dict[str, Any]:
+    """The start of a study: a machine, the algorithm, and who takes part."""
     is_custom, ranks = isinstance(chosen, CustomAlgorithm), chosen.default_ranks
     machine = draw(machines(most_ranks, sharing))
     on_routers = chosen.name == "in_network" and draw(st.booleans())
@@ -134,7 +193,7 @@ def studies(
     if ranks and (copies := -(-ranks // math.prod(map(_size, machine["levels"])))) > 1:
         top = {"name": "top", "topology": "switch", "shape": copies}  # An MSCCL file needs all its ranks.
         machine["levels"].append(top | {"bandwidth": draw(bandwidths), "latency": draw(latencies)})
-    study: dict[str, Any] = {"machine": machine, "algorithm": algorithm if is_custom else chosen.name}
+    study: dict[str, Any] = {"machine": machine, "algorithm": chosen if is_custom else chosen.name}
     study |= {"ranks": ranks} if ranks else draw(groups(machine, sharing))
     if on_routers:
         for level in machine["levels"]:
@@ -147,7 +206,16 @@ def studies(
     elif chosen.teams and not is_custom:
         for level in machine["levels"]:
             _enable_in_network(level)
-    collective = study["collective"] = collective or draw(st.sampled_from(_collectives(chosen)))
+    return study
+
+
+@st.composite
+def _with_work(
+    draw: st.DrawFn, start: Mapping[str, Any], chosen: Algorithm, collective: str
+) -> dict[str, Any]:
+    """A study with its collective, and all that describes that."""
+    is_custom, ranks = isinstance(chosen, CustomAlgorithm), chosen.default_ranks
+    study, machine = {**start, "collective": collective}, start["machine"]
     study |= {"size": draw(sizes()), "dtype": draw(st.sampled_from(("fp16", "fp32", "int8")))}
     if chosen.pipelined:  # Slots matter only where there are more chunks than slots.
         study["chunks"] = draw(st.integers(1, 4)) + machine.get("slots", 0) * draw(st.integers(0, 1))
@@ -195,23 +263,22 @@ def _make_a_grid(level: dict[str, Any], topology: str) -> None:
         del level[key]
 
 
-@cache
-def _collectives(algorithm: Algorithm) -> tuple[str, ...]:
-    """The collectives that it accepts. If it accepts all, only those that it computes correctly."""
-    if not isinstance(algorithm, CustomAlgorithm) or algorithm.default_collective:
-        return algorithm.collectives
-    accepted, right = [], []
-    for collective, ranks in itertools.product(COLLECTIVES, _TRIED_RANKS):
-        try:
-            build(algorithm, collective, ranks)
-        except NotApplicable:
-            continue
-        except InputError:
-            accepted.append(collective)
-        else:
-            accepted.append(collective)
-            right.append(collective)
-    return tuple(dict.fromkeys(right if set(accepted) == set(COLLECTIVES) else accepted)) or ("all_reduce",)
+def _make_room(machine: dict[str, Any]) -> None:
+    """Take away the limits that would make a point infeasible whatever its algorithm."""
+    for level in machine["levels"]:
+        level.pop("radix", None)
+    for memory in machine.get("memories", {}).values():
+        memory.pop("capacity", None)
+
+
+@st.composite
+def _levels_of_shape(draw: st.DrawFn, shape: Shape) -> list[dict[str, Any]]:
+    topologies = st.sampled_from(("switch", "ring", "full", "line"))
+    levels = []
+    for name, size in zip(_LEVELS, shape, strict=False):
+        level = {"name": name, "topology": draw(topologies), "shape": size}
+        levels.append(level | {"bandwidth": draw(bandwidths), "latency": draw(latencies)})
+    return levels
 
 
 @st.composite

@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 
 import costmodel
 import schedules
@@ -86,7 +86,35 @@ def test_strategies_take_a_function_or_a_file(users_file, tmp_path, file, does):
         feasible.append(costmodel.sweep(study).feasible[0])
 
     check()
-    assert any(feasible)
+    assert all(feasible)
+
+
+def choosy(accepts):
+    def algorithm(b):
+        if b.collective != "reduce" or not accepts(b):
+            raise schedules.NotApplicable("not this group")
+        for rank in set(range(b.n)) - {b.root}:
+            b.transfer(rank, b.root, 0, reduce=True)
+
+    return algorithm
+
+
+@pytest.mark.parametrize(
+    "accepts",
+    [lambda b: b.n in (4, 8), lambda b: b.n == 6 and b.root == 0 and b.chunks == 1, lambda b: b.n == 20],
+    ids=["two sizes", "one size and root", "more than most_ranks"],
+)
+def test_strategies_draw_only_what_a_function_accepts(accepts):
+    machines = set()
+
+    @settings(few, suppress_health_check=[HealthCheck.too_slow])  # Much filtering would fail.
+    @given(studies(algorithm=choosy(accepts)))
+    def check(study):
+        assert costmodel.sweep(study, engine="rough").reason[0] == ""
+        machines.add(repr(study["machine"]))
+
+    check()
+    assert len(machines) > 3
 
 
 def test_a_property_test_finds_a_fault(users_file):
