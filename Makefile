@@ -6,7 +6,7 @@ DEMO := out/AllReduce_LRAB_2Dtorus_6SiP_2x3_with_TCM_SRAM_HBM
 # pip does this for a wheel, but not for an editable install.
 PRECOMPILE := $(BIN)/python -m compileall -q costmodel schedules validation
 
-.PHONY: demo test test-oldest lint bench
+.PHONY: demo test test-oldest lint types bench
 .NOTPARALLEL:
 
 demo: .venv/installed
@@ -27,6 +27,11 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# After adding a key, an algorithm or a preset, so that editors know of it.
+types: .venv/installed-dev
+	$(BIN)/python -m scripts.write_types
+	$(BIN)/ruff format --quiet costmodel/types.py costmodel/model/compiling.py
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks $(ONLY)

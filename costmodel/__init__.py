@@ -56,7 +56,7 @@ _HOMES = {
     "costmodel.tuning": ("Tuning", "tuner"),
     "schedules.communicator": ("Communicator",),
 }
-_PUBLIC_PACKAGES = ("commands", "comms", "placement", "search", "uncertainty")
+_PUBLIC_PACKAGES = ("commands", "comms", "placement", "schema", "search", "types", "uncertainty")
 
 
 def __getattr__(name: str) -> Any:

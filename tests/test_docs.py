@@ -73,7 +73,12 @@ def scratch(tmp_path, monkeypatch):
 
 @each_page
 def test_examples_run(page, scratch):
-    run_page(page)
+    try:
+        run_page(page)
+    except ModuleNotFoundError as error:
+        if error.name not in ("jax", "torch"):
+            raise
+        pytest.skip(f"the rest of the page needs {error.name}")
 
 
 @each_page

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from costmodel import cards
-from costmodel.inputs.units import exact_text
+from costmodel.inputs.display import Units
 from costmodel.machines.library import LIBRARY
 from costmodel.machines.numbers import HOST_NUMBERS, LEVEL_NUMBERS, MACHINE_NUMBERS, MEMORY_NUMBERS, Range
 from schedules.steps.schedule import HOST
@@ -49,7 +49,7 @@ def _text(value: Any, allowed: Range | None = None) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if allowed and isinstance(value, int | float):  # Python may give a number with no unit.
-        return exact_text(value, allowed.dimension)
+        return Units(allowed.dimension).text(value)
     if not isinstance(value, list | tuple):
         return str(value)
     if len(value) > _MOST_LISTED or any(isinstance(entry, Mapping) for entry in value):

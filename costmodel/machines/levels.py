@@ -19,6 +19,7 @@ from schedules.network import SWITCH, TOPOLOGIES, NamedLink, Topology, topology_
 from schedules.network.switched import FatTree, Switch, Switched
 
 LINK_KEYS = ("from", "to", "bandwidth", "latency", "rail", "failed")
+SPINES = ("rail_only", "shared")
 
 
 def read_level(fields: Fields, level: str, inner: int) -> Level:
@@ -113,7 +114,7 @@ def _describe_tiers(topology: Topology) -> str:
 
 def _is_shared(value: object, level: str, kind: str) -> bool:
     spelling = value.replace("-", "_").replace(" ", "_") if isinstance(value, str) else value
-    is_shared = read_choice(spelling, f"{level}.spine", ("rail_only", "shared")) == "shared"
+    is_shared = read_choice(spelling, f"{level}.spine", SPINES) == "shared"
     if is_shared and kind != "fat_tree":
         raise InputError(f"{level}.spine is shared, but a {kind} has no spine. Write topology: fat_tree.")
     return is_shared

@@ -27,13 +27,14 @@ from costmodel.machines.levels import read_level, read_ratios, read_switches
 from costmodel.machines.library import LIBRARY, WIRE_LATENCY, WIRES, Library, read_library
 from costmodel.machines.machine import STRUCTURE_KEYS, AutoLimits, Level, Machine, Memory, Protocol
 from costmodel.machines.numbers import Range, read_number
+from costmodel.types import MachineDict
 from schedules.algorithms import built_in
 from schedules.collectives import COLLECTIVES
 from schedules.errors import InputError, located
 from schedules.network.graph import Graph
 from schedules.steps.schedule import HOST
 
-MachineSource = Machine | Mapping[str, Any] | str | os.PathLike[str]
+MachineSource = Machine | MachineDict | Mapping[str, Any] | str | os.PathLike[str]
 
 _ABOUT = ("format", "extends", "name", "description", "figures", "calibration")
 MACHINE_KEYS = (

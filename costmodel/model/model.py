@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 
 from costmodel import cards
 from costmodel.inputs.fields import read_choice
@@ -31,15 +31,22 @@ from costmodel.studies.results import energy_of
 from costmodel.timing.engine import CompiledEngine
 from costmodel.timing.extras import BOUND
 from costmodel.timing.tape.points import Points
+from costmodel.types import ResultName
+from schedules.arrays import Floats
 from schedules.errors import InputError
 
 if TYPE_CHECKING:
     import jax
     import torch
+    import xarray as xr
 
 _ARRAYS_OF_DETAIL = 16  # About as many arrays of the points as a breakdown holds.
 
-Point = Mapping[Any, ArrayLike]
+# The kind of point decides the type of a result: a float, a NumPy array or a DataArray.
+OnePoint: TypeAlias = Mapping[str, float | str]
+Arrays: TypeAlias = Mapping[str, float | str | Sequence[Any] | NDArray[Any]]
+Labelled: TypeAlias = "Mapping[str, float | str | xr.DataArray] | xr.Dataset"
+Point: TypeAlias = Mapping[Any, Any]
 
 
 class Model:
@@ -97,7 +104,15 @@ class Model:
                 return limit.reason
         return "" if self._choice.prepared else self._choice.reason
 
-    def evaluate(self, point: Point | None = None, of: str = TIME) -> Any:
+    @overload
+    def evaluate(self, point: OnePoint | None = None, of: ResultName | str = TIME) -> float: ...  # type: ignore[overload-overlap]
+    @overload
+    def evaluate(self, point: Arrays, of: ResultName | str = TIME) -> Floats: ...
+    @overload
+    def evaluate(self, point: Labelled, of: ResultName | str = TIME) -> xr.DataArray: ...
+    @overload
+    def evaluate(self, point: Point, of: ResultName | str = TIME) -> Any: ...
+    def evaluate(self, point: Point | None = None, of: ResultName | str = TIME) -> Any:
         """Seconds, as an array of the broadcast shape or one float; infinite where a point is infeasible.
 
         `of` asks for another of `results` instead. Energies and bytes are NaN where a point is infeasible.
@@ -109,6 +124,14 @@ class Model:
         points = self._points(point, 1 if key in (TIME, BOUND) else _ARRAYS_OF_DETAIL)
         return self._results.value(key, points)[()]
 
+    @overload
+    def error_estimate(self, point: OnePoint | None = None) -> float: ...  # type: ignore[overload-overlap]
+    @overload
+    def error_estimate(self, point: Arrays) -> Floats: ...
+    @overload
+    def error_estimate(self, point: Labelled) -> xr.DataArray: ...
+    @overload
+    def error_estimate(self, point: Point) -> Any: ...
     def error_estimate(self, point: Point | None = None) -> Any:
         """The relative error to expect of `evaluate`, which is 0 where that is exact."""
         if labelled := labelled_point(point, self._inputs):
@@ -116,7 +139,15 @@ class Model:
         priced, _ = self._choice.price(self._points(point, _ARRAYS_OF_DETAIL).values, Detail.BOTTLENECK)
         return (priced.error_estimate + np.zeros(priced.time.shape))[()]
 
-    def gradient(self, point: Point | None = None, of: str = TIME) -> dict[str, Any]:
+    @overload
+    def gradient(self, point: OnePoint | None = None, of: ResultName | str = TIME) -> dict[str, float]: ...  # type: ignore[overload-overlap]
+    @overload
+    def gradient(self, point: Arrays, of: ResultName | str = TIME) -> dict[str, Floats]: ...
+    @overload
+    def gradient(self, point: Labelled, of: ResultName | str = TIME) -> dict[str, xr.DataArray]: ...
+    @overload
+    def gradient(self, point: Point, of: ResultName | str = TIME) -> dict[str, Any]: ...
+    def gradient(self, point: Point | None = None, of: ResultName | str = TIME) -> dict[str, Any]:
         """The derivative of a result by each setting given; without a point, by all of `defaults`.
 
         It ignores the rounding of pieces, follows one longest path at a tie, and is NaN where infeasible.
@@ -136,7 +167,15 @@ class Model:
         named = zip(factors.items(), slopes.values(), strict=True)
         return {name: (slope if factor == 1 else slope * factor)[()] for (name, factor), slope in named}
 
-    def breakdown(self, point: Point | None = None, of: str = TIME) -> dict[str, Any]:
+    @overload
+    def breakdown(self, point: OnePoint | None = None, of: ResultName | str = TIME) -> dict[str, float]: ...  # type: ignore[overload-overlap]
+    @overload
+    def breakdown(self, point: Arrays, of: ResultName | str = TIME) -> dict[str, Floats]: ...
+    @overload
+    def breakdown(self, point: Labelled, of: ResultName | str = TIME) -> dict[str, xr.DataArray]: ...
+    @overload
+    def breakdown(self, point: Point, of: ResultName | str = TIME) -> dict[str, Any]: ...
+    def breakdown(self, point: Point | None = None, of: ResultName | str = TIME) -> dict[str, Any]:
         """The seconds of the longest path that go to each level, memory and so on. They sum to the time.
 
         With `of="energy_J"`, the joules of each part that has an energy setting.
@@ -155,7 +194,7 @@ class Model:
             parts = dict(zip(names, joules, strict=True))
         return {part: share[()] for part, share in parts.items()}
 
-    def to_jax(self, of: str = TIME) -> Callable[[Mapping[str, Any]], jax.Array]:
+    def to_jax(self, of: ResultName | str = TIME) -> Callable[[Mapping[str, Any]], jax.Array]:
         """`evaluate` as a function of a point that works under JAX's `grad`, `jvp`, `jit` and `vmap`.
 
         The result is float64 if a JAX array in the point is, or else float32. Its first derivatives are those
@@ -166,7 +205,7 @@ class Model:
 
         return partial(jax_bridge.apply, self._bridged(of))
 
-    def to_torch(self, of: str = TIME) -> Callable[[Mapping[str, Any]], torch.Tensor]:
+    def to_torch(self, of: ResultName | str = TIME) -> Callable[[Mapping[str, Any]], torch.Tensor]:
         """`evaluate` as a function of a point that works with PyTorch's autograd and `torch.func`.
 
         Types and derivatives are as for `to_jax`.

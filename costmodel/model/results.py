@@ -28,6 +28,7 @@ from costmodel.timing.tape.points import Points
 from costmodel.timing.tape.tape import Tape
 
 TIME = "time_s"
+_ONLY_IN_SWEEPS = ("chosen_chunks", "unconstrained_time_s")
 _RACED_AT_ONCE = 2**24
 # A finite difference steps by this share of the value. Curvature then costs about as much of the slope, and
 # rounding costs 1e-10 of it for a setting that the result is proportional to.
@@ -35,6 +36,13 @@ _STEP = 1e-6
 _SHORT_TIME = 1e-6  # The scale of a step from a time of zero. That of any other zero is 1.
 
 Slopes = dict[str, np.ndarray]  # By the key of each setting of the points.
+
+
+def may_be_offered(result: Result) -> bool:
+    """Whether it is a number that a model can give, other than by `breakdown` or `error_estimate`."""
+    if isinstance(result.kind, str) or result.stage != "priced" or result.detail:
+        return False
+    return result.member[0] != "energy_J.PART" and result.title not in _ONLY_IN_SWEEPS
 
 
 class Results:
@@ -91,10 +99,8 @@ class Results:
         return pricer
 
     def _is_offered(self, key: str, result: Result) -> bool:
-        """The numbers that mean something for this design, less those that `breakdown` and the like give."""
-        if isinstance(result.kind, str) or result.stage != "priced" or result.detail:
-            return False
-        if result.member[0] == "energy_J.PART" or key == "chosen_chunks":
+        """Whether it means something for this design."""
+        if not may_be_offered(result):
             return False
         return key == BOUND or not callable(result.shown) or result.shown(self._choice.design)
 

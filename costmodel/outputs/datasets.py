@@ -41,7 +41,7 @@ def to_dataset(
     check_rows(study.n_points, len(table.columns))
     rows = _row_numbers(table, study)
     dims = [_dimension_name(axis) for axis in study.axes]
-    coords = {}
+    coords: dict[str, Any] = {}
     for dim, axis in zip(dims, study.axes, strict=True):
         coords |= _coordinates(dim, axis)
 

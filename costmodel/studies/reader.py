@@ -32,9 +32,10 @@ from costmodel.studies.study import Formula, Study
 from costmodel.studies.swept_names import SweptNames
 from costmodel.studies.training import TRAINING, flatten_training
 from costmodel.studies.work import ROUTING
+from costmodel.types import StudyDict
 from schedules.errors import InputError, located, suggest
 
-StudySource = Study | Mapping[str, Any] | str | os.PathLike[str]
+StudySource = Study | StudyDict | Mapping[str, Any] | str | os.PathLike[str]
 
 BLOCKS = (
     "format", "name", "description", "sweep", "points", "samples", "let", "metrics", "constraints", "columns",

@@ -1,5 +1,6 @@
 """`to_jax` and `to_torch`, against `evaluate` and `gradient`. Each needs its framework to be installed."""
 
+import pickle
 import sys
 
 import numpy as np
@@ -144,3 +145,9 @@ def test_every_result_of_a_step_has_the_slope_of_its_values(step):
         below, above = step.evaluate({setting: value + np.array([-1e-4, 1e-4])}, result)
         slope = step.gradient({setting: value}, result)[setting]
         assert_allclose(slope, (above - below) / 2e-4, rtol=1e-3, atol=1e-7, err_msg=result)
+
+
+def test_a_model_can_be_pickled_after_it_has_differentiated_a_formula(ring):
+    slopes = ring.gradient({"link.bandwidth": 1e9}, "algbw_GBps")
+    assert_allclose(slopes["link.bandwidth"], 4096 / 1e9 / 12.144e-6**2 * 6 * 1024 / 1e18)
+    assert pickle.loads(pickle.dumps(ring)).gradient({"link.bandwidth": 1e9}, "algbw_GBps") == slopes

@@ -18,7 +18,8 @@ MADE_BY_THE_LIBRARY = (
 )  # fmt: skip
 PACKAGES = (
     "costmodel", "costmodel.placement", "costmodel.commands", "costmodel.comms", "costmodel.search",
-    "costmodel.uncertainty", "schedules", "validation", "validation.strategies",
+    "costmodel.schema", "costmodel.uncertainty", "schedules", "validation",
+    "validation.strategies",
 )  # fmt: skip
 
 
