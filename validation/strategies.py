@@ -126,6 +126,7 @@ def studies(
         if not isinstance(chosen, CustomAlgorithm):
             return _built_in_studies([chosen], wanted, most_ranks, sharing)
         import_module("scipy.sparse.csgraph")  # Routes need it, and it is too slow to load within a draw.
+        shapes: dict[str, list[Shape]]
         if chosen.default_ranks:
             shapes = {wanted or chosen.collectives[0]: [(chosen.default_ranks,)]}
         else:

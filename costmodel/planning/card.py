@@ -19,7 +19,7 @@ _RESULTS = {
 }
 
 
-def plan_card(table: pd.DataFrame, verdict: str, n_layouts: int) -> str:
+def plan_card(table: pd.DataFrame, verdict: str) -> str:
     """The verdict and the fastest layouts, each with the row number that `study` and `plot` take."""
     fastest = table.head(_MOST_ROWS)
     keys = [key for key in SEARCHED if key in table]
@@ -27,7 +27,7 @@ def plan_card(table: pd.DataFrame, verdict: str, n_layouts: int) -> str:
     columns |= {title: map(written, fastest[key]) for key, (title, written) in _RESULTS.items()}
     rest = len(table) - len(fastest)
     return cards.card(
-        f"Training plan: {len(table):,} of {n_layouts:,} layouts fit",
+        "Training plan",
         *map(cards.paragraph, verdict.splitlines()),
         cards.table(list(columns), zip(*columns.values(), strict=True), ">" * len(columns)),
         cards.paragraph(f"The other {rest:,}, and more columns, are in .table." if rest else ""),

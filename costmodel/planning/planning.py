@@ -71,7 +71,7 @@ class TrainingPlan:
         return self.verdict
 
     def _repr_html_(self) -> str:
-        return plan_card(self.table, self.verdict, self.n_layouts)
+        return plan_card(self.table, self.verdict)
 
     def study(self, row: int = 0) -> dict[str, Any]:
         """The study of one row, to explain it, trace it or sweep its hardware."""
