@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from costmodel.search.problem import Designs, Problem
+from costmodel.search.run import Optimization
 from costmodel.sweeps.excerpts import feasible_table, random_rows
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ MOST_RIVALS = 1000
 def rivals_of(problem: Problem) -> pd.DataFrame:
     """The feasible ones of a problem's designs, or of a random sample if it has ranges or many designs."""
     study = problem.study
+    problem = Optimization(problem, None, None).problem  # It lists the values of a range of workloads.
     if problem.continuous:
         low, high = np.array([variable.bounds for variable in problem.variables]).T
         rounding = np.array([0 if v.kind == "continuous" else 0.5 for v in problem.variables])

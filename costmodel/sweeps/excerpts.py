@@ -23,11 +23,14 @@ def random_rows(n_points: int, most: int) -> Ints:
     return np.sort(np.random.default_rng(0).choice(n_points, most, replace=False, shuffle=False))
 
 
-def stream_for(sweeper: Sweeper, rows: Ints) -> Stream:
-    """A stream that can give these rows. It samples `uncertain` only if columns or constraints need that."""
+def stream_for(sweeper: Sweeper, rows: Ints, among_all: bool = False) -> Stream:
+    """A stream that can give these rows. It samples `uncertain` only if columns or constraints need that.
+
+    Win rates are then among these rows, or else `among_all` the study's.
+    """
     stream, study = Stream(sweeper), sweeper.study
     if study.sampled_in([*(o.expr for o in sweeper.layout), *(c.expr for c in study.constraints)]):
-        stream.sample(rows)
+        stream.sample(None if among_all else rows)
     return stream
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -52,9 +53,7 @@ class Sweeper:
 
     def __init__(self, study: Study, engine: Engine | str | None = None, breakdown: bool = False) -> None:
         self.study, self.breakdown, self.structures = study, breakdown, Structures(study)
-        self.layout = standard_layout(study, self.structures.designs.values(), breakdown)
-        if breakdown:
-            self.layout += energy_layout(study, self.structures.designs.values(), self.layout)
+        self.layout = self._standard_layout()
         self._pricings: dict[Key, Pricing] = {}
         self._earlier_caveats: dict[Caveat, None] = {}  # Of the pricings dropped from the cache.
         self._size_caveats: dict[Caveat, None] = {}
@@ -63,6 +62,18 @@ class Sweeper:
         from costmodel.timing.engine import open_engine  # Slow to load, so the study is checked first.
 
         self.engine = open_engine(engine)
+
+    def with_breakdown(self) -> Sweeper:
+        """The same sweep with the columns of a breakdown. The two share what they compile."""
+        other = copy.copy(self)
+        other.breakdown = True
+        other.layout = other._standard_layout()
+        return other
+
+    def _standard_layout(self) -> list[Output]:
+        designs = self.structures.designs.values()
+        layout = standard_layout(self.study, designs, self.breakdown)
+        return layout + energy_layout(self.study, designs, layout) if self.breakdown else layout
 
     @property
     def caveats(self) -> tuple[Caveat, ...]:

@@ -23,7 +23,7 @@ def run(
         int, typer.Option(min=0, help="How many points to check on the event engine; 0 for none.")
     ] = 16,
 ) -> None:
-    """Write one self-contained page: plots, best designs, explanations, agreement and the study."""
+    """Write one self-contained page: plots to explore, best designs, explanations and the study."""
     check_output(output, (".html", ".htm"), "a report")
 
     from costmodel.explanation.reporting import report

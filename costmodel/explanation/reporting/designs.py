@@ -12,8 +12,13 @@ import pandas as pd
 
 from costmodel.explanation.point import affordable_points
 from costmodel.explanation.reporting.parts import Picture, picture_of, table_of
+from costmodel.explanation.reporting.thinning import evenly_spaced
 from costmodel.explanation.text import Section, SectionTable
+from costmodel.outputs.columns import meaning_of
+from costmodel.outputs.plots import Front, plot_front
 from costmodel.search import NothingFeasible, Problem, optimize, plot_designs
+from costmodel.search.plots import front_of
+from costmodel.search.rivals import rivals_of
 from costmodel.studies import Study
 from costmodel.studies.axes import Column, Numbers, SweepAxis
 from costmodel.studies.results import PERCENTILES
@@ -34,6 +39,7 @@ class Best(NamedTuple):
     table: pd.DataFrame
     explained: list[tuple[Study, int]]  # Some of them, each as a study and a row of it.
     pictures: Sequence[Picture] = ()
+    front: tuple[Front, pd.DataFrame] | None = None  # With the feasible designs to show it against.
 
 
 def find_best(sweeper: Sweeper, sample: Ints) -> Best:
@@ -67,14 +73,17 @@ def _optimized(sweeper: Sweeper) -> Best:
     caption = f"The Pareto front of {' and '.join(aims)}" if is_front else f"The designs with the {aims[0]}"
     caption += _for_each(per)
     caption += f" ({MOST_DESIGNS} of {len(table):,})." if len(table) > MOST_DESIGNS else "."
-    shown = table.iloc[_evenly_spaced(len(table), MOST_DESIGNS)]
+    shown = table.iloc[evenly_spaced(len(table), MOST_DESIGNS)]
     indices = (
-        _evenly_spaced(len(shown), _MOST_EXPLAINED)
-        if is_front or per
-        else range(len(shown))[:_MOST_EXPLAINED]
+        evenly_spaced(len(shown), _MOST_EXPLAINED) if is_front or per else range(len(shown))[:_MOST_EXPLAINED]
     )
-    explained = [(_study_at(problem.study, shown.iloc[[index]]), 0) for index in indices]
-    if len(table) > MOST_DESIGNS and not is_front:  # The bars would show only the first few workloads.
+    explained = [(study_of_designs(problem.study, shown.iloc[[index]]), 0) for index in indices]
+    if is_front:
+        front, rivals = front_of(table, problem.study), rivals_of(problem)
+        return Best(
+            caption, shown, explained, [picture_of(plot_front(front, rivals), caption)], (front, rivals)
+        )
+    if len(table) > MOST_DESIGNS:  # The bars would show only the first few workloads.
         return Best(caption, shown, explained)
     return Best(caption, shown, explained, [picture_of(plot_designs(table, problem.study), caption)])
 
@@ -94,21 +103,22 @@ def _with_every_axis(study: Study) -> dict[str, Any]:
     return {"columns": [*missing, *written]}
 
 
-def _study_at(study: Study, design: pd.DataFrame) -> Study:
-    """The study of one row of `optimize`'s table, which may lie between the grid's points.
+def study_of_designs(study: Study, designs: pd.DataFrame) -> Study:
+    """The study whose rows are those of `optimize`'s table, which may lie between the grid's points.
 
     It has no constraints, since the search meets them only within its tolerance.
     """
-    values = {study.key(title): column.iloc[0] for title, column in design.items()}
-    axes = []
+    titles = {meaning_of(title, study).name: title for title in designs}
+    columns: list[Column] = []
     for _, column in study.swept():
-        value = values[column.name]
+        values = designs[titles[column.name]]
         if isinstance(column, Numbers):
-            taken: Column = replace(column, values=np.array([float(value)]), bounds=None)
+            columns.append(replace(column, values=values.to_numpy(float), bounds=None))
         else:
-            taken = column.take(np.flatnonzero(column.codes == column.shown.index(value))[:1])
-        axes.append(SweepAxis(column.name, (taken,)))
-    return replace(study, axes=tuple(axes), constraints=())
+            entries = {column.shown[code]: entry for entry, code in enumerate(column.codes)}
+            columns.append(column.take(np.array([entries[value] for value in values])))
+    axes = (SweepAxis("designs", tuple(columns)),) if columns else ()
+    return replace(study, axes=axes, constraints=())
 
 
 def _best_of_grid(sweeper: Sweeper) -> Best:
@@ -120,10 +130,10 @@ def _best_of_grid(sweeper: Sweeper) -> Best:
     ]
     if axes:
         count = math.prod(study.shape[k] for k in axes)
-        rows = _by_workload(sweeper, replace(selection, top=1), axes, _evenly_spaced(count, MOST_DESIGNS))
+        rows = _by_workload(sweeper, replace(selection, top=1), axes, evenly_spaced(count, MOST_DESIGNS))
         caption = f"The fastest design for each {' and '.join(study.axes[k].columns[0].title for k in axes)}"
         caption += f" ({MOST_DESIGNS} of {count:,})." if count > MOST_DESIGNS else "."
-        explained = rows[_evenly_spaced(len(rows), _MOST_EXPLAINED)][::-1]
+        explained = rows[evenly_spaced(len(rows), _MOST_EXPLAINED)][::-1]
     else:
         rows = Stream(sweeper).chosen(selection).rows
         caption = "The study has one point." if study.n_points == 1 else "The fastest designs, best first."
@@ -131,11 +141,6 @@ def _best_of_grid(sweeper: Sweeper) -> Best:
     if not len(rows):
         return Best("No design is feasible. The first is explained below.", pd.DataFrame(), [(study, 0)])
     return Best(caption, Stream(sweeper).table(rows), [(study, int(row)) for row in explained])
-
-
-def _evenly_spaced(count: int, most: int) -> Ints:
-    """At most `most` evenly spaced indices, from 0 to `count - 1`."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
 
 
 def _by_workload(sweeper: Sweeper, selection: Selection, axes: list[int], workloads: Ints) -> Ints:

@@ -13,8 +13,8 @@ from costmodel.inputs.units import format_time
 from costmodel.outputs.plots import plot_sweep
 from costmodel.outputs.wording import counted
 from costmodel.search import plot_winners
+from costmodel.sweeps.excerpts import random_rows, stream_for
 from costmodel.sweeps.layout import Output
-from costmodel.sweeps.stream import Stream
 from costmodel.sweeps.sweeper import Sweeper
 from schedules.arrays import Ints
 from schedules.errors import InputError
@@ -25,15 +25,12 @@ _LEAST_PLOTTED = 64
 
 def sampled_rows(sweeper: Sweeper) -> Ints:
     """Every row, or as many as are quick to price and to draw, at random."""
-    n_points = sweeper.study.n_points
     most = int(min(max(affordable_points(sweeper), _LEAST_PLOTTED), MOST_PLOTTED))
-    if n_points <= most:
-        return np.arange(n_points)
-    return np.sort(np.random.default_rng(0).choice(n_points, most, replace=False, shuffle=False))
+    return random_rows(sweeper.study.n_points, most)
 
 
 def overview(sweeper: Sweeper, rows: Ints) -> tuple[str, list[Picture]]:
-    study, table = sweeper.study, Stream(sweeper).table(rows)
+    study, table = sweeper.study, stream_for(sweeper, rows).table(rows)
     if study.columns is None:
         times = table["time_s"].to_numpy()
     else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -15,8 +16,11 @@ from costmodel.explanation import Explanation, text
 from costmodel.explanation.explainer import explain_row
 from costmodel.explanation.reporting.agreement import Checked, agreement_section
 from costmodel.explanation.reporting.designs import find_best, uncertainty_section
+from costmodel.explanation.reporting.front_view import front_view
+from costmodel.explanation.reporting.grid_view import grid_view
 from costmodel.explanation.reporting.overview import overview, sampled_rows
 from costmodel.explanation.reporting.parts import Picture, picture_of, table_of
+from costmodel.explanation.reporting.scripts import page_scripts, security_policy
 from costmodel.explanation.reporting.source import machine_texts, study_text
 from costmodel.explanation.text import Section
 from costmodel.planning.pictures import plot_step
@@ -25,6 +29,9 @@ from costmodel.studies import Study, StudySource, load_study
 from costmodel.studies.training import TRAINING
 from costmodel.sweeps.sweeper import Sweeper
 from schedules.errors import InputError, TooLarge
+
+MOST_BYTES = 9_000_000  # Of scripts, data and pictures. With its text, a page is then under 10 MB.
+_LEAST_GRID_BYTES = 500_000
 
 
 class _Share(NamedTuple):
@@ -44,7 +51,7 @@ class _Explained(NamedTuple):
 def report(
     study: StudySource, overrides: Mapping[str, Any] | None = None, *, agreement: Checked | None = None
 ) -> str:
-    """A study as the text of one HTML page, which holds no script and loads nothing.
+    """A study as the text of one HTML page, which loads nothing. Save it as UTF-8.
 
     `agreement` is what `validation.validate` found for the same study. Without it, the page says that the
     model was not checked. Warnings are raised as usual, and also shown on the page.
@@ -57,6 +64,13 @@ def report(
         best = find_best(sweeper, sample)
         uncertainty, uncertainty_plots = uncertainty_section(sweeper, best)
         explanations = [explain_row(point, row, sweeper.engine) for point, row in best.explained]
+        plots += _step_picture(*best.explained[0])
+        front = front_view(*best.front, sweeper.engine) if best.front else None
+        scripts = page_scripts() if front or study.n_points > 1 else []
+        taken = sum(len(picture.source) for picture in (*plots, *best.pictures, *uncertainty_plots))
+        taken += sum(map(len, scripts)) + len(json.dumps(front))
+        room = max(MOST_BYTES - taken, _LEAST_GRID_BYTES)
+        grid = grid_view(sweeper, len(sample), room) if study.n_points > 1 else None
         warn_of(sweeper.caveats)
     cautions = list(dict.fromkeys(str(w.message) for w in caught or () if w.category is UserWarning))
     for caution in cautions:
@@ -73,7 +87,12 @@ def report(
         description=study.fields.get("description"),
         summary=summary,
         warnings=cautions,
-        plots=[*plots, *best.pictures, *_step_picture(*best.explained[0])],
+        scripts=scripts,
+        policy=security_policy(scripts),
+        grid=grid,
+        front=front,
+        plots=plots,
+        best_plots=best.pictures,
         best=Section(best.caption, [table_of(best.table, study)] if len(best.table) else []),
         explanations=list(_explained(explanations)),
         uncertainty=uncertainty,

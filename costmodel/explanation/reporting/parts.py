@@ -10,6 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from costmodel.explanation.text import SectionTable
+from costmodel.inputs.display import Units
 from costmodel.outputs.columns import meaning_of
 from costmodel.outputs.readable import value_text
 from costmodel.studies import Study
@@ -32,14 +33,15 @@ def picture_of(figure: Figure, description: str) -> Picture:
 def table_of(rows: pd.DataFrame, study: Study) -> SectionTable:
     """Rows of a study's table, with units. Columns that would only say that all is well are left out."""
     titles = [title for title in rows.columns if meaning_of(title, study).name not in ("feasible", "reason")]
-    columns = [[_cell(value, title, study) for value in rows[title].tolist()] for title in titles]
+    units = {title: meaning_of(title, study).units for title in titles}
+    columns = [[cell_text(value, title, units[title]) for value in rows[title].tolist()] for title in titles]
     align = "".join(">" if rows[title].dtype.kind in "fiu" else "<" for title in titles)
     return SectionTable(titles, align, list(zip(*columns, strict=True)))
 
 
-def _cell(value: object, title: str, study: Study) -> str:
+def cell_text(value: object, title: str, units: Units) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if title in ("win_rate", "feasible_rate"):
         return f"{value:.0%}"
-    return value_text(value, meaning_of(title, study).units)
+    return value_text(value, units)

@@ -1,0 +1,71 @@
+"""The data of the Pareto front that a reader clicks: each workload's designs, and those that they beat."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from costmodel.explanation.reporting.designs import study_of_designs
+from costmodel.explanation.reporting.page_table import PageTable
+from costmodel.explanation.reporting.thinning import evenly_spaced
+from costmodel.outputs.columns import naming_columns
+from costmodel.outputs.plots import Front
+from costmodel.outputs.plots.options import labels_of
+from costmodel.outputs.readable import design_names
+from costmodel.programs.job import Engine
+from costmodel.sweeps.sweeper import Sweeper
+
+MOST_ON_FRONT = 2000
+_MOST_NAMED, _LONGEST_NAME = 12, 30  # Of one workload's designs, and in characters.
+
+
+def front_view(front: Front, rivals: pd.DataFrame, engine: Engine) -> dict[str, Any]:
+    """`rivals` are feasible designs, with the front's columns."""
+    beaten, (x, y) = front.beaten(rivals), front.pairs[0]
+    ours = front.table.iloc[evenly_spaced(len(front.table), MOST_ON_FRONT)]
+    designs = pd.concat([ours, beaten] if len(beaten) else [ours], ignore_index=True)
+    table = PageTable.priced(Sweeper(study_of_designs(front.study, designs), engine), np.arange(len(designs)))
+    # The search has the last word on the columns that it gave, so that the page agrees with itself.
+    table = replace(table, study=front.study, frame=table.frame.assign(**designs.dropna(axis="columns")))
+    per = [title for title in front.per if designs[title].nunique() > 1]
+    groups = [rows for _, rows in designs.groupby(per, observed=True, sort=False)] if per else [designs]
+    workloads = [
+        _workload(front, rows[rows.index < len(ours)], rows[rows.index >= len(ours)], per)
+        for rows in groups
+        if rows.index[0] < len(ours)
+    ]
+    is_thinned = len(ours) < len(front.table)
+    return {
+        "table": table.packed(labels_of(front.options)),
+        "objectives": list(map(table.index, front.objectives)),
+        "maximized": [table.index(title) for title, aim in front.objectives.items() if aim == "maximize"],
+        "x": table.index(x),
+        "y": table.index(y),
+        "per": " and ".join(per),
+        "workloads": workloads,
+        "thinning": f"{len(ours):,} of its {len(front.table):,} designs are drawn." if is_thinned else "",
+    }
+
+
+def _workload(front: Front, ours: pd.DataFrame, beaten: pd.DataFrame, per: list[str]) -> dict[str, Any]:
+    return {
+        "name": design_names(ours.head(1), front.study, per)[0],
+        "front": ours.index.tolist(),
+        "names": _short_names(front, ours),
+        "beaten": beaten.index.tolist(),
+        "nearby": replace(front, table=ours).nearby(beaten).index.tolist(),
+    }
+
+
+def _short_names(front: Front, designs: pd.DataFrame) -> list[str]:
+    """By as few settings as tell the designs apart. None at all if they would crowd the plot."""
+    titles: list[str] = []
+    told_apart = 1
+    for title in naming_columns(designs, front.study, front.axes):
+        if (count := len(designs.drop_duplicates([*titles, title]))) > told_apart:
+            titles, told_apart = [*titles, title], count
+    names = design_names(designs, front.study, titles) if len(designs) <= _MOST_NAMED else []
+    return names if all(len(name) <= _LONGEST_NAME for name in names) else []
