@@ -34,11 +34,6 @@ _FAMILIES = (
     ("mm2",),
 )
 _HERTZ = ("Hz", "kHz", "MHz", "GHz")
-_FORMATTERS = {
-    units.SIZE: units.format_size,
-    units.TIME: units.format_time,
-    units.BANDWIDTH: units.format_bandwidth,
-}
 # A unit above those that the user wrote takes over only at ten of itself, so 1,600 Gb/s stays in Gb/s.
 _RELUCTANCE = 10
 _ROUNDS_UP = 1.00005  # So that 999.99 ns becomes 1 us.
@@ -102,8 +97,8 @@ class Units:
         """Four digits with a unit, or up to six without one."""
         if not math.isfinite(value):
             return str(value)
-        if not self.written and self.dimension in _FORMATTERS:
-            return _FORMATTERS[self.dimension](value)
+        if not self.written and self.dimension == units.SIZE:  # It may be round in GiB, or in GB.
+            return units.format_size(value)
         unit = self.unit_for(value)
         number = value / unit.factor
         if not unit.name:

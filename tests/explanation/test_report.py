@@ -8,8 +8,10 @@ import costmodel
 import validation
 from costmodel.explanation import explain, point
 from costmodel.explanation.reporting import overview, report
+from costmodel.explanation.reporting.thinning import thinned_entries
 from costmodel.inputs.expressions import number
 from costmodel.inputs.yaml_files import parse_yaml
+from costmodel.studies import load_study
 
 RING = {"name": "gpu", "topology": "full", "shape": 8, "bandwidth": "100 GB/s", "latency": "1 us"}
 STUDY = {"machine": {"levels": [RING]}, "collective": "all_reduce"}
@@ -23,13 +25,13 @@ class Page(HTMLParser):
     def __init__(self, html):
         super().__init__()
         self.tags, self.attributes, self.text, self.rows = set(), [], {"": ""}, {}
-        self.section, self.in_cell = "", False
+        self.section, self.in_cell, self.in_script = "", False, False
         self.feed(html)
 
     def handle_starttag(self, tag, attributes):
         self.tags.add(tag)
         self.attributes += attributes
-        self.in_cell = tag in ("td", "th")
+        self.in_cell, self.in_script = tag in ("td", "th"), tag == "script"
         if tag == "h2":
             self.section = dict(attributes)["id"]
             self.text[self.section] = ""
@@ -37,9 +39,11 @@ class Page(HTMLParser):
             self.rows.setdefault(self.section, []).append([])
 
     def handle_endtag(self, tag):
-        self.in_cell = False
+        self.in_cell = self.in_script = False
 
     def handle_data(self, data):
+        if self.in_script:
+            return
         self.text[self.section] += data
         if self.in_cell:
             self.rows[self.section][-1].append(data)
@@ -96,8 +100,9 @@ def test_markup_stays_text_and_nothing_is_loaded():
     study["sweep"] = {
         "link": [{"vendor": MARKUP, "gpu.latency": "1 us"}, {"vendor": "b", "gpu.latency": "2 us"}]
     }
-    page = Page(report(study | {"metrics": {MARKUP: "2 * time_s"}}))
-    assert "script" not in page.tags and "img" in page.tags
+    html = report(study | {"metrics": {MARKUP: "2 * time_s"}})
+    page = Page(html)
+    assert "<script>alert" not in html and "img" in page.tags
     assert all(MARKUP in page.text[section] for section in ("", "best", "why"))
     assert all(
         value.startswith(("data:image/png", "#")) for key, value in page.attributes if key in ("src", "href")
@@ -110,6 +115,37 @@ def test_a_grid_that_is_slow_to_correct_is_only_sampled(monkeypatch):
     study["sweep"] = {"gpu.latency": {"from": "2 us", "to": "1 us", "points": 100}}
     assert "The fastest of the 64 points" in Page(report(study)).text["best"]
     assert "too large to search" in explain(study).notes[0]
+
+
+def test_one_point_needs_no_script():
+    assert "script" not in Page(report(ONE)).tags
+
+
+def test_numbers_are_thinned_before_categories():
+    sweep = {"algorithm": ["ring", "direct", "halving_doubling", "recursive_doubling", "binomial_tree"]}
+    sweep |= {"size": {"from": "1 MB", "to": "9 MB", "step": "1 MB"}, "gpu.latency": ["1 us", "2 us"]}
+    study = load_study(STUDY | {"sweep": sweep})
+
+    def kept(most):
+        return [entries.tolist() for entries in thinned_entries(study, most)]
+
+    assert kept(90) == [[0, 1, 2, 3, 4], list(range(9)), [0, 1]]
+    assert kept(50) == [[0, 1, 2, 3, 4], [0, 2, 4, 6, 8], [0, 1]]
+    assert kept(18) == [[0, 2, 4], [0, 4, 8], [0, 1]]
+    assert kept(1) == [[0], [0], [0]]
+
+
+def test_a_million_points_with_many_columns_fit_ten_megabytes():
+    sweep = {
+        "size": {"from": "1 kB", "to": "1 GB", "points": 100, "scale": "log"},
+        "gpu.bandwidth": {"from": "10 GB/s", "to": "1 TB/s", "points": 100},
+        "gpu.latency": {"from": "0.1 us", "to": "9 us", "points": 100},
+    }
+    metrics = {f"power_{k}": f"busbw_GBps ** {1 + k / 7}" for k in range(1, 6)}  # They do not compress.
+    html = report(STUDY | {"algorithm": "ring", "sweep": sweep, "metrics": metrics})
+    assert 7e6 < len(html.encode()) < 10e6
+    thinning = Page(html).text["explore"]
+    assert "thinned from 1,000,000 points" in thinning and "of the 100 values of gpu.latency" in thinning
 
 
 def test_a_mistake_in_the_study_is_refused():

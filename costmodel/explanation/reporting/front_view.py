@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +17,7 @@ from costmodel.outputs.plots import Front
 from costmodel.outputs.plots.options import labels_of
 from costmodel.outputs.readable import design_names
 from costmodel.programs.job import Engine
+from costmodel.search.rivals import MOST_RIVALS
 from costmodel.sweeps.sweeper import Sweeper
 
 MOST_ON_FRONT = 2000
@@ -37,7 +39,6 @@ def front_view(front: Front, rivals: pd.DataFrame, engine: Engine) -> dict[str, 
         for rows in groups
         if rows.index[0] < len(ours)
     ]
-    is_thinned = len(ours) < len(front.table)
     return {
         "table": table.packed(labels_of(front.options)),
         "objectives": list(map(table.index, front.objectives)),
@@ -46,8 +47,15 @@ def front_view(front: Front, rivals: pd.DataFrame, engine: Engine) -> dict[str, 
         "y": table.index(y),
         "per": " and ".join(per),
         "workloads": workloads,
-        "thinning": f"{len(ours):,} of its {len(front.table):,} designs are drawn." if is_thinned else "",
+        "thinning": " ".join(_thinning(front, len(ours))),
     }
+
+
+def _thinning(front: Front, n_drawn: int) -> Iterator[str]:
+    if n_drawn < len(front.table):
+        yield f"Of the front's {len(front.table):,} designs, {n_drawn:,} evenly spaced ones are drawn."
+    if front.table.attrs["searched"] or front.study.n_points > MOST_RIVALS:
+        yield f"The grey designs are those that it beats among {MOST_RIVALS:,} drawn at random."
 
 
 def _workload(front: Front, ours: pd.DataFrame, beaten: pd.DataFrame, per: list[str]) -> dict[str, Any]:

@@ -87,9 +87,11 @@ def _first_view(
     table: PageTable, plan: Plan, options: Options, axes: list[int], objectives: Mapping[str, bool]
 ) -> dict[str, Any]:
     """`x` and `by` count among the sliders, whose `axes` are given. `value` and `against` are columns."""
-    planned = [_axis_of(title, table) for title in (plan.x, plan.y, *plan.by)]
+    # Lines are easier to read values from, so the page opens with a heat map only if the study asks for one.
+    is_heatmap = plan.kind == "heatmap" and bool(options.kind or options.y) and len(axes) > 1
+    titles = (plan.x, plan.y) if is_heatmap else (plan.x, *plan.by, plan.y)
+    planned = [_axis_of(title, table) for title in titles]
     order = [axes.index(axis) for axis in dict.fromkeys([*planned, *axes]) if axis in axes]
-    is_heatmap = plan.kind == "heatmap" and len(order) > 1
     is_scatter = plan.kind == "scatter" and plan.x and table.frame[plan.x].dtype.kind in "fiu"
     value = plan.value
     if not options.y and not options.value and "objectives" in table.study.fields:
@@ -102,5 +104,5 @@ def _first_view(
         "value": table.index(value),
         "against": table.index(against) if against else None,
         "xScale": options.x_scale,
-        "yScale": None if is_heatmap else options.y_scale,
+        "yScale": None if plan.kind == "heatmap" else options.y_scale,
     }

@@ -10,6 +10,10 @@ function plain(text) {
   return text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 }
 
+function titleOf(text) {
+  return { text: plain(text), standoff: 12 };
+}
+
 function shortened(text) {
   return text.length > LONGEST_TICK ? `${text.slice(0, LONGEST_TICK - 1)}…` : text;
 }
@@ -49,14 +53,14 @@ function numberAxis(column, rows, wantsLog, label = column.label) {
   const [low, high] = extent[0] > extent[1] ? [0, 1] : extent.map(isLog ? Math.log10 : Number);
   const margin = 0.06 * (high - low || Math.abs(high) || 1);
   const ends = [low - margin, high + margin];
-  return { column, layout: { title: { text: plain(label) }, type: isLog ? "log" : "linear", range: ends } };
+  return { column, layout: { title: titleOf(label), type: isLog ? "log" : "linear", range: ends } };
 }
 
 /** An axis whose entries stand at 0, 1, 2 and so on. */
 function entryAxis(label, names) {
   const tickvals = evenlySpaced(range(names.length), 16);
   const ticktext = tickvals.map((entry) => plain(shortened(names[entry])));
-  return { layout: { title: { text: plain(label) }, type: "linear", range: [-0.5, names.length - 0.5], tickvals, ticktext } };
+  return { layout: { title: titleOf(label), type: "linear", range: [-0.5, names.length - 0.5], tickvals, ticktext } };
 }
 
 function ticksOf({ column }, { type, range: ends }) {
@@ -118,7 +122,12 @@ class Chart {
       hovermode: "closest",
       uirevision: revision,
     };
-    const config = { responsive: true, displaylogo: false, modeBarButtons: [["toImage", "zoom2d", "pan2d", "resetScale2d"]] };
+    const config = {
+      responsive: true,
+      displaylogo: false,
+      doubleClick: "autosize",
+      modeBarButtons: [["toImage", "zoom2d", "pan2d", "autoScale2d"]],
+    };
     await Plotly.react(this.node, data, layout, config);
     if (!this.isListening) this.listen();
     await this.retick();

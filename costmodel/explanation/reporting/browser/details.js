@@ -1,5 +1,7 @@
 // One row in words: the box that follows the pointer, and the panel with a chosen row's breakdown.
 
+const ROUNDING_ERROR = 1e-12; // A smaller share of a result is no part of it.
+
 function valuesOf(table, row) {
   const lines = table.listed
     .filter((column) => column.text(row) !== "")
@@ -15,9 +17,10 @@ function valuesOf(table, row) {
 /** A bar for each part of a result, the largest first. */
 function breakdownOf({ title, parts }, row) {
   const size = (part) => part.values[row];
-  const present = parts.filter((part) => Number.isFinite(size(part)) && size(part) !== 0);
+  const defined = parts.filter((part) => Number.isFinite(size(part)));
+  const total = defined.reduce((sum, part) => sum + size(part), 0);
+  const present = defined.filter((part) => Math.abs(size(part)) > ROUNDING_ERROR * total);
   if (!present.length) return [];
-  const total = present.reduce((sum, part) => sum + size(part), 0);
   const lines = present
     .sort((a, b) => size(b) - size(a))
     .map((part) => {
@@ -28,7 +31,7 @@ function breakdownOf({ title, parts }, row) {
         {},
         element("th", { scope: "row" }, part.title.replace(`${title}.`, "")),
         element("td", { title: String(size(part)) }, part.text(row)),
-        element("td", {}, `${percent.toFixed(0)}%`),
+        element("td", {}, `${Math.round(percent)}%`),
         element("td", { className: "share" }, bar),
       );
     });

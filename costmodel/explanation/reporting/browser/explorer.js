@@ -74,7 +74,7 @@ class Explorer {
     this.logs = new Map(); // By column, where the study or the reader has chosen.
     if (first.xScale) this.logs.set(this.xColumn, first.xScale === "log");
     if (first.yScale) this.logs.set(this.value, first.yScale === "log");
-    this.keepsScale = true;
+    this.keepsScale = false;
     this.row = this.middleRow();
 
     this.chart = new Chart(section, table, (row) => this.choose(row));

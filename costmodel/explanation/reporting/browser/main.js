@@ -3,14 +3,15 @@
 async function start(id, open) {
   const section = document.getElementById(id);
   if (!section) return;
+  const notice = section.querySelector(".notice");
   try {
     const view = JSON.parse(section.querySelector("script").textContent);
-    section.querySelector(".status").textContent = "";
+    notice.hidden = true;
     section.querySelector(".stage").hidden = false;
     await open(section, view, await Table.unpack(view.table));
     section.ariaBusy = "false";
   } catch (error) {
-    section.querySelector(".status").textContent = `This browser cannot draw the plot: ${error.message}`;
+    Object.assign(notice, { hidden: false, textContent: `This browser cannot draw the plot: ${error.message}` });
     throw error;
   }
 }

@@ -26,7 +26,7 @@ function digitsOf(value, digits, limit) {
   const whole = size < limit ? Math.floor(size).toFixed(0).length : 0;
   const number = rounded(value, Math.max(digits, whole));
   const isPlain = size === 0 || (Math.abs(number) >= 1e-4 && size < limit);
-  return isPlain ? String(number) : number.toExponential().replace(/e([+-])(\d)$/, "e$10$2");
+  return isPlain ? String(number) : number.toExponential().replace(/(?<=e[+-])\d$/, "0$&");
 }
 
 /** A column's `values` are in bytes and seconds. Those of a column of text are codes. */
