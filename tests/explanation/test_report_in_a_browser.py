@@ -94,6 +94,7 @@ def test_a_design_of_the_front_shows_its_breakdown(open_plot):
     }
     plot = open_plot(RING | {"sweep": sweep, "objectives": ["time_s", "price"]}, "front")
     plot.slide("size", 1)
+    assert plot.texts(".slider output") == ["8 MB"]
     assert plot.texts(".textpoint") == ["slow", "middle", "fast"]
     plot.click(1, 1)
     assert (plot.values["vendor"], plot.values["time_s"]) == ("middle", "486 us")

@@ -11,8 +11,9 @@ import pandas as pd
 
 from costmodel.explanation.reporting.designs import study_of_designs
 from costmodel.explanation.reporting.page_table import PageTable
+from costmodel.explanation.reporting.parts import table_of
 from costmodel.explanation.reporting.thinning import evenly_spaced
-from costmodel.outputs.columns import naming_columns
+from costmodel.outputs.columns import is_label, naming_columns
 from costmodel.outputs.plots import Front
 from costmodel.outputs.plots.options import labels_of
 from costmodel.outputs.readable import design_names
@@ -45,7 +46,7 @@ def front_view(front: Front, rivals: pd.DataFrame, engine: Engine) -> dict[str, 
         "maximized": [table.index(title) for title, aim in front.objectives.items() if aim == "maximize"],
         "x": table.index(x),
         "y": table.index(y),
-        "per": " and ".join(per),
+        "per": ", ".join(per),
         "workloads": workloads,
         "thinning": " ".join(_thinning(front, len(ours))),
     }
@@ -60,7 +61,7 @@ def _thinning(front: Front, n_drawn: int) -> Iterator[str]:
 
 def _workload(front: Front, ours: pd.DataFrame, beaten: pd.DataFrame, per: list[str]) -> dict[str, Any]:
     return {
-        "name": design_names(ours.head(1), front.study, per)[0],
+        "name": ", ".join(table_of(ours.head(1)[per], front.study).rows[0]) if per else "",
         "front": ours.index.tolist(),
         "names": _short_names(front, ours),
         "beaten": beaten.index.tolist(),
@@ -69,11 +70,13 @@ def _workload(front: Front, ours: pd.DataFrame, beaten: pd.DataFrame, per: list[
 
 
 def _short_names(front: Front, designs: pd.DataFrame) -> list[str]:
-    """By as few settings as tell the designs apart. None at all if they would crowd the plot."""
-    titles: list[str] = []
-    told_apart = 1
-    for title in naming_columns(designs, front.study, front.axes):
-        if (count := len(designs.drop_duplicates([*titles, title]))) > told_apart:
-            titles, told_apart = [*titles, title], count
-    names = design_names(designs, front.study, titles) if len(designs) <= _MOST_NAMED else []
-    return names if all(len(name) <= _LONGEST_NAME for name in names) else []
+    """By the user's labels, and then by settings that tell more designs apart, while the names fit."""
+    if len(designs) > _MOST_NAMED:
+        return []
+    study, titles, names, told_apart = front.study, list[str](), list[str](), 1
+    for title in sorted(naming_columns(designs, study, front.axes), key=lambda t: not is_label(t, study)):
+        longer = design_names(designs, study, [*titles, title])
+        fits = is_label(title, study) or all(len(name) <= _LONGEST_NAME for name in longer)
+        if fits and len(set(longer)) > told_apart:
+            titles, names, told_apart = [*titles, title], longer, len(set(longer))
+    return names

@@ -18,6 +18,7 @@ from costmodel.sweeps.sweeper import Sweeper
 from schedules.arrays import Ints
 
 MOST_ROWS = 100_000  # About what fits a page, and quick for a browser to unpack.
+_THROUGHPUTS = ("algbw_", "busbw_", "tokens_per_s", "mfu", "goodput")  # Results of which more is better.
 _SPARE = 0.9  # Of the rows that should just fit, the share to try next.
 
 
@@ -49,12 +50,14 @@ def _view(sweeper: Sweeper, entries: list[Ints]) -> dict[str, Any]:
                 "isWorkload": any(column.name in work for column in axis.columns),
             }
     objectives = {table.titles[str(o.expr)]: o.maximize for o in objectives_of(study)}
+    throughputs = [title for title in table.frame if meaning_of(title, study).name.startswith(_THROUGHPUTS)]
+    aims = dict.fromkeys(throughputs, True) | objectives
     return {
         "table": table.packed(labels_of(options._replace(x=plan.x, y=plan.y or plan.value))),
         "nRows": len(rows),
         "rowNumbers": packed_numbers(rows),
         "settings": list(settings.values()),
-        "maximized": [table.index(title) for title, maximize in objectives.items() if maximize],
+        "maximized": [table.index(title) for title, maximize in aims.items() if maximize],
         "colors": [(series, to_hex(color)) for series, color in (options.colors or {}).items()],
         "first": _first_view(table, plan, options, list(settings), objectives),
         "thinning": thinning_text(study, entries),

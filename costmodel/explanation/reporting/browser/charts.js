@@ -119,6 +119,7 @@ class Chart {
       font: { family: "system-ui, sans-serif", size: 13, color: "#1c2430" },
       margin: { l: 70, r: 30, t: 40, b: 55 },
       legend: { title: { text: plain(legend) }, orientation: "h", y: 1.02, yanchor: "bottom" },
+      modebar: { orientation: "v" },
       hovermode: "closest",
       uirevision: revision,
     };
