@@ -1,5 +1,7 @@
 // The study's Pareto front, from front_view.py. A click on a design shows its breakdown.
 
+const SPACE_FOR_NAMES = 0.3; // Of the x axis, added at its right.
+
 class FrontPlot {
   constructor(section, view, table) {
     Object.assign(this, { section, table, workloads: view.workloads, showsAll: false, revision: 0 });
@@ -41,6 +43,9 @@ class FrontPlot {
     const axisOf = (column) =>
       numberAxis(column, [...front, ...beaten], column.suitsLog([...front, ...beaten]), aimOf(column, this.maximized.has(column)));
     const traces = frontTraces(table, x, y, { front, beaten, names, isJoined: this.objectives.length === 2 });
-    return this.chart.draw({ traces, x: axisOf(x), y: axisOf(y), chosen: [x.values[row], y.values[row]] }, this.revision);
+    const [xAxis, yAxis] = [axisOf(x), axisOf(y)];
+    const ends = xAxis.layout.range;
+    if (names.length) ends[1] += SPACE_FOR_NAMES * (ends[1] - ends[0]);
+    return this.chart.draw({ traces, x: xAxis, y: yAxis, chosen: [x.values[row], y.values[row]] }, this.revision);
   }
 }
