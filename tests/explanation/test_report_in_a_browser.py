@@ -73,7 +73,7 @@ def test_sliders_menus_and_the_pointer_give_the_tables_values(open_plot):
     plot.choose("y", "time_s")
     plot.choose("Plot", "heat map")
     np.testing.assert_allclose(plot.drawn("z"), [np.log10(times[1])])
-    assert plot.texts(".ytick") == SWEEP["nic.bandwidth"]
+    assert plot.texts(".ytick text") == SWEEP["nic.bandwidth"]
 
     for title, steps in (("size", 3), ("nic.bandwidth", 0), ("nic.latency", 2)):  # 990 us is too slow.
         plot.slide(title, steps)
@@ -140,6 +140,6 @@ def test_users_text_stays_text(open_plot):
     plot.click(0, 0)
     assert plot.values["vendor"] == MARKUP and "<i>cost" in plot.values
     plot.choose("x", "vendor")
-    assert plot.texts(".xtick")[1] == "<b>b"
+    assert plot.texts(".xtick text")[1] == "<b>b"
     assert Plot(plot.browser, "front").texts(".xtitle") == ["<i>cost (less is better)"]
     assert plot.browser.title.startswith(MARKUP) and not plot.texts("img, b, a[href], svg a")
