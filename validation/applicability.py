@@ -56,10 +56,21 @@ def accepted_shapes(algorithm: Algorithm, collective: str | None, most_ranks: in
     for shapes in (_shapes_up_to(min(most_ranks, _MOST_TRIED)), _LARGER):
         accepted, right = _try(algorithm, collectives, shapes)
         if len(accepted) == len(COLLECTIVES):
-            return {name: accepted[name] for name in right or ["all_reduce"]}
+            accepted = {name: accepted[name] for name in right or ["all_reduce"]}
         if accepted:
-            return accepted
+            return {name: _runnable(algorithm, name, shapes) for name, shapes in accepted.items()}
     return {}
+
+
+def _runnable(algorithm: Algorithm, collective: str, shapes: list[Shape]) -> list[Shape]:
+    """Those on which a machine of switches can run it: an in-network step needs its ranks on one switch."""
+
+    def study(shape: Shape) -> dict[str, Any]:
+        switch = {"topology": "switch", "bandwidth": 1e9, "latency": 0, "in_network": True}
+        levels = [switch | {"name": f"level_{k}", "shape": size} for k, size in enumerate(shape)]
+        return {"machine": {"levels": levels}, "algorithm": algorithm, "collective": collective, "size": 1}
+
+    return [shape for shape in shapes if applies(study(shape))]
 
 
 def _try(

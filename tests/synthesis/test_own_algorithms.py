@@ -117,6 +117,15 @@ def test_strategies_draw_only_what_a_function_accepts(accepts):
     assert len(machines) > 3
 
 
+def test_strategies_give_an_in_network_algorithm_its_switch():
+    @settings(few, suppress_health_check=[HealthCheck.too_slow])
+    @given(studies(algorithm=lambda b: b.stream(0, 0), collective="all_reduce"))
+    def check(study):
+        assert costmodel.sweep(study, engine="rough").reason[0] == ""
+
+    check()
+
+
 def test_a_property_test_finds_a_fault(users_file):
     @few
     @given(studies(algorithm=users_file + "forgets_the_fourth"))
