@@ -19,6 +19,7 @@ from costmodel.outputs.plots.options import labels_of
 from costmodel.outputs.readable import design_names
 from costmodel.programs.job import Engine
 from costmodel.search.rivals import MOST_RIVALS
+from costmodel.studies import Study
 from costmodel.sweeps.sweeper import Sweeper
 
 MOST_ON_FRONT = 2000
@@ -75,8 +76,17 @@ def _short_names(front: Front, designs: pd.DataFrame) -> list[str]:
         return []
     study, titles, names, told_apart = front.study, list[str](), list[str](), 1
     for title in sorted(naming_columns(designs, study, front.axes), key=lambda t: not is_label(t, study)):
-        longer = design_names(designs, study, [*titles, title])
+        longer = _names(designs, study, [*titles, title])
         fits = is_label(title, study) or all(len(name) <= _LONGEST_NAME for name in longer)
         if fits and len(set(longer)) > told_apart:
             titles, names, told_apart = [*titles, title], longer, len(set(longer))
+    return names
+
+
+def _names(designs: pd.DataFrame, study: Study, titles: list[str]) -> list[str]:
+    """A key of one of the study's blocks goes without the block's name: "tp 4", not "training.tp 4"."""
+    names = design_names(designs, study, titles)
+    for block, _, key in (title.partition(".") for title in titles):
+        if key and block in study.fields:
+            names = [name.replace(f"{block}.{key} ", f"{key} ") for name in names]
     return names
