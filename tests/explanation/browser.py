@@ -10,6 +10,7 @@ from selenium.webdriver.support.ui import Select, WebDriverWait
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 DRIVER = shutil.which("chromedriver")
+DOUBLE_CLICK_S = 0.4  # Plotly takes two clicks within 0.3 s for a double click, however far apart they are.
 FLAGS = (
     "--headless",
     "--disable-gpu",
@@ -91,5 +92,6 @@ class Plot:
 
     def click(self, trace, point):
         hovered = self.hover(trace, point)
-        ActionChains(self.browser, duration=0).click().perform()
+        ActionChains(self.browser, duration=0).pause(DOUBLE_CLICK_S).click().perform()
         self.wait(lambda: self.values == hovered)
+        assert not self.find(".tooltip").is_displayed()

@@ -106,6 +106,7 @@ class Chart {
 
   /** `chosen` is the point [x, y] to ring. The reader's zoom lasts until `revision` changes. */
   async draw({ traces, x, y, chosen, legend = "" }, revision) {
+    this.tooltip.hidden = true; // Plotly forgets the point under the pointer, and would never say that it left.
     this.axes = { xaxis: x, yaxis: y };
     const ring = { symbol: "circle-open", size: 17, color: "#d6336c", line: { width: 2.5 } };
     const data = [
@@ -138,6 +139,7 @@ class Chart {
     this.isListening = true;
     this.node.on("plotly_hover", ({ points, event }) => showTooltip(this.tooltip, this.table, points[0].customdata, event));
     this.node.on("plotly_unhover", () => (this.tooltip.hidden = true));
+    this.node.addEventListener("pointerleave", () => (this.tooltip.hidden = true));
     this.node.on("plotly_click", ({ points }) => this.choose(points[0].customdata));
     this.node.on("plotly_relayout", () => this.retick());
   }
