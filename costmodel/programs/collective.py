@@ -27,6 +27,8 @@ from schedules.routing import Routing
 from schedules.steps.long_routes import routes_on
 from schedules.steps.placing import Frame, Placement
 
+_LARGE_GRID = 500  # On so many ranks, writing an all-to-all takes about as long as compiling all its rivals.
+
 
 @dataclass(frozen=True, eq=False)
 class Call:
@@ -76,6 +78,15 @@ class Call:
         return replace(
             call, groups={replace(r, axis_bandwidths=bandwidths[r.group]): rows for r, rows in groups}
         )
+
+    def all_to_alls(self, algorithm: Algorithm) -> tuple[Call, ...]:
+        """Those that the algorithm's messages amount to, on a grid where they are slow to write."""
+        request, members = next(iter(self.groups.items()))
+        is_grid = request.group.grid or request.group.filled
+        if not algorithm.all_to_alls or not is_grid or request.group.size < _LARGE_GRID:
+            return ()
+        exchange = replace(self, groups={Request("all_to_all", request.group): members})
+        return (exchange,) * algorithm.all_to_alls(request)
 
     def routed(self, routing: Routing) -> Call:
         """The same dispatch or combine, with its tokens routed so.

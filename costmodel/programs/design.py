@@ -170,6 +170,7 @@ def collective_steps(algorithm: Algorithm, call: Call, frame: Frame) -> dict[str
         "compact_schedule": partial(call.compact_schedule, algorithm, frame),
         "structure": (algorithm, call.key, frame.home, frame.launches, tuple(frame.late.items())),
         "algorithm": algorithm.name,
+        "all_to_alls": call.all_to_alls(algorithm),
         "rounds": max(map(algorithm.least_rounds, call.requests)),
         "split": partial(split_of, algorithm, call, frame),
     }

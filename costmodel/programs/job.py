@@ -16,6 +16,7 @@ import numpy as np
 from costmodel.inputs.expressions import Expr, LabelColumn, Labels
 from costmodel.machines import Machine
 from costmodel.machines.numbers import Range
+from costmodel.programs.collective import Call
 from costmodel.programs.excerpts import Split
 from costmodel.programs.operations import Communication, Quantity, Transport
 from costmodel.programs.program import Program, levels_crossed
@@ -46,6 +47,7 @@ class Job:
     estimate: Expr | None = None  # Where a design's jobs have these, the least wins, not the fastest.
     depth: int = 1  # The chunks that `auto` tried, where the study gave none and no library decides.
     rounds: int = 0  # At least so many of its messages follow one another.
+    all_to_alls: tuple[Call, ...] = ()  # On a large grid, those of its size that its messages amount to.
     most_steps: float = math.inf  # With more to write out than this, it is not worth pricing.
     program: Program | None = None  # None for one operation on its own.
     operation: Communication | None = None  # If it is one of a program's, priced on its own.

@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from costmodel.inputs.expressions import Expr
+from costmodel.inputs.expressions import Expr, balanced
 from costmodel.inputs.fields import read_choice
 from costmodel.programs.choice import Choice, CompilingEngine
 from costmodel.programs.design import Design, job_of_excerpt
@@ -24,7 +24,7 @@ from costmodel.timing.compiler.compiled import Compiled, Draft, Finished
 from costmodel.timing.composing.composition import Composition
 from costmodel.timing.contention.planning import Grid, Mode
 from costmodel.timing.job_model import CompiledPricer, FormulaContest, JobModel
-from costmodel.timing.screening import least_by_bytes, least_by_rounds
+from costmodel.timing.screening import least_by_bytes, least_by_cuts, least_by_rounds
 from costmodel.timing.tape.points import Points
 from costmodel.timing.tape.tape import Tape
 from schedules.errors import NotApplicable, TooLarge
@@ -165,10 +165,10 @@ class CompiledEngine(CompilingEngine):
             check_size(
                 stored.n_steps if stored else self.in_progress(job).form.n_steps, self.effort.deep_steps
             )
-        if stored and stored.n_steps <= SCREENED_STEPS and job.rounds < _MANY_ROUNDS:
-            return None
-        if job.rounds >= _MANY_ROUNDS:
+        if job.rounds >= _MANY_ROUNDS or job.all_to_alls:
             return _Screen(self, job, math.inf)
+        if stored and stored.n_steps <= SCREENED_STEPS:
+            return None
         with job.naming_itself():
             form = self.in_progress(job).form
             if (n_steps := form.n_steps) <= SCREENED_STEPS:
@@ -279,7 +279,7 @@ class _InProgress:
 
 @dataclass
 class _Screen:
-    """Three lower bounds on a collective's time, cheapest first: by rounds, by bytes, and its rough time."""
+    """Lower bounds on a collective's time, cheapest first: rounds and cuts, bytes, and its rough time."""
 
     engine: CompiledEngine
     job: Job
@@ -300,7 +300,8 @@ class _Screen:
 
     def passes_bounds(self, values: Values, times: np.ndarray) -> np.ndarray:
         job = self.job
-        could_win = np.asarray(_evaluated(job, least_by_rounds(job), values) <= times)
+        unwritten = balanced("max", [least_by_rounds(job), least_by_cuts(job)])
+        could_win = np.asarray(_evaluated(job, unwritten, values) <= times)
         if could_win.any():
             with job.naming_itself():
                 self.by_bytes = self.by_bytes or least_by_bytes(self.engine.in_progress(job).form)

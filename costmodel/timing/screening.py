@@ -6,6 +6,9 @@ import numpy as np
 
 from costmodel.inputs.expressions import Expr, number
 from costmodel.programs.job import Job
+from costmodel.timing.bounds.collective import cut_limit
+from costmodel.timing.bounds.limits import limits_of
+from costmodel.timing.bounds.links import BestParameters
 from costmodel.timing.compiler.compact import CompactForm
 from costmodel.timing.compiler.features import Amounts, Term, Unit
 from costmodel.timing.compiler.flows import link_term
@@ -13,7 +16,7 @@ from costmodel.timing.compiler.numbering import number_keys, number_rows
 from costmodel.timing.compiler.paths import drop_covered
 from costmodel.timing.terms import balanced, term_value, unit_value
 from schedules.steps.compact import Extent
-from schedules.steps.schedule import LAUNCH, Kind
+from schedules.steps.schedule import LAUNCH, SIZE, Kind
 
 _RANKS = 8
 
@@ -26,6 +29,17 @@ def least_by_rounds(job: Job) -> Expr:
     latencies = [*(term_value(job, Term(name, "latency")) for name in named), *map(number, fixed)]
     each = term_value(job, Term("step", "latency")) + balanced("min", latencies or [number(0)])
     return _launch(job) + job.rounds * each
+
+
+def least_by_cuts(job: Job) -> Expr:
+    """For a lone collective: the launch, and the bytes of its `all_to_alls` across the tightest plain cut."""
+    if not job.all_to_alls:
+        return number(0)
+    limits, best = limits_of(job.all_to_alls[0]), BestParameters(job.machine, list(job.transports))
+    size = len(job.all_to_alls) * job.quantities[SIZE].value
+    rates = [best.rate(kind) for kind in limits.links.kinds]
+    times = [cut_limit(cut, size, rates).time for cut in limits.plain_cuts if cut.widths.any()]
+    return _launch(job) + balanced("max", [number(0), *times])
 
 
 def least_by_bytes(form: CompactForm) -> Expr:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from schedules.algorithm import Algorithm
+from schedules.algorithms._blocks import HALVES
 from schedules.algorithms._exchanges import EXCHANGES, Shift, exchange_messages, write_exchanges, write_routed
 from schedules.collectives import COLLECTIVES, ROUTED, Request
 from schedules.steps.builder import Builder, Span
@@ -63,6 +64,12 @@ def messages(request: Request) -> int:
     return exchange_messages(request) if request.collective in EXCHANGES else n - 1
 
 
+def _all_to_alls(request: Request) -> int:
+    if request.collective in HALVES:
+        return len(HALVES[request.collective])
+    return int(request.collective == "all_to_all" and request.traffic is None)
+
+
 def _is_fully_symmetric(request: Request) -> bool:
     if request.collective in ROUTED:
         is_uniform = len(set(request.group.nodes)) == 1
@@ -79,5 +86,6 @@ ALGORITHM = Algorithm(
     messages,
     takes_traffic=True,
     splits_by_rank=_is_one_even_exchange,
+    all_to_alls=_all_to_alls,
     is_fully_symmetric=_is_fully_symmetric,
 )

@@ -15,6 +15,7 @@ from schedules.arrays import Flags, Floats, Ints
 from schedules.collectives import ROUTED, Request
 from schedules.flows import tighter_cuts
 from schedules.network import FREE
+from schedules.network.direct import Torus
 
 MAX_RANKS = 4096  # Of a machine that is searched.
 MAX_LINKS = 50_000
@@ -25,16 +26,22 @@ _EIGENVECTORS = 4
 _MAX_END_CUT_WORK = 4e9  # Links tried by `_by_ends`, times the square of the nodes.
 _RUNS_NAMED = 6
 _SPREAD_BY_ALL = ("all_gather", "reduce_scatter", *ROUTED)  # Each rank's data goes to many, or the reverse.
+_ONE_BUFFER = ("all_reduce", "broadcast", "reduce")  # The whole buffer crosses every cut.
 
 
 def is_searched(call: Call, links: UsableLinks) -> bool:
     """Whether to search the graph: it must be small, and able to give a tighter cut than `divisions`."""
     machine, collective = links.machine, call.requests[0].collective
     is_plain = len(machine.levels) == 1 and not machine.levels[0].links
+    # No set of a torus or a mesh has fewer links out of it than the rank that has fewest.
+    is_whole_grid = isinstance(machine.levels[0].topology, Torus) and all(
+        request.group.size == machine.n_ranks for request in call.requests
+    )
     return (
         bool(links.levels)
         and collective != "barrier"
         and not (is_plain and collective in _SPREAD_BY_ALL)
+        and not (is_plain and is_whole_grid and collective in _ONE_BUFFER)
         and machine.n_ranks <= MAX_RANKS
         and sum(map(machine.network.n_links, range(len(machine.levels)))) <= MAX_LINKS
     )
