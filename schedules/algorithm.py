@@ -47,6 +47,7 @@ class Algorithm:
     # Whether it follows `only_axis` or `only_ranks` for this request, and such excerpts then give its time.
     splits_by_axis: Callable[[Request], bool] | None = None
     splits_by_rank: Callable[[Request], bool] | None = None
+    splits_by_line: Callable[[Request], bool] | None = None  # The same for `mesh`.
     # How many all-to-alls of the size its messages amount to, if it sends a block straight to every rank.
     all_to_alls: Callable[[Request], int] | None = None
     needs_grid: bool = False  # Whether it runs only on a group that has a `grid`.

@@ -56,6 +56,18 @@ ROUTED = ("dispatch", "combine")  # Their size is that of one rank's own tokens,
 TRANSPOSING = ("all_to_all", "dispatch")  # Block j of rank r ends as block r of rank j.
 
 
+class SquareMesh(NamedTuple):
+    """A mesh with `n_axes` equal axes, of whose positions `n_ranks` are no holes.
+
+    For each position along an axis, `loads` has the most messages between neighbours that share a link with
+    one that is sent from there, in any line. Only holes and failed links make that more than 1.
+    """
+
+    n_axes: int
+    n_ranks: int
+    loads: tuple[int, ...]
+
+
 @dataclass(frozen=True)
 class Request:
     """What an algorithm is asked for.
@@ -77,6 +89,7 @@ class Request:
     # For an excerpt of the schedule: only the steps along one axis, or the messages to and from some ranks.
     only_axis: Axis | None = None
     only_ranks: tuple[int, ...] = ()
+    mesh: SquareMesh | None = None  # For an excerpt on one line: the mesh that the line stands for.
 
     @property
     def reach(self) -> Reach:

@@ -3,6 +3,9 @@
 - **Axis by axis.** `hierarchical` on a mesh works along one axis at a time, and alike in every line. A rank's
   time is then a sum of one term for each of its coordinates, and so the longest is the sum of the longest
   along each axis. That is exact, and each axis is one line's work.
+- **Line by line.** `multi_port` on a square mesh loads all lines alike. One line takes the place of each axis
+  in turn, and at each position it is as busy as the busiest line of the mesh is there. That leaves out how
+  the lines hold one another up, and the further hops of a bypass.
 - **Round irregular links.** A direct exchange through switches loads each link on its own. So it takes as
   long as the same on a healthy machine, or as the messages of the members whose links differ, whichever is
   longer. Only the other members' traffic on the uplinks that a detour takes is left out.
@@ -10,6 +13,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,13 +23,20 @@ import numpy as np
 from costmodel.machines import Machine
 from costmodel.programs.collective import Call
 from schedules.algorithm import Algorithm
+from schedules.arrays import Ints
+from schedules.collectives import SquareMesh
+from schedules.errors import InputError
+from schedules.network import Axis, Network, group_of
 from schedules.network.direct import Torus
+from schedules.network.holes import filling_of
 from schedules.network.switched import Switched
 from schedules.steps.placing import Frame
 
 # Below these, the whole schedule compiles in about a second.
 _RANKS_BY_AXIS, _MESSAGES_ROUND_LINKS = 4096, 300_000
+_MESSAGES_BY_LINE = 300_000  # With more, the whole schedule is too large for `auto`.
 _LEAST_ERROR = 0.01
+_ERROR_BY_LINE, _ERROR_OF_BYPASSES = 0.12, 0.2  # The most on a 12x12 mesh: where sums are as slow as links.
 
 
 class Excerpt(NamedTuple):
@@ -38,19 +50,25 @@ class Excerpt(NamedTuple):
 class Split(NamedTuple):
     """The collective takes the sum of its excerpts' times if they run `in_turn`, and else the longest.
 
-    The last of those that do not run in turn has all the collective's bytes. `error` is relative.
+    Of those that do not run in turn, so many `copies` of the last have all the collective's bytes. `error` is
+    relative.
     """
 
     excerpts: list[Excerpt]
     in_turn: bool
     error: float = 0.0
+    copies: float = 1
 
 
 def split_of(algorithm: Algorithm, call: Call, frame: Frame) -> Split | None:
     """None for a collective that is best compiled whole."""
-    if len(call.groups) > 1 or frame.late or call.machine.network.has_dead_members:
+    if len(call.groups) > 1 or frame.late:
         return None
     (request,) = call.groups
+    if algorithm.splits_by_line and algorithm.splits_by_line(request):
+        return _by_line(algorithm, call, frame)
+    if call.machine.network.has_dead_members:
+        return None
     if algorithm.splits_by_axis and algorithm.splits_by_axis(request):
         return _by_axis(algorithm, call, frame)
     if algorithm.splits_by_rank and algorithm.splits_by_rank(request):
@@ -75,6 +93,62 @@ def _by_axis(algorithm: Algorithm, call: Call, frame: Frame) -> Split | None:
     calls = [replace(call, groups={replace(request, only_axis=axis): members}) for axis in group.axes]
     frames = [frame, *[Frame(launches=False)] * (len(calls) - 1)]
     return Split([Excerpt(algorithm, *pair) for pair in zip(calls, frames, strict=True)], in_turn=True)
+
+
+def _by_line(algorithm: Algorithm, call: Call, frame: Frame) -> Split | None:
+    ((request, members),) = call.groups.items()
+    written = algorithm.as_written(request)
+    if written.group.grid is None or written.group.grid.ranks or request.axis_bandwidths or len(members) > 1:
+        return None
+    axes = written.group.grid.axes
+    side, healthy = axes[0].size, _without_failures(call.machine)
+    is_square = len(axes) > 1 and all(axis.size == side and not axis.wraps for axis in axes)
+    if not is_square or call.messages(algorithm) <= _MESSAGES_BY_LINE or not _lines_are_independent(healthy):
+        return None
+    players = algorithm.players(request, members)[0]
+    levels = [k for k in range(len(healthy.levels)) if np.ptp(healthy.network.position(players, k))]
+    if len(levels) > 1:  # Their latencies may differ.
+        return None
+    filling = filling_of(call.machine.network, members[0], levels) if written.is_hosted else None
+    cells = filling.ranks if filling else members[0]
+    if (healthy.network.route_lengths(cells[[0] * len(axes)], cells[[a.stride for a in axes]]) > 1).any():
+        return None
+    try:
+        loads = _loads_by_position(call.machine.network, axes, players)
+    except InputError:  # Such as a missing route. The whole schedule says so again, in its place.
+        return None
+
+    line, mesh = cells[:side], SquareMesh(len(axes), request.group.size, tuple(loads.tolist()))
+    on_the_line = replace(request, group=group_of(healthy.network, line), root=0, mesh=mesh)
+    excerpt = Excerpt(algorithm, replace(call, machine=healthy, groups={on_the_line: line[None]}), frame)
+    error = _ERROR_OF_BYPASSES if loads.max() > 1 else _ERROR_BY_LINE
+    n_lines = len(axes) * len(cells) // side
+    return Split([excerpt], False, error, copies=n_lines / loads.mean())
+
+
+def _loads_by_position(network: Network, axes: Sequence[Axis], players: Ints) -> Ints:
+    """See `SquareMesh.loads`. `players` has the machine's rank that plays each position of the mesh."""
+    cells, by_direction = np.arange(len(players)), []
+    for axis, way in itertools.product(axes, (1, -1)):
+        position = axis.position(cells)
+        sends = (position + way >= 0) & (position + way < axis.size)
+        by_direction.append((position[sends], cells[sends], cells[sends] + way * axis.stride))
+    position, src, dst = map(np.concatenate, zip(*by_direction, strict=True))
+    routes = network.routes(players[src], players[dst])
+    loads = np.ones(axes[0].size, np.int64)
+    np.maximum.at(loads, position[routes.owners], np.bincount(routes.values)[routes.values])
+    return loads
+
+
+def _without_failures(machine: Machine) -> Machine:
+    """With its dead members alive, and without the links of any level that names only failed ones."""
+    levels = []
+    for level in machine.levels:
+        topology, links = replace(level.topology, failed=()), level.links
+        if isinstance(topology, Torus) and all(link.failed and link.rail is None for link in links):
+            topology, links = replace(topology, named_links=()), ()
+        levels.append(level._replace(topology=topology, links=links))
+    return replace(machine, levels=tuple(levels))
 
 
 def _lines_are_independent(machine: Machine) -> bool:

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast, get_args
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 
@@ -79,6 +79,11 @@ class _Stored(NamedTuple):
     n_steps_in_full: int  # With every pass of its loops.
 
 
+class _SplitJob(NamedTuple):
+    split: Split
+    jobs: list[Job]  # Of its excerpts.
+
+
 class _Store:
     """What the efforts of one engine share."""
 
@@ -106,6 +111,7 @@ class CompiledEngine(CompilingEngine):
         self._compositions: dict[Hashable, Any] = {}
         self._choices: dict[Design, Choice] = {}
         self._models = WeakValueDictionary[Job, JobModel]()
+        self._splits = WeakKeyDictionary[Job, _SplitJob]()
         self._latest: _InProgress | None = None
 
     def forget(self) -> None:
@@ -158,8 +164,10 @@ class CompiledEngine(CompilingEngine):
         return FormulaContest(cast(Mapping[int, JobModel], pricers))
 
     def screen(self, job: Job) -> _Screen | None:
-        if job.program or self._split(job):
+        if job.program:
             return None
+        if split := self._split(job):
+            return self.screen(split.jobs[0]) if len(split.jobs) == 1 else None
         stored = self._store.schedules.get(self._key(job))
         if job.depth > 1 and job.most_steps < math.inf:
             check_size(
@@ -198,14 +206,18 @@ class CompiledEngine(CompilingEngine):
     def _key(self, job: Job) -> Hashable:
         return structure_of(job, self.effort.draws_routes)
 
-    def _split(self, job: Job) -> Split | None:
-        split = job.split() if job.split and not job.program else None
-        return None if split and split.error and self.mode == "exact" else split
+    def _split(self, job: Job) -> _SplitJob | None:
+        if job not in self._splits:
+            split = job.split() if job.split and not job.program else None
+            if split is None or (split.error and self.mode == "exact"):
+                return None
+            self._splits[job] = _SplitJob(split, [job_of_excerpt(job, each) for each in split.excerpts])
+        return self._splits[job]
 
     def _composed(self, job: Job) -> Composition:
         if split := self._split(job):
-            jobs = [job_of_excerpt(job, excerpt) for excerpt in split.excerpts]
-            return Composition.of_split(split, [self._compiled(each, job.most_steps) for each in jobs])
+            compiled = [self._compiled(each, job.most_steps) for each in split.jobs]
+            return Composition.of_split(split.split, compiled)
         if not job.program:
             return Composition.of(self._compiled(job, job.most_steps))
         if job.is_unrolled:

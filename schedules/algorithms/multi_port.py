@@ -33,7 +33,7 @@ from schedules.algorithms._grids import (
 )
 from schedules.algorithms._trees import Tree, root_of, write_chunk
 from schedules.arrays import Floats, Ints
-from schedules.collectives import Request
+from schedules.collectives import COLLECTIVES, Request, SquareMesh
 from schedules.network import Axis
 from schedules.steps.builder import Builder, Span
 from schedules.steps.pieces import Pieces
@@ -53,7 +53,9 @@ class Part(NamedTuple):
 def write(b: Builder) -> None:
     if not all(axis.wraps for axis in grid_of(b.request).axes):  # Only rings are stored as loops.
         check_steps(2 * messages(b.request))
-    if b.collective in HALVES:
+    if b.request.mesh:
+        _buckets_on_one_line(b, b.request.mesh)
+    elif b.collective in HALVES:
         _buckets(b)
     else:
         _trees(b)
@@ -85,6 +87,24 @@ def _buckets(b: Builder) -> None:
             _through_stages(b, stages, chunk, ends[k - window] if k >= window else [])
         if k + window < b.chunks:
             ends.append([b.wait(b.ranks, lane=lane) for stages in pipelines for lane in stages[-1].lanes])
+
+
+def _buckets_on_one_line(b: Builder, mesh: SquareMesh) -> None:
+    """An excerpt for timing: one part takes the same line in place of each axis.
+
+    Each link then carries what it does in the mesh, where every part has one of its stages on each axis.
+    """
+    has_blocks = COLLECTIVES[b.collective].has_blocks
+    b.cut((mesh.n_ranks if has_blocks else b.n**mesh.n_axes) * b.chunks * mesh.n_axes)
+    line, lanes = Positions(b), itertools.count(0, len(DIRECTIONS))
+    neighbours, n_axes = {way: line.moved(0, way) for way in DIRECTIONS}, mesh.n_axes
+    stages: list[_Stage] = [
+        _StageOfAllLines(line, half, 0, (), neighbours, next(lanes), mesh, n_blocks=b.n ** (n_axes - 1 - k))
+        for half in HALVES[b.collective]
+        for k in (range(n_axes) if half == "reduce-scatter" else reversed(range(n_axes)))
+    ]
+    for _ in range(b.chunks):
+        _through_stages(b, stages, [range(1)], [])
 
 
 def _through_stages(b: Builder, stages: list[_Stage], chunk: list[range], after: list[range]) -> None:
@@ -130,6 +150,27 @@ class _Stage:
         offsets[self.axis] = np.array([offset])
         return self.grid.pieces(ranks, offsets, within)
 
+    def pass_on(self, b: Builder, src: Ints, way: int, offset: int, within: range) -> None:
+        """Each of `src` sends a share to its neighbour."""
+        share = self.share(src, offset, within)
+        b.transfer(src, self.neighbours[way][src], share, reduce=self.half == "reduce-scatter")
+
+
+@dataclass(frozen=True)
+class _StageOfAllLines(_Stage):
+    """On a line that stands for a `mesh`. A share has a piece of each of `n_blocks`."""
+
+    mesh: SquareMesh
+    n_blocks: int
+
+    def pass_on(self, b: Builder, src: Ints, way: int, offset: int, within: range) -> None:
+        """A message also weighs for those that share its link, and a sum for those of the other parts."""
+        dst, counts = self.neighbours[way][src], self.n_blocks * np.array(self.mesh.loads)[src]
+        b.transfer(src, dst, Span(0, counts))
+        if self.half == "reduce-scatter":
+            summed = Span(0, counts * self.mesh.n_axes)
+            b.reduce(dst, summed, summed)
+
 
 def _round_a_ring(b: Builder, stage: _Stage, way: int, chunk: Sequence[range]) -> None:
     """Shares go half way round. On an even ring, half of the farthest rank's goes each way."""
@@ -168,8 +209,7 @@ def _along_a_line(b: Builder, stage: _Stage, way: int, chunk: Sequence[range]) -
     for k in range(last):
         src = np.flatnonzero(from_start <= k if reduce else (k <= from_start) & (from_start < last))
         for within in chunk:
-            share = stage.share(src, way * (last - k if reduce else -k), within)
-            b.transfer(src, stage.neighbours[way][src], share, reduce=reduce)
+            stage.pass_on(b, src, way, way * (last - k if reduce else -k), within)
 
 
 def _parts(request: Request) -> tuple[Part, ...]:
@@ -241,8 +281,12 @@ def _spanning_trees(grid: Positions, root: int) -> Iterator[Tree]:
         yield Tree(parents[children], children)
 
 
+def _axes_taken(request: Request) -> tuple[Axis, ...]:
+    return grid_of(request).axes * (request.mesh.n_axes if request.mesh else 1)
+
+
 def messages(request: Request) -> int:
-    axes, n = grid_of(request).axes, request.group.size
+    axes, n = _axes_taken(request), request.group.size
     if request.collective not in HALVES:
         return len(axes) * len(_tree_ways(axes)) * (n - 1) * request.chunks
     of_a_rank = sum(axis.size // 2 * 2 if axis.wraps else axis.size - 1 for axis in axes)
@@ -252,7 +296,7 @@ def messages(request: Request) -> int:
 
 def rounds(request: Request) -> int:
     """Data crosses the grid hop by hop, and from a root at least half of it."""
-    axes = grid_of(request).axes if request.group.size > 1 else ()
+    axes = _axes_taken(request) if request.group.size > 1 else ()
     if request.collective not in HALVES:
         return sum(axis.size // 2 for axis in axes)
     return count_halves(request) * sum(axis.size // 2 if axis.wraps else axis.size - 1 for axis in axes)
@@ -267,6 +311,7 @@ ALGORITHM = Algorithm(
     pipelined=True,
     is_redundant=is_a_pair,
     rounds=rounds,
+    splits_by_line=lambda request: request.collective in HALVES,
     needs_grid=True,
     follows_axes=True,
 )

@@ -113,7 +113,7 @@ class Composition(NamedTuple):
         if split.in_turn:
             return cls(parts, [1] * n, None, Paths.of(np.ones((1, n))))
         errors = [[(n - 1, split.error)]]
-        return cls(parts, [0] * (n - 1) + [1], compiled[-1].slots, Paths.of(np.eye(n)), errors)
+        return cls(parts, [0] * (n - 1) + [split.copies], compiled[-1].slots, Paths.of(np.eye(n)), errors)
 
     @property
     def features(self) -> list[Feature]:
