@@ -59,6 +59,10 @@ class CompilingEngine(ABC):
         """None for a job that is small enough to compile unasked."""
 
     @abstractmethod
+    def is_split(self, job: Job) -> bool:
+        """Whether it prices excerpts of the job's schedule, and not the whole."""
+
+    @abstractmethod
     def contest(self, pricers: Mapping[int, Pricer]) -> Contest:
         """For pricers of one design, each of which `is_formula`."""
 
@@ -283,6 +287,9 @@ class Choice:
     def rough_time(self, index: int, values: Values) -> np.ndarray | None:
         pricer = self._rough_pricer(index)
         return pricer.rough(values)[0] if pricer else None
+
+    def is_split(self, index: int) -> bool:
+        return self._compiler is not None and self._compiler.is_split(self.jobs[index])
 
     def deeper_could_win(self, index: int, values: Values, best: np.ndarray) -> np.ndarray:
         could_win: Any = np.ones(best.shape, bool)

@@ -25,6 +25,9 @@ class Entrants(Protocol):
     def rough_time(self, index: int, values: Values) -> np.ndarray | None:
         """With no solver. It is infinite where the job does not fit, and None if it is too large to price."""
 
+    def is_split(self, index: int) -> bool:
+        """Whether excerpts of the job's schedule give its time."""
+
     def deeper_could_win(self, index: int, values: Values, best: np.ndarray) -> np.ndarray:
         """Where the job's algorithm could be as fast as `best` in any number of chunks."""
 
@@ -61,11 +64,13 @@ class Race:
         best, winner = self.best.reshape(-1), self.winner.reshape(-1)
         could_win = np.asarray(entrants.deeper_could_win(ladder[0], self.values, self.best / _WORTH_DEEPER))
         points, values, before = np.flatnonzero(could_win), at_points(self.values, could_win), None
-        for index in ladder:
+        for rung, index in enumerate(ladder):
             if not len(points) or (rough := entrants.rough_time(index, values)) is None:
                 return
             rough = np.broadcast_to(rough, points.shape)
             if before is not None:
+                if entrants.is_split(index) != entrants.is_split(ladder[rung - 1]):
+                    before = np.full(points.shape, np.inf)  # Their rough times make no trend.
                 time, is_priced = _time_below(entrants, index, values, rough, best[points])
                 wins = is_priced & (time < best[points])
                 best[points[wins]], winner[points[wins]] = time[wins], index

@@ -183,6 +183,9 @@ class CompiledEngine(CompilingEngine):
                 return None
             return _Screen(self, job, n_steps, least_by_bytes(form), form.symmetry)
 
+    def is_split(self, job: Job) -> bool:
+        return self._split(job) is not None
+
     def uncorrected(self, job: Job) -> Compiled | None:
         """If the job's structure has been compiled."""
         stored = self._store.schedules.get(self._key(job))

@@ -14,7 +14,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -163,9 +163,15 @@ class _StageOfAllLines(_Stage):
     mesh: SquareMesh
     n_blocks: int
 
+    @cached_property
+    def _loads(self) -> Ints | None:
+        """None if all are 1, as steps of one size are quicker to write."""
+        return np.array(self.mesh.loads) if max(self.mesh.loads) > 1 else None
+
     def pass_on(self, b: Builder, src: Ints, way: int, offset: int, within: range) -> None:
         """A message also weighs for those that share its link, and a sum for those of the other parts."""
-        dst, counts = self.neighbours[way][src], self.n_blocks * np.array(self.mesh.loads)[src]
+        dst = self.neighbours[way][src]
+        counts = self.n_blocks * (1 if self._loads is None else self._loads[src])
         b.transfer(src, dst, Span(0, counts))
         if self.half == "reduce-scatter":
             summed = Span(0, counts * self.mesh.n_axes)
