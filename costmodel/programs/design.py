@@ -168,7 +168,14 @@ def collective_steps(algorithm: Algorithm, call: Call, frame: Frame) -> dict[str
     """The fields of a job that say what its steps are."""
     return {
         "compact_schedule": partial(call.compact_schedule, algorithm, frame),
-        "structure": (algorithm, call.key, frame.home, frame.launches, tuple(frame.late.items())),
+        "structure": (
+            algorithm,
+            call.key,
+            frame.home,
+            frame.launches,
+            frame.only_ranks,
+            tuple(frame.late.items()),
+        ),
         "algorithm": algorithm.name,
         "all_to_alls": call.all_to_alls(algorithm),
         "rounds": max(map(algorithm.least_rounds, call.requests)),
@@ -177,7 +184,7 @@ def collective_steps(algorithm: Algorithm, call: Call, frame: Frame) -> dict[str
 
 
 def job_of_excerpt(job: Job, excerpt: Excerpt) -> Job:
-    whole = replace(job, **collective_steps(*excerpt))
+    whole = replace(job, **collective_steps(excerpt.algorithm, excerpt.call, excerpt.frame))
     return replace(whole, machine=excerpt.call.machine, split=None)
 
 

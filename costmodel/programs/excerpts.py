@@ -2,7 +2,8 @@
 
 - **Axis by axis.** `hierarchical` on a mesh works along one axis at a time, and alike in every line. A rank's
   time is then a sum of one term for each of its coordinates, and so the longest is the sum of the longest
-  along each axis. That is exact, and each axis is one line's work.
+  along each axis. That is exact, and each axis is one line's work. On a grid with holes, each axis takes the
+  few lines that those disturb. That leaves out the messages of two axes that meet on a bypass.
 - **Line by line.** `multi_port` on a square mesh loads all lines alike. One line takes the place of each axis
   in turn, and at each position it is as busy as the busiest line of the mesh is there. That leaves out how
   the lines hold one another up, and the further hops of a bypass.
@@ -26,7 +27,7 @@ from schedules.algorithm import Algorithm
 from schedules.arrays import Ints
 from schedules.collectives import SquareMesh
 from schedules.errors import InputError
-from schedules.network import Axis, Network, group_of
+from schedules.network import Axis, Group, Network, group_of
 from schedules.network.direct import Torus
 from schedules.network.holes import filling_of
 from schedules.network.switched import Switched
@@ -36,28 +37,28 @@ from schedules.steps.placing import Frame
 _RANKS_BY_AXIS, _MESSAGES_ROUND_LINKS = 4096, 300_000
 _MESSAGES_BY_LINE = 300_000  # With more, the whole schedule is too large for `auto`.
 _LEAST_ERROR = 0.01
+_ERROR_ROUND_HOLES = 0.07  # The most on 32x32 and 65x65 grids with up to four holes, at any size.
 _ERROR_BY_LINE, _ERROR_OF_BYPASSES = 0.12, 0.2  # The most on a 12x12 mesh: where sums are as slow as links.
 
 
 class Excerpt(NamedTuple):
-    """Some of the steps of a collective."""
+    """Some of the steps of a collective. Its bytes count for so many `copies`."""
 
     algorithm: Algorithm
     call: Call
     frame: Frame
+    copies: float = 1
 
 
 class Split(NamedTuple):
     """The collective takes the sum of its excerpts' times if they run `in_turn`, and else the longest.
 
-    Of those that do not run in turn, so many `copies` of the last have all the collective's bytes. `error` is
-    relative.
+    The last of those that do not run in turn has all the collective's bytes. `error` is relative.
     """
 
     excerpts: list[Excerpt]
     in_turn: bool
     error: float = 0.0
-    copies: float = 1
 
 
 def split_of(algorithm: Algorithm, call: Call, frame: Frame) -> Split | None:
@@ -67,9 +68,12 @@ def split_of(algorithm: Algorithm, call: Call, frame: Frame) -> Split | None:
     (request,) = call.groups
     if algorithm.splits_by_line and algorithm.splits_by_line(request):
         return _by_line(algorithm, call, frame)
+    splits_by_axis = algorithm.splits_by_axis and algorithm.splits_by_axis(request)
+    if splits_by_axis and request.group.filled:
+        return _by_axis_round_holes(algorithm, call, frame)
     if call.machine.network.has_dead_members:
         return None
-    if algorithm.splits_by_axis and algorithm.splits_by_axis(request):
+    if splits_by_axis:
         return _by_axis(algorithm, call, frame)
     if algorithm.splits_by_rank and algorithm.splits_by_rank(request):
         return _round_irregular_links(algorithm, call, frame)
@@ -79,20 +83,54 @@ def split_of(algorithm: Algorithm, call: Call, frame: Frame) -> Split | None:
 def _by_axis(algorithm: Algorithm, call: Call, frame: Frame) -> Split | None:
     machine, ((request, members),) = call.machine, call.groups.items()
     group = request.group
-    is_plain_mesh = group.grid == (group.axes, ()) and not all(axis.wraps for axis in group.axes)
-    if (
-        group.size <= _RANKS_BY_AXIS
-        or len(group.axes) < 2
-        or len(members) > 1
-        or not is_plain_mesh
-        or group.filled
-    ):
+    if not _is_a_large_grid(group) or len(members) > 1 or all(axis.wraps for axis in group.axes):
         return None
     if not _lines_are_independent(machine):
         return None
     calls = [replace(call, groups={replace(request, only_axis=axis): members}) for axis in group.axes]
     frames = [frame, *[Frame(launches=False)] * (len(calls) - 1)]
     return Split([Excerpt(algorithm, *pair) for pair in zip(calls, frames, strict=True)], in_turn=True)
+
+
+def _by_axis_round_holes(algorithm: Algorithm, call: Call, frame: Frame) -> Split | None:
+    machine, ((request, members),) = call.machine, call.groups.items()
+    written = algorithm.as_written(request)
+    if not written.is_hosted or not _is_a_large_grid(written.group) or len(members) > 1:
+        return None
+    if not _lines_are_independent(_without_failures(machine)):
+        return None
+    players, excerpts = algorithm.players(request, members)[0], list[Excerpt]()
+    for axis in written.group.axes:
+        try:
+            cells = _on_disturbed_lines(machine.network, axis, players)
+        except InputError:  # Such as a missing route. The whole schedule says so again, in its place.
+            return None
+        along = replace(call, groups={replace(request, only_axis=axis): members})
+        ranks = tuple(np.unique(players[cells]).tolist())
+        its_frame = replace(Frame(launches=False) if excerpts else frame, only_ranks=ranks)
+        excerpts.append(Excerpt(algorithm, along, its_frame, len(players) / len(cells)))
+    return Split(excerpts, in_turn=True, error=_ERROR_ROUND_HOLES)
+
+
+def _is_a_large_grid(group: Group) -> bool:
+    return group.size > _RANKS_BY_AXIS and len(group.axes) > 1 and group.grid == (group.axes, ())
+
+
+def _on_disturbed_lines(network: Network, axis: Axis, players: Ints) -> Ints:
+    """The positions on the lines whose rings have a hole, a host, a detour or a shared link, and one other.
+
+    `players` has the machine's rank that plays each position of the grid.
+    """
+    cells = np.arange(len(players))
+    line = cells - axis.position(cells) * axis.stride  # By its first position.
+    routes = network.routes(players, players[axis.shift(cells, 1)])
+    lengths = routes.lengths
+    is_disturbed = (np.bincount(players)[players] > 1) | (
+        (lengths > 1) & (axis.position(cells) < axis.size - 1)
+    )
+    is_disturbed[routes.owners[np.bincount(routes.values)[routes.values] > 1]] = True
+    disturbed = np.unique(line[is_disturbed])
+    return np.flatnonzero(np.isin(line, np.append(disturbed, np.setdiff1d(line, disturbed)[:1])))
 
 
 def _by_line(algorithm: Algorithm, call: Call, frame: Frame) -> Split | None:
@@ -113,17 +151,18 @@ def _by_line(algorithm: Algorithm, call: Call, frame: Frame) -> Split | None:
     cells = filling.ranks if filling else members[0]
     if (healthy.network.route_lengths(cells[[0] * len(axes)], cells[[a.stride for a in axes]]) > 1).any():
         return None
+    is_regular = not (written.is_hosted or call.machine.network.has_failures)
     try:
-        loads = _loads_by_position(call.machine.network, axes, players)
+        loads = np.ones(side, int) if is_regular else _loads_by_position(call.machine.network, axes, players)
     except InputError:  # Such as a missing route. The whole schedule says so again, in its place.
         return None
 
     line, mesh = cells[:side], SquareMesh(len(axes), request.group.size, tuple(loads.tolist()))
     on_the_line = replace(request, group=group_of(healthy.network, line), root=0, mesh=mesh)
-    excerpt = Excerpt(algorithm, replace(call, machine=healthy, groups={on_the_line: line[None]}), frame)
+    of_the_line = replace(call, machine=healthy, groups={on_the_line: line[None]})
     error = _ERROR_OF_BYPASSES if loads.max() > 1 else _ERROR_BY_LINE
     n_lines = len(axes) * len(cells) // side
-    return Split([excerpt], False, error, copies=n_lines / loads.mean())
+    return Split([Excerpt(algorithm, of_the_line, frame, n_lines / loads.mean())], False, error)
 
 
 def _loads_by_position(network: Network, axes: Sequence[Axis], players: Ints) -> Ints:

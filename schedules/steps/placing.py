@@ -30,6 +30,7 @@ class Frame:
     quantity: str = SIZE  # What the size is called in the whole schedule.
     prefix: str = ""  # Goes before the name of each phase.
     launches: bool = True  # False for an excerpt that follows another.
+    only_ranks: tuple[int, ...] = ()  # For an excerpt: machine ranks that send only to one another.
 
 
 class _Part(NamedTuple):
@@ -69,7 +70,9 @@ class Placement:
     def is_invariant_under(self, move: Ints) -> bool:
         """Each group must move onto a group of its shape, by a symmetry of its steps."""
         late = self.frame.late
-        if self._groups_overlap or any(late.get(int(move[rank])) != delay for rank, delay in late.items()):
+        if self._groups_overlap or self.frame.only_ranks:
+            return False
+        if any(late.get(int(move[rank])) != delay for rank, delay in late.items()):
             return False
         for (steps, members), index_of_rank in zip(self.groups, self._member_indices, strict=True):
             group, position = np.divmod(index_of_rank[move[members]], members.shape[1])
@@ -129,6 +132,8 @@ class Placement:
         is_rank_wanted = np.full(self.n_ranks, extent.ranks is None)
         if extent.ranks is not None:
             is_rank_wanted[extent.ranks] = True
+        if self.frame.only_ranks:
+            is_rank_wanted &= np.bincount(self.frame.only_ranks, minlength=self.n_ranks) > 0
         for steps, members in self.groups:
             is_wanted = is_rank_wanted[members]
             groups = is_wanted.any(axis=1)

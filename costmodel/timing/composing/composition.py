@@ -110,10 +110,10 @@ class Composition(NamedTuple):
     def of_split(cls, split: Split, compiled: Sequence[Compiled]) -> Composition:
         pairs = zip(compiled, split.excerpts, strict=True)
         parts, n = [Component("", each, excerpt=excerpt) for each, excerpt in pairs], len(compiled)
+        copies, errors = [each.copies for each in split.excerpts], [[(k, split.error)] for k in range(n)]
         if split.in_turn:
-            return cls(parts, [1] * n, None, Paths.of(np.ones((1, n))))
-        errors = [[(n - 1, split.error)]]
-        return cls(parts, [0] * (n - 1) + [split.copies], compiled[-1].slots, Paths.of(np.eye(n)), errors)
+            return cls(parts, copies, None, Paths.of(np.ones((1, n))), errors if split.error else ())
+        return cls(parts, [0] * (n - 1) + copies[-1:], compiled[-1].slots, Paths.of(np.eye(n)), errors[-1:])
 
     @property
     def features(self) -> list[Feature]:
