@@ -15,6 +15,7 @@ MODULES = (
     "programs",
     "traces",
     "networks",
+    "wafers",
     "fabrics",
     "planning",
     "optimizing",

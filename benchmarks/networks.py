@@ -20,7 +20,10 @@ CLUSTERS = {
     "a dragonfly": {"topology": "dragonfly", "shape": "8x16x16"},
     "three tiers and a failed NIC": {"topology": "fat_tree", "shape": "32x16x4", "links": FAILED},
 }
-GRIDS = [("torus", "4x4x4"), ("torus", "4x4x8"), ("torus", "16x16x12"), ("mesh", "8x8"), ("mesh", "16x16")]
+GRIDS = [
+    *(("torus", shape) for shape in ("4x4x4", "4x4x8", "16x16x12")),
+    *(("mesh", f"{side}x{side}") for side in (8, 16, 32, 64, 128)),
+]
 UNEQUAL_AXES = [
     {"name": "x", "topology": "ring", "shape": 8, **LINK},
     {"name": "y", "topology": "ring", "shape": 6, **LINK, "bandwidth": 20e9},
@@ -67,16 +70,12 @@ def grids() -> list[Row]:
             rows.append(
                 (f"{collective} on {name}, auto over the bound", f"{ratio:.2f}", "1.10", ratio <= 1.1)
             )
-    wide = {"machine": "torus_pod", "chip.topology": "mesh", "chip.shape": "32x32"}
-    for collective in ("all_gather", "all_reduce"):  # Its deep pipelines are too large for `auto`.
-        ratio = over_bound(collective, **wide)
-        rows.append((f"{collective} on a 32x32 mesh, auto over the bound", f"{ratio:.2f}", "none", True))
 
     large = {"machine": "torus_pod", "chip.shape": "16x16x12", "collective": "all_reduce", "size": 2**30}
     start = time.process_time()
-    costmodel.sweep(large | {"algorithm": "multi_port", "chunks": 2})
+    costmodel.sweep(large)
     seconds = time.process_time() - start
-    rows.append(("compile multi_port on a 16x16x12 torus", f"{seconds:.1f} s", "1.5 s", seconds <= 1.5))
+    rows.append(("auto on a 16x16x12 torus, with its bound", f"{seconds:.1f} s", "1.5 s", seconds <= 1.5))
     return rows
 
 

@@ -76,7 +76,7 @@ class Algorithm:
         if keeps_axes:
             return request
         root = request.root if isinstance(request.root, str) else int(filled.positions[request.root])
-        return replace(request, group=filled.grid, root=root, is_hosted=True)
+        return replace(request, group=filled.grid, root=root, holes=filled.holes)
 
     def players(self, request: Request, members: Ints) -> Ints:
         """For each row of machine ranks, the one that plays each rank that `write` sees."""

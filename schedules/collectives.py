@@ -85,7 +85,7 @@ class Request:
     site: Site | None = field(default=None, repr=False)  # For an algorithm that `sees_links`.
     axis_bandwidths: tuple[float, ...] = ()  # Relative, along each axis of the group's grid. Empty if equal.
     routing: Routing = field(default_factory=Routing)
-    is_hosted: bool = False  # Whether some ranks of the group are holes, whose steps their neighbours run.
+    holes: tuple[int, ...] = ()  # The ranks of the group that are missing, whose steps their neighbours run.
     # For an excerpt of the schedule: only the steps along one axis, or the messages to and from some ranks.
     only_axis: Axis | None = None
     only_ranks: tuple[int, ...] = ()

@@ -95,7 +95,7 @@ def _by_axis(algorithm: Algorithm, call: Call, frame: Frame) -> Split | None:
 def _by_axis_round_holes(algorithm: Algorithm, call: Call, frame: Frame) -> Split | None:
     machine, ((request, members),) = call.machine, call.groups.items()
     written = algorithm.as_written(request)
-    if not written.is_hosted or not _is_a_large_grid(written.group) or len(members) > 1:
+    if not written.holes or not _is_a_large_grid(written.group) or len(members) > 1:
         return None
     if not _lines_are_independent(_without_failures(machine)):
         return None
@@ -147,11 +147,11 @@ def _by_line(algorithm: Algorithm, call: Call, frame: Frame) -> Split | None:
     levels = [k for k in range(len(healthy.levels)) if np.ptp(healthy.network.position(players, k))]
     if len(levels) > 1:  # Their latencies may differ.
         return None
-    filling = filling_of(call.machine.network, members[0], levels) if written.is_hosted else None
+    filling = filling_of(call.machine.network, members[0], levels) if written.holes else None
     cells = filling.ranks if filling else members[0]
     if (healthy.network.route_lengths(cells[[0] * len(axes)], cells[[a.stride for a in axes]]) > 1).any():
         return None
-    is_regular = not (written.is_hosted or call.machine.network.has_failures)
+    is_regular = not (written.holes or call.machine.network.has_failures)
     try:
         loads = np.ones(side, int) if is_regular else _loads_by_position(call.machine.network, axes, players)
     except InputError:  # Such as a missing route. The whole schedule says so again, in its place.

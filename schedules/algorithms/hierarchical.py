@@ -89,7 +89,7 @@ def _rounds_in_step(request: Request, axis: Axis) -> range:
 
     Ranks that a bypass holds up fall behind, and exchanges that are out of step leave links idle.
     """
-    return range(1, axis.size, 2 * _barrier_rounds(axis)) if request.is_hosted else range(0)
+    return range(1, axis.size, 2 * _barrier_rounds(axis)) if request.holes else range(0)
 
 
 def _barrier(b: Builder, axis: Axis) -> None:

@@ -40,6 +40,7 @@ from schedules.steps.pieces import Pieces
 from schedules.steps.table import check_steps
 
 _TOLERANCE = 0.01  # How much longer than with ideal parts the busiest axis may take.
+_DEEP_CHUNKS = 8  # On 4x4 and 6x6 meshes, favouring a bypass gains from this depth on.
 _MOST_PERMUTED_AXES = 6  # Past 720 orders, only the rotations are considered.
 
 
@@ -74,10 +75,16 @@ def _buckets(b: Builder) -> None:
         ]
         for order, _ in parts
     ]
+    _in_chunks(b, parts, pipelines, n_messages)
+
+
+def _in_chunks(b: Builder, parts: Sequence[Part], pipelines: list[list[_Stage]], n_messages: int) -> None:
+    """Send each chunk of each part through that part's stages, in `n_messages` a share."""
     # Parts share a link equally, whatever their sizes. Where bandwidths differ, a small part would run ahead
     # and hold up those that feed other axes. So a chunk starts only once an earlier one is done in all parts.
     # The window is one chunk for each stage: any less, and stages stand idle.
-    window = len(pipelines[0]) if b.request.axis_bandwidths else b.chunks
+    is_uneven = b.request.axis_bandwidths or _favours_bypasses(b.request)
+    window = len(pipelines[0]) if is_uneven else b.chunks
     ends: list[list[range]] = []
     first = 0
     for k in range(b.chunks):
@@ -103,8 +110,7 @@ def _buckets_on_one_line(b: Builder, mesh: SquareMesh) -> None:
         for half in HALVES[b.collective]
         for k in (range(n_axes) if half == "reduce-scatter" else reversed(range(n_axes)))
     ]
-    for _ in range(b.chunks):
-        _through_stages(b, stages, [range(1)], [])
+    _in_chunks(b, [Part((0,) * n_axes, width=1)], [stages], n_messages=1)
 
 
 def _through_stages(b: Builder, stages: list[_Stage], chunk: list[range], after: list[range]) -> None:
@@ -127,6 +133,30 @@ def _messages_of_a_chunk(request: Request) -> int:
     A line needs no such help: its first rank sends without waiting.
     """
     return 2 if request.chunks > 1 and any(axis.wraps for axis in grid_of(request).axes) else 1
+
+
+def _favours_bypasses(request: Request) -> bool:
+    """Whether a message to or from a hole in a line goes as two flows, and no line may run far ahead.
+
+    A bypass crosses many links, and goes at the pace of whichever is busiest at the moment. With one flow,
+    it would get about a third of the bandwidth and not half.
+    """
+    mesh, has_lines = request.mesh, not all(axis.wraps for axis in grid_of(request).axes)
+    has_holes = mesh.n_ranks < request.group.size**mesh.n_axes if mesh else bool(request.holes)
+    return has_holes and request.chunks >= _DEEP_CHUNKS and has_lines
+
+
+def _second_flows(request: Request) -> int:
+    """For one share in one half. Both ways together, as many shares cross a hop as its line has ranks."""
+    if not _favours_bypasses(request):
+        return 0
+    grid, cells = grid_of(request), np.arange(request.group.size)
+    is_hole, total = np.isin(grid.ranks or cells, request.holes), 0
+    for axis in grid.axes:
+        if not axis.wraps:
+            starts = cells[axis.position(cells) < axis.size - 1]
+            total += axis.size * int(np.count_nonzero(is_hole[starts] | is_hole[starts + axis.stride]))
+    return total
 
 
 @dataclass(frozen=True)
@@ -152,8 +182,21 @@ class _Stage:
 
     def pass_on(self, b: Builder, src: Ints, way: int, offset: int, within: range) -> None:
         """Each of `src` sends a share to its neighbour."""
-        share = self.share(src, offset, within)
-        b.transfer(src, self.neighbours[way][src], share, reduce=self.half == "reduce-scatter")
+        dst, reduce = self.neighbours[way][src], self.half == "reduce-scatter"
+        if not _favours_bypasses(b.request):
+            b.transfer(src, dst, self.share(src, offset, within), reduce=reduce)
+            return
+        is_bypass = np.isin(src, b.request.holes) | np.isin(dst, b.request.holes)
+        flows = [(~is_bypass, within, 0), (is_bypass, within[::2], 0), (is_bypass, within[1::2], 1)]
+        posted = [
+            (src[chosen], dst[chosen], self.share(src[chosen], offset, pieces), 2 * b.present_lane + flow)
+            for chosen, pieces, flow in flows
+            if chosen.any()
+        ]
+        for senders, receivers, share, channel in posted:
+            b.send(senders, receivers, share, channel=channel)
+        for senders, receivers, share, channel in posted:
+            b.receive(receivers, senders, share, reduce=reduce, channel=channel)
 
 
 @dataclass(frozen=True)
@@ -220,7 +263,8 @@ def _along_a_line(b: Builder, stage: _Stage, way: int, chunk: Sequence[range]) -
 
 def _parts(request: Request) -> tuple[Part, ...]:
     bandwidths = tuple(axis_bandwidths(request).tolist())
-    return _balanced_parts(grid_of(request).axes, bandwidths, request.collective == "all_reduce")
+    parts = _balanced_parts(grid_of(request).axes, bandwidths, request.collective == "all_reduce")
+    return tuple(Part(order, 2 * width) for order, width in parts) if _favours_bypasses(request) else parts
 
 
 @lru_cache(maxsize=256)
@@ -297,7 +341,9 @@ def messages(request: Request) -> int:
         return len(axes) * len(_tree_ways(axes)) * (n - 1) * request.chunks
     of_a_rank = sum(axis.size // 2 * 2 if axis.wraps else axis.size - 1 for axis in axes)
     of_a_share = request.chunks * _messages_of_a_chunk(request)
-    return count_halves(request) * len(_parts(request)) * of_a_rank * n * of_a_share
+    return (
+        count_halves(request) * len(_parts(request)) * (of_a_rank * n + _second_flows(request)) * of_a_share
+    )
 
 
 def rounds(request: Request) -> int:

@@ -1,5 +1,7 @@
 """Large collectives that are priced by excerpts of their schedules, against the whole schedules."""
 
+import math
+
 import pytest
 
 import costmodel
@@ -16,6 +18,7 @@ SIZES = {"sweep": {"size": ["4 B", "3 kB", "10 MB"]}}
 def split_small_ones(monkeypatch):
     monkeypatch.setattr(excerpts, "_RANKS_BY_AXIS", 0)
     monkeypatch.setattr(excerpts, "_MESSAGES_ROUND_LINKS", 0)
+    monkeypatch.setattr(excerpts, "_MESSAGES_BY_LINE", 0)
 
 
 def level(name, topology, shape, **more):
@@ -95,3 +98,71 @@ def test_what_would_not_fit_in_memory_is_refused_before_the_work():
     }
     with pytest.raises(InputError, match="steps differ, and the limit is 16,000,000"):
         costmodel.sweep(study)
+
+
+def against_the_whole(study, monkeypatch):
+    """The estimate, and the results of the whole schedule."""
+    study = study | {"columns": ["time_s", "error_estimate", "pe.bytes"], **SIZES}
+    assert is_split(study)
+    estimate = costmodel.sweep(study)
+    monkeypatch.setattr(excerpts, "_RANKS_BY_AXIS", math.inf)
+    monkeypatch.setattr(excerpts, "_MESSAGES_BY_LINE", math.inf)
+    whole = costmodel.sweep(study)
+    assert (abs(estimate.time_s / whole.time_s - 1) <= estimate.error_estimate).all()
+    return estimate, whole
+
+
+@pytest.mark.parametrize(
+    ("shape", "failed", "collective", "chunks", "tolerance"),
+    [
+        ("8x8", [], "all_reduce", 4, 0.05),
+        ("8x8", [], "all_gather", 1, 0.05),
+        ("4x4x4", [], "reduce_scatter", 2, 0.1),
+        ("8x8", [27], "all_reduce", 8, 0.15),
+    ],
+)
+def test_one_line_stands_for_a_square_mesh(monkeypatch, shape, failed, collective, chunks, tolerance):
+    machine = {"levels": [level("pe", "mesh", shape, failed=failed)], "reduce_bandwidth": 4e10}
+    study = {"machine": machine | {"step_latency": 1e-7}, "collective": collective, "chunks": chunks}
+    estimate, whole = against_the_whole(study | {"algorithm": "multi_port"}, monkeypatch)
+    assert estimate.time_s[2] == pytest.approx(whole.time_s[2], rel=tolerance)
+    assert estimate["pe.bytes"][2] == pytest.approx(whole["pe.bytes"][2], rel=0.1 if failed else 1e-3)
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        [level("pe", "mesh", "6x5")],
+        [level("pe", "torus", "6x6")],
+        [level("pe", "mesh", "6x6", links=[{"from": 8, "to": 9, "bandwidth": 1e9}])],
+        [level("x", "line", 6), level("y", "line", 6, latency=1e-6)],
+    ],
+)
+def test_no_line_stands_for_unlike_ones(levels):
+    assert not is_split(
+        {"machine": {"levels": levels}, "collective": "all_reduce", "algorithm": "multi_port"}
+    )
+
+
+def test_a_link_of_the_line_carries_what_one_of_the_mesh_does():
+    study = {"machine": {"levels": [level("pe", "mesh", "4x4")]}, "collective": "all_reduce", "size": 2**20}
+    links = costmodel.explain(study | {"algorithm": "multi_port"}).links
+    assert links.bytes.max() == 2**20 / 2 * (1 + 1 / 4)
+
+
+@pytest.mark.parametrize(("topology", "failed"), [("mesh", [0]), ("mesh", [90, 91, 300]), ("torus", [90])])
+def test_the_lines_that_holes_disturb_give_the_time(monkeypatch, topology, failed):
+    machine = {"levels": [level("pe", topology, "20x18", failed=failed)], "step_latency": 1e-7}
+    study = {"machine": machine, "collective": "all_reduce", "algorithm": "hierarchical"}
+    estimate, whole = against_the_whole(study, monkeypatch)
+    assert estimate.time_s[2] == pytest.approx(whole.time_s[2], rel=0.03)
+    assert estimate["pe.bytes"][2] == pytest.approx(whole["pe.bytes"][2], rel=0.08)
+
+
+def test_a_dead_pe_on_a_wafer_of_65536_costs_at_most_2_2_times():
+    study = {"machine": {"levels": [level("pe", "mesh", "256x256")]}, "collective": "all_reduce"}
+    sweep = {"pe.failed": [[], [25_700]], "size": [4096, 2**28]}
+    healthy, damaged = costmodel.sweep(
+        study | {"algorithm": "hierarchical", "sweep": sweep}
+    ).time_s.values.reshape(2, 2)
+    assert (healthy <= damaged).all() and (damaged <= 2.2 * healthy).all()

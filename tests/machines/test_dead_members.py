@@ -147,6 +147,18 @@ def test_hosted_schedules_are_right(net, algorithm, data):
     assert schedule.n_messages == algorithm.count_messages(schedule.request)
 
 
+@pytest.mark.parametrize(("shape", "failed"), [((3, 3), [4]), ((4, 3), [0, 5, 6])])
+def test_a_deep_pipeline_with_two_flows_on_each_bypass_is_right(shape, failed):
+    schedule = schedule_on(network(shape, failed), "multi_port", "all_reduce", chunks=8)
+    verify(schedule)
+    assert schedule.n_messages == built_in()["multi_port"].count_messages(schedule.request)
+
+
+def test_auto_loses_at_most_2_2_times_next_to_a_corner():
+    large = {"algorithm": "auto", "size": 2**28}
+    assert time(wafer("4x4", [5]), **large) <= 2.2 * time(wafer("4x4"), **large)
+
+
 @pytest.mark.parametrize("algorithm", ["hierarchical", "multi_port"])
 def test_hosted_schedules_add_real_arrays(algorithm):
     inputs = np.random.default_rng(0).integers(0, 100, (7, 7 * 3))

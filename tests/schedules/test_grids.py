@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import costmodel
+from costmodel.inputs.expressions import Scope, evaluate_number
+from costmodel.programs import excerpts
+from costmodel.timing.screening import least_by_cuts
 from schedules import build
 from schedules.errors import InputError
 from schedules.network import TOPOLOGIES, Network, group_of
@@ -86,6 +89,43 @@ def test_auto_is_within_10_percent_of_the_bound(topology, shape, collective):
     study = {"machine": "torus_pod", "chip.topology": topology, "chip.shape": shape, "size": "1 GiB"}
     result = costmodel.sweep(study | {"collective": collective, "columns": COLUMNS}).iloc[0]
     assert result.bound_s <= result.time_s <= 1.1 * result.bound_s
+
+
+def test_auto_climbs_from_whole_schedules_to_excerpts(monkeypatch):
+    monkeypatch.setattr(excerpts, "_MESSAGES_BY_LINE", 5000)  # One chunk has 3,584 messages.
+    study = {"machine": "torus_pod", "chip.topology": "mesh", "chip.shape": "8x8", "size": "1 GiB"}
+    result = costmodel.sweep(study | {"collective": "all_reduce", "columns": COLUMNS}).iloc[0]
+    assert result.bound_s <= result.time_s <= 1.1 * result.bound_s
+
+
+@pytest.mark.parametrize("collective", ["all_reduce", "all_gather", "all_to_all"])
+@pytest.mark.parametrize("topology", ["torus", "mesh"])
+def test_the_cut_that_screens_a_direct_exchange_is_below_its_time(monkeypatch, topology, collective):
+    monkeypatch.setattr("costmodel.programs.collective._LARGE_GRID", 0)
+    study = {"machine": {"levels": [level(topology, "6x4")]}, "collective": collective, "size": 2**30}
+    (job,) = design_of(study | {"algorithm": "direct"}).jobs
+    least = evaluate_number(least_by_cuts(job), Scope(job.definitions, {"size": 2**30}))
+    assert least <= costmodel.sweep(study | {"algorithm": "direct"}).time_s[0] < 2 * least
+
+
+@pytest.mark.parametrize("collective", ["all_reduce", "broadcast", "reduce"])
+@pytest.mark.parametrize(("topology", "shape"), [("torus", "4x2x3"), ("mesh", "5x3"), ("line", 4)])
+def test_a_search_finds_no_tighter_cut_of_a_whole_grid(topology, shape, collective):
+    """A named link like any other makes the bound search."""
+    same = [{"from": 0, "to": 1, "latency": 0}]
+    bounds = [
+        row(level(topology, shape, links=links), collective=collective, size=2**30, algorithm="ring").bound_s
+        for links in ([], same)
+    ]
+    assert bounds[0] == pytest.approx(bounds[1])
+
+
+def test_the_split_follows_a_bandwidth_that_the_study_sets():
+    def time(outer, **settings):
+        levels = level("ring", 4, "inner"), level("ring", 4, "outer", **outer)
+        return row(*levels, algorithm="multi_port", chunks=4, size=2**30, **settings).time_s
+
+    assert time({}, **{"outer.bandwidth": 5e9}) == time({"bandwidth": 5e9})
 
 
 @pytest.mark.parametrize("collective", ["all_gather", "all_reduce"])
