@@ -219,7 +219,7 @@ class StepTable:
         return np.array_equal(waits[np.lexsort(waits.T)], moved[np.lexsort(moved.T)])
 
     def crosses(self, position: Ints) -> bool:
-        in_network = any(np.ptp(position[team]) for team in self.teams.values())
+        in_network = any(np.ptp(position[team.ranks]) for team in self.teams.values())
         return in_network or any(batch.crosses(position) for batch in self._batches)
 
     def count(self, extent: Extent = FLAT) -> int:

@@ -41,6 +41,7 @@ def time(*levels, **more):
         ("torus", "4x2x5", {"collective": "reduce"}, 2 + 1 + 2),
         # In to the middle, and out again.
         ("mesh", "5x7", {"collective": "all_reduce"}, 2 * (2 + 3)),
+        ("mesh", "16x16", {}, 15 + 15),  # Large enough to be searched for symmetries.
         ("torus", "16x16x4", {"collective": "all_reduce"}, 2 * (8 + 8 + 2)),
         # Part of the grid.
         ("mesh", "5x7", {"members": [6, 7, 11, 12]}, 2),
