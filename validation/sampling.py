@@ -17,7 +17,7 @@ from costmodel.programs.choice import Choice
 from costmodel.programs.job import Engine
 from costmodel.studies import StudySource, load_study
 from costmodel.sweeps.pricing import Pricing
-from costmodel.sweeps.sweeper import Sweeper
+from costmodel.sweeps.sweeper import Sweeper, with_best_layouts
 from costmodel.timing.engine import CompiledEngine, Effort
 from schedules.errors import InputError, TooLarge
 from validation.agreement import BOUND, CONTENDED_BOUND, SAMPLES, Agreement, Answer, Comparison, Skipped
@@ -56,7 +56,7 @@ def validate(
     for name, value in (("the bound", bound), ("the contended bound", contended_bound)):
         if not value >= 0:
             raise InputError(f"{name} is {value:g}. Give a relative error of zero or more, such as 0.05.")
-    study = load_study(study)
+    study = with_best_layouts(load_study(study))
     # Drop the constraints on results: a limit between two nearly equal times would look like a conflict.
     study = replace(study, constraints=tuple(c for c in study.constraints if not study.results_in(c.expr)))
     model = model or CompiledEngine(Effort.of("auto")._replace(draws_routes=True))

@@ -30,6 +30,7 @@ from costmodel.studies import Study, StudySource, load_study
 from costmodel.studies.results import PARALLELISMS, STEP_BYTES
 from costmodel.studies.training import TRAINING
 from costmodel.studies.written_units import axis_values, setting_units
+from costmodel.sweeps.sweeper import with_best_layouts
 from costmodel.timing.bounds import Bound, BoundFormula
 from costmodel.timing.engine import CompiledEngine
 from costmodel.timing.job_model import JobModel
@@ -46,7 +47,7 @@ def explain(
     Without `row`, the best feasible row is explained (by the study's objectives, or else the time), or the
     first row of a very large grid. The explanation's notes say which.
     """
-    study, engine = load_study(study, overrides), CompiledEngine("auto")
+    study, engine = with_best_layouts(load_study(study, overrides)), CompiledEngine("auto")
     if row is not None:
         return explain_row(study, read_whole(row, "row", 0, study.n_points - 1), engine)
     row, why = default_row(study, engine)

@@ -37,7 +37,7 @@ class Point:
         entries = [np.zeros((), np.int64)] * len(study.axes)
         self.results = sweeper.price(key, sweeper.values(entries), Detail.BOTTLENECK)
         self.time = float(self.results["time_s"])
-        self.design = self.choice.design
+        self.design = self.results.design
         prepared = cast(dict[int, CompiledPricer], self.choice.prepared)
         models = {index: prepared[index].as_formula() for index in sorted(prepared)}
         self.models = list(models.values())

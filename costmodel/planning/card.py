@@ -6,7 +6,7 @@ import pandas as pd
 
 from costmodel import cards
 from costmodel.inputs.units import format_size, format_time
-from costmodel.planning.layouts import SEARCHED
+from costmodel.layouts.space import telling_keys
 
 _MOST_ROWS = 10
 _RESULTS = {
@@ -22,7 +22,7 @@ _RESULTS = {
 def plan_card(table: pd.DataFrame, verdict: str) -> str:
     """The verdict and the fastest layouts, each with the row number that `study` and `plot` take."""
     fastest = table.head(_MOST_ROWS)
-    keys = [key for key in SEARCHED if key in table]
+    keys = telling_keys(fastest.to_dict("records"))
     columns = {"row": range(len(fastest)), **{key: fastest[key] for key in keys}}
     columns |= {title: map(written, fastest[key]) for key, (title, written) in _RESULTS.items()}
     rest = len(table) - len(fastest)

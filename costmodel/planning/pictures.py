@@ -20,7 +20,7 @@ from costmodel.studies.reader import StudySource
 from costmodel.studies.results import PARALLELISMS
 from costmodel.studies.training import SKEW, TRAINING
 from costmodel.sweeps.pricing import Results
-from costmodel.sweeps.sweeper import Sweeper
+from costmodel.sweeps.sweeper import Sweeper, with_best_layouts
 from costmodel.sweeps.training import StepSplit
 from costmodel.workloads.transformer.design import memory_of
 from costmodel.workloads.transformer.layout import JobLayout
@@ -47,13 +47,14 @@ _MOST_SLICES, _PASSES_A_SLICE = 200, 8
 
 def priced_step(study: Study) -> tuple[Results, Design, JobLayout]:
     """Price a study's first point. Raises `InputError` if it has no training step, or an invalid layout."""
-    if TRAINING not in (point := study.point(0)).fields:
+    if TRAINING not in (point := with_best_layouts(study).point(0)).fields:
         raise InputError(f"{point.name} has no training block.")
     sweeper = Sweeper(point)
     ((key, design),) = sweeper.structures.designs.items()
     if design.program is None:
         raise InputError(f"{design.reason}.")
-    return sweeper.price(key, {}), design, design.settings[TRAINING]
+    results = sweeper.price(key, {})
+    return results, results.design, results.design.settings[TRAINING]
 
 
 def plot_step(study: StudySource, overrides: Mapping[str, Any] | None = None) -> Figure:

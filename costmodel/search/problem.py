@@ -23,7 +23,7 @@ from costmodel.studies.workloads import objectives_of
 from costmodel.sweeps.grid import parts_of_rows
 from costmodel.sweeps.layout import Output
 from costmodel.sweeps.stream import Stream
-from costmodel.sweeps.sweeper import Sweeper
+from costmodel.sweeps.sweeper import Sweeper, with_best_layouts
 from costmodel.workloads.structures import Key
 from schedules.arrays import Floats, Ints
 from schedules.errors import InputError, suggest
@@ -58,7 +58,7 @@ class Problem:
     """
 
     def __init__(self, study: StudySource, overrides: Mapping[str, Any] | None = None) -> None:
-        self.study = study = with_every_count(load_study(study, overrides, to_search=True))
+        self.study = study = with_best_layouts(with_every_count(load_study(study, overrides, to_search=True)))
         self.sweeper = Sweeper(study, "model")
         self.objectives, self.conditions = objectives_of(study), conditions_of(study)
         self.variables = tuple(variable_of(study, axis) for axis in study.axes)

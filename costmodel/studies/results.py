@@ -171,6 +171,14 @@ def _chooses_dispatch(design: Subject) -> bool:
     return any(other.labels[STEP_DISPATCH] != design.labels[STEP_DISPATCH] for other in design.alternatives)
 
 
+def _idle_gpus(design: Subject) -> Expr:
+    return name(STEP_IDLE) if STEP_IDLE in design.definitions else number(math.nan)
+
+
+def _chosen_dispatch(design: Subject) -> Expr:
+    return name(STEP_DISPATCH) if STEP_DISPATCH in design.labels else Expr("text", value="")
+
+
 def _is_not_training(design: Subject) -> bool:
     return STEP_BYTES not in design.definitions
 
@@ -218,9 +226,20 @@ RESULTS = (
         formula=_train_days,
     ),
     Result(
-        "idle_gpus", "those left out so that no group straddles racks", shown=_leaves_gpus_idle, needs=_TRAINS
+        "idle_gpus",
+        "those left out so that no group straddles racks",
+        shown=_leaves_gpus_idle,
+        needs=_TRAINS,
+        formula=_idle_gpus,
     ),
-    Result("chosen_dispatch", "the way to dispatch tokens that won", "text", _chooses_dispatch, _TRAINS),
+    Result(
+        "chosen_dispatch",
+        "the way to dispatch tokens that won",
+        "text",
+        _chooses_dispatch,
+        _TRAINS,
+        _chosen_dispatch,
+    ),
     Result(
         "bound_s",
         "a time that no algorithm can beat",

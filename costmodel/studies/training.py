@@ -23,7 +23,12 @@ RECOMPUTE, DTYPES = ("none", "selective", "full"), ("bf16", "fp16", "fp8", "fp4"
 DEEPEP, ALL_TO_ALL = DISPATCHES = ("deepep", "all_to_all")
 SCHEDULES = ("1f1b", "gpipe", "zero_bubble", "dualpipe")
 AXES = ("tp", "cp", "ep", "dp", "pp")
-DEFAULT_ORDER = "-".join(AXES)
+DEFAULT_ORDER, PP_INSIDE_DP = "-".join(AXES), "tp-cp-ep-pp-dp"
+LAYOUT, HEADROOM = "training.layout", "training.headroom"
+SHORTLIST = "shortlisted layouts"  # With LAYOUT, once the search has run: the settings of each.
+# The share of memory that a search leaves for what is not counted: the CUDA context, NCCL's buffers and the
+# allocator's fragmentation.
+USUAL_HEADROOM = 0.1
 
 COUNTS = (
     *("seq", "global_batch", "micro_batch", "tp", "pp", "dp", "cp", "ep", "etp"),
@@ -37,11 +42,13 @@ TRAINING_NUMBERS = {
     CHECKPOINT: A_TIME,
     RESTART: A_TIME,
     TOKENS: A_FACTOR,
+    HEADROOM: Range(NUMBER, 0, 0.9, "It is the share of memory to leave free, such as 10%."),
 }
-KEYS = ("model", *COUNTS, *FLAGS, *TEXTS, *(key.removeprefix(f"{TRAINING}.") for key in TRAINING_NUMBERS))
+_STRUCTURE = ("model", "layout", *COUNTS, *FLAGS, *TEXTS)
+KEYS = (*_STRUCTURE, *(key.removeprefix(f"{TRAINING}.") for key in TRAINING_NUMBERS))
 
 TRAINING_COUNTS = tuple(f"{TRAINING}.{key}" for key in COUNTS)
-TRAINING_STRUCTURE = tuple(f"{TRAINING}.{key}" for key in ("model", *COUNTS, *FLAGS, *TEXTS))
+TRAINING_STRUCTURE = tuple(f"{TRAINING}.{key}" for key in _STRUCTURE)
 TRAINING_WORK = (
     MODEL,
     SKEW,
@@ -63,6 +70,8 @@ def read_training_setting(key: str, value: Any, folder: Path | None) -> Any:
         return read_model(value, folder)
     if key == ORDER:
         return read_order(value)
+    if key == LAYOUT:
+        return read_choice(read_name(value, key).replace("best", AUTO), key, (AUTO,))
     if short_key in FLAGS:
         return read_flag(value, key)
     word = read_name(value, key).replace("-", "_")

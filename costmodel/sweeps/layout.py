@@ -13,6 +13,7 @@ from costmodel.studies import Study
 from costmodel.studies.axes import Choices, Numbers
 from costmodel.studies.objectives import Objective
 from costmodel.studies.results import energy_of
+from costmodel.studies.training import SHORTLIST, TRAINING
 
 _KEEP_WHOLE = ("+", "-", "*", "neg", "min", "max", "abs")
 
@@ -38,6 +39,7 @@ def standard_layout(study: Study, designs: Iterable[Design], breakdown: bool = F
             if k not in study.shadowed and r.stage == "priced" and r.shown
         }
         outputs = [Output(column.title, name(column.name), True) for _, column in study.swept()]
+        outputs += [Output(key, name(key), True) for key in _chosen_keys(study)]
         outputs += [Output(result.title, name(key), True) for key, result in results.items()]
         outputs += [Output(m.title, name(key), True, m.place) for key, m in study.metrics.items()]
         unseen = {result.title: result.shown for result in results.values() if callable(result.shown)}
@@ -53,6 +55,17 @@ def standard_layout(study: Study, designs: Iterable[Design], breakdown: bool = F
         outputs = [o._replace(whole=False) if o.whole and not check.is_whole(o.expr) else o for o in outputs]
         unseen = {title: is_shown for title, is_shown in unseen.items() if not is_shown(design)}
     return [output for output in outputs if output.title not in unseen]
+
+
+def _chosen_keys(study: Study) -> list[str]:
+    """Where each point has its own training layout: the keys that the search chose, and that say something."""
+    if not (shortlist := study.fixed.get(SHORTLIST)):
+        return []
+    from costmodel.layouts.space import telling_keys
+
+    layouts = [{key.removeprefix(f"{TRAINING}."): value for key, value in each.items()} for each in shortlist]
+    given = {*study.fixed, *(column.name for _, column in study.swept())}
+    return [setting for key in telling_keys(layouts) if (setting := f"{TRAINING}.{key}") not in given]
 
 
 def energy_layout(study: Study, designs: Iterable[Design], layout: Iterable[Output]) -> list[Output]:

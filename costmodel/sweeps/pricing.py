@@ -14,7 +14,6 @@ from costmodel.programs.choice import Choice
 from costmodel.programs.design import Design
 from costmodel.programs.job import Detail, Priced
 from costmodel.studies import Study
-from costmodel.studies.results import STEP_DISPATCH, STEP_IDLE
 from costmodel.studies.study import Formula
 from costmodel.studies.work import AUTO
 from costmodel.timing.extras import BOUND, Extras
@@ -61,16 +60,6 @@ def _extrapolated(outcome: Outcome, scope: Scope, _: str) -> Any:
     return design.machine.measured.excludes(design.collective, design.n_ranks, nodes, size)
 
 
-def _idle_gpus(outcome: Outcome, *_: Any) -> Any:
-    counts = [job.definitions[STEP_IDLE].value for job in outcome.choice.jobs]
-    return np.array([np.nan, *counts])[outcome.winner + 1]
-
-
-def _chosen_dispatch(outcome: Outcome, *_: Any) -> Labels:
-    choice = outcome.choice
-    return _of_winner(outcome, (choice.design_of(job).labels[STEP_DISPATCH] for job in choice.jobs))
-
-
 def _part(outcome: Outcome, _: Scope, part: str) -> Any:
     parts = outcome.priced.parts or {}
     return parts[part] if part in parts else np.where(np.isinf(outcome.priced.time), np.nan, 0.0)
@@ -96,8 +85,6 @@ FROM_THE_ENGINE: dict[str, Callable[[Outcome, Results, str], Any]] = {
         outcome, (j.protocol or "" for j in outcome.choice.jobs)
     ),
     "chosen_chunks": _chosen_chunks,
-    "chosen_dispatch": _chosen_dispatch,
-    "idle_gpus": _idle_gpus,
     "extrapolated": _extrapolated,
     "time_s.PART": _part,
     "compute_s": lambda _, results, __: results.step().compute,
@@ -110,8 +97,12 @@ class Results(Scope):
     """Every setting, variable, result and metric at some points. Each is worked out when first asked for."""
 
     def __init__(self, pricing: Pricing, values: Mapping[str, Any], outcome: Outcome) -> None:
-        super().__init__(pricing.definitions, values)
-        self.outcome, self._results = outcome, pricing.study.results
+        # A design's labels come with the values, but a winning alternative may have others.
+        self._given = {
+            k: v for k, v in values.items() if k in pricing.definitions or k not in pricing.contested
+        }
+        super().__init__(pricing.definitions, self._given)
+        self.outcome, self._results, self._contested = outcome, pricing.study.results, pricing.contested
         self._split: StepSplit | None = None
 
     def step(self, with_kinds: bool = False) -> StepSplit:
@@ -124,6 +115,8 @@ class Results(Scope):
         return self._split
 
     def __getitem__(self, key: str) -> Any:
+        if key not in self.values and key in self._contested:
+            self.values[key] = self._of_winning_design(key)
         if key not in self.values and key not in self.definitions and (result := self._results.get(key)):
             if result.stage == "sampled":  # Undefined, unless it came with the values.
                 return np.float64(np.nan)
@@ -134,6 +127,26 @@ class Results(Scope):
                 self.values[key] = getattr(self.outcome.priced, result.title.lower())
         return super().__getitem__(key)
 
+    @property
+    def design(self) -> Design:
+        """At one point: the study's design, or that one of its alternatives which won."""
+        choice, winner = self.outcome.choice, self.outcome.winner.item()
+        return choice.design_of(choice.jobs[winner]) if winner >= 0 else choice.design
+
+    def _of_winning_design(self, key: str) -> Any:
+        """Where no alternative can run, it is the first one's."""
+        choice, winner = self.outcome.choice, self.outcome.winner
+        designs = [choice.design, *map(choice.design_of, choice.jobs)]
+        if key not in choice.design.definitions:
+            names = tuple(dict.fromkeys(design.labels[key] for design in designs))
+            return Labels(
+                np.array([names.index(design.labels[key]) for design in designs])[winner + 1], names
+            )
+        value = np.nan
+        for index in np.unique(winner).tolist():
+            value = np.where(winner == index, Scope(designs[index + 1].definitions, self._given)[key], value)
+        return value
+
 
 class Pricing:
     """One design of a study. `values` are swept numbers and labels, as arrays that broadcast together."""
@@ -141,6 +154,7 @@ class Pricing:
     def __init__(self, study: Study, choice: Choice, check: Check | None = None) -> None:
         self.study, self.choice, self.check, design = study, choice, check, choice.design
         self.definitions, self._labels = _definitions(study, design)
+        self.contested = _contested(design)
         self._extras = Extras(choice)
         self._constraints = [(c, set(study.sampled_in([c.expr]))) for c in study.constraints]
         self._detail = self.detail_for(constraint.expr for constraint in study.constraints)
@@ -190,6 +204,15 @@ def _definitions(study: Study, design: Design) -> tuple[dict[str, Expr], dict[st
         **{key: metric.expr for key, metric in study.metrics.items()},
     }
     return definitions, {k: Labels.of(text) for k, text in design.labels.items() if k not in definitions}
+
+
+def _contested(design: Design) -> frozenset[str]:
+    """The names that a design and all its alternatives have, but not with the same meaning."""
+    if not design.alternatives:
+        return frozenset()
+    first, *others = ({**each.labels, **each.definitions} for each in (design, *design.alternatives))
+    shared = set(first).intersection(*others)
+    return frozenset(key for key in shared if any(other[key] != first[key] for other in others))
 
 
 def _checked_numbers(study: Study, design: Design, scope: Scope, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from costmodel.programs.job import Detail, Engine, Values
 from costmodel.studies import Study
 from costmodel.studies.axes import Column, Numbers
 from costmodel.studies.results import PART_PREFIX
+from costmodel.studies.training import LAYOUT, SHORTLIST
 from costmodel.studies.uncertainty import read_uncertainty
 from costmodel.sweeps.frames import Columns, put
 from costmodel.sweeps.grid import Box, Part, parts_of_box, parts_of_rows, rows_of
@@ -52,7 +54,8 @@ class Sweeper:
     """The constructor checks every design. Each is compiled when a point first needs it."""
 
     def __init__(self, study: Study, engine: Engine | str | None = None, breakdown: bool = False) -> None:
-        self.study, self.breakdown, self.structures = study, breakdown, Structures(study)
+        self.study = with_best_layouts(study)
+        self.breakdown, self.structures = breakdown, Structures(self.study)
         self.layout = self._standard_layout()
         self._pricings: dict[Key, Pricing] = {}
         self._earlier_caveats: dict[Caveat, None] = {}  # Of the pricings dropped from the cache.
@@ -188,6 +191,16 @@ class Sweeper:
             for title, c in columns.items()
             if c is not None
         }
+
+
+def with_best_layouts(study: Study) -> Study:
+    """The study itself, unless it asks for the best layout of a training job. That is then searched for."""
+    if LAYOUT not in study.fixed or SHORTLIST in study.fixed:
+        return study
+    from costmodel.sweeps.best_layouts import with_shortlist
+    from costmodel.timing.engine import open_engine
+
+    return with_shortlist(study, partial(Sweeper, engine=open_engine("model")))
 
 
 def _at(column: Column, entries: Ints) -> Any:

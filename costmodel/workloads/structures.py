@@ -22,7 +22,7 @@ from costmodel.programs.sites import SWEPT
 from costmodel.studies.axes import Choices, Column, Numbers, SweepAxis, check_structures
 from costmodel.studies.settings import expressions_in, is_count, shown
 from costmodel.studies.study import Study
-from costmodel.studies.training import TRAINING
+from costmodel.studies.training import SHORTLIST, TRAINING
 from costmodel.studies.work import AUTO
 from costmodel.workloads.collective import collective_design
 from schedules.arrays import Ints
@@ -66,7 +66,7 @@ class Structures:
 
     def __init__(self, study: Study) -> None:
         self.study = study
-        parts = [_kinds(axis, study.structural) for axis in study.axes]
+        parts = [axis_kinds(axis, study.structural) for axis in study.axes]
         self.kinds = [kinds for kinds, _ in parts]
         self._firsts = [first for _, first in parts]
         check_structures(math.prod(map(len, self._firsts)))
@@ -115,7 +115,7 @@ def _is_structural(column: Column, structural: frozenset[str]) -> bool:
     return column.name in structural or (isinstance(column, Choices) and not column.is_label)
 
 
-def _kinds(axis: SweepAxis, structural: frozenset[str]) -> tuple[Ints, Ints]:
+def axis_kinds(axis: SweepAxis, structural: frozenset[str]) -> tuple[Ints, Ints]:
     """The kind of each entry, and the first entry of each kind."""
     kinds = np.zeros(len(axis), np.int64)
     first = kinds[:1]
@@ -132,7 +132,10 @@ def _kinds(axis: SweepAxis, structural: frozenset[str]) -> tuple[Ints, Ints]:
     return kinds, first
 
 
-def _design(study: Study, entries: list[int], misfits: list[InputError]) -> Design:
+def started_design(
+    study: Study, entries: list[int], misfits: list[InputError] | None = None
+) -> tuple[Design, dict[str, Expr]]:
+    """The machine and the settings at one entry of each axis, with no work yet. Also its numbers."""
     settings, numbers = dict(study.fixed), dict(study.numbers)
     for k, column in study.swept():
         if isinstance(column, Numbers):
@@ -158,8 +161,11 @@ def _design(study: Study, entries: list[int], misfits: list[InputError]) -> Desi
             **settings.get("groups", {}),
             **{k.removeprefix("groups."): v for k, v in sizes.items()},
         }
+    return _started(settings, numbers, [] if misfits is None else misfits), numbers
 
-    design = _started(settings, numbers, misfits)
+
+def _design(study: Study, entries: list[int], misfits: list[InputError]) -> Design:
+    design, numbers = started_design(study, entries, misfits)
     if design.reason:
         return design
     swept = frozenset(column.name for _, column in study.swept() if isinstance(column, Numbers))
@@ -235,7 +241,7 @@ def _started(settings: dict[str, Any], numbers: Mapping[str, Expr], misfits: lis
     cheap = {
         key: value
         for key, value in settings.items()
-        if key not in ("members", "traffic") and not is_count(key)
+        if key not in ("members", "traffic", SHORTLIST) and not is_count(key)
     }
     labels |= {key: str(shown(key, value)) for key, value in cheap.items()}
     return replace(design, settings=settings, definitions=definitions, labels={**labels, **design.labels})

@@ -13,7 +13,7 @@ from costmodel.planning.pictures import priced_step
 from costmodel.programs.job import Job
 from costmodel.studies import Study, StudySource, load_study
 from costmodel.studies.training import TRAINING
-from costmodel.sweeps.sweeper import Sweeper
+from costmodel.sweeps.sweeper import Sweeper, with_best_layouts
 from schedules.errors import InputError, TooLarge
 from validation.engine import EventEngine, Interval, Simulated
 from validation.engine.layout import Channel
@@ -30,7 +30,7 @@ def trace(study: StudySource, overrides: Mapping[str, Any] | None = None) -> Tra
     A training step that is too large for that gets the model's passes, with a warning.
     Raises `InputError` if the study has several points, or if its point is infeasible.
     """
-    study = load_study(study, overrides)
+    study = with_best_layouts(load_study(study, overrides))
     design = design_of(study)
     where = f"on {design.machine.name}" + (f" ({point_name(study)})" if study.axes else "")
     is_step = TRAINING in design.settings  # A step may be too large to simulate, so ask the model if it fits.

@@ -1,19 +1,23 @@
-"""`costmodel plan`: rank every layout of a training job."""
+"""`costmodel plan`: rank the layouts of a training job."""
 
 from __future__ import annotations
 
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from costmodel.cli.options import SET, read_overrides
 from costmodel.cli.progress import progress_bar
 from costmodel.cli.terminal import say
+from schedules.errors import InputError
+
+if TYPE_CHECKING:
+    from costmodel.planning.planning import TrainingPlan
 
 _SHOWN = 15  # Rows, on a terminal.
-_SPLIT = ["tp", "pp", "dp", "cp", "ep"]
+_RESULTS = ("time_s", "tokens_per_s", "mfu", "memory_bytes", "bubble_s", "exposed_s", "train_days")
 
 
 def run(
@@ -25,18 +29,23 @@ def run(
     seq: Annotated[int, typer.Option(min=1, help="Tokens in a sequence.")],
     global_batch: Annotated[int, typer.Option(min=1, help="Sequences in a step.")],
     output: Annotated[Path | None, typer.Option("--output", "-o", help="A .csv or .parquet file.")] = None,
-    plot: Annotated[Path | None, typer.Option(help="Draw the best layout's timeline and memory.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="Draw the row's timeline and memory.")] = None,
     assignments: SET = None,
-    top: Annotated[int | None, typer.Option(min=1, help="Keep so many of the fastest.")] = None,
+    top: Annotated[int | None, typer.Option(min=1, help="Keep so many of the best.")] = None,
+    row: Annotated[
+        int | None, typer.Option(min=0, help="The row to draw and to give flags for. By default the best.")
+    ] = None,
+    exhaustive: Annotated[
+        bool, typer.Option("--exhaustive", help="Price every layout. For a large job that can take an hour.")
+    ] = False,
     form: Annotated[
-        Literal["table", "csv"] | None,
-        typer.Option("--format", help="By default a table only on a terminal."),
+        Literal["table", "csv", "megatron"] | None,
+        typer.Option("--format", help="By default a table only on a terminal. megatron prints only flags."),
     ] = None,
 ) -> None:
-    """Rank every layout of a training job, and say what limits the best. Exits with 1 if none fits."""
+    """Rank the layouts of a training job, and give Megatron-LM's flags for the best. Exits with 1 if none fits."""
     from costmodel.outputs.tables import check_table_path, print_table, write_table
     from costmodel.planning.planning import plan
-    from costmodel.studies import load_study
 
     if output:
         check_table_path(output)
@@ -45,21 +54,45 @@ def run(
 
         check_figure_path(plot)
     with progress_bar(None, "Planning"):
-        layouts = plan(model, machine, gpus, seq, global_batch, read_overrides(assignments))
+        layouts = plan(model, machine, gpus, seq, global_batch, read_overrides(assignments), None, exhaustive)
     table = layouts.table[:top]
-    if len(table) and output:
+    if table.empty:
+        say(*layouts.verdict.split("\n"))
+        raise typer.Exit(1)
+    if output:
         write_table(table, output)
-    elif len(table) and (form == "table" or (form is None and sys.stdout.isatty())):
-        shown = table if top else table.drop_duplicates(_SPLIT)[:_SHOWN]
-        narrow = shown.drop(columns=["parameters", *table.filter(like="exposed_s.")])
-        print_table(narrow, load_study(layouts.study()), "table")
-        if not top:
-            print(f"Each row is the fastest of its {', '.join(_SPLIT)}. For all, give -o FILE or --top N.")
-    elif len(table):
+    if form == "megatron":
+        print(layouts.megatron_flags(row))
+    elif form == "table" or (form is None and not output and sys.stdout.isatty()):
+        _print_briefly(layouts, top)
+    elif form or not output:
         print_table(table, form="csv")
     sys.stdout.flush()
     say(*layouts.verdict.split("\n"))
-    if not len(table):
-        raise typer.Exit(1)
+    if form != "megatron":
+        say(_flags_line(layouts, row))
     if plot:
-        save_figure(layouts.plot(), plot)
+        save_figure(layouts.plot(row or 0), plot)
+
+
+def _print_briefly(layouts: TrainingPlan, top: int | None) -> None:
+    from costmodel.layouts.space import Split, telling_keys
+    from costmodel.outputs.tables import print_table
+    from costmodel.studies import load_study
+
+    table = layouts.table[:top] if top else layouts.table.drop_duplicates(list(Split._fields))[:_SHOWN]
+    results = [title for title in _RESULTS if title in table]
+    shown = table[[*telling_keys(table.to_dict("records")), *results]].reset_index(names="row")
+    print_table(shown, load_study(layouts.study()), "table")
+    if not top:
+        print(f"Each row is the best of its {', '.join(Split._fields)}. For more, give -o FILE or --top N.")
+
+
+def _flags_line(layouts: TrainingPlan, row: int | None) -> str:
+    if row is None:
+        row = int(layouts.table.megatron.argmax())
+    layouts.study(row)  # It refuses a row that is not there.
+    try:
+        return f"Megatron-LM's flags for row {row}: {layouts.megatron_flags(row)}"
+    except InputError as error:
+        return f"Row {row} has no flags: {error}"

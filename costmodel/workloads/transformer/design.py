@@ -32,12 +32,16 @@ from costmodel.studies.training import (
     COUNTS,
     DISPATCHES,
     FLAGS,
+    HEADROOM,
+    LAYOUT,
     MODEL,
     RECOMPUTE,
+    SHORTLIST,
     SKEW,
     TEXTS,
     TRAINING,
     TRAINING_NUMBERS,
+    USUAL_HEADROOM,
 )
 from costmodel.studies.work import AUTO
 from costmodel.workloads.transformer import tori
@@ -55,6 +59,10 @@ _LARGEST = {"zero": 3, "seq": 2**30, "global_batch": 2**30}
 
 def training_design(design: Design, numbers: Mapping[str, Expr]) -> Design:
     """A started design, with the step that its settings describe. `numbers` are those it was started with."""
+    return (_with_best_layout if LAYOUT in design.settings else _with_layout)(design, numbers)
+
+
+def _with_layout(design: Design, numbers: Mapping[str, Expr]) -> Design:
     settings = design.settings
     layout = read_layout(settings)
     gpus = settings.get("training.gpus", layout.gpus)
@@ -68,6 +76,25 @@ def training_design(design: Design, numbers: Mapping[str, Expr]) -> Design:
         key: name(setting) for key in NUMERIC if (setting := f"{TRAINING}.{key}") in settings.get(SWEPT, ())
     }
     return with_step(on_a_slice(design, numbers, layout), replace(layout, **varying))
+
+
+def _with_best_layout(design: Design, numbers: Mapping[str, Expr]) -> Design:
+    """The shortlisted layouts that suit the design are its alternatives."""
+    settings = dict(design.settings)
+    if SHORTLIST not in settings:
+        raise InputError(
+            f"this takes one layout, and {LAYOUT} is auto. Give the layout's keys, as a plan's study has them."
+        )
+    shortlist = settings.pop(SHORTLIST)
+    agreeing = (each for each in shortlist if all(settings.get(key, each[key]) == each[key] for key in each))
+    tried = [_with_layout(replace(design, settings=settings | each), numbers) for each in agreeing]
+    if not (usable := [each for each in tried if not each.reason]):
+        layout, gpus = read_layout(settings), settings["training.gpus"]
+        design = _with_keys(ready_to_train(design, numbers, gpus), layout)
+        reason = unfit(design.machine, layout.dtype, gpus) or f"no layout makes {gpus:,} GPUs"
+        return replace(design, reason=reason)
+    first, *others = (each for one in usable for each in (replace(one, alternatives=()), *one.alternatives))
+    return replace(first, alternatives=tuple(others))
 
 
 def _with_keys(design: Design, layout: JobLayout) -> Design:
@@ -118,7 +145,8 @@ def with_step(design: Design, layout: JobLayout) -> Design:
 def _with_program(design: Design, layout: JobLayout, placement: Placement, roofline: Roofline) -> Design:
     machine, memory = design.machine, memory_of(design.machine)
     program, quantities = training_step(placement, layout, layout.layer(name(SKEW)))
-    resident = {memory: name(STEP_BYTES) * machine.ranks_sharing(machine.memories[memory])}
+    needed = name(STEP_BYTES) / (1 - name(HEADROOM))
+    resident = {memory: needed * machine.ranks_sharing(machine.memories[memory])}
     design = replace(design, definitions={**design.definitions, STEP_IDLE: number(placement.n_idle)})
     design = with_program(design, program, quantities, resident, roofline=roofline)
     labels = {"algorithm": AUTO, STEP_DISPATCH: layout.dispatch if layout.ep > 1 else ""}
@@ -191,6 +219,7 @@ def ready_to_train(design: Design, numbers: Mapping[str, Expr], n_ranks: int) ->
         raise InputError(f"training needs compute_rate, such as 989 TFLOP/s, and {machine.name} has none.")
     design = grown(design, numbers, n_ranks)
     defaults = {SKEW: number(1), CHECKPOINT: number(0, TIME), RESTART: number(0, TIME)}
+    defaults[HEADROOM] = number(USUAL_HEADROOM if LAYOUT in design.settings else 0)
     defaults |= shipped_compute(chip_family(machine))
     return replace(
         design, definitions={**defaults, **design.definitions}, ranges={**design.ranges, **TRAINING_NUMBERS}

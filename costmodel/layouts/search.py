@@ -1,0 +1,117 @@
+"""Finding the fastest layouts of a job, without compiling the tens of thousands of arrangements that it has.
+
+The search prices every split if there are few, and otherwise some from all over the space. It then takes the
+leading splits in turn, and prices their neighbours and the other values of their options, until the leaders
+have no unpriced neighbour. A leader is among the fastest at some point of the study, either of all layouts or
+of those that Megatron-LM runs. While nothing fits, the leaders are those that need the least memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from costmodel.layouts import megatron
+from costmodel.layouts.space import Arrangement, Space
+from schedules.arrays import Floats
+
+# `python -m benchmarks.planning` compares the search that these give with an exhaustive one.
+_FEW_SPLITS = 64
+_N_LEADERS = 3
+_BEHIND = 0.1  # A split that is slower than the fastest by more than this share is no leader.
+_PATIENCE = 150  # Past so many arrangements, only the very fastest is a leader.
+
+
+class Prices(NamedTuple):
+    """Each has a row for each point of the study, and a column for each layout."""
+
+    time: Floats  # Infinite where it cannot run.
+    memory: Floats
+
+
+class Searched(NamedTuple):
+    """The layouts in the order in which they were priced."""
+
+    layouts: pd.DataFrame
+    prices: Prices
+    is_exhaustive: bool
+
+
+def search(space: Space, price: Callable[[pd.DataFrame], Prices], exhaustive: bool = False) -> Searched:
+    """`price` is called with one batch of layouts after another."""
+    state = _Search(space, price)
+    if exhaustive:
+        state.visit(each for split in space.splits for each in space.every_arrangement(split))
+        return state.result(is_exhaustive=True)
+
+    starts = space.splits if len(space.splits) <= _FEW_SPLITS else space.starts()
+    state.visit(each for split in starts for each in space.every_arrangement(split, space.given))
+    if not state.has_layouts:  # The keys that are given rule out those splits.
+        state.visit(each for split in space.splits for each in space.every_arrangement(split, space.given))
+    expanded: set[Arrangement] = set()
+    while leader := next((each for each in state.leaders() if each not in expanded), None):
+        expanded.add(leader)
+        moved = (space.arrangement(split, like=leader) for split in space.neighbours(leader.split))
+        state.visit([*moved, *space.variants(leader)])
+    return state.result(is_exhaustive=False)
+
+
+class _Search:
+    def __init__(self, space: Space, price: Callable[[pd.DataFrame], Prices]) -> None:
+        self._space, self._price = space, price
+        self._seen: set[Arrangement] = set()
+        self._batches: list[tuple[pd.DataFrame, Prices]] = []
+        # Of each arrangement that has layouts: its best time in each contest, and its least memory. There
+        # are two contests at each point, for all layouts and for those that Megatron-LM runs.
+        self._times: dict[Arrangement, Floats] = {}
+        self._memory: dict[Arrangement, float] = {}
+
+    @property
+    def has_layouts(self) -> bool:
+        return bool(self._batches)
+
+    def visit(self, arrangements: Iterable[Arrangement]) -> None:
+        new = [each for each in dict.fromkeys(arrangements) if each not in self._seen]
+        self._seen.update(new)
+        if not new or (layouts := self._space.layouts(new)).empty:
+            return
+        prices = self._price(layouts)
+        self._batches.append((layouts, prices))
+        is_launchable = megatron.can_run(self._space.job, layouts)
+        contests = np.concatenate((np.where(is_launchable, prices.time, np.inf), prices.time))
+        for k, rows in layouts.groupby(level=0).indices.items():
+            self._times[new[k]] = contests[:, rows].min(axis=1)
+            self._memory[new[k]] = prices.memory[:, rows].min()
+
+    def leaders(self) -> Iterator[Arrangement]:
+        """The first of each contest, then the second of each, and so on."""
+        if not self.has_layouts:
+            return
+        arrangements, times = list(self._times), np.array(list(self._times.values()))
+        contests = [scores for scores in times.T if np.isfinite(scores).any()]
+        rankings = [_best_of_each_split(arrangements, scores) for scores in contests or [self._least_memory]]
+        for place in range(_N_LEADERS if len(arrangements) < _PATIENCE else 1):
+            yield from (ranking[place] for ranking in rankings if place < len(ranking))
+
+    def result(self, is_exhaustive: bool) -> Searched:
+        if not self.has_layouts:
+            return Searched(pd.DataFrame(), Prices(np.empty((0, 0)), np.empty((0, 0))), is_exhaustive)
+        layouts, prices = zip(*self._batches, strict=True)
+        joined = Prices(*(np.concatenate(parts, axis=1) for parts in zip(*prices, strict=True)))
+        return Searched(pd.concat(layouts, ignore_index=True), joined, is_exhaustive)
+
+    @property
+    def _least_memory(self) -> Floats:
+        return np.array(list(self._memory.values()))
+
+
+def _best_of_each_split(arrangements: list[Arrangement], scores: Floats) -> list[Arrangement]:
+    """Of the splits that are not far behind, the best first."""
+    best = {}
+    for k in np.argsort(scores, kind="stable"):
+        if scores[k] <= scores.min() * (1 + _BEHIND):
+            best.setdefault(arrangements[k].split, arrangements[k])
+    return list(best.values())
