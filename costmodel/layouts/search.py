@@ -15,14 +15,15 @@ import numpy as np
 import pandas as pd
 
 from costmodel.layouts import megatron
-from costmodel.layouts.space import Arrangement, Space
+from costmodel.layouts.space import Arrangement, Space, Split
 from schedules.arrays import Floats
 
 # `python -m benchmarks.planning` compares the search that these give with an exhaustive one.
 _FEW_SPLITS = 64
 _N_LEADERS = 3
 _BEHIND = 0.1  # A split that is slower than the fastest by more than this share is no leader.
-_PATIENCE = 150  # Past so many arrangements, only the very fastest is a leader.
+# Past so many arrangements, or so many GPUs in all of them, only the very fastest is a leader.
+_MANY_ARRANGEMENTS, _MANY_GPUS = 100, 200_000
 
 
 class Prices(NamedTuple):
@@ -93,7 +94,8 @@ class _Search:
         arrangements, times = list(self._times), np.array(list(self._times.values()))
         contests = [scores for scores in times.T if np.isfinite(scores).any()]
         rankings = [_best_of_each_split(arrangements, scores) for scores in contests or [self._least_memory]]
-        for place in range(_N_LEADERS if len(arrangements) < _PATIENCE else 1):
+        has_patience = len(arrangements) < min(_MANY_ARRANGEMENTS, _MANY_GPUS / self._space.gpus)
+        for place in range(_N_LEADERS if has_patience else 1):
             yield from (ranking[place] for ranking in rankings if place < len(ranking))
 
     def result(self, is_exhaustive: bool) -> Searched:
@@ -110,7 +112,7 @@ class _Search:
 
 def _best_of_each_split(arrangements: list[Arrangement], scores: Floats) -> list[Arrangement]:
     """Of the splits that are not far behind, the best first."""
-    best = {}
+    best: dict[Split, Arrangement] = {}
     for k in np.argsort(scores, kind="stable"):
         if scores[k] <= scores.min() * (1 + _BEHIND):
             best.setdefault(arrangements[k].split, arrangements[k])

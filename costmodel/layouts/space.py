@@ -95,8 +95,8 @@ class Space:
         return (self._nearest(split._asdict(), allowed) for allowed in moves if allowed.any())
 
     def starts(self) -> list[Split]:
-        """A few splits from all over the space: each depth of pipeline, with a node's worth of tp or none."""
-        depths = sorted({1 << (split.pp.bit_length() - 1) for split in self.splits})
+        """A few splits from all over the space: shallow and deep pipelines, with a node's worth of tp or none."""
+        depths = [4**k for k in range(8) if 4**k <= max(split.pp for split in self.splits)]
         n_experts, domain = self.job.model.experts, self._level_ranks[0]
         widths = [(1, n_experts), (1, min(n_experts, domain)), (_USUAL_NODE, min(n_experts, 8 * domain))]
         wishes = ({"tp": tp, "cp": 1, "pp": pp, "ep": ep} for pp in depths for tp, ep in widths)

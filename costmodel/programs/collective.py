@@ -56,10 +56,12 @@ class Call:
     def sample(self) -> Call:
         """The same collective on one of each class of its groups, which must all be of one size."""
         network, requests = self.machine.network, {request.group: request for request in self.groups}
-        running = list(self.groups.values())
+        running = np.concatenate(list(self.groups.values()))
         if self.beside is not None:
-            running += [rows for shape, rows in by_shape(network, self.beside).items() if shape in requests]
-        shapes = by_shape(network, one_of_each_class(self.machine, np.concatenate(running)))
+            rivals = [rows for shape, rows in by_shape(network, self.beside).items() if shape in requests]
+            running = np.concatenate([running, *rivals])
+            running = running[np.argsort(running[:, 0])]  # So that each of the rivals has the same sample.
+        shapes = by_shape(network, one_of_each_class(self.machine, running))
         return replace(self, groups={requests[shape]: rows for shape, rows in shapes.items()}, beside=None)
 
     def in_chunks(self, chunks: int) -> Call:

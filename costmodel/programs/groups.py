@@ -90,6 +90,10 @@ class _Blocks:
         shared = [machine.ranks_sharing(memory) for memory in machine.memories.values() if memory.shared]
         self._size = max([self._size, *shared])
         self._copy = max(self._copy, self._size)
+        # Inside a block of a regular fat tree, any leaf of a pod and any member of a leaf is like any other.
+        inner_tiers = spans[level_of_axis.index(level) : axis] if isinstance(topology, Switch) else []
+        is_regular = not (self.has_named_links or is_inside_a_node)
+        self._tiers = [span for span in inner_tiers if is_regular and span >= max(shared, default=1)]
 
         # Which blocks of a copy have a link that their level lists, such as a slow or a failed one.
         self._is_irregular = np.zeros(self._copy // self._size, bool)
@@ -129,7 +133,8 @@ class _Blocks:
     def class_of(self, component: Ints) -> Hashable:
         if self.has_named_links and len(self.irregular_blocks(component)):
             return "in place", (component % self._copy).tobytes()
-        return self.moved_to_start(component).tobytes()
+        spans = [*self._tiers, self._size]
+        return (component % spans[0]).tobytes(), *(_renumbered(component // span).tobytes() for span in spans)
 
     def irregular_blocks(self, ranks: Ints) -> Ints:
         """For each of the ranks that is in one: its number within its copy of the level."""
@@ -139,6 +144,10 @@ class _Blocks:
     def moved_to_start(self, component: Ints) -> Ints:
         """With its blocks renumbered from 0, in their order."""
         block, offset = np.divmod(component, self._size)
-        block -= block.min()
-        number = np.cumsum(np.bincount(block.ravel()) > 0) - 1
-        return number[block] * self._size + offset
+        return _renumbered(block) * self._size + offset
+
+
+def _renumbered(values: Ints) -> Ints:
+    """0 for the lowest value, 1 for the next that occurs, and so on."""
+    values = values - values.min()
+    return (np.cumsum(np.bincount(values.ravel()) > 0) - 1)[values]

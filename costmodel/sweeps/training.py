@@ -23,6 +23,7 @@ from schedules.arrays import Floats
 
 _POINTS_AT_ONCE = 2**16
 _NO_KIND = -1
+_ROUNDING = 1e-12  # Two sums of the same times may differ by this share.
 
 
 class StepSplit:
@@ -47,7 +48,8 @@ class StepSplit:
     @property
     def bubble(self) -> Floats:
         """How long that stage would wait if sending took no time."""
-        return np.maximum(self._times[1] - self.compute, 0)
+        bubble = self._times[1] - self.compute
+        return np.where(bubble < _ROUNDING * self.compute, 0, bubble)
 
     def exposed(self, kind: str) -> Floats:
         """What a kind of parallelism adds to those before it. NaN if the engine prices the step whole."""
