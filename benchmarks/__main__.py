@@ -9,6 +9,7 @@ MODULES = (
     "main_job",
     "first_answer",
     "hard_studies",
+    "uneven",
     "vectors",
     "scale",
     "growth",

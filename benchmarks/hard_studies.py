@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import json
-import statistics
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
-from benchmarks.timing import Process, Row, run_process
+from benchmarks.timing import Process, Row, design_space_seconds, run_process
 
 
 def _span(least: str, most: str, points: int) -> dict[str, Any]:
@@ -124,16 +123,14 @@ STUDIES: dict[str, dict[str, Any]] = {
 def measure() -> list[Row]:
     with tempfile.TemporaryDirectory() as folder:
 
-        def sweep(name: str, *more: str) -> Process:
-            study = Path(folder, f"{name}.yaml")
-            study.write_text(json.dumps(STUDIES.get(name)))
-            output = ["-o", str(Path(folder, "out.parquet")), *more]
+        def sweep(name: str) -> Process:
+            (study := Path(folder, f"{name}.yaml")).write_text(json.dumps(STUDIES[name]))
             return run_process(
-                [sys.executable, "-m", "costmodel", "sweep", str(study) if name in STUDIES else name, *output]
+                [sys.executable, "-m", "costmodel", "sweep", str(study), "-o", f"{folder}/out.parquet"]
             )
 
         sweep("auto-64")  # Fills numba's cache.
-        plain = statistics.median(sweep("design-space").seconds for _ in range(5))
+        plain = design_space_seconds()
         rows: list[Row] = [("design-space", f"{plain:.1f} s", "none", True)]
         for name in STUDIES:
             run = sweep(name)

@@ -7,6 +7,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, NoReturn
@@ -45,6 +46,13 @@ def run_process(command: Sequence[str], status: int = 0, **environment: str) -> 
     launcher = [sys.executable, "-I", __file__, str(status), *command]
     done = subprocess.run(launcher, check=True, stdout=subprocess.PIPE, env=os.environ | environment)
     return Process(*json.loads(done.stdout))
+
+
+def design_space_seconds() -> float:
+    """The whole command on the shipped million-point study, which other commands are measured against."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "costmodel", "sweep", "design-space", "-o", f"{folder}/out.parquet"]
+        return statistics.median(run_process(command).seconds for _ in range(5))
 
 
 def _launch(status: int, command: Sequence[str]) -> Process:

@@ -1,8 +1,8 @@
 """The layouts that a training job may take on some GPUs.
 
-A *split* divides the GPUs among tp, cp, pp, dp and ep. An *arrangement* is a split with a value for every other
-key that changes the step's program. It is compiled once, and then serves all its *layouts*, which differ only
-in micro_batch, interleave, recompute and zero.
+A *split* divides the GPUs among tp, cp, pp, dp and ep. An *arrangement* is a split with a value for each of
+the *options*, which are the other keys that change the step's program. It is compiled once, and then serves
+all its *layouts*, which differ only in micro_batch, interleave, recompute and zero.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from costmodel.machines import Machine
-from costmodel.studies.training import DEFAULT_ORDER, DISPATCHES, PP_INSIDE_DP
+from costmodel.studies.training import DEFAULT_ORDER, DISPATCHES, PP_INSIDE_DP, RECOMPUTE, TRAINING
 from costmodel.studies.work import AUTO
 from costmodel.workloads.transformer.layout import NUMERIC, JobLayout
 from schedules.arrays import Ints
@@ -95,7 +95,7 @@ class Space:
         return (self._nearest(split._asdict(), allowed) for allowed in moves if allowed.any())
 
     def starts(self) -> list[Split]:
-        """A few splits from all over the space: shallow and deep pipelines, with a node's worth of tp or none."""
+        """A few splits from all over the space: shallow and deep pipelines, with a node's tp or none."""
         depths = [4**k for k in range(8) if 4**k <= max(split.pp for split in self.splits)]
         n_experts, domain = self.job.model.experts, self._level_ranks[0]
         widths = [(1, n_experts), (1, min(n_experts, domain)), (_USUAL_NODE, min(n_experts, 8 * domain))]
@@ -103,7 +103,7 @@ class Space:
         return list(dict.fromkeys(self._nearest(wish, np.ones(len(self.splits), bool)) for wish in wishes))
 
     def layouts(self, arrangements: Sequence[Arrangement]) -> pd.DataFrame:
-        """A row for each valid layout, with the keys that are `SEARCHED`. The index is into `arrangements`."""
+        """A row for each valid layout, with the `SEARCHED` keys. The index is into `arrangements`."""
         names, layers = (*Split._fields, *OPTIONS), self.job.model.layers
         columns = zip(*((*each.split, *each[1:]) for each in arrangements), strict=True)
         rows = _Rows(self.given, dict(zip(names, map(np.array, columns), strict=True)))
@@ -186,13 +186,30 @@ class Space:
         return [size for size in dict.fromkeys(shards) if size > 1] or [1]
 
     def _expert_tps(self, split: Split) -> list[int]:
-        """Experts are split by ep if they can be, since narrow GEMMs are slow and pooling tokens is not free."""
+        """With ep, the smallest comes first: narrow GEMMs are slow, and pooling tokens takes time."""
         routing, room = self.job.model.routing, split.tp * split.cp * split.dp // split.ep
         if routing is None:
             return [split.tp]
         sizes = [n for n in _divisors(math.gcd(room, routing.ffn)) if n <= max(split.tp, _USUAL_NODE)]
         default = math.gcd(split.tp, room)
         return list(dict.fromkeys([*sizes, default] if split.ep > 1 else [default, *sizes]))
+
+
+def keys_of(row: Mapping[str, Any]) -> dict[str, Any]:
+    """A row of a table of layouts as plain values, with `recompute` as a word."""
+    keys = {key: np.asarray(row[key]).item() for key in SEARCHED}
+    return keys if isinstance(keys["recompute"], str) else keys | {"recompute": RECOMPUTE[keys["recompute"]]}
+
+
+def settings_of(row: Mapping[str, Any]) -> dict[str, Any]:
+    """The same as a study's settings."""
+    return {f"{TRAINING}.{key}": value for key, value in keys_of(row).items()}
+
+
+def layout_of(job: JobLayout, row: Mapping[str, Any]) -> JobLayout:
+    keys = keys_of(row)
+    keys["recompute"] = RECOMPUTE.index(keys["recompute"])
+    return replace(job, **keys)
 
 
 def telling_keys(layouts: Iterable[Mapping[str, Any]]) -> list[str]:

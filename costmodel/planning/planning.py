@@ -13,28 +13,27 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from costmodel.inputs.expressions import Scope, name
-from costmodel.inputs.units import format_size, format_time
+from costmodel.inputs.expressions import name
 from costmodel.layouts import megatron
-from costmodel.layouts.ranking import NEAR_TIE, ranked
-from costmodel.layouts.space import SEARCHED, Space, telling_keys
+from costmodel.layouts.ranking import ranked
+from costmodel.layouts.space import SEARCHED, Space, layout_of, settings_of
 from costmodel.machines import Machine
 from costmodel.machines.reader import MachineSource
+from costmodel.planning import verdicts
 from costmodel.planning.card import plan_card
 from costmodel.programs.caveats import warn_of
-from costmodel.programs.design import Design
 from costmodel.programs.job import Engine
 from costmodel.studies import Study, load_study
 from costmodel.studies.axes import Choices
 from costmodel.studies.results import PARALLELISMS
-from costmodel.studies.training import HEADROOM, KEYS, LAYOUT, RECOMPUTE, TRAINING
+from costmodel.studies.training import KEYS, LAYOUT, RECOMPUTE, TRAINING
 from costmodel.studies.work import AUTO
-from costmodel.sweeps.best_layouts import LayoutSearch, settings_of
+from costmodel.sweeps.best_layouts import LayoutSearch
 from costmodel.sweeps.layout import Output
 from costmodel.sweeps.stream import Stream
 from costmodel.sweeps.sweeper import Sweeper
 from costmodel.timing.engine import CompiledEngine, open_engine
-from costmodel.workloads.transformer.design import memory_of, read_layout
+from costmodel.workloads.transformer.design import read_layout
 from costmodel.workloads.transformer.layout import JobLayout
 from schedules.arrays import Ints
 from schedules.errors import InputError
@@ -55,10 +54,6 @@ _TOTALS = (
 _OF_THE_RUN = ("goodput", "train_days", "idle_gpus")  # Where some row has them.
 _COUNTS = ("parameters", "memory_bytes", "idle_gpus")
 _BY_KIND = tuple(f"exposed_s.{kind}" for kind in PARALLELISMS)
-_LOSSES = {
-    "bubble_s": "the pipeline's bubble",
-    **{f"exposed_s.{kind}": f"exposed {kind} communication" for kind in PARALLELISMS},
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,9 +91,10 @@ class TrainingPlan:
 
         Raises `InputError` for a row that it does not run.
         """
-        if row is None:
-            row = _first_for_megatron(self.table) or 0
-        return shlex.join(megatron.flags(_layout_of(self._job, self._row(row)), self._machine))
+        layout = layout_of(
+            self._job, self._row(verdicts.first_for_megatron(self.table) if row is None else row)
+        )
+        return shlex.join(megatron.flags(layout, self._machine))
 
     def _row(self, row: int) -> pd.Series:
         if not 0 <= row < len(self.table):
@@ -140,11 +136,11 @@ def plan(
     table = _table(space.job, layouts.iloc[rows], batches.results(rows))
     warn_of(caveat for sweeper in batches.sweepers for caveat in sweeper.caveats)
 
-    limit, smallest = _MemoryLimit.of(design), int(np.argmin(memory))
+    limit, smallest = verdicts.MemoryLimit.of(design), int(np.argmin(memory))
     if len(table):
-        verdict = _verdict_on_best(table, space.job, len(layouts), exhaustive, limit)
+        verdict = verdicts.on_best(table, space.job, len(layouts), exhaustive, limit)
     elif memory[smallest] > limit.usable:
-        verdict = _verdict_on_smallest(
+        verdict = verdicts.on_smallest(
             _with_words(layouts).iloc[smallest], memory[smallest], len(layouts), limit
         )
     else:
@@ -191,28 +187,8 @@ class _Batches:
         return pd.concat(tables[1:] or tables).loc[rows, titles].reset_index(drop=True)
 
 
-@dataclass(frozen=True)
-class _MemoryLimit:
-    """The bytes that one rank has, and the share of them that a layout must leave free."""
-
-    capacity: float
-    headroom: float
-
-    @classmethod
-    def of(cls, design: Design) -> _MemoryLimit:
-        scope, memory = Scope(design.definitions), memory_of(design.machine)
-        sharing = design.machine.ranks_sharing(design.machine.memories[memory])
-        return cls(
-            float(scope[f"{memory}.capacity"] - scope[f"{memory}.reserved"]) / sharing, float(scope[HEADROOM])
-        )
-
-    @property
-    def usable(self) -> float:
-        return self.capacity * (1 - self.headroom)
-
-
 def _given(study: Study) -> dict[str, list[Any]]:
-    """The lists of values that the settings give for keys of the layout, each checked as a study's would be."""
+    """The lists that the settings give for keys of the layout. Each value is checked as a study's is."""
     searched, given = {f"{TRAINING}.{key}": key for key in SEARCHED}, {}
     for _, column in study.swept():
         if column.name not in searched or not isinstance(column, Choices):
@@ -241,58 +217,3 @@ def _table(job: JobLayout, layouts: pd.DataFrame, results: pd.DataFrame) -> pd.D
 
 def _with_words(layouts: pd.DataFrame) -> pd.DataFrame:
     return layouts.assign(recompute=pd.Categorical.from_codes(layouts.recompute, list(RECOMPUTE)))
-
-
-def _layout_of(job: JobLayout, row: pd.Series) -> JobLayout:
-    keys = {key: np.asarray(row[key]).item() for key in SEARCHED}
-    return replace(job, **keys | {"recompute": RECOMPUTE.index(keys["recompute"])})
-
-
-def _first_for_megatron(table: pd.DataFrame) -> int | None:
-    return int(table.megatron.argmax()) if table.megatron.any() else None
-
-
-def _verdict_on_best(
-    table: pd.DataFrame, job: JobLayout, n_layouts: int, is_exhaustive: bool, limit: _MemoryLimit
-) -> str:
-    best, which = table.iloc[0], "all" if is_exhaustive else "the most promising"
-    losses = sorted(((best[key] / best.time_s, words) for key, words in _LOSSES.items()), reverse=True)
-    named = [f"{words} ({share:.1%})" for share, words in losses[:3] if share >= 0.001]
-    computing = best.compute_s / best.time_s
-    lines = [
-        f"Of {which} {n_layouts:,} layouts, the best that leaves {100 * limit.headroom:.3g}% of the memory free "
-        f"is {_described(best)}.",
-        f"A step takes {format_time(best.time_s)}: {best.tokens_per_s:,.0f} tokens a second, at an MFU of "
-        f"{best.mfu:.1%}. It holds {format_size(best.memory_bytes)} of {format_size(limit.capacity)}.",
-        f"It is limited by {'computing' if computing >= losses[0][0] else losses[0][1]}. "
-        f"Computing takes {computing:.1%} of the step"
-        + (f", and most of the rest goes to {', '.join(named)}." if named else "."),
-    ]
-    if best.recompute != "none":
-        lines.append("Part of that computing is done twice, to save memory.")
-    if (fastest := int(table.time_s.argmin())) > 0:
-        lines.append(f"Row {fastest} is faster by less than {NEAR_TIE:.0%}, and less simple.")
-    if not best.megatron:
-        lines.append(f"Megatron-LM {megatron.obstacle(_layout_of(job, best))}.")
-        if row := _first_for_megatron(table):
-            slower = table.time_s[row] / best.time_s - 1
-            lines[-1] += (
-                f" The best that it runs is row {row}, {slower:.1%} slower: {_described(table.iloc[row])}."
-            )
-    return "\n".join(lines)
-
-
-def _verdict_on_smallest(layout: pd.Series, held: float, n_layouts: int, limit: _MemoryLimit) -> str:
-    there_is = f"the {format_size(limit.capacity)} that there is"
-    if held > limit.capacity:
-        lack = f"is {format_size(held - limit.capacity)} more than {there_is}. Take more GPUs, or shorter sequences"
-    else:
-        lack = f"leaves less than {100 * limit.headroom:.3g}% of {there_is}. Take more GPUs, or a smaller headroom"
-    return (
-        f"None of the {n_layouts:,} layouts fits. The smallest is {_described(layout)}.\n"
-        f"It needs {format_size(held)} on a GPU, which {lack}."
-    )
-
-
-def _described(layout: pd.Series) -> str:
-    return ", ".join(f"{key} {str(layout[key]).lower()}" for key in telling_keys([layout]))

@@ -15,13 +15,13 @@ from costmodel.inputs.expressions import name, number
 from costmodel.inputs.units import NUMBER
 from costmodel.layouts.ranking import ranked
 from costmodel.layouts.search import Prices, Searched, search
-from costmodel.layouts.space import SEARCHED, Space
+from costmodel.layouts.space import SEARCHED, Space, settings_of
 from costmodel.programs.activity import doing
 from costmodel.programs.design import Design
 from costmodel.studies import Study
 from costmodel.studies.axes import Choices, Column, Numbers, SweepAxis
 from costmodel.studies.results import STEP_BYTES
-from costmodel.studies.training import HEADROOM, LAYOUT, RECOMPUTE, SHORTLIST, TRAINING, USUAL_HEADROOM
+from costmodel.studies.training import HEADROOM, LAYOUT, SHORTLIST, TRAINING, USUAL_HEADROOM
 from costmodel.sweeps.frames import Columns
 from costmodel.sweeps.layout import Output
 from costmodel.workloads.structures import axis_kinds, started_design
@@ -88,8 +88,8 @@ def with_shortlist(study: Study, open_study: Callable[[Study], Rows]) -> Study:
     ]
     if (n_structures := math.prod(map(len, of_each_axis))) > _MAX_SEARCHES:
         raise InputError(
-            f"{LAYOUT} auto searches each of the study's {n_structures:,} structures for some seconds, and the "
-            f"limit is {_MAX_SEARCHES}. Sweep fewer machines, shapes or counts at once."
+            f"{LAYOUT} auto searches each of the study's {n_structures:,} structures for some seconds, "
+            f"and the limit is {_MAX_SEARCHES}. Sweep fewer machines, shapes or counts at once."
         )
     shortlist: list[dict[str, Any]] = []
     for k, entries in enumerate(itertools.product(*of_each_axis)):
@@ -98,14 +98,6 @@ def with_shortlist(study: Study, open_study: Callable[[Study], Rows]) -> Study:
                 if layout not in shortlist:
                     shortlist.append(layout)
     return replace(study, fixed={**study.fixed, SHORTLIST: tuple(shortlist)})
-
-
-def settings_of(layout: Mapping[str, Any]) -> dict[str, Any]:
-    """A row of a table of layouts, as a study's settings."""
-    settings = {key: np.asarray(layout[key]).item() for key in SEARCHED}
-    if not isinstance(settings["recompute"], str):
-        settings["recompute"] = RECOMPUTE[settings["recompute"]]
-    return {f"{TRAINING}.{key}": value for key, value in settings.items()}
 
 
 def _winners(layout_search: LayoutSearch) -> list[dict[str, Any]]:
@@ -131,7 +123,7 @@ def _spread(entries: Sequence[Ints]) -> list[Ints]:
 
 
 def _study_of_points(study: Study, entries: Sequence[Ints], started: Design, ready: Design) -> Study:
-    """Some points of one structure along one axis, with no layout and nothing of the study's own to work out."""
+    """Some points of one structure along one axis, with no layout and no constraints."""
     # The machine has all its changes already. Caches know it by its identity, so all layouts must share it.
     replaced = {LAYOUT, *(f"{TRAINING}.{key}" for key in SEARCHED), *ready.machine.structural_settings}
     fixed = {key: value for key, value in started.settings.items() if key not in replaced}

@@ -58,7 +58,7 @@ def standard_layout(study: Study, designs: Iterable[Design], breakdown: bool = F
 
 
 def _chosen_keys(study: Study) -> list[str]:
-    """Where each point has its own training layout: the keys that the search chose, and that say something."""
+    """Where each point has its own training layout, the keys of it that are worth showing."""
     if not (shortlist := study.fixed.get(SHORTLIST)):
         return []
     from costmodel.layouts.space import telling_keys

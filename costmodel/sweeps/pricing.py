@@ -142,7 +142,7 @@ class Results(Scope):
             return Labels(
                 np.array([names.index(design.labels[key]) for design in designs])[winner + 1], names
             )
-        value = np.nan
+        value: Any = np.nan
         for index in np.unique(winner).tolist():
             value = np.where(winner == index, Scope(designs[index + 1].definitions, self._given)[key], value)
         return value

@@ -8,8 +8,10 @@ import pandas as pd
 import pytest
 
 import costmodel
+from costmodel.layouts import search
+from costmodel.layouts.ranking import ranked
+from costmodel.layouts.space import SEARCHED, Space
 from costmodel.outputs.figures import save_figure
-from costmodel.planning.layouts import every_layout
 from costmodel.studies.architecture_reader import read_model
 from costmodel.timing.graphs import timers
 from costmodel.workloads.transformer.layout import JobLayout
@@ -24,9 +26,10 @@ JOB = ["--machine", "dgx_h100", "--gpus", "8", "--seq", "1024", "--global-batch"
 )
 def test_each_row_is_what_its_study_gives(model, settings):
     plan = costmodel.plan(model, "dgx_h100", 16, 2048, 8, settings | {"training.tp": [1, 8]})
-    assert plan.table.time_s.is_monotonic_increasing and set(plan.table.tp) == {1, 8}
+    times = plan.table.time_s
+    assert (times.cummax() < times * 1.01).all() and set(plan.table.tp) == {1, 8}
     for k in np.linspace(0, len(plan.table) - 1, 4).astype(int):
-        planned = plan.table.iloc[k]["time_s":]
+        planned = plan.table.iloc[k]["time_s":"error_estimate"]
         assert row(plan.study(k)).time_s == pytest.approx(planned.time_s, rel=planned.error_estimate)
         with patch.object(timers, "SMALL_STEPS", 0):  # A plan solves no job whole.
             alone = row(plan.study(k), breakdown=True, engine="model")
@@ -35,19 +38,65 @@ def test_each_row_is_what_its_study_gives(model, settings):
 
 def test_the_search_has_every_layout_that_keeps_the_rules():
     model, keys = read_model(EXPERTS), ("tp", "pp", "dp", "cp", "ep", "micro_batch", "interleave")
-    plan = every_layout(JobLayout(model, "bf16", 2048, 4), 4, {"zero": [1], "recompute": [0]})
+    given = {"zero": [1], "recompute": [0], "interleave": [1, 2, 4]}
+    space = Space(JobLayout(model, "bf16", 2048, 4), costmodel.load_machine("dgx_h100"), 4, given)
+    plan = space.layouts([space.arrangement(split) for split in space.splits])
     tried = (dict(zip(keys, each, strict=True)) for each in itertools.product((1, 2, 4), repeat=len(keys)))
     layouts = [JobLayout(model, "bf16", 2048, 4, **each) for each in tried if each["cp"] < 4]
     expected = [
         tuple(getattr(each, key) for key in keys) for each in layouts if each.gpus == 4 and not each.fault
     ]
-    assert sorted(zip(*(getattr(plan, key).tolist() for key in keys), strict=True)) == sorted(expected)
+    assert sorted(plan[list(keys)].itertuples(index=False, name=None)) == sorted(expected)
+
+
+def test_the_search_finds_what_an_exhaustive_plan_does(monkeypatch):
+    monkeypatch.setattr(search, "_FEW_SPLITS", 0)
+    job = "llama3-8b", "dgx_a100", 16, 1024, 64, {"node.bandwidth": "25 Gb/s", "order": "tp-cp-ep-dp-pp"}
+    searched, whole = costmodel.plan(*job), costmodel.plan(*job, exhaustive=True)
+    assert searched.n_layouts < 0.8 * whole.n_layouts and "Of all" in whole.verdict
+    for is_wanted in (True, False):
+        best, truly_best = (
+            plan.table[plan.table.megatron >= is_wanted].time_s.min() for plan in (searched, whole)
+        )
+        assert best == truly_best
+
+
+@pytest.fixture(scope="module")
+def pipelined():
+    return costmodel.plan("llama3-70b", "dgx_h100", 64, 4096, 64, {"tp": 8, "pp": [2, 4], "cp": 1})
+
+
+def test_a_plan_searches_the_schedule_the_overlap_and_the_sharding(pipelined):
+    table = pipelined.table
+    assert set(table.schedule) == {"1f1b", "zero_bubble", "dualpipe"} and set(table.tp_overlap) == {
+        True,
+        False,
+    }
+    assert table.order.nunique() == 2 and (table.shard < table.dp).any()
+
+
+def test_each_layout_has_one_interleave_and_near_ties_go_to_the_simpler(pipelined):
+    assert not pipelined.table.duplicated([key for key in SEARCHED if key != "interleave"]).any()
+    plain = pipelined.table.iloc[0][list(SEARCHED)].to_dict() | {"schedule": "1f1b", "recompute": 0, "pp": 4}
+    layouts = pd.DataFrame([plain | {"interleave": count} for count in (11, 5, 2, 1)])
+    job, times = JobLayout(read_model("llama3-70b"), "bf16", 4096, 64), np.array([1, 1.005, 1.02, np.inf])
+    assert ranked(job, layouts, times, np.zeros(4)).tolist() == [1, 0, 2]
+
+
+def test_a_plan_leaves_its_headroom(pipelined):
+    assert pipelined.table.memory_bytes.max() <= 0.9 * 80 * 2**30 and "leaves 10% of" in pipelined.verdict
+    job = "llama3-8b", "dgx_h100", 4, 4096, 4
+    fixed = {"tp": 1, "pp": 1, "cp": 1, "zero": 3, "recompute": "full", "shard": 4}
+    (held,) = costmodel.plan(*job, fixed).table.memory_bytes
+    too_much = costmodel.plan(*job, fixed | {"headroom": 1.01 - held / 80 / 2**30})
+    assert too_much.table.empty and "or a smaller headroom" in too_much.verdict
 
 
 def test_the_command_writes_the_table_and_says_what_limits_the_best(cli, tmp_path):
     done = cli("plan", "gpt2", *JOB, "-o", "plan.csv", "--set", "zero=1")
     table = pd.read_csv(tmp_path / "plan.csv")
     assert done.returncode == 0 and "It is limited by" in done.stderr
+    assert f"--tensor-model-parallel-size {table.tp[table.megatron.argmax()]} " in done.stderr
     assert set(table.zero) == {1}
     assert (table.tp * table.pp * table.dp * table.cp == 8).all() and table.parameters[0] == 124_439_808
 
@@ -55,7 +104,7 @@ def test_the_command_writes_the_table_and_says_what_limits_the_best(cli, tmp_pat
 def test_a_terminal_gets_the_fastest_of_each_split_in_plain_units(cli):
     header, *rows, _ = cli("plan", "gpt2", *JOB, "--format", "table").stdout.splitlines()
     assert "tokens_per_s" in header and "Hz" not in rows[0]
-    assert len({tuple(each.split()[:5]) for each in rows}) == len(rows) > 5
+    assert len({tuple(each.split()[1:6]) for each in rows}) == len(rows) > 5
 
 
 def test_where_nothing_fits_it_says_by_how_much():

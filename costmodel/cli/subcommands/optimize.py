@@ -134,4 +134,4 @@ def _event_engine_summary(table: pd.DataFrame, is_one_winner: bool) -> Iterator[
             yield f"on {len(simulated):,} contended, the model is within {worst:.2%} of the event engine"
     if "event_note" in table:
         notes = table["event_note"][table["event_note"] != ""]
-        yield f"{len(notes):,} contended and not simulated: {notes.iloc[0]}. Raise --max-steps."
+        yield f"{len(notes):,} contended and not simulated: {notes.iloc[0].rstrip('.')}. Raise --max-steps."

@@ -43,7 +43,7 @@ def run(
         typer.Option("--format", help="By default a table only on a terminal. megatron prints only flags."),
     ] = None,
 ) -> None:
-    """Rank the layouts of a training job, and give Megatron-LM's flags for the best. Exits with 1 if none fits."""
+    """Rank a training job's layouts, with Megatron-LM's flags for the best. Exits with 1 if none fits."""
     from costmodel.outputs.tables import check_table_path, print_table, write_table
     from costmodel.planning.planning import plan
 

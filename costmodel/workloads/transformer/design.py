@@ -83,7 +83,7 @@ def _with_best_layout(design: Design, numbers: Mapping[str, Expr]) -> Design:
     settings = dict(design.settings)
     if SHORTLIST not in settings:
         raise InputError(
-            f"this takes one layout, and {LAYOUT} is auto. Give the layout's keys, as a plan's study has them."
+            f"this takes one layout, and {LAYOUT} is auto. Give its keys, as a plan's study has them."
         )
     shortlist = settings.pop(SHORTLIST)
     agreeing = (each for each in shortlist if all(settings.get(key, each[key]) == each[key] for key in each))
