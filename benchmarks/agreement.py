@@ -17,11 +17,11 @@ import validation
 from benchmarks.timing import Row
 from benchmarks.traces import node, write_rank
 from costmodel.inputs.chakra.schema import COMM_TYPES, NodeType
-from costmodel.planning.layouts import SEARCHED, every_layout
+from costmodel.layouts.space import Space, Split, keys_of
 from costmodel.studies.architecture_reader import read_model
-from costmodel.studies.training import AXES, DISPATCHES, RECOMPUTE, SCHEDULES
+from costmodel.studies.training import AXES, DISPATCHES, SCHEDULES
 from costmodel.timing.graphs import timers
-from costmodel.workloads.transformer.layout import JobLayout
+from costmodel.workloads.transformer.layout import NUMERIC, JobLayout
 
 Study = dict[str, Any]
 N_JOBS, N_TRACES = 100, 200
@@ -73,12 +73,14 @@ def random_job(seed: int) -> Study:
     if draw.random() < 0.4:
         model |= {"experts": 4, "top_k": 2}
     seq, batch = draw.choice([1024, 2048, 4096]), draw.choice([4, 8])
-    job = JobLayout(read_model(model), "bf16", seq, batch, schedule=draw.choice(["1f1b", *SCHEDULES]))
-    if not len((layouts := every_layout(job, gpus, {})).tp):  # DualPipe needs many micro-batches.
-        layouts = every_layout(replace(job, schedule="1f1b"), gpus, {})
-    layout = layouts.take(draw.randrange(len(layouts.tp)))
-    keys = {key: np.asarray(layout.keys[key]).item() for key in (*SEARCHED, "schedule")}
-    keys |= {"recompute": RECOMPUTE[layout.recompute], **_further_keys(draw, layout)}
+    job, machine = JobLayout(read_model(model), "bf16", seq, batch), costmodel.load_machine(study["machine"])
+    for schedule in (draw.choice(["1f1b", *SCHEDULES]), "1f1b"):  # DualPipe needs many micro-batches.
+        space = Space(job, machine, gpus, {"schedule": [schedule]})
+        if space.splits and len(layouts := space.layouts([space.arrangement(s) for s in space.splits])):
+            break
+    drawn = keys_of(layouts.iloc[draw.randrange(len(layouts))])
+    keys = {key: drawn[key] for key in (*Split._fields, *NUMERIC, "sequence_parallel", "schedule")}
+    keys |= _further_keys(draw, replace(job, **keys))
     if draw.random() < 0.3:
         study["late"] = {draw.randrange(gpus): draw.uniform(0.001, 0.02)}
     study["compute.step_overhead"] = 0  # It would hide part of the error.

@@ -178,6 +178,7 @@ class TrainingDict(TypedDict, total=False):
         | str
         | Mapping[Any, Any]
     )
+    layout: Any
     seq: int | str
     global_batch: int | str
     micro_batch: int | str
@@ -205,6 +206,7 @@ class TrainingDict(TypedDict, total=False):
     checkpoint: float | str
     restart: float | str
     tokens: float | str
+    headroom: float | str
 
 
 LinkDict = TypedDict(

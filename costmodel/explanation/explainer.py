@@ -22,13 +22,14 @@ from costmodel.explanation.values import PointValues
 from costmodel.inputs.expressions import Labels, name
 from costmodel.inputs.fields import read_whole
 from costmodel.inputs.units import format_size, format_time
+from costmodel.layouts.space import described
 from costmodel.outputs.wording import counted, shortened
 from costmodel.programs.caveats import SKIPPED, size_caveats
 from costmodel.programs.job import Engine
 from costmodel.programs.sites import speeds_of
 from costmodel.studies import Study, StudySource, load_study
 from costmodel.studies.results import PARALLELISMS, STEP_BYTES
-from costmodel.studies.training import TRAINING
+from costmodel.studies.training import LAYOUT, TRAINING
 from costmodel.studies.written_units import axis_values, setting_units
 from costmodel.sweeps.sweeper import with_best_layouts
 from costmodel.timing.bounds import Bound, BoundFormula
@@ -126,6 +127,8 @@ def _step_summary(point: Point) -> Iterator[str]:
     if not split.is_step:
         return
     layout, memory = point.design.settings[TRAINING], float(point.results[STEP_BYTES])
+    if LAYOUT in point.study.fixed:
+        yield f"Its best layout is {described(layout.keys)}."
     kinds = {kind: time for kind in PARALLELISMS if (time := float(split.exposed(kind))) > 0}
     each = ", ".join(f"{kind} {format_time(time)}" for kind, time in kinds.items())
     exposed = f"{format_time(sum(kinds.values()))} ({each})" if kinds else format_time(0)

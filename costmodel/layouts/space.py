@@ -229,6 +229,12 @@ def telling_keys(layouts: Iterable[Mapping[str, Any]]) -> list[str]:
     return [key for key in SEARCHED if key in telling]
 
 
+def described(row: Mapping[str, Any]) -> str:
+    """Such as "tp 8, pp 4, dp 2, micro_batch 1, recompute none, zero 1"."""
+    keys = keys_of(row)
+    return ", ".join(f"{key} {str(keys[key]).lower()}" for key in telling_keys([keys]))
+
+
 class _Rows:
     """A table that grows by one key at a time. `origins` has the first row that each comes from."""
 

@@ -140,9 +140,7 @@ def plan(
     if len(table):
         verdict = verdicts.on_best(table, space.job, len(layouts), exhaustive, limit)
     elif memory[smallest] > limit.usable:
-        verdict = verdicts.on_smallest(
-            _with_words(layouts).iloc[smallest], memory[smallest], len(layouts), limit
-        )
+        verdict = verdicts.on_smallest(layouts.iloc[smallest], memory[smallest], len(layouts), limit)
     else:
         reason = batches.results(np.array([smallest]), ["reason"])["reason"].item()
         verdict = f"Some layouts fit, but {design.machine.name} can run none of them: {reason}."

@@ -10,7 +10,7 @@ from costmodel.inputs.expressions import Scope
 from costmodel.inputs.units import format_size, format_time
 from costmodel.layouts import megatron
 from costmodel.layouts.ranking import NEAR_TIE
-from costmodel.layouts.space import layout_of, telling_keys
+from costmodel.layouts.space import described, layout_of
 from costmodel.programs.design import Design
 from costmodel.studies.results import PARALLELISMS
 from costmodel.studies.training import HEADROOM
@@ -57,7 +57,7 @@ def on_best(
     computing = best.compute_s / best.time_s
     lines = [
         f"Of {priced} layouts, the best that leaves {limit.percentage} of the memory free "
-        f"is {_described(best)}.",
+        f"is {described(best)}.",
         f"A step takes {format_time(best.time_s)}: {best.tokens_per_s:,.0f} tokens a second, at an MFU of "
         f"{best.mfu:.1%}. It holds {format_size(best.memory_bytes)} of {format_size(limit.capacity)}.",
         f"It is limited by {'computing' if computing >= losses[0][0] else losses[0][1]}. "
@@ -73,7 +73,7 @@ def on_best(
     if row := first_for_megatron(table):
         other = table.iloc[row]
         slower = other.time_s / best.time_s - 1
-        lines[-1] += f" The best that it runs is row {row}, {slower:.1%} slower: {_described(other)}."
+        lines[-1] += f" The best that it runs is row {row}, {slower:.1%} slower: {described(other)}."
     return "\n".join(lines)
 
 
@@ -84,7 +84,7 @@ def on_smallest(layout: pd.Series, held: float, n_layouts: int, limit: MemoryLim
     else:
         lack, remedy = f"leaves free less than {limit.percentage} of {there_is}", "a smaller headroom"
     return (
-        f"None of the {n_layouts:,} layouts fits. The smallest is {_described(layout)}.\n"
+        f"None of the {n_layouts:,} layouts fits. The smallest is {described(layout)}.\n"
         f"It needs {format_size(held)} on a GPU, which {lack}. Take more GPUs, or {remedy}."
     )
 
@@ -92,7 +92,3 @@ def on_smallest(layout: pd.Series, held: float, n_layouts: int, limit: MemoryLim
 def first_for_megatron(table: pd.DataFrame) -> int:
     """The best row that Megatron-LM runs, or 0 if it runs none."""
     return int(table.megatron.argmax()) if len(table) else 0
-
-
-def _described(layout: pd.Series) -> str:
-    return ", ".join(f"{key} {str(layout[key]).lower()}" for key in telling_keys([layout]))

@@ -62,10 +62,10 @@ def test_each_structure_has_its_own_search():
     assert set(table.reason[2:]) == {"no layout makes 17 GPUs"}
 
 
-def test_a_row_is_explained_and_drawn_in_its_own_layout(table):
+def test_a_row_is_explained_in_its_own_layout(table):
     explanation = costmodel.explain(STUDY | NETWORKS, row=1)
     assert explanation.time_s == pytest.approx(table.time_s[1], rel=0.02)
-    assert f"dp {table['training.dp'][1]:.0f}" in str(explanation)
+    assert f"dp {table['training.dp'][1]:.0f}" in " ".join(str(explanation).split())
 
 
 def test_it_needs_the_count_of_gpus():

@@ -63,7 +63,7 @@ def test_the_search_finds_what_an_exhaustive_plan_does(monkeypatch):
 
 @pytest.fixture(scope="module")
 def pipelined():
-    return costmodel.plan("llama3-70b", "dgx_h100", 64, 4096, 64, {"tp": 8, "pp": [2, 4], "cp": 1})
+    return costmodel.plan("llama3-70b", "dgx_h100", 128, 4096, 64, {"tp": 8, "pp": [2, 4], "cp": 1})
 
 
 def test_a_plan_searches_the_schedule_the_overlap_and_the_sharding(pipelined):

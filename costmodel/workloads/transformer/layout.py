@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -97,11 +97,6 @@ class JobLayout:
     dispatch: Any = AUTO
     ep_overlap: Any = None
     tp_overlap: Any = False
-
-    def take(self, index: Any) -> JobLayout:
-        """Some of an array of layouts."""
-        columns = {key: value for key, value in self.keys.items() if np.ndim(value)}
-        return replace(self, **{key: column[index] for key, column in columns.items()})
 
     @property
     def keys(self) -> dict[str, Any]:
