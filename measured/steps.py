@@ -19,13 +19,15 @@ from costmodel.calibration.steps.runs import Runs
 from costmodel.inputs.units import TIME, format_time
 from costmodel.machines import Machine, change_machine, load_machine
 from costmodel.machines.compute import COMPUTE_DATA, COMPUTE_NUMBERS
-from costmodel.timing.engine import CompiledEngine
+from costmodel.timing.engine import CompiledEngine, Effort
+from costmodel.workloads.transformer.design import chip_family
+from schedules.network.direct import Full
 from measured.systems import ELSEWHERE, HERE
 from schedules.arrays import Floats
 
-LICENSED = sorted((HERE / "training").glob("*.csv"))
+LICENSED = sorted(HERE.glob("training*/*.csv"))
 FILES = [*LICENSED, *(ELSEWHERE / "training").glob("ultrascale_playbook.csv")]
-PRESETS = {"ampere": "dgx_a100", "hopper": "dgx_h100", "blackwell": "dgx_b200"}
+PRESETS = {"ampere": "dgx_a100", "hopper": "dgx_h100", "blackwell": "dgx_b200", "cdna3": "mi300x", "cdna4": "mi355x", "tpu_v5p": "tpu_v5p", "tpu_v6e": "tpu_v6e", "tpu_7x": "tpu_v5p"}
 
 # Lone kernels as shares of the data sheet, and where the fit starts. docs/training.md has the sources.
 KERNELS = {
@@ -46,39 +48,44 @@ COMMON = {
 }
 FP8_EFFICIENCY = 0.73
 _SPREADS = {"matmul_efficiency": 0.04, "attention_efficiency": 0.15}  # Of the factors of one generation.
-_GPU_FACTORS = [(gpu, key) for gpu in list(PRESETS)[1:] for key in KERNELS]  # Relative to the first GPU.
+_GPU_FACTORS = [(gpu, key) for gpu in ("hopper","blackwell") for key in KERNELS]  # Relative to the first GPU.
 _NOISE = 0.07  # Between frameworks.
 _RUNS_IN_A_SOURCE = 5  # Each source counts as so many independent runs, however many it has.
 
 
-def machine_of(hardware: Mapping[str, Any], gpus: int) -> Machine:
+def machine_of(hardware: Mapping[str, Any]) -> Machine:
+    """A preset with the row's data sheet."""
+    preset = load_machine(PRESETS[hardware["generation"]])
+    inner, domain = preset.levels[0], int(hardware.get("domain", 8))
+    n_links = domain - 1 if isinstance(inner.topology, Full) else 1
     settings = {
         "compute_rate": hardware["tflops"] * 1e12,
         "hbm.bandwidth": hardware["hbm_gbps"] * 1e9,
         "hbm.capacity": hardware["hbm_gib"] * 2**30,
-        "gpu.bandwidth": hardware["nvlink_gbps"] * 1e9,
-        "node.bandwidth": hardware["node_gbps"] * 1e9 / 8 / 8,
-        "node.shape": max(2, -(-gpus // 8)),
+        f"{inner.name}.bandwidth": hardware["nvlink_gbps"] * 1e9 / n_links,
     }
-    return change_machine(load_machine(PRESETS[hardware["generation"]]), settings)
+    if "torus" not in hardware:
+        nic = hardware["nic_gbps"] if "nic_gbps" in hardware else hardware["node_gbps"] / domain
+        settings |= {"gpu.shape": domain, "node.rails": domain, "node.bandwidth": nic * 1e9 / 8}
+    return change_machine(preset, settings)
 
 
 class Sources:
     """Arrays have an entry for each run. A row of values has the common ones, then each GPU's factors."""
 
     def __init__(self, files: Sequence[Path]) -> None:
-        runs = [(path.stem, step) for path in files for step in read_steps(path)]
-        self.names, self.steps = [path.stem for path in files], [step for _, step in runs]
-        self.source = np.array([source for source, _ in runs])
+        runs = [(path, step) for path in files for step in read_steps(path).steps]
+        self.steps = [step for _, step in runs]
+        self.source = np.array([path.stem for path, _ in runs])
+        self.names = list(dict.fromkeys(self.source.tolist()))
         self.seconds = np.array([step.seconds for step in self.steps])
         alike: dict[tuple[Any, ...], list[int]] = {}
         for index, step in enumerate(self.steps):
             alike.setdefault(tuple(step.hardware.items()), []).append(index)
-        self.engine, self._runs = CompiledEngine(), []
+        self.engine, self._runs = CompiledEngine(Effort("model", solves_small_jobs=False)), []
         for hardware, rows in alike.items():
-            steps = [self.steps[k] for k in rows]
-            machine = machine_of(dict(hardware), self.most_gpus(steps[0]))
-            self._runs.append((rows, dict(hardware)["generation"], Runs(steps, machine, self.engine)))
+            machine = machine_of(dict(hardware))
+            self._runs.append((rows, chip_family(machine), Runs([self.steps[k] for k in rows], machine, self.engine)))
 
     def most_gpus(self, step: MeasuredStep) -> int:
         """Among the runs on the same hardware."""

@@ -75,3 +75,14 @@ nemotron3-super: {model_type: nemotron_h, hidden_size: 4096, num_attention_heads
   vocab_size: 131072, mamba_num_heads: 128, n_routed_experts: 512, num_experts_per_tok: 22,
   moe_intermediate_size: 2688, moe_latent_size: 1024, moe_shared_expert_intermediate_size: 5376,
   hybrid_override_pattern: "MEMEMEM*EMEMEMEM*EMEMEMEM*EMEMEMEMEM*EMEMEMEMEM*EMEMEMEMEM*EMEMEMEMEM*EMEMEMEM*EMEMEMEME"}
+nemotron3-ultra: {model_type: nemotron_h, hidden_size: 8192, num_attention_heads: 64, num_key_value_heads: 2,
+  vocab_size: 131072, mamba_num_heads: 256, n_routed_experts: 512, num_experts_per_tok: 22,
+  moe_intermediate_size: 5120, moe_latent_size: 2048, moe_shared_expert_intermediate_size: 10240,
+  hybrid_override_pattern:
+    "MEMEMEM*EMEMEM*EMEMEMEM*EMEMEMEM*EMEMEM*EMEMEMEM*EMEMEMEM*EMEMEM*EMEMEMEM*EMEMEMEM*EMEMEM*EMEMEMEM*EMEMEMEME"}
+nemotron4-340b: {model_type: nemotron, num_hidden_layers: 96, hidden_size: 18432, intermediate_size: 73728,
+  num_attention_heads: 96, num_key_value_heads: 8, vocab_size: 256000}
+llama2-13b: {model_type: llama, num_hidden_layers: 40, hidden_size: 5120, intermediate_size: 13824,
+  num_attention_heads: 40, vocab_size: 32000}
+gemma3-12b: {model_type: gemma3_text, num_hidden_layers: 48, hidden_size: 3840, intermediate_size: 15360,
+  num_attention_heads: 16, num_key_value_heads: 8, head_dim: 256, vocab_size: 262144, sliding_window: 1024}

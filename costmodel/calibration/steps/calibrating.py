@@ -27,7 +27,9 @@ from costmodel.outputs.wording import counted
 from costmodel.programs.job import Engine
 from costmodel.timing.engine import open_engine
 from costmodel.workloads.transformer.design import memory_of
+from costmodel.workloads.transformer.tori import torus_level
 from schedules.arrays import Floats
+from schedules.network.direct import Full
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -39,8 +41,10 @@ _SPREADS = {
     "attention_efficiency": 0.4,
     "memory_efficiency": 0.4,
     "fp8_efficiency": 0.2,
+    "fp4_efficiency": 0.3,
     "unhidden_traffic": 0.7,
     "tp_overlap": 2.0,
+    "tp_pipelining": 0.7,
     "replica_spread": 0.5,
     "unhidden_launches": 0.7,
     "kernel_launch": 0.5,
@@ -54,7 +58,10 @@ _LEAST_START = 1e-9  # Zero has no logarithm.
 
 @dataclass(frozen=True, eq=False)
 class StepCalibration:
-    """`rows` has each run's `measured_s`, and its time `before_s`, `fitted_s` and, left out, `held_out_s`."""
+    """`rows` has each run's `parameters` and `measured_s`, and its times `before_s`, `fitted_s` and `held_out_s`.
+
+    The last is from a fit that left it out.
+    """
 
     machine: Machine
     figures: dict[str, float]
@@ -62,7 +69,9 @@ class StepCalibration:
     notes: tuple[str, ...]
 
     def __str__(self) -> str:
-        lines = [f"Fitted to {counted(len(self.rows), 'training step')}:"]
+        sizes = dict.fromkeys(f"{count / 1e9:.4g}e9" for count in self.rows.parameters.agg(["min", "max"]))
+        models = f"{'models' if len(sizes) > 1 else 'a model'} of {' to '.join(sizes)} parameters"
+        lines = [f"Fitted to {counted(len(self.rows), 'training step')}, of {models}:"]
         lines += [f"  {key}: {_text(self.machine, key, value)}" for key, value in self.figures.items()]
         titles = {
             "before_s": "Before the fit",
@@ -100,13 +109,15 @@ def calibrate_steps(
 ) -> StepCalibration:
     """Fit the `compute` parameters and an efficiency for each network level, or only those in `free`."""
     paths = [files] if isinstance(files, os.PathLike) else one_or_more(files, "files")
-    steps, start = [step for path in paths for step in read_steps(path)], load_machine(machine)
+    tables, start = [read_steps(path) for path in paths], load_machine(machine)
+    steps = [step for table in tables for step in table.steps]
     fitter = StepFitter(steps, start, open_engine(engine, "model"), free)
     starts = [parameter.start for parameter in fitter.parameters.values()]
     (values,) = fitter.fitted(np.ones((1, len(steps)), bool))
     before, after = fitter.times(np.array([starts, values]))
-    rows = pd.DataFrame({"place": [step.place for step in steps], "measured_s": fitter.measured})
-    rows = rows.assign(before_s=before, fitted_s=after)
+    rows = pd.DataFrame({"place": [step.place for step in steps]})
+    rows["parameters"] = [step.layout.model.parameters for step in steps]
+    rows = rows.assign(measured_s=fitter.measured, before_s=before, fitted_s=after)
     if held_out and len(steps) > 1:
         rows["held_out_s"] = fitter.held_out()
     settings = {key: float(f"{value:.4g}") for key, value in zip(fitter.parameters, values, strict=True)}
@@ -115,7 +126,12 @@ def calibrate_steps(
         "description": f"{start.name}, fitted to {counted(len(steps), 'training step')}",
     }
     fitted = load_machine({"extends": fitter.runs.design.machine, **about, **settings})
-    return StepCalibration(fitted, settings, rows, tuple(_mismatches(steps, start)))
+    unused = [
+        f"{path}: no use is made of {'these columns' if table.unused[1:] else 'this column'}: {', '.join(table.unused)}."
+        for path, table in zip(paths, tables, strict=True)
+        if table.unused
+    ]
+    return StepCalibration(fitted, settings, rows, (*unused, *_mismatches(steps, start)))
 
 
 class StepFitter:
@@ -162,15 +178,21 @@ def _text(machine: Machine, key: str, value: float) -> str:
 
 def _mismatches(steps: Sequence[MeasuredStep], machine: Machine) -> Iterator[str]:
     """Where the rows' data sheet is not the machine's."""
-    inner, outer = machine.levels[0], machine.levels[-1]
+    inner, outer, memory = machine.levels[0], machine.levels[-1], memory_of(machine)
+    n_links = inner.size - 1 if isinstance(inner.topology, Full) else 1
     sheet = {
         "tflops": ("compute_rate", 1e-12),
-        "hbm_gbps": (f"{memory_of(machine)}.bandwidth", 1e-9),
-        "nvlink_gbps": (f"{inner.name}.bandwidth", 1e-9),
-        "node_gbps": (f"{outer.name}.bandwidth", 8e-9 * outer.rails),
+        "hbm_gbps": (f"{memory}.bandwidth", 1e-9),
+        "hbm_gib": (f"{memory}.capacity", 2**-30),
+        "nvlink_gbps": (f"{inner.name}.bandwidth", 1e-9 * n_links),
     }
+    if torus_level(machine) != 0:
+        sheet["domain"] = (f"{inner.name}.size", 1)
+    if outer is not inner:
+        sheet["node_gbps"] = (f"{outer.name}.bandwidth", 8e-9 * outer.rails)
+        sheet["nic_gbps"] = (f"{outer.name}.bandwidth", 8e-9 * outer.rails * outer.size / machine.n_ranks)
     for column, (setting, scale) in sheet.items():
-        if setting not in machine.definitions:
+        if setting not in machine.definitions and setting not in machine.counts:
             continue
         nominal = machine[setting] * scale
         if others := [step for step in steps if abs(step.hardware.get(column, nominal) / nominal - 1) > 0.02]:
