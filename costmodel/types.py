@@ -174,6 +174,10 @@ class TrainingDict(TypedDict, total=False):
             "minimax-m2.5",
             "nemotron3-nano",
             "nemotron3-super",
+            "nemotron3-ultra",
+            "nemotron4-340b",
+            "llama2-13b",
+            "gemma3-12b",
         ]
         | str
         | Mapping[Any, Any]
@@ -330,10 +334,14 @@ class ComputeDict(TypedDict, total=False):
     fp4_efficiency: float | str
     unhidden_traffic: float | str
     tp_overlap: float | str
-    tp_pipelining: float | str
+    tp_hidden: float | str
+    ep_hidden: float | str
+    expert_efficiency: float | str
     replica_spread: float | str
     unhidden_launches: float | str
     kernel_launch: float | str
+    expert_launch: float | str
+    all_to_all_sync: float | str
     step_overhead: float | str
 
 

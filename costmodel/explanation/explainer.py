@@ -36,6 +36,8 @@ from costmodel.timing.bounds import Bound, BoundFormula
 from costmodel.timing.engine import CompiledEngine
 from costmodel.timing.job_model import JobModel
 from costmodel.timing.terms import memory_needed
+from costmodel.workloads.transformer.accuracy import against_real_runs
+from costmodel.workloads.transformer.layout import JobLayout
 from schedules.synthesis import SYNTHESIZED
 
 
@@ -141,7 +143,12 @@ def _step_summary(point: Point) -> Iterator[str]:
 
 
 def _cautions(point: Point, model: JobModel, critical: CriticalPath) -> Iterator[str]:
-    if error := float(point.results.outcome.priced.error_estimate):
+    error = float(point.results.outcome.priced.error_estimate)
+    if isinstance(layout := point.design.settings.get(TRAINING), JobLayout):
+        agreement = f"to about {error:.1%}" if error >= 0.0005 else "to within 0.1%"
+        yield f"Against the event engine: the two engines should agree on this time {agreement}."
+        yield against_real_runs(point.design.machine, layout)
+    elif error:
         why = "Its operations are timed one by one" if model.whole.errors else "A link or memory is shared"
         yield f"{why}, so the time is an estimate, good to about {error:.1%}. costmodel validate checks it."
     elif model.contended:

@@ -22,10 +22,14 @@ COMPUTE_NUMBERS = {
     "fp4_efficiency": A_SHARE,
     "unhidden_traffic": _A_FRACTION,
     "tp_overlap": _A_FRACTION,
-    "tp_pipelining": _A_FRACTION,
+    "tp_hidden": _A_FRACTION,
+    "ep_hidden": _A_FRACTION,
+    "expert_efficiency": A_SHARE,
     "replica_spread": _A_FRACTION,
     "unhidden_launches": _A_FRACTION,
     "kernel_launch": A_TIME,
+    "expert_launch": A_TIME,
+    "all_to_all_sync": A_TIME,
     "step_overhead": A_TIME,
 }
 

@@ -27,13 +27,11 @@ MACHINE = {
 }
 MODEL = {"layers": 8, "hidden": 2048, "heads": 16, "kv_heads": 4, "ffn": 4096, "gated": True, "vocab": 4096}
 EXPERTS = MODEL | {"layers": 2, "experts": 4, "top_k": 2}
+_OVERHEADS = ("replica_spread", "unhidden_launches", "unhidden_traffic", "tp_overlap")
+_DELAYS = ("kernel_launch", "expert_launch", "all_to_all_sync", "step_overhead")
 IDEAL_GPU = {
     **{f"compute.{key}_efficiency": 0.7 for key in ("matmul", "attention", "memory", "fp8")},
-    **{
-        f"compute.{key}": 0
-        for key in ("replica_spread", "unhidden_launches", "kernel_launch", "step_overhead")
-    },
-    **{"compute.unhidden_traffic": 0, "compute.tp_overlap": 0},
+    **{f"compute.{key}": 0 for key in (*_OVERHEADS, *_DELAYS)},
 }
 
 

@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 
 import costmodel
-from measured.steps import machine_of
+from costmodel.calibration.steps.reading import read_steps
+from measured.steps import LICENSED, RECENT, Sources, machine_of
 from measured.systems import HERE
-from tests.training.jobs import row
+from tests.training.jobs import EXPERTS, job, row
 
 MAX_GPUS, RUNS_OF_A_SOURCE = 512, 8  # Which keep the test quick.
 
@@ -15,7 +16,7 @@ MAX_GPUS, RUNS_OF_A_SOURCE = 512, 8  # Which keep the test quick.
 def predicted_seconds(run):
     model = run["layers":"top_k"].dropna().to_dict()
     training = {"model": model, **run["seq":"dtype"].dropna().to_dict()}
-    return row({"machine": machine_of(run.rename(str.lower), run.gpus), "training": training}).time_s
+    return row({"machine": machine_of(run.rename(str.lower)), "training": training}).time_s
 
 
 # Each limit is about 5 points above the error with the shipped constants.
@@ -37,6 +38,45 @@ def test_the_median_error_on_measured_steps(source, limit):
     runs = runs[:: -(-len(runs) // RUNS_OF_A_SOURCE)]
     errors = [predicted_seconds(run) / run.step_s - 1 for _, run in runs.iterrows()]
     assert np.median(np.abs(errors)) < limit
+
+
+@pytest.mark.parametrize(
+    ("source", "chosen", "limit"),
+    [
+        ("nemo_2024", "gpus <= 32", 0.12),
+        ("megatron_lm_moe", "gpus <= 32", 0.2),
+        ("megatron_bridge", "ep > domain and gpus <= 64", 0.25),
+        ("tpu_recipes", "gpus <= 32", 0.2),
+    ],
+)
+def test_the_median_error_on_recent_runs(tmp_path, source, chosen, limit):
+    pd.read_csv(HERE / RECENT / f"{source}.csv").query(chosen).to_csv(tmp_path / "runs.csv", index=False)
+    sources = Sources([tmp_path / "runs.csv"])
+    assert np.median(np.abs(sources.times()[0] / sources.seconds - 1)) < limit
+
+
+def test_every_measured_run_is_read_as_a_valid_layout():
+    assert sum(len(read_steps(path).steps) for path in LICENSED) == 452
+
+
+@pytest.mark.parametrize(
+    ("study", "runs"),
+    [
+        (job(dp=2), "dense models on GPUs"),
+        (job(model=EXPERTS, dp=4, ep=4), "experts inside an NVLink domain"),
+        (job(model=EXPERTS, tp=2, dp=4, ep=4, global_batch=4), "experts across NVLink domains"),
+        (job({"machine": "tpu_v5p", "chip.shape": "2x2"}, dp=4), "models on TPUs"),
+    ],
+)
+def test_an_explanation_says_how_the_engines_agree_and_how_far_real_runs_have_been(study, runs):
+    engines, real = costmodel.explain(study).notes[1:3]
+    assert engines.startswith("Against the event engine") and real.startswith("Against real runs")
+    assert runs in real and "off at the median" in real
+
+
+def test_a_report_says_both_too():
+    page = costmodel.report(job(dp=2))
+    assert "Against the event engine" in page and "Against real runs" in page
 
 
 @pytest.mark.parametrize("seq", [1024, 8192])

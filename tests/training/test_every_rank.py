@@ -13,7 +13,14 @@ from schedules.errors import TooLarge
 from tests.training.jobs import MODEL, job, row
 from validation import simulate
 
+# The times below are the event engine's with these parameters, so a new fit does not move them.
+GPU = {
+    **{"matmul_efficiency": 0.703, "attention_efficiency": 0.311, "memory_efficiency": 0.802},
+    **{"unhidden_traffic": 0.376, "tp_overlap": 0.0107, "replica_spread": 0.0308},
+    **{"unhidden_launches": 0.107, "kernel_launch": "81.96 us", "step_overhead": "22.42 ms"},
+}
 PAIRS = {"machine": "dgx_h100", "gpu.shape": 2, "node.shape": 4, "columns": ["time_s", "error_estimate"]}
+PAIRS |= {f"compute.{key}": value for key, value in GPU.items()}
 SLOW_SECOND_STAGE = PAIRS | {
     "node.rails": 2,
     "node.links": [{"from": 3, "to": "switch", "bandwidth": "40 Gb/s"}],

@@ -33,10 +33,12 @@ def test_decode_reads_the_weights_once_and_the_cache_of_every_sequence():
     assert attention.flops == 8 * 1000 * 4 * 2048
 
 
-def test_context_parallelism_adds_the_merge_of_attention():
-    batch = Batch.of_sequences(tokens=512, length=2048)
-    _, merge = Layer(read_model(MODEL), cp=4).attention(batch, FORWARD)
-    assert (merge.flops, merge.bytes) == (0, 3 * 12 * 512 * 2048)
+def test_context_parallelism_divides_the_attention_and_launches_it_for_each_rank():
+    (whole,) = Layer(read_model(MODEL)).attention(Batch.of_sequences(2048, 2048), FORWARD)
+    (quarter,) = Layer(read_model(MODEL), cp=4).attention(Batch.of_sequences(512, 2048), FORWARD)
+    assert 4 * quarter.flops == whole.flops
+    alone, in_a_ring = (Layer(read_model(MODEL), cp=cp).launches(FORWARD) for cp in (1, 4))
+    assert in_a_ring - alone == 3 * 3
 
 
 @pytest.mark.parametrize("mask", [Mask(), Mask(window=300), Mask(chunk=300)])

@@ -135,6 +135,9 @@ def test_each_schedule_runs_every_pass_once_and_counts_its_peak_of_live_chunks(n
             done = (chunk * batches + batch)[np.isin(kind, whole_or_part)]
             assert sorted(done) == list(range(n_stages * interleave * batches))
         change = np.array([1, -1, 0, -1])[kind]  # Activations stay until the weights have their gradients.
+        if overlaps and name == "1f1b":  # The two passes of a pair take and free their layers in turn.
+            pairs = np.flatnonzero(table.passes.starts_pair)
+            change[pairs], change[pairs + 1] = 0, 0
         for stage in range(n_stages):
             peak = change[table.stage == stage].cumsum().max()
             assert peak == schedule.live_passes(stage, n_stages, interleave, batches)

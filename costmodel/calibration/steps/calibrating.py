@@ -22,6 +22,7 @@ from costmodel.inputs.units import TIME, format_time
 from costmodel.machines import Machine, load_machine
 from costmodel.machines.compute import COMPUTE
 from costmodel.machines.reader import MachineSource
+from costmodel.machines.step_errors import STEPS, StepErrors
 from costmodel.outputs.files import write_text
 from costmodel.outputs.wording import counted
 from costmodel.programs.job import Engine
@@ -42,12 +43,16 @@ _SPREADS = {
     "memory_efficiency": 0.4,
     "fp8_efficiency": 0.2,
     "fp4_efficiency": 0.3,
+    "expert_efficiency": 0.3,
     "unhidden_traffic": 0.7,
     "tp_overlap": 2.0,
-    "tp_pipelining": 0.7,
+    "tp_hidden": 0.5,
+    "ep_hidden": 0.5,
     "replica_spread": 0.5,
     "unhidden_launches": 0.7,
     "kernel_launch": 0.5,
+    "expert_launch": 0.7,
+    "all_to_all_sync": 0.7,
     "step_overhead": 1.5,
 }
 _NOISE = 0.03  # Between runs of one framework on one machine.
@@ -58,9 +63,9 @@ _LEAST_START = 1e-9  # Zero has no logarithm.
 
 @dataclass(frozen=True, eq=False)
 class StepCalibration:
-    """`rows` has each run's `parameters` and `measured_s`, and its times `before_s`, `fitted_s` and `held_out_s`.
+    """`rows` has each run's `parameters`, and its times `measured_s`, `before_s` and `fitted_s`.
 
-    The last is from a fit that left it out.
+    Its `held_out_s` is from a fit that left it out.
     """
 
     machine: Machine
@@ -121,13 +126,17 @@ def calibrate_steps(
     if held_out and len(steps) > 1:
         rows["held_out_s"] = fitter.held_out()
     settings = {key: float(f"{value:.4g}") for key, value in zip(fitter.parameters, values, strict=True)}
-    about = {
+    about: dict[str, object] = {
         "name": name or f"{start.name}_fitted",
         "description": f"{start.name}, fitted to {counted(len(steps), 'training step')}",
     }
+    earlier = {key: value for key, value in start.document.get("calibration", {}).items() if key != STEPS}
+    if "held_out_s" in rows:
+        earlier[STEPS] = StepErrors.of(rows.held_out_s.to_numpy(), fitter.measured).document
+    about["calibration"] = earlier or None
     fitted = load_machine({"extends": fitter.runs.design.machine, **about, **settings})
     unused = [
-        f"{path}: no use is made of {'these columns' if table.unused[1:] else 'this column'}: {', '.join(table.unused)}."
+        f"{path}: {counted(len(table.unused), 'column')} not used: {', '.join(table.unused)}."
         for path, table in zip(paths, tables, strict=True)
         if table.unused
     ]

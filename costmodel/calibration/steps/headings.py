@@ -9,7 +9,13 @@ from costmodel.studies.architecture_reader import SIZES
 from costmodel.studies.training import COUNTS, FLAGS, TEXTS
 
 STEP, PEAK = "step_s", "peak_memory_gb"
-MODEL_COUNTS = (*(key for key in SIZES if key != "gated"), "head_dim", "window", "dense_layers", "shared_experts")
+MODEL_COUNTS = (
+    *(key for key in SIZES if key != "gated"),
+    "head_dim",
+    "window",
+    "dense_layers",
+    "shared_experts",
+)
 MODEL_FLAGS = ("gated", "tied")
 # Those of Megatron-LM's arguments that are no key of ours under another name.
 OTHER_COUNTS = ("moe_ffn_hidden_size", "num_layers_per_virtual_pipeline_stage")
@@ -26,7 +32,7 @@ HARDWARE = {
 
 WHOLE = (*MODEL_COUNTS, *COUNTS, *OTHER_COUNTS, "domain")
 BOOLEAN = (*MODEL_FLAGS, *FLAGS, *OTHER_FLAGS, "out_of_memory")
-_WORDS = (*TEXTS, "model", "fp8_format", "generation", "torus")
+_WORDS = (*TEXTS, "model", "fp8_format", "gpu", "generation", "torus")
 _UNITS = {PEAK: "GiB", **HARDWARE}
 
 # First as in Megatron-LM's arguments, and then as other frameworks and people write them.

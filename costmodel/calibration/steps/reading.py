@@ -38,7 +38,7 @@ _NOT_GIVEN = ("", "none", "null")  # Megatron-LM prints None for an argument tha
 
 
 class MeasuredStep(NamedTuple):
-    """`hardware` has whichever the row gives of `generation`, `domain`, `torus` and the data sheet's columns."""
+    """`hardware` has whichever the row gives of `gpu`, `generation`, `domain`, `torus` and the data sheet."""
 
     place: str
     layout: JobLayout
@@ -48,7 +48,7 @@ class MeasuredStep(NamedTuple):
 
 
 class StepTable(NamedTuple):
-    """`unused` has the columns that no prediction depends on, and that are not checked against the machine."""
+    """`unused` has the columns that no prediction depends on, and that nothing is checked against."""
 
     steps: list[MeasuredStep]
     unused: list[str]
@@ -91,11 +91,14 @@ class _Reader:
         self._has_sizes = self._column_of.keys() >= {*_SIZES_NEEDED}
         needed = ("seq", "global_batch", STEP, *(() if "model" in self._column_of else _SIZES_NEEDED))
         if missing := [key for key in needed if key not in self._column_of]:
-            raise InputError(
-                f"{table.path} has no column {', '.join(missing)}. It has: {excerpt(', '.join(table.columns), 200)}."
-            )
+            columns = excerpt(", ".join(table.columns), 200)
+            raise InputError(f"{table.path} has no column {', '.join(missing)}. It has: {columns}.")
         of_model = ("model",) if self._has_sizes else (*MODEL_COUNTS, *MODEL_FLAGS)
-        used = {column for key, column in self._column_of.items() if key not in (*of_model, PEAK, "generation")}
+        used = {
+            column
+            for key, column in self._column_of.items()
+            if key not in (*of_model, PEAK, "gpu", "generation")
+        }
         self.unused = [column for column in table.columns if column not in used]
         self._named_model = cache(self._read_named_model)
 
@@ -116,7 +119,9 @@ class _Reader:
                 raise InputError(f"{self._column_of[STEP]} is {given[STEP]:g}. It must be above zero.")
             model = _model_of_sizes(given) if self._has_sizes else self._named_model(given["model"])
             layout = _layout(model, given)
-        hardware = {key: given[key] for key in ("generation", "domain", "torus", *HARDWARE) if key in given}
+        hardware = {
+            key: given[key] for key in ("gpu", "generation", "domain", "torus", *HARDWARE) if key in given
+        }
         return MeasuredStep(place, layout, given[STEP], given.get(PEAK, math.nan) * 2**30, hardware)
 
     def _value(self, index: int, column: str) -> Any:
@@ -167,7 +172,9 @@ def _model_of_sizes(given: Mapping[str, Any]) -> Architecture:
 
 
 def _layout(model: Architecture, given: Mapping[str, Any]) -> JobLayout:
-    keys = _from_megatron_lm(model, given) | {key: given[key] for key in (*COUNTS, *FLAGS, *TEXTS) if key in given}
+    keys = _from_megatron_lm(model, given) | {
+        key: given[key] for key in (*COUNTS, *FLAGS, *TEXTS) if key in given
+    }
     if given.get("fp8_format", "no").lower() not in ("no", "false", "0"):
         keys["dtype"] = "fp8"
     settings: dict[str, Any] = {MODEL: model}

@@ -46,7 +46,9 @@ class Runs:
         for step, design in zip(steps, map(design_on, tori), strict=True):
             if reason := unfit(design.machine, step.layout.dtype, step.layout.gpus):
                 raise InputError(f"{step.place}: {reason}.")
-            self._choices.append(Choice(with_step(on_a_slice(design, numbers, step.layout), step.layout), engine))
+            self._choices.append(
+                Choice(with_step(on_a_slice(design, numbers, step.layout), step.layout), engine)
+            )
 
     def times(self, values: Mapping[str, Floats]) -> Floats:
         """`values` has a column of each setting. The result has their rows, and a column for each run."""

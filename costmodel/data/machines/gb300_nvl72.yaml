@@ -10,6 +10,7 @@ memories:
   hbm: {bandwidth: 8000 GB/s, capacity: 277 GiB, per: gpu}
 host: {bandwidth: 225 GB/s, latency: 2 us, per: gpu}
 compute_rate: 2500 TFLOP/s
+compute: {matmul_efficiency: 0.617, attention_efficiency: 0.418}
 library: {name: nccl, gpu: blackwell, cpu: arm, wire_latency: 100 ns}
 figures:
   published: >-
@@ -18,3 +19,5 @@ figures:
   assumed: >-
     node.shape, a network with no oversubscription, and the latencies of the links and the host. Two GPUs share
     their CPU's 450 GB/s evenly.
+  fitted: >-
+    compute, by measured/steps.py. Measured training steps are faster than a GB200's, at the same compute_rate.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import lru_cache
 
@@ -30,21 +31,32 @@ class Operations:
         self.sets = [np.sort(stages, axis=None), *stages]  # All the ranks, and then each stage's.
         self.written: list[Operation] = []
         self.quantities: dict[str, Quantity] = {}
-        self._by_title: dict[str, int] = {}
+        self._known: dict[Hashable, int] = {}
+        self._names: dict[tuple[str, Quantity], str] = {}
 
     def add(self, operation: Operation) -> int:
         self.written.append(operation)
         return len(self.written) - 1
 
-    def once(self, operation: Kernel | Delay) -> int:
-        """A kernel or a delay is the same on every stage, and is known by its title."""
-        if operation.title not in self._by_title:
-            self._by_title[operation.title] = self.add(operation)
-        return self._by_title[operation.title]
+    def once(self, key: Hashable, operation: Callable[[], Operation]) -> int:
+        """Stages with the same work share its operation."""
+        if key not in self._known:
+            self._known[key] = self.add(operation())
+        return self._known[key]
+
+    def named(self, title: str, quantity: Quantity) -> str:
+        """The title, with a number after it if a stage with other layers has taken it."""
+        if (title, quantity) not in self._names:
+            unique = f"{title} {len(self.quantities)}" if title in self.quantities else title
+            self._names[title, quantity], self.quantities[unique] = unique, quantity
+        return self._names[title, quantity]
+
+    def kernel(self, kernel: Kernel) -> int:
+        return self.once((kernel.title, kernel.flops, kernel.bytes), lambda: kernel)
 
     def delay(self, title: str, seconds: Expr) -> int:
-        self.quantities[title] = Quantity(seconds)
-        return self.once(Delay(title, Amount(title, 0, 1)))
+        quantity = self.named(title, Quantity(seconds))
+        return self.once(quantity, lambda: Delay(title, Amount(quantity, 0, 1)))
 
     def send(self, title: str, size: Value, sender: int, receiver: int) -> int:
         """From each rank of one stage to the same rank of another. It is -1 if the two are one."""
@@ -59,7 +71,6 @@ class Blocks:
 
     def __init__(self, operations: Operations, stage: int) -> None:
         self.operations, self.on, self._stage = operations, stage + 1, stage
-        self._collectives: dict[str, int] = {}
 
     def collective(
         self, title: str, spacing: Spacing, size: Value, itemsize: int = 2, routing: Experts | None = None
@@ -67,13 +78,14 @@ class Blocks:
         """The title's first word is the kind of parallelism, and its second the collective."""
         if spacing.size == 1 or size == 0:
             return None
-        dtype = _DTYPES[itemsize]
-        if (quantity := f"{title} in {dtype}") not in self._collectives:
-            call = _call(self.operations.placement, self._stage, spacing, title.split()[1], dtype, routing)
-            self.operations.quantities[quantity] = Quantity(as_expr(size), itemsize)
-            operation = CollectiveOperation(title, call, None, quantity, None)
-            self._collectives[quantity] = self.operations.add(operation)
-        return self._collectives[quantity]
+        operations, dtype = self.operations, _DTYPES[itemsize]
+        quantity = operations.named(f"{title} in {dtype}", Quantity(as_expr(size), itemsize))
+
+        def operation() -> Operation:
+            call = _call(operations.placement, self._stage, spacing, title.split()[1], dtype, routing)
+            return CollectiveOperation(title, call, None, quantity, None)
+
+        return operations.once((self._stage, quantity), operation)
 
     def in_turn(self, *work: Work) -> Work:
         return self.repeated(1, *work)
@@ -94,7 +106,7 @@ class Blocks:
     def index(self, work: Work) -> int:
         if work is None:
             return self.operations.add(Repeat("", ()))
-        return self.operations.once(work) if isinstance(work, Kernel) else work
+        return self.operations.kernel(work) if isinstance(work, Kernel) else work
 
 
 @lru_cache(maxsize=4096)

@@ -54,6 +54,7 @@ from costmodel.workloads.transformer.training import training_step
 from schedules.errors import InputError
 
 _NOT_WITH_TRAINING = ("collective", "algorithm", "traffic", "groups", "dtype", *RANK_SETTINGS)
+TPU = "tpu"
 _LARGEST = {"zero": 3, "seq": 2**30, "global_batch": 2**30}
 
 
@@ -125,6 +126,7 @@ def with_step(design: Design, layout: JobLayout) -> Design:
     layer = layout.layer(name(SKEW))
     by_stage = (sum(held(layout, layer, stage).values()) for stage in stages_that_may_be_fullest(layout))
     counts = as_definitions(STEP_BYTES, as_expr(larger(*by_stage), SIZE))
+    counts |= layout.stage_layers.definitions
     counts |= {"n_ranks": number(layout.gpus), "training.ep_overlap": number(layout.ep_overlap)}
     design = replace(
         design,
@@ -230,4 +232,4 @@ def chip_family(machine: Machine) -> str | None:
     """Whose `compute` parameters it takes. Chips that are joined by a torus, with no library, are TPUs."""
     if machine.library:
         return machine.library.gpu
-    return "tpu" if tori.torus_level(machine) == 0 and machine.levels[0].topology.wraps else None
+    return TPU if tori.torus_level(machine) == 0 and machine.levels[0].topology.wraps else None

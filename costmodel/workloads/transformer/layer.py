@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from statistics import NormalDist
 from typing import NamedTuple
@@ -35,7 +35,7 @@ _NORM_BYTES = 4  # For each hidden element of a token, which a norm reads and wr
 _RESIDUAL_BYTES = 7  # A residual sum reads two and writes one, and its dropout writes a mask.
 _STREAM_BYTES = 6  # Hyper-connections read each stream before a block, and read and write it after.
 _PERMUTE_BYTES = 8  # A routed token is read and written on its way to its expert, and on its way back.
-_MERGE_BYTES = 12  # For each output of attention to another rank's keys: written, and added in fp32.
+_RING_LAUNCHES = 3  # For each other rank of cp: its keys' exchange, attention to them, and a merge.
 _STORED_SCORE_BYTES = 5  # Without flash: the softmax, the dropout's mask and its output.
 
 
@@ -68,7 +68,7 @@ class Storage(NamedTuple):
 
 
 class Layer:
-    """The mean of a model's layers. `of_layers` gives the mean of only some, such as a pipeline stage's.
+    """The mean of a model's layers. `of_layers` and `of_kinds` give the mean of only some, such as a stage's.
 
     `dense`, `experts` and `table` count the rank's parameters. The table is the embedding or the head.
     `dtype` is what the GEMMs compute in. `skew` is the tokens that reach the busiest rank's experts, over the
@@ -100,12 +100,20 @@ class Layer:
         self.vocab = model.vocab / tp
         self.table = self.vocab * model.hidden
         self.n_experts = model.experts / ep
-        self._kinds: Mapping[Blocks, int] = model.layer_kinds
+        self._kinds: Mapping[Blocks, Value] = model.layer_kinds
+        self._n_layers = model.layers
 
     def of_layers(self, indices: Iterable[int]) -> Layer:
         """The mean of the layers at these positions in the model. Of none, it is the mean of all."""
         layer = copy.copy(self)
         layer._kinds = Counter(self.model.stack[index] for index in indices) or self.model.layer_kinds
+        layer._n_layers = sum(layer._kinds.values())
+        return layer
+
+    def of_kinds(self, shares: Mapping[Blocks, Value]) -> Layer:
+        """The mean of these kinds of layer. Their shares add up to 1, and may be arrays or expressions."""
+        layer = copy.copy(self)
+        layer._kinds, layer._n_layers = shares, 1
         return layer
 
     # What the rank holds.
@@ -122,9 +130,9 @@ class Layer:
         return self.routed_share * self.n_experts * routing.expert.parameters / self.etp
 
     @property
-    def routed_share(self) -> float:
+    def routed_share(self) -> Value:
         """The share of the layers that have experts."""
-        return float(self._over_blocks(lambda block: isinstance(block, Experts)))
+        return self._over_blocks(lambda block: isinstance(block, Experts))
 
     @property
     def weight_bytes(self) -> Value:
@@ -165,8 +173,9 @@ class Layer:
 
         if routing := self._routing:
             inside = routing.expert.stored(self.etp)
-            ends = routing.expert.hidden / self.etp  # An expert's input is an operand, and its output is not.
-            of_a_token = 2 * (inside.activations + ends) + operand_bytes * (inside.operands + ends)
+            # The router's weights are applied inside the expert, so its output is not needed again.
+            inputs = routing.expert.hidden / self.etp
+            of_a_token = 2 * inside.activations + operand_bytes * (inside.operands + inputs)
             stored += self.routed_share * of_a_token * self.routed_tokens(batch)
         return stored
 
@@ -203,12 +212,7 @@ class Layer:
             for work in block.mixing(batch, self.tp):
                 for kernel in self._mixing_kernels(block, work, batch, direction):
                     by_title[kernel.title] = _joined(by_title.get(kernel.title), kernel.scaled(share))
-        kernels = list(by_title.values())
-        outputs = self._over_blocks(lambda block: block.scores(self.tp).outputs)
-        if self.cp > 1 and outputs:
-            merged = _MERGE_BYTES * (self.cp - 1) * outputs * batch.tokens
-            kernels.append(Kernel(f"{direction.name} merge of attention", 0, merged))
-        return kernels
+        return list(by_title.values())
 
     def elementwise(self, batch: Batch, direction: Direction) -> Kernel:
         """Norms and residual sums, the rotary positions, the activation function, and routing."""
@@ -222,6 +226,22 @@ class Layer:
             of_a_token = routing.expert.elementwise_bytes(self.etp) + _PERMUTE_BYTES * routing.expert.hidden
             traffic += self.routed_share * of_a_token * self.routed_tokens(batch)
         return Kernel(f"{direction.name} elementwise", 0, direction.gemms * traffic)
+
+    def quantization(self, batch: Batch, direction: Direction) -> list[Kernel]:
+        """In training, narrowing each GEMM's input, and backward the gradient of its output."""
+        if ELEMENT_BYTES[self.dtype] == 2:
+            return []
+
+        def width(matrices: list[Matrix]) -> Value:
+            return sum(matrix.inputs if direction is FORWARD else matrix.outputs for matrix in matrices)
+
+        elements = self._over_blocks(lambda block: width(self._matrices(block))) * batch.tokens
+        if routing := self._routing:
+            elements += (
+                self.routed_share * width(routing.expert.matrices(self.etp)) * self.routed_tokens(batch)
+            )
+        of_one = 2 + 2 * ELEMENT_BYTES[self.dtype]  # It is read, and written as it is and transposed.
+        return [Kernel(f"{direction.name} quantization", 0, of_one * elements)]
 
     def recomputation(self, batch: Batch) -> list[Kernel]:
         """What is cheap to run again, and Megatron-LM can: its modules layernorm, moe_act and mla_up_proj."""
@@ -238,12 +258,30 @@ class Layer:
             kernels.append(Kernel("recomputed projections", flops * batch.tokens, edges * batch.tokens, kind))
         return kernels
 
-    def launches(self, direction: Direction) -> float:
+    def launches(self, direction: Direction) -> Value:
         """How many kernels and collectives the host starts."""
         launches = self._over_blocks(lambda block: block.launches)
         if self.tp > 1:
             launches += self.tp_sums * (2 if self.sequence_parallel else 1)
-        return float(direction.gemms * launches)
+        if self.cp > 1:
+            attentions = self._over_blocks(lambda block: block.scores(self.tp).heads != 0)
+            launches += _RING_LAUNCHES * (self.cp - 1) * attentions
+        return direction.gemms * launches
+
+    def quantization_launches(self, direction: Direction) -> Value:
+        """Those of `quantization`: one for each matrix."""
+        if ELEMENT_BYTES[self.dtype] == 2:
+            return 0
+        launches = self._over_blocks(lambda block: len(self._matrices(block)))
+        if routing := self._routing:
+            launches += self.routed_share * len(routing.expert.matrices(self.etp))
+        return direction.gemms * launches
+
+    def expert_launches(self, direction: Direction) -> Value:
+        """The GEMMs of single experts, which Transformer Engine starts one by one."""
+        if not (routing := self._routing):
+            return 0
+        return direction.gemms * len(routing.expert.matrices(self.etp)) * self.n_experts * self.routed_share
 
     def embedding(self, batch: Batch, direction: Direction) -> list[Kernel]:
         traffic = 4 * self.model.hidden * batch.tokens + direction.table_bytes * self.table
@@ -261,9 +299,9 @@ class Layer:
     # What it sends.
 
     @property
-    def tp_sums(self) -> float:
+    def tp_sums(self) -> Value:
         """How often tensor parallelism sums `activation_bytes`: after each block, with those of experts."""
-        return 1 if self.model.parallel else float(self._over_layers(len))
+        return 1 if self.model.parallel else self._over_layers(len)
 
     def activation_bytes(self, batch: Batch) -> Value:
         """A block's input or output."""
@@ -312,7 +350,8 @@ class Layer:
 
     def _dense_gemms(self, batch: Batch, direction: Direction) -> Kernel:
         """With sequence parallelism, a replicated matrix sees only the rank's share of the tokens."""
-        flops = traffic = weights = 0.0
+        flops: Value = 0.0
+        traffic = weights = flops
         for block, share in self._block_shares().items():
             for matrix in self._matrices(block):
                 seen = share / self.tp if matrix.replicated and self.sequence_parallel else share
@@ -350,7 +389,7 @@ class Layer:
 
     @property
     def _routing(self) -> Experts | None:
-        return self.model.routing if self.routed_share else None
+        return self.model.routing if any(self.model.routing in blocks for blocks in self._kinds) else None
 
     @property
     def _expert_weight_bytes(self) -> float:
@@ -359,18 +398,20 @@ class Layer:
     def _matrices(self, block: Block) -> list[Matrix]:
         return [*block.matrices(self.tp), *self.model.stream_matrices]
 
-    def _block_shares(self) -> dict[Block, float]:
+    def _block_shares(self) -> dict[Block, Value]:
         """How often each block occurs in a layer, on average."""
-        counts = Counter[Block]()
+        counts = defaultdict[Block, Value](int)
         for blocks, count in self._kinds.items():
             for block in blocks:
                 counts[block] += count
-        n_layers = sum(self._kinds.values())
-        return {block: count / n_layers for block, count in counts.items()}
+        return {block: count / self._n_layers for block, count in counts.items()}
 
     def _over_layers(self, amount: Callable[[Blocks], Value]) -> Value:
-        total = sum(count * amount(blocks) for blocks, count in self._kinds.items())
-        return total / sum(self._kinds.values())
+        amounts = [amount(blocks) for blocks in self._kinds]
+        if all(isinstance(each, int | float) and each == amounts[0] for each in amounts):
+            return float(amounts[0])  # It is a number, even if the shares are not.
+        total = sum(count * each for count, each in zip(self._kinds.values(), amounts, strict=True))
+        return total / self._n_layers
 
     def _over_blocks(self, amount: Callable[[Block], Value]) -> Value:
         return self._over_layers(lambda blocks: sum(map(amount, blocks)))

@@ -18,6 +18,7 @@ from costmodel.studies.training import DEFAULT_ORDER
 from costmodel.studies.work import AUTO
 from costmodel.workloads.transformer.layer import Batch, Layer
 from costmodel.workloads.transformer.pipelines import SCHEDULES
+from costmodel.workloads.transformer.stage_layers import StageLayers
 
 NONE, SELECTIVE, FULL = range(3)  # Of `recompute`.
 NUMERIC = ("micro_batch", "interleave", "recompute", "zero")
@@ -175,6 +176,14 @@ class JobLayout:
     @cached_property
     def pipeline_schedule(self) -> PipelineSchedule:
         return SCHEDULES[self.schedule](overlaps=bool(self.ep_overlap and self.ep > 1))
+
+    @cached_property
+    def stage_layers(self) -> StageLayers:
+        return StageLayers(self.model, self.partition, self.pipeline_schedule.is_mirrored)
+
+    def on_stage(self, layer: Layer, stage: Value) -> Layer:
+        """The mean of a stage's own layers, given that of the model's."""
+        return layer.of_kinds(self.stage_layers.shares(stage)) if self.stage_layers.differ else layer
 
     def layer(self, skew: Value = 1) -> Layer:
         options = {"sequence_parallel": self.sequence_parallel, "flash": self.flash, "dtype": self.dtype}

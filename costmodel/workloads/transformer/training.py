@@ -32,10 +32,11 @@ def training_step(
 ) -> tuple[Program, dict[str, Quantity]]:
     """The program, and the sizes and delays that it names. A collective's title starts with "tp" or such."""
     operations, schedule = Operations(placement), layout.pipeline_schedule
-    first_alike, alike_sends = _alike_stages(placement, schedule.is_mirrored)
-    written = {
-        s: _StageWriter(Blocks(operations, s), layout, layer).stage() for s in dict.fromkeys(first_alike)
-    }
+    placed_alike, alike_sends = _alike_stages(placement, schedule.is_mirrored)
+    kinds, written = list(zip(placed_alike, layout.stage_layers.first_alike, strict=True)), {}
+    for placed, like in dict.fromkeys(kinds):
+        writer = _StageWriter(Blocks(operations, placed), layout, layout.on_stage(layer, like))
+        written[placed, like] = writer.stage()
     send_activations = cache(
         partial(operations.send, "pp send", layer.boundary_bytes(layout.batch) / layout.tp)
     )
@@ -47,7 +48,7 @@ def training_step(
             send_activations(*ends[PREVIOUS]),
             send_gradients(*ends[MIRROR]),
         )
-        stages.append(written[first_alike[s]]._replace(on=s + 1, sends=sends))
+        stages.append(written[kinds[s]]._replace(on=s + 1, sends=sends))
     pipeline = Pipeline(
         "step", schedule, tuple(stages), layout.model.layers, layout.interleave, layout.micro_batches
     )

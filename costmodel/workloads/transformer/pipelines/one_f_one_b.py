@@ -38,4 +38,6 @@ class OneFOneB(PipelineSchedule):
 
     def live_passes(self, stage: Value, n_stages: int, interleave: Value, micro_batches: Value) -> Value:
         ahead = self.warm_up(stage, n_stages, interleave, micro_batches)
+        if self.overlaps and not self.splits_backward:
+            return ahead  # In a pair, the backward pass frees a layer for each that the forward pass adds.
         return smaller(ahead + 1, micro_batches * interleave)
