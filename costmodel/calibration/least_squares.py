@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -131,7 +132,8 @@ def robust_fit(
 
     if not free.any():
         return loss.at(start)
-    solution = least_squares(
+    solve = partial(
+        least_squares,
         residuals,
         np.ones(free.sum()),
         jacobian,
@@ -140,7 +142,11 @@ def robust_fit(
         ftol=tolerance,
         max_nfev=_MAX_EVALUATIONS,
     )
-    return fit_at(solution.x)
+    try:
+        return fit_at(solve().x)
+    except np.linalg.LinAlgError:
+        # LAPACK's SVD can fail where many singular values are equal. LSMR takes no SVD.
+        return fit_at(solve(tr_solver="lsmr").x)
 
 
 def log_times_and_slopes(times: Callable[[Floats], Floats], x: Floats, step: float) -> tuple[Floats, Floats]:

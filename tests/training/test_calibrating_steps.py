@@ -1,11 +1,15 @@
 """Fitting a machine to measured steps."""
 
 from pathlib import Path
+from unittest.mock import patch
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import costmodel
+from costmodel.calibration.least_squares import Parameter
+from costmodel.calibration.steps.fitting import fit_steps
 from costmodel.calibration.steps.reading import holds_steps, read_steps
 from schedules.errors import InputError
 from tests.training.jobs import job, row
@@ -81,6 +85,17 @@ def test_the_command_takes_rows_that_name_their_model_and_warns_of_unused_column
     done = cli("calibrate", "steps.csv", "--machine", "dgx_h100", "--free", "compute.kernel_launch")
     assert "a model of 30.53e9 parameters" in done.stderr
     assert "not used: gpu, generation, framework, inferred." in done.stderr
+
+
+def test_a_fit_goes_on_where_the_svd_fails():
+    sizes, parameters = np.array([1.0, 2, 4]), [Parameter(1, 1), Parameter(1, 1)]
+
+    def predict(values):
+        return values[:, :1] + values[:, 1:] * sizes
+
+    with patch("scipy.optimize._lsq.trf.svd", side_effect=np.linalg.LinAlgError) as svd:
+        (fitted,) = fit_steps(predict, parameters, 2 + 0.5 * sizes, np.ones((1, 3)), 0.003)
+    assert svd.called and fitted == pytest.approx([2, 0.5], rel=0.01)
 
 
 def test_bad_errors_of_a_fitted_machine_are_named():
