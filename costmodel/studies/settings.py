@@ -58,7 +58,7 @@ STRUCTURAL = {
     "protocol": "one of the machine's protocols, low_latency, high_throughput, or auto (the default)",
     "dtype": "the element type; fp16 by default",
     "buffer_kind": "the memory that holds the slots; the first by default",
-    "chunks": "the pipeline depth, or auto for the fastest; 1 by default",
+    "chunks": "the pipeline depth, or auto for the fastest; by default auto if the algorithm is, else 1",
     "root": "a rank of the group, or for lrab center (the default) or corner",
     "over": "the levels, or the named groups, that take part",
     "concurrent": "with over: every parallel group runs at once",
