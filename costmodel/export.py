@@ -16,7 +16,6 @@ from costmodel.outputs.wording import counted
 from costmodel.programs.candidates import candidates
 from costmodel.programs.collective import read_call
 from costmodel.programs.ranks import groups_with_the_dead
-from costmodel.programs.sites import speeds_of
 from costmodel.studies import Study, StudySource, load_study
 from costmodel.timing.engine import CompiledEngine
 from schedules.algorithm import Algorithm
@@ -115,7 +114,7 @@ def _of_point(point: Point, max_steps: int) -> Synthesized:
     (request,) = winner.call.requests
     schedule = winner.algorithm.build(request, follow_data=True)
     uses_speeds = request.site is not None and winner.algorithm.looks_at_links(request)
-    made_for = str(speeds_of(design.machine, design.settings, design.definitions)) if uses_speeds else ""
+    made_for = point.speeds_text() if uses_speeds else ""
     time, name = point.times[point.model], winner.algorithm.name
     notes, layout = collective_notes(request.collective, request.root), None
     if not why_inexpressible(schedule, name):  # Any other can still be looked at.

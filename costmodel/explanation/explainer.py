@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -21,16 +22,15 @@ from costmodel.explanation.text import as_text
 from costmodel.explanation.values import PointValues
 from costmodel.inputs.expressions import Labels, name
 from costmodel.inputs.fields import read_whole
-from costmodel.inputs.units import format_size, format_time
+from costmodel.inputs.units import BANDWIDTH, format_size, format_time
 from costmodel.layouts.space import described
 from costmodel.outputs.wording import counted, shortened
 from costmodel.programs.caveats import SKIPPED, size_caveats
 from costmodel.programs.job import Engine
-from costmodel.programs.sites import speeds_of
 from costmodel.studies import Study, StudySource, load_study
 from costmodel.studies.results import PARALLELISMS, STEP_BYTES
 from costmodel.studies.training import LAYOUT, TRAINING
-from costmodel.studies.written_units import axis_values, setting_units
+from costmodel.studies.written_units import axis_values, link_units, setting_units, units_with_links
 from costmodel.sweeps.sweeper import with_best_layouts
 from costmodel.timing.bounds import Bound, BoundFormula
 from costmodel.timing.engine import CompiledEngine
@@ -100,15 +100,16 @@ def explain_row(study: Study, row: int, engine: Engine) -> Explanation:
         breakdown=time_table(critical, features, values.features(features)),
         links=links,
         _link_units={
-            level.name: setting_units(study, f"{level.name}.bandwidth") for level in model.job.machine.levels
+            level.name: units_with_links(study, name(f"{level.name}.bandwidth"), BANDWIDTH)
+            for level in model.job.machine.levels
         },
         levels=level_table(links, model.job.machine),
         memories=_memory_table(model),
         schedule_bound=Bound(float(busy) + launch, why),
-        collective_bound=BoundFormula(point.design).at_defaults(),
+        collective_bound=BoundFormula(point.design).at_defaults(partial(units_with_links, study)),
         gains=gain_table(point),
         algorithms=_algorithm_table(point),
-        formula=TimeFormula(Sums(values, features, study.places), model.whole, critical),
+        formula=TimeFormula(Sums(values, features, study.places, link_units(study)), model.whole, critical),
     )
 
 
@@ -166,8 +167,7 @@ def _cautions(point: Point, model: JobModel, critical: CriticalPath) -> Iterator
     if point.results["extrapolated"]:
         yield "The point lies outside the measurements that the machine was fitted to."
     if SYNTHESIZED.name in model.job.algorithm:
-        design = point.design
-        yield f"The schedule was made for {speeds_of(design.machine, design.settings, design.definitions)}."
+        yield f"The schedule was made for {point.speeds_text()}."
     for sentence, algorithm in size_caveats(point.design, point.results):
         yield sentence.format(algorithm)
     yield from point.design.notes

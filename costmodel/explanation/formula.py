@@ -9,9 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from costmodel.explanation.path import CriticalPath, embedding
-from costmodel.explanation.sums import Sums, quantity_text
+from costmodel.explanation.sums import Sums, time_text
 from costmodel.inputs.limits import MAX_EXPRESSION_PARTS
-from costmodel.inputs.units import TIME
 from costmodel.timing.compiler.paths import Paths, drop_covered
 from costmodel.timing.composing.composition import Composition
 from costmodel.timing.job_tape import SHARING
@@ -72,7 +71,7 @@ class TimeFormula:
         # Where a lower bound sets the time, the corrected path is below it by an unknown amount: omit it.
         if residual is not None:
             counted = lines.add(f"{prefix}counted", [lines.largest(f"{prefix}counts", [counted, *names])])
-            sharing = lines.add(prefix + SHARING.owner, [quantity_text(residual, TIME)])
+            sharing = lines.add(prefix + SHARING.owner, [time_text(residual)])
             names.insert(0, f"{counted} + {sharing}")
         return [lines.largest(f"{prefix}floors", names)]
 
@@ -81,7 +80,7 @@ class TimeFormula:
         lines = _Lines(self._sums)
         addends = [*self._sums.addends(self._sums.merged(self._critical.vector))]
         if sharing := self._critical.sharing:
-            addends.append(lines.add(SHARING.owner, [quantity_text(sharing, TIME)]))
+            addends.append(lines.add(SHARING.owner, [time_text(sharing)]))
         return lines.ending(addends)
 
     @property

@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 import shlex
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
 
 from costmodel.programs.choice import Choice
 from costmodel.programs.job import Detail, Engine, Job
+from costmodel.programs.sites import speeds_of
 from costmodel.studies import Study
 from costmodel.studies.axes import Choices, SweepAxis
-from costmodel.studies.written_units import axis_values
+from costmodel.studies.written_units import axis_values, setting_units
 from costmodel.sweeps.selection import read_selection
 from costmodel.sweeps.stream import Stream
 from costmodel.sweeps.sweeper import Sweeper
@@ -51,6 +52,11 @@ class Point:
 
     def text(self, result: str) -> str:
         return self.results[result].item()
+
+    def speeds_text(self) -> str:
+        """The bandwidths for which a schedule that looks at the links is made."""
+        speeds = speeds_of(self.design.machine, self.design.settings, self.design.definitions)
+        return speeds.described(partial(setting_units, self.study))
 
     def study_with(self, setting: str, value: Any) -> Study:
         """The study of this one point, with a structural setting changed."""

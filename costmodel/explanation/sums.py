@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from costmodel.explanation.values import PointValues
+from costmodel.inputs.display import Units
 from costmodel.inputs.expressions import Expr, call, name, number
 from costmodel.inputs.limits import MAX_EXPRESSION_PARTS
 from costmodel.inputs.units import BANDWIDTH, RATE, TIME, Dimension, exact_text
@@ -29,10 +30,13 @@ class Sums:
 
     A setting that has no effect (no latency, no limit, a factor of 1) is left out, unless it is `given`.
     Features that then read the same merge into one column. `pieces` defines the helper names that the text
-    uses, such as the size of a buffer's chunk.
+    uses, such as the size of a buffer's chunk. `link_units` are those of the bandwidths that have no name.
     """
 
-    def __init__(self, values: PointValues, features: list[Feature], given: Collection[str]) -> None:
+    def __init__(
+        self, values: PointValues, features: list[Feature], given: Collection[str], link_units: Units
+    ) -> None:
+        self._link_units = link_units
         self._values, self._job, self._given = values, values.job, given
         self.pieces: dict[str, Expr] = {}
         self.settings: dict[str, float] = {}
@@ -58,7 +62,7 @@ class Sums:
         by_unit: dict[Expr, list[str]] = {}
         for column in np.flatnonzero(vector):
             term, unit, dimension = self._columns[column]
-            by_unit.setdefault(unit, []).append(_multiple(float(vector[column]), term, dimension))
+            by_unit.setdefault(unit, []).append(self._multiple(float(vector[column]), term, dimension))
         yield from by_unit.pop(_ONE, ())
         for unit, terms in by_unit.items():
             factor = f"({unit})" if unit.op in ("+", "-") else str(unit)
@@ -76,6 +80,18 @@ class Sums:
         while wanted in self._job.definitions:
             wanted += "_"
         return wanted
+
+    def _multiple(self, count: float, term: Expr, dimension: Dimension | None) -> str:
+        if dimension == TIME:
+            return time_text(count)
+        if dimension == BANDWIDTH:
+            unit = self._link_units.unit_for(1 / count)
+            per_byte = f"1 / ({1 / count / unit.factor:.12g} {unit.name})"
+            return per_byte if term == _ONE else per_byte + str(term)[1:]
+        if term.op == "/":
+            top, bottom = term.args
+            return str(call("/", count if top == _ONE else count * top, bottom))
+        return str(count * term)
 
     def _written(self, term: Term, unit: Unit | None) -> tuple[Expr, Expr, Dimension | None]:
         """A feature's term, its unit, and the dimension of its multiple if that is a fixed time or rate."""
@@ -148,18 +164,6 @@ class Sums:
         return name(setting if _PLAIN_NAME.fullmatch(setting) else f"`{setting}`")
 
 
-def quantity_text(value: float, dimension: Dimension) -> str:
+def time_text(value: float) -> str:
     """To twelve digits, which hides the rounding of sums."""
-    return exact_text(float(f"{value:.12g}"), dimension)
-
-
-def _multiple(count: float, term: Expr, dimension: Dimension | None) -> str:
-    if dimension == TIME:
-        return quantity_text(count, TIME)
-    if dimension == BANDWIDTH:
-        per_byte = f"1 / ({quantity_text(1 / count, BANDWIDTH)})"
-        return per_byte if term == _ONE else per_byte + str(term)[1:]
-    if term.op == "/":
-        top, bottom = term.args
-        return str(call("/", count if top == _ONE else count * top, bottom))
-    return str(count * term)
+    return exact_text(float(f"{value:.12g}"), TIME)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from decimal import Context, Decimal
 from functools import cached_property
 from typing import NamedTuple
 
 from costmodel.inputs import units
+from costmodel.inputs.expressions import Expr
 from costmodel.inputs.units import NUMBER, UNIT_PATTERN, Dimension, parse_quantity, unit_factor
 from schedules.errors import InputError
 
@@ -121,6 +122,8 @@ class Units:
     def _as_written(self) -> dict[float, str]:
         return dict(self.written)
 
+
+UnitsOf = Callable[[Expr, Dimension], Units]  # Gives the units in which to show an expression's value.
 
 PLAIN = Units()
 PER_SECOND = Units(units.RATE, ((1, "/s"),))  # For a count of things a second, which is no frequency.

@@ -228,11 +228,6 @@ def format_time(seconds: float) -> str:
     return _rounded(seconds, _UNITS_TO_WRITE[TIME])
 
 
-def format_bandwidth(bandwidth: float) -> str:
-    """Bytes a second to four digits, such as "128 GB/s"."""
-    return _rounded(bandwidth, _UNITS_TO_WRITE[BANDWIDTH])
-
-
 def format_physical(value: float, dimension: Dimension) -> str:
     """An energy, a power or an area to four digits, such as "1.5 mJ". Energy per byte is in pJ/bit."""
     return _rounded(value, ("pJ/bit",) if dimension == ENERGY_A_BYTE else _UNITS_TO_WRITE[dimension])

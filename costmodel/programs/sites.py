@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from costmodel.inputs.display import Units
 from costmodel.inputs.expressions import Expr, Scope, evaluate_number, name
-from costmodel.inputs.units import format_bandwidth
 from costmodel.machines import Machine
 from costmodel.machines.machine import Level
 from costmodel.machines.numbers import RATIOS
 from costmodel.programs.collective import Call
+from costmodel.studies.written_units import machine_text
 from schedules.algorithm import Algorithm
 from schedules.arrays import Ints
 from schedules.collectives import Request
@@ -46,8 +47,16 @@ class MachineSpeeds(Speeds):
         )
 
     def __str__(self) -> str:
+        """In the units of the machine's own file."""
+        machine = self.machine
+        return self.described(
+            lambda key: Units.of(machine.ranges[key].dimension, [machine_text(machine, key)])
+        )
+
+    def described(self, units: Callable[[str], Units]) -> str:
+        """The bandwidths and ratios in words. `units` gives those in which to show a setting."""
         parts = [
-            f"{key} {format_bandwidth(value) if key.endswith('bandwidth') else f'{value:g}'}"
+            f"{key} {units(key).text(value)}"
             for key, value in self.settings
             if key.endswith("bandwidth") or (key.endswith(RATIOS) and (value != 1 or key in self.swept))
         ]

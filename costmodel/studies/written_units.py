@@ -7,8 +7,8 @@ from typing import Any
 
 from costmodel.inputs.display import Units
 from costmodel.inputs.expressions import Expr, name
-from costmodel.inputs.fields import Fields
-from costmodel.inputs.units import NUMBER, Dimension
+from costmodel.inputs.fields import Fields, read_list
+from costmodel.inputs.units import BANDWIDTH, NUMBER, Dimension
 from costmodel.machines import Machine
 from costmodel.studies.axes import Numbers
 from costmodel.studies.study import Study
@@ -32,6 +32,23 @@ def units_of(study: Study, expr: Expr, dimension: Dimension) -> Units:
 
 def setting_units(study: Study, key: str) -> Units:
     return units_of(study, name(key), study.dimensions.get(key, NUMBER))
+
+
+def link_units(study: Study) -> Units:
+    """Those of the bandwidths that the machine gives to single links, which are constants with no name."""
+    links = (
+        Fields(link, "a link")
+        for machine in study.machines
+        for level in machine.levels
+        for link in read_list(machine_text(machine, f"{level.name}.links") or [], "links")
+    )
+    return Units.of(BANDWIDTH, (link.get("bandwidth") for link in links))
+
+
+def units_with_links(study: Study, expr: Expr, dimension: Dimension) -> Units:
+    """As `units_of`, for an expression in which the bandwidths of single links may stand as constants."""
+    units = units_of(study, expr, dimension)
+    return link_units(study) if dimension == BANDWIDTH and not units.written else units
 
 
 def axis_values(point: Study) -> dict[str, str]:

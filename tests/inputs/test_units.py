@@ -120,7 +120,6 @@ def test_readable_text():
     ]  # fmt: skip
     times = [353.7e-9, 999.999e-9, 0.25, 86400, math.inf]
     assert [units.format_time(time) for time in times] == ["353.7 ns", "1 us", "250 ms", "86400 s", "inf"]
-    assert units.format_bandwidth(128e9) == "128 GB/s"
     assert units.exact_text(353.7e-9, TIME) == "353.7 ns"
     assert units.exact_text(12.5e9, BANDWIDTH) == "12.5 GB/s"
     assert [units.exact_text(size, SIZE) for size in (2**24, 80e9, 1025)] == ["16 MiB", "80 GB", "1025 B"]

@@ -69,3 +69,24 @@ def test_things_a_second_are_no_frequency():
     study = load_study({"machine": "dgx_h100", "training": training, "metrics": metrics})
     table = pd.DataFrame({"tokens_per_s": [123456.0], "each": [15432.0], "steps": [15.07], "clock": [1.5e9]})
     assert table_text(table, study).splitlines()[1].split() == ["123456", "15432", "15.07/s", "1.5", "GHz"]
+
+
+def test_an_explanation_has_no_gigabytes_where_the_user_wrote_gigabits():
+    slow_link = {"From": 0, "To": 1, "Bandwidth": "100 Gb/s"}
+    study = STUDY | {"machine": {"levels": [NIC | {"topology": "ring", "links": [slow_link]}]}}
+    ring = costmodel.explain(study)
+    assert ring.collective_bound.why.endswith(" Gb/s")
+    assert "Gb/s)" in str(ring.formula) and "GB/s" not in str(ring)
+    synthesized = costmodel.explain(STUDY | {"collective": "all_gather", "algorithm": "synthesized"})
+    assert "The schedule was made for nic.bandwidth 400 Gb/s." in synthesized.notes
+    assert synthesized.collective_bound.why == "6 MB must enter rank 0 at 1200 Gb/s"  # Over three links.
+    swept = {"collective": "all_gather", "algorithm": "synthesized", "sweep": {"nic.bandwidth": [1e9, 2e9]}}
+    with pytest.warns(UserWarning, match="one schedule, for nic.bandwidth 400 Gb/s"):
+        costmodel.sweep(STUDY | swept)
+
+
+def test_a_graph_whose_links_alone_have_bandwidths_is_explained_in_their_units():
+    links = [{"from": 0, "to": 1, "bandwidth": "100 Gb/s"}]
+    level = {"name": "net", "topology": "graph", "shape": 2, "latency": "1 us", "links": links}
+    text = str(costmodel.explain(STUDY | {"machine": {"levels": [level]}}))
+    assert "at 100 Gb/s" in text and "GB/s" not in text

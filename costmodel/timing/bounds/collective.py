@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from costmodel.inputs.display import UnitsOf
 from costmodel.inputs.expressions import Expr, Scope, balanced, evaluate_number, name, number
-from costmodel.inputs.units import format_bandwidth, format_size, format_time
+from costmodel.inputs.units import BANDWIDTH, SIZE, format_time
 from costmodel.programs.collective import Call
 from costmodel.timing.bounds.cuts import Cut
 from costmodel.timing.bounds.limits import FASTEST, limits_of
@@ -45,10 +46,10 @@ class Limit(NamedTuple):
     def of_bytes(cls, size: Expr, rate: Expr, action: str) -> Limit:
         return cls(size / rate, f"{{size}} must {action} at {{rate}}", size, rate)
 
-    def at(self, scope: Scope) -> Bound:
+    def at(self, scope: Scope, units_of: UnitsOf) -> Bound:
         time, size, rate = (evaluate_number(expr, scope) for expr in (self.time, self.size, self.rate))
-        words = self.words.replace("{size}", format_size(round(size)))
-        return Bound(time, words.replace("{rate}", format_bandwidth(rate)))
+        words = self.words.replace("{size}", units_of(self.size, SIZE).text(round(size)))
+        return Bound(time, words.replace("{rate}", units_of(self.rate, BANDWIDTH).text(rate)))
 
 
 class CollectiveBound:
@@ -93,8 +94,9 @@ class CollectiveBound:
         middle = balanced("max", [limit.time for limit in self.limits(given, search)])
         return reduce(add, self.accesses, self.launch) + middle
 
-    def at(self, scope: Scope) -> Bound:
-        time, why = max((limit.at(scope) for limit in self.limits((), True)), key=lambda bound: bound.time_s)
+    def at(self, scope: Scope, units_of: UnitsOf) -> Bound:
+        bounds = (limit.at(scope, units_of) for limit in self.limits((), True))
+        time, why = max(bounds, key=lambda bound: bound.time_s)
         if in_memory := sum(evaluate_number(access, scope) for access in self.accesses):
             why += f", and {self.home} takes {format_time(in_memory)} to load and store"
         return Bound(evaluate_number(self.launch, scope) + in_memory + time, why)

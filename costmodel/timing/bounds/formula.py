@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from operator import attrgetter
 
+from costmodel.inputs.display import UnitsOf
 from costmodel.inputs.expressions import Expr, Scope, balanced, number
 from costmodel.programs.counts import counts_by_stage
 from costmodel.programs.design import Design
@@ -36,10 +37,11 @@ class BoundFormula:
         bound = balanced("max", [bound.expr(given, search) for bound in self._bounds] or [number(math.nan)])
         return balanced("min", [bound, *(other.expr(given, search) for other in self._alternatives)])
 
-    def at_defaults(self) -> Bound | None:
+    def at_defaults(self, units_of: UnitsOf) -> Bound | None:
+        """`units_of` gives the units for the sizes and bandwidths in the bound's description."""
         scope, time_of = Scope(self.design.definitions), attrgetter("time_s")
-        highest = max((bound.at(scope) for bound in self._bounds), key=time_of, default=None)
-        of_each = [highest, *(other.at_defaults() for other in self._alternatives)]
+        highest = max((bound.at(scope, units_of) for bound in self._bounds), key=time_of, default=None)
+        of_each = [highest, *(other.at_defaults(units_of) for other in self._alternatives)]
         return min(filter(None, of_each), key=time_of, default=None)
 
     @cached_property

@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from costmodel.inputs.display import UnitsOf
 from costmodel.inputs.expressions import Expr, Scope, balanced, name, number
 from costmodel.programs.operations import CollectiveOperation, Delay, Launch, Quantity, Repeat, Run
 from costmodel.programs.program import Program
@@ -45,10 +46,10 @@ class ProgramBound:
         of_collectives = dict.fromkeys(bound.expr(given, search) for bound in self.collectives.values())
         return balanced("max", [*of_collectives, *(limit.time for limit in self._limits())])
 
-    def at(self, scope: Scope) -> Bound:
-        bounds = [limit.at(scope) for limit in self._limits()]
+    def at(self, scope: Scope, units_of: UnitsOf) -> Bound:
+        bounds = [limit.at(scope, units_of) for limit in self._limits()]
         for index, bound in self.collectives.items():
-            time, why = bound.at(scope)
+            time, why = bound.at(scope, units_of)
             bounds.append(Bound(time, f"in {self.program.operations[index].title}, {why}"))
         return max(bounds, key=lambda bound: bound.time_s)
 
