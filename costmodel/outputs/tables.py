@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, TextIO
 
 from costmodel.outputs.files import check_output, replacing
@@ -61,16 +62,18 @@ def print_table(
     study: Study | None = None,
     form: Literal["table", "csv"] | None = None,
     file: TextIO | None = None,
+    only_in_csv: Sequence[str] = (),
 ) -> None:
     """On a terminal, aligned and in the study's units, or a summary if it is long; elsewhere, all as CSV.
 
-    `form` forces either. `file` is standard output by default.
+    `form` forces either. `file` is standard output by default. The aligned table leaves out the columns
+    `only_in_csv`.
     """
     file = file or sys.stdout
     if form == "table" or (form is None and file.isatty()):
         from costmodel.outputs.readable import table_text
 
-        file.write(table_text(table, study))
+        file.write(table_text(table.drop(columns=list(only_in_csv)), study))
     else:
         from costmodel.outputs.csv_format import csv_batches
 

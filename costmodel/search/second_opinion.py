@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_STEPS = 100_000  # Simulated in all, by default.
+PAST_ANY_LIMIT = "too large to simulate at all"  # Starts the note of a design that no `max_steps` admits.
 
 
 def exact_table(
@@ -87,7 +88,7 @@ def with_second_opinion(
                 with doing("simulating the winners"):
                     times[index] = engine(job).price(numbers, Detail.TIME).time.item()
         except TooLarge as error:
-            notes[index] = f"too large to simulate: {error}"
+            notes[index] = f"{PAST_ANY_LIMIT}: {error}"
     if contended:
         table = _beside_the_time(sweeper, table, "event_time_s", times)
     if any(notes) and "event_note" not in sweeper.study.shadowed:

@@ -9,6 +9,7 @@ import costmodel
 from costmodel import InputError
 from costmodel.cli.main import build_app
 from costmodel.search import optimize, plot_designs, plot_winners
+from schedules.errors import TooLarge
 
 STUDY = """\
 machine: sip6
@@ -99,3 +100,21 @@ def test_a_study_with_no_objectives_is_searched_for_the_least_time(cli, tmp_path
     done = cli("optimize", "s.yaml", "-o", "best.csv")
     assert done.returncode == 0 and "the best has time_s" in done.stderr
     assert pd.read_csv(tmp_path / "best.csv")["gpu.bandwidth"].item() == pytest.approx(100e9)
+
+
+def test_a_terminal_leaves_to_the_summary_what_no_engine_could_check(run):
+    options = ("optimize", "bandwidth-budget", "--set", "sip.shape=3x2", "--max-steps", "1")
+    checks = {"exact_time_s", "event_time_s", "event_note"}
+    result = run(*options, "--format", "table")
+    assert "time_s" in result.stdout.split() and not checks & set(result.stdout.split())
+    assert "steps, and the limit is 1. Raise --max-steps." in result.stderr
+    assert checks <= set(pd.read_csv(io.StringIO(run(*options).stdout)))
+
+
+def test_optimize_does_not_advise_more_steps_where_they_would_not_help(run, monkeypatch):
+    def refuse(job):
+        raise TooLarge("it has too many operations.")
+
+    monkeypatch.setattr("validation.engine.EventEngine", refuse)
+    summary = run("optimize", "bandwidth-budget", "--set", "sip.shape=3x2").stderr
+    assert "1 contended and not simulated: it has too many operations.\n" in summary

@@ -57,3 +57,17 @@ def test_designs_without_labels_are_named_by_their_settings():
     }
     (axes,) = plot_designs(optimize(study), study).axes
     assert [text.get_text() for text in axes.texts] == ["nic.bandwidth 200 Gb/s", "nic.bandwidth 400 Gb/s"]
+
+
+@pytest.mark.parametrize("scale", ["linear", "log"])
+def test_names_stay_inside_the_axes(scale):
+    study = STUDY | {
+        "sweep": {"nic.bandwidth": ["100 Gb/s", "400 Gb/s"]},
+        "metrics": {"price": "nic.bandwidth / (1 Gb/s)"},
+        "plot": {"x": "time_s", "x_scale": scale},
+    }
+    figure = plot_designs(optimize(study), study)
+    figure.draw_without_rendering()
+    (axes,) = figure.axes
+    assert len(axes.texts) == 2
+    assert all(axes.bbox.contains(*name.get_window_extent().max) for name in axes.texts)

@@ -85,12 +85,27 @@ def run(
     if winners:
         save_figure(plot_winners(table, loaded), winners)
     if form or not output:
-        print_table(table, loaded, form.value if form else None)
+        print_table(table, loaded, form.value if form else None, only_in_csv=_summarized(table, loaded))
     if "effects" in table.attrs:
         print(effects_text(table), end="", file=sys.stderr)
     say(*_summary(table, loaded))
     if written := [str(path) for path in (output, plot, winners) if path]:
         say(f"wrote {' and '.join(written)}")
+
+
+def _summarized(table: pd.DataFrame, study: Study) -> list[str]:
+    """The columns that say no more than the summary does: the notes, and checks that no row could take."""
+    checks = [t for t in ("exact_time_s", "event_time_s") if t in table and table[t].isna().all()]
+    return [title for title in (*checks, "event_note") if title in table and title not in study.shadowed]
+
+
+def _advice(table: pd.DataFrame) -> str:
+    """Nothing if every design that was not simulated is past a limit that the option does not move."""
+    from costmodel.search.second_opinion import PAST_ANY_LIMIT
+
+    notes = [str(note) for note in table.get("event_note", ()) if note]
+    is_hopeless = notes and all(note.startswith(PAST_ANY_LIMIT) for note in notes)
+    return "" if is_hopeless else " Raise --max-steps."
 
 
 def _summary(table: pd.DataFrame, study: Study) -> Iterator[str]:
@@ -112,7 +127,7 @@ def _summary(table: pd.DataFrame, study: Study) -> Iterator[str]:
         if n_unchecked < len(table):
             yield f"the exact engine confirms the constraints and the order of {len(table) - n_unchecked:,}"
         if n_unchecked:
-            yield f"{n_unchecked:,} too large for the exact engine, and only estimated. Raise --max-steps."
+            yield f"{n_unchecked:,} too large for the exact engine, and only estimated.{_advice(table)}"
     yield from _event_engine_summary(table, is_one_winner)
 
 
@@ -134,4 +149,5 @@ def _event_engine_summary(table: pd.DataFrame, is_one_winner: bool) -> Iterator[
             yield f"on {len(simulated):,} contended, the model is within {worst:.2%} of the event engine"
     if "event_note" in table:
         notes = table["event_note"][table["event_note"] != ""]
-        yield f"{len(notes):,} contended and not simulated: {notes.iloc[0].rstrip('.')}. Raise --max-steps."
+        why = notes.iloc[0].split(": ", 1)[-1].rstrip(".")
+        yield f"{len(notes):,} contended and not simulated: {why}.{_advice(table)}"

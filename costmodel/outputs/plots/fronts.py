@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Annotation
 
 from costmodel.inputs.units import SIZE
 from costmodel.outputs.columns import column_label, meaning_of, naming_columns
@@ -27,7 +28,8 @@ _MOST_NAMED = 12
 _LONGEST_BESIDE = 24  # Characters. Designs with longer names are numbered, and listed under the picture.
 _LOG_SPAN, _LOG_SPAN_OF_SIZES = 20, 4
 _REACH = 2  # Beaten designs are drawn up to this many lengths of the front behind it.
-_LINE_HEIGHT, _CHARACTER_WIDTH = 0.16, 0.068  # Of that list, in inches.
+_LINE_HEIGHT, _CHARACTER_WIDTH = 0.16, 0.068  # Of the list of numbered designs, in inches.
+_NAME_GAP = 10  # Pixels between a name and the edge of the axes.
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +99,18 @@ def plot_front(front: Front, rivals: pd.DataFrame) -> Figure:
     return _FrontDrawing(front, front.beaten(rivals)).draw()
 
 
+def _widen_to_hold_names(axes: Axes) -> None:
+    """Move the right and top limits out until each name is inside. A name keeps its size in pixels."""
+    corner, size, stretch = axes.bbox.min, np.array(axes.bbox.size), np.ones(2)
+    for name in axes.findobj(Annotation):
+        point = axes.transData.transform(name.xy)
+        needed = name.get_window_extent().max - point + _NAME_GAP
+        stretch = np.maximum(stretch, (point - corner) / np.maximum(size - needed, size / 4))
+    right, top = axes.transData.inverted().transform(corner + size * stretch)
+    axes.set_xlim(right=right)
+    axes.set_ylim(top=top)
+
+
 class _FrontDrawing:
     def __init__(self, front: Front, beaten: pd.DataFrame) -> None:
         self.front, self.beaten, self.study = front, front.nearby(beaten), front.study
@@ -127,6 +141,9 @@ class _FrontDrawing:
         if key:
             figure.supxlabel("\n".join(key), family="monospace", fontsize=8, multialignment="left")
         figure.suptitle(self.front.options.title or f"{self.study.name}: the Pareto front")
+        figure.draw_without_rendering()  # A text has no size until the figure is laid out.
+        for axes in figure.axes:
+            _widen_to_hold_names(axes)
         return figure
 
     def _series(self, varying: list[str]) -> list[str]:
@@ -201,7 +218,7 @@ class _FrontDrawing:
                 va="top" if is_below else "bottom",
                 fontsize=8,
             )
-        axes.margins(0.07 if self.is_numbered or not names_at else 0.2, 0.08)
+        axes.margins(0.07, 0.08)
 
     def _draw_axes(self, axes: Axes, x: str, y: str) -> None:
         for axis, title in ((axes.xaxis, x), (axes.yaxis, y)):
