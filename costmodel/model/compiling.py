@@ -12,6 +12,7 @@ from costmodel.machines import MachineSource
 from costmodel.model.model import Model
 from costmodel.programs.caveats import warn_of
 from costmodel.studies import load_study
+from costmodel.sweeps.sweeper import with_best_layouts
 from costmodel.timing.contention.planning import Mode
 from costmodel.timing.engine import CompiledEngine
 from costmodel.workloads.structures import Structures
@@ -81,7 +82,8 @@ def compile(
 
     `machine` and the settings are as in a study, and so are `let`, `tensors` and `program`. A setting with a
     dot in its name goes in the mapping. Without `size` or `n_elem`, the size is 1 MiB. `engine` is
-    "model", "exact" or "rough".
+    "model", "exact" or "rough". A training job with `layout: auto` takes the layout that is best at these
+    settings, and keeps it at every point.
     """
     arguments = dict(locals())
     keywords = {key: value for key, value in arguments.items() if key not in _OWN and value is not None}
@@ -91,8 +93,8 @@ def compile(
         raise InputError(f"compile does not take {key}. Pass arrays to evaluate, or use costmodel.sweep.")
     if not given & {"size", "n_elem", "program", "chakra", "training", "training.model"}:
         document["size"] = DEFAULT_SIZE
-    study = load_study(document)
     mode = cast(Mode, read_choice(engine, "engine", ("model", "exact", "rough")))
+    study = with_best_layouts(load_study(document))
     model = Model(study, Structures(study).designs[()], CompiledEngine(mode))
     warn_of(model.caveats)
     return model

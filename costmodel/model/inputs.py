@@ -10,8 +10,9 @@ import numpy as np
 from costmodel.inputs import expressions
 from costmodel.inputs.display import Units
 from costmodel.inputs.expressions import Scope
+from costmodel.inputs.expressions.dimensions import in_words
 from costmodel.inputs.text import excerpt
-from costmodel.inputs.units import Dimension, read_quantity
+from costmodel.inputs.units import TIME, Dimension, read_quantity
 from costmodel.programs.design import Design
 from costmodel.studies import Study
 from costmodel.studies.scoping import written_name
@@ -101,13 +102,17 @@ class Inputs:
         except ValueError:
             raise InputError(f"{key} is a ragged list. Give a number or an array.") from None
         except (TypeError, RuntimeError):  # As JAX and PyTorch refuse a value that they are tracing.
-            raise InputError(
-                f"{key} is a {type(value).__name__} that NumPy cannot read. "
-                "To differentiate through a model, call model.to_jax() or model.to_torch()."
-            ) from None
+            advice = "To differentiate through a model, call model.to_jax() or model.to_torch()"
+            if isinstance(value, list | tuple):
+                advice += ", and give that function one array, from jax.numpy.stack or torch.stack"
+            raise InputError(f"{key} is a {type(value).__name__} that NumPy cannot read. {advice}.") from None
         if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
             raise InputError(f"{key} has masked values. Fill them, or leave those points out.")
         if array.dtype.kind in "fiu":
             return array
+        if array.dtype.kind in "mM":  # As a list, these would be counts of nanoseconds.
+            if array.dtype.kind == "m" and self.dimension(key) == TIME:
+                return array / np.timedelta64(1, "s")
+            raise InputError(f"{key} holds {array.dtype} values, but it is {in_words(self.dimension(key))}.")
         quantities = [read_quantity(v, self.dimension(key), key, bare=True) for v in array.ravel().tolist()]
         return np.array(quantities).reshape(array.shape)

@@ -15,6 +15,7 @@ from costmodel.inputs.limits import MAX_EVALUATED_POINTS
 from costmodel.inputs.optional import require
 from costmodel.inputs.unit_symbols import quotient, result_unit, unit_symbol
 from costmodel.inputs.units import format_time
+from costmodel.layouts.space import described
 from costmodel.machines.energy import ENERGY_J
 from costmodel.model.bridge import Bridged
 from costmodel.model.inputs import Inputs
@@ -28,6 +29,7 @@ from costmodel.programs.design import Design
 from costmodel.programs.job import Detail
 from costmodel.studies import Study
 from costmodel.studies.results import energy_of
+from costmodel.studies.training import TRAINING
 from costmodel.timing.engine import CompiledEngine
 from costmodel.timing.extras import BOUND
 from costmodel.timing.tape.points import Points
@@ -238,6 +240,8 @@ class Model:
     def _title(self) -> str:
         labels = self._design.labels
         what = f"{labels.get('collective', 'a program')} by {labels.get('algorithm', 'its own algorithms')}"
+        if layout := self._design.settings.get(TRAINING):
+            what = f"a training step of {self._design.settings['training.model']} ({described(layout.keys)})"
         return f"Model of {what} on {self.n_ranks} ranks of {labels['machine']}"
 
     def _verdict(self) -> str:

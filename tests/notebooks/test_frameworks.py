@@ -129,6 +129,8 @@ def test_torch_refuses_mistakes_in_words(torch, ring):
         torch.autograd.functional.hessian(lambda b: time({"link.bandwidth": b}), bandwidth)
     with pytest.raises(InputError, match=r"model\.to_torch"):
         ring.evaluate({"link.bandwidth": bandwidth})
+    with pytest.raises(InputError, match=r"torch\.stack"):
+        time({"link.bandwidth": [bandwidth, 2 * bandwidth]})
 
 
 @pytest.mark.parametrize("package", ["jax", "torch"])

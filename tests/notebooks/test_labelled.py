@@ -58,3 +58,12 @@ def test_a_dataset_is_a_point(ring):
 def test_mistakes(ring, latency, message):
     with pytest.raises(InputError, match=message):
         ring.evaluate(POINT | {"link.latency": latency})
+
+
+@pytest.mark.parametrize("unit, counts", [("ns", [1000, 2000]), ("us", [1, 2])])
+def test_a_timedelta_is_a_time_in_its_own_unit(ring, unit, counts):
+    latency = xr.DataArray(np.array(counts, f"timedelta64[{unit}]"), dims="cable")
+    times = ring.evaluate({"link.latency": latency, "size": 0})
+    assert_allclose(times, [6e-6, 12e-6])
+    with pytest.raises(InputError, match=r"size holds timedelta64.* but it is a size"):
+        ring.evaluate({"size": latency})

@@ -76,3 +76,11 @@ def test_it_needs_the_count_of_gpus():
                 "training": {"model": "gpt2", "seq": 8, "global_batch": 8, "layout": "auto"},
             }
         )
+
+
+def test_a_model_keeps_the_layout_that_is_best_at_its_defaults():
+    job = {"model": "gpt2", "gpus": 2, "seq": 1024, "global_batch": 8, **FIXED, "layout": "auto"}
+    best = row({"machine": "dgx_a100", "training": job}, engine="model")
+    model = costmodel.compile("dgx_a100", training=job)
+    assert model.evaluate() == pytest.approx(best.time_s)
+    assert f"a training step of gpt2 (tp {best['training.tp']}, pp {best['training.pp']}," in repr(model)
