@@ -96,9 +96,9 @@ class GraphModel(CompiledPricer):
         priced = self._by_timer(values, max(detail, Detail.BOTTLENECK) if self._solve else detail)
         if solved := self._solved_where(priced):
             uncertain, model = solved
-            return joined(
-                points.shape, [(..., priced), (uncertain, model.price(at_points(values, uncertain), detail))]
-            )
+            exact = model.price(at_points(values, uncertain), detail)
+            exact = joined(points.shape, [(..., priced), (uncertain, exact)])
+            return _with_closer_parts(exact, priced) if detail == Detail.BREAKDOWN else exact
         return priced
 
     def _by_timer(self, values: Values, detail: Detail) -> Priced:
@@ -307,6 +307,21 @@ class GraphModel(CompiledPricer):
             for key, slope in model.gradient(Points(at_points(values, uncertain))).items():
                 slopes[key][uncertain] = slope
         return slopes
+
+
+def _with_closer_parts(exact: Priced, timed: Priced) -> Priced:
+    """At each point, the breakdown of the solved job or that of the timer: whichever explains more.
+
+    A solved job's formula keeps only some of its paths. If the critical one is not among them, even time
+    spent computing would be put down to `sharing`.
+    """
+    if not exact.parts or not timed.parts or "sharing" not in exact.parts:
+        return exact
+    with np.errstate(invalid="ignore"):  # Both times are infinite at an infeasible point.
+        by_timer = {**timed.parts, "sharing": timed.parts.get("sharing", 0) + exact.time - timed.time}
+    is_closer = np.abs(by_timer["sharing"]) < np.abs(exact.parts["sharing"])
+    parts = {part: np.where(is_closer, by_timer.get(part, 0), share) for part, share in exact.parts.items()}
+    return exact._replace(parts=parts)
 
 
 def _skew(model: JobModel) -> float:
