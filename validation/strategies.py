@@ -115,6 +115,7 @@ def studies(
 
     `algorithm` is anything that a study may name, and by default any built-in that does the `collective`.
     A function or an MSCCL file gets only studies that it applies to. A built-in may not apply or not fit.
+    Finding that out runs the algorithm within each draw, so give the test `settings(deadline=None)`.
     """
 
     def define() -> st.SearchStrategy[dict[str, Any]]:
@@ -125,7 +126,9 @@ def studies(
         chosen = algorithm_of(algorithm)
         if not isinstance(chosen, CustomAlgorithm):
             return _built_in_studies([chosen], wanted, most_ranks, sharing)
-        import_module("scipy.sparse.csgraph")  # Routes need it, and it is too slow to load within a draw.
+        # Draws need these, and hypothesis would count loading them as a slow draw.
+        import_module("scipy.sparse.csgraph")
+        built_in()
         shapes: dict[str, list[Shape]]
         if chosen.default_ranks:
             shapes = {wanted or chosen.collectives[0]: [(chosen.default_ranks,)]}

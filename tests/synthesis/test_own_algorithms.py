@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import Phase, given, settings
 
 import costmodel
 import schedules
@@ -26,6 +26,7 @@ def only_on_equal_links(b):
     chain(b) if (b.links.bandwidth == 1).all() else None
 '''
 few = settings(max_examples=12, phases=[Phase.generate])
+few_and_healthy = settings(few, deadline=None, suppress_health_check=[])  # As the manual has it.
 
 
 @pytest.fixture
@@ -107,7 +108,7 @@ def choosy(accepts):
 def test_strategies_draw_only_what_a_function_accepts(accepts):
     machines = set()
 
-    @settings(few, suppress_health_check=[HealthCheck.too_slow])  # Much filtering would fail.
+    @few_and_healthy
     @given(studies(algorithm=choosy(accepts)))
     def check(study):
         assert costmodel.sweep(study, engine="rough").reason[0] == ""
@@ -118,7 +119,7 @@ def test_strategies_draw_only_what_a_function_accepts(accepts):
 
 
 def test_strategies_give_an_in_network_algorithm_its_switch():
-    @settings(few, suppress_health_check=[HealthCheck.too_slow])
+    @few_and_healthy
     @given(studies(algorithm=lambda b: b.stream(0, 0), collective="all_reduce"))
     def check(study):
         assert costmodel.sweep(study, engine="rough").reason[0] == ""
