@@ -85,7 +85,7 @@ def test_an_all_to_all_on_a_mesh_meets_its_bisection():
     result = costmodel.explain(study([level("mesh", "6x6")], "all_to_all", size="36 MB"))
     assert result.collective_bound == (
         pytest.approx(18 * 18 * 1e6 / (6 * 100 * GB)),
-        "324 MB must enter the ranks before place 3 of net axis 0 at 600 GB/s",
+        "324 MB must enter the ranks before position 3 of net axis 0 at 600 GB/s",
     )
     assert result.time_s == pytest.approx(result.collective_bound.time_s)
 

@@ -124,7 +124,7 @@ def _slices(links: UsableLinks, level: int, wires: _Wires) -> Iterator[Division]
         is_quick = (high - low) * network.n_ranks <= _SLICING_WORK
         along = f"{name} axis {axis}" if len(topology.axes) > 1 else name
         for at in range(low + 1, high + 1) if is_quick else [(low + high + 1) // 2]:
-            sides = (f"the ranks {side} place {at} of {along}" for side in ("before", "from"))
+            sides = (f"the ranks {side} position {at} of {along}" for side in ("before", "from"))
             division = _across(
                 links, level, (position >= at).astype(np.int64), wires, f"side of a cut of {along}"
             )
