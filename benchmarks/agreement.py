@@ -84,6 +84,7 @@ def random_job(seed: int) -> Study:
     if draw.random() < 0.3:
         study["late"] = {draw.randrange(gpus): draw.uniform(0.001, 0.02)}
     study["compute.step_overhead"] = 0  # It would hide part of the error.
+    study["hbm.capacity"] = "1 TiB"  # A job that does not fit has no time to compare.
     return study | {"training": {"model": model, "seq": seq, "global_batch": batch, **keys}}
 
 
