@@ -101,9 +101,10 @@ def _split_text(step: StepSplit, time: float) -> str:
         f"{kind} {format_time(part)}" for kind in PARALLELISMS if (part := float(step.exposed(kind))) > 0
     ]
     return (
-        f"The step takes {format_time(time)}: computing {format_time(compute)}, the bubble (white) "
+        f"The step takes {format_time(time)}: computing {format_time(compute)}, the bubble "
         f"{format_time(bubble)}, and communication {format_time(max(time - compute - bubble, 0))}"
         + (f" ({', '.join(kinds)})." if kinds else ".")
+        + " White is the bubble, or at the start the step's overhead."
     )
 
 
