@@ -57,13 +57,14 @@ TRANSPOSING = ("all_to_all", "dispatch")  # Block j of rank r ends as block r of
 
 
 class SquareMesh(NamedTuple):
-    """A mesh with `n_axes` equal axes, of whose positions `n_ranks` are no holes.
+    """A mesh with `n_axes` axes of `side` positions each. `n_ranks` counts the positions that are not holes.
 
-    For each position along an axis, `loads` has the most messages between neighbours that share a link with
-    one that is sent from there, in any line. Only holes and failed links make that more than 1.
+    `loads` has an entry for each rank of the line that stands for the mesh: the most messages that share a
+    link there, when all neighbours exchange one. Only holes and failed links make that more than 1.
     """
 
     n_axes: int
+    side: int
     n_ranks: int
     loads: tuple[int, ...]
 

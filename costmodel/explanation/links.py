@@ -28,7 +28,8 @@ def link_table(model: JobModel, time: float) -> pd.DataFrame:
         has_schedule = part.excerpt or (count and (part.source or model.whole.paths is None))
         if not (has_schedule and part.compiled.loads):
             continue
-        alone: list[tuple[Program | None, float]] = [(part.source, 1 if part.excerpt else count or 1)]
+        repeats = part.excerpt.repeats if part.excerpt else count or 1
+        alone: list[tuple[Program | None, float]] = [(part.source, repeats)]
         for source, times in part.everywhere or alone:
             job = part.job_in(model.job, source)
             form = CompactForm(job, uses_symmetry=False)

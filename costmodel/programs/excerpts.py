@@ -5,8 +5,9 @@
   along each axis. That is exact, and each axis is one line's work. On a grid with holes, each axis takes the
   few lines that those disturb. That leaves out the messages of two axes that meet on a bypass.
 - **Line by line.** `multi_port` on a square mesh loads all lines alike. One line takes the place of each axis
-  in turn, and at each position it is as busy as the busiest line of the mesh is there. That leaves out how
-  the lines hold one another up, and the further hops of a bypass.
+  in turn, and at each position it is as busy as the busiest line of the mesh is there. With messages of one
+  size, a line's time is in proportion to its length, so a short one stands for a long one. That leaves out
+  how the lines hold one another up, and the further hops of a bypass.
 - **Round irregular links.** A direct exchange through switches loads each link on its own. So it takes as
   long as the same on a healthy machine, or as the messages of the members whose links differ, whichever is
   longer. Only the other members' traffic on the uplinks that a detour takes is left out.
@@ -36,18 +37,25 @@ from schedules.steps.placing import Frame
 # Below these, the whole schedule compiles in about a second.
 _RANKS_BY_AXIS, _MESSAGES_ROUND_LINKS = 4096, 300_000
 _MESSAGES_BY_LINE = 300_000  # With more, the whole schedule is too large for `auto`.
+_LONGEST_LINE = 16  # It gives the time of a line of 64 to within a few percent, with a 17th of the steps.
 _LEAST_ERROR = 0.01
 _ERROR_ROUND_HOLES = 0.07  # The most on 32x32 and 65x65 grids with up to four holes, at any size.
 _ERROR_BY_LINE, _ERROR_OF_BYPASSES = 0.12, 0.2  # The most on a 12x12 mesh: where sums are as slow as links.
 
 
 class Excerpt(NamedTuple):
-    """Some of the steps of a collective. Its bytes count for so many `copies`."""
+    """Some of the steps of a collective.
+
+    Its bytes count for so many `copies`, and its time for so many `repeats`. Its reductions are `sum_weight`
+    times their true size, so that they take as long as those that they share a rank with.
+    """
 
     algorithm: Algorithm
     call: Call
     frame: Frame
     copies: float = 1
+    repeats: float = 1
+    sum_weight: float = 1
 
 
 class Split(NamedTuple):
@@ -157,16 +165,44 @@ def _by_line(algorithm: Algorithm, call: Call, frame: Frame) -> Split | None:
     except InputError:  # Such as a missing route. The whole schedule says so again, in its place.
         return None
 
-    line, mesh = cells[:side], SquareMesh(len(axes), request.group.size, tuple(loads.tolist()))
-    on_the_line = replace(request, group=group_of(healthy.network, line), root=0, mesh=mesh)
-    of_the_line = replace(call, machine=healthy, groups={on_the_line: line[None]})
-    error = _ERROR_OF_BYPASSES if loads.max() > 1 else _ERROR_BY_LINE
+    length = min(side, _LONGEST_LINE)
+    loads = np.maximum.reduceat(loads, np.arange(length) * side // length)
+    mesh = SquareMesh(len(axes), side, request.group.size, tuple(loads.tolist()))
+
+    def call_on(ranks: Ints) -> Call:
+        shortened = replace(request, group=group_of(healthy.network, ranks), root=0, mesh=mesh)
+        return replace(call, machine=healthy, groups={shortened: ranks[None]})
+
     n_lines = len(axes) * len(cells) // side
-    return Split([Excerpt(algorithm, of_the_line, frame, n_lines / loads.mean())], False, error)
+    line = Excerpt(
+        algorithm,
+        call_on(cells[:length]),
+        Frame(launches=False),
+        copies=n_lines * side * (side - 1) / (length * (length - 1)) / loads.mean(),
+        repeats=_shares_in_a_row(request, side) / _shares_in_a_row(request, length),
+        sum_weight=len(axes),
+    )
+    launch_load_and_store = Excerpt(algorithm, call_on(cells[:1]), frame, copies=request.group.size)
+    error = _ERROR_OF_BYPASSES if loads.max() > 1 else _ERROR_BY_LINE
+    return Split([line, launch_load_and_store], in_turn=True, error=error)
+
+
+def _shares_in_a_row(request: Request, length: int) -> int:
+    """The time of `multi_port` on a line of so many ranks, in units of one rank's share of a chunk.
+
+    In a reduce-scatter or an all-gather, the busiest link carries `length - 1` shares of each chunk. In an
+    all-reduce the first chunk does both in turn. The later ones overlap, and each adds `length` to every link.
+    """
+    if request.collective == "all_reduce":
+        return 2 * (length - 1) + (request.chunks - 1) * length
+    return request.chunks * (length - 1)
 
 
 def _loads_by_position(network: Network, axes: Sequence[Axis], players: Ints) -> Ints:
-    """See `SquareMesh.loads`. `players` has the machine's rank that plays each position of the mesh."""
+    """For each position along an axis, the most messages that share a link with one that is sent from there.
+
+    `players` has the machine's rank that plays each position of the mesh.
+    """
     cells, by_direction = np.arange(len(players)), []
     for axis, way in itertools.product(axes, (1, -1)):
         position = axis.position(cells)

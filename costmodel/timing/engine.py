@@ -164,10 +164,8 @@ class CompiledEngine(CompilingEngine):
         return FormulaContest(cast(Mapping[int, JobModel], pricers))
 
     def screen(self, job: Job) -> _Screen | None:
-        if job.program:
+        if job.program or self._split(job):
             return None
-        if split := self._split(job):
-            return self.screen(split.jobs[0]) if len(split.jobs) == 1 else None
         stored = self._store.schedules.get(self._key(job))
         if job.depth > 1 and job.most_steps < math.inf:
             check_size(

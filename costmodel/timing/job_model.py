@@ -77,7 +77,7 @@ class JobModel(CompiledPricer):
     def _usage(self) -> dict[str, Expr]:
         amounts: dict[str, list[Expr]] = {}
         for part, count in zip(self.whole.parts, self.whole.counts, strict=True):
-            for key, units in part.compiled.usage.items() if count else ():
+            for key, units in part.usage.items() if count else ():
                 sizes = (count * n * unit_value(self.job, part.unit(unit)) for unit, n in units.items())
                 amounts.setdefault(key, []).extend(sizes)
         return {key: balanced("+", sizes) for key, sizes in amounts.items()}

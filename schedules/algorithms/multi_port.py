@@ -99,14 +99,15 @@ def _in_chunks(b: Builder, parts: Sequence[Part], pipelines: list[list[_Stage]],
 def _buckets_on_one_line(b: Builder, mesh: SquareMesh) -> None:
     """An excerpt for timing: one part takes the same line in place of each axis.
 
-    Each link then carries what it does in the mesh, where every part has one of its stages on each axis.
+    Each link then carries what it does in the mesh, where every part has one of its stages on each axis. The
+    line may be shorter than the mesh's side. Its messages are still as large as the mesh's.
     """
     has_blocks = COLLECTIVES[b.collective].has_blocks
-    b.cut((mesh.n_ranks if has_blocks else b.n**mesh.n_axes) * b.chunks * mesh.n_axes)
+    b.cut((mesh.n_ranks if has_blocks else mesh.side**mesh.n_axes) * b.chunks * mesh.n_axes)
     line, lanes = Positions(b), itertools.count(0, len(DIRECTIONS))
     neighbours, n_axes = {way: line.moved(0, way) for way in DIRECTIONS}, mesh.n_axes
     stages: list[_Stage] = [
-        _StageOfAllLines(line, half, 0, (), neighbours, next(lanes), mesh, n_blocks=b.n ** (n_axes - 1 - k))
+        _StageOfAllLines(line, half, 0, (), neighbours, next(lanes), mesh, mesh.side ** (n_axes - 1 - k))
         for half in HALVES[b.collective]
         for k in (range(n_axes) if half == "reduce-scatter" else reversed(range(n_axes)))
     ]
@@ -142,7 +143,7 @@ def _favours_bypasses(request: Request) -> bool:
     it would get about a third of the bandwidth and not half.
     """
     mesh, has_lines = request.mesh, not all(axis.wraps for axis in grid_of(request).axes)
-    has_holes = mesh.n_ranks < request.group.size**mesh.n_axes if mesh else bool(request.holes)
+    has_holes = mesh.n_ranks < mesh.side**mesh.n_axes if mesh else bool(request.holes)
     return has_holes and request.chunks >= _DEEP_CHUNKS and has_lines
 
 

@@ -215,7 +215,8 @@ class _PartWriter:
         if (held := request.held) is not None:
             amount = table.amounts(frame.quantity, 0, held[0 if kind == Kind.LOAD else 1])
         else:
-            amount = table.amount(Amount(frame.quantity, n if holding == "block" else 1, 1))
+            n_blocks = request.mesh.n_ranks if request.mesh else n
+            amount = table.amount(Amount(frame.quantity, n_blocks if holding == "block" else 1, 1))
         holds = self.position == request.root if holding == "root" else np.ones(len(self.position), bool)
         amounts = np.broadcast_to(amount, n)[self.position[holds]]
         table.add(

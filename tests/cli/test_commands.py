@@ -109,7 +109,7 @@ def test_predict_calls_a_time_an_estimate_only_if_it_is_one(invoke):
 
 def test_predict_says_why_a_point_is_infeasible(invoke):
     flags = ("predict", "-m", "wafer", "--algorithm", "in_network", "--size", "1MiB")
-    assert "one switch" in invoke(*flags)
+    assert "in_network needs die.in_network: true" in invoke(*flags)
     assert json.loads(invoke(*flags, "--json"))["time_s"] is None
 
 

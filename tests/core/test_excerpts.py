@@ -130,6 +130,41 @@ def test_one_line_stands_for_a_square_mesh(monkeypatch, shape, failed, collectiv
 
 
 @pytest.mark.parametrize(
+    ("collective", "chunks", "failed"),
+    [("all_reduce", 1, []), ("all_reduce", 8, []), ("all_gather", 2, []), ("all_reduce", 8, [24 * 7 + 9])],
+)
+def test_a_short_line_stands_for_a_long_one(monkeypatch, collective, chunks, failed):
+    machine = {"levels": [level("pe", "mesh", "24x24", failed=failed)], "reduce_bandwidth": 4e10}
+    study = {"machine": machine | {"step_latency": 1e-7, "launch_latency": 1e-5}, "collective": collective}
+    study |= {"algorithm": "multi_port", "chunks": chunks, "columns": ["time_s", "pe.bytes"], **SIZES}
+    short = costmodel.sweep(study)
+    monkeypatch.setattr(excerpts, "_LONGEST_LINE", 24)
+    long = costmodel.sweep(study)
+    assert short.time_s.to_numpy() == pytest.approx(long.time_s.to_numpy(), rel=0.05 if failed else 0.025)
+    assert short["pe.bytes"][2] == pytest.approx(long["pe.bytes"][2], rel=0.03 if failed else 1e-3)
+
+
+@pytest.mark.parametrize("collective", ["all_reduce", "all_gather", "reduce_scatter"])
+def test_the_line_loads_stores_and_adds_what_the_mesh_does(monkeypatch, collective):
+    machine = {
+        "levels": [level("pe", "mesh", "6x6")],
+        "memories": {"sram": {"bandwidth": 1e9}},
+        "home": "sram",
+    }
+    study = {"machine": machine | {"reduce_bandwidth": 4e10}, "collective": collective, "size": 72 * 2**16}
+    study |= {"algorithm": "multi_port", "columns": ["time_s", "sram.bytes", "reduce.bytes"]}
+    line, whole = costmodel.sweep(study), costmodel.sweep(study, engine="exact")
+    assert line.to_numpy() == pytest.approx(whole.to_numpy(), rel=0.01)
+
+
+def test_auto_comes_near_the_bound_on_a_large_mesh():
+    study = {"machine": {"levels": [level("pe", "mesh", "256x256")]}, "collective": "all_reduce"}
+    study |= {"algorithm": "multi_port", "chunks": "auto", "size": 2**30, "columns": ["time_s", "bound_s"]}
+    row = costmodel.sweep(study).iloc[0]
+    assert row.bound_s < row.time_s < 1.05 * row.bound_s
+
+
+@pytest.mark.parametrize(
     "levels",
     [
         [level("pe", "mesh", "6x5")],
@@ -144,10 +179,12 @@ def test_no_line_stands_for_unlike_ones(levels):
     )
 
 
-def test_a_link_of_the_line_carries_what_one_of_the_mesh_does():
-    study = {"machine": {"levels": [level("pe", "mesh", "4x4")]}, "collective": "all_reduce", "size": 2**20}
-    links = costmodel.explain(study | {"algorithm": "multi_port"}).links
-    assert links.bytes.max() == 2**20 / 2 * (1 + 1 / 4)
+@pytest.mark.parametrize(("side", "tolerance"), [(4, 1e-9), (64, 0.05)])
+def test_a_link_of_the_line_carries_what_one_of_the_mesh_does(side, tolerance):
+    study = {"machine": {"levels": [level("pe", "mesh", [side, side])]}, "collective": "all_reduce"}
+    explanation = costmodel.explain(study | {"algorithm": "multi_port", "size": 2**20})
+    assert explanation.links.bytes.max() == pytest.approx(2**20 / 2 * (1 + 1 / side), rel=tolerance)
+    assert explanation.breakdown.time_s.sum() == pytest.approx(explanation.time_s)
 
 
 @pytest.mark.parametrize(("topology", "failed"), [("mesh", [0]), ("mesh", [90, 91, 300]), ("torus", [90])])

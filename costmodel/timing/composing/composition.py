@@ -54,6 +54,15 @@ class Component:
             return slots._replace(slots=[{self.unit(u): n for u, n in slot.items()} for slot in slots.slots])
         return None
 
+    @property
+    def usage(self) -> dict[str, dict[Unit, float]]:
+        """As `Compiled.usage`, with an excerpt's reductions at their true size."""
+        usage = self.compiled.usage
+        if self.excerpt is None or "reduce.bytes" not in usage:
+            return usage
+        sums = {unit: n / self.excerpt.sum_weight for unit, n in usage["reduce.bytes"].items()}
+        return usage | {"reduce.bytes": sums}
+
     def job_in(self, job: Job, source: Program | None = None) -> Job:
         """The job that it was compiled from, with the numbers of the one that it is part of."""
         if self.excerpt:
@@ -110,9 +119,12 @@ class Composition(NamedTuple):
     def of_split(cls, split: Split, compiled: Sequence[Compiled]) -> Composition:
         pairs = zip(compiled, split.excerpts, strict=True)
         parts, n = [Component("", each, excerpt=excerpt) for each, excerpt in pairs], len(compiled)
-        copies, errors = [each.copies for each in split.excerpts], [[(k, split.error)] for k in range(n)]
+        copies, repeats = [each.copies for each in split.excerpts], [each.repeats for each in split.excerpts]
+        errors = [[(k, split.error * repeats[k])] for k in range(n)]
         if split.in_turn:
-            return cls(parts, copies, None, Paths.of(np.ones((1, n))), errors if split.error else ())
+            return cls(
+                parts, copies, None, Paths.of(np.array([repeats], float)), errors if split.error else ()
+            )
         return cls(parts, [0] * (n - 1) + copies[-1:], compiled[-1].slots, Paths.of(np.eye(n)), errors[-1:])
 
     @property
