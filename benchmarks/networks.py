@@ -22,7 +22,7 @@ CLUSTERS = {
 }
 GRIDS = [
     *(("torus", shape) for shape in ("4x4x4", "4x4x8", "16x16x12")),
-    *(("mesh", f"{side}x{side}") for side in (8, 16, 32, 64, 128)),
+    *(("mesh", f"{side}x{side}") for side in (8, 16, 32, 64, 128, 256)),
 ]
 UNEQUAL_AXES = [
     {"name": "x", "topology": "ring", "shape": 8, **LINK},

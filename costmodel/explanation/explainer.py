@@ -150,7 +150,7 @@ def _cautions(point: Point, model: JobModel, critical: CriticalPath) -> Iterator
         yield f"Against the event engine: the two engines should agree on this time {agreement}."
         yield against_real_runs(point.design.machine, layout)
     elif error:
-        why = "Its operations are timed one by one" if model.whole.errors else "A link or memory is shared"
+        why = _why_estimated(model)
         yield f"{why}, so the time is an estimate, good to about {error:.1%}. costmodel validate checks it."
     elif model.contended:
         yield "A link or memory is shared, but this time is exact and no estimate."
@@ -231,3 +231,13 @@ def _algorithm_table(point: Point) -> pd.DataFrame:
     rows = [(model.job.label, time, model.contended, _reason(model)) for model, time in point.times.items()]
     table = pd.DataFrame(rows, columns=["algorithm", "time_s", "contended", "reason"])
     return table.sort_values("time_s", kind="stable", ignore_index=True)
+
+
+def _why_estimated(model: JobModel) -> str:
+    if model.whole.errors and model.whole.parts[0].excerpt:
+        return "Only an excerpt of this large schedule is timed, and only its links are listed"
+    if model.whole.errors:
+        return "Its operations are timed one by one"
+    if any(part.compiled.hash_errors is not None for part in model.whole.parts):
+        return "Flows are hashed onto uplinks, and this is the mean over hashes"
+    return "A link or memory is shared"

@@ -9,6 +9,7 @@ from typing import Any
 
 from costmodel.inputs.dtypes import DTYPES, dtype_name
 from costmodel.inputs.fields import Fields, is_list, one_or_more, read_choice, read_list, read_whole
+from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import read_flag, read_shape
 from costmodel.machines.inventory import Switches
 from costmodel.machines.machine import ECMP, FAT_TREE_KEYS, RADIX, ROUTING, SPRAY, Hashing, Level, Link
@@ -157,14 +158,19 @@ def _check_fat_tree(setting: str, level: str, kind: str) -> None:
 def _failed(value: object, level: str, size: int) -> tuple[int, ...]:
     """The dead members, ascending."""
     key = f"{level}.failed"
-    if isinstance(value, bool):
+    listed = one_or_more(value, key)
+    try:
+        members = [read_whole(member, key, -(2**62)) for member in listed]
+    except InputError:
         raise InputError(
-            f"{key} is {str(value).lower()}. List the dead members, such as [3], or [] for none."
-        )
-    members = [read_whole(member, f"a member in {key}", -MAX_RANKS) for member in one_or_more(value, key)]
+            f"{key} is {excerpt(value)}. List the dead members by their numbers, such as [3, 7], "
+            "or write [] for none."
+        ) from None
     for member, count in Counter(members).items():
         if not 0 <= member < size:
-            raise InputError(f"{key} has {member}, which is not there: the members are 0 to {size - 1}.")
+            raise InputError(
+                f"{key} has {member}, which is not there: the members are 0 to {size - 1}, by {level}.shape."
+            )
         if count > 1:
             raise InputError(f"{key} has {member} twice. List each member once.")
     if len(members) == size:

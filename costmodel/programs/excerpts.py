@@ -26,7 +26,7 @@ from costmodel.machines import Machine
 from costmodel.programs.collective import Call
 from schedules.algorithm import Algorithm
 from schedules.arrays import Ints
-from schedules.collectives import SquareMesh
+from schedules.collectives import Request, SquareMesh
 from schedules.errors import InputError
 from schedules.network import Axis, Group, Network, group_of
 from schedules.network.direct import Torus
@@ -37,7 +37,8 @@ from schedules.steps.placing import Frame
 # Below these, the whole schedule compiles in about a second.
 _RANKS_BY_AXIS, _MESSAGES_ROUND_LINKS = 4096, 300_000
 _MESSAGES_BY_LINE = 300_000  # With more, the whole schedule is too large for `auto`.
-_LONGEST_LINE = 16  # It gives the time of a line of 64 to within a few percent, with a 17th of the steps.
+_LONGEST_LINE = 16  # For a deep all-reduce it is within 1% of a line of 64, with a 17th of the steps.
+_STEPS_A_MESSAGE = 4  # At most about so many: a send, a receive, and waits between the stages.
 _LEAST_ERROR = 0.01
 _ERROR_ROUND_HOLES = 0.07  # The most on 32x32 and 65x65 grids with up to four holes, at any size.
 _ERROR_BY_LINE, _ERROR_OF_BYPASSES = 0.12, 0.2  # The most on a 12x12 mesh: where sums are as slow as links.
@@ -69,13 +70,14 @@ class Split(NamedTuple):
     error: float = 0.0
 
 
-def split_of(algorithm: Algorithm, call: Call, frame: Frame) -> Split | None:
-    """None for a collective that is best compiled whole."""
+def split_of(algorithm: Algorithm, call: Call, frame: Frame, most_steps: float) -> Split | None:
+    """None for a collective that is best compiled whole, by a caller that can afford `most_steps`."""
     if len(call.groups) > 1 or frame.late:
         return None
     (request,) = call.groups
     if algorithm.splits_by_line and algorithm.splits_by_line(request):
-        return _by_line(algorithm, call, frame)
+        most_messages = min(_MESSAGES_BY_LINE, most_steps / _STEPS_A_MESSAGE)
+        return _by_line(algorithm, call, frame) if call.messages(algorithm) > most_messages else None
     splits_by_axis = algorithm.splits_by_axis and algorithm.splits_by_axis(request)
     if splits_by_axis and request.group.filled:
         return _by_axis_round_holes(algorithm, call, frame)
@@ -149,7 +151,7 @@ def _by_line(algorithm: Algorithm, call: Call, frame: Frame) -> Split | None:
     axes = written.group.grid.axes
     side, healthy = axes[0].size, _without_failures(call.machine)
     is_square = len(axes) > 1 and all(axis.size == side and not axis.wraps for axis in axes)
-    if not is_square or call.messages(algorithm) <= _MESSAGES_BY_LINE or not _lines_are_independent(healthy):
+    if not is_square or not _lines_are_independent(healthy):
         return None
     players = algorithm.players(request, members)[0]
     levels = [k for k in range(len(healthy.levels)) if np.ptp(healthy.network.position(players, k))]
@@ -191,7 +193,7 @@ def _shares_in_a_row(request: Request, length: int) -> int:
     """The time of `multi_port` on a line of so many ranks, in units of one rank's share of a chunk.
 
     In a reduce-scatter or an all-gather, the busiest link carries `length - 1` shares of each chunk. In an
-    all-reduce the first chunk does both in turn. The later ones overlap, and each adds `length` to every link.
+    all-reduce the first chunk does both in turn. Later ones overlap, and each adds `length` to every link.
     """
     if request.collective == "all_reduce":
         return 2 * (length - 1) + (request.chunks - 1) * length

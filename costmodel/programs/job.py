@@ -55,7 +55,8 @@ class Job:
     # makes the job of the same program with every task written out.
     parts: Mapping[int, Job] = field(default_factory=dict)
     unroll: Callable[[], Job] | None = None
-    split: Callable[[], Split | None] | None = None  # Of one collective: any excerpts that give its time.
+    # Of one collective: any excerpts that give its time. Its argument is `most_steps` of `split_of`.
+    split: Callable[[float], Split | None] | None = None
     is_unrolled: bool = False  # Whether it is such a job.
 
     @cached_property

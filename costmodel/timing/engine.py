@@ -167,7 +167,7 @@ class CompiledEngine(CompilingEngine):
         if job.program or self._split(job):
             return None
         stored = self._store.schedules.get(self._key(job))
-        if job.depth > 1 and job.most_steps < math.inf:
+        if _is_a_tried_depth(job):
             check_size(
                 stored.n_steps if stored else self.in_progress(job).form.n_steps, self.effort.deep_steps
             )
@@ -209,7 +209,8 @@ class CompiledEngine(CompilingEngine):
 
     def _split(self, job: Job) -> _SplitJob | None:
         if job not in self._splits:
-            split = job.split() if job.split and not job.program else None
+            most_steps = self.effort.deep_steps if _is_a_tried_depth(job) else math.inf
+            split = job.split(most_steps) if job.split and not job.program else None
             if split is None or (split.error and self.mode == "exact"):
                 return None
             self._splits[job] = _SplitJob(split, [job_of_excerpt(job, each) for each in split.excerpts])
@@ -341,6 +342,11 @@ def open_engine(engine: Engine | str | None, default: Mode = "auto") -> Engine:
     if engine is None or isinstance(engine, str):
         return CompiledEngine(cast(Mode, read_choice(engine or default, "engine", get_args(Mode))))
     return engine
+
+
+def _is_a_tried_depth(job: Job) -> bool:
+    """Whether it is in several chunks only because `auto` tries them, and so is held to `deep_steps`."""
+    return job.depth > 1 and job.most_steps < math.inf
 
 
 def _return_freed_memory() -> None:

@@ -226,7 +226,8 @@ def _round_a_ring(b: Builder, stage: _Stage, way: int, chunk: Sequence[range]) -
     """Shares go half way round. On an even ring, half of the farthest rank's goes each way."""
     size, reduce = stage.grid.axes[stage.axis].size, stage.half == "reduce-scatter"
     behind, ahead, n_rounds = stage.neighbours[-way], stage.neighbours[way], size // 2
-    halved_round = None if size % 2 else 0 if reduce else n_rounds - 1
+    farthest_round = 0 if reduce else n_rounds - 1
+    halved_round = farthest_round if size % 2 == 0 else None
 
     def share(k: int, within: range, arriving: bool = False) -> Pieces:
         if k == halved_round:
@@ -269,17 +270,20 @@ def _parts(request: Request) -> tuple[Part, ...]:
 
 
 @lru_cache(maxsize=256)
-def _balanced_parts(axes: tuple[Axis, ...], bandwidths: tuple[float, ...], both: bool) -> tuple[Part, ...]:
-    """Parts whose sizes keep all axes equally busy. `both` halves run in an all-reduce."""
+def _balanced_parts(
+    axes: tuple[Axis, ...], bandwidths: tuple[float, ...], is_all_reduce: bool
+) -> tuple[Part, ...]:
+    """Parts whose sizes keep all axes equally busy."""
 
     def times(order: tuple[int, ...]) -> Floats:
         load, held = np.zeros(len(axes)), 1.0
         for k in order:
             size = axes[k].size
-            if axes[k].wraps:
-                load[k] = held * (size - 1) / size / (1 if both else 2)
-            else:  # A line's busiest link in one half is its idlest in the other.
-                load[k] = held * (1 if both else (size - 1) / size)
+            sent = held * (size - 1) / size  # By each rank, in a reduce-scatter or an all-gather.
+            if axes[k].wraps:  # Half goes each way.
+                load[k] = sent if is_all_reduce else sent / 2
+            else:  # A line's busiest link in the reduce-scatter is its idlest in the all-gather.
+                load[k] = held if is_all_reduce else sent
             held /= size
         return load / bandwidths
 

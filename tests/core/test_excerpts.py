@@ -27,7 +27,7 @@ def level(name, topology, shape, **more):
 
 def is_split(study):
     (job,) = design_of(study | {"sweep": {"size": [1]}}).jobs
-    return job.split() is not None
+    return job.split(math.inf) is not None
 
 
 @pytest.mark.parametrize("collective", ["all_reduce", "all_gather", "reduce_scatter"])
@@ -157,6 +157,14 @@ def test_the_line_loads_stores_and_adds_what_the_mesh_does(monkeypatch, collecti
     assert line.to_numpy() == pytest.approx(whole.to_numpy(), rel=0.01)
 
 
+def test_a_large_sweep_takes_the_line_where_the_whole_pipeline_is_too_deep(monkeypatch):
+    monkeypatch.undo()
+    study = {"machine": {"levels": [level("pe", "mesh", "6x6")]}, "collective": "all_reduce", "size": 2**30}
+    study |= {"algorithm": "multi_port", "chunks": "auto", "columns": ["time_s", "bound_s"]}
+    row = costmodel.sweep(study, engine="model").iloc[0]
+    assert row.bound_s < row.time_s < 1.1 * row.bound_s
+
+
 def test_auto_comes_near_the_bound_on_a_large_mesh():
     study = {"machine": {"levels": [level("pe", "mesh", "256x256")]}, "collective": "all_reduce"}
     study |= {"algorithm": "multi_port", "chunks": "auto", "size": 2**30, "columns": ["time_s", "bound_s"]}
@@ -183,6 +191,7 @@ def test_no_line_stands_for_unlike_ones(levels):
 def test_a_link_of_the_line_carries_what_one_of_the_mesh_does(side, tolerance):
     study = {"machine": {"levels": [level("pe", "mesh", [side, side])]}, "collective": "all_reduce"}
     explanation = costmodel.explain(study | {"algorithm": "multi_port", "size": 2**20})
+    assert any("Only an excerpt" in note for note in explanation.notes)
     assert explanation.links.bytes.max() == pytest.approx(2**20 / 2 * (1 + 1 / side), rel=tolerance)
     assert explanation.breakdown.time_s.sum() == pytest.approx(explanation.time_s)
 

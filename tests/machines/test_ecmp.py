@@ -49,6 +49,10 @@ def test_more_queue_pairs_come_nearer_to_spraying():
     assert list(times[3:]) == pytest.approx([1, 1, 1])
 
 
+def test_an_explanation_says_that_the_time_is_a_mean():
+    assert "this is the mean over hashes" in " ".join(costmodel.explain(across_leaves(16)).notes)
+
+
 def test_one_flow_a_leaf_meets_no_other():
     study = {"machine": fat_tree("4x4"), "collective": "all_gather", "algorithm": "ring", "size": 16e9}
     row = costmodel.sweep(study).iloc[0]

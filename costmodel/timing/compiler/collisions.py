@@ -114,9 +114,8 @@ def expected_collisions(
     if is_ring:
         usual = np.minimum(on_links, even + [max(pool.flow_time for pool in pools) for pools in rounds])
         on_paths = usual + (on_links - usual) / max(1, kept * len(rounds))
-        drift = (
-            1.0 if (even > own).any() else drift
-        )  # A full pool idles in step, and is kept busy out of step.
+        if (even > own).any():  # A full pool idles while the ranks are in step, and not once they drift.
+            drift = 1.0
 
     # A route that is used in several rounds keeps the stretch of the busiest.
     busiest_last = np.argsort(even[round_], kind="stable")
