@@ -21,6 +21,8 @@ MODULES = (
     "planning",
     "optimizing",
     "training_accuracy",
+    "serving",
+    "serving_accuracy",
     "agreement",
     "streaming",
     "refusals",

@@ -9,7 +9,9 @@ from schedules.errors import InputError
 
 if TYPE_CHECKING:
     from costmodel.calibration import Calibration, calibrate
+    from costmodel.calibration.serving.calibrating import ServingCalibration, calibrate_serving
     from costmodel.calibration.steps.calibrating import StepCalibration, calibrate_steps
+    from costmodel.deploying.serving import ServingPlan, serve
     from costmodel.explanation import Explanation, explain
     from costmodel.explanation.reporting import report
     from costmodel.export import Synthesized, synthesize
@@ -29,10 +31,10 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Calibration", "Communicator", "Explanation", "InputError", "Model", "NothingFeasible", "Problem",
-    "StepCalibration", "Synthesized", "TrainingPlan", "Tuning", "calibrate", "calibrate_steps", "compile",
-    "explain", "import_machine", "load_machine", "optimize", "plan", "plot_step", "plot_sweep",
-    "read_measurements", "reduce_sweep", "report", "stream_sweep", "sweep", "synthesize", "to_dataset",
-    "tuner",
+    "ServingCalibration", "ServingPlan", "StepCalibration", "Synthesized", "TrainingPlan", "Tuning",
+    "calibrate", "calibrate_serving", "calibrate_steps", "compile", "explain", "import_machine",
+    "load_machine", "optimize", "plan", "plot_step", "plot_sweep", "read_measurements", "reduce_sweep",
+    "report", "serve", "stream_sweep", "sweep", "synthesize", "to_dataset", "tuner",
 ]  # fmt: skip
 
 # Each name is imported when it is first used, so that `costmodel --help` starts at once.
@@ -51,6 +53,8 @@ _HOMES = {
     "costmodel.outputs.stream_sweep": ("stream_sweep",),
     "costmodel.sweeps.sweep": ("reduce_sweep", "sweep"),
     "costmodel.calibration.steps.calibrating": ("StepCalibration", "calibrate_steps"),
+    "costmodel.calibration.serving.calibrating": ("ServingCalibration", "calibrate_serving"),
+    "costmodel.deploying.serving": ("ServingPlan", "serve"),
     "costmodel.planning.pictures": ("plot_step",),
     "costmodel.planning.planning": ("TrainingPlan", "plan"),
     "costmodel.tuning": ("Tuning", "tuner"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -28,12 +29,21 @@ from costmodel.outputs.wording import counted, shortened
 from costmodel.programs.caveats import SKIPPED, size_caveats
 from costmodel.programs.job import Engine
 from costmodel.studies import Study, StudySource, load_study
-from costmodel.studies.results import PARALLELISMS, STEP_BYTES
+from costmodel.studies.results import (
+    CACHED_REQUESTS,
+    HELD_BYTES,
+    HELD_PARTS,
+    PARALLELISMS,
+    SERVED,
+    STEP_BYTES,
+)
+from costmodel.studies.serving import SERVING
 from costmodel.studies.training import LAYOUT, TRAINING
 from costmodel.studies.written_units import axis_values, link_units, setting_units, units_with_links
 from costmodel.sweeps.sweeper import with_best_layouts
 from costmodel.timing.bounds import Bound, BoundFormula
 from costmodel.timing.engine import CompiledEngine
+from costmodel.timing.extras import served
 from costmodel.timing.job_model import JobModel
 from costmodel.timing.terms import memory_needed
 from costmodel.workloads.transformer.accuracy import against_real_runs
@@ -94,7 +104,7 @@ def explain_row(study: Study, row: int, engine: Engine) -> Explanation:
     busy, why = (links.busy_s[0], f"the bytes on {links.link[0]}") if len(links) else (0, "no link is used")
     return replace(
         explanation,
-        notes=(*_step_summary(point), *_cautions(point, model, critical), *notes),
+        notes=(*_step_summary(point), *_serving_summary(point), *_cautions(point, model, critical), *notes),
         contended=model.contended,
         bottleneck=point.text("bottleneck"),
         breakdown=time_table(critical, features, values.features(features)),
@@ -118,6 +128,8 @@ def _what(point: Point) -> str:
     work = design.collective or design.settings.get("collective") or "a program"
     if "training.model" in design.settings:
         work = f"a training step of {design.settings['training.model']}"
+    if "serving.model" in design.settings:
+        work = f"a request to {design.settings['serving.model']}"
     if design.collective not in (None, "barrier"):
         work += f" of {setting_units(point.study, 'size').text(float(point.results['size']))}"
     groups = f"{len(design.groups):,} groups of " if len(design.groups) > 1 else ""
@@ -143,12 +155,35 @@ def _step_summary(point: Point) -> Iterator[str]:
     )
 
 
+def _serving_summary(point: Point) -> Iterator[str]:
+    if SERVING not in point.design.settings:
+        return
+    results = {key: float(served(point.results.outcome.priced, key)) for key in SERVED}
+    time = {key: format_time(seconds) for key, seconds in results.items()}
+    transfer = f", {time['ttft_s.transfer']} to send its cache" if results["ttft_s.transfer"] else ""
+    yield (
+        f"The first token takes {time['ttft_s']} ({time['ttft_s.prefill']} of prefill{transfer} and "
+        f"{time['ttft_s.queue']} of waiting), and each later one {time['tpot_s']}, of which "
+        f"{time['tpot_s.prefill']} goes to other requests' prompts. The deployment gives "
+        f"{results['tokens_per_s']:,.0f} tokens a second, "
+        f"or {results['tokens_per_s_per_gpu']:,.1f} for each GPU."
+    )
+    held = (f"{format_size(float(point.results[f'{HELD_BYTES}.{part}']))} of {part}" for part in HELD_PARTS)
+    requests = counted(int(min(point.results[CACHED_REQUESTS], sys.maxsize)), "request")
+    yield f"The fullest rank holds {', '.join(held)}. The caches have room for {requests}."
+
+
 def _cautions(point: Point, model: JobModel, critical: CriticalPath) -> Iterator[str]:
     error = float(point.results.outcome.priced.error_estimate)
     if isinstance(layout := point.design.settings.get(TRAINING), JobLayout):
         agreement = f"to about {error:.1%}" if error >= 0.0005 else "to within 0.1%"
         yield f"Against the event engine: the two engines should agree on this time {agreement}."
         yield against_real_runs(point.design.machine, layout)
+    elif SERVING in point.design.settings:
+        yield (
+            f"Against the simulator of requests: the two should agree to about {error:.1%}, which costmodel "
+            "validate checks. Against real runs, expect 15% for each later token and 25% for the first."
+        )
     elif error:
         why = _why_estimated(model)
         yield f"{why}, so the time is an estimate, good to about {error:.1%}. costmodel validate checks it."
@@ -185,7 +220,7 @@ def _infeasible(explanation: Explanation, point: Point) -> Explanation:
                 return replace(explanation, reason=f"{explanation.reason}: {values}")
             return replace(explanation, algorithms=_algorithm_table(point))
     is_unbuildable = any(explanation.reason == limit.reason for limit in point.design.machine.port_limits)
-    if is_unbuildable or not point.models:
+    if is_unbuildable or not point.models or SERVING in point.design.settings:
         return explanation
     # With several algorithms, the one that comes nearest to fitting says how much capacity would be enough.
     model = min(point.models, key=lambda model: _shortfall(_memory_table(model)))

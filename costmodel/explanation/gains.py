@@ -15,6 +15,7 @@ from costmodel.inputs.units import BANDWIDTH, RATE, TIME
 from costmodel.machines import Machine
 from costmodel.machines.numbers import RATIOS
 from costmodel.programs.job import Detail
+from costmodel.programs.mix_jobs import MixJob
 from schedules.errors import NotApplicable, TooLarge
 
 _CHANGES = {2.0: "double", 0.5: "halve"}
@@ -74,7 +75,8 @@ def _numeric(point: Point, held: dict[str, float]) -> Iterator[tuple[str, str, f
         setting: float(point.results[setting]) * np.where(np.arange(len(factors)) == k, factor, 1.0)
         for k, (setting, factor) in enumerate(factors.items())
     }
-    if point.model and point.model.job.estimate is not None:  # A library may not choose the fastest.
+    # A library may not choose the fastest, and a mix's formula holds only at its own point.
+    if point.model and (point.model.job.estimate is not None or isinstance(point.model.job, MixJob)):
         chosen_times, winners = point.choice.fastest(held | changed)
         for (setting, factor), time, winner in zip(factors.items(), chosen_times, winners, strict=True):
             yield setting, _CHANGES[factor], float(time), point.choice.jobs[winner].label

@@ -12,6 +12,7 @@ import numpy as np
 
 from costmodel.programs.choice import Choice
 from costmodel.programs.job import Detail, Engine, Job
+from costmodel.programs.mix_jobs import MixJob
 from costmodel.programs.sites import speeds_of
 from costmodel.studies import Study
 from costmodel.studies.axes import Choices, SweepAxis
@@ -71,6 +72,8 @@ class Point:
             choice = Choice(design, self.engine)
             winner = int(choice.fastest({})[1])
             return choice.jobs[max(winner, 0)] if choice.jobs else None
+        if isinstance(self.model.job, MixJob):
+            return next(iter(design.jobs), None)
         same_label = [job for job in design.jobs if job.label == self.model.job.label]
         index = [job for job in self.design.jobs if job.label == self.model.job.label].index(self.model.job)
         return same_label[min(index, len(same_label) - 1)] if same_label else None

@@ -107,7 +107,7 @@ class Sums:
             amount = call("sqrt", name(piece)) if term.kind == "ramp" else name(piece)
         else:
             amount = self._simplified(unit_value(self._job, unit.unrounded, term))
-        if term.kind == "delay":
+        if term.kind in ("delay", "bandwidth delay"):
             return amount, _ONE, TIME if amount == _ONE else None
         return value, amount, BANDWIDTH if term.kind == "fixed bandwidth" else None
 

@@ -21,6 +21,16 @@ from schedules.errors import InputError
 DEFAULT_SIZE = 2**20
 NOT_FOR_A_MODEL = ("sweep", "points", "samples", "metrics", "constraints", "columns")
 _OWN = ("machine", "settings", "engine", "more")  # The arguments of `compile` that are not settings.
+_SAY_THE_WORK = {
+    "size",
+    "n_elem",
+    "program",
+    "chakra",
+    "training",
+    "training.model",
+    "serving",
+    "serving.model",
+}
 
 
 def compile(
@@ -91,7 +101,7 @@ def compile(
     given = {str(key).lower() for key in document}
     for key in given.intersection(NOT_FOR_A_MODEL):
         raise InputError(f"compile does not take {key}. Pass arrays to evaluate, or use costmodel.sweep.")
-    if not given & {"size", "n_elem", "program", "chakra", "training", "training.model"}:
+    if not given & _SAY_THE_WORK:
         document["size"] = DEFAULT_SIZE
     mode = cast(Mode, read_choice(engine, "engine", ("model", "exact", "rough")))
     study = with_best_layouts(load_study(document))

@@ -2,7 +2,7 @@
 
 A result is worked out as a sweep does it. Its derivative is found in one of three ways:
 
-- The time, the bound and the counts of bytes have their own on the tape.
+- The time, the bound, the counts of bytes and a deployment's results have their own on the tape.
 - A formula of settings and other results, such as the energy, follows by the chain rule.
 - What remains, such as a pipeline's bubble, comes from a walk that keeps no derivatives, and takes a finite
   difference.
@@ -23,7 +23,8 @@ from costmodel.studies import Study
 from costmodel.studies.results import Result
 from costmodel.sweeps.pricing import Pricing
 from costmodel.timing.extras import BOUND, Extras
-from costmodel.timing.job_model import CompiledPricer
+from costmodel.timing.graphs.mix import MixModel
+from costmodel.timing.job_model import CompiledPricer, winners_gradient
 from costmodel.timing.tape.points import Points
 from costmodel.timing.tape.tape import Tape
 
@@ -78,6 +79,8 @@ class Results:
             return self._time_slopes(points)
         if key == BOUND:
             return self._extras.bound_gradient(points)
+        if isinstance(self.only_job, MixModel) and (key in self.only_job.results or key in self._counts):
+            return self.only_job.gradient(points, key)
         if key in self._counts:
             return self._extras.used_gradient(key, points, self._choice.price(points.values, Detail.TIME)[1])
         if key in self._pricing.definitions:
@@ -120,16 +123,7 @@ class Results:
         return time
 
     def _time_slopes(self, points: Points) -> Slopes:
-        if self.only_job:
-            return self.only_job.gradient(points)
-        winner = self._choice.fastest(points.values)[1]
-        slopes = {key: np.full(points.shape, np.nan) for key in points.values}
-        for index in np.unique(winner[winner >= 0]):
-            won = winner == index
-            chosen = Points({key: np.broadcast_to(a, points.shape)[won] for key, a in points.values.items()})
-            for key, slope in self._job(index).gradient(chosen).items():
-                slopes[key][won] = slope
-        return slopes
+        return self.only_job.gradient(points) if self.only_job else winners_gradient(self._choice, points)
 
     def _chain_rule(self, key: str, points: Points) -> Slopes:
         given = frozenset(points.values)

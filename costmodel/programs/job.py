@@ -146,6 +146,8 @@ class Priced(NamedTuple):
     parts: Mapping[str, np.ndarray] | None = None
     error_estimate: Any = 0.0  # The relative error to expect, and 0 where the time is exact.
     operations: Mapping[str, np.ndarray] | None = None
+    # A mix's, by the names of their columns, with the time that they go with. Only feasible points' count.
+    results: Mapping[str, np.ndarray] | None = None
 
     def ruled_out(self, where: np.ndarray, reason: str) -> Priced:
         """With some points made infeasible."""
@@ -164,12 +166,13 @@ def _relabelled(labels: Labels, where: np.ndarray, text: str) -> Labels:
 def joined(shape: tuple[int, ...], pieces: Iterable[tuple[Any, Priced]]) -> Priced:
     """The results for a whole shape, from those at some indices. A later piece overrides an earlier."""
     time, contended, error = np.full(shape, np.inf), np.zeros(shape, bool), np.zeros(shape)
-    reason, bottleneck, splits = LabelColumn(shape), LabelColumn(shape), (dict[str, Any](), dict[str, Any]())
+    reason, bottleneck = LabelColumn(shape), LabelColumn(shape)
+    splits: list[dict[str, Any]] = [{}, {}, {}]
     for index, priced in pieces:
         time[index], contended[index], error[index] = priced.time, priced.contended, priced.error_estimate
         reason.put(index, priced.reason)
         bottleneck.put(index, priced.bottleneck or Labels.of(""))
-        for whole, shares in zip(splits, (priced.parts, priced.operations), strict=True):
+        for whole, shares in zip(splits, (priced.parts, priced.operations, priced.results), strict=True):
             for key in whole.keys() - (shares or {}).keys():
                 whole[key][index] = 0
             for key, share in (shares or {}).items():
@@ -178,7 +181,10 @@ def joined(shape: tuple[int, ...], pieces: Iterable[tuple[Any, Priced]]) -> Pric
                 whole[key][index] = share
     for share in (*splits[0].values(), *splits[1].values()):
         share[np.isinf(time)] = np.nan
-    return Priced(time, contended, reason.labels, bottleneck.labels, splits[0], error, splits[1] or None)
+    parts, operations, results = splits
+    return Priced(
+        time, contended, reason.labels, bottleneck.labels, parts, error, operations or None, results or None
+    )
 
 
 def shape_of(values: Values) -> tuple[int, ...]:

@@ -5,6 +5,7 @@ An operation that has an `compact_schedule` method can write its own steps. They
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -74,6 +75,11 @@ class Work(NamedTuple):
 
 def launching(ranks: Ints) -> Work:
     return Work(Kind.DELAY, ranks, (Amount(LAUNCH, 0, 1),))
+
+
+def each_once(ranks: Ints) -> Ints:
+    """In their order."""
+    return ranks[np.sort(np.unique(ranks, return_index=True)[1])]
 
 
 def _in_turn(n_ranks: int, title: str, steps: Sequence[Work]) -> StepTable:
@@ -259,7 +265,8 @@ class Reshard:
 
 @dataclass(frozen=True, eq=False)
 class Send:
-    """One message from each of `senders` to the rank at the same index of `receivers`. No rank is in both.
+    """One message from each of `senders` to the rank at the same index of `receivers`. No rank is in both,
+    but one may be in either several times.
 
     It takes two runs. Each starts with a launch. The senders load and send, and go on without waiting. The
     receivers wait for the message, and store it.
@@ -272,6 +279,12 @@ class Send:
     memory: str | None
     transport: Transport | None = None
 
+    @staticmethod
+    def paired(senders: Ints, receivers: Ints) -> tuple[Ints, Ints]:
+        """The ends of the fewest equal messages that take a sharded buffer from one group to another."""
+        count = math.lcm(len(senders), len(receivers))
+        return senders.repeat(count // len(senders)), receivers.repeat(count // len(receivers))
+
     @cached_property
     def key(self) -> Hashable:
         return self.title, self.senders.tobytes(), self.receivers.tobytes(), self.quantity, self.memory
@@ -282,7 +295,10 @@ class Send:
 
     def compact_schedule(self, n_ranks: int, receiving: bool) -> CompactSchedule:
         ranks, peers = self.pairs[:: -1 if receiving else 1]
-        table, amount = _in_turn(n_ranks, self.title, [launching(ranks)]), Amount(self.quantity, 1, 1)
+        table, amount = (
+            _in_turn(n_ranks, self.title, [launching(each_once(ranks))]),
+            Amount(self.quantity, 1, 1),
+        )
         access = Work(Kind.STORE if receiving else Kind.LOAD, ranks, (amount,), memory=self.memory)
         if self.memory and not receiving:
             access.write(table, self.title)

@@ -19,6 +19,7 @@ from costmodel.programs.operations import (
     Send,
     Transfer,
     Transport,
+    each_once,
 )
 from costmodel.programs.pipeline import Pipeline
 from costmodel.programs.task_graph import TaskGraph
@@ -85,7 +86,8 @@ class Program:
     def of_one(self, operation: Operation, on: int = 0) -> Program:
         """One operation, which is no block, on its own."""
         if isinstance(operation, Send):
-            sets = [np.concatenate(operation.pairs), *operation.pairs]
+            ends = [*map(each_once, operation.pairs)]
+            sets = [np.concatenate(ends), *ends]
             return Program(self.network, sets, [operation], (Run(0, (), 1), Run(0, (), 2, 0)))
         return Program(self.network, [self.sets[on]], [operation], (Run(0, ()),))
 

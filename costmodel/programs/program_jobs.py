@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any
@@ -310,6 +310,15 @@ class _Sample:
         elif not (operation.algorithm and operation.algorithm.sees_links):
             operation = replace(operation, call=operation.call.sample)
         return cls(operation.key, operation, design.labels["dtype"], itemsize)
+
+
+def priced_alone(
+    design: Design, operations: Iterable[tuple[CollectiveOperation | Send, int]]
+) -> Iterator[Design]:
+    """For each operation and the bytes of its elements, its design at any size."""
+    surroundings = _Surroundings.of(design)
+    for operation, itemsize in operations:
+        yield _priced_alone(surroundings, _Sample.of(design, operation, itemsize))[0]
 
 
 @lru_cache(maxsize=2048)

@@ -73,5 +73,6 @@ STUDY = {
     "uncertain": "how far each setting may be off, such as {node.latency: 30%}",
     "tensors": "the tensors of a program, by name",
     "program": "steps to run in place of one collective",
+    "serving": "a deployment that serves a model, in place of one collective",
     "training": "a training step to run in place of one collective",
 }

@@ -21,7 +21,7 @@ from costmodel.schema.values import (
     quantity,
     suggested,
 )
-from costmodel.studies import training
+from costmodel.studies import serving, training
 from costmodel.studies.architecture_reader import shipped_models
 from costmodel.workloads.tensors.reader import OF_ANY_STEP, STEP_KINDS
 from costmodel.workloads.tensors.tensors import TENSOR_KEYS
@@ -31,11 +31,11 @@ STEP_REFERENCE = {"$ref": "#/definitions/step"}
 
 def model_blocks() -> dict[str, Schema]:
     """The blocks that run a transformer, by their keys."""
-    return {training.TRAINING: _training()}
+    return {training.TRAINING: _training(), serving.SERVING: _serving()}
 
 
 def tensor() -> Schema:
-    return block("Tensor", TENSOR_KEYS, {"shape": SHAPE, "dtype": DTYPE, "memory": TEXT})
+    return block("Tensor", TENSOR_KEYS, {"shape": SHAPE, "dtype": DTYPE, "memory": TEXT, "copies": COUNT})
 
 
 def step() -> Schema:
@@ -61,6 +61,21 @@ def _training() -> Schema:
         "order": one_or_more(TEXT),
     }
     return block("Training", training.KEYS, values)
+
+
+def _serving() -> Schema:
+    counts = dict.fromkeys(serving.LAYOUT, COUNT)
+    values = {
+        **_numbers(serving.SERVING_NUMBERS),
+        **counts,
+        **dict.fromkeys(("weights_dtype", "experts_dtype", "kv_dtype"), suggested(serving.DTYPES)),
+        **dict.fromkeys(("weights_memory", "kv_memory"), TEXT),
+        "model": _model(),
+        "batching": choice(serving.BATCHINGS),
+        "overlap": FLAG,
+        "prefill": block("Prefill", serving.LAYOUT, counts),
+    }
+    return block("Serving", serving.KEYS, values)
 
 
 def _model() -> Schema:

@@ -27,6 +27,7 @@ from costmodel.studies.points import PointTable, check_whole_as_typed, read_poin
 from costmodel.studies.program_names import routes_tokens
 from costmodel.studies.ranges import sampled
 from costmodel.studies.scoping import key_of, resolve
+from costmodel.studies.serving import SERVING, flatten_serving
 from costmodel.studies.settings import Settings, read_variable, takes_list
 from costmodel.studies.study import Formula, Study
 from costmodel.studies.swept_names import SweptNames
@@ -39,7 +40,7 @@ StudySource = Study | StudyDict | Mapping[str, Any] | str | os.PathLike[str]
 
 BLOCKS = (
     "format", "name", "description", "sweep", "points", "samples", "let", "metrics", "constraints", "columns",
-    "plot", "objectives", "uncertain", "tensors", "program", TRAINING,
+    "plot", "objectives", "uncertain", "tensors", "program", TRAINING, SERVING,
 )  # fmt: skip
 
 
@@ -65,19 +66,21 @@ def load_study(
         raise InputError(f'the study is "{excerpt(source)}". Give a path, a shipped study\'s name or a dict.')
     with located(str(path or "")):
         document = upgraded_study(document)
-        document = flatten_training(
-            overridden(flatten_training(document), overrides) if overrides else document
-        )
+        document = _flat(overridden(_flat(document), overrides) if overrides else document)
         if to_search and "objectives" not in Fields(document, "the study"):
             document = overridden(document, {"objectives": "time_s"})
         return _read(Fields(document, "the study"), path)
+
+
+def _flat(document: Mapping[str, Any]) -> Mapping[str, Any]:
+    return flatten_serving(flatten_training(document))
 
 
 def _read(top: Fields, path: Path | None) -> Study:
     sweep, let, metrics = (_block(top, key) for key in ("sweep", "let", "metrics"))
     folder = path.parent if path else None  # As the user wrote it, for messages.
     points = top.optional("points", lambda value: read_points(value, folder))
-    settings = Settings(_machines(top, sweep, points, folder), folder, TRAINING in top)
+    settings = Settings(_machines(top, sweep, points, folder), folder, TRAINING in top, SERVING in top)
     if routes_tokens(top, sweep, points.columns if points else None):
         settings = settings.with_routing()
 

@@ -17,7 +17,15 @@ from costmodel.inputs.expressions import Expr, balanced, call, name, number
 from costmodel.inputs.fields import Fields
 from costmodel.inputs.units import ENERGY, NUMBER, RATE, SIZE, TIME, Dimension
 from costmodel.machines import Machine
-from costmodel.machines.energy import IDLE_POWER, OPERATIONS, REDUCED, energy_parts, energy_settings, movers
+from costmodel.machines.energy import (
+    ENERGY_J,
+    IDLE_POWER,
+    OPERATIONS,
+    REDUCED,
+    energy_parts,
+    energy_settings,
+    movers,
+)
 from costmodel.studies.goodput import MTBF, TOKENS, best_interval, goodput
 from schedules.arrays import Ints
 from schedules.collectives import ROUTED
@@ -30,9 +38,33 @@ PARALLELISMS = ("tp", "cp", "ep", "pp", "dp")
 STEP_PARAMETERS, STEP_OPERATIONS, STEP_BYTES = "step parameters", "operations a token", "bytes held"
 STEP_IDLE, STEP_DISPATCH = "idle ranks", "dispatched by"  # They differ among its alternatives.
 KERNEL_PREFIX = "kernel: "  # Before the name of each rate and time of its roofline.
-_TRAINS = ("training",)
+# What a serving deployment's design defines.
+SERVING_GPUS, CACHE_BYTES, CACHED_REQUESTS = "serving ranks", "cache of a token", "requests cached"
+HELD_BYTES, HELD_PARTS = "bytes served from", ("weights", "cache", "activations")
+_TRAINS, _SERVES, _RUNS_A_MODEL = ("training",), ("serving",), ("training|serving",)
 _SECONDS_A_DAY = 86_400
 PERCENTILES = {"time_p5_s": 0.05, "time_p50_s": 0.5, "time_p95_s": 0.95}
+_LATENCIES = {
+    "ttft_s": "the mean time to a request's first token",
+    "ttft_p90_s": "its 90th percentile",
+    "ttft_p99_s": "its 99th percentile",
+    "tpot_s": "a request's mean time for each later token",
+    "tpot_p90_s": "its 90th percentile",
+    "tpot_p99_s": "its 99th percentile",
+}
+LATENCY_PARTS = {
+    "ttft_s.queue": "the part of ttft_s that is spent waiting",
+    "ttft_s.prefill": "that of the request's own prefill",
+    "ttft_s.transfer": "that of sending its cache",
+    "ttft_s.burst": "what the opening burst adds, in a run of so many requests",
+    "tpot_s.decode": "what tpot_s would be if no step had a prompt",
+    "tpot_s.prefill": "what other requests' prompts add to it",
+}
+# The results that the pricer of a deployment gives.
+SERVED = dict.fromkeys(_LATENCIES | LATENCY_PARTS, TIME) | {
+    "tokens_per_s": RATE,
+    "tokens_per_s_per_gpu": RATE,
+}
 
 
 class Subject(Protocol):
@@ -63,7 +95,7 @@ class Result(NamedTuple):
     meaning: str
     kind: Dimension | Literal["text", "flag"] = NUMBER
     shown: bool | Callable[[Subject], bool] = True  # Whether it is a default column for a design.
-    needs: tuple[str, ...] = ()  # The keys without which a study does not have it.
+    needs: tuple[str, ...] = ()  # The keys without which a study does not have it. "a|b" is either.
     formula: Callable[..., Expr | None] | None = None  # Takes a design, and `part` in a family.
     detail: int = 0  # The `Detail` to ask the engine for.
     each: Callable[[Machine], Iterable[str]] | None = None  # For "time_s.PART": the values of PART.
@@ -179,6 +211,24 @@ def _chosen_dispatch(design: Subject) -> Expr:
     return name(STEP_DISPATCH) if STEP_DISPATCH in design.labels else Expr("text", value="")
 
 
+def _serves(design: Subject) -> bool:
+    return SERVING_GPUS in design.definitions
+
+
+def _runs_no_model(design: Subject) -> bool:
+    return _is_not_training(design) and not _serves(design)
+
+
+def _memory(design: Subject, part: str | None = None) -> Expr:
+    if not _serves(design):
+        return name(STEP_BYTES)
+    return balanced("+", [name(f"{HELD_BYTES}.{each}") for each in HELD_PARTS if part in (None, each)])
+
+
+def _energy_per_token(_: Subject) -> Expr:
+    return name(ENERGY_J) / (name("tokens_per_s") * name("time_s"))
+
+
 def _is_not_training(design: Subject) -> bool:
     return STEP_BYTES not in design.definitions
 
@@ -186,12 +236,40 @@ def _is_not_training(design: Subject) -> bool:
 # In the order of the table's columns.
 RESULTS = (
     Result("time_s", "seconds; infinite where the point is infeasible", TIME),
-    Result("algbw_GBps", "size over time", shown=_is_not_training, formula=_algbw),
-    Result("busbw_GBps", "that times nccl-tests' factor", shown=_is_not_training, formula=_busbw),
+    Result("algbw_GBps", "size over time", shown=_runs_no_model, formula=_algbw),
+    Result("busbw_GBps", "that times nccl-tests' factor", shown=_runs_no_model, formula=_busbw),
     Result("parameters", "the model's count", needs=_TRAINS, formula=lambda _: name(STEP_PARAMETERS)),
-    Result("tokens_per_s", "of the whole job", RATE, needs=_TRAINS, formula=_tokens_per_s),
+    *(Result(title, meaning, TIME, needs=_SERVES) for title, meaning in _LATENCIES.items()),
+    Result(
+        "tokens_per_s",
+        "of the whole job; in serving, the output tokens",
+        RATE,
+        needs=_RUNS_A_MODEL,
+        formula=lambda d: None if _serves(d) else _tokens_per_s(d),
+    ),
+    Result("tokens_per_s_per_gpu", "that, over the deployment's ranks", RATE, needs=_SERVES),
+    Result("gpus", "the deployment's ranks", needs=_SERVES, formula=lambda _: name(SERVING_GPUS)),
+    Result(
+        "kv_bytes_per_token", "of the whole model", SIZE, needs=_SERVES, formula=lambda _: name(CACHE_BYTES)
+    ),
+    Result(
+        "max_concurrency",
+        "the requests that the caches hold",
+        needs=_SERVES,
+        formula=lambda _: name(CACHED_REQUESTS),
+    ),
     Result("mfu", "the model's operations, as a share of compute_rate", needs=_TRAINS, formula=_mfu),
-    Result("memory_bytes", "on the fullest rank", SIZE, needs=_TRAINS, formula=lambda _: name(STEP_BYTES)),
+    Result("memory_bytes", "on the fullest rank", SIZE, needs=_RUNS_A_MODEL, formula=_memory),
+    Result(
+        "memory_bytes.PART",
+        "its weights, cache or activations",
+        SIZE,
+        False,
+        _SERVES,
+        _memory,
+        each=lambda _: HELD_PARTS,
+    ),
+    *(Result(title, meaning, TIME, False, _SERVES) for title, meaning in LATENCY_PARTS.items()),
     Result("compute_s", "how long the busiest rank computes", TIME, _computes, formula=_compute),
     Result("bubble_s", "how long it would wait if sending took no time", TIME, needs=_TRAINS),
     Result("exposed_s", "the rest of the time, which communication adds", TIME, _computes, formula=_exposed),
@@ -247,6 +325,14 @@ RESULTS = (
         lambda d: "synthesized" in d.labels.get("algorithm", ""),
     ),
     Result("energy_J", "joules", ENERGY, lambda d: bool(energy_of(d)), formula=_energy),
+    Result(
+        "energy_per_token_J",
+        "for each output token",
+        ENERGY,
+        lambda d: bool(energy_of(d)),
+        _SERVES,
+        _energy_per_token,
+    ),
     Result("bottleneck", "what takes most of the longest path", "text", detail=1),
     Result("contended", "whether a link or a memory is shared", "flag"),
     Result(
@@ -262,13 +348,13 @@ RESULTS = (
         "chosen",
         "the algorithm that won",
         "text",
-        lambda d: d.labels.get("algorithm") == "auto" and _is_not_training(d),
+        lambda d: d.labels.get("algorithm") == "auto" and _runs_no_model(d),
     ),
     Result(
         "chosen_protocol",
         "its protocol",
         "text",
-        lambda d: d.chooses and _is_not_training(d) and bool(d.machine.protocols or d.machine.library),
+        lambda d: d.chooses and _runs_no_model(d) and bool(d.machine.protocols or d.machine.library),
     ),
     Result("chosen_chunks", "the pipeline depth at which `auto` found it fastest", shown=False),
     Result(
@@ -303,7 +389,7 @@ def results_on(machines: Sequence[Machine], fields: Fields) -> dict[str, Result]
     """A study's results by name, with families such as "time_s.PART" expanded for all its machines."""
     results = []
     for result in RESULTS:
-        if not all(map(fields.get, result.needs)):
+        if not all(any(map(fields.get, keys.split("|"))) for keys in result.needs):
             continue
         members = [m for machine in machines for m in result.each(machine)] if result.each else [""]
         results += [_entry(result.title, member) for member in dict.fromkeys(members)]

@@ -27,6 +27,8 @@ from costmodel.machines.machine import FAT_TREE_KEYS
 from costmodel.machines.numbers import A_TIME, Range, read_number
 from costmodel.studies.architecture import Architecture
 from costmodel.studies.goodput import TOKENS
+from costmodel.studies.serving import MODEL as SERVED_MODEL
+from costmodel.studies.serving import SERVING_NUMBERS, SERVING_STRUCTURE, read_serving_setting
 from costmodel.studies.training import (
     MODEL,
     ORDER,
@@ -85,15 +87,20 @@ _TAKE_NAMES = ("buffer_kind", "dtype", "protocol", "home", "per", "spine", "rout
 class Settings:
     """The settings of a study's machines. Where `machine` is swept, those that all of them have."""
 
-    def __init__(self, machines: Sequence[Machine], folder: Path | None, trains: bool = False) -> None:
+    def __init__(
+        self, machines: Sequence[Machine], folder: Path | None, trains: bool = False, serves: bool = False
+    ) -> None:
         self.machines, self.folder = machines, folder
         first = machines[0]
         self.ranges = {key: r for key, r in first.ranges.items() if all(key in m.ranges for m in machines)}
-        self.ranges |= WORK_NUMBERS | (TRAINING_NUMBERS if trains else {})
+        self.ranges |= (
+            WORK_NUMBERS | (TRAINING_NUMBERS if trains else {}) | (SERVING_NUMBERS if serves else {})
+        )
         shared = [
             key for key in first.structural_settings if all(key in m.structural_settings for m in machines)
         ]
         self.structural = [*STRUCTURAL, *shared, *(TRAINING_STRUCTURE if trains else ())]
+        self.structural += SERVING_STRUCTURE if serves else ()
         self.counts = [
             key
             for key in (*first.counts, *first.definitions)
@@ -152,6 +159,8 @@ class Settings:
             return _count(value, key)
         if key in TRAINING_STRUCTURE:
             return read_training_setting(key, value, self.folder)
+        if key in SERVING_STRUCTURE:
+            return read_serving_setting(key, value, self.folder)
         if key == "root":
             word = str(value).strip().lower()
             return word if word in ("center", "centre", "corner") else _count(value, key)
@@ -206,7 +215,7 @@ def takes_list(key: str) -> bool:
 
 
 def takes_mapping(key: str) -> bool:
-    return key in _TAKE_MAPPINGS
+    return key in _TAKE_MAPPINGS or key == SERVED_MODEL
 
 
 def read_variable(value: Any, key: str) -> Expr:

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from costmodel.inputs.dtypes import dtype_name
-from costmodel.inputs.fields import Fields, is_list, read_choice, read_list, read_name
+from costmodel.inputs.fields import is_list, read_choice, read_list, read_name
 from costmodel.inputs.units import NUMBER, TIME, read_flag
-from costmodel.inputs.yaml_files import Located
 from costmodel.machines.numbers import A_FACTOR, A_TIME, Range
 from costmodel.studies.architecture_reader import read_model
+from costmodel.studies.blocks import flattened
 from costmodel.studies.goodput import CHECKPOINT, MTBF, RESTART, TOKENS
 from costmodel.studies.work import AUTO
-from schedules.errors import InputError, located
+from schedules.errors import InputError
 
 TRAINING = "training"
 MODEL, SKEW, ORDER = "training.model", "training.skew", "training.order"
@@ -114,23 +114,4 @@ def token_count(value: Any) -> Any:
 
 def flatten_training(document: Mapping[str, Any]) -> Mapping[str, Any]:
     """A study with the keys of its `training` block as settings. `training: true` stays as a mark."""
-    top = Fields(document, "the study")
-    if top.get(TRAINING) is True or not (TRAINING in top.written or _names_a_model(top)):
-        return document
-    result = document.copy() if isinstance(document, Located) else dict(document)
-    result[top.written.get(TRAINING, TRAINING)] = True
-    with located(top.place(TRAINING)):
-        block = Fields(top.get(TRAINING) if TRAINING in top.written else {}, TRAINING, KEYS)
-    for key, written in block.written.items():
-        if (setting := f"{TRAINING}.{key}") in top.written:
-            with located(top.place(setting)):
-                raise InputError(f"{setting} is set twice. Keep one.")
-        result[setting] = block.get(key)
-        if isinstance(result, Located) and isinstance(block.mapping, Located):
-            result.lines[setting] = block.mapping.lines.get(written, block.mapping.line)
-    return result
-
-
-def _names_a_model(top: Fields) -> bool:
-    sweep = top.get("sweep")
-    return MODEL in top.written or (isinstance(sweep, Mapping) and MODEL in sweep)
+    return flattened(document, TRAINING, KEYS)

@@ -11,11 +11,12 @@ from costmodel.inputs.fields import Fields, read_choice, read_whole
 from costmodel.inputs.limits import MAX_TABLE_ROWS
 from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import read_quantity
-from costmodel.machines.compute import COMPUTE, COMPUTE_NUMBERS
+from costmodel.machines.compute import COMPUTE, COMPUTE_NUMBERS, SERVING_CONSTANTS
 from costmodel.machines.numbers import A_TIME, A_VARIABLE, Range
 from costmodel.studies import Study, load_study
 from costmodel.studies.axes import Bounds
 from costmodel.studies.ranges import between, check_ends, sobol
+from costmodel.studies.serving import DEFAULTS, SERVING, SERVING_NUMBERS
 from costmodel.studies.settings import STRUCTURAL
 from costmodel.studies.training import TRAINING, TRAINING_NUMBERS
 from costmodel.studies.work import WORK_NUMBERS
@@ -162,6 +163,9 @@ def _range_of(study: Study, key: str) -> Range:
     }
     if TRAINING in study.fields:
         known |= TRAINING_NUMBERS | {f"{COMPUTE}.{name}": r for name, r in COMPUTE_NUMBERS.items()}
+    elif SERVING in study.fields:
+        known |= {name: r for name, r in SERVING_NUMBERS.items() if name in (*given, *DEFAULTS)}
+        known |= {f"{COMPUTE}.{name}": r for name, r in SERVING_CONSTANTS.items()}
     elif "program" not in study.fields:
         known |= WORK_NUMBERS
     if key in study.metrics:

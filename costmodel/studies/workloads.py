@@ -14,6 +14,7 @@ from costmodel.studies import Study
 from costmodel.studies.axes import Choices, Numbers
 from costmodel.studies.objectives import Objective, read_objectives
 from costmodel.studies.program_names import names_in
+from costmodel.studies.serving import SERVING_WORK
 from costmodel.studies.settings import expressions_in
 from costmodel.studies.training import TRAINING_WORK
 from costmodel.studies.work import ROUTING
@@ -51,7 +52,9 @@ def workload_names(study: Study, per: Any = None) -> tuple[str, ...]:
             definitions[column.name] = [option for option in column.options if isinstance(option, Expr)]
     variables = {*study.numbers, *(c.name for _, c in study.swept() if isinstance(c, Numbers))}
     work = {
-        name for name in (*swept, *definitions) if name.partition(".")[0] in _WORK or name in TRAINING_WORK
+        name
+        for name in (*swept, *definitions)
+        if name.partition(".")[0] in _WORK or name in (*TRAINING_WORK, *SERVING_WORK)
     }
     work |= (names_in(study, "tensors", "program") & variables) - study.structural
     while more := {used for name in work for e in definitions.get(name, ()) for used in e.names} - work:

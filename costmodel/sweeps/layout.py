@@ -12,9 +12,10 @@ from costmodel.programs.design import Design
 from costmodel.studies import Study
 from costmodel.studies.axes import Choices, Numbers
 from costmodel.studies.objectives import Objective
-from costmodel.studies.results import energy_of
+from costmodel.studies.results import LATENCY_PARTS, energy_of
 from costmodel.studies.training import SHORTLIST, TRAINING
 
+_BREAKDOWN = ("exposed_s.KIND", "memory_bytes.PART", *LATENCY_PARTS)
 _KEEP_WHOLE = ("+", "-", "*", "neg", "min", "max", "abs")
 
 
@@ -28,7 +29,8 @@ class Output(NamedTuple):
 def standard_layout(study: Study, designs: Iterable[Design], breakdown: bool = False) -> list[Output]:
     """The study's `columns`, or else the axes, the results and the metrics.
 
-    The `breakdown` of a training step adds its exposed time by kind.
+    The `breakdown` of a training step adds its exposed time by kind, and that of a deployment the
+    parts of its latencies and its memory.
     """
     outputs = [Output(column.title, column.expr, True, column.place) for column in study.columns or ()]
     unseen: dict[str, Callable[[Design], bool]] = {}  # Results that only some designs call for, by title.
@@ -44,7 +46,7 @@ def standard_layout(study: Study, designs: Iterable[Design], breakdown: bool = F
         outputs += [Output(m.title, name(key), True, m.place) for key, m in study.metrics.items()]
         unseen = {result.title: result.shown for result in results.values() if callable(result.shown)}
     taken = {output.title for output in outputs}
-    kinds = [(k, r.title) for k, r in study.results.items() if breakdown and r.member[0] == "exposed_s.KIND"]
+    kinds = [(k, r.title) for k, r in study.results.items() if breakdown and (r.member[0] or k) in _BREAKDOWN]
     outputs += [Output(title, name(key)) for key, title in kinds if title not in taken]
     swept = {c.name: c.is_whole for _, c in study.swept() if isinstance(c, Numbers)}
     swept |= {c.name: False for _, c in study.swept() if isinstance(c, Choices) and c.is_label}

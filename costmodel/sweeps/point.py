@@ -18,7 +18,11 @@ from schedules.errors import InputError
 
 def price_one(study: Study, engine: Engine | str | None = None) -> dict[str, Any]:
     """What was asked, the table's one row, and as "breakdown" the parts of the time, largest first."""
-    if study.axes or study.columns or any(key in study.fields for key in ("program", "chakra", "training")):
+    if (
+        study.axes
+        or study.columns
+        or any(key in study.fields for key in ("program", "chakra", "training", "serving"))
+    ):
         raise InputError(
             "one collective is priced here. For axes, columns, a program or a trace, use costmodel sweep."
         )

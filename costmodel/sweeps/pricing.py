@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,9 +15,10 @@ from costmodel.programs.choice import Choice
 from costmodel.programs.design import Design
 from costmodel.programs.job import Detail, Priced
 from costmodel.studies import Study
+from costmodel.studies.results import SERVED
 from costmodel.studies.study import Formula
 from costmodel.studies.work import AUTO
-from costmodel.timing.extras import BOUND, Extras
+from costmodel.timing.extras import BOUND, Extras, served
 from costmodel.timing.tape.points import Points
 from schedules.errors import InputError, located
 
@@ -65,6 +67,10 @@ def _part(outcome: Outcome, _: Scope, part: str) -> Any:
     return parts[part] if part in parts else np.where(np.isinf(outcome.priced.time), np.nan, 0.0)
 
 
+def _served(key: str, outcome: Outcome, *_: Any) -> Any:
+    return served(outcome.priced, key)
+
+
 def _used(outcome: Outcome, key: str) -> Any:
     winner = np.where(np.isinf(outcome.priced.time), -1, outcome.winner)
     return outcome.extras.used(key, outcome.numbers, winner)
@@ -87,6 +93,7 @@ FROM_THE_ENGINE: dict[str, Callable[[Outcome, Results, str], Any]] = {
     "chosen_chunks": _chosen_chunks,
     "extrapolated": _extrapolated,
     "time_s.PART": _part,
+    **{key: partial(_served, key) for key in SERVED},
     "compute_s": lambda _, results, __: results.step().compute,
     "bubble_s": lambda _, results, __: results.step().bubble,
     "exposed_s.KIND": lambda _, results, kind: results.step(with_kinds=True).exposed(kind),

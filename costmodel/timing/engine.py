@@ -19,6 +19,7 @@ from costmodel.programs.choice import Choice, CompilingEngine
 from costmodel.programs.design import Design, job_of_excerpt
 from costmodel.programs.excerpts import Split
 from costmodel.programs.job import Engine, Job, Pricer, Values
+from costmodel.programs.mix_jobs import MixJob
 from costmodel.timing.compiler.compact import CompactForm, check_size, structure_of
 from costmodel.timing.compiler.compiled import Compiled, Draft, Finished
 from costmodel.timing.composing.composition import Composition
@@ -130,6 +131,10 @@ class CompiledEngine(CompilingEngine):
         with job.naming_itself():
             if not job.has_graph:
                 return self.alone(job)
+            if isinstance(job, MixJob):
+                from costmodel.timing.graphs.mix import MixModel
+
+                return MixModel(job, self.choice)
             if self.mode == "exact":
                 return self.alone(job.flat)
             from costmodel.timing.graphs.timers import graph_model

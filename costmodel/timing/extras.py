@@ -8,13 +8,27 @@ from typing import Any
 import numpy as np
 
 from costmodel.inputs.expressions import name
+from costmodel.inputs.units import TIME
 from costmodel.programs.choice import Choice
+from costmodel.programs.job import Priced
+from costmodel.studies.results import SERVED
 from costmodel.timing.bounds import BoundFormula
 from costmodel.timing.job_model import CompiledPricer
 from costmodel.timing.tape.points import Points
 from costmodel.timing.tape.tape import Tape
 
 BOUND = "bound_s"
+
+
+def served(priced: Priced, result: str) -> np.ndarray:
+    """One of a mix's results. Where the time has been ruled out or stretched, so are times and rates."""
+    is_time = SERVED[result] == TIME
+    if not priced.results:
+        return np.full(priced.time.shape, np.inf if is_time else 0.0)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        stretch = priced.time / priced.results["time_s"]
+        value = priced.results[result] * stretch if is_time else priced.results[result] / stretch
+    return np.where(np.isinf(priced.time), np.inf if is_time else 0.0, value)
 
 
 class Extras:

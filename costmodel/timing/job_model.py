@@ -6,11 +6,12 @@ import sys
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from costmodel.inputs.expressions import Expr, Labels, Scope, balanced, evaluate, number
+from costmodel.programs.choice import Choice
 from costmodel.programs.job import Detail, Job, Priced, Pricer, Values, joined
 from costmodel.timing.composing.composition import Composition
 from costmodel.timing.contention.residuals import Request
@@ -32,6 +33,7 @@ class CompiledPricer(Pricer):
     """What the compiled engine's pricers can do beyond any other."""
 
     corrected_steps = 0  # Those that the solver may have to run for each point.
+    results: tuple[str, ...] = ()  # The names of those that `price` gives beside the time.
 
     @abstractmethod
     def gradient(self, points: Points) -> dict[str, np.ndarray]:
@@ -159,6 +161,29 @@ class JobModel(CompiledPricer):
         if tape.shortfalls and (infeasible := np.isinf(played[-1])).any():
             played[:, infeasible] = np.nan
         return {name: played[k, ...] for k, name in enumerate(points.values)}
+
+
+def winners_gradient(choice: Choice, points: Points) -> dict[str, np.ndarray]:
+    """At each point, the gradient of the job that wins there."""
+    winner = np.broadcast_to(choice.fastest(points.values)[1], points.shape)
+    slopes = {name: np.full(points.shape, np.nan) for name in points.values}
+    for index in np.unique(winner[winner >= 0]):
+        won, pricer = winner == index, cast(CompiledPricer, choice.prepared[index])
+        chosen = Points({name: np.broadcast_to(a, points.shape)[won] for name, a in points.values.items()})
+        for name, slope in pricer.gradient(chosen).items():
+            slopes[name][won] = slope
+    return slopes
+
+
+def bottleneck_of(parts: Mapping[str, np.ndarray], shape: tuple[int, ...]) -> Labels:
+    """At each point, the level, memory or other owner whose parts of a breakdown are the largest."""
+    zeros = np.zeros(shape)
+    by_owner = {"": zeros}
+    for part in parts.keys() - {"sharing"}:
+        owner = part.removesuffix(".bandwidth").removesuffix(".latency")
+        by_owner[owner] = by_owner.get(owner, zeros) + parts[part]
+    owners = sorted(by_owner)
+    return Labels(np.argmax([by_owner[owner] for owner in owners], axis=0).astype(np.int16), tuple(owners))
 
 
 def _most_points(tape: JobTape) -> int:

@@ -29,7 +29,7 @@ def term_value(job: Job, term: Term) -> Expr:
             return _with_protocol(job, via, "send_overhead")
         case "protocol latency":
             return job.parameter(via, f"{owner}.latency") or number(0)
-        case "fixed latency" | "delay":
+        case "fixed latency" | "delay" | "bandwidth delay":
             return number(1)
         case "ramp":
             ramp = _with_protocol(job, via, f"{owner}.ramp")

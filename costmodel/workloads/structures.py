@@ -20,6 +20,7 @@ from costmodel.programs.design import Design, start_design
 from costmodel.programs.ranks import RANK_SETTINGS, DoesNotFit
 from costmodel.programs.sites import SWEPT
 from costmodel.studies.axes import Choices, Column, Numbers, SweepAxis, check_structures
+from costmodel.studies.serving import SERVING
 from costmodel.studies.settings import expressions_in, is_count, shown
 from costmodel.studies.study import Study
 from costmodel.studies.training import SHORTLIST, TRAINING
@@ -170,6 +171,17 @@ def _design(study: Study, entries: list[int], misfits: list[InputError]) -> Desi
         return design
     swept = frozenset(column.name for _, column in study.swept() if isinstance(column, Numbers))
     design = replace(design, settings={**design.settings, SWEPT: swept - study.structural - study.pinned})
+    if SERVING in study.fields:
+        from costmodel.workloads.transformer.serving.design import serving_design
+
+        if (
+            any(key in study.fields for key in ("program", "tensors", TRAINING))
+            or "chakra" in design.settings
+        ):
+            raise InputError(
+                "serving writes the program, so leave out training, program, tensors and chakra."
+            )
+        return serving_design(design, numbers)
     if TRAINING in study.fields:
         from costmodel.workloads.transformer.design import training_design
 

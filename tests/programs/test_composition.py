@@ -139,7 +139,6 @@ def test_the_gradient_passes_through_a_repeat():
         (ADD | {"at": {"rack": 0}}, "a level or group in at"),
         (ADD | {"at": {"node": 4}}, "at.node is 4"),
         ({"at": {"node": 0}, "steps": [ADD | {"at": {"node": 1}}]}, "leaves no rank"),
-        ({"send": "x", "from": {"node": 0}, "to": {"node": [1, 2]}}, "must pair off"),
         ({"send": "x", "from": {"node": 0}, "to": {"gpu": 0}}, "in both from and to"),
         ({"send": None, "from": {"node": 0}, "to": {"node": 1}}, "needs a tensor"),
     ],

@@ -245,7 +245,7 @@ def written_inline(model):
         for layer, run in itertools.groupby(model.stack)
     ]
     keys = {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}
-    del keys["stack"]
+    del keys["stack"], keys["checkpoint"]  # The dtypes of weights are keys of a serving block.
     return keys | {"blocks": blocks, "layers": layers}
 
 

@@ -12,6 +12,8 @@ import numpy as np
 
 from costmodel.inputs.expressions import Labels
 from costmodel.programs.job import Detail, Job, Priced, Pricer
+from costmodel.programs.mix_jobs import MixJob
+from schedules.errors import InputError
 from schedules.steps.schedule import Kind
 from validation.engine.layout import Layout
 from validation.engine.parameters import Parameters
@@ -43,6 +45,11 @@ class EventEngine(Pricer):
     """Raises what `job.build` raises, and `TooLarge` for a schedule that is too large to simulate."""
 
     def __init__(self, job: Job) -> None:
+        if isinstance(job, MixJob):
+            raise InputError(
+                "a deployment's steps make no one schedule, so the event engine cannot run or trace it. "
+                "costmodel validate simulates its requests."
+            )
         self.job = job
         with job.naming_itself():
             self.layout = Layout(job.flat)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from costmodel.calibration.data_sheets import sheet_mismatches
 from costmodel.calibration.document import machine_yaml
 from costmodel.calibration.least_squares import Parameter
 from costmodel.calibration.steps.fitting import fit_steps
@@ -200,12 +201,4 @@ def _mismatches(steps: Sequence[MeasuredStep], machine: Machine) -> Iterator[str
     if outer is not inner:
         sheet["node_gbps"] = (f"{outer.name}.bandwidth", 8e-9 * outer.rails)
         sheet["nic_gbps"] = (f"{outer.name}.bandwidth", 8e-9 * outer.rails * outer.size / machine.n_ranks)
-    for column, (setting, scale) in sheet.items():
-        if setting not in machine.definitions and setting not in machine.counts:
-            continue
-        nominal = machine[setting] * scale
-        if others := [step for step in steps if abs(step.hardware.get(column, nominal) / nominal - 1) > 0.02]:
-            yield (
-                f"{others[0].place}: {column} is {others[0].hardware[column]:g}, but {setting} makes it "
-                f"{nominal:g} on {machine.name}. That is used for {counted(len(others), 'such run')}."
-            )
+    return sheet_mismatches(steps, machine, sheet)

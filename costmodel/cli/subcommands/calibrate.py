@@ -9,13 +9,14 @@ from typing import Annotated
 
 import typer
 
+from costmodel.cli.options import SET, read_overrides
 from costmodel.cli.terminal import say
 from costmodel.outputs.files import check_output
 from schedules.errors import InputError
 
 
 def run(
-    files: Annotated[list[Path], typer.Argument(help="Logs, nccl-tests JSON or CSV files.")],
+    files: Annotated[list[Path], typer.Argument(help="Logs, CSV files, or JSON of nccl-tests or vLLM.")],
     machine: Annotated[str, typer.Option(help="The machine to start from: a preset or a file.")],
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The machine file to write.")] = None,
     free: Annotated[
@@ -28,9 +29,12 @@ def run(
     nodes: Annotated[int | None, typer.Option(help="Nodes, in place of the file's.")] = None,
     held_out: Annotated[bool, typer.Option(help="Also measure the error on rows left out.")] = True,
     seed: Annotated[int, typer.Option(help="For the fit's random starts.")] = 0,
+    assignments: SET = None,
 ) -> None:
-    """Fit a machine to nccl-tests, rccl-tests or OSU output or to training steps, and give its error."""
+    """Fit a machine to benchmarks of collectives, training steps or serving runs, and give its error."""
     from costmodel.calibration import Calibration, calibrate
+    from costmodel.calibration.serving.calibrating import ServingCalibration, calibrate_serving
+    from costmodel.calibration.serving.reading import holds_serving
     from costmodel.calibration.steps.calibrating import StepCalibration, calibrate_steps
     from costmodel.calibration.steps.reading import holds_steps
     from costmodel.cli.reading_report import reading_report
@@ -45,10 +49,17 @@ def run(
         check_figure_path(plot)
     names = [name for given in free for name in given.split(",")] if free else None
     title = output.stem if output else None
-    result: Calibration | StepCalibration
-    if any(map(holds_steps, files)):
-        if algorithm or collective or ranks or nodes:
-            raise InputError("--algorithm, --collective, --ranks and --nodes do not go with training steps.")
+    result: Calibration | StepCalibration | ServingCalibration
+    serves, trains = any(map(holds_serving, files)), any(map(holds_steps, files))
+    if (serves or trains) and (algorithm or collective or ranks or nodes):
+        what = "serving runs" if serves else "training steps"
+        raise InputError(f"--algorithm, --collective, --ranks and --nodes do not go with {what}.")
+    if assignments and not serves:
+        raise InputError("--set gives the keys that serving runs lack, and these files have no such runs.")
+    if serves:
+        settings = read_overrides(assignments)
+        result = calibrate_serving(files, machine, names, settings, held_out=held_out, name=title)
+    elif trains:
         result = calibrate_steps(files, machine, names, held_out=held_out, name=title)
     else:
         measurements = read_measurements(files, collective, ranks, nodes)

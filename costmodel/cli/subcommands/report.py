@@ -27,12 +27,13 @@ def run(
     check_output(output, (".html", ".htm"), "a report")
 
     from costmodel.explanation.reporting import report
-    from validation import validate
+    from validation import validate, validate_serving
 
     loaded, agreement = open_study(study, assignments), None
     if samples:
         with progress_bar(min(samples, loaded.n_points), "Simulating") as advance:
-            agreement = validate(loaded, samples, progress=advance)
+            check = validate_serving if "serving" in loaded.fields else validate
+            agreement = check(loaded, samples, progress=advance)
     with progress_bar(None, loaded.name):
         page = report(loaded, agreement=agreement)
     write_text(output, page)

@@ -36,7 +36,7 @@ def run(
     if references == (study is not None) or (references and assignments):
         raise InputError("give either a study, with any --set, or --references.")
 
-    from validation import check_references, validate
+    from validation import check_references, validate, validate_serving
     from validation.references import references as reference_cases
 
     if study is None:
@@ -49,10 +49,14 @@ def run(
     else:
         loaded = open_study(study, assignments)
         with progress_bar(min(samples, loaded.n_points), loaded.name) as advance:
-            agreement = validate(
-                loaded, samples, seed, bound=bound, contended_bound=contended_bound, progress=advance
-            )
-        lines, passed = _agreement_lines(agreement), agreement.passed
+            if "serving" in loaded.fields:
+                served = validate_serving(loaded, samples, seed, advance)
+                lines, passed = iter(served.lines), served.passed
+            else:
+                agreement = validate(
+                    loaded, samples, seed, bound=bound, contended_bound=contended_bound, progress=advance
+                )
+                lines, passed = _agreement_lines(agreement), agreement.passed
     show(*lines)
     if not passed:
         raise typer.Exit(1)

@@ -39,6 +39,22 @@ class Checked(Protocol):
     def contended_bound(self) -> float: ...
 
 
+class CheckedServing(Protocol):
+    """What `validation.validate_serving` returns."""
+
+    @property
+    def lines(self) -> Sequence[str]: ...
+    @property
+    def failures(self) -> Sequence[str]: ...
+
+
+def serving_section(checked: CheckedServing) -> Section:
+    verdict = "The check failed" if checked.failures else "The model is within its bounds"
+    return Section(
+        f"{verdict}, with {checked.lines[0]}.", [], notes=[line.strip() for line in checked.lines[1:]]
+    )
+
+
 def agreement_section(checked: Checked) -> Section:
     """Its title is the verdict."""
     kinds = (

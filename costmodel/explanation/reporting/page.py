@@ -14,7 +14,12 @@ from matplotlib.colors import to_hex
 
 from costmodel.explanation import Explanation, text
 from costmodel.explanation.explainer import explain_row
-from costmodel.explanation.reporting.agreement import Checked, agreement_section
+from costmodel.explanation.reporting.agreement import (
+    Checked,
+    CheckedServing,
+    agreement_section,
+    serving_section,
+)
 from costmodel.explanation.reporting.designs import find_best, uncertainty_section
 from costmodel.explanation.reporting.front_view import front_view
 from costmodel.explanation.reporting.grid_view import grid_view
@@ -26,6 +31,7 @@ from costmodel.explanation.text import Section
 from costmodel.planning.pictures import plot_step
 from costmodel.programs.caveats import warn_of
 from costmodel.studies import Study, StudySource, load_study
+from costmodel.studies.serving import SERVING
 from costmodel.studies.training import TRAINING
 from costmodel.sweeps.sweeper import Sweeper
 from schedules.errors import InputError, TooLarge
@@ -49,12 +55,15 @@ class _Explained(NamedTuple):
 
 
 def report(
-    study: StudySource, overrides: Mapping[str, Any] | None = None, *, agreement: Checked | None = None
+    study: StudySource,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    agreement: Checked | CheckedServing | None = None,
 ) -> str:
     """A study as the text of one HTML page, which loads nothing. Save it as UTF-8.
 
-    `agreement` is what `validation.validate` found for the same study. Without it, the page says that the
-    model was not checked. Warnings are raised as usual, and also shown on the page.
+    `agreement` is what `validation.validate`, or `validate_serving`, found for the same study. Without it,
+    the page says that the model was not checked. Warnings are raised as usual, and also shown on the page.
     """
     study = load_study(study, overrides)
     sweeper = Sweeper(study)
@@ -97,11 +106,15 @@ def report(
         explanations=list(_explained(explanations)),
         uncertainty=uncertainty,
         uncertainty_plots=uncertainty_plots,
-        agreement=agreement and agreement_section(agreement),
+        agreement=agreement and _agreement(study, agreement),
         agrees=agreement and not agreement.failures,
         study=study_text(study),
         machines=machine_texts(study),
     )
+
+
+def _agreement(study: Study, checked: Any) -> Section:
+    return serving_section(checked) if SERVING in study.fields else agreement_section(checked)
 
 
 def _step_picture(study: Study, row: int) -> Iterator[Picture]:

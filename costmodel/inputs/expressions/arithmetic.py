@@ -16,7 +16,7 @@ from costmodel.inputs.units import NUMBER, Dimension
 Value = Any  # A number, an array of numbers, or an `Expr`.
 
 _OF_NUMBERS = {"max": np.maximum, "min": np.minimum, "floor": np.floor, ">=": np.greater_equal}
-_OF_NUMBERS |= {"exp": np.exp, "sqrt": np.sqrt}
+_OF_NUMBERS |= {"exp": np.exp, "log": np.log, "sqrt": np.sqrt, "ceil": np.ceil, "**": np.power}
 
 
 def larger(*values: Value) -> Value:
@@ -29,6 +29,23 @@ def smaller(*values: Value) -> Value:
 
 def floor(value: Value) -> Value:
     return _apply("floor", value)
+
+
+def ceiling(value: Value) -> Value:
+    return _apply("ceil", value)
+
+
+def clipped(value: Value, least: Value, most: Value) -> Value:
+    return smaller(larger(value, least), most)
+
+
+def power(base: Value, exponent: Value) -> Value:
+    is_one = not isinstance(exponent, Expr) and np.all(exponent == 1)
+    return base if is_one else _apply("**", base, exponent)
+
+
+def log(value: Value) -> Value:
+    return _apply("log", value)
 
 
 def exp(value: Value) -> Value:
@@ -47,8 +64,13 @@ def at_least(value: Value, limit: Value) -> Value:
 def where(flag: Value, if_set: Value, otherwise: Value) -> Value:
     """The flag is 0 or 1."""
     if isinstance(flag, Expr) or np.ndim(flag):
-        return flag * if_set + (1 - flag) * otherwise
+        return blend(flag, if_set, otherwise)
     return if_set if flag else otherwise
+
+
+def blend(weight: Value, one: Value, other: Value) -> Value:
+    """The share `weight` of one, and the rest of the other."""
+    return weight * one + (1 - weight) * other
 
 
 def as_expr(value: Expr | float, dimension: Dimension = NUMBER) -> Expr:
@@ -76,10 +98,18 @@ def with_constants_folded(expr: Expr, scope: Scope, varying: Collection[str]) ->
 
 def as_definitions(title: str, expr: Expr) -> dict[str, Expr]:
     """Define `title`, with a name for each part that it uses twice, so that each is worked out once."""
-    n_uses, pending = Counter[Expr](), [expr]
-    while pending:
-        n_uses[part := pending.pop()] += 1
-        pending += part.args if n_uses[part] == 1 else ()
+    return with_shared_parts_named(f"{title}, part", {title: expr})
+
+
+def with_shared_parts_named(prefix: str, exprs: Mapping[str, Expr]) -> dict[str, Expr]:
+    """The same definitions, and one named "`prefix` N" for each part that they use more than once."""
+    n_uses = Counter[Expr]()
+    for expr in exprs.values():
+        pending = [expr]
+        while pending:
+            if (part := pending.pop()).args:
+                n_uses[part] += 1
+                pending += part.args if n_uses[part] == 1 else ()
     definitions: dict[str, Expr] = {}
 
     @cache
@@ -89,11 +119,11 @@ def as_definitions(title: str, expr: Expr) -> dict[str, Expr]:
         with_names = Expr(part.op, tuple(map(rewritten, part.args)))
         if n_uses[part] == 1:
             return with_names
-        definitions[key := f"{title}, part {len(definitions)}"] = with_names
+        definitions[key := f"{prefix} {len(definitions)}"] = with_names
         return name(key)
 
-    whole = rewritten(expr)
-    return definitions | {title: whole}
+    wholes = {key: rewritten(expr) for key, expr in exprs.items()}
+    return definitions | wholes
 
 
 def _apply(op: str, *args: Value) -> Value:

@@ -12,7 +12,7 @@ from costmodel.inputs.expressions.tree import Expr
 from schedules.errors import InputError, suggest
 from schedules.network.topologies import ALIASES
 
-_OPERATIONS: dict[str, Callable[..., Any]] = {
+OPERATIONS: dict[str, Callable[..., Any]] = {
     "+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "//": np.floor_divide, "%": np.mod,
     "**": np.power, "neg": np.negative, "min": np.minimum, "max": np.maximum, "abs": np.abs,
     "ceil": np.ceil, "whole": np.ceil, "floor": np.floor, "round": np.rint, "sqrt": np.sqrt, "exp": np.exp,
@@ -56,7 +56,7 @@ def _value_of(expr: Expr, scope: Scope | Mapping[str, Any]) -> Any:
     args = [_value_of(arg, scope) for arg in expr.args]
     if isinstance(args[0], Labels) or isinstance(args[-1], Labels):
         return _compare_text(expr, *args)
-    return _OPERATIONS[expr.op](*[np.asarray(arg, np.float64) for arg in args])
+    return OPERATIONS[expr.op](*[np.asarray(arg, np.float64) for arg in args])
 
 
 def evaluate_number(expr: Expr, scope: Scope) -> float:

@@ -16,6 +16,7 @@ from costmodel.inputs.text import excerpt
 from costmodel.inputs.units import read_flag
 from costmodel.inputs.yaml_files import load_yaml
 from costmodel.studies.architecture.block import Block
+from costmodel.studies.architecture.checkpoint import checkpoint_dtypes
 from costmodel.studies.architecture.config import EXPERT_COUNTS, Aliases, Config
 from costmodel.studies.architecture.config_layers import (
     LINEAR,
@@ -182,6 +183,7 @@ def read_config(fields: Fields, name: str) -> Architecture:
         norm_bias=family.norm_bias,
         parallel=config.flag("use_parallel_residual", if_unknown=family.parallel),
         streams=config.size("hc_mult") or 1,
+        checkpoint=checkpoint_dtypes(fields, decoder),
     )
 
 

@@ -34,7 +34,8 @@ KINDS: dict[str, type[Block]] = {
     "experts": Experts,
 }
 _EXPERT_SIZES = ("shared_experts", "dense_layers", "dense_ffn")
-_MODEL_KEYS = tuple(field.name for field in dataclasses.fields(Architecture) if field.name != "stack")
+_DERIVED = ("stack", "checkpoint")
+_MODEL_KEYS = tuple(field.name for field in dataclasses.fields(Architecture) if field.name not in _DERIVED)
 
 
 def read_inline(value: Mapping[str, Any]) -> Architecture:
@@ -43,7 +44,7 @@ def read_inline(value: Mapping[str, Any]) -> Architecture:
     fields = Fields(value, "the model", tuple(dict.fromkeys((*keys, *_MODEL_KEYS))))
     hidden = _whole(fields, "hidden")
     stack = _stack_of_blocks(fields, hidden) if has_blocks else _stack_of_sizes(fields, hidden)
-    model = Architecture(stack=tuple(stack), **_arguments(Architecture, fields, ("name", "stack")))
+    model = Architecture(stack=tuple(stack), **_arguments(Architecture, fields, ("name", *_DERIVED)))
     return dataclasses.replace(model, name=fields.optional("name", str, f"{model.parameters / 1e9:.4g}B"))
 
 

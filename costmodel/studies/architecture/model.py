@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from costmodel.inputs.expressions.arithmetic import Value
@@ -33,6 +33,9 @@ class Architecture:
     norm_bias: bool = False
     parallel: bool = False  # A layer's blocks all read its input, and their outputs are summed once.
     streams: int = 1  # Copies of the residual stream, which hyper-connections mix around each block.
+    checkpoint: tuple[str, str] = field(
+        default=("bf16", "bf16"), compare=False
+    )  # Of dense and expert weights.
 
     def __post_init__(self) -> None:
         if sum(isinstance(block, Experts) for block in self.blocks) > 1:

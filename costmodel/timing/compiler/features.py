@@ -13,7 +13,7 @@ from schedules.steps.schedule import Amount
 
 # A "fixed" term stands for links that a level lists with their own numbers, which go into the multiples.
 TermKind = Literal[
-    "latency", "fixed latency", "protocol latency", "ramp", "delay", "overhead",
+    "latency", "fixed latency", "protocol latency", "ramp", "delay", "bandwidth delay", "overhead",
     "bandwidth", "fixed bandwidth", "slot bandwidth",
 ]  # fmt: skip
 

@@ -40,8 +40,9 @@ class Component:
     excerpt: Excerpt | None = None
 
     @classmethod
-    def of_delay(cls, title: str, owner: str, quantity: str) -> Component:
-        features = [Feature(Term(owner, "delay"), Unit(quantity, 0))]
+    def of_delay(cls, title: str, owner: str, quantity: str, is_traffic: bool = False) -> Component:
+        """`is_traffic` says that it is the time of some bytes in the memory `owner`."""
+        features = [Feature(Term(owner, "bandwidth delay" if is_traffic else "delay"), Unit(quantity, 0))]
         return cls(title, Compiled(features, Paths.of(np.ones((1, 1)))))
 
     @cached_property

@@ -25,15 +25,21 @@ from costmodel.timing.job_model import JobModel
 
 
 def formula_of_path(
-    job: Job, models: Mapping[int, JobModel], weights: Mapping[Measure, float], error: float
+    job: Job,
+    models: Mapping[int, JobModel],
+    weights: Mapping[Measure, float],
+    error: float,
+    counts: Mapping[int, float] | None = None,
+    owners: Mapping[int, str] = {},
 ) -> JobModel:
     """The sum of measures times their `weights`. `models` has each collective and send that runs.
 
-    `error` is the share of that by which the timer may be off.
+    `error` is the share of that by which the timer may be off. A program with no graph needs the `counts`
+    of its collectives and sends. A delay counts as computing, unless it has another of `owners`.
     """
     program = job.program
     assert program is not None
-    placed, transports = _placed(program, Scope(job.definitions)), list[Transport | None]()
+    placed, transports = _placed(program, Scope(job.definitions), counts), list[Transport | None]()
     alone: dict[int, Component] = {}
     for index, model in models.items():
         whole, sample = program.operations[index], model.job.operation
@@ -57,7 +63,8 @@ def formula_of_path(
             parts.append(Component.of_delay("late start", "late", amount.quantity))
             weight *= amount.count
         elif isinstance(operation := program.operations[index], Delay):
-            parts.append(Component.of_delay(operation.title, "compute", operation.amount.quantity))
+            owner, quantity = owners.get(index, "compute"), operation.amount.quantity
+            parts.append(Component.of_delay(operation.title, owner, quantity, owner in job.machine.memories))
         elif index not in models:
             continue
         elif what == TIME:
@@ -77,11 +84,13 @@ def formula_of_path(
     return JobModel(replace(job, transports=tuple(transports) or (None,)), whole_job)
 
 
-def _placed(program: Program, scope: Scope) -> dict[int, list[tuple[Any, float]]]:
+def _placed(
+    program: Program, scope: Scope, totals: Mapping[int, float] | None
+) -> dict[int, list[tuple[Any, float]]]:
     """Each operation on every set of ranks that runs it, with how often it runs there."""
     pipeline, placed = program.graph, defaultdict[int, list[tuple[Any, float]]](list)
     if not isinstance(pipeline, Pipeline):
-        for index, count in total_counts(program, scope).items():
+        for index, count in (total_counts(program, scope) if totals is None else totals).items():
             placed[index].append((program.operations[index], count))
         return placed
     stages = pipeline.stages

@@ -29,7 +29,14 @@ from costmodel.timing.graphs.measures import (
     instruction_of,
     weighted_gradient,
 )
-from costmodel.timing.job_model import CompiledPricer, JobModel, copies_by_part, reason_at, with_residuals
+from costmodel.timing.job_model import (
+    CompiledPricer,
+    JobModel,
+    bottleneck_of,
+    copies_by_part,
+    reason_at,
+    with_residuals,
+)
 from costmodel.timing.tape.points import Points
 from costmodel.timing.tape.tape import Tape
 from schedules.arrays import Floats
@@ -260,17 +267,9 @@ class GraphModel(CompiledPricer):
                 part = f"{what.owner}.bandwidth" if isinstance(what, Load) else _PARTS[what]
                 parts[part] = parts[part] + share
 
-        by_owner = defaultdict[str, Floats](lambda: zeros, {"": zeros})
-        for part in parts.keys() - {"sharing"}:
-            owner = part.removesuffix(".bandwidth").removesuffix(".latency")
-            by_owner[owner] = by_owner[owner] + parts[part]
-        owners = sorted(by_owner)
-        bottleneck = Labels(
-            np.argmax([by_owner[owner] for owner in owners], axis=0).astype(np.int16), tuple(owners)
-        )
         priced = priced._replace(
             contended=self.contended,
-            bottleneck=bottleneck,
+            bottleneck=bottleneck_of(parts, zeros.shape),
             error_estimate=error / priced.time.clip(min=1e-300),
         )
         return (

@@ -110,8 +110,8 @@ class ProgramReader:
         index = self._operation(kind, fields, path, on)
         if not isinstance(operation := self.operations[index], Send):
             return self._run(Run(index, (), on), ends)
-        ends = self._run(Run(index, (), self._set(np.sort(operation.senders))), ends)
-        return self._run(Run(index, (), self._set(np.sort(operation.receivers)), len(self.runs) - 1), ends)
+        ends = self._run(Run(index, (), self._set(np.unique(operation.senders))), ends)
+        return self._run(Run(index, (), self._set(np.unique(operation.receivers)), len(self.runs) - 1), ends)
 
     def _as_block(self, first: int, times: int, start: _Ends) -> _Ends:
         """Replace the runs from `first` on with a loop of `times` iterations."""

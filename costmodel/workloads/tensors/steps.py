@@ -13,6 +13,7 @@ import numpy as np
 from costmodel.inputs.dtypes import dtype_itemsize, dtype_name
 from costmodel.inputs.expressions import Expr
 from costmodel.inputs.fields import Fields, one_or_more, read_choice, read_name
+from costmodel.inputs.units import NUMBER
 from costmodel.machines.numbers import A_COUNT, A_SIZE, Range
 from costmodel.programs.candidates import read_protocol
 from costmodel.programs.collective import read_call
@@ -20,11 +21,11 @@ from costmodel.programs.operations import CollectiveOperation, Launch, Quantity,
 from costmodel.programs.program import Operation
 from costmodel.studies.work import AUTO, ROUTING, algorithm_for, read_collective, read_traffic
 from costmodel.workloads.tensors import reshard
-from costmodel.workloads.tensors.algebra import Count, total
+from costmodel.workloads.tensors.algebra import Count, count, total
 from costmodel.workloads.tensors.grid import Direction, Grid
 from costmodel.workloads.tensors.quantities import Quantities
 from costmodel.workloads.tensors.regions import Geometry
-from costmodel.workloads.tensors.tensors import Holdings, Tensor, placed
+from costmodel.workloads.tensors.tensors import Holdings, Tensor, default_memory, placed, read_memory
 from costmodel.workloads.tensors.values import Values
 from schedules.arrays import Ints
 from schedules.collectives import COLLECTIVES, ROUTED
@@ -33,10 +34,11 @@ from schedules.limits import MAX_CHUNKS
 from schedules.steps.schedule import HOST, Amount, Kind
 
 _OF_A_COLLECTIVE = ("over", "algorithm", "chunks", "root", "traffic", "size", "dtype", "protocol")
+_OF_A_BARE_KERNEL = ("flops", "bytes", "memory")
 KEYS = {  # Each kind of step, and the keys that only it takes.
     "write": (),
     "read": (),
-    "launch": ("inputs", "output", "operations"),
+    "launch": ("inputs", "output", "operations", *_OF_A_BARE_KERNEL),
     "reshard": ("to", "tile", "algorithm", "chunks"),
     "send": ("from", "to", "size"),
     "collective": ("tensor", *_OF_A_COLLECTIVE, *ROUTING),
@@ -44,9 +46,11 @@ KEYS = {  # Each kind of step, and the keys that only it takes.
     **dict.fromkeys(ROUTED, (*_OF_A_COLLECTIVE, *ROUTING)),
 }
 _START_SPLIT = ("all_gather", "gather", "all_to_all", *ROUTED)
-GEMM = "gemm"
-# All but the first two mean an elementwise kernel of one operation an element.
-_KERNELS = (GEMM, "matmul", "elementwise", "add", "sub", "mul", "div", "scale", "relu", "exp")
+GEMM, BARE = "gemm", "kernel"
+# All but the first three mean an elementwise kernel of one operation an element.
+_KERNELS = (GEMM, "matmul", BARE, "elementwise", "add", "sub", "mul", "div", "scale", "relu", "exp")
+_MOST_MESSAGES = 2**16  # Of a send between sets of different sizes.
+_FLOPS = Range(NUMBER, 0, 1e30, "It must be from 0 to 1e30.")
 
 
 def read_kernel(value: object) -> str:
@@ -98,9 +102,10 @@ class StepReader:
         senders, receivers = (
             fields.required(k, partial(self.where, what=k, among=ranks)) for k in ("from", "to")
         )
-        if len(senders) != len(receivers):
+        if (n_messages := math.lcm(len(senders), len(receivers))) > max(_MOST_MESSAGES, len(ranks)):
             raise InputError(
-                f"from has {len(senders):,} ranks and to {len(receivers):,}. They must pair off."
+                f"from has {len(senders):,} ranks and to {len(receivers):,}, which makes {n_messages:,} "
+                f"messages. The limit is {_MOST_MESSAGES:,}."
             )
         if len(both := np.intersect1d(senders, receivers)):
             raise InputError(
@@ -116,8 +121,9 @@ class StepReader:
             size = Quantity(
                 fields.required("size", lambda value: self._number(value, A_SIZE, "size of send"))
             )
+        size = size._replace(value=size.value / (n_messages // len(senders)))
         quantity = self.quantities.named(size, f"{title} bytes")
-        return Send(title, senders, receivers, quantity, self._sent_from(tensor))
+        return Send(title, *Send.paired(senders, receivers), quantity, self._sent_from(tensor))
 
     def _sent_from(self, tensor: Tensor | None) -> str | None:
         """The memory to load and store. A library's parameters already include its HBM traffic."""
@@ -139,7 +145,9 @@ class StepReader:
         ranks, work = grid.ranks[among], []
         if host:  # The ranks on the busiest link take equal parts of its bytes, which is one quantity.
             sharing = self.machine.ranks_sharing(host)
-            amount = self.quantities.flows([self.holdings.fullest([tensor], sharing, among)], title)[0]
+            amount = self.quantities.flows(
+                [self.holdings.fullest([replace(tensor, copies=count(1))], sharing, among)], title
+            )[0]
             part = amount._replace(count=amount.count / int(np.bincount(ranks // sharing).max()))
             work.append(Work(Kind.LOAD if kind == "write" else Kind.STORE, ranks, (part,), memory=HOST))
         if tensor.memory:
@@ -159,6 +167,15 @@ class StepReader:
 
     def _launch(self, fields: Fields) -> Launch:
         kernel = fields.required("launch", lambda value: read_kernel(self.values.word(value)))
+        for key in ("inputs", "output", "operations") if kernel == BARE else _OF_A_BARE_KERNEL:
+            if key in fields:
+                with located(fields.place(key)):
+                    raise InputError(
+                        f"{key} does not go with launch: {kernel}. Write launch: {BARE} with flops and "
+                        "bytes, or another kernel with its tensors."
+                    )
+        if kernel == BARE:
+            return self._bare_launch(fields)
         operands = fields.optional(
             "inputs", lambda v: [self._operand(x) for x in one_or_more(v, "inputs")], []
         )
@@ -188,6 +205,25 @@ class StepReader:
             if (there := [tensor for tensor in tensors if tensor.memory == memory])
         ]
         return Launch(title, Work(Kind.COMPUTE, self.grid.ranks, (arithmetic,)), traffic)
+
+    def _bare_launch(self, fields: Fields) -> Launch:
+        """A kernel that is given by the operations and the memory traffic of each rank."""
+        if "flops" not in fields and "bytes" not in fields:
+            raise InputError(f'launch: {BARE} needs "flops", "bytes" or both.')
+
+        def amount(key: str, allowed: Range) -> tuple[Amount]:
+            with located(fields.place(key)):
+                value = self._number(fields.get(key) or 0, allowed, f"{key} of a kernel")
+            return (Amount(self.quantities.named(Quantity(value), f"kernel {key}"), 0, 1),)
+
+        ranks, machine, traffic = self.grid.ranks, self.machine, []
+        memory = fields.optional(
+            "memory", lambda v: read_memory(self.values.word(v), BARE, machine), default_memory(machine)
+        )
+        if "bytes" in fields:
+            moved = amount("bytes", A_SIZE)
+            traffic = [Work(Kind.LOAD, ranks, moved, memory=memory)] if memory else []
+        return Launch(BARE, Work(Kind.COMPUTE, ranks, amount("flops", _FLOPS)), traffic)
 
     def _operand(self, value: object) -> tuple[Tensor, bool]:
         """A tensor, and whether it is transposed."""

@@ -24,10 +24,11 @@ from costmodel.workloads.tensors.values import Values
 from schedules.arrays import Ints
 from schedules.errors import InputError, located
 
-TENSOR_KEYS = ("shape", "dtype", "memory", "placement", "tile")
+TENSOR_KEYS = ("shape", "dtype", "memory", "placement", "tile", "copies")
 MAX_TILED_HOLDERS = 1024
 _MAX_AXES = 16
 SLICED = "hbm"  # As in the allocator, each rank that shares this memory has a slice of its own.
+_ONE = count(1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,7 @@ class Tensor:
     directions: tuple[Direction, ...] = ()
     splits: tuple[Split, ...] = ()
     tile: tuple[int, ...] = ()
+    copies: Count = _ONE  # Those that memory holds, as one for each layer. A step uses one of them.
 
     @cached_property
     def matrix(self) -> tuple[Count, Count]:
@@ -82,7 +84,10 @@ def _tensor(name: str, values: Values, grid: Grid, value: object) -> Tensor:
         name,
         dimensions,
         fields.optional("dtype", lambda v: dtype_name(values.word(v)), design.labels["dtype"]),
-        fields.optional("memory", lambda v: _memory(values.word(v), name, machine), default_memory(machine)),
+        fields.optional(
+            "memory", lambda v: read_memory(values.word(v), name, machine), default_memory(machine)
+        ),
+        copies=fields.optional("copies", lambda v: values.dimension(v, f"{name}.copies"), _ONE),
     )
     return placed(tensor, fields, "placement", values, grid)
 
@@ -135,7 +140,7 @@ def _sizes(value: Any, what: str) -> list[Any]:
     return one_or_more(value, what)
 
 
-def _memory(value: object, name: str, machine: Machine) -> str:
+def read_memory(value: object, name: str, machine: Machine) -> str:
     if not machine.memories:
         raise InputError(f'{name}.memory is "{value}", but the machine has no memories.')
     return read_choice(value, f"{name}.memory", machine.memories)
@@ -177,7 +182,7 @@ class Holdings:
             for copy in _could_be_fullest(tensors, copies):
                 loads.append(
                     total(
-                        self.elements(tensor, int(holder)) * (int(times) * tensor.itemsize)
+                        self.elements(tensor, int(holder)) * (int(times) * tensor.itemsize) * tensor.copies
                         for tensor, index in zip(tensors, holders, strict=True)
                         for holder, times in zip(*np.unique(index[copy], return_counts=True), strict=True)
                     )

@@ -116,6 +116,11 @@ def _call(
     call = read_call(placement.machine, collective, placement.groups(stage, spacing), dtype, {})
     if rivals := placement.rival_stages(stage, spacing):
         call = replace(call, beside=np.concatenate([placement.groups(other, spacing) for other in rivals]))
+    return routed_as(call, routing)
+
+
+def routed_as(call: Call, routing: Experts | None) -> Call:
+    """A dispatch or a combine, with its tokens routed as a model's experts take them."""
     if routing is None:
         return call
     # A token keeps to `top_groups` of the groups of experts. Each lies on whole nodes, or within one.

@@ -181,11 +181,11 @@ def _roofline(machine: Machine, layout: JobLayout) -> tuple[Roofline, dict[str, 
     return Roofline(by_kind, bandwidth, name("compute.unhidden_traffic")), rates
 
 
-def memory_of(machine: Machine) -> str:
+def memory_of(machine: Machine, workload: str = TRAINING) -> str:
     """The memory that holds a rank's tensors."""
     if not machine.memories:
         raise InputError(
-            f"training needs a memory, and {machine.name} has none. "
+            f"{workload} needs a memory, and {machine.name} has none. "
             "Add one, such as memories: {hbm: {bandwidth: 3350 GB/s, capacity: 80 GiB}}."
         )
     return machine.home or next(iter(machine.memories))

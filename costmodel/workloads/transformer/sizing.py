@@ -20,7 +20,7 @@ from schedules.network.switched import FatTree
 KEEPS_ITS_SIZE = (
     "keeps its size"  # A setting that stands for the outermost level's shape, once it is applied.
 )
-_LACKING_GEMMS = {"ampere": ("fp8", "fp4"), "hopper": ("fp4",), "cdna3": ("fp4",)}
+LACKING_GEMMS = {"ampere": ("fp8", "fp4"), "hopper": ("fp4",), "cdna3": ("fp4",)}
 
 
 def grown(design: Design, numbers: Mapping[str, Expr], n_ranks: int) -> Design:
@@ -64,7 +64,7 @@ def unfit(machine: Machine, dtype: str, gpus: int) -> str:
         if _grown_shape(machine, gpus):
             return lacking
         return f"{lacking} and no network of nodes to grow, as dgx_h100 has"
-    if machine.library and dtype in _LACKING_GEMMS.get(machine.library.gpu, ()):
+    if machine.library and dtype in LACKING_GEMMS.get(machine.library.gpu, ()):
         return f"{machine.library.gpu} has no {dtype} GEMMs"
     return ""
 

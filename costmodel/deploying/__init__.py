@@ -1,0 +1,1 @@
+"""Searching for the deployment that serves a model best."""
