@@ -45,7 +45,8 @@ def test_the_front_trades_a_gpu_against_a_user():
 
 
 def test_experts_are_spread_where_that_pays():
-    best = costmodel.serve("qwen3-30b-a3b", "dgx_h100", 8, 1000, 1000, settings={"prefill.workers": 0})
+    """Tensor parallelism cannot split a latent cache, so attention groups hold many more requests."""
+    best = costmodel.serve("deepseek-v3", "dgx_b200", 8, 1000, 1000, settings={"prefill.workers": 0, "pp": 1})
     assert best.table.attention_dp[0] > 1
     assert best.table.tokens_per_s[0] == pytest.approx(
         costmodel.sweep(best.study()).tokens_per_s[0], rel=0.01
