@@ -14,9 +14,25 @@ ResultName: TypeAlias = Literal[
     "algbw_GBps",
     "busbw_GBps",
     "parameters",
+    "ttft_s",
+    "ttft_p90_s",
+    "ttft_p99_s",
+    "tpot_s",
+    "tpot_p90_s",
+    "tpot_p99_s",
     "tokens_per_s",
+    "tokens_per_s_per_gpu",
+    "gpus",
+    "kv_bytes_per_token",
+    "max_concurrency",
     "mfu",
     "memory_bytes",
+    "ttft_s.queue",
+    "ttft_s.prefill",
+    "ttft_s.transfer",
+    "ttft_s.burst",
+    "tpot_s.decode",
+    "tpot_s.prefill",
     "compute_s",
     "bubble_s",
     "exposed_s",
@@ -26,6 +42,7 @@ ResultName: TypeAlias = Literal[
     "idle_gpus",
     "bound_s",
     "energy_J",
+    "energy_per_token_J",
     "reduce.bytes",
     "compute.operations",
 ]
@@ -140,6 +157,7 @@ class TensorDict(TypedDict, total=False):
     memory: str
     placement: Any
     tile: Any
+    copies: int | str
 
 
 class TrainingDict(TypedDict, total=False):
@@ -158,12 +176,15 @@ class TrainingDict(TypedDict, total=False):
             "deepseek-v4-flash",
             "deepseek-v4-pro",
             "kimi-k2",
+            "kimi-k2.5",
             "llama2-7b",
             "llama2-70b",
             "llama4-scout",
             "llama4-maverick",
             "mistral-7b",
             "mixtral-8x22b",
+            "qwen2-7b",
+            "qwen2-72b",
             "qwen3-8b",
             "qwen3-32b",
             "qwen3-next-80b",
@@ -211,6 +232,86 @@ class TrainingDict(TypedDict, total=False):
     restart: float | str
     tokens: float | str
     headroom: float | str
+
+
+class PrefillDict(TypedDict, total=False):
+    workers: int | str
+    tp: int | str
+    pp: int | str
+    ep: int | str
+    attention_dp: int | str
+
+
+class ServingDict(TypedDict, total=False):
+    model: (
+        Literal[
+            "gpt2",
+            "gpt3-175b",
+            "llama3-8b",
+            "llama3-70b",
+            "llama3-405b",
+            "mixtral-8x7b",
+            "qwen3-30b-a3b",
+            "qwen3-235b-a22b",
+            "deepseek-v3",
+            "deepseek-v3.2",
+            "deepseek-v4-flash",
+            "deepseek-v4-pro",
+            "kimi-k2",
+            "kimi-k2.5",
+            "llama2-7b",
+            "llama2-70b",
+            "llama4-scout",
+            "llama4-maverick",
+            "mistral-7b",
+            "mixtral-8x22b",
+            "qwen2-7b",
+            "qwen2-72b",
+            "qwen3-8b",
+            "qwen3-32b",
+            "qwen3-next-80b",
+            "gpt-oss-20b",
+            "gpt-oss-120b",
+            "gemma3-27b",
+            "glm-4.5",
+            "minimax-m2.5",
+            "nemotron3-nano",
+            "nemotron3-super",
+            "nemotron3-ultra",
+            "nemotron4-340b",
+            "llama2-13b",
+            "gemma3-12b",
+        ]
+        | str
+        | Mapping[Any, Any]
+    )
+    input_tokens: float | str
+    output_tokens: float | str
+    length_spread: float | str
+    prefix_cache_hits: float | str
+    request_rate: float | str
+    requests: float | str
+    acceptance_rate: float | str
+    skew: float | str
+    concurrency: float | str
+    max_batch_tokens: float | str
+    max_sequences: float | str
+    memory_share: float | str
+    speculative_tokens: float | str
+    draft_layers: float | str
+    batching: Literal["continuous", "static"] | str
+    weights_dtype: Literal["bf16", "fp16", "fp8", "fp4"] | str
+    experts_dtype: Literal["bf16", "fp16", "fp8", "fp4"] | str
+    kv_dtype: Literal["bf16", "fp16", "fp8", "fp4"] | str
+    weights_memory: str
+    kv_memory: str
+    overlap: bool | str
+    workers: int | str
+    tp: int | str
+    pp: int | str
+    ep: int | str
+    attention_dp: int | str
+    prefill: PrefillDict | Mapping[str, Any]
 
 
 LinkDict = TypedDict(
@@ -343,6 +444,25 @@ class ComputeDict(TypedDict, total=False):
     expert_launch: float | str
     all_to_all_sync: float | str
     step_overhead: float | str
+    serving_matmul_efficiency: float | str
+    serving_fp8_efficiency: float | str
+    serving_fp4_efficiency: float | str
+    serving_expert_efficiency: float | str
+    serving_attention_efficiency: float | str
+    serving_memory_efficiency: float | str
+    serving_expert_memory_efficiency: float | str
+    serving_cache_efficiency: float | str
+    serving_unfused_traffic: float | str
+    serving_unhidden_traffic: float | str
+    serving_block_latency: float | str
+    serving_kernel_latency: float | str
+    serving_collective_wait: float | str
+    serving_kernel_launch: float | str
+    serving_step_overhead: float | str
+    serving_sequence_overhead: float | str
+    serving_request_overhead: float | str
+    serving_token_overhead: float | str
+    serving_expert_imbalance: float | str
 
 
 class ProtocolDict(TypedDict, total=False):
@@ -518,6 +638,7 @@ class StudyDict(TypedDict, total=False):
     tensors: Mapping[Any, TensorDict | Mapping[str, Any]]
     program: Sequence[Mapping[str, Any]]
     training: TrainingDict | Mapping[str, Any]
+    serving: ServingDict | Mapping[str, Any]
     machine: MachineName | str | MachineDict | Mapping[str, Any] | PathLike[str]
     collective: Collective | str
     algorithm: AlgorithmName | str | Mapping[Any, AlgorithmName | str] | Callable[..., Any] | PathLike[str]

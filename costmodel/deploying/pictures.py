@@ -65,6 +65,7 @@ def plot_predictions(series: Mapping[str, pd.DataFrame]) -> Figure:
         ends = np.array([0.8 * values.min(), 1.25 * values.max()])
         band = axes.fill_between(ends, (1 - _BAND) * ends, (1 + _BAND) * ends, color="0.85", zorder=0)
         axes.set(title=_TITLES[key], xlabel="measured", ylabel="predicted", xscale="log", yscale="log")
+        axes.tick_params(axis="x", labelrotation=45)
         if key != "tokens_per_s":
             time_axis(axes.xaxis, log=True)
             time_axis(axes.yaxis, log=True)

@@ -43,6 +43,7 @@ def compile(
     tensors: Mapping[Any, types.TensorDict | Mapping[str, Any]] | None = None,
     program: Sequence[Mapping[str, Any]] | None = None,
     training: types.TrainingDict | Mapping[str, Any] | None = None,
+    serving: types.ServingDict | Mapping[str, Any] | None = None,
     collective: types.Collective | str | None = None,
     algorithm: types.AlgorithmName
     | str

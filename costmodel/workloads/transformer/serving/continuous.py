@@ -39,6 +39,8 @@ from costmodel.workloads.transformer.serving.traffic import FirstToken, Pool, Se
 
 # Against the simulator of requests, nine in ten latencies are within these. See benchmarks/serving.py.
 CLOSED_LOOP_ERROR, OPEN_LOOP_ERROR = 0.02, 0.03
+# Where prompts nearly always stall some group of a worker, the time of a token rests on the rare other steps.
+_LOCKSTEP_ERROR = 0.7
 
 
 def continuous(traffic: Traffic, pool: Pool, overhead: Spent) -> Service:
@@ -294,14 +296,13 @@ def _open_loop(traffic: Traffic, pool: Pool, overhead: Spent) -> Service:
 
     by_budget = pool.budget * pool.groups / tokens_of_a_request(traffic)
     most = smaller(pool.capacity / (decode_steps + empty.chunks), by_budget)
-    arriving = {}
 
     def arrivals_at(arrivals: Value) -> Value:
-        arriving[id(arrivals)] = result = rate * steps_at(arrivals).mean.seconds
-        return result
+        return rate * steps_at(arrivals).mean.seconds
 
-    arrivals = fixed_point(arrivals_at, smaller(rate * lone_decode, most), most)
-    load = arriving[id(most)] / most
+    when_full = arrivals_at(most)
+    arrivals = fixed_point(arrivals_at, smaller(rate * lone_decode, most), most, when_full)
+    load = when_full / most
     worker, steps = worker_at(arrivals), steps_at(arrivals)
     mean = steps.mean
 
@@ -339,6 +340,7 @@ def _open_loop(traffic: Traffic, pool: Pool, overhead: Spent) -> Service:
     # The prompts that stall a request are a Poisson count, and each keeps it there for more.
     tokens, met_prompts = larger(traffic.later_tokens, 1), larger(arrivals * decode_steps, TINY)
     slowed = larger(mean.seconds - lone_decode, 0) * decode_steps / met_prompts
+    in_lockstep = _LOCKSTEP_ERROR * power(larger(stalled, TINY), 4) * smaller(pool.groups - 1, 1)
     unsolved = rate * mean.seconds / arrivals - 1
     return Service(
         FirstToken(queue, prefill),
@@ -348,7 +350,7 @@ def _open_loop(traffic: Traffic, pool: Pool, overhead: Spent) -> Service:
         (prefill + mean.times(decode_steps)).times(is_busy / larger(rate * stay, is_busy)),
         tails(lone * traffic.length_spread, delayed / delay, delay),
         tails(0, met_prompts, slowed / tokens),
-        OPEN_LOOP_ERROR + sqrt(unsolved * unsolved),
+        OPEN_LOOP_ERROR + sqrt(unsolved * unsolved) + in_lockstep,
         load,
     )
 

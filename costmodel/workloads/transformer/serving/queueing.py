@@ -105,13 +105,13 @@ class _Trial(NamedTuple):
     result: Value
 
 
-def fixed_point(function: Callable[[Value], Value], low: Value, high: Value) -> Value:
+def fixed_point(function: Callable[[Value], Value], low: Value, high: Value, at_high: Value = None) -> Value:
     """Where a positive function meets its argument, by regula falsi. Without such a point, the nearer end.
 
     A step's time is linear in its batch where it reads caches, and nearer a power where it reads experts. So
-    the interpolation is linear and logarithmic by turns.
+    the interpolation is linear and logarithmic by turns. `at_high` is the function's value there, if known.
     """
-    below, above = _Trial(low, function(low)), _Trial(high, function(high))
+    below, above = _Trial(low, function(low)), _Trial(high, function(high) if at_high is None else at_high)
     for crossing in (_logarithmic_crossing, _linear_crossing, _logarithmic_crossing):
         x = crossing(below, above)
         trial = _Trial(x, function(x))
