@@ -19,7 +19,8 @@ from validation import EventEngine, contended_cases
 from validation.points import design_of
 
 CASES = {(4, 32): 270, (64, 128): 80, (129, 256): 55, (257, 512): 32, (513, 1024): 27}
-P95, WORST, COVERED, TYPICAL_ESTIMATE, SAME = 0.02, 0.1, 0.9, 0.02, 1e-6
+P95, WORST, COVERED, TYPICAL_ESTIMATE = 0.02, 0.1, 0.9, 0.02
+SAME, SHARE_OF_SAME = 1e-6, 0.97  # Of the exact engine, on 64 to 512 ranks.
 
 
 class Case(NamedTuple):
@@ -30,6 +31,7 @@ class Case(NamedTuple):
     estimate: float
     rough: float
     exact: float
+    exact_estimate: float
     speedup: float  # Of the exact engine, for one point on one thread.
 
 
@@ -47,7 +49,8 @@ def compare(study: dict) -> Case:
         exact.price({"size": sizes}, Detail.TIME)
     speedup = event_seconds / ((time.process_time() - start) / len(sizes))
     errors = [float(result.time) / truth - 1 for result in priced]
-    return Case(study, errors[0], float(priced[0].error_estimate), errors[1], errors[2], speedup)
+    estimates = [float(result.error_estimate) for result in priced]
+    return Case(study, errors[0], estimates[0], errors[1], errors[2], estimates[2], speedup)
 
 
 def run(seed: int = 0, share: float = 1) -> dict[tuple[int, int], list[Case]]:
@@ -72,7 +75,7 @@ def summary(by_ranks: dict[tuple[int, int], list[Case]]) -> Iterator[Row]:
         yield "{} cases on {} to {:,} ranks".format(len(cases), *ranks), measured, target, is_met
 
     every = [case for cases in by_ranks.values() for case in cases]
-    model, estimate, rough, exact, speedup = np.abs([case[1:] for case in every]).T
+    model, estimate, rough, exact, exact_estimate, speedup = np.abs([case[1:] for case in every]).T
     covered, typical = np.mean(model <= estimate + 1e-9), np.median(estimate)
     yield "errors within error_estimate", f"{covered:.1%}", f"at least {COVERED:.0%}", covered >= COVERED
     yield "its median", f"{typical:.2%}", f"under {TYPICAL_ESTIMATE:.0%}", typical < TYPICAL_ESTIMATE
@@ -87,6 +90,19 @@ def summary(by_ranks: dict[tuple[int, int], list[Case]]) -> Iterator[Row]:
         f"{len(every) - len(differing)} of {len(every)} within {SAME:g}; the worst is {exact.max():.2g} off"
     )
     yield "the exact engine", measured, "all but erratic ones", len(differing) <= 0.05 * len(every)
+    middle = [
+        case for (least, most), cases in by_ranks.items() if least >= 64 and most <= 512 for case in cases
+    ]
+    if middle:
+        share = np.mean([abs(case.exact) <= SAME for case in middle])
+        yield "on 64 to 512 ranks", f"{share:.1%}", f"at least {SHARE_OF_SAME:.0%}", share >= SHARE_OF_SAME
+    n_stated = np.count_nonzero(exact_estimate[exact > SAME])
+    yield (
+        "those that differ and state an error",
+        f"{n_stated} of {len(differing)}",
+        "all",
+        n_stated == len(differing),
+    )
     least, median = np.percentile(speedup, [5, 50])
     measured = f"{median:,.0f} times faster at the median, {least:,.0f} at the 5th percentile"
     yield "its speed against the event engine", measured, "at least 100", median >= 100

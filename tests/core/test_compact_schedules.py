@@ -1,11 +1,12 @@
 """Classes of ranks, skipped passes and classes of flows, against the flat schedule in the event engine."""
 
 import math
+from random import Random
 from unittest.mock import patch
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import costmodel
@@ -37,6 +38,31 @@ def level(name, topology, shape, bandwidth=5e10, latency=1e-6, **more):
     } | more
 
 
+def nudged(value, random):
+    """A study with each of its bandwidths raised in the ninth digit."""
+    if isinstance(value, dict):
+        return {key: nudged(each, random) for key, each in value.items()}
+    if isinstance(value, list):
+        return [nudged(each, random) for each in value]
+    if isinstance(value, str) and value.endswith(" GB/s"):
+        return f"{float(value.split()[0]) * (1 + 1e-9 * random.uniform(0.3, 1))} GB/s"
+    return value
+
+
+def is_erratic(study, time):
+    """Whether the event engine's own time moves by more than the bandwidths do."""
+    return abs(simulate(nudged(study, Random(0))).time_s[0] / time - 1) > 2e-9
+
+
+SLIGHTLY_ERRATIC = {
+    "machine": {"levels": [level("net", "mesh", "6x4", "50 GB/s", "100 ns")]},
+    "collective": "all_to_all",
+    "algorithm": "pairwise",
+    "size": 2**18,
+}
+
+
+@example(SLIGHTLY_ERRATIC)
 @given(strategies.studies(most_ranks=24))
 def test_the_exact_engine_on_classes_equals_the_event_engine_on_ranks(study):
     truth = simulate(study)
@@ -44,7 +70,7 @@ def test_the_exact_engine_on_classes_equals_the_event_engine_on_ranks(study):
         exact = costmodel.sweep(study, engine="exact")
     assert (exact.reason[0], exact.contended[0]) == (truth.reason[0], truth.contended[0])
     assert exact.time_s[0] == pytest.approx(truth.time_s[0], rel=1e-6)
-    assert exact.error_estimate[0] == 0
+    assert exact.error_estimate[0] == 0 or is_erratic(study, truth.time_s[0])
 
 
 @given(strategies.studies(most_ranks=24))

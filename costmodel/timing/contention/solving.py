@@ -1,8 +1,9 @@
 """The residual from a solve of each point, with no grid.
 
-Some schedules are *erratic*: a change in the last bits of a size decides which messages meet, and that moves
-the time by up to a few percent. Another simulator would round otherwise, so such a time has an error although
-it is solved exactly. It is measured by solving a twin of the point, whose sizes differ in their ninth digit.
+Some schedules are *erratic*: a tiny delay to one message grows with each message that it meets, so the last
+bits of a size move the time by up to a few percent. Another simulator would round otherwise, so such a time
+has an error although it is solved exactly. It is measured by solving a twin of the point, whose sizes differ
+in their ninth digit.
 """
 
 from __future__ import annotations
@@ -24,7 +25,8 @@ UNCORRECTED_ERROR = 0.5  # Of bytes that are only counted round by round, where 
 _TWIN = 1 + 1e-9
 _SAME = 1e-7  # A twin whose time is this close is no sign of anything.
 _OF_THE_TWIN = 2.5  # The error to expect, over the difference from the twin, which is one draw of it.
-_MOST_KEPT, _NODES_OF_A_SLOW_SOLVE = 256, 10_000  # Points; and such a solve takes a millisecond or more.
+_NODES_OF_A_SLOW_SOLVE = 10_000  # It takes a millisecond or more.
+_MOST_KEPT = 256  # Points whose slow solves are remembered.
 
 _counted_work: ContextVar[list[float] | None] = ContextVar("work", default=None)
 
