@@ -24,12 +24,15 @@ from costmodel.programs.design import Design
 from costmodel.programs.job import Detail, Values
 from costmodel.timing.contention.planning import Grid
 from costmodel.timing.contention.solving import counting_work
-from costmodel.timing.engine import AUTO_STEPS, DEEP_STEPS, CompiledEngine
+from costmodel.timing.engine import AUTO_STEPS, DEEP_STEPS, CompiledEngine, Effort
 from schedules.arrays import Floats
 
 SOLVING_WORK = 3e9  # For a structure: about ten CPU seconds. Those of a large study share it.
 LARGE_STUDY = 100_000  # Points.
-_DEEP_STEPS_OF_A_STUDY = 50_000_000  # Points times steps, which take about 0.2 us each to solve.
+_DEEP_STEPS_OF_A_STUDY = 50_000_000  # Solves times steps, which take about 0.2 us each.
+# Interpolating along one swept number takes about so many solves, and each further one multiplies them. With
+# 10,000 sizes, a broadcast of 262,000 steps took 12 CPU seconds.
+_SOLVES_ALONG_ONE_NUMBER, _SOLVES_A_FURTHER_NUMBER = 128, 3
 _UNSEEN_WORK = 300_000  # For a point, where the first few needed no solver and others may.
 _FIRST_POINTS = 4
 _CHECKING_WORK = 3e8  # For a study.
@@ -40,25 +43,24 @@ _CHECKED_SHARE = 16
 _GOOD_P95, _GOOD_WORST = 0.028, 0.1
 _THRESHOLDS = (0.02, 0.04, 0.08, 0.16, 0.32)  # Error estimates above which points may be solved.
 _REFINING_WORK = 3  # For those points, in times the budget. Accuracy comes before speed.
-_CLEARLY_BETTER = (
-    0.5  # A costlier grid that is still not good enough must leave less than this of the misfit.
-)
+_CLEARLY_BETTER = 0.5  # A finer grid that is still not good enough must leave less than this of the misfit.
 _ERRATIC = 0.02  # Solved times that are this uncertain are not worth a finer grid.
 _COVERED = 0.96  # The share of the sample that the calibrated estimate covers, so that 90% of all points are.
 _LEAST_ESTIMATE = 1e-9
 
 
 class Demand(NamedTuple):
-    """What a study asks of one structure. `sample` draws so many of its points, from a seed."""
+    """What a study asks of one structure. `sample(count, seed)` draws some of its points."""
 
     n_points: int
     sample: Callable[[int, int], Values]
     n_structures: int
     study_points: int
+    n_numbers: int  # The settings and variables that differ from point to point.
 
 
 class Check(NamedTuple):
-    """The relative errors that were measured on `n_points`, and the estimate that follows from them."""
+    """The relative errors that were measured on `n_points`, and the calibration that follows from them."""
 
     n_points: int
     p95: float
@@ -74,11 +76,7 @@ class Check(NamedTuple):
 
 def checked_choice(design: Design, engine: CompiledEngine, demand: Demand) -> tuple[Choice, Check | None]:
     """`engine` is `auto`. There is a check only if the points are interpolated."""
-    # Compiling a program whole takes seconds, and so does solving a deep pipeline, so a study shares those
-    # out.
-    whole_steps = AUTO_STEPS // math.ceil(demand.n_structures / 2)
-    deep_steps = max(DEEP_STEPS, _DEEP_STEPS_OF_A_STUDY // demand.study_points)
-    solving = engine.with_effort(engine.effort._replace(whole_steps=whole_steps, deep_steps=deep_steps))
+    solving = engine.with_effort(_shared_out(engine.effort, design, demand))
     solved = Choice(design, solving)
     if demand.n_points <= _FIRST_POINTS or solved.needs_no_solver:
         return solved, None
@@ -88,33 +86,61 @@ def checked_choice(design: Design, engine: CompiledEngine, demand: Demand) -> tu
     if demand.n_points * (first.work or _UNSEEN_WORK) <= budget:
         return solved, None
 
-    def on(grid: Grid) -> Choice:
+    def interpolated(grid: Grid) -> Choice:
         effort = solving.effort._replace(mode="model", grid=grid, whole_steps=0, solves_small_jobs=False)
         return Choice(design, engine.with_effort(effort))
 
     if any(pricer.is_composed for pricer in solved.prepared.values()):  # There is no truth to check against.
-        return on(Grid()), None
-    most = max(_FIRST_POINTS, demand.n_points // _CHECKED_SHARE)
-    sample = _Sample(solved, demand.sample(min(_LEAST_CHECKED, most), 0))
-    affordable = _CHECKING_WORK / demand.n_structures / max(sample.work, 1)
-    if (n_checked := int(min(most, _MOST_CHECKED, affordable))) > 2 * sample.n_points:
-        sample = _Sample(solved, demand.sample(n_checked, 0))
-
+        return interpolated(Grid()), None
+    sample = _affordable_sample(solved, demand)
     solving_error = float(np.median(first.priced.error_estimate))
-    best = first_choice = on(Grid())
-    if (misfit := sample.misfit(best)) > 1 and solving_error < _ERRATIC:
-        threshold = sample.threshold(best, _REFINING_WORK * budget / (demand.n_points * max(sample.work, 1)))
-        if threshold < math.inf:
-            misfit = sample.misfit(best := on(Grid(0, threshold)))
-        if misfit > 1 and sample.misfit(finer := on(Grid(1, threshold))) < max(1, _CLEARLY_BETTER * misfit):
-            best = finer
-    if best is not first_choice:
+    best = usual = interpolated(Grid())
+    if solving_error < _ERRATIC:
+        solvable_share = _REFINING_WORK * budget / (demand.n_points * max(sample.work, 1))
+        best = _refined(usual, interpolated, sample, solvable_share)
+    if best is not usual:  # The sample chose it, and so would flatter it.
         sample = _Sample(solved, demand.sample(sample.n_points, 1))
     check = sample.check(best, max(solving_error, _LEAST_ESTIMATE))
     if check and any(level.hashing for level in design.machine.levels):
         # The sample says nothing of the spread between seeds, so no estimate may shrink.
         check = check._replace(scale=max(1.0, check.scale), offset=0.0, least=0.0)
     return best, check
+
+
+def _shared_out(effort: Effort, design: Design, demand: Demand) -> Effort:
+    """Compiling a program whole takes seconds, as does pricing a deep pipeline, so a study shares those."""
+    whole_steps = AUTO_STEPS // math.ceil(demand.n_structures / 2)
+    n_grids = demand.n_structures * max(1, len(design.options))
+    solves_a_grid = _SOLVES_ALONG_ONE_NUMBER * _SOLVES_A_FURTHER_NUMBER ** max(0, demand.n_numbers - 1)
+    n_solves = min(demand.study_points, n_grids * solves_a_grid)
+    deep_steps = max(DEEP_STEPS, _DEEP_STEPS_OF_A_STUDY // n_solves)
+    return effort._replace(whole_steps=whole_steps, deep_steps=deep_steps)
+
+
+def _affordable_sample(solved: Choice, demand: Demand) -> _Sample:
+    """A small one shows the solver's work. It is replaced if one of over twice its size is affordable."""
+    most = max(_FIRST_POINTS, demand.n_points // _CHECKED_SHARE)
+    small = _Sample(solved, demand.sample(min(_LEAST_CHECKED, most), 0))
+    affordable = _CHECKING_WORK / demand.n_structures / max(small.work, 1)
+    n_points = int(min(most, _MOST_CHECKED, affordable))
+    return _Sample(solved, demand.sample(n_points, 0)) if n_points > 2 * small.n_points else small
+
+
+def _refined(
+    usual: Choice, interpolated: Callable[[Grid], Choice], sample: _Sample, solvable_share: float
+) -> Choice:
+    """The usual grid if it is good enough. Else its worst points are solved, or a finer one is tried."""
+    best, misfit = usual, sample.misfit(usual)
+    if misfit <= 1:
+        return best
+    threshold = sample.threshold(usual, solvable_share)
+    if threshold < math.inf:
+        best = interpolated(Grid(solved_above=threshold))
+        misfit = sample.misfit(best)
+    if misfit <= 1:
+        return best
+    finer = interpolated(Grid(refinement=1, solved_above=threshold))
+    return finer if sample.misfit(finer) < max(1, _CLEARLY_BETTER * misfit) else best
 
 
 class _Sample:

@@ -115,9 +115,12 @@ class Sweeper:
             drawn = [np.random.default_rng([seed, k]).choice(each, count) for k, each in enumerate(entries)]
             return numbers_at(study, design, self.values(drawn))
 
-        draws = read_uncertainty(study).samples if "uncertain" in study.fields else 1
+        draws, n_numbers = 1, sum(isinstance(column, Numbers) for _, column in study.swept())
+        if "uncertain" in study.fields:
+            uncertainty = read_uncertainty(study)
+            draws, n_numbers = uncertainty.samples, n_numbers + len(uncertainty.parameters)
         n_points = draws * math.prod(map(len, entries))
-        demand = Demand(n_points, sample, len(self.structures.designs), draws * study.n_points)
+        demand = Demand(n_points, sample, len(self.structures.designs), draws * study.n_points, n_numbers)
         return Pricing(study, *checked_choice(design, self.engine, demand))
 
     def price(self, key: Key, values: Mapping[str, Any], detail: Detail = Detail.TIME) -> Results:

@@ -1,5 +1,6 @@
 """`auto` against every built-in at every depth."""
 
+import numpy as np
 import pytest
 
 import costmodel
@@ -26,6 +27,16 @@ def test_a_large_broadcast_takes_its_deepest_pipeline():
     study = {"machine": "nvlink_cluster", "ranks": 256, "collective": "broadcast", "size": "1 GiB"}
     row = costmodel.sweep(study | {"columns": ["time_s", "chosen", "chosen_chunks"]}).iloc[0]
     assert (row.chosen, row.chosen_chunks) == ("multi_ring", 64) and row.time_s < 8.4e-3
+
+
+def test_a_sweep_of_many_sizes_takes_pipelines_as_deep_as_one_size_does():
+    """Its winner has 33,000 steps, which is too many to solve at each size, but not to interpolate."""
+    study = {"machine": "nvlink_cluster", "ranks": 32, "collective": "broadcast", "algorithm": "multi_ring"}
+    study |= {"chunks": "auto", "columns": ["time_s", "chosen_chunks"]}
+    alone = costmodel.sweep(study | {"size": 2**30}).iloc[0]
+    among_many = costmodel.sweep(study | {"sweep": {"size": np.linspace(2**29, 2**30, 20_000)}}).iloc[-1]
+    assert among_many.chosen_chunks == alone.chosen_chunks == 64
+    assert among_many.time_s == pytest.approx(alone.time_s, rel=0.03)
 
 
 def test_chunks_auto_finds_the_depth_of_a_named_algorithm():
