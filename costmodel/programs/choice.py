@@ -10,13 +10,7 @@ import numpy as np
 
 from costmodel.inputs.expressions import Expr, Labels, Scope, evaluate, name
 from costmodel.inputs.expressions.arithmetic import rests_on, with_constants_folded
-from costmodel.programs.caveats import (
-    BORROWED,
-    NOTE,
-    SKIPPED,
-    UNCORRECTED,
-    Caveat,
-)
+from costmodel.programs.caveats import BORROWED, NOTE, SKIPPED, UNCORRECTED, Caveat
 from costmodel.programs.design import SENT_BYTES, Design, Option
 from costmodel.programs.job import Detail, Engine, Job, Priced, Pricer, Values, at_points, joined, shape_of
 from costmodel.programs.race import Race
@@ -26,6 +20,7 @@ from schedules.errors import NotApplicable, TooLarge
 T = TypeVar("T")
 # The picks of an operation that no algorithm can run: where it is not needed, and where it is.
 _NO_JOB, _CANNOT_RUN = -1, -2
+_BITS_OF_A_PICK = 17  # A pick is an index of 16 bits, or one of those two.
 
 
 class Screen(Protocol):
@@ -111,8 +106,8 @@ class Choice:
         self._estimates: dict[frozenset[str], list[Expr | None]] = {}  # By the names that points give.
         self._goes_by_estimates = any(job.estimate is not None for job in design.jobs)
 
-        # Jobs of one chunk are prepared now, unless they are large. Deeper ones wait until a point needs
-        # them.
+        # Jobs of one chunk are prepared now, unless they are large. The rest wait until a point needs them.
+        # A ladder is one algorithm and protocol at each of its depths.
         self._large: list[int] = []
         ladders: dict[Hashable, list[int]] = {}
         for job in design.jobs:
@@ -207,13 +202,13 @@ class Choice:
             return self._price_program(values, detail)
         if len(self.jobs) == 1 and (only := self.pricer(0)):
             priced = only.price(values, detail)
-            return priced, -np.isinf(priced.time).view(np.int8)
+            return priced, -np.isinf(priced.time).view(np.int8)  # 0, or -1 where it is infeasible.
 
         # A library's choice needs no times, so its winners are priced only once, below.
         is_timed = detail == Detail.TIME or not self._goes_by_estimates
         time, winner = self.fastest(values) if is_timed else self._by_estimates(values, _rough_time)
-        offset, pieces = len(self.jobs) + 1, list[tuple[Any, Priced]]()
-        for index in (np.flatnonzero(np.bincount(winner.ravel() + offset)) - offset).tolist():
+        pieces = list[tuple[Any, Priced]]()
+        for index in _distinct(winner, least=~len(self.jobs)):
             won = winner == index
             pricer = self.prepared.get(index if index >= 0 else ~index) or self._any_pricer()
             if pricer is None:
@@ -327,7 +322,7 @@ class Choice:
             unsettled = np.isinf(race.best)
             if not unsettled.any():
                 break
-            for index in np.flatnonzero(np.bincount(indices.ravel())).tolist():
+            for index in _distinct(indices):
                 points = np.asarray(unsettled & (indices == index))
                 if points.any() and (pricer := self.pricer(index)):
                     where: Any = ... if points.all() else points
@@ -336,7 +331,7 @@ class Choice:
         return race.best, race.winner
 
     def _estimates_for(self, values: Values) -> list[Expr | None]:
-        """With all worked out that does not depend on the names given."""
+        """The jobs' estimates, with each part that no given name moves folded into a constant."""
         given, definitions = frozenset(values), self.design.definitions
         if given not in self._estimates:
             exprs, scope = [job.estimate for job in self.jobs], Scope(definitions)
@@ -375,7 +370,7 @@ class Choice:
         number, first = varying[0].ravel(), np.zeros(1, np.int64)
         for pick in varying[1:]:
             _, first, number = np.unique(
-                (number << 17) + pick.ravel(), return_index=True, return_inverse=True
+                (number << _BITS_OF_A_PICK) + pick.ravel(), return_index=True, return_inverse=True
             )
 
         for k, point in enumerate(first.tolist()):
@@ -404,6 +399,11 @@ def values_for(settings: Container[str], values: Values, size: Any) -> dict[str,
     The fewer settings vary, the fewer points it has.
     """
     return {key: value for key, value in values.items() if key in settings} | {SENT_BYTES: size}
+
+
+def _distinct(indices: np.ndarray, least: int = 0) -> list[int]:
+    """In order. Counting small integers is faster than the sort in `np.unique`."""
+    return [least + k for k in np.flatnonzero(np.bincount(indices.ravel() - least)).tolist()]
 
 
 def _rough_time(pricer: Pricer, values: Values) -> np.ndarray:

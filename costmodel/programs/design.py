@@ -26,7 +26,8 @@ from schedules.errors import InputError
 from schedules.steps.placing import Frame
 from schedules.steps.schedule import LAUNCH, SIZE, Amount
 
-AUTO_STEPS = 4_000_000  # `auto` skips an algorithm with more steps that differ, unless given `max_messages`.
+# `algorithm: auto` skips a schedule with more steps that differ, unless it is given `max_messages`.
+_MOST_STEPS_TRIED = 4_000_000
 _NAMED_DELAYS = 16  # Up to this many late ranks are settings. Each is one more term in every path.
 
 
@@ -191,4 +192,6 @@ def job_of_excerpt(job: Job, excerpt: Excerpt) -> Job:
 def rivals(design: Design, jobs: Sequence[Job], named: Algorithm | None) -> tuple[Job, ...]:
     """Jobs to choose among. Those that `auto` only tries are held to a size."""
     is_free = named is not None or design.settings.get("max_messages") is not None
-    return tuple(job if is_free or job.estimate else replace(job, most_steps=AUTO_STEPS) for job in jobs)
+    return tuple(
+        job if is_free or job.estimate else replace(job, most_steps=_MOST_STEPS_TRIED) for job in jobs
+    )

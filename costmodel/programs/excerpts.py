@@ -39,7 +39,7 @@ _RANKS_BY_AXIS, _MESSAGES_ROUND_LINKS = 4096, 300_000
 _MESSAGES_BY_LINE = 300_000  # With more, the whole schedule is too large for `auto`.
 _LONGEST_LINE = 16  # For a deep all-reduce it is within 1% of a line of 64, with a 17th of the steps.
 _STEPS_A_MESSAGE = 4  # At most about so many: a send, a receive, and waits between the stages.
-_LEAST_ERROR = 0.01
+_LEAST_ERROR_ROUND_LINKS = 0.01
 _ERROR_ROUND_HOLES = 0.07  # The most on 32x32 and 65x65 grids with up to four holes, at any size.
 _ERROR_BY_LINE, _ERROR_OF_BYPASSES = 0.12, 0.2  # The most on a 12x12 mesh: where sums are as slow as links.
 
@@ -72,9 +72,9 @@ class Split(NamedTuple):
 
 def split_of(algorithm: Algorithm, call: Call, frame: Frame, most_steps: float) -> Split | None:
     """None for a collective that is best compiled whole, by a caller that can afford `most_steps`."""
-    if len(call.groups) > 1 or frame.late:
+    (request, members), *others = call.groups.items()
+    if others or len(members) > 1 or frame.late:  # Only one group is split, and it must start together.
         return None
-    (request,) = call.groups
     if algorithm.splits_by_line and algorithm.splits_by_line(request):
         most_messages = min(_MESSAGES_BY_LINE, most_steps / _STEPS_A_MESSAGE)
         return _by_line(algorithm, call, frame) if call.messages(algorithm) > most_messages else None
@@ -93,7 +93,7 @@ def split_of(algorithm: Algorithm, call: Call, frame: Frame, most_steps: float) 
 def _by_axis(algorithm: Algorithm, call: Call, frame: Frame) -> Split | None:
     machine, ((request, members),) = call.machine, call.groups.items()
     group = request.group
-    if not _is_a_large_grid(group) or len(members) > 1 or all(axis.wraps for axis in group.axes):
+    if not _is_a_large_grid(group) or all(axis.wraps for axis in group.axes):
         return None
     if not _lines_are_independent(machine):
         return None
@@ -105,7 +105,7 @@ def _by_axis(algorithm: Algorithm, call: Call, frame: Frame) -> Split | None:
 def _by_axis_round_holes(algorithm: Algorithm, call: Call, frame: Frame) -> Split | None:
     machine, ((request, members),) = call.machine, call.groups.items()
     written = algorithm.as_written(request)
-    if not written.holes or not _is_a_large_grid(written.group) or len(members) > 1:
+    if not written.holes or not _is_a_large_grid(written.group):
         return None
     if not _lines_are_independent(_without_failures(machine)):
         return None
@@ -146,7 +146,7 @@ def _on_disturbed_lines(network: Network, axis: Axis, players: Ints) -> Ints:
 def _by_line(algorithm: Algorithm, call: Call, frame: Frame) -> Split | None:
     ((request, members),) = call.groups.items()
     written = algorithm.as_written(request)
-    if written.group.grid is None or written.group.grid.ranks or request.axis_bandwidths or len(members) > 1:
+    if written.group.grid is None or written.group.grid.ranks or request.axis_bandwidths:
         return None
     axes = written.group.grid.axes
     side, healthy = axes[0].size, _without_failures(call.machine)
@@ -245,7 +245,7 @@ def _round_irregular_links(algorithm: Algorithm, call: Call, frame: Frame) -> Sp
     machine, ((request, members),) = call.machine, call.groups.items()
     *inner, outermost = machine.levels
     topology = outermost.topology
-    if len(members) > 1 or call.messages(algorithm) <= _MESSAGES_ROUND_LINKS:
+    if call.messages(algorithm) <= _MESSAGES_ROUND_LINKS:
         return None
     if not outermost.links or not isinstance(topology, Switched) or any(level.links for level in inner):
         return None
@@ -257,15 +257,13 @@ def _round_irregular_links(algorithm: Algorithm, call: Call, frame: Frame) -> Sp
         return None
 
     regular = outermost._replace(topology=replace(topology, named_links=()), links=())
-    calls = (
-        [replace(call, groups={replace(request, only_ranks=tuple(ranks.tolist())): members})]
-        if len(ranks)
-        else []
-    )
+    calls = []
+    if len(ranks):
+        calls.append(replace(call, groups={replace(request, only_ranks=tuple(ranks.tolist())): members}))
     calls.append(replace(call, machine=replace(machine, levels=(*inner, regular))))
     # A failed link's traffic goes to the other rails, where it adds this share to what one leaf sends. That
     # traffic holds up the detours in turn, so the error is up to twice the share.
     n_failed = sum(link.failed for link in outermost.links) if topology.n_tiers else 0
     detoured = n_failed / (topology.axes[0] * max(1, outermost.rails - 1))
-    error = max(_LEAST_ERROR, 2 * detoured)
+    error = max(_LEAST_ERROR_ROUND_LINKS, 2 * detoured)
     return Split([Excerpt(algorithm, each, frame) for each in calls], in_turn=False, error=error)

@@ -40,6 +40,7 @@ _MANY_ROUNDS = 500  # And so is one with this many messages in a row.
 # for a study of one structure. A million take about five seconds.
 EXACT_STEPS, AUTO_STEPS = 8_000_000, 1_000_000
 DEEP_STEPS = 16_000  # The grid of a schedule with so many takes about a second to solve.
+_STEPS_OF_A_LARGE_COMPILE = 1_000_000  # After one, freed memory goes back to the system.
 _IN_FULL = "in full"
 
 T = TypeVar("T")
@@ -51,11 +52,12 @@ class Effort(NamedTuple):
     Where links are shared, the `mode` "model" corrects the formula by interpolation on a `grid`, and "rough"
     does not correct it. "exact" runs the solver at every point, or refuses. "auto" runs it too, and settles
     for an estimate where one point would take too long. A sweep turns from "auto" to "model" if it has too
-    many.
+    many points.
 
     A program of up to `whole_steps` is compiled as one schedule. With `solves_small_jobs`, so is a small
-    pipeline or task graph wherever its timer may be off. `auto` tries more than one chunk only within
-    `deep_steps`. Under ECMP the time is the mean over hashes, unless it `draws_routes` from the level's seed.
+    pipeline or task graph wherever its timer may be off. `algorithm: auto` tries a schedule of several chunks
+    only if it has at most `deep_steps`. Under ECMP the time is the mean over hashes, unless the engine
+    `draws_routes` from the level's seed.
     """
 
     mode: Mode
@@ -145,7 +147,7 @@ class CompiledEngine(CompilingEngine):
             return graph_model(job, self, self.effort.whole_steps, may_solve)
 
     def alone(self, job: Job) -> JobModel:
-        """Of a job that has steps."""
+        """The model of a job that is no pipeline or task graph, or that has been written out flat."""
         with self._store.lock:
             if (model := self._models.get(job)) is None:
                 key = self._key(job), job.most_steps
@@ -154,6 +156,7 @@ class CompiledEngine(CompilingEngine):
         return model
 
     def solved(self, job: Job) -> JobModel:
+        """As `alone`, but solved at each point, whatever this engine's mode."""
         effort = Effort("auto", whole_steps=EXACT_STEPS, draws_routes=self.effort.draws_routes)
         return self.with_effort(effort).alone(job)
 
@@ -173,9 +176,8 @@ class CompiledEngine(CompilingEngine):
             return None
         stored = self._store.schedules.get(self._key(job))
         if _is_a_tried_depth(job):
-            check_size(
-                stored.n_steps if stored else self.in_progress(job).form.n_steps, self.effort.deep_steps
-            )
+            n_steps = stored.n_steps if stored else self.in_progress(job).form.n_steps
+            check_size(n_steps, self.effort.deep_steps)
         if job.rounds >= _MANY_ROUNDS or job.all_to_alls:
             return _Screen(self, job, math.inf)
         if stored and stored.n_steps <= SCREENED_STEPS:
@@ -192,9 +194,9 @@ class CompiledEngine(CompilingEngine):
     def uncorrected(self, job: Job) -> Compiled | None:
         """If the job's structure has been compiled."""
         stored = self._store.schedules.get(self._key(job))
-        return (
-            stored.finished.in_mode("rough", Grid()) if stored and stored.n_steps <= job.most_steps else None
-        )
+        if stored is None or stored.n_steps > job.most_steps:
+            return None
+        return stored.finished.in_mode("rough", Grid())
 
     def in_progress(self, job: Job, symmetry: Symmetry | None = None) -> _InProgress:
         """Only the latest job's is kept, as it is large. A screen and then a compile may both need it."""
@@ -278,7 +280,7 @@ class CompiledEngine(CompilingEngine):
         del in_progress, form
         self.abandon()
         stored = _Stored(draft.finished(with_solver, seeds), *counts)
-        if stored.n_steps > AUTO_STEPS:
+        if stored.n_steps > _STEPS_OF_A_LARGE_COMPILE:
             del draft
             _return_freed_memory()
         return stored

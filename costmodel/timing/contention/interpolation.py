@@ -27,10 +27,8 @@ _RATIOS = _LOWEST + (1 - _LOWEST) * np.linspace(0, 1, _KNOTS + 1) ** 2  # At eac
 # A weight is the most time that its direction can take, so a residual that rises this many times faster has a
 # jump between the two corners. A point in that cell may lie on either side of it.
 _STEEP = 4.0
-_CHANGE_ERROR, _RESIDUAL_ERROR = (
-    1.25,
-    0.05,
-)  # The error estimate, in shares of the last change and of the residual.
+# The error estimate, in shares of the last change and of the residual.
+_CHANGE_ERROR, _RESIDUAL_ERROR = 1.25, 0.05
 _FIRST_MARGIN, _MARGIN = 1.5, 1.03  # How far above its bar a point must be to stop: at level 0, and later.
 _MOST_MISSING = 1024  # About the most corners that one pass over a block of points asks for.
 _BLOCK = 16_384
@@ -98,17 +96,13 @@ class Interpolated:
     """The arguments of a point are its weights and then its sizes, as `Residuals` has them.
 
     Each weight is divided by the largest, and so is each size. A point stops at level k if that changed its
-    time by no more than the share `tolerances[k]`. One whose error
-    would be over the share `solved_above` is solved itself.
+    time by no more than the share `tolerances[k]`. One whose error would be over the share `solved_above` is
+    solved itself.
     """
 
     def __init__(self, corners: Corners, tolerances: Sequence[float], solved_above: float) -> None:
-        self._solved_above = solved_above
-        self.residuals, self._corners, self._tolerances = (
-            corners.residuals,
-            corners,
-            np.array(tolerances, float),
-        )
+        self.residuals, self._corners = corners.residuals, corners
+        self._tolerances, self._solved_above = np.array(tolerances, float), solved_above
 
     def at(self, request: Request) -> tuple[Floats, Floats]:
         """The seconds to add to the counted time, and the seconds of error to expect."""
