@@ -190,9 +190,10 @@ def _cautions(point: Point, model: JobModel, critical: CriticalPath) -> Iterator
     elif model.contended:
         yield "A link or memory is shared, but this time is exact and no estimate."
     choice = point.choice
-    unneeded = {job.label: None for k, job in enumerate(choice.jobs) if k not in choice.prepared}
+    priced = {choice.jobs[index].without_depth for index in choice.prepared}
+    unneeded = {job.without_depth: None for job in choice.jobs if job.without_depth not in priced}
     if unneeded and not choice.skipped and not any(job.estimate for job in choice.jobs):
-        yield f"A bound shows that these are slower, so they were not priced: {shortened(unneeded)}."
+        yield f"Bounds and trends rule these out, so they were not priced: {shortened(unneeded)}."
     if model.is_uncorrected:
         yield "The schedule is too large for the correction for shared links, so the estimate is rougher."
     if critical.sharing:
@@ -265,7 +266,9 @@ def _reason(model: JobModel) -> str:
 def _algorithm_table(point: Point) -> pd.DataFrame:
     rows = [(model.job.label, time, model.contended, _reason(model)) for model, time in point.times.items()]
     table = pd.DataFrame(rows, columns=["algorithm", "time_s", "contended", "reason"])
-    return table.sort_values("time_s", kind="stable", ignore_index=True)
+    table = table.sort_values("time_s", kind="stable")
+    without_depth = pd.Series([model.job.without_depth for model in point.times], dtype=str)[table.index]
+    return table.assign(best_depth=~without_depth.duplicated()).reset_index(drop=True)
 
 
 def _why_estimated(model: JobModel) -> str:

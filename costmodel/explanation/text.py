@@ -199,10 +199,10 @@ def _gains(explanation: Explanation) -> Section:
 
 
 def _algorithms(explanation: Explanation) -> Section:
-    table, best = explanation.algorithms, explanation.algorithms.time_s[0]
-    rows = []
-    for label, time, contended, reason in table.head(_MOST_ROWS).itertuples(index=False):
-        remark = "an estimate" if contended else ""
+    table = explanation.algorithms[explanation.algorithms.best_depth]
+    rows, best = [], table.time_s[0]
+    for label, time, contended, reason, _ in table.head(_MOST_ROWS).itertuples(index=False):
+        remark = "contended" if contended else ""
         rows.append((label, "-" if reason else format_time(time), _ratio(time, best), reason or remark))
     rest = table.algorithm[_MOST_ROWS:]
     notes = [f"Then: {shortened(rest)}."] if len(rest) else []

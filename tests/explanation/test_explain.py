@@ -125,7 +125,18 @@ def test_auto_explains_the_winner_and_lists_the_rest():
     table = costmodel.sweep({k: v for k, v in STUDY.items() if k != "algorithm"} | {"sweep": {"way": tried}})
     assert len(table) > 3 and explanation.algorithm == explanation.algorithms.algorithm[0]
     assert explanation.algorithms.time_s.tolist() == pytest.approx(sorted(table.time_s))
-    assert explanation.algorithms.algorithm[1] in str(explanation)
+    assert explanation.algorithms.query("best_depth").algorithm.iloc[1] in str(explanation)
+
+
+def test_the_runners_up_are_other_algorithms_and_a_solved_time_is_called_no_estimate():
+    study = {"machine": {"levels": [RING | {"shape": 8}]}, "collective": "broadcast", "size": "1 GiB"}
+    explanation = explain(study)
+    table = explanation.algorithms.assign(name=explanation.algorithms.algorithm.str.split().str[0])
+    best = table[table.best_depth]
+    assert len(best) < len(table) and best.time_s.tolist() == sorted(table.groupby("name").time_s.min())
+    shown = str(explanation).partition("\nAlgorithms\n")[2].partition("\n\n")[0]
+    assert shown.count(" bidirectional_ring") == 1 and "an estimate" not in shown
+    assert "not priced: binomial_tree in" not in str(explanation)
 
 
 def test_a_memory_that_is_too_small():

@@ -5,5 +5,5 @@ their `max_min` rates, one of each of the `flow_classes`. Its time less the coun
 
 `solving` finds that point by point. A million solves take too long, so a large sweep has `residuals` solve
 the corners of a grid, and a point takes its own by `interpolation`, on finer grids until two agree.
-`planning` decides what a schedule can afford. Under ECMP, `seeds` gives the solver's mean over several hashes.
+`planning` decides what a schedule can afford. Under ECMP, `seeds` gives the solver's mean over hashes.
 """
