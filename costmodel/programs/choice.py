@@ -112,7 +112,8 @@ class Choice:
         ladders: dict[Hashable, list[int]] = {}
         for job in design.jobs:
             index = len(self.jobs)
-            if job.depth == 1 and not self._goes_by_estimates:
+            starts_a_ladder = job.depth == 1 or len(design.jobs) == 1  # A lone job may be a deep winner.
+            if starts_a_ladder and not self._goes_by_estimates:
                 self._screens[index] = (
                     self._tried(compiler.screen, job) if compiler and len(design.jobs) > 1 else None
                 )
@@ -122,10 +123,12 @@ class Choice:
                     self.prepared[index] = pricer
             if job in self._failures:
                 self._screens.pop(index, None)
-            elif job.depth == 1 or job.without_depth in ladders:
+            elif starts_a_ladder or job.without_depth in ladders:
                 self.jobs.append(job)
                 ladders.setdefault(job.without_depth, []).append(index)
-        self._ladders = [ladder for ladder in ladders.values() if self.jobs[ladder[-1]].depth > 1]
+        self._ladders = [
+            ladder for ladder in ladders.values() if len(ladder) > 1 and self.jobs[ladder[-1]].depth > 1
+        ]
         # Small jobs go first, so that the time to beat is low by the turn of the large ones.
         self._large.sort(key=self._n_steps)
         self._ladders.sort(key=lambda ladder: self._n_steps(ladder[0]))

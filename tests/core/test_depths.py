@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import costmodel
+import validation
 from schedules.algorithms import built_in
 
 LEVELS = [
@@ -45,6 +46,14 @@ def test_chunks_auto_finds_the_depth_of_a_named_algorithm():
     assert table.time_s[2] <= 1.05 * table.time_s[1] < table.time_s[0] / 2
     step = {"collective": "broadcast", "size": 2**22, "algorithm": "chain", "chunks": "auto"}
     assert costmodel.sweep(STUDY | {"program": [step]}).time_s[0] == pytest.approx(table.time_s[2])
+
+
+def test_a_winner_of_several_chunks_is_validated_as_such():
+    study = STUDY | {"collective": "broadcast", "size": 2**24}
+    row = costmodel.sweep(study | {"columns": ["time_s", "chosen_chunks"]}).iloc[0]
+    agreement = validation.validate(study)
+    assert row.chosen_chunks > 1 and agreement.passed, agreement.failures
+    assert agreement.compared[0].event.time == pytest.approx(row.time_s, rel=1e-6)
 
 
 def test_depths_too_large_for_a_study_are_named():
