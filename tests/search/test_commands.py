@@ -118,3 +118,14 @@ def test_optimize_does_not_advise_more_steps_where_they_would_not_help(run, monk
     monkeypatch.setattr("validation.engine.EventEngine", refuse)
     summary = run("optimize", "bandwidth-budget", "--set", "sip.shape=3x2").stderr
     assert "1 contended and not simulated: it has too many operations.\n" in summary
+
+
+def test_an_objective_that_is_an_axis_is_named_once(cli, tmp_path):
+    level = "{name: net, topology: ring, shape: 4, bandwidth: 50 GB/s, latency: 1 us}"
+    (tmp_path / "least.yaml").write_text(
+        f"machine: {{levels: [{level}]}}\ncollective: all_reduce\nalgorithm: ring\nsize: 1 MiB\n"
+        "sweep: {net.bandwidth: {from: 1 GB/s, to: 200 GB/s}}\n"
+        "constraints: [time_s <= 100 us]\nobjectives: [net.bandwidth]\n"
+    )
+    summary = cli("optimize", "least.yaml").stderr.partition("the best has")[2].splitlines()[0]
+    assert summary.count("net.bandwidth") == 1

@@ -114,7 +114,8 @@ def _summary(table: pd.DataFrame, study: Study) -> Iterator[str]:
     objectives, per = list(table.attrs["objectives"]), table.attrs["per"]
     is_one_winner = len(objectives) == 1 and not (per and len(table.drop_duplicates(per)) > 1)
     if is_one_winner:
-        best, where = (design_names(table.head(1), study, t)[0] for t in (objectives, table.attrs["axes"]))
+        other_axes = [title for title in table.attrs["axes"] if title not in objectives]
+        best, where = (design_names(table.head(1), study, titles)[0] for titles in (objectives, other_axes))
         yield f"{study.name}: the best has {best}" + (f", with {where}" if where else "")
     else:
         what = (
