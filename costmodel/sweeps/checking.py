@@ -5,7 +5,7 @@ neither the clock, the threads nor the order of blocks changes a result.
 
 1. A few points are solved. If all would fit in the budget at that rate, all are solved.
 2. Otherwise the points are interpolated, and a sample is solved too. If the two disagree, the points with
-   the largest error estimates are solved, as many as can be afforded. Failing that, a finer grid is tried.
+   the largest error estimates are solved, as many as can be afforded. Failing that, finer grids are tried.
 3. The errors of a sample that took no part in that choice calibrate `error_estimate`.
 
 Work is in the solver's units, of about 3 ns.
@@ -44,6 +44,7 @@ _GOOD_P95, _GOOD_WORST = 0.028, 0.1
 _THRESHOLDS = (0.02, 0.04, 0.08, 0.16, 0.32)  # Error estimates above which points may be solved.
 _REFINING_WORK = 3  # For those points, in times the budget. Accuracy comes before speed.
 _CLEARLY_BETTER = 0.5  # A finer grid that is still not good enough must leave less than this of the misfit.
+_SOLVES_OF_A_DENSE_GRID = 100_000  # It is tried only if so many solves can be afforded.
 _ERRATIC = 0.02  # Solved times that are this uncertain are not worth a finer grid.
 _COVERED = 0.96  # The share of the sample that the calibrated estimate covers, so that 90% of all points are.
 _LEAST_ESTIMATE = 1e-9
@@ -96,8 +97,8 @@ def checked_choice(design: Design, engine: CompiledEngine, demand: Demand) -> tu
     solving_error = float(np.median(first.priced.error_estimate))
     best = usual = interpolated(Grid())
     if solving_error < _ERRATIC:
-        solvable_share = _REFINING_WORK * budget / (demand.n_points * max(sample.work, 1))
-        best = _refined(usual, interpolated, sample, solvable_share)
+        n_solves = _REFINING_WORK * budget / max(sample.work, 1)
+        best = _refined(usual, interpolated, sample, n_solves, demand.n_points)
     if best is not usual:  # The sample chose it, and so would flatter it.
         sample = _Sample(solved, demand.sample(sample.n_points, 1))
     check = sample.check(best, max(solving_error, _LEAST_ESTIMATE))
@@ -127,20 +128,26 @@ def _affordable_sample(solved: Choice, demand: Demand) -> _Sample:
 
 
 def _refined(
-    usual: Choice, interpolated: Callable[[Grid], Choice], sample: _Sample, solvable_share: float
+    usual: Choice, interpolated: Callable[[Grid], Choice], sample: _Sample, n_solves: float, n_points: int
 ) -> Choice:
-    """The usual grid if it is good enough. Else its worst points are solved, or a finer one is tried."""
+    """The first of ever costlier grids that is good enough. It may take `n_solves` for its `n_points`."""
     best, misfit = usual, sample.misfit(usual)
     if misfit <= 1:
         return best
-    threshold = sample.threshold(usual, solvable_share)
+    threshold = sample.threshold(usual, n_solves / n_points)
     if threshold < math.inf:
         best = interpolated(Grid(solved_above=threshold))
         misfit = sample.misfit(best)
-    if misfit <= 1:
-        return best
-    finer = interpolated(Grid(refinement=1, solved_above=threshold))
-    return finer if sample.misfit(finer) < max(1, _CLEARLY_BETTER * misfit) else best
+    finer_grids = [Grid(refinement=1, solved_above=threshold)]
+    if n_solves >= _SOLVES_OF_A_DENSE_GRID:
+        finer_grids.append(Grid(refinement=2, dense_near_zero=True))
+    for grid in finer_grids:
+        if misfit <= 1:
+            break
+        finer = interpolated(grid)
+        if (its_misfit := sample.misfit(finer)) < max(1, _CLEARLY_BETTER * misfit):
+            best, misfit = finer, its_misfit
+    return best
 
 
 class _Sample:

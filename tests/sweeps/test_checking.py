@@ -6,7 +6,10 @@ import pytest
 
 import costmodel
 from benchmarks.checked_sweeps import judge
+from costmodel.studies import load_study
 from costmodel.sweeps import checking
+from costmodel.sweeps.stream import Stream
+from costmodel.sweeps.sweeper import Sweeper
 
 GPUS = {"name": "gpu", "topology": "switch", "shape": 8, "bandwidth": "10 GB/s", "latency": "139 ns"}
 NODES = {
@@ -65,6 +68,24 @@ def test_threads_blocks_and_the_rows_kept_change_no_bit():
     best = costmodel.reduce_sweep(MESH, top=5, by="error_estimate")
     assert best.time_s.tolist() == whole.time_s[best.index].tolist()
     assert best.error_estimate.tolist() == whole.error_estimate[best.index].tolist()
+
+
+def test_a_time_that_bends_at_tiny_ratios_gets_a_grid_that_is_dense_there():
+    """On the usual knots it is 6% off at the 95th percentile, however fine the grid."""
+    study = {
+        "machine": "sip6",
+        "collective": "all_to_all",
+        "algorithm": "hierarchical",
+        "chunks": 4,
+        "slots": 2,
+    }
+    axes = {"size": np.geomspace(96 * 2**10, 6 * 2**20, 25)}
+    axes |= dict.fromkeys(("cube.bandwidth", "sip.bandwidth"), np.geomspace(32e9, 512e9, 20))
+    axes |= {"cube.latency": np.geomspace(1e-8, 2e-7, 10), "sip.latency": np.geomspace(1e-7, 2e-6, 10)}
+    study = load_study(study | {"sweep": axes})
+    rows = np.sort(np.random.default_rng(7).choice(study.n_points, 200, replace=False))
+    time, truth = (Stream(Sweeper(study, engine)).table(rows).time_s for engine in ("auto", "exact"))
+    assert (time / truth - 1).abs().quantile(0.95) < 0.03
 
 
 def test_the_summary_line_gives_the_measured_error(cli, tmp_path):

@@ -22,8 +22,7 @@ _KNOTS = 2**FINEST
 _DONE = FINEST + 1
 # With no latency at all, messages stay in step, and the time can be less than half of that at any real
 # latency. So the lowest knot lies a little above 0, and only an exact 0 takes the knot `_ZERO`.
-_LOWEST, _ZERO = 5e-4, -1
-_RATIOS = _LOWEST + (1 - _LOWEST) * np.linspace(0, 1, _KNOTS + 1) ** 2  # At each knot.
+_LOWEST, _LOWEST_IF_DENSE, _ZERO = 5e-4, 1e-6, -1
 # A weight is the most time that its direction can take, so a residual that rises this many times faster has a
 # jump between the two corners. A point in that cell may lie on either side of it.
 _STEEP = 4.0
@@ -64,10 +63,15 @@ class _Tables(NamedTuple):
 
 
 class Corners:
-    """The residuals at the corners that points have needed so far, on grids of any level."""
+    """The residuals at the corners that points have needed so far, on grids of any level.
 
-    def __init__(self, residuals: Residuals, budget: int) -> None:
-        self.residuals, self.budget = residuals, budget
+    The knots lie at squares, or at fourth powers and from a lower start if they are `dense_near_zero`.
+    """
+
+    def __init__(self, residuals: Residuals, budget: int, dense_near_zero: bool) -> None:
+        self.residuals, self.budget, self.dense_near_zero = residuals, budget, dense_near_zero
+        lowest, power = (_LOWEST_IF_DENSE, 4) if dense_near_zero else (_LOWEST, 2)
+        self.ratios = lowest + (1 - lowest) * np.linspace(0, 1, _KNOTS + 1) ** power  # At each knot.
         self.key_steps = np.random.default_rng(0).integers(2**63, size=residuals.n_directions) | 1
         self._keys, self._values = np.zeros(0, np.int64), np.zeros(0)
         self.table = _hash_table(self._keys, self._values)
@@ -85,7 +89,7 @@ class Corners:
         first = number_keys(keys)[1]
         new = first[first >= len(keys) - len(corners)]
         knots = corners[new - len(keys)]
-        ratios = np.where(knots == _ZERO, 0, _RATIOS[knots])
+        ratios = np.where(knots == _ZERO, 0, self.ratios[knots])
         values = self.residuals.at(ratios, self.budget)[0]
         with self._lock:
             self._keys, self._values = np.append(self._keys, keys[new]), np.append(self._values, values)
@@ -114,11 +118,11 @@ class Interpolated:
         def interpolate(first: int) -> Array:
             """Returns the corners that it lacked."""
             missing = np.empty((_MOST_MISSING + n_directions + 1, n_directions), np.int8)
-            grid = corners.key_steps, _RATIOS, self._tolerances, *corners.table
+            grid = corners.key_steps, corners.ratios, self._tolerances, *corners.table
             scratch = *np.empty((4, n_directions), np.int64), *np.empty((2, n_directions))
             tables = _Tables(*points, *grid, missing, np.zeros(4 * _MOST_MISSING, np.int64), *scratch)
             n_weights, end = len(self.residuals.weights), min(first + _BLOCK, n_points)
-            return missing[: _interpolate(tables, n_weights, first, end)]
+            return missing[: _interpolate(tables, n_weights, corners.dense_near_zero, first, end)]
 
         blocks = list(range(0, n_points, _BLOCK))
         while blocks:
@@ -159,8 +163,8 @@ def _slot(keys: Array, mask: int, key: int) -> int:
     return slot
 
 
-@kernel(lambda tables, _, first, end: 60 * (end - first) * len(tables.coordinates))
-def _interpolate(tables: _Tables, n_weights: int, first: int, end: int) -> int:
+@kernel(lambda tables, _n, _dense, first, end: 60 * (end - first) * len(tables.coordinates))
+def _interpolate(tables: _Tables, n_weights: int, dense_near_zero: bool, first: int, end: int) -> int:
     """Linear interpolation on simplices, which needs d + 1 of a cell's 2^d corners (Kuhn's triangulation).
 
     Returns how many unsolved corners it put in `missing`. Their points wait at the level that needs them.
@@ -194,6 +198,7 @@ def _interpolate(tables: _Tables, n_weights: int, first: int, end: int) -> int:
             elif ratio > t.knots[0]:
                 t.inner[n_inner], t.ratio[d] = d, ratio
                 root = np.sqrt((ratio - t.knots[0]) / (1 - t.knots[0]))
+                root = np.sqrt(root) if dense_near_zero else root
                 t.knot[d] = min(int(root * _KNOTS), _KNOTS - 1)
                 n_inner += 1
 

@@ -47,11 +47,13 @@ _MAX_REFINEMENT_COST = 16  # In times `_SWEEP_WORK`.
 class Grid(NamedTuple):
     """Each step of `refinement` lets a sweep's grids take several times the work.
 
-    Points whose error estimate is over `solved_above` are solved instead.
+    Points whose error estimate is over `solved_above` are solved instead. Knots that are `dense_near_zero`
+    suit a time that bends sharply at small ratios, as that of an all-to-all does.
     """
 
     refinement: int = 0
     solved_above: float = math.inf
+    dense_near_zero: bool = False
 
 
 class Contention(NamedTuple):
@@ -101,7 +103,9 @@ class Planner:
         work //= _WORK_A_REFINEMENT**grid.refinement
         tolerances = [_tolerance(level, work, n_directions) for level in range(2, FINEST + 1)]
         correction = Interpolated(
-            self._corners, [_ALWAYS_REFINE, *tolerances, _NEVER_REFINE], grid.solved_above
+            self._corners[grid.dense_near_zero],
+            [_ALWAYS_REFINE, *tolerances, _NEVER_REFINE],
+            grid.solved_above,
         )
         return Contention(correction, error + _BETWEEN_CORNERS_ERROR)
 
@@ -122,8 +126,8 @@ class Planner:
         return bool(self._residuals.at(self._trials[2:], MOST_WORK)[0].any())
 
     @cached_property
-    def _corners(self) -> Corners:
-        return Corners(self._residuals, 4 * MOST_WORK)
+    def _corners(self) -> dict[bool, Corners]:
+        return {dense: Corners(self._residuals, 4 * MOST_WORK, dense) for dense in (False, True)}
 
 
 def without_solver(mode: Mode) -> Contention:
