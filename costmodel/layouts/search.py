@@ -8,7 +8,7 @@ of those that Megatron-LM runs. While nothing fits, the leaders are those that n
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from schedules.arrays import Floats
 # `python -m benchmarks.planning` compares the search that these give with an exhaustive one.
 _FEW_SPLITS = 64
 _N_LEADERS = 3
+_BAD_MOVE = 0.05  # As a share of the leader's time.
 _BEHIND = 0.1  # A split that is slower than the fastest by more than this share is no leader.
 # Past so many arrangements, or so many GPUs in all of them, only the very fastest is a leader.
 _MANY_ARRANGEMENTS, _MANY_GPUS = 100, 200_000
@@ -56,7 +57,7 @@ def search(space: Space, price: Callable[[pd.DataFrame], Prices], exhaustive: bo
     while leader := next((each for each in state.leaders() if each not in expanded), None):
         expanded.add(leader)
         moved = (space.arrangement(split, like=leader) for split in space.neighbours(leader.split))
-        state.visit([*moved, *space.variants(leader)])
+        state.try_moves(leader, [*moved, *space.variants(leader)])
     return state.result(is_exhaustive=False)
 
 
@@ -69,6 +70,7 @@ class _Search:
         # are two contests at each point, for all layouts and for those that Megatron-LM runs.
         self._times: dict[Arrangement, Floats] = {}
         self._memory: dict[Arrangement, float] = {}
+        self._bad_moves: set[Hashable] = set()
 
     @property
     def has_layouts(self) -> bool:
@@ -86,6 +88,15 @@ class _Search:
         for k, rows in layouts.groupby(level=0).indices.items():
             self._times[new[k]] = contests[:, rows].min(axis=1)
             self._memory[new[k]] = prices.memory[:, rows].min()
+
+    def try_moves(self, leader: Arrangement, others: Iterable[Arrangement]) -> None:
+        """A change that made one leader far slower is not tried on the next."""
+        moves = {other: move for other in others if (move := _move(leader, other)) not in self._bad_moves}
+        self.visit(moves)
+        for other in moves.keys() & self._times.keys():
+            before, after = (np.split(self._times[each], 2)[1] for each in (leader, other))  # Of all layouts.
+            if np.isfinite(after).all() and (after > before * (1 + _BAD_MOVE)).all():
+                self._bad_moves.add(moves[other])
 
     def leaders(self) -> Iterator[Arrangement]:
         """The first of each contest, then the second of each, and so on."""
@@ -108,6 +119,15 @@ class _Search:
     @property
     def _least_memory(self) -> Floats:
         return np.array(list(self._memory.values()))
+
+
+def _move(before: Arrangement, after: Arrangement) -> Hashable:
+    """What changes, and from what to what. dp, and the options of a new split, only follow from that."""
+    if before.split == after.split:
+        changes = zip(Arrangement._fields, before, after, strict=True)
+    else:
+        changes = zip(Split._fields, before.split, after.split, strict=True)
+    return tuple((key, old, new) for key, old, new in changes if old != new and key != "dp")
 
 
 def _best_of_each_split(arrangements: list[Arrangement], scores: Floats) -> list[Arrangement]:

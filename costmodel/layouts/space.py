@@ -76,7 +76,11 @@ class Space:
         """Those that differ from it in one option."""
         split, chosen = arrangement.split, arrangement._asdict()
         for key in OPTIONS:
-            for value in self._values(key, split, chosen):
+            values = self._values(key, split, chosen)
+            if key == "etp":  # Only the next smaller and the next larger.
+                at = (values := sorted(values)).index(arrangement.etp)
+                values = values[max(at - 1, 0) : at + 2]
+            for value in values:
                 yield self.arrangement(split, arrangement._replace(**{key: value}))
 
     def every_arrangement(self, split: Split, keys: Iterable[str] = OPTIONS) -> list[Arrangement]:

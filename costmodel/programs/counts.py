@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -27,6 +28,7 @@ def counts_in_block(program: Program, index: int) -> Counts:
     return counts
 
 
+@lru_cache(maxsize=64)
 def where_needed(program: Program) -> Counts:
     """For each operation, a number or an expression that is 0 just where it never runs."""
     pipeline = program.graph
@@ -34,8 +36,22 @@ def where_needed(program: Program) -> Counts:
         return dict.fromkeys(range(len(program.operations)), 1)
     needed: Counts = defaultdict(int)
     stages, last = pipeline.stages, len(pipeline.stages) - 1
-    for block in dict.fromkeys(block for stage in stages for block in stage.blocks):
-        _add(needed, counts_in_block(program, block), 1)
+    conditions: dict[int, dict[Value, None]] = defaultdict(dict)  # Each operation runs where any is not 0.
+
+    @cache
+    def visit(index: int, condition: Value) -> None:
+        if not isinstance(block := program.operations[index], Repeat):
+            conditions[index][condition] = None
+            return
+        if isinstance(block.times, Expr):
+            condition = condition * block.times
+        for run in block.runs if block.times != 0 else ():
+            visit(run.operation, condition)
+
+    for stage in stages:
+        for block in stage.blocks:
+            visit(block, 1)
+    needed |= {index: 1 if 1 in any_of else sum(any_of) for index, any_of in conditions.items()}
     # The sends between the last stage and the first are for interleaving.
     round_the_end = stages[last].sends[NEXT], stages[0].sends[PREVIOUS]
     needed |= dict.fromkeys(round_the_end, at_least(pipeline.interleave, 2))

@@ -64,6 +64,7 @@ class Race:
         best, winner = self.best.reshape(-1), self.winner.reshape(-1)
         could_win = np.asarray(entrants.deeper_could_win(ladder[0], self.values, self.best / _WORTH_DEEPER))
         points, values, before = np.flatnonzero(could_win), at_points(self.values, could_win), None
+        time_before = np.zeros(points.shape)
         for rung, index in enumerate(ladder):
             if not len(points) or (rough := entrants.rough_time(index, values)) is None:
                 return
@@ -74,8 +75,9 @@ class Race:
                 time, is_priced = _time_below(entrants, index, values, rough, best[points])
                 wins = is_priced & (time < best[points])
                 best[points[wins]], winner[points[wins]] = time[wins], index
-                goes_on = _least_deeper(time, rough, before) * _WORTH_DEEPER < best[points]
+                goes_on = _least_deeper(time, rough, before, time_before) * _WORTH_DEEPER < best[points]
                 points, values, rough = points[goes_on], at_points(values, goes_on), rough[goes_on]
+                time_before = np.where(is_priced, time, 0)[goes_on]
             before = rough
 
     def _record(self, index: int, where: Any, time: np.ndarray) -> None:
@@ -100,11 +102,11 @@ def _time_below(
     return time, could_win
 
 
-def _least_deeper(time: np.ndarray, rough: np.ndarray, rough_before: np.ndarray) -> np.ndarray:
+def _least_deeper(time: np.ndarray, rough: np.ndarray, rough_before: np.ndarray, time_before: np.ndarray) -> np.ndarray:
     """The least time to expect at any greater depth.
 
     Smaller chunks may fit in slots that larger ones overflow, so an infinite time says nothing.
     """
     with np.errstate(invalid="ignore"):
-        last_gain = (rough_before / rough - 1).clip(min=0)
+        last_gain = (np.maximum(rough_before / rough, time_before / time) - 1).clip(min=0)
         return np.nan_to_num(time * (1 - _OF_THE_LAST_GAIN * last_gain), nan=0, posinf=0, neginf=0)

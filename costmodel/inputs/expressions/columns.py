@@ -22,12 +22,16 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
 }  # fmt: skip
 
 
+_FEW_POINTS = 1024  # On so few, an operation's time goes to Python, and its result takes little memory.
+
+
 class Scope:
     """The values of names: those given, and those defined by expressions, each worked out once."""
 
     def __init__(self, definitions: Mapping[str, Expr], values: Mapping[str, Any] | None = None) -> None:
         self.definitions = definitions
         self.values = dict(values or {})
+        self.parts: dict[int, tuple[Expr, Any]] = {}  # By `id`: small results of parts that formulas share.
 
     def __contains__(self, name: str) -> bool:
         return name in self.values or name in self.definitions
@@ -53,10 +57,20 @@ def _value_of(expr: Expr, scope: Scope | Mapping[str, Any]) -> Any:
         return scope[str(expr.value)]
     if expr.op == "text":
         return Labels.of(str(expr.value))
-    args = [_value_of(arg, scope) for arg in expr.args]
+    args = [_value_of_part(arg, scope) for arg in expr.args]
     if isinstance(args[0], Labels) or isinstance(args[-1], Labels):
         return _compare_text(expr, *args)
     return OPERATIONS[expr.op](*[np.asarray(arg, np.float64) for arg in args])
+
+
+def _value_of_part(expr: Expr, scope: Scope | Mapping[str, Any]) -> Any:
+    if not expr.args or not isinstance(scope, Scope):
+        return _value_of(expr, scope)
+    if known := scope.parts.get(id(expr)):
+        return known[1]
+    if (value := _value_of(expr, scope)).size <= _FEW_POINTS:
+        scope.parts[id(expr)] = expr, value  # It holds the expression, so that no other gets its id.
+    return value
 
 
 def evaluate_number(expr: Expr, scope: Scope) -> float:
