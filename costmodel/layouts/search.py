@@ -23,8 +23,8 @@ _FEW_SPLITS = 64
 _N_LEADERS = 3
 _BAD_MOVE = 0.05  # As a share of the leader's time.
 _BEHIND = 0.1  # A split that is slower than the fastest by more than this share is no leader.
-# Past so many arrangements, or so many GPUs in all of them, only the very fastest is a leader.
-_MANY_ARRANGEMENTS, _MANY_GPUS = 100, 200_000
+# Past so many layouts, or so many GPUs in all their arrangements, only the very fastest is a leader.
+_MANY_LAYOUTS, _MANY_GPUS = 15_000, 100_000
 
 
 class Prices(NamedTuple):
@@ -105,7 +105,8 @@ class _Search:
         arrangements, times = list(self._times), np.array(list(self._times.values()))
         contests = [scores for scores in times.T if np.isfinite(scores).any()]
         rankings = [_best_of_each_split(arrangements, scores) for scores in contests or [self._least_memory]]
-        has_patience = len(arrangements) < min(_MANY_ARRANGEMENTS, _MANY_GPUS / self._space.gpus)
+        n_layouts = sum(len(layouts) for layouts, _ in self._batches)
+        has_patience = n_layouts < _MANY_LAYOUTS and len(arrangements) * self._space.gpus < _MANY_GPUS
         for place in range(_N_LEADERS if has_patience else 1):
             yield from (ranking[place] for ranking in rankings if place < len(ranking))
 

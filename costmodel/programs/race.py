@@ -102,7 +102,9 @@ def _time_below(
     return time, could_win
 
 
-def _least_deeper(time: np.ndarray, rough: np.ndarray, rough_before: np.ndarray, time_before: np.ndarray) -> np.ndarray:
+def _least_deeper(
+    time: np.ndarray, rough: np.ndarray, rough_before: np.ndarray, time_before: np.ndarray
+) -> np.ndarray:
     """The least time to expect at any greater depth.
 
     Smaller chunks may fit in slots that larger ones overflow, so an infinite time says nothing.
