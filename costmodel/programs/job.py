@@ -135,8 +135,7 @@ class Priced(NamedTuple):
     `bottleneck` is the level, the memory, or the "reduce", "launch", "step", "late", "compute" or "host" that
     takes most of the longest path. `parts` splits the time by the same names, with `.latency` or
     `.bandwidth` after a level, a memory or the host. Each is None if that much detail was not asked for.
-    `error_estimate` comes with the bottleneck. With `parts`, the model of a program also splits the time by
-    the titles of its `operations`, unless it had to compile them together.
+    `error_estimate` comes with the bottleneck.
     """
 
     time: np.ndarray  # Infinite where the point is infeasible.
@@ -145,7 +144,6 @@ class Priced(NamedTuple):
     bottleneck: Labels | None = None
     parts: Mapping[str, np.ndarray] | None = None
     error_estimate: Any = 0.0  # The relative error to expect, and 0 where the time is exact.
-    operations: Mapping[str, np.ndarray] | None = None
     # A mix's, by the names of their columns, with the time that they go with. Only feasible points' count.
     results: Mapping[str, np.ndarray] | None = None
 
@@ -167,24 +165,21 @@ def joined(shape: tuple[int, ...], pieces: Iterable[tuple[Any, Priced]]) -> Pric
     """The results for a whole shape, from those at some indices. A later piece overrides an earlier."""
     time, contended, error = np.full(shape, np.inf), np.zeros(shape, bool), np.zeros(shape)
     reason, bottleneck = LabelColumn(shape), LabelColumn(shape)
-    splits: list[dict[str, Any]] = [{}, {}, {}]
+    parts, results = dict[str, Any](), dict[str, Any]()
     for index, priced in pieces:
         time[index], contended[index], error[index] = priced.time, priced.contended, priced.error_estimate
         reason.put(index, priced.reason)
         bottleneck.put(index, priced.bottleneck or Labels.of(""))
-        for whole, shares in zip(splits, (priced.parts, priced.operations, priced.results), strict=True):
+        for whole, shares in ((parts, priced.parts), (results, priced.results)):
             for key in whole.keys() - (shares or {}).keys():
                 whole[key][index] = 0
             for key, share in (shares or {}).items():
                 if key not in whole:
                     whole[key] = np.zeros(shape)
                 whole[key][index] = share
-    for share in (*splits[0].values(), *splits[1].values()):
+    for share in parts.values():
         share[np.isinf(time)] = np.nan
-    parts, operations, results = splits
-    return Priced(
-        time, contended, reason.labels, bottleneck.labels, parts, error, operations or None, results or None
-    )
+    return Priced(time, contended, reason.labels, bottleneck.labels, parts, error, results or None)
 
 
 def shape_of(values: Values) -> tuple[int, ...]:

@@ -137,8 +137,7 @@ class JobModel(CompiledPricer):
             )
 
         parts = copies_by_part(tape) if detail == Detail.BREAKDOWN else {}
-        titles = tape.titles if parts and "" not in tape.titles else {}
-        shares = tape.shares([*parts.values(), *titles.values()]) if parts else ()
+        shares = tape.shares(list(parts.values())) if parts else ()
         results = (tape.time, tape.bottleneck, tape.error) if self.contended else (tape.time, tape.bottleneck)
         played = tape.tape.play(with_residuals(tape, points, with_errors=True), (*results, *shares))
 
@@ -148,10 +147,7 @@ class JobModel(CompiledPricer):
         if detail < Detail.BREAKDOWN:
             return priced
         seconds = np.where(np.isinf(time), np.nan, played[len(results) :])
-        return priced._replace(
-            parts={part: seconds[k, ...] for k, part in enumerate(parts)},
-            operations={title: seconds[k, ...] for k, title in enumerate(titles, len(parts))} or None,
-        )
+        return priced._replace(parts={part: seconds[k, ...] for k, part in enumerate(parts)})
 
     def gradient(self, points: Points) -> dict[str, np.ndarray]:
         tape = self.tape(points.values)

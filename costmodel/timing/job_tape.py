@@ -56,15 +56,13 @@ class Corrected(NamedTuple):
 class JobTape:
     """`time` is infinite where one of the `shortfalls` of memory, which are by their reasons, is above zero.
 
-    `part_times` are those of the parts. `terms` and `titles` have copies of values, whose shares of the time
-    add up to it.
+    `part_times` are those of the parts. `terms` has copies of values, whose shares of the time add up to it.
     """
 
     def __init__(self, job: Job, whole: Composition, given: frozenset[str], tape: Tape | None = None) -> None:
         self.tape = tape = tape or Tape(job.definitions, job.ranges, given)
         self._job, self._whole, self._given = job, whole, given
         self.terms: dict[Term, list[int]] = {}
-        self.titles: dict[str, list[int]] = {}
         self.corrected: list[Corrected] = []
         self.measures: dict[Hashable, int] = {}  # Further results that a caller has written, by its own keys.
         self._columns: list[_Columns] = []
@@ -169,9 +167,6 @@ class JobTape:
             residual = tape.term(tape.extra(corrected.residual))
             self.terms.setdefault(SHARING, []).append(residual)
             time = tape.add(op.MAX, tape.plus(time, residual), floor)
-        if self._whole.paths is not None:
-            time = tape.term(time)
-            self.titles.setdefault(part.title, []).append(time)
         return time
 
     def _arguments_of_residual(

@@ -217,3 +217,14 @@ def test_named_groups_take_whole_axes():
 def test_axes_that_make_no_groups_are_refused(settings, message):
     with pytest.raises(InputError, match=message):
         costmodel.sweep(POD | {"collective": "all_reduce", "size": SIZE, "over": "tp"} | settings)
+
+
+def test_auto_goes_deeper_while_the_solved_time_falls():
+    """The rough time reaches its floor at 8 chunks."""
+    levels = [
+        {"name": name, "topology": "ring", "shape": size, "bandwidth": rate, "latency": "1 us"}
+        for name, size, rate in (("x", 8, "100 GB/s"), ("y", 4, "10 GB/s"))
+    ]
+    study = {"machine": {"levels": levels}, "collective": "all_reduce", "size": "1 GiB"}
+    time, bound = costmodel.sweep(study | {"columns": ["time_s", "bound_s"]}).iloc[0]
+    assert time < 1.05 * bound

@@ -7,7 +7,7 @@ import pytest
 
 import costmodel
 from benchmarks.agreement import modelled, random_job
-from costmodel.programs.groups import one_of_each_class
+from costmodel.programs.groups import class_of, one_of_each_class
 from costmodel.timing.graphs import timers
 from schedules.errors import TooLarge
 from tests.training.jobs import MODEL, job, row
@@ -145,3 +145,20 @@ def test_the_links_of_every_stage_are_explained():
     used = row(study | {"columns": ["gpu.bytes", "node.bytes"]})
     assert levels.links_used.tolist() == [64, 64]
     assert levels["bytes"].tolist() == pytest.approx(used.tolist())
+
+
+@pytest.mark.parametrize("seed", [3, 154, 158])
+def test_the_estimate_covers_ranks_that_a_slow_link_puts_out_of_step(seed):
+    study = random_job(seed)
+    with patch.object(timers, "SMALL_STEPS", 0):
+        (time,), (estimate,), _ = modelled([study])
+    assert 0.05 < abs(time / row(study, engine="exact").time_s - 1) <= estimate
+
+
+def test_stages_that_differ_only_in_their_leaves_of_a_fat_tree_are_alike():
+    tree = {"name": "node", "topology": "fat_tree", "shape": "2x4x2"}
+    machine = costmodel.load_machine({"extends": "dgx_h100", "levels": [tree]})
+    in_both_pods = np.array([0, 8, 64, 72])
+    assert class_of(machine, in_both_pods) == class_of(machine, in_both_pods + 32)
+    assert class_of(machine, in_both_pods) != class_of(machine, np.array([0, 16, 64, 80]))
+    assert class_of(machine, in_both_pods) != class_of(machine, np.array([0, 8, 16, 24]))

@@ -93,16 +93,12 @@ class MixModel(CompiledPricer):
         return priced if detail == Detail.TIME else self._with_detail(priced, scope, detail)
 
     def _with_detail(self, priced: Priced, scope: MixScope, detail: Detail) -> Priced:
-        parts, operations = defaultdict[str, Any](float), defaultdict[str, Any](float)
-        error, program = scope[ERROR] * scope[TIME], self.job.program
-        assert program is not None
+        parts, error = defaultdict[str, Any](float), scope[ERROR] * scope[TIME]
         for index, timed in self.job.timed.items():
             if timed.on_path is None:
                 continue
             count = scope[timed.on_path]
             seconds = count * scope[timed.seconds]
-            if detail == Detail.BREAKDOWN:
-                operations[program.operations[index].title] += seconds
             if index in scope.priced:
                 alone = scope.priced[index][0]
                 error = error + seconds * alone.error_estimate
@@ -123,11 +119,7 @@ class MixModel(CompiledPricer):
         )
         if detail < Detail.BREAKDOWN:
             return priced
-        by_part, by_operation = (
-            {key: np.where(works, share, np.nan) for key, share in split.items()}
-            for split in (parts, operations)
-        )
-        return priced._replace(parts=by_part, operations=by_operation)
+        return priced._replace(parts={part: np.where(works, share, np.nan) for part, share in parts.items()})
 
     def used(self, key: str, values: Values) -> Any:
         points = Points(values)

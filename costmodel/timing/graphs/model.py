@@ -161,7 +161,7 @@ class GraphModel(CompiledPricer):
             return solved[1]
         timed = self.timer.timed(seconds, scope, with_weights=True)
         weights = {measure: float(weight) for measure, weight in (timed.weights or {}).items()}
-        return formula_of_path(self.job, models, weights, float(timed.error / timed.time.clip(min=1e-300)))
+        return formula_of_path(self.job, models, weights, float(_relative(timed.error, timed.time)))
 
     def seconds(self, values: Values, scope: Scope) -> dict[Measure, Floats]:
         """Every measure, at points where the job is feasible."""
@@ -252,13 +252,10 @@ class GraphModel(CompiledPricer):
         self, priced: Priced, timed: Timed, seconds: Seconds, alone: Mapping[int, _Alone], detail: Detail
     ) -> Priced:
         zeros = np.zeros(priced.time.shape)
-        parts, operations = defaultdict[str, Floats](lambda: zeros), defaultdict[str, Floats](lambda: zeros)
+        parts = defaultdict[str, Floats](lambda: zeros)
         error = timed.error + zeros
         for measure, weight in (timed.weights or {}).items():
             (index, what), share = measure, weight * seconds[measure]
-            if detail == Detail.BREAKDOWN:
-                title = "late start" if what == LATE else self.program.operations[index].title
-                operations[title] = operations[title] + share
             if what == TIME and index in alone:
                 error += np.abs(share) * alone[index].error
                 for part, of_one in alone[index].parts.items():
@@ -270,13 +267,9 @@ class GraphModel(CompiledPricer):
         priced = priced._replace(
             contended=self.contended,
             bottleneck=bottleneck_of(parts, zeros.shape),
-            error_estimate=error / priced.time.clip(min=1e-300),
+            error_estimate=_relative(error, priced.time),
         )
-        return (
-            priced._replace(parts=dict(parts), operations=dict(operations))
-            if detail == Detail.BREAKDOWN
-            else priced
-        )
+        return priced._replace(parts=dict(parts)) if detail == Detail.BREAKDOWN else priced
 
     def _gradient(self, points: Points) -> dict[str, np.ndarray]:
         """The chain rule, at feasible points in a row: the timer's slopes, times those of each measure."""
@@ -321,6 +314,11 @@ def _with_closer_parts(exact: Priced, timed: Priced) -> Priced:
     is_closer = np.abs(by_timer["sharing"]) < np.abs(exact.parts["sharing"])
     parts = {part: np.where(is_closer, by_timer.get(part, 0), share) for part, share in exact.parts.items()}
     return exact._replace(parts=parts)
+
+
+def _relative(error: Floats | float, time: Floats) -> Floats:
+    """Seconds of error as a share of the true time, which may be so much shorter, down to half."""
+    return error / np.maximum(time - error, time / 2).clip(min=1e-300)
 
 
 def _skew(model: JobModel) -> float:

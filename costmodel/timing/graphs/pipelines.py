@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from costmodel.programs.operations import Repeat
 from costmodel.programs.passes import MIRROR, Pass
 from costmodel.programs.pipeline import Partition, Pipeline, Stage
 from costmodel.programs.program import Operation, Program
-from costmodel.timing.graphs.measures import Seconds, Timed
+from costmodel.timing.graphs.measures import Measure, Seconds, Timed
 from costmodel.timing.graphs.pass_graph import Span, shape_of
 from costmodel.timing.graphs.stages import LAYERS_A_CHUNK, Block, Leaf, StageKind, stage_times
 from costmodel.timing.graphs.walk import skips_steady_state, timeline, walk
@@ -27,6 +28,10 @@ from schedules.network.switched import Switched
 _LOCKSTEP_ERROR = 0.002  # From taking all the ranks of a stage to start each operation together.
 _UNEVEN_ERROR = 0.04  # The same, where slow links and late ranks may hold up different ones of them.
 _TREND_ERROR = 0.002  # From skipping the steady state.
+# And as shares of an operation's own time. Behind a slow link or a late rank, its ranks start it at different
+# times, and its messages meet those of other operations. Most of all, a stage may send its gradients to a
+# slow mirror that is still summing its own. These were chosen on the jobs of `benchmarks/agreement.py`.
+_SLOW_LINK_ERROR, _LATE_RANK_ERROR, _SLOW_MIRROR_ERROR = 0.12, 0.03, 0.4
 
 
 class PipelineTimer:
@@ -49,6 +54,18 @@ class PipelineTimer:
         is_uneven = n_slow + bool(program.late) > 1
         self._error = (_UNEVEN_ERROR if is_uneven else _LOCKSTEP_ERROR) if levels else 0
 
+    @cached_property
+    def _out_of_step(self) -> dict[Measure, float]:
+        """The relative error of each collective and send whose ranks may not start it together."""
+        topologies, errors = self._program.network.topologies, {}
+        to_mirrors = {stage.sends[MIRROR] for stage in self._pipeline.stages}
+        for index, levels in self._levels.items():
+            if any(topologies[level].named_links for level in levels):
+                errors[Measure(index)] = _SLOW_MIRROR_ERROR if index in to_mirrors else _SLOW_LINK_ERROR
+            elif self._program.late:
+                errors[Measure(index)] = _LATE_RANK_ERROR
+        return {measure: error for measure, error in errors.items() if measure in self._times.measures}
+
     def timed(self, seconds: Seconds, scope: Scope, with_weights: bool) -> Timed:
         times, points = self._times, self._points(seconds, scope)
         inputs = times.tape.play(points, tuple(times.seconds)).reshape(len(times.seconds), -1)
@@ -68,7 +85,10 @@ class PipelineTimer:
         of_input = {f"weight {k}": row.reshape(points.shape) for k, row in enumerate(weights)}
         played = times.tape.play(Points(points.values | of_input), times.weights_and_error)
         error = played[-1, ...] + (time * (of_trend + self._error)).reshape(points.shape)
-        return Timed(time.reshape(points.shape), dict(zip(self.measures, played, strict=False)), error)
+        of_measures = dict(zip(self.measures, played, strict=False))
+        for measure, share in self._out_of_step.items():
+            error = error + share * np.abs(of_measures[measure] * seconds[measure])
+        return Timed(time.reshape(points.shape), of_measures, error)
 
     def slopes(self, seconds: Seconds, scope: Scope) -> Seconds:
         return self.timed(seconds, scope, True).weights or {}
