@@ -13,6 +13,7 @@ import pandas as pd
 from costmodel.machines import Machine
 from costmodel.studies.architecture.attention import LatentAttention
 from costmodel.studies.training import DEEPEP, DEFAULT_ORDER, PP_INSIDE_DP
+from costmodel.workloads.transformer.design import TPU, chip_family
 from costmodel.workloads.transformer.layout import FULL, SELECTIVE, JobLayout
 from schedules.errors import InputError
 
@@ -26,24 +27,35 @@ _FSDP_STRATEGIES = {2: "optim_grads", 3: "optim_grads_params"}  # By the stage o
 _LARGEST_DEEPEP_NODE = 8  # In a larger NVLink domain, HybridEP does DeepEP's job.
 
 
+def runs_on(machine: Machine) -> bool:
+    return chip_family(machine) != TPU
+
+
 def can_run(job: JobLayout, layouts: pd.DataFrame) -> np.ndarray:
+    """For each row of `layouts`, whether Megatron-LM supports it, on a machine that it `runs_on`."""
     is_stopped = np.zeros(len(layouts), bool)
     for stops, _ in _obstacles(replace(job, **{key: layouts[key].to_numpy() for key in layouts})):
         is_stopped |= stops
     return ~is_stopped
 
 
-def obstacle(layout: JobLayout) -> str:
-    """Why it does not run one layout, if that is so."""
+def obstacle(layout: JobLayout, machine: Machine) -> str:
+    """Why Megatron-LM does not run one layout, as words to follow its name. Empty if it does."""
+    if not runs_on(machine):
+        return "does not run on TPUs"
     return next((text.format(layout) for stops, text in _obstacles(layout) if stops), "")
 
 
 def _obstacles(layout: JobLayout) -> Iterator[tuple[Any, str]]:
-    """As `JobLayout.faults`."""
+    """For each of Megatron-LM's rules: where it is broken, and what to say, as a format for the layout."""
     has_experts, is_pipelined = layout.model.experts > 1, layout.pp > 1
     expert_dp = layout.stage_size // (layout.ep * layout.expert_tp)
     yield is_pipelined & (layout.schedule != "1f1b"), "has no {0.schedule} schedule"
     yield (layout.order != DEFAULT_ORDER) & (layout.order != PP_INSIDE_DP), "has no order {0.order}"
+    yield (
+        (layout.cp > 1) & (layout.seq % (2 * layout.cp) > 0),
+        "needs seq {0.seq} to be a multiple of twice cp {0.cp}",
+    )
     yield (
         has_experts & is_pipelined & (layout.order != DEFAULT_ORDER) & (expert_dp != layout.dp),
         "keeps pp outermost unless the experts have the same dp as the other weights",
@@ -64,7 +76,7 @@ def _obstacles(layout: JobLayout) -> Iterator[tuple[Any, str]]:
 
 def flags(layout: JobLayout, machine: Machine) -> list[str]:
     """The arguments that give a layout, its batch and its precision. The model's own are not among them."""
-    if reason := obstacle(layout):
+    if reason := obstacle(layout, machine):
         raise InputError(f"Megatron-LM {reason}.")
     words = [
         *("--seq-length", layout.seq),
@@ -77,7 +89,7 @@ def flags(layout: JobLayout, machine: Machine) -> list[str]:
         *_experts(layout, machine),
         *_sharding(layout),
         *_recomputing(layout),
-        *_PRECISION[layout.dtype],
+        *_precision(layout),
     ]
     switches = {
         "--sequence-parallel": layout.sequence_parallel,
@@ -113,9 +125,24 @@ def _experts(layout: JobLayout, machine: Machine) -> list[Any]:
         words += ["flex", "--moe-flex-dispatcher-backend", backend]
     else:
         words.append("alltoall")
-    if layout.ep_overlap and layout.ep > 1:
+    if _overlaps_exchanges(layout):
         words.append("--overlap-moe-expert-parallel-comm")
+        if layout.recompute == FULL:  # The overlapped schedule cannot replay dropout, which is on by default.
+            words += ["--attention-dropout", 0, "--hidden-dropout", 0]
     return words
+
+
+def _overlaps_exchanges(layout: JobLayout) -> bool:
+    return bool(layout.ep_overlap and layout.ep > 1)
+
+
+def _precision(layout: JobLayout) -> list[str]:
+    """Megatron-LM refuses fp8's default recipe, delayed scaling, with two kinds of recomputation."""
+    recomputes_norms = layout.recompute == SELECTIVE and layout.flash
+    recomputes_in_overlap = layout.recompute == FULL and _overlaps_exchanges(layout)
+    if layout.dtype == "fp8" and (recomputes_norms or recomputes_in_overlap):
+        return [*_PRECISION["fp8"], "--fp8-recipe", "tensorwise"]
+    return _PRECISION[layout.dtype]
 
 
 def _sharding(layout: JobLayout) -> list[Any]:

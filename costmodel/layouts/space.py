@@ -58,7 +58,7 @@ class Space:
     def __init__(
         self, job: JobLayout, machine: Machine, gpus: int, given: Mapping[str, Sequence[Any]]
     ) -> None:
-        self.job, self.gpus, self.given = job, gpus, given
+        self.job, self.machine, self.gpus, self.given = job, machine, gpus, given
         self._level_ranks = np.cumprod([level.size for level in machine.levels]).tolist()
         self.splits = self._every_split()
         self._logs = np.log2(np.array(self.splits).reshape(-1, len(Split._fields)))
@@ -131,7 +131,23 @@ class Space:
         table = pd.DataFrame({key: rows.columns[key] for key in SEARCHED}, rows.origins)
         return table[self._keep_the_rules(rows.columns)]
 
+    def common_fault(self) -> str:
+        """A rule that the given keys break however the GPUs are split. Empty if there is none."""
+        columns = self._candidate_splits()
+        if not len(columns["tp"]):
+            return ""
+        first = replace(self.job, **{key: column[0].item() for key, column in columns.items()})
+        faults = replace(self.job, **columns).faults()
+        return next((text.format(first) for is_broken, text in faults if np.all(is_broken)), "")
+
     def _every_split(self) -> list[Split]:
+        candidates = self._candidate_splits()
+        is_valid = self._keep_the_rules(candidates)
+        columns = (candidates[key][is_valid].tolist() for key in Split._fields)
+        return list(dict.fromkeys(map(Split._make, zip(*columns, strict=True))))
+
+    def _candidate_splits(self) -> dict[str, Any]:
+        """A row for each split that uses all the GPUs, with each value of the other keys that are given."""
         job, gpus, rows = self.job, self.gpus, _Rows(self.given, {})
         rows.widen("tp", _divisors(math.gcd(gpus, job.model.heads)))
         rows.widen("cp", [cp for cp in _divisors(gpus) if cp == 1 or job.seq >= cp * LEAST_CONTEXT])
@@ -140,9 +156,7 @@ class Space:
         rows.widen("ep", _divisors(job.model.experts), valid=lambda pp, ep, **_: gpus // pp % ep == 0)
         for key in self.given.keys() - rows.columns.keys():  # A split must allow some value of each.
             rows.widen(key, ())
-        is_valid = self._keep_the_rules(rows.columns)
-        columns = (rows.columns[key][is_valid].tolist() for key in Split._fields)
-        return list(dict.fromkeys(map(Split._make, zip(*columns, strict=True))))
+        return rows.columns
 
     def _keep_the_rules(self, columns: Mapping[str, Any]) -> np.ndarray:
         is_broken = np.zeros(len(columns["tp"]), bool)
@@ -191,11 +205,11 @@ class Space:
 
     def _expert_tps(self, split: Split) -> list[int]:
         """With ep, the smallest comes first: narrow GEMMs are slow, and pooling tokens takes time."""
-        routing, room = self.job.model.routing, split.tp * split.cp * split.dp // split.ep
+        routing, largest = self.job.model.routing, split.tp * split.cp * split.dp // split.ep
         if routing is None:
             return [split.tp]
-        sizes = [n for n in _divisors(math.gcd(room, routing.ffn)) if n <= max(split.tp, _USUAL_NODE)]
-        default = math.gcd(split.tp, room)
+        sizes = [n for n in _divisors(math.gcd(largest, routing.ffn)) if n <= max(split.tp, _USUAL_NODE)]
+        default = math.gcd(split.tp, largest)
         return list(dict.fromkeys([*sizes, default] if split.ep > 1 else [default, *sizes]))
 
 

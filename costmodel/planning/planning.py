@@ -6,7 +6,7 @@ Each batch of layouts that the search asks for is a study, which is swept as any
 from __future__ import annotations
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +26,7 @@ from costmodel.programs.job import Engine
 from costmodel.studies import Study, load_study
 from costmodel.studies.axes import Choices
 from costmodel.studies.results import PARALLELISMS
-from costmodel.studies.training import KEYS, LAYOUT, RECOMPUTE, TRAINING
+from costmodel.studies.training import DEFAULT_ORDER, KEYS, LAYOUT, RECOMPUTE, TRAINING
 from costmodel.studies.work import AUTO
 from costmodel.sweeps.best_layouts import LayoutSearch
 from costmodel.sweeps.layout import Output
@@ -131,14 +131,13 @@ def plan(
 
     (time,), (memory,) = prices
     rows = ranked(space.job, layouts, time, memory)
-    if "interleave" not in given:  # Each layout keeps only its best.
-        rows = rows[~layouts.iloc[rows].drop(columns="interleave").duplicated().to_numpy()]
-    table = _table(space.job, layouts.iloc[rows], batches.results(rows))
+    rows = rows[~_is_redundant(layouts.iloc[rows], given)]
+    table = _table(space, layouts.iloc[rows], batches.results(rows))
     warn_of(caveat for sweeper in batches.sweepers for caveat in sweeper.caveats)
 
     limit, smallest = verdicts.MemoryLimit.of(design), int(np.argmin(memory))
     if len(table):
-        verdict = verdicts.on_best(table, space.job, len(layouts), exhaustive, limit)
+        verdict = verdicts.on_best(table, space, len(layouts), exhaustive, limit)
     elif memory[smallest] > limit.usable:
         verdict = verdicts.on_smallest(layouts.iloc[smallest], memory[smallest], len(layouts), limit)
     else:
@@ -198,18 +197,30 @@ def _given(study: Study) -> dict[str, list[Any]]:
     return given
 
 
+def _is_redundant(ranking: pd.DataFrame, given: Container[str]) -> np.ndarray:
+    """Which rows repeat a better one: with another interleave, or in an unusual order that gains nothing."""
+    if "interleave" not in given:
+        ranking = ranking.drop(columns="interleave")
+    is_redundant = ranking.duplicated()
+    if "order" not in given:
+        is_redundant |= ranking.drop(columns="order").duplicated() & (ranking.order != DEFAULT_ORDER)
+    return is_redundant.to_numpy()
+
+
 def _why_there_is_no_layout(space: Space) -> str:
     model, advice = space.job.model, " Try with fewer keys fixed." if space.given else ""
-    return (
-        f"no layout of {model} makes {space.gpus:,} GPUs. tp must divide the {model.heads} heads, "
-        f"cp must divide seq, dp the batch, and pp can be at most {model.layers + 2}.{advice}"
+    rules = (
+        f"tp x cp x dp x pp must make that count. tp must divide the {model.heads} heads, "
+        f"cp must divide seq, dp x micro_batch the batch, and pp can be at most {model.layers + 2}"
     )
+    cause = (space.given and space.common_fault()) or rules
+    return f"no layout of {model} makes {space.gpus:,} GPUs: {cause}.{advice}"
 
 
-def _table(job: JobLayout, layouts: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
+def _table(space: Space, layouts: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
     table = pd.concat((_with_words(layouts).reset_index(drop=True), results), axis=1)
     table["memory_bytes"] = np.ceil(table.memory_bytes)
-    table["megatron"] = megatron.can_run(job, layouts)
+    table["megatron"] = megatron.can_run(space.job, layouts) & megatron.runs_on(space.machine)
     return table.astype(dict.fromkeys(table.columns.intersection(_COUNTS), np.int64))
 
 

@@ -10,12 +10,11 @@ from costmodel.inputs.expressions import Scope
 from costmodel.inputs.units import format_size, format_time
 from costmodel.layouts import megatron
 from costmodel.layouts.ranking import NEAR_TIE
-from costmodel.layouts.space import described, layout_of
+from costmodel.layouts.space import Space, described, layout_of
 from costmodel.programs.design import Design
 from costmodel.studies.results import PARALLELISMS
 from costmodel.studies.training import HEADROOM
 from costmodel.workloads.transformer.design import memory_of
-from costmodel.workloads.transformer.layout import JobLayout
 
 _LOSSES = {
     "bubble_s": "the pipeline's bubble",
@@ -46,12 +45,10 @@ class MemoryLimit(NamedTuple):
 
 
 def on_best(
-    table: pd.DataFrame, job: JobLayout, n_layouts: int, is_exhaustive: bool, limit: MemoryLimit
+    table: pd.DataFrame, space: Space, n_layouts: int, is_exhaustive: bool, limit: MemoryLimit
 ) -> str:
-    best, priced = (
-        table.iloc[0],
-        f"all {n_layouts:,}" if is_exhaustive else f"the {n_layouts:,} most promising",
-    )
+    best = table.iloc[0]
+    priced = f"all {n_layouts:,}" if is_exhaustive else f"the {n_layouts:,} most promising"
     losses = sorted(((best[key] / best.time_s, words) for key, words in _LOSSES.items()), reverse=True)
     named = [f"{words} ({share:.1%})" for share, words in losses[:3] if share >= 0.001]
     computing = best.compute_s / best.time_s
@@ -69,7 +66,7 @@ def on_best(
     if (fastest := int(table.time_s.argmin())) > 0:
         lines.append(f"Row {fastest} is faster by less than {NEAR_TIE:.0%}, and less simple.")
     if not best.megatron:
-        lines.append(f"Megatron-LM {megatron.obstacle(layout_of(job, best))}.")
+        lines.append(f"Megatron-LM {megatron.obstacle(layout_of(space.job, best), space.machine)}.")
     if row := first_for_megatron(table):
         other = table.iloc[row]
         slower = other.time_s / best.time_s - 1

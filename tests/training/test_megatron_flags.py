@@ -11,6 +11,8 @@ from costmodel.studies.architecture_reader import read_model
 from costmodel.workloads.transformer.layout import FULL, SELECTIVE, JobLayout
 from schedules.errors import InputError
 
+OVERLAPPED = {"model": "mixtral-8x7b", "dp": 8, "ep": 8, "ep_overlap": True}
+
 
 def flags(model="llama3-70b", machine="dgx_h100", dtype="bf16", **keys):
     keys.setdefault("shard", keys.get("dp", 1) * keys.get("cp", 1))
@@ -52,6 +54,9 @@ def test_a_dense_layout():
             {"model": "mixtral-8x7b", "machine": "nvl72_racks", "dp": 8, "ep": 8, "dispatch": "deepep"},
             "hybridep",
         ),
+        ({"dtype": "fp8", "recompute": SELECTIVE}, "--fp8-format hybrid --fp8-recipe tensorwise"),
+        (OVERLAPPED | {"recompute": FULL}, "-comm --attention-dropout 0 --hidden-dropout 0"),
+        (OVERLAPPED | {"recompute": FULL, "dtype": "fp8"}, "--fp8-recipe tensorwise"),
         ({"model": "mixtral-8x7b", "dp": 8, "ep": 4, "etp": 2}, "-size 4 --expert-tensor-parallel-size 2"),
     ],
 )
@@ -73,6 +78,8 @@ def test_uneven_chunks_are_spelled_out(pp, interleave):
     ("keys", "reason"),
     [
         ({"pp": 2, "schedule": "dualpipe"}, "has no dualpipe schedule"),
+        ({"cp": 4096}, "to be a multiple of twice cp"),
+        ({"machine": "tpu_v5p"}, "does not run on TPUs"),
         ({"order": "cp-tp-ep-dp-pp"}, "has no order"),
         ({"tp": 2, "tp_overlap": True}, "needs sequence_parallel"),
         ({"model": "mixtral-8x7b", "pp": 2, "dp": 8, "ep": 8, "ep_overlap": True}, "only if it interleaves"),
@@ -86,6 +93,11 @@ def test_uneven_chunks_are_spelled_out(pp, interleave):
 def test_a_layout_that_it_cannot_run_says_why(keys, reason):
     with pytest.raises(InputError, match=reason):
         flags(**keys)
+
+
+def test_a_plan_on_tpus_offers_no_flags(cli):
+    done = cli("plan", "gpt2", "-m", "tpu_v6e", "--gpus", "1", "--seq", "1024", "--global-batch", "1")
+    assert done.stderr.endswith("Megatron-LM does not run on TPUs.\n") and "--bf16" not in done.stderr
 
 
 def test_the_command_prints_a_rows_flags_alone(cli):

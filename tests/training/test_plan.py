@@ -72,7 +72,13 @@ def test_a_plan_searches_the_schedule_the_overlap_and_the_sharding(pipelined):
         True,
         False,
     }
-    assert table.order.nunique() == 2 and (table.shard < table.dp).any()
+    assert (table.shard < table.dp).any()
+
+
+def test_a_plan_keeps_pipelines_inside_nodes_where_activations_outweigh_gradients():
+    fixed = {"tp": 1, "pp": 2, "schedule": "1f1b", "micro_batch": 8, "zero": 0, "node.bandwidth": "0.1 Gb/s"}
+    table = costmodel.plan("gpt2", "dgx_h100", 16, 1024, 4096, fixed).table
+    assert table.order[0] == "tp-cp-ep-pp-dp" and table.order.nunique() == 2
 
 
 def test_each_layout_has_one_interleave_and_near_ties_go_to_the_simpler(pipelined):
@@ -81,6 +87,13 @@ def test_each_layout_has_one_interleave_and_near_ties_go_to_the_simpler(pipeline
     layouts = pd.DataFrame([plain | {"interleave": count} for count in (11, 5, 2, 1)])
     job, times = JobLayout(read_model("llama3-70b"), "bf16", 4096, 64), np.array([1, 1.005, 1.02, np.inf])
     assert ranked(job, layouts, times, np.zeros(4)).tolist() == [1, 0, 2]
+
+
+def test_an_order_that_gains_nothing_is_listed_only_if_it_is_asked_for():
+    job, fixed = ("gpt2", "dgx_h100", 4, 1024, 8), {"tp": 1, "pp": 2, "schedule": "1f1b"}
+    usual, other = "tp-cp-ep-dp-pp", "tp-cp-ep-pp-dp"  # In one node, they are equally fast.
+    assert set(costmodel.plan(*job, fixed).table.order) == {usual}
+    assert set(costmodel.plan(*job, fixed | {"order": [usual, other]}).table.order) == {usual, other}
 
 
 def test_a_plan_leaves_its_headroom(pipelined):
@@ -121,6 +134,9 @@ def test_where_nothing_fits_it_says_by_how_much():
         (64, {"node.shape": 2}, "takes 64 ranks, and dgx_h100 has 16"),
         (8, {"node.bandwidth": [1e9, 2e9]}, "a plan takes one value of node.bandwidth"),
         (8, {"algorithm": "ring"}, "algorithm does not go with training"),
+        (8, {"ep": 2}, "ep 2 does not divide the count of experts"),
+        (8, {"tp": 8}, "tp 8 does not divide the 12 heads"),
+        (6, {"pp": 3, "schedule": "dualpipe"}, "dualpipe needs an even pp"),
         (8, {"training.tp": [0, 1]}, "training.tp is 0"),
     ],
 )

@@ -69,7 +69,7 @@ def run(
         print_table(table, form="csv")
     sys.stdout.flush()
     say(*layouts.verdict.split("\n"))
-    if form != "megatron":
+    if form != "megatron" and (row is not None or layouts.table.megatron.any()):
         say(_flags_line(layouts, row))
     if plot:
         save_figure(layouts.plot(row or 0), plot)
