@@ -67,8 +67,8 @@ _SECONDS = {
 }
 _TIMES = (
     _SECONDS
-    | dict.fromkeys(("min", "minute", "minutes"), Fraction(60))
-    | dict.fromkeys(("h", "hr", "hour", "hours"), Fraction(3600))
+    | dict.fromkeys(("min", "mins", "minute", "minutes"), Fraction(60))
+    | dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), Fraction(3600))
     | dict.fromkeys(("d", "day", "days"), Fraction(86400))
 )
 # What may follow a prefix. "b" and "bps" are bytes here; their letter case can make them bits.
@@ -153,13 +153,21 @@ def parse_quantity(text: str) -> tuple[float, Dimension] | None:
     return _to_float(Fraction(number) * factor), dimension
 
 
-def read_quantity(value: object, dimension: Dimension, name: str, bare: bool = False) -> float:
+def read_quantity(
+    value: object,
+    dimension: Dimension,
+    name: str,
+    bare: bool = False,
+    likely_units: tuple[str, str] | None = None,
+) -> float:
     """A number, or text such as "50 GB/s", as bytes and seconds. `name` starts any message.
 
     Sizes and plain numbers need no unit; the others do, unless `bare`. NaN and booleans are refused, and so
-    is infinity except as a bandwidth or a rate. The sign is the caller's to check.
+    is infinity except as a bandwidth or a rate. The sign is the caller's to check. A message suggests
+    `likely_units`, or else the dimension's usual two.
     """
-    kind, unit, other_unit = _KINDS.get(dimension, ("a quantity", "", ""))
+    kind, *usual_units = _KINDS.get(dimension, ("a quantity", "", ""))
+    unit, other_unit = likely_units or usual_units
     quantity = None
     try:
         if isinstance(value, str):

@@ -34,6 +34,7 @@ class Range(NamedTuple):
     least: float
     most: float
     advice: str
+    likely_units: tuple[str, str] | None = None  # To suggest, where those of a link would mislead.
 
     def allows(self, values: Any) -> Any:
         return (values >= self.least) & (values <= self.most)
@@ -121,7 +122,7 @@ def _read_number(value: object, allowed: Range, name: str, bare: bool) -> Expr:
             raise InputError(f"{name}: {error}") from None
     if allowed == A_CAPACITY and value == math.inf:
         return number(math.inf, SIZE)
-    quantity = units.read_quantity(value, allowed.dimension, name, bare)
+    quantity = units.read_quantity(value, allowed.dimension, name, bare, allowed.likely_units)
     allowed.check(quantity, name)
     return number(quantity, allowed.dimension)
 

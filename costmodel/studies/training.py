@@ -36,11 +36,14 @@ COUNTS = (
 )
 FLAGS = ("sequence_parallel", "flash", "ep_overlap", "tp_overlap")
 TEXTS = ("recompute", "dtype", "schedule", "dispatch", "order")
+_A_PAUSE = A_TIME._replace(likely_units=("s", "min"))
 TRAINING_NUMBERS = {
     SKEW: Range(NUMBER, 1, 1e6, "It is the busiest rank's load over the mean: 1 or more."),
-    MTBF: Range(TIME, 1, A_TIME.most, "It is one GPU's mean time between failures, such as 50000 h."),
-    CHECKPOINT: A_TIME,
-    RESTART: A_TIME,
+    MTBF: Range(
+        TIME, 1, A_TIME.most, "It is one GPU's mean time between failures, such as 50000 h.", ("h", "d")
+    ),
+    CHECKPOINT: _A_PAUSE,
+    RESTART: _A_PAUSE,
     TOKENS: A_FACTOR,
     HEADROOM: Range(NUMBER, 0, 0.9, "It is the share of memory to leave free, such as 10%."),
 }
@@ -49,13 +52,8 @@ KEYS = (*_STRUCTURE, *(key.removeprefix(f"{TRAINING}.") for key in TRAINING_NUMB
 
 TRAINING_COUNTS = tuple(f"{TRAINING}.{key}" for key in COUNTS)
 TRAINING_STRUCTURE = tuple(f"{TRAINING}.{key}" for key in _STRUCTURE)
-TRAINING_WORK = (
-    MODEL,
-    SKEW,
-    TOKENS,
-    "training.seq",
-    "training.global_batch",
-)  # What is run, rather than how.
+# What is run, rather than how.
+TRAINING_WORK = (MODEL, SKEW, TOKENS, "training.seq", "training.global_batch")
 
 CHOICES = {"recompute": RECOMPUTE, "schedule": SCHEDULES, "dispatch": (AUTO, *DISPATCHES)}
 OTHER_NAMES = {"alltoall": ALL_TO_ALL, "flex": DEEPEP, "hybridep": DEEPEP, "zb_h1": "zero_bubble"}

@@ -118,3 +118,13 @@ def test_a_bad_row_is_named(tmp_path, change, message):
     pd.read_csv(RUNS)[:1].assign(**change).to_csv(tmp_path / "steps.csv", index=False)
     with pytest.raises(InputError, match=message):
         read_steps(tmp_path / "steps.csv")
+
+
+def test_a_run_marked_oom_is_left_out_and_a_dash_is_an_empty_cell(tmp_path):
+    table = tmp_path / "steps.csv"
+    table.write_text("model,seq,gbs,pp,vp,step time\ngpt2,1024,8,1,N/A,OOM\ngpt2,1024,8,-,N/A,0.5 s\n")
+    (step,) = read_steps(table).steps
+    assert (step.seconds, step.layout.pp, step.layout.interleave) == (0.5, 1, 1)
+    table.write_text("model,seq,gbs,step time\ngpt2,1024,8,843\n")
+    with pytest.raises(InputError, match='Write "843 s" or "843 ms"'):
+        read_steps(table)

@@ -173,6 +173,13 @@ def test_a_study_keeps_its_own_goodput_and_order():
     assert costmodel.sweep(study).goodput.tolist() == [0.25, 0.5]
 
 
+def test_a_time_between_failures_with_no_unit_is_offered_hours(tmp_path):
+    block = "{model: gpt2, seq: 8, global_batch: 1, checkpoint: 5 mins, mtbf: 50000}"
+    (tmp_path / "run.yaml").write_text(f"machine: h100\ntraining: {block}")
+    with pytest.raises(InputError, match='Write "50000 h" or "50000 d"'):
+        costmodel.sweep(tmp_path / "run.yaml")
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
@@ -181,6 +188,7 @@ def test_a_study_keeps_its_own_goodput_and_order():
         ({"order": "tp-dp-tp"}, "training.order has tp twice"),
         ({"order": ["tp", "fsdp"]}, 'an axis of training.order is "fsdp"'),
         ({"mtbf": "3 GB"}, "which is not a time"),
+        ({"restart": "3 GB"}, 'such as "50 s"'),
         ({"tokens": 0}, "training.tokens is 0"),
         ({"etp": 0}, "training.etp is 0"),
     ],

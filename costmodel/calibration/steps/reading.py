@@ -34,7 +34,7 @@ from schedules.errors import InputError, located
 
 _SIZES_NEEDED = ("layers", "hidden", "heads", "vocab")
 _MOST_TITLE_LINES = 50
-_NOT_GIVEN = ("", "none", "null")  # Megatron-LM prints None for an argument that is not set.
+_NOT_GIVEN = ("", "none", "null", "n/a", "-")  # Megatron-LM prints None for an argument that is not set.
 
 
 class MeasuredStep(NamedTuple):
@@ -60,7 +60,7 @@ def holds_steps(path: str | os.PathLike[str]) -> bool:
 
 
 def read_steps(path: str | os.PathLike[str]) -> StepTable:
-    """Runs that are marked `out_of_memory` have no time, and are left out."""
+    """Runs that are marked `out_of_memory`, or whose time is "OOM", have no time, and are left out."""
     reader = _Reader(read_csv(path, _known_headings(path) if os.path.isfile(path) else ()))
     steps = [step for index in range(len(reader.table.rows)) if (step := reader.step(index))]
     if not steps:
@@ -104,7 +104,7 @@ class _Reader:
 
     def step(self, index: int) -> MeasuredStep | None:
         row, place = self.table.rows[index], self.table.where(index)
-        if (column := self._column_of.get("out_of_memory")) and row[column] and self._value(index, column):
+        if self._ran_out_of_memory(index):
             return None
         given = {
             heading.key: self._value(index, column)
@@ -123,6 +123,12 @@ class _Reader:
             key: given[key] for key in ("gpu", "generation", "domain", "torus", *HARDWARE) if key in given
         }
         return MeasuredStep(place, layout, given[STEP], given.get(PEAK, math.nan) * 2**30, hardware)
+
+    def _ran_out_of_memory(self, index: int) -> bool:
+        row, column = self.table.rows[index], self._column_of.get("out_of_memory")
+        if row[self._column_of[STEP]].lower() == "oom":
+            return True
+        return column is not None and row[column].lower() not in _NOT_GIVEN and self._value(index, column)
 
     def _value(self, index: int, column: str) -> Any:
         heading, cell = self._headings[column], self.table.rows[index][column]
@@ -150,9 +156,10 @@ def _measurement(text: str, column: str, heading: Heading) -> float:
     """A time in seconds, and anything else in its heading's unit."""
     size_of_unit, dimension = unit_factor(heading.unit or "s")
     is_bare = re.fullmatch(r"[-+.\deE]+", text)
-    value = read_quantity(f"{text} {heading.unit}".strip() if is_bare else text, dimension, column)
+    with_unit = f"{text} {heading.unit}".strip() if is_bare else text
     if heading.key == STEP:
-        return value
+        return read_quantity(with_unit, dimension, column, likely_units=("s", "ms"))
+    value = read_quantity(with_unit, dimension, column)
     if value <= 0:
         raise InputError(f"{column} is {text}. It must be above zero.")
     return value / size_of_unit
