@@ -33,9 +33,8 @@ class Architecture:
     norm_bias: bool = False
     parallel: bool = False  # A layer's blocks all read its input, and their outputs are summed once.
     streams: int = 1  # Copies of the residual stream, which hyper-connections mix around each block.
-    checkpoint: tuple[str, str] = field(
-        default=("bf16", "bf16"), compare=False
-    )  # Of dense and expert weights.
+    # The dtypes in which the dense and the expert weights are published.
+    checkpoint: tuple[str, str] = field(default=("bf16", "bf16"), compare=False)
 
     def __post_init__(self) -> None:
         if sum(isinstance(block, Experts) for block in self.blocks) > 1:

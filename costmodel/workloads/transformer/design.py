@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from statistics import NormalDist
 from typing import Any
 
 from costmodel.inputs.expressions import Expr, name, number
@@ -45,7 +44,7 @@ from costmodel.studies.training import (
 )
 from costmodel.studies.work import AUTO
 from costmodel.workloads.transformer import tori
-from costmodel.workloads.transformer.layer import ATTENTION, FP4_MATMUL, FP8_MATMUL, MATMUL
+from costmodel.workloads.transformer.layer import ATTENTION, FP4_MATMUL, FP8_MATMUL, MATMUL, expected_maximum
 from costmodel.workloads.transformer.layout import NUMERIC, JobLayout
 from costmodel.workloads.transformer.memory import held, stages_that_may_be_fullest
 from costmodel.workloads.transformer.placement import Placement, placements, ranks_wanted
@@ -67,7 +66,8 @@ def _with_layout(design: Design, numbers: Mapping[str, Expr]) -> Design:
     settings = design.settings
     layout = read_layout(settings)
     gpus = settings.get("training.gpus", layout.gpus)
-    if reason := layout.fault if gpus == layout.gpus else f"tp x pp x dp x cp cannot make {gpus:,} GPUs":
+    reason = layout.fault if gpus == layout.gpus else f"tp x pp x dp x cp cannot make {gpus:,} GPUs"
+    if reason:
         return replace(_with_keys(ready_to_train(design, numbers, gpus), layout), reason=reason)
     design = _with_keys(ready_to_train(design, numbers, ranks_wanted(design.machine, layout)), layout)
     if reason := unfit(design.machine, layout.dtype, gpus):
@@ -115,7 +115,7 @@ def _with_keys(design: Design, layout: JobLayout) -> Design:
 def with_step(design: Design, layout: JobLayout) -> Design:
     """A design that is `ready_to_train`, with the step of a layout that keeps all the rules.
 
-    Each further placement and each further way to dispatch tokens is one of its alternatives.
+    Each further placement and each further dispatcher is one of its alternatives.
     """
     machine, candidates = design.machine, placements(design.machine, layout)
     if layout.ep_overlap is None:
@@ -157,10 +157,8 @@ def _with_program(design: Design, layout: JobLayout, placement: Placement, roofl
 
 def _roofline(machine: Machine, layout: JobLayout) -> tuple[Roofline, dict[str, Expr]]:
     """With the definitions of its rates. Ranks that share a memory share its bandwidth."""
-    # All copies of the model wait for the slowest. Blom's formula gives the mean of the largest of n draws.
-    n_copies = layout.cp * layout.dp
-    slowest = NormalDist().inv_cdf((n_copies - 0.375) / (n_copies + 0.25))
-    slowdown = 1 + name("compute.replica_spread") * slowest
+    # All copies of the model wait for the slowest.
+    slowdown = 1 + name("compute.replica_spread") * expected_maximum(layout.cp * layout.dp)
     memory = memory_of(machine)
     peaks = {
         "matmul": name("compute_rate"),

@@ -23,12 +23,8 @@ from costmodel.studies.architecture.model import Blocks
 
 MATMUL, FP8_MATMUL, FP4_MATMUL, ATTENTION = "matmul", "fp8 matmul", "fp4 matmul", "attention"  # Kernel kinds.
 GEMM_KINDS = {"bf16": MATMUL, "fp16": MATMUL, "fp8": FP8_MATMUL, "fp4": FP4_MATMUL}
-ELEMENT_BYTES = {
-    "bf16": 2,
-    "fp16": 2,
-    "fp8": 1,
-    "fp4": 0.5 + 1 / 16,
-}  # NVFP4 has an 8-bit scale for every 16.
+# NVFP4 has an 8-bit scale for every 16 elements.
+ELEMENT_BYTES = {"bf16": 2, "fp16": 2, "fp8": 1, "fp4": 0.5 + 1 / 16}
 
 _FLASH_BLOCK = 256  # Tokens. The blocks on the diagonal of the causal mask are computed whole.
 _NORM_BYTES = 4  # For each hidden element of a token, which a norm reads and writes.
@@ -217,9 +213,8 @@ class Layer:
     def elementwise(self, batch: Batch, direction: Direction) -> Kernel:
         """Norms and residual sums, the rotary positions, the activation function, and routing."""
         residual = _RESIDUAL_BYTES if self.model.streams == 1 else _STREAM_BYTES * self.model.streams
-        around_blocks = _NORM_BYTES * self._over_layers(self.model.norms_in) + residual * self._over_layers(
-            len
-        )
+        n_norms, n_blocks = self._over_layers(self.model.norms_in), self._over_layers(len)
+        around_blocks = _NORM_BYTES * n_norms + residual * n_blocks
         traffic = around_blocks * self.model.hidden * self.tokens_between_gemms(batch)
         traffic += self._over_blocks(lambda block: block.elementwise_bytes(self.tp)) * batch.tokens
         if routing := self._routing:
@@ -335,7 +330,7 @@ class Layer:
         """The experts that get any token, on the rank of `ep` that has the most, if routing is uniform.
 
         Each of n tokens misses an expert with probability 1 - top_k / experts, so a rank's count is about
-        binomial. Blom's formula gives the mean of the largest of `ep` draws, in standard deviations.
+        binomial.
         """
         if self.model.top_k == self.model.experts:
             return self.n_experts
@@ -345,8 +340,7 @@ class Layer:
         if self.ep == 1:
             return mean
         deviation = sqrt(larger(mean, 1e-12)) * root_of_missed  # The root has no derivative at 0.
-        largest = NormalDist().inv_cdf((self.ep - 0.375) / (self.ep + 0.25))
-        return smaller(mean + largest * deviation, self.n_experts)
+        return smaller(mean + expected_maximum(self.ep) * deviation, self.n_experts)
 
     def _dense_gemms(self, batch: Batch, direction: Direction) -> Kernel:
         """With sequence parallelism, a replicated matrix sees only the rank's share of the tokens."""
@@ -419,6 +413,11 @@ class Layer:
     def _over_caches(self, elements: Callable[[Cache], Value]) -> Value:
         in_all = self._over_blocks(lambda block: sum(map(elements, block.caches(self.tp))))
         return ELEMENT_BYTES[self.storage.cache] * in_all
+
+
+def expected_maximum(n_draws: int) -> float:
+    """The mean of the largest of some draws from the standard normal distribution, by Blom's formula."""
+    return NormalDist().inv_cdf((n_draws - 0.375) / (n_draws + 0.25))
 
 
 class _Work(NamedTuple):

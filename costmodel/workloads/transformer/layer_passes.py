@@ -120,9 +120,8 @@ class LayerPasses:
     def _with_tp_collectives(self, gemms: Sequence[Kernel]) -> Work:
         """Even without `tp_overlap`, a few of the GEMMs may run beside them."""
         blocks, few = self._blocks, name("compute.tp_overlap")
-        if not (self._layout.tp_overlap and self._tp_collectives(_WHOLE) is not None):
-            waited_for, hidden = self._tp_collectives(_WHOLE), None
-        else:
+        hidden, waited_for = None, self._tp_collectives(_WHOLE)
+        if self._layout.tp_overlap and waited_for is not None:
             hidden, waited_for = map(self._tp_collectives, _parts("compute.tp_hidden"))
         first = blocks.in_turn(*(kernel.scaled(few, f"{kernel.title} beside tp") for kernel in gemms))
         rest = blocks.in_turn(*(kernel.scaled(1 - few) for kernel in gemms))

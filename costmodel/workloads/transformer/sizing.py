@@ -1,4 +1,4 @@
-"""A machine that has room for a training job."""
+"""Growing or reshaping a machine so that it holds a training job."""
 
 from __future__ import annotations
 
@@ -17,9 +17,8 @@ from costmodel.workloads.transformer.layout import JobLayout
 from costmodel.workloads.transformer.placement import axes_of
 from schedules.network.switched import FatTree
 
-KEEPS_ITS_SIZE = (
-    "keeps its size"  # A setting that stands for the outermost level's shape, once it is applied.
-)
+# A setting that marks a machine whose outermost shape the study gave, so that it must not grow.
+KEEPS_ITS_SIZE = "keeps its size"
 LACKING_GEMMS = {"ampere": ("fp8", "fp4"), "hopper": ("fp4",), "cdna3": ("fp4",)}
 
 

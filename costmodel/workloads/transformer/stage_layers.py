@@ -34,8 +34,8 @@ class StageLayers:
         if isinstance(self._interleave, Expr):
             shares = [self._named_share(self.first_alike[stage], k) for k in range(len(self._kinds))]
         else:
-            found = self._shares[np.searchsorted(self._interleaves, self._interleave), stage]
-            shares = found.tolist() if found.ndim == 1 else list(np.moveaxis(found, -1, 0))
+            table = self._shares[np.searchsorted(self._interleaves, self._interleave), stage]
+            shares = table.tolist() if table.ndim == 1 else list(np.moveaxis(table, -1, 0))
         return {kind: share for kind, share in zip(self._kinds, shares, strict=True) if np.any(share != 0)}
 
     @cached_property

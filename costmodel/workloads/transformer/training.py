@@ -56,7 +56,7 @@ def training_step(
     return program, operations.quantities
 
 
-def own_share(layout: JobLayout, parameters: Value, copies: Copies) -> Value:
+def _updated_by_a_rank(layout: JobLayout, parameters: Value, copies: Copies) -> Value:
     """Of some parameters, those that a rank updates."""
     return parameters / (1 + layout.has_zero(1) * (copies.shard - 1))
 
@@ -65,8 +65,8 @@ def _mirrored_bytes(layout: JobLayout, layer: Layer) -> Value:
     """The gradients that a rank exchanges with its mirror: those that it updates, of two mean stages."""
     if not layout.pipeline_schedule.is_mirrored:
         return 0
-    dense = own_share(layout, layout.model.layers * layer.dense + 2 * layer.table, layout.copies)
-    routed = own_share(layout, layout.model.layers * layer.experts, layout.expert_copies)
+    dense = _updated_by_a_rank(layout, layout.model.layers * layer.dense + 2 * layer.table, layout.copies)
+    routed = _updated_by_a_rank(layout, layout.model.layers * layer.experts, layout.expert_copies)
     return _gradient_bytes(layout) * 2 * (dense + routed) / layout.pp
 
 
@@ -118,19 +118,15 @@ class _StageWriter:
             return Pieces(embedding, of_layer, blocks.in_turn(passes.tp_gather(), loss))
 
         head, softmax = layer.head(batch, BACKWARD)
-        embedding, loss = (
-            None,
-            blocks.in_turn(*kernels_of(kind, [head]), None if kind == Pass.WEIGHTS else softmax),
-        )
+        embedding = None
+        loss = blocks.in_turn(*kernels_of(kind, [head]), None if kind == Pass.WEIGHTS else softmax)
         if kind != Pass.INPUTS:
             scatter = self._scatter.collective
             embedding = blocks.in_turn(*layer.embedding(batch, BACKWARD), scatter.embedding)
             loss = blocks.beside(loss, scatter.loss)
         if kind != Pass.WEIGHTS:
-            embedding, loss = (
-                blocks.in_turn(passes.tp_gather(), embedding),
-                blocks.in_turn(loss, passes.tp_sum()),
-            )
+            embedding = blocks.in_turn(passes.tp_gather(), embedding)
+            loss = blocks.in_turn(loss, passes.tp_sum())
         return Pieces(embedding, of_layer, loss)
 
     def _with_sharding(self, kind: Pass, work: Work) -> Work:
@@ -158,11 +154,12 @@ class _StageWriter:
     def _update(self) -> Pieces[Work]:
         """The optimizer's step. With ZeRO 1 or 2, the new weights are then gathered."""
         layout, layer = self._layout, self._layer
-        in_layer = own_share(layout, layer.dense, layout.copies) + own_share(
-            layout, layer.experts, layout.expert_copies
+        dense = _updated_by_a_rank(layout, layer.dense, layout.copies)
+        experts = _updated_by_a_rank(layout, layer.experts, layout.expert_copies)
+        of_layer = Kernel("update layer", 0, _ADAM_BYTES * (dense + experts))
+        of_table = Kernel(
+            "update table", 0, _ADAM_BYTES * _updated_by_a_rank(layout, layer.table, layout.copies)
         )
-        of_layer = Kernel("update layer", 0, _ADAM_BYTES * in_layer)
-        of_table = Kernel("update table", 0, _ADAM_BYTES * own_share(layout, layer.table, layout.copies))
         gather = self._of_weights(layout.zero_is(1) + layout.zero_is(2), "all_gather", self._weight_bytes)
         return Pieces(*map(self._blocks.in_turn, (of_table, of_layer, of_table), gather))
 
@@ -183,9 +180,8 @@ class _StageWriter:
     def _sharding(self, zero: int, collective: str, itemsize: int, copy: str, bytes_each: float) -> _Sharding:
         """From ZeRO stage `zero` on."""
         layout, layer = self._layout, self._layer
-        sharded = where(layout.copies.shard > 1, layer.dense, 0) + where(
-            layout.expert_copies.shard > 1, layer.experts, 0
-        )
+        sharded = where(layout.copies.shard > 1, layer.dense, 0)
+        sharded = sharded + where(layout.expert_copies.shard > 1, layer.experts, 0)
         copying = Kernel(copy, 0, bytes_each * sharded) if sharded else None
         times = layout.has_zero(zero)
         return _Sharding(self._of_weights(times, collective, itemsize), self._blocks.repeated(times, copying))
