@@ -46,7 +46,7 @@ CHIPS = {
     "tpu_7x": ("tpu_v5p", "tpu"),
 }
 
-# Lone kernels as shares of the data sheet, and where the fit starts. docs/training.md has the sources.
+# Lone kernels as shares of the data sheet, and where the fit starts. docs/training-model.md has the sources.
 _AMPERE, _HOPPER, _BLACKWELL = (
     {"matmul_efficiency": matmul, "attention_efficiency": attention}
     for matmul, attention in [(0.84, 0.53), (0.765, 0.54), (0.655, 0.455)]
@@ -199,7 +199,7 @@ def write(values: Floats, errors: Mapping[str, StepErrors]) -> None:
     lines = [
         "# A machine's `compute` parameters. It takes `all`, which are Hopper's, and then its chip's own.",
         f"# `{SHIPPED}` are on the runs of 2024 to 2026, each with its source left out of the fit.",
-        "# measured/steps.py writes this file. docs/training.md says what each parameter does.",
+        "# measured/steps.py writes this file. docs/training-model.md says what each parameter does.",
     ]
     for title, entries in sections.items():
         lines += [f"{title}:", *(f"  {entry}" for entry in entries)]

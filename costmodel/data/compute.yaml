@@ -1,6 +1,6 @@
 # A machine's `compute` parameters. It takes `all`, which are Hopper's, and then its chip's own.
 # `errors` are on the runs of 2024 to 2026, each with its source left out of the fit.
-# measured/steps.py writes this file. docs/training.md says what each parameter does.
+# measured/steps.py writes this file. docs/training-model.md says what each parameter does.
 all:
   matmul_efficiency: 0.708
   attention_efficiency: 0.334
