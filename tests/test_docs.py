@@ -85,7 +85,7 @@ def up_to_date(shown, printed):
         alike = (real for real in lines if words_and_numbers(real)[0] == words_and_numbers(line)[0])
         kept.append(line if line.strip() in ("", "...") else next(alike, None))
     if not kept or None in kept:
-        kept = [line for line in printed.splitlines() if not re.search(r"s so far|s left", line)]
+        kept = [line for line in printed.splitlines() if not re.search(r"\bs (so far|left)", line)]
     return "".join(f"{line.rstrip()}\n" for line in kept)
 
 
