@@ -26,7 +26,8 @@ MILLION = {
     },
 }
 SEEDS = range(1000, 1030)  # No formula was adjusted to these cases.
-REQUESTS = {"closed": 60, "open": 1500}
+# With fewer, the noise of the simulator itself is much of the difference.
+REQUESTS = {"closed": 400, "open": 1500}
 
 
 def speed() -> list[Row]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from costmodel.deploying.layouts import Given, first_ranks_within, splits, worker_layouts
-from costmodel.deploying.loads import RESULTS, Loads, Targets, best_loads
+from costmodel.deploying.loads import RESULTS, Loads, Serving, Targets, best_loads
 from costmodel.programs.design import Design
 from costmodel.programs.job import Engine
 from costmodel.programs.mix import Limit
@@ -209,7 +209,7 @@ class Search:
 
     def _loads(
         self,
-        serving: Any,
+        serving: Serving,
         most: Floats,
         decoder: _Decoder,
         pairs: Sequence[tuple[Workers, Workers]],

@@ -95,13 +95,10 @@ def serve(
     """Search layouts and loads for `model`, which is a config.json, a shipped name or a mapping of its sizes.
 
     `ttft` and `tpot` are targets for the mean latencies, in seconds or as text with a unit. `settings` are a
-    study's. One such as `serving.tp`, or just `tp`, narrows the search. `prefill.workers` 0
-    keeps it joint.
+    study's. One such as `serving.tp`, or just `tp`, narrows the search. `prefill.workers` 0 keeps it joint.
     """
-    gpus, targets = (
-        read_whole(gpus, "gpus", 1, MOST_RANKS),
-        Targets(_target(ttft, "ttft"), _target(tpot, "tpot")),
-    )
+    gpus = read_whole(gpus, "gpus", 1, MOST_RANKS)
+    targets = Targets(_target(ttft, "ttft"), _target(tpot, "tpot"))
     block = {"model": model, "input_tokens": input_tokens, "output_tokens": output_tokens}
     changes = {_setting(key): value for key, value in (settings or {}).items()}
     study = load_study({"machine": machine, SERVING: block}, changes)

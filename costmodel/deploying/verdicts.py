@@ -35,7 +35,7 @@ def on_the_best(best: Row, n_meeting: int, n_tried: int, targets: Targets, parts
 
 def on_the_nearest_miss(nearest: Row, n_tried: int, targets: Targets) -> str:
     misses = [
-        f"{key} is {nearest[f'{key}_s'] / target - 1:.0%} over its target of {format_time(target)}"
+        f"{key} is {_excess(nearest[f'{key}_s'] / target)} its target of {format_time(target)}"
         for key, target in targets._asdict().items()
         if nearest[f"{key}_s"] > target
     ]
@@ -52,6 +52,10 @@ def on_the_least_shortfall(shortfalls: Mapping[Workers, Limit]) -> str:
         f"No layout fits in memory. The nearest is {_layout(layout)}, where {limit.reason}: each rank is "
         f"{format_size(limit.excess)} short. Take more GPUs, or a narrower weights_dtype or kv_dtype."
     )
+
+
+def _excess(ratio: float) -> str:
+    return f"{ratio:,.1f} times" if ratio >= 2 else f"{ratio - 1:.1%} over"
 
 
 def _limit(best: Row, targets: Targets) -> str:

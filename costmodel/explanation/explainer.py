@@ -161,10 +161,11 @@ def _serving_summary(point: Point) -> Iterator[str]:
     results = {key: float(served(point.results.outcome.priced, key)) for key in SERVED}
     time = {key: format_time(seconds) for key, seconds in results.items()}
     transfer = f", {time['ttft_s.transfer']} to send its cache" if results["ttft_s.transfer"] else ""
+    stalls = f", of which {time['tpot_s.prefill']} goes to other requests' prompts"
     yield (
         f"The first token takes {time['ttft_s']} ({time['ttft_s.prefill']} of prefill{transfer} and "
-        f"{time['ttft_s.queue']} of waiting), and each later one {time['tpot_s']}, of which "
-        f"{time['tpot_s.prefill']} goes to other requests' prompts. The deployment gives "
+        f"{time['ttft_s.queue']} of waiting), and each later one {time['tpot_s']}"
+        f"{stalls if results['tpot_s.prefill'] else ''}. The deployment gives "
         f"{results['tokens_per_s']:,.0f} tokens a second, "
         f"or {results['tokens_per_s_per_gpu']:,.1f} for each GPU."
     )

@@ -59,6 +59,36 @@ def test_five_of_vllms_results_predict_the_others(tmp_path):
     assert len(fit.plot().axes) == 3
 
 
+def read_vllm(tmp_path, **more):
+    result = {"model_id": "llama3-8b", "request_rate": 2.0, "burstiness": 1.0, "max_concurrency": None}
+    result |= {"completed": 10, "total_input_tokens": 1000, "total_output_tokens": 500, "mean_tpot_ms": 5}
+    (path := tmp_path / "result.json").write_text(json.dumps(result | {"tensor-parallel-size": 2} | more))
+    return read_runs(path)[0]
+
+
+def test_vllms_speculation_and_server_flags_are_read(tmp_path):
+    drafts = {"num_drafts": 100, "draft_tokens": 300, "acceptance_length": 1 + 0.7 + 0.7**2 + 0.7**3}
+    flags = {"max_num_batched_tokens": "2048", "kv_cache_dtype": "fp8"}
+    run = read_vllm(tmp_path, **flags, **{f"spec_decode_{key}": value for key, value in drafts.items()})
+    assert (run.settings["serving.tp"], run.settings["serving.kv_dtype"]) == (2, "fp8")
+    expected = {"speculative_tokens": 3, "acceptance_rate": 0.7, "max_batch_tokens": 2048, "request_rate": 2}
+    assert {key: run.numbers[f"serving.{key}"] for key in expected} == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        ({"burstiness": 0.2}, "Only Poisson"),
+        ({"ramp_up_strategy": "linear"}, "ramps up"),
+        ({"data_parallel_size": 4}, "--set workers=N"),
+        ({"enable_expert_parallel": True}, "--set ep=N"),
+    ],
+)
+def test_a_vllm_run_that_would_be_misread_is_refused(tmp_path, more, message):
+    with pytest.raises(InputError, match=message):
+        read_vllm(tmp_path, **more)
+
+
 def test_a_table_as_a_spreadsheet_saves_it(tmp_path):
     (clean := tmp_path / "clean.csv").write_text(
         HEADER + "llama3_8b.json,2,1024,128,8,static batch,0.005,2\n"

@@ -152,3 +152,15 @@ def test_explain_and_optimize():
     }
     best = costmodel.optimize(study(concurrency=None, top=search)).iloc[0]
     assert best.tpot_s == pytest.approx(0.03, rel=0.02)
+
+
+@pytest.mark.parametrize("more", [{}, {"batching": "static"}, {"prefill": {"tp": 4}}])
+def test_a_run_has_no_more_clients_than_requests(more):
+    few, many = (row(concurrency=clients, requests=10, **more) for clients in (10, 100))
+    for key in ("tpot_s", "tokens_per_s", "memory_bytes"):
+        assert many[key] == pytest.approx(few[key], rel=1e-3), key
+
+
+def test_the_length_of_a_run_is_refused_with_poisson_arrivals():
+    with pytest.raises(InputError, match="does not go with request_rate"):
+        row(concurrency=None, request_rate=2, requests=10)

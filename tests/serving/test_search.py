@@ -56,7 +56,7 @@ def test_experts_are_spread_where_that_pays():
 def test_the_nearest_miss_and_the_least_shortfall():
     missed = costmodel.serve(*JOB, tpot="1 ms", settings={"tp": [4, 8]})
     assert (len(missed.table), missed.nearest.tp[0]) == (0, 8)
-    assert "over its target of 1 ms" in missed.verdict
+    assert f"{missed.nearest.tpot_s[0] / 1e-3:.1f} times its target of 1 ms" in missed.verdict
     assert "GiB short" in costmodel.serve("llama3-405b", "dgx_h100", 4, 100, 100).verdict
 
 

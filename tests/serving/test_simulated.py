@@ -44,6 +44,27 @@ def test_the_policies_agree_with_the_simulator_below_saturation(load, n_cases, r
         assert errors[result].abs().quantile(0.95) <= bound, result
 
 
+@pytest.mark.parametrize("seed", [32, 69])
+def test_long_prompts_in_lockstep_leave_some_steps_free(seed):
+    """Prompts stall these workers nine tenths of the time, so a token's time rests on the other tenth."""
+    errors = random_case("continuous", "open", seed).errors(2000)
+    assert abs(errors["tpot_s"]) < 0.2
+
+
+@pytest.mark.parametrize(
+    ("policy", "load", "seed"),
+    [
+        ("continuous", "closed", 43),  # Waves repeat, so every request waits alike.
+        ("disaggregated", "closed", 19),  # Reading the weights sets a short prompt's time.
+        ("disaggregated", "open", 23),  # The wait for a decode step is at most one step.
+        ("continuous", "open", 73),  # A few requests wait long for the cache.
+    ],
+)
+def test_the_tail_of_the_time_to_the_first_token(policy, load, seed):
+    errors = random_case(policy, load, seed).errors(200 if load == "closed" else 1500)
+    assert abs(errors["ttft_p99_s"]) < 0.3
+
+
 def test_a_short_run_keeps_its_opening_burst():
     case = random_case("continuous", "closed", 9)
     short = case._replace(traffic=replace(case.traffic, requests=4 * case.traffic.concurrency))

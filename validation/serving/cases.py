@@ -90,7 +90,9 @@ def random_case(policy: str, load: str, seed: int) -> Case:
     if load == "closed":
         clients = round(between(1, decode.capacity)) * decode.workers
         return Case(replace(traffic, concurrency=clients), system)
-    most = Case(traffic, system).service.requests_per_s
+    # Clients of fixed lengths move in waves, and so are served faster than Poisson arrivals can be.
+    without_waves = replace(traffic, length_spread=max(traffic.length_spread, 0.1))
+    most = Case(without_waves, system).service.requests_per_s
     return Case(replace(traffic, request_rate=most * random.uniform(*_UTILISATIONS)), system)
 
 

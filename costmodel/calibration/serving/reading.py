@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import os
 import re
@@ -13,6 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from costmodel.calibration.serving.vllm import vllm_rows
 from costmodel.inputs.csv_files import CsvTable, column_name, read_csv
 from costmodel.inputs.fields import read_choice, read_whole
 from costmodel.inputs.text import FilePath, read_lines, read_text
@@ -32,21 +32,14 @@ from costmodel.studies.serving import (
 )
 from schedules.errors import InputError, located
 
-MEASURED = {
-    "ttft_s": "ttft_s",
-    "tpot_s": "tpot_s",
-    "tokens_per_s": "output_tokens_per_s",
-}  # And their columns.
+# The column of each result that a run may report.
+MEASURED = {"ttft_s": "ttft_s", "tpot_s": "tpot_s", "tokens_per_s": "output_tokens_per_s"}
 _KEYS = {
     key.removeprefix(f"{SERVING}.").replace(".", "_"): key for key in (*SERVING_STRUCTURE, *SERVING_NUMBERS)
 }
 _HARDWARE = ("tflops", "hbm_gbps", "hbm_gib", "nvlink_gbps", "domain")
 _ABOUT = ("generation", "gpu", "framework")
 _MODES = ("continuous", "offline", "static batch", STATIC)
-_VLLM_ALIASES = {
-    "tensor_parallel_size": "tp",
-    "pipeline_parallel_size": "pp",
-}  # As its metadata may have them.
 _MOST_TITLE_LINES = 50
 _ROUNDS = 10  # The requests of each client, where a run does not say.
 
@@ -74,7 +67,8 @@ def read_runs(path: FilePath, given: Mapping[str, Any] | None = None) -> list[Me
     """`given` has keys of a `serving` block, such as `tp`, which count in place of the file's."""
     common = {_column_of(key): value for key, value in (given or {}).items()}
     text, runs = read_text(path), []
-    rows = _vllm_rows(text, str(path), common) if text.lstrip()[:1] in ("{", "[") else _table_rows(path)
+    is_json = text.lstrip()[:1] in ("{", "[")
+    rows = vllm_rows(text, str(path), _KEYS, common) if is_json else _table_rows(path)
     model_of = cache(lambda written: _model(written, Path(path).parent))
     for place, row in rows:
         with located(place):
@@ -102,63 +96,6 @@ def _table_rows(path: FilePath) -> Iterator[tuple[str, dict[str, Any]]]:
             key: table.number(index, key) if key in numeric else cell for key, cell in row.items() if cell
         }
         yield table.where(index), cells
-
-
-def _vllm_rows(text: str, name: str, common: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """From `vllm bench serve --save-result`. With `--append-result` a file has several objects."""
-    for index, result in enumerate(_json_objects(text, name), 1):
-        with located(place := f"{name}, result {index}"):
-            if not isinstance(result, dict):
-                raise InputError("it is no JSON object. Give the file of vllm bench serve --save-result.")
-            row = _vllm_row({_VLLM_ALIASES.get(key) or key: value for key, value in result.items()})
-            if "tp" not in row | dict(common):
-                raise InputError("vLLM's results do not say how the model was laid out. Add --set tp=N.")
-        yield place, row
-
-
-def _json_objects(text: str, name: str) -> Iterator[Any]:
-    decoder, rest = json.JSONDecoder(), text.strip()
-    while rest:
-        try:
-            value, end = decoder.raw_decode(rest)
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{name} is not JSON: {error}.") from None
-        yield from value if isinstance(value, list) else [value]
-        rest = rest[end:].lstrip()
-
-
-def _vllm_row(result: Mapping[str, Any]) -> dict[str, Any]:
-    def number(key: str) -> float:
-        if result.get(key) is None:
-            raise InputError(f'it has no "{key}". Give the file of vllm bench serve --save-result.')
-        return _number(result[key], key)
-
-    if (completed := number("completed")) < 1:
-        raise InputError("no request was completed.")
-    row = {key: value for key, value in result.items() if key in _KEYS and value is not None}
-    row |= {f"{kind}_tokens": number(f"total_{kind}_tokens") / completed for kind in ("input", "output")}
-    row |= {
-        f"{key}_s": number(f"mean_{key}_ms") / 1e3 for key in ("ttft", "tpot") if result.get(f"mean_{key}_ms")
-    }
-    row.setdefault("length_spread", _spread_of(result.get("output_lens")))
-    if "model_id" in result:
-        row.setdefault("model", result["model_id"])
-    is_paced = str(row.pop("request_rate", "inf")).lower() not in ("inf", "infinity")
-    limit = number("max_concurrency") if result.get("max_concurrency") else math.inf
-    latency = row.get("ttft_s", 0) + row.get("tpot_s", 0) * row["output_tokens"]
-    if is_paced and number("request_rate") * latency < limit:  # Its throughput is only the rate that was set.
-        return row | {"request_rate": number("request_rate")}
-    closed = {"concurrency": min(limit, completed), "requests": completed}
-    return row | closed | {"output_tokens_per_s": number("output_throughput")}
-
-
-def _spread_of(lengths: Any) -> float:
-    """Of a uniform distribution with the same variance. Without lengths, vLLM's default of 0."""
-    values = [each for each in lengths if isinstance(each, int) and each] if isinstance(lengths, list) else []
-    if not values:
-        return 0.0
-    mean = sum(values) / len(values)
-    return min(math.sqrt(3 * sum((each - mean) ** 2 for each in values) / len(values)) / mean, 1)
 
 
 def _model(written: str, folder: Path) -> Architecture:
@@ -198,7 +135,9 @@ def _run(place: str, row: dict[str, Any]) -> MeasuredRun:
         row.setdefault("overlap", True)
     if str(row.get("phase")).lower() == "decode":  # Its prompts were prefilled elsewhere.
         row["prefix_cache_hits"] = 1
-    if mode == "continuous" and "concurrency" in row:
+    if "request_rate" in row:  # Poisson arrivals have no opening burst.
+        row.pop("requests", None)
+    elif mode == "continuous":
         row.setdefault("requests", _ROUNDS * _number(row["concurrency"], "concurrency"))
     if "concurrency" in row:  # Whoever runs a benchmark lets the scheduler take all its clients.
         row.setdefault(

@@ -24,9 +24,9 @@ def run(
     input_tokens: Annotated[int, typer.Option("--input", min=1, help="Tokens in a mean prompt.")],
     output_tokens: Annotated[int, typer.Option("--output", min=1, help="Tokens in a mean answer.")],
     ttft: Annotated[str | None, typer.Option(help="The longest mean time to the first token, as 2s.")] = None,
-    tpot: Annotated[str | None, typer.Option(help="The longest mean time a later token, as 30ms.")] = None,
+    tpot: Annotated[str | None, typer.Option(help="The longest mean time per output token, as 30ms.")] = None,
     file: Annotated[Path | None, typer.Option("-o", "--table", help="A .csv or .parquet file.")] = None,
-    plot: Annotated[Path | None, typer.Option(help="Draw tokens for each GPU against each user.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="Plot tokens/s per GPU against per user.")] = None,
     assignments: SET = None,
     top: Annotated[int | None, typer.Option(min=1, help="Keep so many of the best.")] = None,
     form: Annotated[

@@ -26,8 +26,15 @@ from costmodel.inputs.expressions.arithmetic import (
     sqrt,
 )
 from costmodel.workloads.transformer.serving.queueing import (
+    NEARLY_FULL,
     TINY,
+    Jitter,
+    Stalls,
+    Wait,
+    cache_wait,
+    closed_loop_randomness,
     closed_wait,
+    dealt_evenly,
     drain,
     fixed_point,
     fullest_bin,
@@ -38,9 +45,14 @@ from costmodel.workloads.transformer.serving.queueing import (
 from costmodel.workloads.transformer.serving.traffic import FirstToken, Pool, Service, Spent, Step, Traffic
 
 # Against the simulator of requests, nine in ten latencies are within these. See benchmarks/serving.py.
-CLOSED_LOOP_ERROR, OPEN_LOOP_ERROR = 0.02, 0.03
-# Where prompts nearly always stall some group of a worker, the time of a token rests on the rare other steps.
-_LOCKSTEP_ERROR = 0.7
+# Under Poisson arrivals the error grows with the square of the share of a token's time that prompts take.
+_ERROR, _ERROR_OF_STALLS = 0.02, 0.1
+
+# Corrections for Poisson arrivals, fitted to simulations of seeds 0 to 359 in validation/serving/cases.py.
+_DEALT_EVENLY = 0.8  # Sending each request to the emptiest group is this much like dealing them out in turn.
+_LOCKSTEP_POWER = 0.1  # A step with prompts outlasts that of a lone one by this power of the count of groups.
+_BACKLOG = 1.3  # A factor on the prompts that a request finds still waiting when it starts to decode.
+_CLUMP = 1.7  # At a light load, the prompts that stall a request vary as if they came so many at a time.
 
 
 def continuous(traffic: Traffic, pool: Pool, overhead: Spent) -> Service:
@@ -64,7 +76,10 @@ class _Steps(NamedTuple):
 
 @dataclass(frozen=True)
 class _Worker:
-    """As one request finds it: `decoding` others are in each step."""
+    """A worker as one request finds it: `decoding` other requests are in each step.
+
+    In its methods, `arrivals` is the mean count of other requests that arrive during one step.
+    """
 
     traffic: Traffic
     pool: Pool
@@ -72,14 +87,17 @@ class _Worker:
 
     @cached_property
     def room(self) -> Value:
-        """What a group's budget leaves for prompts. The requests that they start cannot take it all."""
+        """The tokens of a group's budget that decoding leaves for prompts.
+
+        Each decoding request was a prompt once, so prompts get at least their share of all tokens.
+        """
         traffic, budget = self.traffic, self.pool.budget
         least = budget * traffic.prompt / tokens_of_a_request(traffic)
         return larger(budget - self.decoding / self.pool.groups * traffic.width, least)
 
     @cached_property
     def full_steps(self) -> Value:
-        """How many steps' room a prompt takes."""
+        """How many steps a prompt would fill."""
         return self.traffic.prompt / self.room
 
     @cached_property
@@ -94,21 +112,44 @@ class _Worker:
         """The share of the room that so many prompts for each step take."""
         return smaller(arrivals * self.full_steps / self.pool.groups, 1)
 
-    def share_with_prompts(self, arrivals: Value, apart: Value = 1, length: Value = 1) -> Value:
-        """Of the steps, if prompts come at random. Below 1, `apart` says that they tend to come together.
-
-        Groups have prompts independently in time, of which such a step takes `length` times the mean.
-        """
+    def share_with_prompts(self, arrivals: Value) -> Value:
+        """Of the steps, if so many prompts for each step come at random, and to each group independently."""
         full, groups = self.utilisation(arrivals), self.pool.groups
         part_full = 1 - exp(smaller(full - arrivals * self.chunks / groups, 0))
-        in_one_group = larger(full + (1 - full) * part_full * apart, TINY)
-        of_the_time = smaller(in_one_group * larger(length, 1), 1)
-        return in_one_group * (1 - power(larger(1 - of_the_time, TINY), groups)) / of_the_time
+        in_one_group = full + (1 - full) * part_full
+        return larger(1 - power(larger(1 - in_one_group, TINY), groups), TINY)
 
-    def busiest_tokens(self, prompt_tokens: Value, in_waves: Value = 0) -> Value:
-        """Of a step's prompt tokens, those of the group that has the most. A wave is dealt out evenly."""
+    def share_in_busy_periods(self, in_decode: Value, in_mixed: Value) -> Value:
+        """Of the steps, those with prompts, if so many Poisson arrivals come during a step of each kind.
+
+        A step with prompts is long, so the next is likely to have some too. Such a busy period starts when a
+        prompt arrives in a decode step. It ends with the chance that no group has a chunk left, and lasts
+
+            (1 / chance - 1) / (1 - exp(-in_mixed))
+
+        steps. A prompt's full steps queue in its group, as in M/D/1. Its part-full step delays no other.
+        """
+        groups = self.pool.groups
+        spare = 1 - smaller(in_mixed * self.full_steps / groups, NEARLY_FULL)
+        ends = exp(-1 * in_mixed * (self.chunks - self.full_steps)) * power(spare, groups)
+        starts = (1 - exp(-1 * in_decode)) * (1 - ends) / larger(1 - exp(-1 * in_mixed), TINY)
+        return larger(starts / (starts + ends + TINY), TINY)
+
+    def busiest_of_arrivals(self, prompt_tokens: Value) -> Value:
+        """As `busiest_tokens`, under Poisson arrivals. Of the groups' prompts, the longest sets the pace."""
         chunks, groups = prompt_tokens / self.chunk, self.pool.groups
-        chunks = blend(in_waves, larger(chunks / groups, 1), fullest_bin(chunks, groups))
+        most = blend(_DEALT_EVENLY, dealt_evenly(chunks, groups), fullest_bin(chunks, groups))
+        rivals = chunks / most  # The groups that have about as many.
+        most += self.traffic.length_spread * sqrt(most / 3) * (rivals - 1) / (rivals + 1)
+        return smaller(most * self.chunk, larger(self.room, self.chunk))
+
+    def busiest_tokens(self, prompt_tokens: Value, evenness: Value = 0) -> Value:
+        """Of a step's prompt tokens, those of the group that has the most.
+
+        `evenness` is 0 if each chunk takes a group at random, and 1 if they are shared equally, as a wave is.
+        """
+        chunks, groups = prompt_tokens / self.chunk, self.pool.groups
+        chunks = blend(evenness, larger(chunks / groups, 1), fullest_bin(chunks, groups))
         return smaller(chunks * self.chunk, larger(self.room, self.chunk))
 
     def time(self, decoding: Value, prompt_tokens: Value, busiest: Value = None) -> Value:
@@ -142,7 +183,7 @@ def tokens_of_a_request(traffic: Traffic) -> Value:
 
 def _closed_loop(traffic: Traffic, pool: Pool, overhead: Spent) -> Service:
     """Each client asks again when it has its answer. That just misses a step, and waits it out."""
-    in_all = pool.capacity * pool.workers if traffic.concurrency is None else traffic.concurrency
+    in_all = traffic.clients(pool.capacity * pool.workers)
     clients = larger(in_all / pool.workers, 1)
     running = smaller(clients, pool.capacity)
     others, decode_steps = running - 1, traffic.decode_steps
@@ -155,8 +196,7 @@ def _closed_loop(traffic: Traffic, pool: Pool, overhead: Spent) -> Service:
     train = (in_its_group + 1) * worker.full_steps  # The steps that all of a group's prompts would fill.
     window = _window(traffic, train, in_all)
     unqueued_cycle = window + worker.chunks + missed_steps
-    # Clients that are far from random learn to keep out of each other's way.
-    randomness = traffic.scatter / (traffic.scatter + 2 * worker.full_steps)
+    randomness = closed_loop_randomness(traffic.scatter, worker.full_steps)
     queued_steps = closed_wait(in_its_group, worker.full_steps, unqueued_cycle, randomness)
     arrivals = others / (unqueued_cycle + queued_steps)
     meeting = _meeting(worker, running, arrivals, window, missed_steps)
@@ -190,10 +230,11 @@ def _closed_loop(traffic: Traffic, pool: Pool, overhead: Spent) -> Service:
         requests_per_s /= 1 + drain(traffic.requests, running * pool.workers, traffic.length_spread)
 
     stall = larger(steps.mixed - steps.decode, 0)
-    beside = larger(1 - worker.chunk / meeting.own_tokens, 0) * (1 - meeting.in_waves)
-    lone = prefill.seconds * (1 - beside)
-    delayed = prefill.seconds * beside + meeting.missed_share * stall + queued_steps * full
-    delay = smaller(lone + randomness * smaller(queued_steps, worker.full_steps) * full, turn.seconds)
+    stall_of_a_chunk = stall * worker.chunk / worker.busiest_tokens(meeting.tokens, meeting.in_waves)
+    lone_prefill = smaller(steps.decode + stall_of_a_chunk, own) * worker.chunks
+    prompt_time = larger(lone_prefill - steps.decode * worker.chunks, 0)  # What a prompt adds to its steps.
+    behind_prompts = prefill.seconds - lone_prefill + meeting.missed_share * stall + queued_steps * full
+    delay = prompt_time * randomness * (1 - traffic.in_waves) + TINY
     # Each other client sends one prompt while the request decodes, unless their lengths differ.
     uneven_steps = meeting.share * smaller(2 / 3 * traffic.scatter, decode_steps) * (1 - meeting.share)
     tokens = larger(traffic.later_tokens, 1)
@@ -203,9 +244,9 @@ def _closed_loop(traffic: Traffic, pool: Pool, overhead: Spent) -> Service:
         steps.decode * traffic.steps_per_token,
         requests_per_s * in_all / clients,
         (prefill + decode).times(1 / running),
-        tails(lone * traffic.length_spread, delayed / delay, delay),
-        tails(0, uneven_steps / worker.chunks, stall * worker.chunks / tokens),
-        CLOSED_LOOP_ERROR * smaller(others + traffic.length_spread, 1),
+        tails(Jitter(prompt_time * traffic.length_spread), Stalls(behind_prompts / delay, delay)),
+        tails(Stalls(uneven_steps / worker.chunks, stall * worker.chunks / tokens)),
+        _ERROR * smaller(others + traffic.length_spread, 1),
     )
 
 
@@ -229,9 +270,9 @@ class _Meeting(NamedTuple):
     decoding: Value  # The other requests in its decode steps.
     own_tokens: Value  # The prompt tokens in its own prefill's steps.
     decoding_beside: Value  # The requests that decode in those.
-    missed_steps: Value
+    missed_steps: Value  # The steps that it waits out before its prefill can start.
     missed_share: Value  # The chance that the step which it misses has prompts.
-    in_waves: Value
+    in_waves: Value  # 1 if the prompts come in waves, and 0 if at random.
 
 
 def _meeting(
@@ -288,11 +329,13 @@ def _open_loop(traffic: Traffic, pool: Pool, overhead: Spent) -> Service:
     def steps_at(arrivals: Value) -> _Steps:
         worker = worker_at(arrivals)
         decode = pool.decode_time(traffic, 1 + worker.decoding)
-        to_a_group, mixed = rate / pool.groups, decode + lone_stall
-        apart = _apart(to_a_group * decode, to_a_group * mixed)
-        share = worker.share_with_prompts(arrivals, apart, rate * mixed / arrivals)
+        mixed = (decode + lone_stall) * power(pool.groups, _LOCKSTEP_POWER)
+        share = larger(
+            worker.share_in_busy_periods(rate * decode, rate * mixed), worker.utilisation(arrivals)
+        )
         tokens = larger(arrivals * traffic.prompt / share, worker.chunk)
-        return _Steps(decode, worker.time(1 + worker.decoding, tokens), share)
+        busiest = worker.busiest_of_arrivals(tokens)
+        return _Steps(decode, worker.time(1 + worker.decoding, tokens, busiest), share)
 
     by_budget = pool.budget * pool.groups / tokens_of_a_request(traffic)
     most = smaller(pool.capacity / (decode_steps + empty.chunks), by_budget)
@@ -313,7 +356,8 @@ def _open_loop(traffic: Traffic, pool: Pool, overhead: Spent) -> Service:
     stalled = smaller(stall * steps.share / mean.seconds, 0.99)
     met = (is_busy - in_mixed) * steps.decode + in_mixed * steps.mixed
     own_tokens = worker.tokens_with(rate * met / (1 - in_mixed * stalled))
-    own, full = worker.time(worker.decoding, own_tokens), worker.full_time(arrivals)
+    own = worker.time(worker.decoding, own_tokens, worker.busiest_tokens(own_tokens, evenness=1 / 2))
+    full = worker.full_time(arrivals)
     prefill = Spent.on(own, worker.chunks)
     residual = Spent.on(steps.decode, (is_busy - in_mixed) / 2) + Spent.on(own, in_mixed / 2)
 
@@ -321,46 +365,37 @@ def _open_loop(traffic: Traffic, pool: Pool, overhead: Spent) -> Service:
     in_line = open_wait(rate * service / pool.groups, service, pool.groups, traffic.length_spread)
     for_room = Spent.on(full, larger(in_line - in_mixed * own / 2, 0) / full)
     stay = (prefill + mean.times(decode_steps)).seconds
-    held = rate * stay / pool.capacity
-    for_cache = open_wait(held, stay, pool.capacity, traffic.length_spread)
-    for_cache *= larger(1 - held, TINY) / larger(1 - larger(load, smaller(held, 0.9999)), 1e-4)
-    queue = overhead + residual + for_room + mean.lasting(for_cache)
+    for_cache = cache_wait(rate * stay / pool.capacity, load, stay, pool.capacity, traffic.length_spread)
+    queue = overhead + residual + for_room + mean.lasting(for_cache.mean)
 
     # Prompts that came during the request's own prefill are still to run, and more come during those.
     behind = prefill.seconds + for_room.seconds + residual.seconds * smaller(worker.full_steps, 1)
     backlog = larger(behind - mean.seconds, 0) / mean.seconds * steps.share / larger(decode_steps, 1)
-    backlog /= 1 - stalled
-    token = steps._replace(share=1 - (1 - steps.share) * exp(-1 * backlog / pool.groups)).mean
+    backlog *= _BACKLOG / sqrt(pool.groups * (1 - stalled))
+    token = steps._replace(share=1 - (1 - steps.share) * exp(-1 * backlog)).mean
 
-    lone = prefill.seconds * smaller(worker.chunk / own_tokens, 1)
-    delayed = larger(
-        queue.seconds - overhead.seconds + prefill.seconds - lone - is_busy * steps.decode / 2, 0
+    lone_prefill = smaller((steps.decode + lone_stall) * worker.chunks, prefill.seconds)
+    for_decode_step = is_busy * steps.decode / 2
+    behind_prompts = (residual + for_room + prefill).seconds - for_decode_step - lone_prefill
+    ttft_tails = tails(
+        Jitter(lone_stall * worker.chunks * traffic.length_spread),
+        Jitter(for_decode_step),
+        Wait(in_mixed, larger(behind_prompts, 0), lone_prefill / 2),
+        for_cache,
     )
-    delay = lone / 2 + delayed
-    # The prompts that stall a request are a Poisson count, and each keeps it there for more.
-    tokens, met_prompts = larger(traffic.later_tokens, 1), larger(arrivals * decode_steps, TINY)
-    slowed = larger(mean.seconds - lone_decode, 0) * decode_steps / met_prompts
-    in_lockstep = _LOCKSTEP_ERROR * power(larger(stalled, TINY), 4) * smaller(pool.groups - 1, 1)
-    unsolved = rate * mean.seconds / arrivals - 1
+    # The prompts that stall a request are a Poisson count of clumps, since each keeps it there for more.
+    clumps = larger(arrivals * decode_steps, TINY) * (1 - stalled) / _CLUMP
+    slowed = larger(mean.seconds - lone_decode, 0) * traffic.steps_per_token
+    unsolved = rate * mean.seconds / arrivals - 1  # What the search for the fixed point has left.
+    stall_share = 1 - steps.decode / token.seconds
     return Service(
         FirstToken(queue, prefill),
         token.times(traffic.steps_per_token),
         steps.decode * traffic.steps_per_token,
         traffic.request_rate,
         (prefill + mean.times(decode_steps)).times(is_busy / larger(rate * stay, is_busy)),
-        tails(lone * traffic.length_spread, delayed / delay, delay),
-        tails(0, met_prompts, slowed / tokens),
-        OPEN_LOOP_ERROR + sqrt(unsolved * unsolved) + in_lockstep,
+        ttft_tails,
+        tails(Stalls(clumps, slowed / clumps)),
+        _ERROR + _ERROR_OF_STALLS * stall_share * stall_share + sqrt(unsolved * unsolved),
         load,
     )
-
-
-def _apart(after_decode: Value, after_mixed: Value) -> Value:
-    """A step with a prompt is long, so the next is likelier to have one, and fewer steps have any in all.
-
-    The arguments are the mean arrivals during each kind of step. The kinds form a Markov chain. This is the
-    share of steps with prompts in that chain, over their share if as many prompts came independently.
-    """
-    starts = 1 - exp(-1 * after_decode)
-    share = starts / (starts + exp(-1 * after_mixed))
-    return share / larger(1 - exp(-1 * (after_decode + share * (after_mixed - after_decode))), TINY)

@@ -116,6 +116,10 @@ def ready_to_serve(design: Design, deployment: Deployment) -> Design:
             raise InputError(f'serving needs "{key}".')
     if "serving.concurrency" in given and "serving.request_rate" in given:
         raise InputError("serving.request_rate and serving.concurrency are both given. Keep one.")
+    if "serving.requests" in given and "serving.request_rate" in given:
+        raise InputError(
+            "serving.requests is the length of a closed loop, so it does not go with request_rate."
+        )
     if "serving.speculative_tokens" in given and "serving.acceptance_rate" not in given:
         raise InputError('serving.speculative_tokens needs "acceptance_rate", such as 0.8.')
     if "serving.acceptance_rate" in given and "serving.speculative_tokens" not in given:
@@ -203,9 +207,7 @@ def with_deployment(design: Design, deployment: Deployment) -> Design:
     blocks = Blocks(design, np.concatenate([each.ravel() for each in ranks]))
     decode, memory = staffed(blocks, deployment, deployment.decode, ranks[0], traffic)
     overhead = Spent.on(blocks.named(blocks.delay("request overhead", REQUEST_OVERHEAD)))
-    running = decode.capacity
-    if traffic.concurrency is not None:
-        running = smaller(running, traffic.concurrency / decode.workers)
+    running = smaller(decode.capacity, traffic.clients(decode.capacity * decode.workers) / decode.workers)
     limits, held = memory.limits(), memory.held(running)
 
     if deployment.prefill:

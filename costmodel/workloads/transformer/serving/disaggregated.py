@@ -6,6 +6,7 @@ hands out the first token when it has room for the request. No decode step has a
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from costmodel.inputs.expressions.arithmetic import (
@@ -21,8 +22,14 @@ from costmodel.inputs.expressions.arithmetic import (
 from costmodel.workloads.transformer.serving.queueing import (
     NEARLY_FULL,
     TINY,
+    Jitter,
+    Stalls,
+    Wait,
     all_busy,
+    cache_wait,
+    closed_loop_randomness,
     closed_wait,
+    dealt_evenly,
     drain,
     fixed_point,
     mean_ceiling,
@@ -32,6 +39,8 @@ from costmodel.workloads.transformer.serving.queueing import (
 from costmodel.workloads.transformer.serving.traffic import FirstToken, Pool, Service, Spent, Step, Traffic
 
 _ERROR = 0.03  # Against the simulator of requests, nine in ten latencies are within it.
+# In a closed loop, the share of a prefill by which one request delays another. Fitted to that simulator.
+_CLOSED_LOOP_DELAY = 0.75
 
 
 class Prefill(NamedTuple):
@@ -58,15 +67,17 @@ class Prefill(NamedTuple):
         """The worker's time for each prompt, when its steps are full."""
         return self.full * self.chunks / self.batch
 
+    @property
+    def each_more(self) -> Value:
+        """What one more chunk adds to a step."""
+        in_a_batch = larger(self.full - self.lone, 0) / larger(self.batch - 1, 1)
+        return smaller(blend(at_least(self.batch, 2), in_a_batch, self.full / self.batch), self.lone)
+
     def step(self, chunks: Value) -> Spent:
         """One with so many chunks on average."""
-        share = clipped(self._stacked(chunks) / larger(self._stacked(self.batch), TINY), 0, 1)
+        stacked, most = (dealt_evenly(count, self.groups) - 1 for count in (chunks, self.batch))
+        share = clipped(stacked / larger(most, TINY), 0, 1)
         return Spent.on(self.lone, 1 - share) + Spent.on(self.full, share)
-
-    def _stacked(self, chunks: Value) -> Value:
-        """Those that lengthen the step. The first few after the first find an empty group, and do not."""
-        others, empty = chunks - 1, (self.groups - 1) / 2 + TINY
-        return others - empty * (1 - exp(-1 * others / empty))
 
 
 class _Front(NamedTuple):
@@ -84,20 +95,32 @@ class _Front(NamedTuple):
         """The least mean time between requests."""
         return larger(self.prefill.service / self.workers, self.transfer / self.channels)
 
-    def unqueued(self, rate: Value, randomness: Value = 1) -> FirstToken:
-        """Among others that come at `rate`. One that finds every worker busy joins a worker's next step."""
+    @property
+    def lone(self) -> Value:
+        """The time to the first token, if there is no other request."""
+        return self.overhead.seconds + self.prefill.lone * self.prefill.chunks + self.transfer
+
+    @property
+    def by_length(self) -> Jitter:
+        """What the spread of the prompts' lengths does to that time."""
+        growing = self.prefill.each_more * self.prefill.chunks + self.transfer
+        return Jitter(growing * self.traffic.length_spread)
+
+    def busy(self, rate: Value) -> Value:
+        """The chance that a Poisson arrival finds every prefill worker busy."""
         prefill = self.prefill
         chunks_per_s = rate * prefill.chunks / self.workers
-        each_more = larger(prefill.full - prefill.lone, 0) / larger(prefill.batch - 1, 1)
-        each_more = smaller(
-            blend(at_least(prefill.batch, 2), each_more, prefill.full / prefill.batch), prefill.lone
-        )
         # Each chunk takes some time of its own. All that came during the last step share the rest.
-        own = smaller(chunks_per_s * each_more, NEARLY_FULL)
-        shared = chunks_per_s * (prefill.lone - each_more) / (1 - own)
-        is_busy = randomness * all_busy(own + (1 - own) * shared / (shared + exp(-1 * shared)), self.workers)
+        own = smaller(chunks_per_s * prefill.each_more, NEARLY_FULL)
+        shared = chunks_per_s * (prefill.lone - prefill.each_more) / (1 - own)
+        return all_busy(own + (1 - own) * shared / (shared + exp(-1 * shared)), self.workers)
+
+    def unqueued(self, rate: Value, randomness: Value = 1) -> FirstToken:
+        """Among others that come at `rate`. One that finds every worker busy joins a worker's next step."""
+        prefill, is_busy = self.prefill, randomness * self.busy(rate)
+        chunks_per_s = rate * prefill.chunks / self.workers
         joining = is_busy * chunks_per_s / sqrt(self.workers)  # Choosing the emptiest evens out arrivals.
-        others = joining * prefill.lone / larger(1 - joining * each_more, TINY)
+        others = joining * prefill.lone / larger(1 - joining * prefill.each_more, TINY)
         if self.traffic.concurrency is not None:
             others = smaller(others, larger(self.traffic.concurrency / self.workers / 2 - 1, 0))
         step = prefill.step(1 + others)
@@ -125,27 +148,27 @@ def disaggregated(
 
 
 def _closed_loop(traffic: Traffic, decode: Pool, front: _Front) -> Service:
-    prefill, in_all = front.prefill, traffic.concurrency
-    if in_all is None:
-        in_all = decode.capacity * decode.workers + 2 * prefill.batch * front.workers
+    prefill = front.prefill
+    in_all = traffic.clients(decode.capacity * decode.workers + 2 * prefill.batch * front.workers)
     clients = larger(in_all / decode.workers, 1)
     interval, lone = front.interval, prefill.lone * prefill.chunks
+
+    def joining(rate: Value, step: Value) -> Value:
+        """The share of a step that a request waits, because its decode worker is in the middle of one."""
+        return smaller(rate * step * traffic.decode_steps / decode.workers, 1) * smaller(clients - 1, 1) / 2
 
     def first_token(step: Value) -> FirstToken:
         decoding = step * traffic.decode_steps
         cycle = larger(lone + front.transfer + decoding, decoding * clients / decode.capacity)
-        # Clients that are far from random learn to keep out of each other's way.
-        scatter = traffic.scatter * step
-        randomness = scatter / (scatter + 2 * interval)
+        randomness = closed_loop_randomness(traffic.scatter * step, interval)
         busy = clipped((in_all - 1) * interval / cycle, TINY, 1)
         in_line = randomness * all_busy(busy, front.workers) / busy
-        unqueued = front.overhead.seconds + lone + front.transfer + decoding
+        unqueued = front.lone + decoding
         wait = closed_wait(in_all - 1, interval, larger(unqueued - (1 - in_line) * interval, TINY), in_line)
         rate = (in_all - 1) / (cycle + wait)
         first = front.unqueued(rate, randomness)
         first = front.with_wait(first, wait - (first.prefill.seconds - lone))
-        joining = smaller(rate * decoding / decode.workers, 1) * smaller(clients - 1, 1) / 2
-        first = first._replace(queue=first.queue + Spent.on(step, joining))
+        first = first._replace(queue=first.queue + Spent.on(step, joining(rate, step)))
         for_cache = larger(decoding * (clients / decode.capacity - 1) - first.whole.seconds, 0)
         return first._replace(queue=first.queue + Spent.on(step, for_cache / step))
 
@@ -169,7 +192,21 @@ def _closed_loop(traffic: Traffic, decode: Pool, front: _Front) -> Service:
         )
     rate = in_all / turn
     uneven = smaller(clients - batch, batch - 1) * (1 - traffic.in_waves)
-    return _service(front, first, Spent.on(step), batch, rate, uneven, decode)
+    for_step = joining(rate, step) * step
+    behind_prompts = larger(first.whole.seconds - front.lone - for_step, 0)
+    delay = (
+        _CLOSED_LOOP_DELAY
+        * (lone + front.transfer)
+        * closed_loop_randomness(traffic.scatter * step, interval)
+    )
+    delay += TINY
+    # A request is sent at the end of a step, so where it meets a later one varies only as its prefill does.
+    ttft_tails = tails(
+        front.by_length,
+        Jitter(smaller(for_step, front.by_length.reach / 2)),
+        Stalls(behind_prompts / delay, delay),
+    )
+    return _service(front, first, Spent.on(step), batch, rate, uneven, decode, ttft_tails)
 
 
 def _open_loop(traffic: Traffic, decode: Pool, front: _Front) -> Service:
@@ -188,26 +225,40 @@ def _open_loop(traffic: Traffic, decode: Pool, front: _Front) -> Service:
     for_channel = open_wait(rate * front.transfer / front.channels, 1, front.channels, spread)
     # Busy prefill workers space out the caches that they send.
     for_channel *= 1 - all_busy(rate * prefill.service / front.workers, front.workers)
-    held = steps_per_s * step / decode.capacity
-    for_cache = open_wait(held, traffic.decode_steps, decode.capacity, spread)
-    for_cache *= larger(1 - held, TINY) / larger(1 - larger(decode_load, held), 1e-4)
+    occupancy, stay = steps_per_s * step / decode.capacity, step * traffic.decode_steps
+    for_cache = cache_wait(occupancy, decode_load, stay, decode.capacity, spread)
     joining = (1 - exp(-1 * steps_per_s * step)) / 2
-    queue = first.queue + Spent.on(front.transfer, for_channel) + Spent.on(step, joining + for_cache)
-    service = _service(front, first._replace(queue=queue), Spent.on(step), batch, rate, batch - 1, decode)
+    queue = (
+        first.queue + Spent.on(front.transfer, for_channel) + Spent.on(step, joining + for_cache.mean / step)
+    )
+    behind_prompts = larger(first.whole.seconds - front.lone, 0) + for_channel * front.transfer
+    ttft_tails = tails(
+        front.by_length,
+        Jitter(joining * step),
+        Wait(front.busy(rate), behind_prompts, prefill.lone * prefill.chunks),
+        for_cache,
+    )
+    service = _service(
+        front, first._replace(queue=queue), Spent.on(step), batch, rate, batch - 1, decode, ttft_tails
+    )
     return service._replace(load=larger(rate * front.interval, decode_load))
 
 
 def _service(
-    front: _Front, first: FirstToken, step: Spent, batch: Value, rate: Value, variance: Value, decode: Pool
+    front: _Front,
+    first: FirstToken,
+    step: Spent,
+    batch: Value,
+    rate: Value,
+    variance: Value,
+    decode: Pool,
+    ttft_tails: Mapping[int, Value],
 ) -> Service:
     """`variance` is that of the decode batch."""
-    traffic, prefill = front.traffic, front.prefill
+    traffic = front.traffic
     token = step.times(traffic.steps_per_token)
     prefill_share = smaller(front.workers / (rate * first.prefill.seconds), 1)
     work = first.prefill.times(prefill_share) + first.transfer + step.times(traffic.decode_steps / batch)
-    lone = prefill.lone * prefill.chunks + front.transfer
-    delayed = larger(first.whole.seconds - front.overhead.seconds - lone, 0)
-    delay = lone / 2 + smaller(delayed, sqrt(delayed * lone) if traffic.request_rate is None else delayed)
     each_more = larger(step.seconds - decode.decode_time(traffic, 1), 0) / larger(batch - 1, 1)
     return Service(
         first,
@@ -215,7 +266,7 @@ def _service(
         token.seconds,
         rate,
         work,
-        tails(lone * traffic.length_spread, delayed / delay, delay),
-        tails(0, larger(variance, 0) * 2 / 3, each_more * traffic.steps_per_token),
+        ttft_tails,
+        tails(Stalls(larger(variance, 0) * 2 / 3, each_more * traffic.steps_per_token)),
         _ERROR,
     )

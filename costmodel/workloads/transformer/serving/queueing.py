@@ -10,6 +10,7 @@ from typing import NamedTuple
 from costmodel.inputs.expressions.arithmetic import (
     Value,
     at_least,
+    blend,
     clipped,
     exp,
     floor,
@@ -54,6 +55,15 @@ def fullest_bin(balls: Value, bins: Value) -> Value:
     return smaller(larger(mean + deviations * sqrt(mean) + skew, 1), balls)
 
 
+def dealt_evenly(balls: Value, bins: Value) -> Value:
+    """The mean count in the fullest, if a random count of balls, at least one, is dealt out in turn.
+
+    The first few after the first find an empty bin. Of many, the fullest has about half a ball over the mean.
+    """
+    others, empty = balls - 1, (bins - 1) / 2 + TINY
+    return 1 + (others - empty * (1 - exp(-1 * others / empty))) / bins
+
+
 def drain(requests: Value, running: Value, spread: Value) -> Value:
     """The share by which a run of so many requests outlasts its mean client, as it waits for the last.
 
@@ -81,10 +91,32 @@ def all_busy(utilisation: Value, servers: Value) -> Value:
     return at_limit / (at_limit + (1 - share) / (1 + exp(-1.7 * deviations)))
 
 
+def closed_loop_randomness(scatter: Value, service: Value) -> Value:
+    """From 0 for clients that keep out of each other's way, to 1 for those that come as Poisson arrivals do.
+
+    Clients that have queued once are a `service` apart, and stay so unless their answers' lengths `scatter`.
+    """
+    return scatter / (scatter + 2 * service)
+
+
 def open_wait(utilisation: Value, service: Value, servers: Value, spread: Value) -> Value:
     """The mean wait of Poisson arrivals. With one server it is the Pollaczek-Khinchine formula."""
     spare = 1 - smaller(utilisation, NEARLY_FULL)
     return all_busy(utilisation, servers) * service * (1 + spread * spread / 3) / (2 * servers * spare)
+
+
+def cache_wait(occupancy: Value, load: Value, stay: Value, capacity: Value, spread: Value) -> Wait:
+    """The wait of Poisson arrivals for one of a cache's `capacity` slots, which each holds for `stay`.
+
+    `occupancy` is the mean share of the slots in use. A full batch is slower than the mean one, so the queue
+    drains at the rate that `load`, the utilisation with a full batch, leaves spare.
+    """
+    spare = 1 - smaller(larger(load, occupancy), NEARLY_FULL)
+    mean = open_wait(occupancy, stay, capacity, spread) * larger(1 - occupancy, TINY) / spare
+    # Cosmetatos's correction for many servers whose service times are nearly equal, as in M/D/c.
+    idle_for_each_busy = larger(1 - occupancy, 0) / larger(occupancy, TINY)
+    mean *= 1 + idle_for_each_busy * (1 - 1 / capacity) * (sqrt(4 + 5 * capacity) - 2) / 16
+    return Wait(all_busy(occupancy, capacity), mean)
 
 
 def closed_wait(others: Value, service: Value, cycle: Value, randomness: Value) -> Value:
@@ -133,18 +165,60 @@ def _either(flag: Value, if_set: _Trial, otherwise: _Trial) -> _Trial:
     return _Trial(*(where(flag, *pair) for pair in zip(if_set, otherwise, strict=True)))
 
 
-def tails(even: Value = 0, delays: Value = 0, delay: Value = 0) -> dict[int, Value]:
-    """How far each percentile lies above the mean, for a sum of two independent parts.
+class Jitter(NamedTuple):
+    """A part of a latency that is uniform within `reach` of its mean.
 
-    One is uniform within `even` of its mean. The other is a Poisson count, with the mean `delays`, of equal
-    delays. Its quantile is by the Cornish-Fisher expansion, and fades where fewer than the tail meet any.
+    Each kind of part has an `excess`: how far above its mean lies the value that the share `tail` exceed.
+    """
+
+    reach: Value
+
+    def excess(self, tail: float) -> Value:
+        return self.reach * (1 - 2 * tail)
+
+
+class Stalls(NamedTuple):
+    """A part of a latency that is a Poisson count, with the mean `count`, of delays of so many `seconds`."""
+
+    count: Value
+    seconds: Value
+
+    def excess(self, tail: float) -> Value:
+        """By the Cornish-Fisher expansion, which fades out where too few requests meet any delay."""
+        z = NormalDist().inv_cdf(1 - tail)
+        reached = clipped(self.count / tail - 1 / 2, 0, 1)
+        above = z * sqrt(self.count) + (z * z - 1) / 6
+        return self.seconds * blend(reached, above, -1 * self.count)
+
+
+class Wait(NamedTuple):
+    """A wait in a queue, which a request meets with some `chance`. `mean` is over all requests.
+
+    It first waits out the `service` in progress, for a uniform time. The rest of the wait is exponential.
+    """
+
+    chance: Value
+    mean: Value
+    service: Value = 0
+
+    def excess(self, tail: float) -> Value:
+        chance = clipped(self.chance, TINY, 1)
+        if_waiting = self.mean / chance
+        residual = smaller(self.service / 2, if_waiting)
+        longer = smaller(tail / chance, 1)  # The share of the waiting requests that are in the tail.
+        return 2 * residual * (1 - longer) - (if_waiting - residual) * log(longer) - self.mean
+
+
+def tails(*parts: Jitter | Stalls | Wait) -> dict[int, Value]:
+    """How far each percentile of a sum of independent parts lies above its mean.
+
+    The parts' excesses add in quadrature, as those of normal variables do. A part that is too rare to reach
+    a percentile raises only the mean, so its excess is negative.
     """
     excesses = {}
     for percent in PERCENTILES:
-        share = percent / 100
-        z = NormalDist().inv_cdf(share)
-        reached = smaller(delays / (1 - share), 1)
-        counted = reached * delay * (z * sqrt(delays) + (z * z - 1) / 6)
-        uniform = even * (2 * share - 1)
-        excesses[percent] = sqrt(counted * counted + uniform * uniform)
+        each = [part.excess(1 - percent / 100) for part in parts]
+        above = [larger(excess, 0) for excess in each]
+        below = sum(smaller(excess, 0) for excess in each)
+        excesses[percent] = sqrt(sum(excess * excess for excess in above)) + below
     return excesses

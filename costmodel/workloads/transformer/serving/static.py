@@ -5,7 +5,15 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from costmodel.inputs.expressions.arithmetic import Value, blend, ceiling, exp, larger, smaller, sqrt
-from costmodel.workloads.transformer.serving.queueing import fixed_point, largest_of, open_wait, tails
+from costmodel.workloads.transformer.serving.queueing import (
+    Jitter,
+    Stalls,
+    Wait,
+    fixed_point,
+    largest_of,
+    open_wait,
+    tails,
+)
 from costmodel.workloads.transformer.serving.traffic import FirstToken, Pool, Service, Spent, Step, Traffic
 
 # Against the simulator of requests, nine in ten latencies are within these. See benchmarks/serving.py.
@@ -21,21 +29,19 @@ class _Batch(NamedTuple):
 def static(traffic: Traffic, pool: Pool) -> Service:
     if traffic.request_rate is not None:
         return _open_loop(traffic, pool)
-    in_all = pool.capacity * pool.workers if traffic.concurrency is None else traffic.concurrency
+    in_all = traffic.clients(pool.capacity * pool.workers)
     clients = larger(in_all / pool.workers, 1)
     size = smaller(clients, pool.capacity)
     batch = _batch(traffic, pool, size, ceiling(size / pool.groups))
     queue = batch.whole.times(clients / size - 1)
+    by_lengths = batch.prefill.seconds * traffic.length_spread / sqrt(size)
     return Service(
         FirstToken(queue, batch.prefill),
         batch.token,
         batch.token.seconds,
         size / batch.whole.seconds * in_all / clients,
         batch.whole.times(1 / size),
-        tails(
-            batch.prefill.seconds * traffic.length_spread / sqrt(size)
-            + smaller(queue.seconds, batch.whole.seconds) / 2
-        ),
+        tails(Jitter(by_lengths + smaller(queue.seconds, batch.whole.seconds) / 2)),
         tails(),
         _ERROR_OF_SPREAD * traffic.length_spread,
     )
@@ -74,17 +80,24 @@ def _open_loop(traffic: Traffic, pool: Pool) -> Service:
         return blend(growing, size_joined(arrivals), arrivals + exp(-1 * arrivals))
 
     seconds = batch_of(fixed_point(size_running, 1, pool.capacity)).whole.seconds
-    batch = batch_of(size_joined(rate * seconds))
+    size = size_joined(rate * seconds)
+    batch = batch_of(size)
     load = rate * batch_of(pool.capacity).whole.seconds / pool.capacity
     behind_full_batches = open_wait(load, seconds, pool.capacity, 0)
     wait = larger(busy(rate * seconds) * seconds / 2, behind_full_batches)
+    # A larger batch takes longer both to wait out and to prefill, so each other request counts twice.
+    ttft_tails = tails(
+        Wait(busy(rate * seconds), wait, seconds),
+        Jitter(batch.prefill.seconds * traffic.length_spread / sqrt(size)),
+        Stalls(size - 1, 2 * batch.prefill.seconds / size),
+    )
     return Service(
         FirstToken(batch.whole.lasting(wait), batch.prefill),
         batch.token,
         batch.token.seconds,
         traffic.request_rate,
         batch.whole.times(busy(rate * seconds) / (rate * seconds)),
-        tails(smaller(seconds / 2, 5 * wait), behind_full_batches / seconds, seconds),
+        ttft_tails,
         tails(),
         _OPEN_LOOP_ERROR,
         load,

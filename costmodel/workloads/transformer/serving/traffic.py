@@ -33,6 +33,11 @@ class Traffic:
     requests: Value = None
     skew: Value = None
 
+    def clients(self, enough_to_fill: Value) -> Value:
+        """Of a closed loop. A run has no more clients than requests."""
+        clients = enough_to_fill if self.concurrency is None else self.concurrency
+        return clients if self.requests is None else smaller(clients, self.requests)
+
     @cached_property
     def prompt(self) -> Value:
         """The tokens that prefill must compute."""
