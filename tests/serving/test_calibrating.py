@@ -120,6 +120,13 @@ def test_mistakes_name_their_line(tmp_path, line, message):
         costmodel.calibrate_serving(path, "dgx_h100")
 
 
+@pytest.mark.parametrize(("column", "word"), [("lengths", "fixd"), ("statistic", "p99")])
+def test_an_unknown_word_is_refused(tmp_path, column, word):
+    (path := tmp_path / "runs.csv").write_text(f"{column},{HEADER}{word},llama3-8b,2,1024,128,8,,0.005,2\n")
+    with pytest.raises(InputError, match=f'runs.csv:2.*{column} is "{word}"'):
+        read_runs(path)
+
+
 def test_the_shipped_constants_fit_the_measured_runs():
     sources = Sources(
         [path for path in LICENSED if path.stem in ("inferencex", "trtllm_overview", "argonne")]

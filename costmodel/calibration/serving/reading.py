@@ -40,6 +40,7 @@ _KEYS = {
 _HARDWARE = ("tflops", "hbm_gbps", "hbm_gib", "nvlink_gbps", "domain")
 _ABOUT = ("generation", "gpu", "framework")
 _MODES = ("continuous", "offline", "static batch", STATIC)
+_SPREADS = {"fixed": 0.0, "stops at eos": None}
 _MOST_TITLE_LINES = 50
 _ROUNDS = 10  # The requests of each client, where a run does not say.
 
@@ -155,9 +156,8 @@ def _run(place: str, row: dict[str, Any]) -> MeasuredRun:
     settings = {key: _setting(key, value) for key, value in given.items() if key not in numbers}
     _check_gpus(row.get("gpus"), settings)
     hardware = {key: row[key] for key in (*_ABOUT, *_HARDWARE) if key in row}
-    return MeasuredRun(
-        place, settings, numbers, _results(row), hardware, str(row.get("statistic")).lower() == "median"
-    )
+    statistic = read_choice(str(row.get("statistic", "mean")), "statistic", ("mean", "median"))
+    return MeasuredRun(place, settings, numbers, _results(row), hardware, statistic == "median")
 
 
 def _number(value: Any, what: str) -> float:
@@ -171,11 +171,13 @@ def _setting(key: str, value: Any) -> Any:
 
 
 def _spread_in(lengths: str) -> float | None:
-    """From "fixed" or "uniform 0.8-1". Any other words leave the default."""
+    """From "fixed" or "uniform 0.8-1". Answers that stop at EOS have no known spread."""
     if ends := re.fullmatch(r"uniform\s*(\d+(?:\.\d+)?)\s*-\s*(\d+(?:\.\d+)?)", lengths.lower()):
         least, most = sorted(map(float, ends.groups()))
         return (most - least) / (most + least) if most else 0.0
-    return 0.0 if lengths.lower() == "fixed" else None
+    if (spread := lengths.lower()) not in _SPREADS:
+        raise InputError(f'lengths is "{lengths}". Write "fixed", "stops at EOS", or as "uniform 0.8-1".')
+    return _SPREADS[spread]
 
 
 def _check_gpus(gpus: float | None, settings: Mapping[str, Any]) -> None:
