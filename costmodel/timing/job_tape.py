@@ -167,7 +167,8 @@ class JobTape:
             residual = tape.term(tape.extra(corrected.residual))
             self.terms.setdefault(SHARING, []).append(residual)
             time = tape.add(op.MAX, tape.plus(time, residual), floor)
-        return time
+        # A copy, so that `shares` gives the part's seconds on the critical path and not its slope.
+        return time if self._whole.paths is None else tape.term(time)
 
     def _arguments_of_residual(
         self, correction: Correction, part: Component, columns: _Columns, counted: int
