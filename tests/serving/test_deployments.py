@@ -143,6 +143,13 @@ def test_gradients_match_differences(result):
         assert slope == pytest.approx((up - down) / (0.002 * point[key]), rel=0.02, abs=1e-22), key
 
 
+def test_explain_gives_phases_in_seconds_and_no_stalls_with_separate_prefill():
+    overhead = {"compute.serving_request_overhead": "500 ms", "compute.serving_token_overhead": 0}
+    text = " ".join(str(costmodel.explain(study(top=overhead, prefill={"tp": 4}, concurrency=2))).split())
+    assert "request overhead 500 ms - 500 ms" in text
+    assert "other requests' prompts" not in text
+
+
 def test_explain_and_optimize():
     assert "The first token takes" in str(costmodel.explain(study()))
     search = {
