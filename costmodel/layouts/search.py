@@ -19,7 +19,7 @@ from costmodel.layouts.space import Arrangement, Space, Split
 from schedules.arrays import Floats
 
 # `python -m benchmarks.planning` compares the search that these give with an exhaustive one.
-_FEW_SPLITS = 64
+_FEW_SPLITS = 32
 _N_LEADERS = 3
 _BAD_MOVE = 0.05  # As a share of the leader's time.
 _BEHIND = 0.1  # A split that is slower than the fastest by more than this share is no leader.
@@ -39,7 +39,6 @@ class Searched(NamedTuple):
 
     layouts: pd.DataFrame
     prices: Prices
-    is_exhaustive: bool
 
 
 def search(space: Space, price: Callable[[pd.DataFrame], Prices], exhaustive: bool = False) -> Searched:
@@ -47,7 +46,7 @@ def search(space: Space, price: Callable[[pd.DataFrame], Prices], exhaustive: bo
     state = _Search(space, price)
     if exhaustive:
         state.visit(each for split in space.splits for each in space.every_arrangement(split))
-        return state.result(is_exhaustive=True)
+        return state.result()
 
     starts = space.splits if len(space.splits) <= _FEW_SPLITS else space.starts()
     state.visit(each for split in starts for each in space.every_arrangement(split, space.given))
@@ -58,7 +57,7 @@ def search(space: Space, price: Callable[[pd.DataFrame], Prices], exhaustive: bo
         expanded.add(leader)
         moved = (space.arrangement(split, like=leader) for split in space.neighbours(leader.split))
         state.try_moves(leader, [*moved, *space.variants(leader)])
-    return state.result(is_exhaustive=False)
+    return state.result()
 
 
 class _Search:
@@ -110,12 +109,12 @@ class _Search:
         for place in range(_N_LEADERS if has_patience else 1):
             yield from (ranking[place] for ranking in rankings if place < len(ranking))
 
-    def result(self, is_exhaustive: bool) -> Searched:
+    def result(self) -> Searched:
         if not self.has_layouts:
-            return Searched(pd.DataFrame(), Prices(np.empty((0, 0)), np.empty((0, 0))), is_exhaustive)
+            return Searched(pd.DataFrame(), Prices(np.empty((0, 0)), np.empty((0, 0))))
         layouts, prices = zip(*self._batches, strict=True)
         joined = Prices(*(np.concatenate(parts, axis=1) for parts in zip(*prices, strict=True)))
-        return Searched(pd.concat(layouts, ignore_index=True), joined, is_exhaustive)
+        return Searched(pd.concat(layouts, ignore_index=True), joined)
 
     @property
     def _least_memory(self) -> Floats:

@@ -125,7 +125,7 @@ def plan(
     space, design = layout_search.space, layout_search.design
     if layout_search.obstacle:
         raise InputError(f"{layout_search.obstacle}.")
-    layouts, prices, _ = layout_search.run(exhaustive)
+    layouts, prices = layout_search.run(exhaustive)
     if layouts.empty:
         raise InputError(_why_there_is_no_layout(space))
 

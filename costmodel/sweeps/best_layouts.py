@@ -104,7 +104,7 @@ def _winners(layout_search: LayoutSearch) -> list[dict[str, Any]]:
     """The best layout at each point. Where none runs, the smallest is there to say why."""
     if layout_search.obstacle:
         return []
-    layouts, prices, _ = layout_search.run()
+    layouts, prices = layout_search.run()
     winners = []
     for time, memory in zip(*prices, strict=True):
         order = ranked(layout_search.space.job, layouts, time, memory)
