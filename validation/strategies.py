@@ -288,7 +288,8 @@ def _levels_of_shape(draw: st.DrawFn, shape: Shape) -> list[dict[str, Any]]:
 @st.composite
 def _levels(draw: st.DrawFn, name: str, most: int, sharing: bool) -> dict[str, Any]:
     # Only a full network gives each of a rank's partners a link of its own.
-    topology = draw(st.sampled_from(list(TOPOLOGIES))) if sharing or draw(st.booleans()) else "full"
+    is_full = not sharing and draw(st.sampled_from((True, True, False)))
+    topology = "full" if is_full else draw(st.sampled_from(list(TOPOLOGIES)))
     shape = [draw(st.sampled_from([n for n in (4, 3, 2, 6, 5, 8, 7, 1) if n <= most]))]
     n_axes = {"fat_tree": draw(st.integers(2, 3)), "dragonfly": 3}
     n_axes |= dict.fromkeys(("mesh", "torus"), draw(st.integers(1, 3)))

@@ -359,6 +359,10 @@ def rounds(request: Request) -> int:
     return count_halves(request) * sum(axis.size // 2 if axis.wraps else axis.size - 1 for axis in axes)
 
 
+def _is_alike_in_every_line(request: Request) -> bool:
+    return request.collective in HALVES
+
+
 ALGORITHM = Algorithm(
     "multi_port",
     "Every link of a torus or a mesh: parts of the buffer take the axes in different orders",
@@ -368,7 +372,7 @@ ALGORITHM = Algorithm(
     pipelined=True,
     is_redundant=is_a_pair,
     rounds=rounds,
-    splits_by_line=lambda request: request.collective in HALVES,
+    splits_by_line=_is_alike_in_every_line,
     needs_grid=True,
     follows_axes=True,
 )

@@ -28,6 +28,7 @@ from typing import NamedTuple
 import numpy as np
 
 from schedules.arrays import Ints, Ragged
+from schedules.limits import MAX_LISTED_LINKS
 from schedules.network.topology import Topology
 
 # A link that another bypass has taken counts as so many more hops. On a mesh, the free way round has 4 more.
@@ -52,6 +53,8 @@ class Bypasses(NamedTuple):
 def bypasses_of(topology: Topology) -> Bypasses | None:
     """None unless dead members lie on its routes. A member whose links have all failed counts as dead."""
     if not topology.forwards or not (topology.failed or _failed_links(topology)):
+        return None
+    if topology.n_numbers > MAX_LISTED_LINKS:  # The search for detours then refuses the machine.
         return None
     planner = _Planner(topology)
     return planner.plan() if planner.dead else None

@@ -57,20 +57,15 @@ def _value_of(expr: Expr, scope: Scope | Mapping[str, Any]) -> Any:
         return scope[str(expr.value)]
     if expr.op == "text":
         return Labels.of(str(expr.value))
-    args = [_value_of_part(arg, scope) for arg in expr.args]
+    args, parts = [], scope.parts if isinstance(scope, Scope) else {}
+    for arg in expr.args:
+        value = known[1] if (known := parts.get(id(arg))) else _value_of(arg, scope)
+        if arg.args and value.size <= _FEW_POINTS:
+            parts[id(arg)] = arg, value  # It holds the expression, so that no other gets its id.
+        args.append(value)
     if isinstance(args[0], Labels) or isinstance(args[-1], Labels):
         return _compare_text(expr, *args)
     return OPERATIONS[expr.op](*[np.asarray(arg, np.float64) for arg in args])
-
-
-def _value_of_part(expr: Expr, scope: Scope | Mapping[str, Any]) -> Any:
-    if not expr.args or not isinstance(scope, Scope):
-        return _value_of(expr, scope)
-    if known := scope.parts.get(id(expr)):
-        return known[1]
-    if (value := _value_of(expr, scope)).size <= _FEW_POINTS:
-        scope.parts[id(expr)] = expr, value  # It holds the expression, so that no other gets its id.
-    return value
 
 
 def evaluate_number(expr: Expr, scope: Scope) -> float:
