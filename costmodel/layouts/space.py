@@ -102,7 +102,7 @@ class Space:
         """A few splits from all over the space: shallow and deep pipelines, with a node's tp or none."""
         depths = [4**k for k in range(8) if 4**k <= max(split.pp for split in self.splits)]
         n_experts, domain = self.job.model.experts, self._level_ranks[0]
-        widths = [(1, n_experts), (1, min(n_experts, domain)), (_USUAL_NODE, min(n_experts, 8 * domain))]
+        widths = [(1, min(n_experts, domain)), (_USUAL_NODE, min(n_experts, 8 * domain))]
         wishes = ({"tp": tp, "cp": 1, "pp": pp, "ep": ep} for pp in depths for tp, ep in widths)
         return list(dict.fromkeys(self._nearest(wish, np.ones(len(self.splits), bool)) for wish in wishes))
 

@@ -84,9 +84,7 @@ def flow_classes(costs: Costs) -> FlowClasses | None:
 
 def _merged(costs: Costs) -> _Merged:
     graph, n_delays = build_graph(costs, costs.stage_flows()), len(costs.classes.starts) - 1
-    colours, resource_class, example_resources = _refined_colours(graph, costs)
-    node_class, first = number_keys(colours)
-    del colours
+    (node_class, first), (resource_class, example_resources) = _refined_classes(graph, costs)
     left, right = node_class[graph.left[first]], graph.right[first]
     right[right >= 0] = node_class[right[right >= 0]]
     is_flow = ~right >= n_delays
@@ -175,8 +173,11 @@ def _take_turns(left: Ints, right: Ints, flow_nodes: Ints, crossed: Ragged) -> b
     return _paths_join(left, right, pairs, np.zeros(len(left), np.int64), stack)
 
 
-def _refined_colours(graph: TimingGraph, costs: Costs) -> tuple[Ints, Ints, Ints]:
-    """Each node's colour, each resource's class, and the first resource of each class."""
+def _refined_classes(graph: TimingGraph, costs: Costs) -> tuple[tuple[Ints, Ints], tuple[Ints, Ints]]:
+    """For the nodes and for the resources: the class of each, and the first of each class.
+
+    If the colours have not settled after a few rounds, each is a class of its own.
+    """
     flows, resources = costs.flows, costs.resources
     sizes = flows.amount.astype(np.int64) << 1 | flows.is_slot
     uses = resources.uses
@@ -191,8 +192,12 @@ def _refined_colours(graph: TimingGraph, costs: Costs) -> tuple[Ints, Ints, Ints
         _recolour(*nodes, *routes, resource_colours)
         resource_class, examples = number_keys(resource_colours)
         if len(examples) == n_before:
-            return colours, resource_class, examples
-    return np.arange(len(colours)), *number_keys(np.arange(len(resources.term)))
+            return number_keys(colours), (resource_class, examples)
+    each_node, each_resource = (
+        np.arange(len(colours), dtype=np.int32),
+        np.arange(len(resources.term), dtype=np.int32),
+    )
+    return (each_node, each_node), (each_resource, each_resource)
 
 
 @inlined
