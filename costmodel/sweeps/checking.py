@@ -136,8 +136,11 @@ def _refined(
         return best
     threshold = sample.threshold(usual, n_solves / n_points)
     if threshold < math.inf:
-        best = interpolated(Grid(solved_above=threshold))
-        misfit = sample.misfit(best)
+        partly_solved = interpolated(Grid(solved_above=threshold))
+        if (its_misfit := sample.misfit(partly_solved)) < misfit:
+            best, misfit = partly_solved, its_misfit
+        else:  # The points with large estimates are not the ones that are off.
+            threshold = math.inf
     finer_grids = [Grid(refinement=1, solved_above=threshold)]
     if n_solves >= _SOLVES_OF_A_DENSE_GRID:
         finer_grids.append(Grid(refinement=2, dense_near_zero=True))

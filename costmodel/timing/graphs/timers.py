@@ -7,6 +7,7 @@ from functools import partial
 from typing import Protocol
 
 from costmodel.inputs.expressions import Expr, Scope
+from costmodel.programs.counts import total_counts
 from costmodel.programs.job import Job
 from costmodel.programs.operations import CollectiveOperation, Send
 from costmodel.programs.pipeline import Pipeline
@@ -49,7 +50,7 @@ def graph_model(job: Job, engine: Compiler, whole_steps: float, may_solve: bool)
     # A plan's one program stands for many counts of passes, and so has no one set of steps.
     if not may_solve or (isinstance(graph, Pipeline) and isinstance(graph.interleave, Expr)):
         return GraphModel(job, timer, engine.alone)
-    least_steps = _STEPS_A_TASK * count_tasks(job.program, Scope(job.definitions))
+    least_steps = _least_steps(job)
     if least_steps <= whole_steps and _n_steps(job) <= whole_steps:
         return GraphModel(
             job, timer, engine.alone, partial(_solved, job, engine, whole_steps), solved_above=0
@@ -82,6 +83,17 @@ def _task_timer(job: Job, tasks: TaskGraph, engine: Compiler) -> TaskTimer:
         compiled[index] = engine.alone(alone).whole.parts[0].compiled
         footprints.append(engine.footprint(on_other_groups(alone, operation)))
     return TaskTimer(job.program, tasks, compiled, footprints)
+
+
+def _least_steps(job: Job) -> float:
+    """Of the whole job as one schedule. Counting them exactly takes seconds for a long trace."""
+    assert job.program is not None
+    scope = Scope(job.definitions)
+    least = _STEPS_A_TASK * count_tasks(job.program, scope)
+    if not isinstance(job.program.graph, TaskGraph):
+        return least
+    counts = total_counts(job.program, scope)
+    return max(least, sum(counts.get(index, 0) * _n_steps(alone) for index, alone in job.parts.items()))
 
 
 def _n_steps(job: Job) -> float:
