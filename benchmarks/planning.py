@@ -36,8 +36,6 @@ PLANS: dict[str, tuple[tuple[str, Any, int, int, int], float, str]] = {
 SEARCHES = (
     ("llama3-8b", "dgx_a100", 32, 8192, 64, {"node.bandwidth": "50 Gb/s"}),
     ("llama3-70b", "dgx_h100", 128, 2048, 256, {}),
-    ("gpt3-175b", "nvl72_racks", 144, 2048, 1152, {}),
-    ("mixtral-8x7b", "dgx_h100", 32, 1024, 256, {"order": "tp-cp-ep-dp-pp", "tp": [1, 2, 4]}),
 )
 
 
