@@ -78,6 +78,10 @@ def _study_settings() -> Rows:
             "training.KEY",
             "a training step in place of a collective: model, seq, global_batch, tp, pp and so on",
         ],
+        [
+            "serving.KEY",
+            "an inference deployment in place of a collective: model, input_tokens, concurrency and so on",
+        ],
     ]
 
 
