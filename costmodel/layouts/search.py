@@ -9,6 +9,7 @@ of those that Megatron-LM runs. While nothing fits, the leaders are those that n
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ import pandas as pd
 from costmodel.layouts import megatron
 from costmodel.layouts.space import Arrangement, Space, Split
 from schedules.arrays import Floats
+from schedules.errors import InputError
 
 # `python -m benchmarks.planning` compares the search that these give with an exhaustive one.
 _FEW_SPLITS = 32
@@ -25,6 +27,7 @@ _BAD_MOVE = 0.05  # As a share of the leader's time.
 _BEHIND = 0.1  # A split that is slower than the fastest by more than this share is no leader.
 # Past so many layouts, or so many GPUs in all their arrangements, only the very fastest is a leader.
 _MANY_LAYOUTS, _MANY_GPUS = 15_000, 100_000
+MAX_EXHAUSTIVE = 1000  # Arrangements. They stay compiled, and 1,200 in racks took over 5 GiB.
 
 
 class Prices(NamedTuple):
@@ -45,7 +48,7 @@ def search(space: Space, price: Callable[[pd.DataFrame], Prices], exhaustive: bo
     """`price` is called with one batch of layouts after another."""
     state = _Search(space, price)
     if exhaustive:
-        state.visit(each for split in space.splits for each in space.every_arrangement(split))
+        state.visit(_every_arrangement(space))
         return state.result()
 
     starts = space.splits if len(space.splits) <= _FEW_SPLITS else space.starts()
@@ -58,6 +61,16 @@ def search(space: Space, price: Callable[[pd.DataFrame], Prices], exhaustive: bo
         moved = (space.arrangement(split, like=leader) for split in space.neighbours(leader.split))
         state.try_moves(leader, [*moved, *space.variants(leader)])
     return state.result()
+
+
+def _every_arrangement(space: Space) -> list[Arrangement]:
+    every = (each for split in space.splits for each in space.every_arrangement(split))
+    if len(arrangements := list(islice(every, MAX_EXHAUSTIVE + 1))) > MAX_EXHAUSTIVE:
+        raise InputError(
+            f"an exhaustive plan would compile more than {MAX_EXHAUSTIVE:,} programs, which is the limit. "
+            "Fix some keys, such as tp, schedule and order, or let the plan search."
+        )
+    return arrangements
 
 
 class _Search:

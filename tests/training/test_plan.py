@@ -159,3 +159,8 @@ def test_a_plan_on_a_dead_node_gives_the_cause():
     dead = {"node.shape": 2, "node.links": [{"from": 1, "to": "switch", "failed": True}], "training.pp": 1}
     plan = costmodel.plan("gpt2", "dgx_h100", 16, 1024, 16, dead)
     assert plan.table.empty and "failed links cut the machine in two" in plan.verdict
+
+
+def test_an_exhaustive_plan_that_would_not_fit_in_memory_is_refused_at_once():
+    with pytest.raises(InputError, match="more than 1,000 programs"):
+        costmodel.plan("deepseek-v3", "dgx_h100", 2048, 4096, 4096, exhaustive=True)

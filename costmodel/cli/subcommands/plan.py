@@ -36,7 +36,7 @@ def run(
         int | None, typer.Option(min=0, help="The row to draw and to give flags for. By default the best.")
     ] = None,
     exhaustive: Annotated[
-        bool, typer.Option("--exhaustive", help="Price every layout. For a large job that can take an hour.")
+        bool, typer.Option("--exhaustive", help="Price every layout. A large job needs some keys fixed.")
     ] = False,
     form: Annotated[
         Literal["table", "csv", "megatron"] | None,
