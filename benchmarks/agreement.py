@@ -22,6 +22,7 @@ from costmodel.studies.architecture_reader import read_model
 from costmodel.studies.training import AXES, DISPATCHES, SCHEDULES
 from costmodel.timing.graphs import timers
 from costmodel.workloads.transformer.layout import NUMERIC, JobLayout
+from schedules.arrays import divisors
 
 Study = dict[str, Any]
 N_JOBS, N_TRACES = 100, 200
@@ -90,10 +91,6 @@ def random_job(seed: int) -> Study:
 
 def _further_keys(draw: random.Random, layout: JobLayout) -> dict[str, Any]:
     """Each has its default about half of the time."""
-
-    def divisors(n: int) -> list[int]:
-        return [k for k in range(1, n + 1) if n % k == 0]
-
     options: dict[str, Sequence[Any]] = {
         "etp": divisors(layout.stage_size // layout.ep),
         "shard": divisors(layout.cp * layout.dp),

@@ -5,7 +5,6 @@ Run it as `python -m measured.fit_frameworks`.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -21,9 +20,9 @@ from costmodel.calibration.least_squares import (
     robust_fit,
 )
 from costmodel.calibration.plan import rounded_text
-from costmodel.machines.library import DATA, GPUS, LIBRARY, LIBRARY_NUMBERS
-from costmodel.outputs.files import write_text
+from costmodel.machines.library import GPUS, LIBRARY, LIBRARY_NUMBERS
 from costmodel.studies.work import ROUTING
+from measured.constants_file import rewrite_section
 from measured.framework_runs import data_sheet, exchanges, small_all_reduces
 from schedules.arrays import Floats
 
@@ -124,13 +123,7 @@ def main() -> None:
     for (owner, key), value in constants.items():
         text = rounded_text(float(f"{value:.3g}"), LIBRARY_NUMBERS[key].dimension)
         lines.setdefault(owner, []).append(f"    {key}: {text}\n")
-    block = "\nframeworks:\n"
-    for owner, entries in lines.items():
-        anchor = " &hopper_frameworks" if owner == "hopper" else ""
-        block += f"  {owner}:{anchor}\n{''.join(entries)}"
-    block += "  cdna3: *hopper_frameworks\n  cdna4: *hopper_frameworks\n"
-    write_text(DATA, re.sub(r"\nframeworks:\n(?:  .*\n)+", block, DATA.read_text(encoding="utf-8")))
-    print(block)
+    print(rewrite_section("frameworks", lines, anchor="hopper_frameworks"))
 
 
 if __name__ == "__main__":

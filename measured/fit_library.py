@@ -5,7 +5,6 @@ Run it as `python -m measured.fit_library`.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Hashable
 from functools import partial
 
@@ -18,10 +17,10 @@ from costmodel.calibration.plan import library_spread, named_plan, rounded_text
 from costmodel.calibration.rows import usable_rows
 from costmodel.inputs.units import TIME
 from costmodel.machines import load_machine
-from costmodel.machines.library import DATA, GPUS, LIBRARY, NODE_PARAMETERS, PARAMETERS
-from costmodel.outputs.files import write_text
+from costmodel.machines.library import GPUS, LIBRARY, NODE_PARAMETERS, PARAMETERS
 from costmodel.programs.job import Engine
 from costmodel.timing.engine import CompiledEngine
+from measured.constants_file import rewrite_section
 from measured.systems import SHEETS, data_sheet, timings
 from schedules.arrays import Floats
 
@@ -129,13 +128,7 @@ def main() -> None:
     for (owner, key), value in zip(joint.keys, np.exp(joint.fit()), strict=True):
         text = rounded_text(float(f"{value:.3g}"), PARAMETERS[key].dimension)
         lines.setdefault(owner, []).append(f"    {key}: {text}\n")
-    block = "\nfigures:\n"
-    for owner, entries in lines.items():
-        anchor = " &hopper" if owner == "hopper" else ""
-        block += f"  {owner}:{anchor}\n{''.join(entries)}"
-    block += "  cdna3: *hopper\n  cdna4: *hopper\n"
-    write_text(DATA, re.sub(r"\nfigures:\n(?:  .*\n)+", block, DATA.read_text(encoding="utf-8")))
-    print(block)
+    print(rewrite_section("figures", lines, anchor="hopper"))
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import yaml
 from costmodel.calibration.holdout import Error
 from costmodel.calibration.plan import written_settings
 from costmodel.inputs.formats import FORMAT
-from costmodel.inputs.units import BANDWIDTH, NUMBER, SIZE, TIME, exact_text
+from costmodel.inputs.units import BANDWIDTH, NUMBER, SIZE, TIME, exact_text, format_time
 from costmodel.machines import Machine, change_machine
 from costmodel.machines.machine import Link
 from schedules.collectives import COLLECTIVES
@@ -121,3 +121,11 @@ def _plain(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     return value if value is None or type(value) in (bool, int, float) else str(value)
+
+
+def fitted_lines(machine: Machine, fitted: Mapping[str, float]) -> list[str]:
+    """For a summary: a line for each fitted setting, which is a time or a plain number."""
+    return [
+        f"  {key}: {format_time(value) if machine.ranges[key].dimension == TIME else f'{value:.3g}'}"
+        for key, value in fitted.items()
+    ]

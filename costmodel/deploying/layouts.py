@@ -10,7 +10,7 @@ import numpy as np
 from costmodel.machines import Machine
 from costmodel.studies.architecture import Architecture
 from costmodel.workloads.transformer.serving.deployment import Workers, first_ranks
-from schedules.arrays import Ints
+from schedules.arrays import Ints, divisors
 
 Given = Mapping[str, Sequence[int]]  # The values that some fields of `Workers` are held to.
 
@@ -30,7 +30,7 @@ def worker_layouts(model: Architecture, machine: Machine, gpus: int, given: Give
 def _candidates(model: Architecture, machine: Machine, gpus: int, given: Given) -> Iterator[tuple[int, ...]]:
     sizes, domain = _stage_sizes(machine, gpus), machine.levels[0].size
     widest = max(domain, _MOST_TP_ACROSS_NODES) if machine.library else gpus
-    for tp in given.get("tp", [each for each in _divisors(model.heads) if each <= widest]):
+    for tp in given.get("tp", [each for each in divisors(model.heads) if each <= widest]):
         groups = [1]
         if model.routing and (tp in _TP_IN_AN_ATTENTION_GROUP or "tp" in given):
             groups += [size // tp for size in sizes if size % tp == 0 and size > tp]
@@ -52,10 +52,6 @@ def _stage_sizes(machine: Machine, gpus: int) -> list[int]:
     parts = [domain // count for count in (2, 3) if domain % count == 0]
     powers = [size for size in doublings if size < domain or size % domain == 0]
     return sorted({*powers, *parts, *(domain * count for count in doublings), gpus})
-
-
-def _divisors(number: int) -> list[int]:
-    return [each for each in range(1, number + 1) if number % each == 0]
 
 
 @lru_cache(maxsize=4096)

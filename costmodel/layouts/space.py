@@ -20,7 +20,7 @@ from costmodel.machines import Machine
 from costmodel.studies.training import DEFAULT_ORDER, DISPATCHES, PP_INSIDE_DP, RECOMPUTE, TRAINING
 from costmodel.studies.work import AUTO
 from costmodel.workloads.transformer.layout import NUMERIC, JobLayout
-from schedules.arrays import Ints
+from schedules.arrays import Ints, divisors
 from schedules.errors import InputError
 
 LEAST_CONTEXT = 1024  # The fewest tokens of a sequence on one rank, unless cp is given.
@@ -124,7 +124,7 @@ class Space:
             is_shorter = [np.ceil(n / chunks) < np.ceil(n / fewer) for n in (layers, layers + 1)]
             return (interleave == 1) | ((pp > 1) & (batches(**keys) % pp == 0) & np.any(is_shorter, axis=0))
 
-        rows.widen("micro_batch", _divisors(self.job.global_batch), valid=lambda **k: batches(**k) % 1 == 0)
+        rows.widen("micro_batch", divisors(self.job.global_batch), valid=lambda **k: batches(**k) % 1 == 0)
         rows.widen("zero", range(4), useful=shards)
         rows.widen("interleave", range(1, layers // 2 + 2), useful=interleaves)
         rows.widen("recompute", range(3))
@@ -149,11 +149,11 @@ class Space:
     def _candidate_splits(self) -> dict[str, Any]:
         """A row for each split that uses all the GPUs, with each value of the other keys that are given."""
         job, gpus, rows = self.job, self.gpus, _Rows(self.given, {})
-        rows.widen("tp", _divisors(math.gcd(gpus, job.model.heads)))
-        rows.widen("cp", [cp for cp in _divisors(gpus) if cp == 1 or job.seq >= cp * LEAST_CONTEXT])
-        rows.widen("pp", _divisors(gpus), valid=lambda tp, cp, pp: gpus % (tp * cp * pp) == 0)
-        rows.widen("dp", _divisors(gpus), valid=lambda tp, cp, pp, dp: tp * cp * pp * dp == gpus)
-        rows.widen("ep", _divisors(job.model.experts), valid=lambda pp, ep, **_: gpus // pp % ep == 0)
+        rows.widen("tp", divisors(math.gcd(gpus, job.model.heads)))
+        rows.widen("cp", [cp for cp in divisors(gpus) if cp == 1 or job.seq >= cp * LEAST_CONTEXT])
+        rows.widen("pp", divisors(gpus), valid=lambda tp, cp, pp: gpus % (tp * cp * pp) == 0)
+        rows.widen("dp", divisors(gpus), valid=lambda tp, cp, pp, dp: tp * cp * pp * dp == gpus)
+        rows.widen("ep", divisors(job.model.experts), valid=lambda pp, ep, **_: gpus // pp % ep == 0)
         for key in self.given.keys() - rows.columns.keys():  # A split must allow some value of each.
             rows.widen(key, ())
         return rows.columns
@@ -200,7 +200,7 @@ class Space:
                 return [DEFAULT_ORDER, PP_INSIDE_DP] if pp > 1 and dp > 1 else [DEFAULT_ORDER]
         # A shard is all the copies, a quarter of them, or those in one node, rack or datacentre.
         limits = [cp * dp, cp * dp // 4, *(n_ranks // tp for n_ranks in self._level_ranks)]
-        shards = (max(size for size in _divisors(cp * dp) if size <= n) for n in limits if n >= 1)
+        shards = (max(size for size in divisors(cp * dp) if size <= n) for n in limits if n >= 1)
         return [size for size in dict.fromkeys(shards) if size > 1] or [1]
 
     def _expert_tps(self, split: Split) -> list[int]:
@@ -208,7 +208,7 @@ class Space:
         routing, largest = self.job.model.routing, split.tp * split.cp * split.dp // split.ep
         if routing is None:
             return [split.tp]
-        sizes = [n for n in _divisors(math.gcd(largest, routing.ffn)) if n <= max(split.tp, _USUAL_NODE)]
+        sizes = [n for n in divisors(math.gcd(largest, routing.ffn)) if n <= max(split.tp, _USUAL_NODE)]
         default = math.gcd(split.tp, largest)
         return list(dict.fromkeys([*sizes, default] if split.ep > 1 else [default, *sizes]))
 
@@ -276,8 +276,3 @@ class _Rows:
             raise InputError(f"there are more than {MAX_LAYOUTS:,} layouts. Fix a key, such as training.cp.")
         self.columns = {name: column[rows] for name, column in self.columns.items()} | {key: array[picks]}
         self.origins = self.origins[rows]
-
-
-def _divisors(n: int) -> list[int]:
-    small = [k for k in range(1, math.isqrt(n) + 1) if n % k == 0]
-    return sorted({*small, *(n // k for k in small)})

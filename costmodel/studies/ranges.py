@@ -15,7 +15,7 @@ from costmodel.inputs.fields import Fields, read_choice, read_whole
 from costmodel.inputs.limits import MAX_AXIS_VALUES, MAX_DRAWN_RANGES, MAX_DRAWN_VALUES
 from costmodel.inputs.units import NUMBER, SIZE, Dimension, read_quantity
 from costmodel.studies.axes import Bounds, Numbers, SweepAxis, check_structures
-from schedules.arrays import Floats
+from schedules.arrays import Floats, divisors
 from schedules.errors import InputError
 from schedules.limits import MAX_RANKS
 
@@ -139,7 +139,7 @@ def read_shapes(value: object, key: str) -> list[tuple[int, ...]]:
 def _count_factorings(product: int, axes: int) -> int:
     """A prime of power p can be spread over k axes in C(p + k - 1, p) ways, independently of the others."""
     count = 1
-    for prime in _divisors(product)[1:]:
+    for prime in divisors(product)[1:]:
         power = 0
         while product % prime == 0:
             product, power = product // prime, power + 1
@@ -151,14 +151,9 @@ def _factorings(product: int, axes: int) -> Iterator[tuple[int, ...]]:
     if axes == 1:
         yield (product,)
         return
-    for first in _divisors(product):
+    for first in divisors(product):
         for rest in _factorings(product // first, axes - 1):
             yield (first, *rest)
-
-
-def _divisors(product: int) -> list[int]:
-    small = [n for n in range(1, math.isqrt(product) + 1) if product % n == 0]
-    return sorted({*small, *(product // n for n in small)})
 
 
 def _tidy(values: Floats) -> Floats:

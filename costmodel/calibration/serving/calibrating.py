@@ -11,14 +11,14 @@ import numpy as np
 import pandas as pd
 
 from costmodel.calibration.data_sheets import sheet_mismatches
-from costmodel.calibration.document import machine_yaml
+from costmodel.calibration.document import fitted_lines, machine_yaml
 from costmodel.calibration.least_squares import Parameter
 from costmodel.calibration.serving.reading import MEASURED, MeasuredRun, read_runs
 from costmodel.calibration.serving.runs import CONSTANTS, Runs
 from costmodel.calibration.steps.fitting import fit_steps
 from costmodel.inputs.fields import one_or_more, read_choice
 from costmodel.inputs.text import FilePath
-from costmodel.inputs.units import TIME, format_time
+from costmodel.inputs.units import TIME
 from costmodel.machines import Machine, load_machine
 from costmodel.machines.reader import MachineSource
 from costmodel.outputs.files import write_text
@@ -72,9 +72,7 @@ class ServingCalibration:
 
     def __str__(self) -> str:
         lines = [f"Fitted to {counted(self.rows.run.nunique(), 'serving run')}:"]
-        for key, value in self.figures.items():
-            is_time = self.machine.ranges[key].dimension == TIME
-            lines.append(f"  {key}: {format_time(value) if is_time else f'{value:.3g}'}")
+        lines += fitted_lines(self.machine, self.figures)
         for stage in filter(self.rows.__contains__, _STAGES):
             errors = (self.rows[stage] / self.rows.measured - 1).abs().groupby(self.rows.result, sort=False)
             medians = ", ".join(f"{error:.1%} for {key}" for key, error in errors.median().items())

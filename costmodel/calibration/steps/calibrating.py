@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from costmodel.calibration.data_sheets import sheet_mismatches
-from costmodel.calibration.document import machine_yaml
+from costmodel.calibration.document import fitted_lines, machine_yaml
 from costmodel.calibration.least_squares import Parameter
 from costmodel.calibration.steps.fitting import fit_steps
 from costmodel.calibration.steps.reading import MeasuredStep, read_steps
@@ -19,7 +19,7 @@ from costmodel.calibration.steps.runs import Runs
 from costmodel.inputs.expressions import Scope
 from costmodel.inputs.fields import one_or_more, read_choice
 from costmodel.inputs.text import FilePath
-from costmodel.inputs.units import TIME, format_time
+from costmodel.inputs.units import TIME
 from costmodel.machines import Machine, load_machine
 from costmodel.machines.compute import COMPUTE
 from costmodel.machines.reader import MachineSource
@@ -78,7 +78,7 @@ class StepCalibration:
         sizes = dict.fromkeys(f"{count / 1e9:.4g}e9" for count in self.rows.parameters.agg(["min", "max"]))
         models = f"{'models' if len(sizes) > 1 else 'a model'} of {' to '.join(sizes)} parameters"
         lines = [f"Fitted to {counted(len(self.rows), 'training step')}, of {models}:"]
-        lines += [f"  {key}: {_text(self.machine, key, value)}" for key, value in self.figures.items()]
+        lines += fitted_lines(self.machine, self.figures)
         titles = {
             "before_s": "Before the fit",
             "fitted_s": "After it",
@@ -180,10 +180,6 @@ class StepFitter:
         fold_of = runs % _FOLDS
         values = self.fitted(np.array([fold_of != fold for fold in np.unique(fold_of)]))
         return self.times(values)[fold_of, runs]
-
-
-def _text(machine: Machine, key: str, value: float) -> str:
-    return format_time(value) if machine.ranges[key].dimension == TIME else f"{value:.3g}"
 
 
 def _mismatches(steps: Sequence[MeasuredStep], machine: Machine) -> Iterator[str]:

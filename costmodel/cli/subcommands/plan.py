@@ -89,8 +89,10 @@ def _print_briefly(layouts: TrainingPlan, top: int | None) -> None:
 
 
 def _flags_line(layouts: TrainingPlan, row: int | None) -> str:
+    from costmodel.planning.verdicts import first_for_megatron
+
     if row is None:
-        row = int(layouts.table.megatron.argmax())
+        row = first_for_megatron(layouts.table)
     layouts.study(row)  # It refuses a row that is not there.
     try:
         return f"Megatron-LM's flags for row {row}: {layouts.megatron_flags(row)}"
